@@ -1,0 +1,125 @@
+/* The engine's public interface: open a model inside a memory limit, submit requests, step until they end.
+ * The engine never prints or exits. One thread at a time uses an engine; it brings its own for the maths. */
+#ifndef SLM_ENGINE_H
+#define SLM_ENGINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/message.h"
+#include "base/plan.h"
+
+#define SLM_VERSION "0.1.0"
+
+#define ENGINE_MAX_PARALLEL 32
+#define ENGINE_MAX_THREADS 256
+#define ENGINE_MAX_STOPS 16
+#define ENGINE_MAX_STOP_BYTES 256
+
+/* Zero means the default, in every field but model_path. */
+struct engine_options {
+    const char *model_path;
+    const char *chat_format; /* NULL: recognise the file's template */
+    bool raw_only;           /* no chat will be submitted, so no format is needed */
+    uint32_t context;        /* tokens per request; 0: the most that fits, from 512 to 4096 */
+    uint32_t n_threads;      /* 0: physical cores, within the affinity mask and the cgroup's quota */
+    uint32_t n_parallel;     /* requests that run together; 0: one */
+    size_t max_text_bytes;   /* all the text of one request; 0: 256 KiB */
+    uint64_t limit_bytes;    /* peak resident set; 0: engine_machine_limit() */
+    bool lock;               /* keep the weights from being paged out */
+    const struct plan *host; /* what the rest of the process needs; NULL: a small program's share */
+};
+
+struct engine_sampling {
+    float temperature;    /* 0: greedy */
+    uint32_t top_k;       /* 0: off */
+    float top_p;          /* 1: off */
+    float min_p;          /* 0: off */
+    float repeat_penalty; /* 1: off */
+    uint64_t seed;
+};
+
+struct engine_info {
+    const char *model_name, *family, *quantization, *cpu;
+    const char *chat_format; /* NULL with raw_only */
+    uint64_t model_bytes;
+    uint32_t n_threads, n_parallel, context, kv_pool_tokens;
+    bool can_think;
+    struct engine_sampling sampling; /* what the file recommends, over the built-in defaults */
+    struct plan plan;                /* the host's items and the engine's */
+    uint64_t limit_bytes;
+    uint64_t min_limit_bytes; /* the smallest limit that these options accept, in whole MiB */
+};
+
+/* Everything is copied by engine_submit. */
+struct engine_request {
+    const struct message *messages;
+    size_t n_messages;
+    bool raw; /* complete the one message as it is; only here does marker text become a marker */
+    bool think;
+    uint32_t max_tokens; /* at least 1; the answer also ends when the context is full */
+    const char *const *stops;
+    size_t n_stops;
+    struct engine_sampling sampling;
+    void *user; /* handed back in events */
+};
+
+enum engine_finish { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_FAILED };
+
+struct engine_usage {
+    uint32_t n_prompt_tokens, n_cached_tokens, n_completion_tokens;
+    double prefill_ms; /* from the job's first step to its first token */
+    double decode_ms;  /* from its first token to its last */
+};
+
+/* A job gets an event for every token that it generates, with no text where that is held back. The texts,
+ * joined, are the answer: each is valid UTF-8 without NUL, and none holds any part of a matched stop string.
+ * An event with `finish` set is the job's last, and releases what was held back. */
+struct engine_event {
+    void *user;
+    const char *text, *thinking; /* valid during the call */
+    size_t n_text_bytes, n_thinking_bytes;
+    enum engine_finish finish;
+    const char *failure; /* the cause, with FINISH_FAILED */
+    struct engine_usage usage;
+};
+
+/* Must not call the engine. */
+typedef void engine_listener(const struct engine_event *event);
+
+struct engine;
+struct engine_job;
+
+/* Reads and checks the file and makes the plan, without touching the weights. ERR_SETTING blames an option;
+ * other codes blame the file or the machine. A plan that does not fit is no failure yet. */
+int engine_open(struct engine **out, const struct engine_options *options, struct error *err);
+void engine_close(struct engine *engine);
+const struct engine_info *engine_info(const struct engine *engine);
+/* ERR_LIMIT, naming the smallest limit that would work, if the plan does not fit. */
+int engine_check_limit(const struct engine *engine, struct error *err);
+/* Checks the limit, allocates, makes the weights resident and warms up. Once, before the first submit. */
+int engine_load(struct engine *engine, struct error *err);
+
+/* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. */
+int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);
+/* Admits a request, reserving all that it needs to finish. ERR_BUSY: try again after a job has ended.
+ * ERR_CONTEXT gives both counts. The job is valid until its last event. */
+int engine_submit(struct engine *engine, const struct engine_request *request, engine_listener *listener,
+                  struct engine_job **job, struct error *err);
+/* One forward pass: a token for each decoding job, and a chunk of the waiting prompts. Listeners are called
+ * from here. Returns the number of jobs still running. */
+size_t engine_step(struct engine *engine);
+/* Ends the job now: its listener gets FINISH_CANCELLED before this returns. */
+void engine_cancel(struct engine *engine, struct engine_job *job);
+uint64_t engine_kv_used_bytes(const struct engine *engine);
+
+/* The chat formats by index; NULL past the last. */
+const char *engine_chat_format_name(size_t index);
+/* The cgroup's memory limit, else 85% of all RAM. */
+uint64_t engine_machine_limit(void);
+/* This process's resident set, now and at its peak. Any thread may call it. */
+void engine_read_rss(uint64_t *rss_bytes, uint64_t *peak_rss_bytes);
+
+#endif

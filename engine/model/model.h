@@ -1,0 +1,121 @@
+/* A loaded model: read-only weights and a description of each layer. Loading settles every difference
+ * between families, so that the forward pass asks what a layer has, never which family it belongs to. */
+#ifndef SLM_MODEL_MODEL_H
+#define SLM_MODEL_MODEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "format/gguf.h"
+#include "quant/matrix.h"
+
+#define KV_PAGE_TOKENS 32
+#define MODEL_MAX_HEAD_SIZE 512
+#define MODEL_MAX_CONV_TAPS 8
+#define MODEL_MAX_ROPES 2
+
+enum kv_kind { KV_FULL, KV_SLIDING, KV_KINDS };
+enum activation { ACT_SILU, ACT_GELU };
+enum mixer { MIXER_ATTENTION, MIXER_CONV };
+
+/* Pair i of a head turns by position * frequency[i] and is multiplied by magnitude. */
+struct rope {
+    uint32_t n_pairs;
+    bool adjacent; /* pair i is elements (2i, 2i + 1); otherwise (i, i + n_pairs) */
+    float magnitude;
+    float frequency[MODEL_MAX_HEAD_SIZE / 2];
+};
+
+/* Vectors are F32, aligned, and NULL where a layer has none. */
+struct attention {
+    struct matrix q, k, v, output; /* k and v are unset unless writes_kv */
+    const float *q_bias, *k_bias, *v_bias;
+    const float *q_norm, *k_norm; /* [head_size] */
+    bool v_norm;                  /* normalize each value head, without a weight */
+    bool writes_kv;               /* false: reads what an earlier layer wrote at kv_offset */
+    uint32_t n_heads, n_kv_heads, head_size;
+    uint32_t window; /* keys seen, the current one included; 0: all */
+    uint32_t rope;   /* index into model.ropes */
+    float scale;
+    enum kv_kind kv_kind;
+    size_t kv_offset; /* in a page of that kind: n_kv_heads * 2 * head_size * KV_PAGE_TOKENS F16 values */
+};
+
+struct short_conv {
+    struct matrix in, out;
+    const float *taps;  /* [n_embd][n_conv_taps]; the last tap takes the current token */
+    uint32_t index;     /* among the convolution layers */
+    size_t page_offset; /* in a KV_FULL page: float [n_conv_taps - 1][n_embd], the page's last inputs */
+};
+
+struct layer {
+    enum mixer mixer;
+    struct attention attn;
+    struct short_conv conv;
+    const float *attn_norm, *attn_post_norm, *ffn_norm, *ffn_post_norm; /* [n_embd] */
+    struct matrix ffn_gate, ffn_up, ffn_down;
+    struct matrix input_gate, input_proj; /* per-layer input, if model.n_layer_input */
+    const float *input_post_norm;
+    float out_scale; /* multiplies the stream after the layer; 1 for most */
+};
+
+/* A table of which a token needs one row. Unless it is resident anyway, rows are read from the file. */
+struct lookup {
+    struct matrix rows; /* data is NULL if not mapped */
+    uint64_t file_offset;
+    float scale; /* applied to a decoded row */
+};
+
+/* Sampling settings that the file recommends; negative where it is silent. */
+struct model_sampling {
+    float temperature, top_p, min_p, repeat_penalty;
+    int32_t top_k;
+};
+
+struct model_storage;
+
+struct model {
+    char name[128]; /* valid UTF-8 */
+    const char *family;
+    char quantization[16]; /* "Q4_K_M" */
+    uint64_t file_bytes;
+    uint64_t weight_bytes; /* the most that the weights and these descriptions keep resident */
+    struct model_sampling sampling;
+
+    uint32_t n_layers, n_embd, n_vocab, trained_context;
+    float norm_epsilon;
+    float logit_cap; /* logits become cap * tanh(logit / cap); 0: none */
+    enum activation activation;
+    struct layer *layers;
+    struct lookup embedding;
+    const float *output_norm;
+    struct matrix output;
+
+    uint32_t n_ropes;
+    struct rope ropes[MODEL_MAX_ROPES];
+    uint32_t window;             /* of the sliding layers; 0 if there are none */
+    size_t page_bytes[KV_KINDS]; /* multiples of 64; 0 for a kind that no layer uses */
+    uint32_t n_conv_layers, n_conv_taps;
+
+    uint32_t n_layer_input;         /* width of the per-layer input; 0: none */
+    struct lookup layer_embedding;  /* rows of n_layers * n_layer_input */
+    struct matrix layer_projection; /* n_embd to n_layers * n_layer_input */
+    const float *layer_input_norm;  /* [n_layer_input] */
+
+    struct model_storage *storage;
+};
+
+/* Checks and describes the model without touching its matrices. `file` may be closed afterwards. */
+int model_open(struct model **out, const struct gguf *file, struct error *err);
+void model_close(struct model *model);
+/* Settles what depends on the context (LongRoPE's table) and makes the weights resident, locked in RAM if
+ * `lock`. Called once, before the first forward pass. */
+int model_load(struct model *model, uint32_t context, bool lock, struct error *err);
+/* Decodes and scales row `id` into dst[n_cols]. `buffer` holds row_bytes. False if the file cannot be read.
+ * Any thread may call it. */
+bool model_lookup(const struct model *model, const struct lookup *table, int32_t id, void *buffer,
+                  float *dst);
+
+#endif

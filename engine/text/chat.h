@@ -1,0 +1,34 @@
+/* Chat formats: messages to the token ids of a prompt. Message text never becomes a marker. */
+#ifndef SLM_TEXT_CHAT_H
+#define SLM_TEXT_CHAT_H
+
+#include "base/message.h"
+#include "text/tokenizer.h"
+
+/* How a reply is divided into thoughts and answer. */
+struct chat_thinking {
+    int32_t open_id, close_id; /* both -1 if the model does not reason */
+    const char *label;         /* text right after open_id that is not part of the thought; may be "" */
+    bool starts_open;          /* the prompt already ends inside a thought */
+};
+
+struct chat;
+
+/* `name` is a format's name, or NULL to recognise the file's template. An unknown name, a template that is
+ * not recognised and a format whose markers the vocabulary lacks fail with ERR_SETTING. Borrows `tokenizer`;
+ * `file` may be closed afterwards. The texts of one chat add up to at most the tokenizer's max_text_bytes. */
+int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *tokenizer, const char *name,
+              struct error *err);
+void chat_close(struct chat *chat);
+/* For the memory plan. */
+uint64_t chat_bytes(const struct chat *chat);
+const char *chat_name(const struct chat *chat);
+/* The names that chat_open takes, by index; NULL past the last. */
+const char *chat_format_name(size_t index);
+
+/* Appends the whole prompt, from the BOS to the opening of the assistant's turn. */
+int chat_render(struct chat *chat, const struct message *messages, size_t n_messages, bool think,
+                struct token_list *list, struct error *err);
+struct chat_thinking chat_thinking(const struct chat *chat, bool think);
+
+#endif

@@ -1,0 +1,49 @@
+/* Text to token ids and back, from the vocabulary of a GGUF file. */
+#ifndef SLM_TEXT_TOKENIZER_H
+#define SLM_TEXT_TOKENIZER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "format/gguf.h"
+
+/* Ids go into the caller's buffer. Counting goes on past its end, so that an error can say how many. */
+struct token_list {
+    int32_t *ids;
+    size_t capacity;
+    size_t n_ids; /* may exceed capacity */
+};
+
+enum encode_mode {
+    ENCODE_TEXT,   /* no marker can come out, whatever the text */
+    ENCODE_MARKERS /* the text of a marker becomes that marker */
+};
+
+struct tokenizer;
+
+/* Copies what it needs: `file` may be closed afterwards. No call will pass more than max_text_bytes. */
+int tokenizer_open(struct tokenizer **out, const struct gguf *file, size_t max_text_bytes, struct error *err);
+void tokenizer_close(struct tokenizer *tokenizer);
+/* For the memory plan: the tables, and the working memory for the worst text of max_text_bytes. */
+uint64_t tokenizer_bytes(const struct tokenizer *tokenizer);
+
+/* Appends to `list` and adds no BOS. Fails on invalid UTF-8. One thread at a time. */
+int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
+                     struct token_list *list, struct error *err);
+
+uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer);
+/* The bytes that a token adds to an answer: none for a control token, perhaps part of a character. */
+const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes);
+size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer);
+/* The added token with exactly this text, or -1. */
+int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *text);
+/* What a raw prompt starts with, or -1 if the model takes no BOS. */
+int32_t tokenizer_bos(const struct tokenizer *tokenizer);
+/* Whether the token ends generation. */
+bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id);
+/* Whether encoding puts a space before the text, so that a reply's first space is to be dropped. */
+bool tokenizer_adds_space(const struct tokenizer *tokenizer);
+
+#endif

@@ -1,0 +1,60 @@
+/* What slmctl's commands share. Results go to standard output, progress and errors to standard error. */
+#ifndef SLMCTL_CLI_H
+#define SLMCTL_CLI_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define EXIT_USAGE 2
+
+enum cli_type {
+    CLI_FLAG,   /* bool */
+    CLI_STRING, /* const char * */
+    CLI_U32,    /* uint32_t, from min to max */
+    CLI_I64,    /* int64_t, from min to max */
+    CLI_FLOAT,  /* float, from min to max */
+};
+
+/* Written by cli_parse only if given, so *target holds the default. */
+struct cli_option {
+    char letter;      /* or 0 */
+    const char *name; /* without the dashes */
+    enum cli_type type;
+    void *target;
+    const char *value_name; /* "FILE"; NULL for a flag */
+    const char *help;
+    bool required;
+    double min, max;
+};
+
+struct cli_syntax {
+    const char *synopsis; /* "run -m FILE [OPTION]... [TEXT]" */
+    const char *about;
+    const struct cli_option *options;
+    size_t n_options;
+    int min_operands, max_operands;
+};
+
+/* argv[0] is the command's name. Returns the index of the first operand. Exits after --help, and with
+ * EXIT_USAGE after saying what is wrong. */
+int cli_parse(const struct cli_syntax *syntax, int argc, char **argv);
+/* Each prints "slmctl: ..." and returns the exit status: EXIT_FAILURE, or EXIT_USAGE. */
+int cli_fail(const struct error *err);
+int cli_usage_error(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+/* A whole file, or standard input for "-", with a NUL after it. The caller frees *text. */
+int cli_read_file(const char *path, size_t max_bytes, char **text, size_t *n_bytes, struct error *err);
+
+int ask_main(int argc, char **argv);
+int bench_main(int argc, char **argv);
+int convert_main(int argc, char **argv);
+int eval_main(int argc, char **argv);
+int inspect_main(int argc, char **argv);
+int logits_main(int argc, char **argv);
+int pull_main(int argc, char **argv);
+int run_main(int argc, char **argv);
+int tokenize_main(int argc, char **argv);
+
+#endif
