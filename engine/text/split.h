@@ -1,0 +1,26 @@
+/* Pre-tokenizers: the patterns that cut text into pieces before byte-level BPE, and the rules that go with
+ * each. A GGUF file names them only by `tokenizer.ggml.pre`. */
+#ifndef SLM_TEXT_SPLIT_H
+#define SLM_TEXT_SPLIT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+struct split_rule {
+    const char *name;    /* the value of tokenizer.ggml.pre */
+    const char *pattern; /* as in tokenizer.json, with the JSON escapes removed */
+    bool isolate_digits; /* every digit is cut out first, and the pattern runs on the stretches between */
+    bool nfc;            /* text is normalized first */
+    bool ignore_merges;  /* a piece that is a token is emitted whole */
+    bool add_bos;        /* where the file does not say */
+};
+
+/* By the name in a GGUF file, which need not be terminated; NULL if unknown. */
+const struct split_rule *split_rule_by_name(const char *name, size_t n_bytes);
+/* By the `pattern.Regex` of a tokenizer.json's Split step; NULL if unknown. LFM2 shares Llama 3's pattern, for
+ * which this gives "llama-bpe". SmolLM2 has no Split step: its rule is named "smollm". */
+const struct split_rule *split_rule_by_pattern(const char *pattern);
+
+#endif
