@@ -1,0 +1,60 @@
+/* The YAML configuration, shared by slmd and by slmctl's MQTT commands. */
+#ifndef SLMD_CONFIG_H
+#define SLMD_CONFIG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "daemon/mqtt.h"
+#include "engine.h"
+
+#define CONFIG_MAX_LIST 16
+
+struct string_list {
+    const char *items[CONFIG_MAX_LIST];
+    size_t n_items;
+};
+
+/* What a request may choose; the configuration holds the defaults. A negative sampling value means "as the
+ * model file recommends". */
+struct generation {
+    const char *system; /* or NULL */
+    struct string_list stop;
+    int64_t max_tokens, top_k, seed, priority;
+    int64_t timeout_ms; /* 0: none of its own */
+    double temperature, top_p, min_p, repeat_penalty;
+    bool raw, stream, think, speculate;
+};
+
+/* Zero or NULL stands for `auto`. Paths are ready to open. */
+struct config {
+    const char *node;
+    struct {
+        const char *path, *chat_format, *kv_type;
+        int64_t context, n_threads;
+    } model;
+    struct {
+        int64_t limit_bytes;
+        bool lock;
+    } memory;
+    struct mqtt_settings mqtt;
+    const char *prefix;                   /* mqtt.prefix */
+    struct string_list response_prefixes; /* mqtt.response_prefixes */
+    struct generation generation;
+    struct {
+        int64_t n_parallel, max_waiting, max_request_bytes, timeout_ms, retry_window_ms;
+    } queue;
+    int64_t telemetry_interval_ms;
+    struct config_string *strings; /* owns all the text above */
+};
+
+/* The defaults, with the file's values over them; path may be NULL. No key is required here, so a file with
+ * only `mqtt` will do for a client. ERR_SETTING names file, line and key; ERR_IO: the file cannot be read.
+ * Call config_free whatever the outcome. */
+int config_load(struct config *config, const char *path, struct error *err);
+/* Sets one key, such as "node" or "mqtt.tls.ca_file", from a command-line flag, checked as in a file. */
+int config_set(struct config *config, const char *key, const char *value, struct error *err);
+void config_free(struct config *config);
+
+#endif
