@@ -9,6 +9,8 @@
 #include "base/error.h"
 #include "quant/quant.h"
 
+#define GGUF_DEFAULT_ALIGNMENT 32
+
 enum gguf_type {
     GGUF_U8,
     GGUF_I8,
@@ -76,5 +78,16 @@ float gguf_f32_at(const struct gguf_value *value, size_t index);
 /* Walks strings: start with *cursor = value->data and call at most n_items times. */
 struct gguf_string gguf_next_string(const uint8_t **cursor);
 bool gguf_string_is(struct gguf_string string, const char *text);
+
+/* For messages: the start of a string from a file, with '?' for each byte that is not printable ASCII. */
+struct gguf_label {
+    char text[96];
+};
+struct gguf_label gguf_label(struct gguf_string string);
+
+/* The size of one number or bool; 0 for strings and arrays. */
+size_t gguf_type_bytes(enum gguf_type type);
+/* Reads exactly n_bytes. False with errno set, to ENODATA if the file ends first. */
+bool gguf_read_at(int fd, void *dst, size_t n_bytes, uint64_t offset);
 
 #endif

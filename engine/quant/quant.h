@@ -40,6 +40,7 @@ const char *quant_name(uint32_t type_id);
 size_t quant_row_bytes(enum quant_type type, size_t n_values);
 
 #define QUANT_GROUP_VALUES 32
+#define QUANT_MAX_BLOCK_VALUES 256
 
 /* The form that every block type reduces to: value i is scale[i / 16] * q[i] + offset[i / 16]. */
 struct quant_group {
