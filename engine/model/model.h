@@ -95,7 +95,9 @@ struct model {
 
     uint32_t n_ropes;
     struct rope ropes[MODEL_MAX_ROPES];
-    uint32_t window;             /* of the sliding layers; 0 if there are none */
+    struct rope long_rope;  /* LongRoPE: model_load makes it ropes[0] for a context above short_context */
+    uint32_t short_context; /* 0 without LongRoPE */
+    uint32_t window;        /* of the sliding layers; 0 if there are none */
     size_t page_bytes[KV_KINDS]; /* multiples of 64; 0 for a kind that no layer uses */
     uint32_t n_conv_layers, n_conv_taps;
 
@@ -110,12 +112,17 @@ struct model {
 /* Checks and describes the model without touching its matrices. `file` may be closed afterwards. */
 int model_open(struct model **out, const struct gguf *file, struct error *err);
 void model_close(struct model *model);
-/* Settles what depends on the context (LongRoPE's table) and makes the weights resident, locked in RAM if
- * `lock`. Called once, before the first forward pass. */
+/* Settles what depends on the context (LongRoPE's table), reads the vectors and out_scale, and makes the
+ * matrices resident, locked in RAM if `lock`. Called once, before the first forward pass. */
 int model_load(struct model *model, uint32_t context, bool lock, struct error *err);
 /* Decodes and scales row `id` into dst[n_cols]. `buffer` holds row_bytes. False if the file cannot be read.
  * Any thread may call it. */
 bool model_lookup(const struct model *model, const struct lookup *table, int32_t id, void *buffer,
                   float *dst);
+
+/* What any GGUF file says about itself, whether or not it can run. The name is valid UTF-8. */
+void model_read_name(const struct gguf *file, char *name, size_t n_bytes);
+const char *model_read_quantization(const struct gguf *file);
+struct model_sampling model_read_sampling(const struct gguf *file);
 
 #endif

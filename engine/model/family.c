@@ -1,0 +1,65 @@
+/* The table of families, and recognising a file's. */
+#include "model/family.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/util.h"
+
+static const struct family families[] = {
+    { .name = "llama", .traits = ROPE_ADJACENT },
+    { .name = "qwen2", .traits = QKV_BIAS },
+    { .name = "qwen3", .traits = QK_NORM },
+    { .name = "phi3", .traits = FUSED_GATE_UP, .window_rule = WINDOW_ALWAYS },
+    { .name = "gemma3",
+      .traits = QK_NORM | POST_NORMS | EMBED_SCALE,
+      .activation = ACT_GELU,
+      .window_rule = WINDOW_BY_PATTERN,
+      .default_period = 6,
+      .default_epsilon = 1e-6f },
+    { .name = "gemma4",
+      .traits = QK_NORM | POST_NORMS | EMBED_SCALE | V_NORM | UNIT_ATTENTION_SCALE | SHARED_KV | LAYER_INPUT |
+                NEEDS_ROPE_FREQS,
+      .activation = ACT_GELU,
+      .window_rule = WINDOW_BY_PATTERN,
+      .default_epsilon = 1e-6f },
+    { .name = "lfm2",
+      .traits = QK_NORM | SHORT_CONV | NOMINAL_FFN_WIDTH,
+      .output_norm_name = "token_embd_norm.weight" },
+};
+
+static int refuse_architecture(struct gguf_string architecture, struct error *err)
+{
+    char known[128] = "";
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
+                 families[i].name);
+    return error_set(err, ERR_UNSUPPORTED, "architecture \"%s\" is not supported; these are: %s",
+                     gguf_label(architecture).text, known);
+}
+
+int family_find(const struct family **out, const struct gguf *file, struct error *err)
+{
+    struct gguf_string type = { "model", 5 }, architecture = { "", 0 };
+    if (gguf_get_string(file, "general.type", &type, err) < 0 ||
+        gguf_get_string(file, "general.architecture", &architecture, err) < 0)
+        return -1;
+    if (gguf_string_is(type, "adapter"))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "the file is a LoRA adapter, not a model; merge it into its base model first");
+    if (gguf_string_is(type, "mmproj") || gguf_string_is(architecture, "clip"))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "the file is a multimodal projector (mmproj); use the language model's file");
+    if (!gguf_string_is(type, "model"))
+        return error_set(err, ERR_UNSUPPORTED, "the file's general.type is \"%s\", not \"model\"",
+                         gguf_label(type).text);
+    if (architecture.n_bytes == 0)
+        return error_set(err, ERR_INVALID, "key general.architecture is missing");
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        if (gguf_string_is(architecture, families[i].name)) {
+            *out = &families[i];
+            return 0;
+        }
+    }
+    return refuse_architecture(architecture, err);
+}
