@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "text/utf8.h"
 
 struct split_rule {
     const char *name;    /* the value of tokenizer.ggml.pre */
@@ -19,8 +20,19 @@ struct split_rule {
 
 /* By the name in a GGUF file, which need not be terminated; NULL if unknown. */
 const struct split_rule *split_rule_by_name(const char *name, size_t n_bytes);
-/* By the `pattern.Regex` of a tokenizer.json's Split step; NULL if unknown. LFM2 shares Llama 3's pattern, for
- * which this gives "llama-bpe". SmolLM2 has no Split step: its rule is named "smollm". */
+/* By the `pattern.Regex` of a tokenizer.json's Split step; NULL if unknown. LFM2 shares Llama 3's pattern,
+ * for which this gives "llama-bpe". SmolLM2 has no Split step: its rule is named "smollm". */
 const struct split_rule *split_rule_by_pattern(const char *pattern);
+
+/* A rule's compiled pattern, and its place in one text. */
+struct splitter;
+
+/* With `try_jit` the pattern becomes machine code where the system allows it; the pieces are the same. */
+int splitter_open(struct splitter **out, const struct split_rule *rule, bool try_jit, struct error *err);
+void splitter_close(struct splitter *splitter);
+/* Borrows `text`, which is valid UTF-8. */
+void splitter_start(struct splitter *splitter, struct span text);
+/* 1 with the next piece, 0 at the end of the text, -1 on failure. */
+int splitter_next(struct splitter *splitter, struct span *piece, struct error *err);
 
 #endif

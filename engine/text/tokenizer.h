@@ -16,6 +16,16 @@ struct token_list {
     size_t n_ids; /* may exceed capacity */
 };
 
+static inline void token_list_add(struct token_list *list, int32_t id)
+{
+    if (list->n_ids < list->capacity)
+        list->ids[list->n_ids] = id;
+    list->n_ids++;
+}
+
+/* Room beyond max_text_bytes, for the words that a chat format puts around a message. */
+#define TOKENIZER_SLACK_BYTES 1024
+
 enum encode_mode {
     ENCODE_TEXT,   /* no marker can come out, whatever the text */
     ENCODE_MARKERS /* the text of a marker becomes that marker */
@@ -23,13 +33,14 @@ enum encode_mode {
 
 struct tokenizer;
 
-/* Copies what it needs: `file` may be closed afterwards. No call will pass more than max_text_bytes. */
+/* Copies what it needs: `file` may be closed afterwards. Reserves the working memory for texts of
+ * max_text_bytes, so that encoding allocates nothing. */
 int tokenizer_open(struct tokenizer **out, const struct gguf *file, size_t max_text_bytes, struct error *err);
 void tokenizer_close(struct tokenizer *tokenizer);
 /* For the memory plan: the tables, and the working memory for the worst text of max_text_bytes. */
 uint64_t tokenizer_bytes(const struct tokenizer *tokenizer);
 
-/* Appends to `list` and adds no BOS. Fails on invalid UTF-8. One thread at a time. */
+/* Appends to `list` and adds no BOS. Fails on invalid UTF-8 and on too long a text. One thread at a time. */
 int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
                      struct token_list *list, struct error *err);
 
@@ -37,8 +48,14 @@ uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer);
 /* The bytes that a token adds to an answer: none for a control token, perhaps part of a character. */
 const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes);
 size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer);
-/* The added token with exactly this text, or -1. */
+/* The marker with exactly this text, or -1. A marker is a token that ENCODE_TEXT never gives. */
 int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *text);
+/* The longest marker that `text` starts with, and its length; or -1. */
+int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *text, size_t *n_bytes);
+/* Whether this added token swallows the white space after it. */
+bool tokenizer_strips_after(const struct tokenizer *tokenizer, int32_t id);
+/* The longest text that tokenizer_encode takes: max_text_bytes and TOKENIZER_SLACK_BYTES. */
+size_t tokenizer_capacity_bytes(const struct tokenizer *tokenizer);
 /* What a raw prompt starts with, or -1 if the model takes no BOS. */
 int32_t tokenizer_bos(const struct tokenizer *tokenizer);
 /* Whether the token ends generation. */

@@ -1,10 +1,28 @@
-/* Checking UTF-8. */
+/* Checking and walking UTF-8. */
 #ifndef SLM_TEXT_UTF8_H
 #define SLM_TEXT_UTF8_H
 
 #include <stddef.h>
+#include <stdint.h>
+
+#include "text/span.h"
 
 /* The length of the longest valid prefix: n_bytes if all of the text is valid. */
 size_t utf8_valid_bytes(const char *text, size_t n_bytes);
+
+/* The functions below take valid text only. */
+
+static inline size_t utf8_char_bytes(char lead)
+{
+    unsigned char byte = (unsigned char)lead;
+    return byte < 0x80 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
+}
+
+/* The code point of the character that starts at `text`. */
+int32_t utf8_decode(const char *text);
+/* Without its leading White_Space, as the tokenizers library strips after a marker. */
+struct span utf8_skip_space(struct span span);
+/* Without blanks at either end, as Jinja's `trim` does: White_Space, and U+001C to U+001F. */
+struct span utf8_trim(struct span span);
 
 #endif

@@ -1,0 +1,261 @@
+/* Choosing a model's chat format, from its name, the file's template or the vocabulary, and running it. The
+ * template is a program from an untrusted file: it is searched for known phrases, and never run. */
+#include "text/chat.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "text/chat_format.h"
+
+#define MAX_CLUES 3
+/* The one family whose name is not also that of a format. */
+#define LLAMA_FAMILY "llama"
+
+struct chat {
+    struct tokenizer *tokenizer;
+    const struct chat_format *format;
+    struct chat_dialect dialect;
+    char text[]; /* for struct prompt */
+};
+
+/* The first row whose clues are all present decides. A row without a format is one that we know we lack. */
+struct signature {
+    const char *format;
+    const char *clues[MAX_CLUES];
+};
+
+/* "\\n" is the two characters, as Jinja source has them. */
+static const struct signature template_signatures[] = {
+    { "gemma4", { "<|turn>" } },
+    { "functiongemma", { "<start_function_declaration>" } },
+    { "gemma3", { "<start_of_turn>" } },
+    { "llama3", { "<|start_header_id|>" } },
+    { "lfm2", { "<|im_start|>", "<|tool_list_start|>" } },
+    { "lfm2.5", { "<|im_start|>", "List of tools: [" } },
+    { NULL, { "<|im_sep|>" } }, /* Phi-4 14B */
+    { NULL, { "<function=" } }, /* Qwen3-Coder, Qwen3.5 */
+    { "qwen3", { "<|im_start|>", "enable_thinking" } },
+    { "qwen3-thinking", { "<|im_start|>assistant\\n<think>\\n" } },
+    { "qwen3-thinking", { "<|im_start|>assistant\n<think>\n" } },
+    { "qwen2", { "<|im_start|>", "You are Qwen" } },
+    { "qwen2", { "<|im_start|>", "<tool_call>", "You are a helpful assistant" } },
+    { "qwen3-instruct", { "<|im_start|>", "<tool_call>" } },
+    { "smollm2", { "<|im_start|>", "named SmolLM" } },
+    { "chatml", { "<|im_start|>", "<|im_end|>" } },
+    { NULL, { "<|channel|>" } }, /* gpt-oss, which has Phi's <|end|> */
+    { "phi4", { "<|end|>", "<|tool|>" } },
+    { "phi3", { "<|end|>", "<|user|>" } },
+};
+
+static const struct signature vocabulary_signatures[] = {
+    { "gemma4", { "<|turn>" } },
+    { "functiongemma", { "<start_function_declaration>" } },
+    { "gemma3", { "<start_of_turn>" } },
+    { NULL, { "<|start_header_id|>", "<|im_start|>" } }, /* a Llama that was taught ChatML, or was not */
+    { "llama3", { "<|start_header_id|>" } },
+    { "lfm2", { "<|tool_call_start|>" } },
+    { NULL, { "<|im_sep|>" } },
+    { NULL, { "<|end|>", "<|im_start|>" } },
+    { "qwen3", { "<|im_start|>", "<think>" } },
+    { "qwen2", { "<|im_start|>", "<tool_call>" } },
+    { "chatml", { "<|im_start|>" } },
+    { "phi4", { "<|end|>", "<|tool|>" } },
+    { "phi3", { "<|end|>", "<|user|>" } },
+};
+
+static const struct chat_format *format_by_name(const char *name)
+{
+    const struct chat_format *format;
+    for (size_t i = 0; (format = chat_format_at(i)); i++)
+        if (strcmp(format->name, name) == 0)
+            break;
+    return format;
+}
+
+const char *chat_format_name(size_t index)
+{
+    const struct chat_format *format = chat_format_at(index);
+    if (format)
+        return format->name;
+    return chat_format_at(index - 1) ? LLAMA_FAMILY : NULL;
+}
+
+static bool has_marker(const struct tokenizer *tokenizer, const char *text)
+{
+    return tokenizer_find_marker(tokenizer, text) >= 0;
+}
+
+/* By the template, or by the vocabulary if the template is empty. NULL if not recognised. */
+static const struct chat_format *recognise(struct span template, const struct tokenizer *tokenizer)
+{
+    bool by_template = template.n_bytes > 0;
+    const struct signature *rows = by_template ? template_signatures : vocabulary_signatures;
+    size_t n_rows = by_template ? COUNT_OF(template_signatures) : COUNT_OF(vocabulary_signatures);
+    for (const struct signature *row = rows; row < rows + n_rows; row++) {
+        bool matches = true;
+        for (size_t i = 0; matches && i < MAX_CLUES && row->clues[i]; i++)
+            matches =
+                by_template ? span_contains(template, row->clues[i]) : has_marker(tokenizer, row->clues[i]);
+        if (matches)
+            return row->format ? format_by_name(row->format) : NULL;
+    }
+    return NULL;
+}
+
+static int ask_for_format(const char *problem, struct error *err)
+{
+    char names[256];
+    size_t n_bytes = 0;
+    for (size_t i = 0; chat_format_name(i) && n_bytes < sizeof names; i++)
+        n_bytes += (size_t)snprintf(names + n_bytes, sizeof names - n_bytes, "%s%s", i ? ", " : "",
+                                    chat_format_name(i));
+    return error_set(err, ERR_SETTING, "%s; set model.chat_format (for slmctl, --chat-format) to one of %s",
+                     problem, names);
+}
+
+static int find_named(const struct chat_format **out, const char *name, const struct tokenizer *tokenizer,
+                      struct error *err)
+{
+    if (strcmp(name, LLAMA_FAMILY) == 0)
+        name = has_marker(tokenizer, "<|im_start|>") && !has_marker(tokenizer, "<|eot_id|>") ? "smollm2"
+                                                                                             : "llama3";
+    *out = format_by_name(name);
+    if (*out)
+        return 0;
+    char problem[128];
+    snprintf(problem, sizeof problem, "there is no chat format \"%.*s\"",
+             (int)utf8_valid_bytes(name, strnlen(name, 64)), name);
+    return ask_for_format(problem, err);
+}
+
+static int check_markers(const struct chat_format *format, const struct tokenizer *tokenizer,
+                         struct error *err)
+{
+    for (size_t i = 0; i <= CHAT_MAX_MARKERS; i++) {
+        const char *marker = i < CHAT_MAX_MARKERS ? format->markers[i] : format->bos;
+        if (!marker || has_marker(tokenizer, marker))
+            continue;
+        char problem[160];
+        snprintf(problem, sizeof problem, "the %s chat format needs the token %s, which this model lacks",
+                 format->name, marker);
+        return ask_for_format(problem, err);
+    }
+    return 0;
+}
+
+/* Fine-tunes put their own default into a ChatML template, as one plain literal: a whole system turn. */
+static struct span find_default_system(struct span template)
+{
+    static const char header[] = "<|im_start|>system";
+    for (size_t at; (at = span_find(template, header)) < template.n_bytes;) {
+        template = span_from(template, at + strlen(header));
+        struct span text = { template.text, min_size(template.n_bytes, CHAT_MAX_SYSTEM_BYTES) };
+        size_t end = span_find(text, "<|im_end|>");
+        size_t start = span_find(text, "\\n") == 0 ? 2 : span_find(text, "\n") == 0 ? 1 : end;
+        if (end == text.n_bytes || start >= end)
+            continue;
+        text = (struct span){ text.text + start, end - start };
+        bool is_plain = utf8_valid_bytes(text.text, text.n_bytes) == text.n_bytes;
+        for (size_t i = 0; i < text.n_bytes; i++)
+            is_plain &= !strchr("'\"\\{}", text.text[i]);
+        if (is_plain)
+            return text;
+    }
+    return span_of("");
+}
+
+/* With an empty template, the dialect of the current releases of the small models. */
+static void read_dialect(struct chat *chat, struct span template)
+{
+    struct chat_dialect *dialect = &chat->dialect;
+    bool is_empty = template.n_bytes == 0;
+    dialect->bos = tokenizer_bos(chat->tokenizer) >= 0 && (is_empty || span_contains(template, "bos_token"));
+    dialect->dated = is_empty || span_contains(template, "Cutting Knowledge Date");
+    dialect->newline_on_think = !span_contains(template, "'<|think|>'");
+    dialect->empty_thought = span_contains(template, "<|channel>thought\\n<channel|>");
+
+    struct span system = find_default_system(template);
+    if (system.n_bytes == 0 && chat->format->default_system)
+        system = span_of(chat->format->default_system);
+    memcpy(dialect->system, system.text, system.n_bytes);
+}
+
+int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *tokenizer, const char *name,
+              struct error *err)
+{
+    struct gguf_string stored = { "", 0 };
+    if (gguf_get_string(file, "tokenizer.chat_template", &stored, err) < 0)
+        return -1;
+    struct span template = { stored.text, stored.n_bytes };
+    const struct chat_format *recognised = recognise(template, tokenizer), *format = recognised;
+    if (name && find_named(&format, name, tokenizer, err) < 0)
+        return -1;
+    if (!format)
+        return ask_for_format(template.n_bytes > 0
+                                  ? "the model's chat template is not recognised"
+                                  : "the model has no chat template, and its tokens suggest no one format",
+                              err);
+    if (check_markers(format, tokenizer, err) < 0)
+        return -1;
+
+    struct chat *chat = calloc(1, sizeof *chat + tokenizer_capacity_bytes(tokenizer));
+    if (!chat)
+        return error_set(err, ERR_MEMORY, "no memory for the chat format");
+    chat->tokenizer = tokenizer;
+    chat->format = format;
+    read_dialect(chat, format == recognised ? template : span_of(""));
+    *out = chat;
+    return 0;
+}
+
+void chat_close(struct chat *chat)
+{
+    free(chat);
+}
+
+uint64_t chat_bytes(const struct chat *chat)
+{
+    return sizeof *chat + tokenizer_capacity_bytes(chat->tokenizer);
+}
+
+const char *chat_name(const struct chat *chat)
+{
+    return chat->format->name;
+}
+
+int chat_render(struct chat *chat, const struct message *messages, size_t n_messages, bool think,
+                struct token_list *list, struct error *err)
+{
+    if (n_messages == 0)
+        return error_set(err, ERR_INVALID, "a chat needs at least one message");
+    for (size_t i = 0; i < n_messages; i++) {
+        size_t offset = utf8_valid_bytes(messages[i].text, messages[i].n_bytes);
+        if (offset < messages[i].n_bytes)
+            return error_set(err, ERR_INVALID, "message %zu has invalid UTF-8 at byte offset %zu", i + 1,
+                             offset);
+    }
+    struct prompt prompt = { .tokenizer = chat->tokenizer, .list = list, .err = err, .text = chat->text };
+    if (chat->format->bos)
+        prompt_markup(&prompt, chat->format->bos);
+    else if (chat->dialect.bos)
+        prompt_marker(&prompt, tokenizer_bos(chat->tokenizer));
+    chat->format->render(&prompt,
+                         &(struct chat_input){ chat->format, &chat->dialect, messages, n_messages, think });
+    return prompt_finish(&prompt);
+}
+
+struct chat_thinking chat_thinking(const struct chat *chat, bool think)
+{
+    (void)think; /* even with thinking off a model may open a thought, which is still no part of its answer */
+    const struct chat_format *format = chat->format;
+    if (!format->thought_open || !has_marker(chat->tokenizer, format->thought_open) ||
+        !has_marker(chat->tokenizer, format->thought_close))
+        return (struct chat_thinking){ .open_id = -1, .close_id = -1, .label = "" };
+    return (struct chat_thinking){
+        .open_id = tokenizer_find_marker(chat->tokenizer, format->thought_open),
+        .close_id = tokenizer_find_marker(chat->tokenizer, format->thought_close),
+        .label = format->thought_label ? format->thought_label : "",
+        .starts_open = format->always_thinks,
+    };
+}

@@ -1,0 +1,332 @@
+/* The tokenizer's steps in order: cut out added tokens, normalize, split, merge. Also the rules that no key
+ * of a GGUF file records, and that follow from its names and markers. */
+#include "text/tokenizer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "text/added.h"
+#include "text/merge.h"
+#include "text/nfc.h"
+#include "text/split.h"
+
+/* Keeps every size of the working memory within 32 bits. */
+#define MAX_TEXT_BYTES (256 * MIB)
+/* PCRE2 and utf8proc: their code and Unicode tables if all were touched, the compiled pattern and its frames.
+ */
+#define LIBRARY_BYTES (1280 * KIB)
+/* Of a name from the file, in an error. */
+#define MAX_QUOTED_BYTES 64
+
+struct tokenizer {
+    struct vocab vocab;
+    struct added added;
+    const struct split_rule *rule; /* NULL for the character models */
+    struct splitter *splitter;
+    bool adds_bos, adds_space;
+    bool markers_strip; /* Phi's swallow the white space after them */
+    size_t capacity_bytes;
+    struct arena scratch;
+    char *fragment; /* the text between two added tokens, normalized */
+    uint32_t *work; /* for nfc_normalize, then for merge_piece */
+};
+
+static const struct model_name {
+    const char *name;
+    enum vocab_model model;
+} model_names[] = { { "gpt2", VOCAB_BYTE_MERGES },
+                    { "llama", VOCAB_CHAR_SCORES },
+                    { "gemma4", VOCAB_CHAR_MERGES } };
+
+/* Files often name the end of a document as their EOS, while a turn or a wait for a tool ends otherwise. */
+static const char *const end_markers[] = {
+    "<|endoftext|>",    "<|im_end|>", "<|end_of_text|>", "<|eom_id|>", "<|eot_id|>",
+    "<|end|>",          "<eos>",      "<end_of_turn>",   "<turn|>",    "<start_function_response>",
+    "<|tool_response>",
+};
+
+static const char *const markers_that_never_strip[] = { "<unk>", "<s>", "<|endoftext|>", "<|endofprompt|>" };
+
+static int refuse_name(const char *what, struct gguf_string name, struct error *err)
+{
+    size_t n_bytes = utf8_valid_bytes(name.text, min_size(name.n_bytes, MAX_QUOTED_BYTES));
+    return error_set(err, ERR_UNSUPPORTED, "the %s \"%.*s\" is not supported", what, (int)n_bytes, name.text);
+}
+
+static int find_model(const struct gguf *file, const struct model_name **out, struct error *err)
+{
+    struct gguf_string name;
+    int found = gguf_get_string(file, "tokenizer.ggml.model", &name, err);
+    if (found < 0)
+        return -1;
+    if (!found)
+        return error_set(err, ERR_INVALID, "the file has no tokenizer: tokenizer.ggml.model is missing");
+    for (size_t i = 0; i < COUNT_OF(model_names); i++) {
+        *out = &model_names[i];
+        if (gguf_string_is(name, model_names[i].name))
+            return 0;
+    }
+    return refuse_name("tokenizer model", name, err);
+}
+
+static int find_rule(struct tokenizer *t, const struct gguf *file, const struct model_name *model,
+                     struct error *err)
+{
+    struct gguf_string name;
+    int found = gguf_get_string(file, "tokenizer.ggml.pre", &name, err);
+    if (found < 0)
+        return -1;
+    if (model->model != VOCAB_BYTE_MERGES) {
+        bool is_none = !found || gguf_string_is(name, "default") || gguf_string_is(name, model->name);
+        return is_none ? 0 : refuse_name("pre-tokenizer", name, err);
+    }
+    if (!found)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "tokenizer.ggml.pre is missing, so the file does not say how to "
+                         "split text; convert the model again");
+    t->rule = split_rule_by_name(name.text, name.n_bytes);
+    return t->rule ? splitter_open(&t->splitter, t->rule, true, err)
+                   : refuse_name("pre-tokenizer", name, err);
+}
+
+static int read_flags(struct tokenizer *t, const struct gguf *file, struct error *err)
+{
+    t->adds_bos = !t->rule || t->rule->add_bos;
+    t->adds_space = t->vocab.model == VOCAB_CHAR_SCORES;
+    if (gguf_get_bool(file, "tokenizer.ggml.add_bos_token", &t->adds_bos, err) < 0 ||
+        (!t->rule && gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", &t->adds_space, err) < 0))
+        return -1;
+    if (t->vocab.model == VOCAB_CHAR_MERGES)
+        t->adds_bos = true; /* early Gemma 4 files wrongly say false */
+    if (t->adds_bos && t->vocab.bos_id < 0)
+        return error_set(err, ERR_INVALID,
+                         "the model takes a BOS, but tokenizer.ggml.bos_token_id is missing");
+    return 0;
+}
+
+static void mark_end(struct tokenizer *t, const char *marker)
+{
+    int32_t id = tokenizer_find_marker(t, marker);
+    if (id >= 0)
+        t->vocab.ends[id] = true;
+}
+
+static void apply_family_rules(struct tokenizer *t)
+{
+    for (size_t i = 0; i < COUNT_OF(end_markers); i++)
+        mark_end(t, end_markers[i]);
+    t->markers_strip = tokenizer_find_marker(t, "<|end|>") >= 0 && tokenizer_find_marker(t, "<|user|>") >= 0;
+    if (t->markers_strip && t->vocab.model == VOCAB_CHAR_SCORES)
+        mark_end(t, "<|assistant|>"); /* Phi-3 alone */
+}
+
+static void lay_out_scratch(struct tokenizer *t, struct arena *arena)
+{
+    size_t n_bytes = t->capacity_bytes * (t->rule && t->rule->nfc ? NFC_MAX_GROWTH : 1) + t->adds_space;
+    t->fragment = arena_take(arena, n_bytes);
+    t->work = arena_take(arena, merge_work_words(n_bytes) * sizeof *t->work);
+}
+
+static int load(struct tokenizer *t, const struct gguf *file, struct error *err)
+{
+    const struct model_name *model;
+    if (find_model(file, &model, err) < 0 || find_rule(t, file, model, err) < 0 ||
+        vocab_open(&t->vocab, file, model->model, err) < 0 || added_open(&t->added, &t->vocab, err) < 0 ||
+        read_flags(t, file, err) < 0)
+        return -1;
+    apply_family_rules(t);
+
+    struct arena measure = { 0 };
+    lay_out_scratch(t, &measure);
+    if (arena_open(&t->scratch, measure.used_bytes, err) < 0)
+        return -1;
+    lay_out_scratch(t, &t->scratch);
+    return 0;
+}
+
+int tokenizer_open(struct tokenizer **out, const struct gguf *file, size_t max_text_bytes, struct error *err)
+{
+    if (max_text_bytes > MAX_TEXT_BYTES)
+        return error_set(err, ERR_SETTING, "texts of %zu bytes are too long to tokenize; the limit is %d MiB",
+                         max_text_bytes, (int)(MAX_TEXT_BYTES / MIB));
+    struct tokenizer *t = calloc(1, sizeof *t);
+    if (!t)
+        return error_set(err, ERR_MEMORY, "no memory for the tokenizer");
+    t->capacity_bytes = max_text_bytes + TOKENIZER_SLACK_BYTES;
+    if (load(t, file, err) < 0) {
+        tokenizer_close(t);
+        return -1;
+    }
+    *out = t;
+    return 0;
+}
+
+void tokenizer_close(struct tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    arena_close(&tokenizer->scratch);
+    splitter_close(tokenizer->splitter);
+    added_close(&tokenizer->added);
+    vocab_close(&tokenizer->vocab);
+    free(tokenizer);
+}
+
+uint64_t tokenizer_bytes(const struct tokenizer *tokenizer)
+{
+    uint64_t added_bytes = 2 * tokenizer->added.n_ids * sizeof *tokenizer->added.ids; /* and qsort's copy */
+    return sizeof *tokenizer + tokenizer->vocab.arena.n_bytes + added_bytes + tokenizer->scratch.n_bytes +
+           LIBRARY_BYTES;
+}
+
+/* SmolLM2 has no token for some bytes. Its own tokenizer drops them before merging, so that their neighbours
+ * can join. The copy goes to the start of t->fragment, where it can only overwrite pieces that are done. */
+static struct span drop_unknown_bytes(struct tokenizer *t, struct span piece)
+{
+    size_t n_kept = 0;
+    for (size_t i = 0; i < piece.n_bytes; i++)
+        if (t->vocab.byte_ids[(unsigned char)piece.text[i]] >= 0)
+            t->fragment[n_kept++] = piece.text[i];
+    return (struct span){ t->fragment, n_kept };
+}
+
+static int encode_bytes(struct tokenizer *t, struct span text, struct token_list *list, struct error *err)
+{
+    splitter_start(t->splitter, t->rule->nfc ? nfc_normalize(text, t->fragment, t->work) : text);
+    struct span piece;
+    int found;
+    while ((found = splitter_next(t->splitter, &piece, err)) > 0) {
+        int32_t whole = t->rule->ignore_merges ? vocab_find(&t->vocab, piece) : -1;
+        if (whole >= 0) {
+            token_list_add(list, whole);
+            continue;
+        }
+        piece = drop_unknown_bytes(t, piece);
+        if (piece.n_bytes > 0 && merge_piece(&t->vocab, piece, t->work, list, err) < 0)
+            return -1;
+    }
+    return found;
+}
+
+static int encode_chars(struct tokenizer *t, struct span text, struct token_list *list, struct error *err)
+{
+    size_t n_bytes = 0;
+    if (t->adds_space)
+        t->fragment[n_bytes++] = ' ';
+    n_bytes += vocab_unsign_spaces(text, t->fragment + n_bytes);
+    return merge_piece(&t->vocab, (struct span){ t->fragment, n_bytes }, t->work, list, err);
+}
+
+static int encode_fragment(struct tokenizer *t, struct span text, struct token_list *list, struct error *err)
+{
+    if (text.n_bytes == 0)
+        return 0;
+    return t->rule ? encode_bytes(t, text, list, err) : encode_chars(t, text, list, err);
+}
+
+/* The leftmost added token, or -1; *offset is where it starts, or the end of the text. */
+static int32_t find_added(const struct tokenizer *t, struct span text, unsigned filters, size_t *offset)
+{
+    for (*offset = 0; *offset < text.n_bytes; ++*offset) {
+        int32_t id = added_match(&t->added, span_from(text, *offset), filters);
+        if (id >= 0)
+            return id;
+    }
+    return -1;
+}
+
+int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
+                     struct token_list *list, struct error *err)
+{
+    if (n_bytes > tokenizer->capacity_bytes)
+        return error_set(err, ERR_INVALID, "the text has %zu bytes; the limit is %zu", n_bytes,
+                         tokenizer->capacity_bytes - TOKENIZER_SLACK_BYTES);
+    size_t offset = utf8_valid_bytes(text, n_bytes);
+    if (offset < n_bytes)
+        return error_set(err, ERR_INVALID, "invalid UTF-8 at byte offset %zu (0x%02X)", offset,
+                         (unsigned char)text[offset]);
+
+    unsigned filters = mode == ENCODE_MARKERS ? ADDED_WORDS | ADDED_MARKERS : ADDED_WORDS;
+    for (struct span rest = { text, n_bytes }; rest.n_bytes > 0;) {
+        int32_t id = find_added(tokenizer, rest, filters, &offset);
+        if (encode_fragment(tokenizer, (struct span){ rest.text, offset }, list, err) < 0)
+            return -1;
+        if (id < 0)
+            break;
+        token_list_add(list, id);
+        rest = span_from(rest, offset + vocab_text(&tokenizer->vocab, id).n_bytes);
+        if (tokenizer_strips_after(tokenizer, id))
+            rest = utf8_skip_space(rest);
+    }
+    return 0;
+}
+
+uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer)
+{
+    return tokenizer->vocab.n_tokens;
+}
+
+/* A model may have more rows than its vocabulary has tokens; those count as unused. */
+static enum token_kind kind_of(const struct tokenizer *t, int32_t id)
+{
+    return (uint32_t)id < t->vocab.n_tokens ? t->vocab.kinds[id] : KIND_UNUSED;
+}
+
+const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes)
+{
+    enum token_kind kind = kind_of(tokenizer, id);
+    bool prints = kind != KIND_UNUSED && kind != KIND_CONTROL;
+    struct span piece = prints ? vocab_text(&tokenizer->vocab, id) : (struct span){ "", 0 };
+    *n_bytes = piece.n_bytes;
+    return piece.text;
+}
+
+size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer)
+{
+    return tokenizer->vocab.max_token_bytes;
+}
+
+int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *text, size_t *n_bytes)
+{
+    int32_t id = added_match(&tokenizer->added, span_of(text), ADDED_MARKERS);
+    *n_bytes = id >= 0 ? vocab_text(&tokenizer->vocab, id).n_bytes : 0;
+    return id;
+}
+
+int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *text)
+{
+    size_t n_bytes;
+    int32_t id = tokenizer_match_marker(tokenizer, text, &n_bytes);
+    return text[n_bytes] == '\0' ? id : -1;
+}
+
+bool tokenizer_strips_after(const struct tokenizer *tokenizer, int32_t id)
+{
+    if (!tokenizer->markers_strip || !token_kind_is_marker(kind_of(tokenizer, id)))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(markers_that_never_strip); i++)
+        if (span_is(vocab_text(&tokenizer->vocab, id), markers_that_never_strip[i]))
+            return false;
+    return true;
+}
+
+size_t tokenizer_capacity_bytes(const struct tokenizer *tokenizer)
+{
+    return tokenizer->capacity_bytes;
+}
+
+int32_t tokenizer_bos(const struct tokenizer *tokenizer)
+{
+    return tokenizer->adds_bos ? tokenizer->vocab.bos_id : -1;
+}
+
+bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id)
+{
+    return (uint32_t)id < tokenizer->vocab.n_tokens && tokenizer->vocab.ends[id];
+}
+
+bool tokenizer_adds_space(const struct tokenizer *tokenizer)
+{
+    return tokenizer->adds_space;
+}
