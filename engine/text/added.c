@@ -17,7 +17,7 @@ static int compare_tokens(const void *left, const void *right, void *context)
 {
     const struct added *added = context;
     int32_t left_id = *(const int32_t *)left, right_id = *(const int32_t *)right;
-    struct span a = vocab_text(added->vocab, left_id), b = vocab_text(added->vocab, right_id);
+    struct slice a = vocab_text(added->vocab, left_id), b = vocab_text(added->vocab, right_id);
     int order = memcmp(a.text, b.text, min_size(a.n_bytes, b.n_bytes));
     if (order == 0)
         order = (int)a.n_bytes - (int)b.n_bytes;
@@ -28,8 +28,8 @@ static void drop_repeats(struct added *added)
 {
     size_t n_kept = 0;
     for (size_t i = 0; i < added->n_ids; i++)
-        if (n_kept == 0 || !span_equals(vocab_text(added->vocab, added->ids[n_kept - 1]),
-                                        vocab_text(added->vocab, added->ids[i])))
+        if (n_kept == 0 || !slice_equals(vocab_text(added->vocab, added->ids[n_kept - 1]),
+                                         vocab_text(added->vocab, added->ids[i])))
             added->ids[n_kept++] = added->ids[i];
     added->n_ids = n_kept;
 }
@@ -73,7 +73,7 @@ static size_t lower_bound(const struct added *added, size_t begin, size_t end, s
     return begin;
 }
 
-int32_t added_match(const struct added *added, struct span text, unsigned filters)
+int32_t added_match(const struct added *added, struct slice text, unsigned filters)
 {
     if (text.n_bytes == 0 || !(added->first_bytes[(unsigned char)*text.text] & filters))
         return -1;

@@ -17,6 +17,6 @@ struct added {
 int added_open(struct added *added, const struct vocab *vocab, struct error *err);
 void added_close(struct added *added);
 /* The longest token that `text` starts with, among those that `filters` admit; or -1. */
-int32_t added_match(const struct added *added, struct span text, unsigned filters);
+int32_t added_match(const struct added *added, struct slice text, unsigned filters);
 
 #endif

@@ -16,7 +16,7 @@ struct chat {
     struct tokenizer *tokenizer;
     const struct chat_format *format;
     struct chat_dialect dialect;
-    char text[]; /* for struct prompt */
+    char text[]; /* for struct transcript */
 };
 
 /* The first row whose clues are all present decides. A row without a format is one that we know we lack. */
@@ -87,16 +87,16 @@ static bool has_marker(const struct tokenizer *tokenizer, const char *text)
 }
 
 /* By the template, or by the vocabulary if the template is empty. NULL if not recognised. */
-static const struct chat_format *recognise(struct span template, const struct tokenizer *tokenizer)
+static const struct chat_format *recognise(struct slice jinja, const struct tokenizer *tokenizer)
 {
-    bool by_template = template.n_bytes > 0;
+    bool by_template = jinja.n_bytes > 0;
     const struct signature *rows = by_template ? template_signatures : vocabulary_signatures;
     size_t n_rows = by_template ? COUNT_OF(template_signatures) : COUNT_OF(vocabulary_signatures);
     for (const struct signature *row = rows; row < rows + n_rows; row++) {
         bool matches = true;
         for (size_t i = 0; matches && i < MAX_CLUES && row->clues[i]; i++)
             matches =
-                by_template ? span_contains(template, row->clues[i]) : has_marker(tokenizer, row->clues[i]);
+                by_template ? slice_contains(jinja, row->clues[i]) : has_marker(tokenizer, row->clues[i]);
         if (matches)
             return row->format ? format_by_name(row->format) : NULL;
     }
@@ -110,7 +110,8 @@ static int ask_for_format(const char *problem, struct error *err)
     for (size_t i = 0; chat_format_name(i) && n_bytes < sizeof names; i++)
         n_bytes += (size_t)snprintf(names + n_bytes, sizeof names - n_bytes, "%s%s", i ? ", " : "",
                                     chat_format_name(i));
-    return error_set(err, ERR_SETTING, "%s; set model.chat_format (for slmctl, --chat-format) to one of %s",
+    return error_set(err, ERR_SETTING,
+                     "chat_format: %s; set model.chat_format (for slmctl, --chat-format) to one of %s",
                      problem, names);
 }
 
@@ -123,9 +124,9 @@ static int find_named(const struct chat_format **out, const char *name, const st
     *out = format_by_name(name);
     if (*out)
         return 0;
-    char problem[128];
-    snprintf(problem, sizeof problem, "there is no chat format \"%.*s\"",
-             (int)utf8_valid_bytes(name, strnlen(name, 64)), name);
+    char problem[160];
+    snprintf(problem, sizeof problem, "there is no chat format \"%s\"",
+             gguf_label((struct gguf_string){ name, strlen(name) }).text);
     return ask_for_format(problem, err);
 }
 
@@ -145,39 +146,39 @@ static int check_markers(const struct chat_format *format, const struct tokenize
 }
 
 /* Fine-tunes put their own default into a ChatML template, as one plain literal: a whole system turn. */
-static struct span find_default_system(struct span template)
+static struct slice find_default_system(struct slice jinja)
 {
     static const char header[] = "<|im_start|>system";
-    for (size_t at; (at = span_find(template, header)) < template.n_bytes;) {
-        template = span_from(template, at + strlen(header));
-        struct span text = { template.text, min_size(template.n_bytes, CHAT_MAX_SYSTEM_BYTES) };
-        size_t end = span_find(text, "<|im_end|>");
-        size_t start = span_find(text, "\\n") == 0 ? 2 : span_find(text, "\n") == 0 ? 1 : end;
+    for (size_t at; (at = slice_find(jinja, header)) < jinja.n_bytes;) {
+        jinja = slice_from(jinja, at + strlen(header));
+        struct slice text = { jinja.text, min_size(jinja.n_bytes, CHAT_MAX_SYSTEM_BYTES) };
+        size_t end = slice_find(text, "<|im_end|>");
+        size_t start = slice_find(text, "\\n") == 0 ? 2 : slice_find(text, "\n") == 0 ? 1 : end;
         if (end == text.n_bytes || start >= end)
             continue;
-        text = (struct span){ text.text + start, end - start };
+        text = (struct slice){ text.text + start, end - start };
         bool is_plain = utf8_valid_bytes(text.text, text.n_bytes) == text.n_bytes;
         for (size_t i = 0; i < text.n_bytes; i++)
             is_plain &= !strchr("'\"\\{}", text.text[i]);
         if (is_plain)
             return text;
     }
-    return span_of("");
+    return slice_of("");
 }
 
 /* With an empty template, the dialect of the current releases of the small models. */
-static void read_dialect(struct chat *chat, struct span template)
+static void read_dialect(struct chat *chat, struct slice jinja)
 {
     struct chat_dialect *dialect = &chat->dialect;
-    bool is_empty = template.n_bytes == 0;
-    dialect->bos = tokenizer_bos(chat->tokenizer) >= 0 && (is_empty || span_contains(template, "bos_token"));
-    dialect->dated = is_empty || span_contains(template, "Cutting Knowledge Date");
-    dialect->newline_on_think = !span_contains(template, "'<|think|>'");
-    dialect->empty_thought = span_contains(template, "<|channel>thought\\n<channel|>");
+    bool is_empty = jinja.n_bytes == 0;
+    dialect->bos = tokenizer_bos(chat->tokenizer) >= 0 && (is_empty || slice_contains(jinja, "bos_token"));
+    dialect->dated = is_empty || slice_contains(jinja, "Cutting Knowledge Date");
+    dialect->newline_on_think = !slice_contains(jinja, "'<|think|>'");
+    dialect->empty_thought = slice_contains(jinja, "<|channel>thought\\n<channel|>");
 
-    struct span system = find_default_system(template);
+    struct slice system = find_default_system(jinja);
     if (system.n_bytes == 0 && chat->format->default_system)
-        system = span_of(chat->format->default_system);
+        system = slice_of(chat->format->default_system);
     memcpy(dialect->system, system.text, system.n_bytes);
 }
 
@@ -187,12 +188,12 @@ int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *toke
     struct gguf_string stored = { "", 0 };
     if (gguf_get_string(file, "tokenizer.chat_template", &stored, err) < 0)
         return -1;
-    struct span template = { stored.text, stored.n_bytes };
-    const struct chat_format *recognised = recognise(template, tokenizer), *format = recognised;
+    struct slice jinja = { stored.text, stored.n_bytes };
+    const struct chat_format *recognised = recognise(jinja, tokenizer), *format = recognised;
     if (name && find_named(&format, name, tokenizer, err) < 0)
         return -1;
     if (!format)
-        return ask_for_format(template.n_bytes > 0
+        return ask_for_format(jinja.n_bytes > 0
                                   ? "the model's chat template is not recognised"
                                   : "the model has no chat template, and its tokens suggest no one format",
                               err);
@@ -204,7 +205,7 @@ int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *toke
         return error_set(err, ERR_MEMORY, "no memory for the chat format");
     chat->tokenizer = tokenizer;
     chat->format = format;
-    read_dialect(chat, format == recognised ? template : span_of(""));
+    read_dialect(chat, format == recognised ? jinja : slice_of(""));
     *out = chat;
     return 0;
 }
@@ -235,14 +236,16 @@ int chat_render(struct chat *chat, const struct message *messages, size_t n_mess
             return error_set(err, ERR_INVALID, "message %zu has invalid UTF-8 at byte offset %zu", i + 1,
                              offset);
     }
-    struct prompt prompt = { .tokenizer = chat->tokenizer, .list = list, .err = err, .text = chat->text };
+    struct transcript transcript = {
+        .tokenizer = chat->tokenizer, .list = list, .err = err, .text = chat->text
+    };
     if (chat->format->bos)
-        prompt_markup(&prompt, chat->format->bos);
+        transcript_markup(&transcript, chat->format->bos);
     else if (chat->dialect.bos)
-        prompt_marker(&prompt, tokenizer_bos(chat->tokenizer));
-    chat->format->render(&prompt,
+        transcript_marker(&transcript, tokenizer_bos(chat->tokenizer));
+    chat->format->render(&transcript,
                          &(struct chat_input){ chat->format, &chat->dialect, messages, n_messages, think });
-    return prompt_finish(&prompt);
+    return transcript_finish(&transcript);
 }
 
 struct chat_thinking chat_thinking(const struct chat *chat, bool think)

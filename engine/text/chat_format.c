@@ -9,9 +9,9 @@ static const char *const role_names[] = {
     [ROLE_SYSTEM] = "system", [ROLE_USER] = "user", [ROLE_ASSISTANT] = "assistant", [ROLE_TOOL] = "tool"
 };
 
-static struct span text_of(const struct message *message)
+static struct slice text_of(const struct message *message)
 {
-    return message->n_bytes > 0 ? (struct span){ message->text, message->n_bytes } : span_of("");
+    return message->n_bytes > 0 ? (struct slice){ message->text, message->n_bytes } : slice_of("");
 }
 
 static bool has_role(const struct chat_input *in, size_t index, enum role role)
@@ -20,9 +20,9 @@ static bool has_role(const struct chat_input *in, size_t index, enum role role)
 }
 
 /* The text of a leading system message, or none. */
-static struct span system_text(const struct chat_input *in)
+static struct slice system_text(const struct chat_input *in)
 {
-    return has_role(in, 0, ROLE_SYSTEM) ? text_of(&in->messages[0]) : span_of("");
+    return has_role(in, 0, ROLE_SYSTEM) ? text_of(&in->messages[0]) : slice_of("");
 }
 
 /* The index of the first message after a leading system message. */
@@ -31,60 +31,60 @@ static size_t first_turn(const struct chat_input *in)
     return has_role(in, 0, ROLE_SYSTEM) ? 1 : 0;
 }
 
-static void enclose(struct prompt *p, const char *before, struct span text, const char *after)
+static void enclose(struct transcript *out, const char *before, struct slice text, const char *after)
 {
-    prompt_markup(p, before);
-    prompt_text(p, text);
-    prompt_markup(p, after);
+    transcript_markup(out, before);
+    transcript_text(out, text);
+    transcript_markup(out, after);
 }
 
-static void refuse_tool(struct prompt *p, const struct chat_input *in, size_t index)
+static void refuse_tool(struct transcript *out, const struct chat_input *in, size_t index)
 {
-    prompt_refuse(p, "message %zu has the role tool, which the %s chat format cannot express", index + 1,
-                  in->format->name);
+    transcript_refuse(out, "message %zu has the role tool, which the %s chat format cannot express",
+                      index + 1, in->format->name);
 }
 
 /* Leaves what follows the last </think>, and says whether there was one. */
-static bool drop_thought(struct span *reply)
+static bool drop_thought(struct slice *reply)
 {
     static const char close[] = "</think>";
     bool found = false;
-    for (size_t at; (at = span_find(*reply, close)) < reply->n_bytes; found = true)
-        *reply = span_from(*reply, at + strlen(close));
+    for (size_t at; (at = slice_find(*reply, close)) < reply->n_bytes; found = true)
+        *reply = slice_from(*reply, at + strlen(close));
     return found;
 }
 
 /* --- ChatML and its descendants --------------------------------------------------------------------------
  */
 
-static void chatml_turn(struct prompt *p, enum role role, struct span text)
+static void chatml_turn(struct transcript *out, enum role role, struct slice text)
 {
-    enclose(p, "<|im_start|>", span_of(role_names[role]), "\n");
-    enclose(p, "", text, "<|im_end|>\n");
+    enclose(out, "<|im_start|>", slice_of(role_names[role]), "\n");
+    enclose(out, "", text, "<|im_end|>\n");
 }
 
-static void chatml_default_system(struct prompt *p, const struct chat_input *in)
+static void chatml_default_system(struct transcript *out, const struct chat_input *in)
 {
     if (!has_role(in, 0, ROLE_SYSTEM) && *in->dialect->system)
-        chatml_turn(p, ROLE_SYSTEM, span_of(in->dialect->system));
+        chatml_turn(out, ROLE_SYSTEM, slice_of(in->dialect->system));
 }
 
-static void render_chatml(struct prompt *p, const struct chat_input *in)
+static void render_chatml(struct transcript *out, const struct chat_input *in)
 {
-    chatml_default_system(p, in);
+    chatml_default_system(out, in);
     for (size_t i = 0; i < in->n_messages; i++)
-        chatml_turn(p, in->messages[i].role, text_of(&in->messages[i]));
-    prompt_markup(p, "<|im_start|>assistant\n");
+        chatml_turn(out, in->messages[i].role, text_of(&in->messages[i]));
+    transcript_markup(out, "<|im_start|>assistant\n");
 }
 
 /* Consecutive results share one user turn. Qwen2.5 has no tokens for the tags, so there they are text. */
-static void qwen_tool_result(struct prompt *p, const struct chat_input *in, size_t index)
+static void qwen_tool_result(struct transcript *out, const struct chat_input *in, size_t index)
 {
     if (index == 0 || !has_role(in, index - 1, ROLE_TOOL))
-        prompt_markup(p, "<|im_start|>user");
-    enclose(p, "\n<tool_response>\n", text_of(&in->messages[index]), "\n</tool_response>");
+        transcript_markup(out, "<|im_start|>user");
+    enclose(out, "\n<tool_response>\n", text_of(&in->messages[index]), "\n</tool_response>");
     if (!has_role(in, index + 1, ROLE_TOOL))
-        prompt_markup(p, "<|im_end|>\n");
+        transcript_markup(out, "<|im_end|>\n");
 }
 
 static bool has_question(const struct chat_input *in)
@@ -95,201 +95,201 @@ static bool has_question(const struct chat_input *in)
     return false;
 }
 
-static void qwen3_reply(struct prompt *p, const struct chat_input *in, size_t index)
+static void qwen3_reply(struct transcript *out, const struct chat_input *in, size_t index)
 {
-    struct span text = text_of(&in->messages[index]);
+    struct slice text = text_of(&in->messages[index]);
     bool ends_chat = index + 1 == in->n_messages && has_question(in);
     if (drop_thought(&text) || ends_chat)
         while (text.n_bytes > 0 && *text.text == '\n')
-            text = span_from(text, 1);
-    prompt_markup(p, "<|im_start|>assistant\n");
-    enclose(p, ends_chat ? "<think>\n\n</think>\n\n" : "", text, "<|im_end|>\n");
+            text = slice_from(text, 1);
+    transcript_markup(out, "<|im_start|>assistant\n");
+    enclose(out, ends_chat ? "<think>\n\n</think>\n\n" : "", text, "<|im_end|>\n");
 }
 
-static void render_qwen(struct prompt *p, const struct chat_input *in)
+static void render_qwen(struct transcript *out, const struct chat_input *in)
 {
     bool reasons = in->format->thought_open != NULL;
-    chatml_default_system(p, in);
+    chatml_default_system(out, in);
     for (size_t i = 0; i < in->n_messages; i++) {
         if (has_role(in, i, ROLE_TOOL))
-            qwen_tool_result(p, in, i);
+            qwen_tool_result(out, in, i);
         else if (has_role(in, i, ROLE_ASSISTANT) && reasons)
-            qwen3_reply(p, in, i);
+            qwen3_reply(out, in, i);
         else
-            chatml_turn(p, in->messages[i].role, text_of(&in->messages[i]));
+            chatml_turn(out, in->messages[i].role, text_of(&in->messages[i]));
     }
-    prompt_markup(p, "<|im_start|>assistant\n");
+    transcript_markup(out, "<|im_start|>assistant\n");
     if (in->format->always_thinks)
-        prompt_markup(p, "<think>\n");
+        transcript_markup(out, "<think>\n");
     else if (reasons && !in->think)
-        prompt_markup(p, "<think>\n\n</think>\n\n");
+        transcript_markup(out, "<think>\n\n</think>\n\n");
 }
 
-static void lfm_turns(struct prompt *p, const struct chat_input *in, bool wraps_results)
+static void lfm_turns(struct transcript *out, const struct chat_input *in, bool wraps_results)
 {
     if (system_text(in).n_bytes > 0)
-        chatml_turn(p, ROLE_SYSTEM, system_text(in));
+        chatml_turn(out, ROLE_SYSTEM, system_text(in));
     for (size_t i = first_turn(in); i < in->n_messages; i++) {
-        struct span text = text_of(&in->messages[i]);
+        struct slice text = text_of(&in->messages[i]);
         if (has_role(in, i, ROLE_ASSISTANT) && in->format->thought_open && drop_thought(&text))
             text = utf8_trim(text);
         if (has_role(in, i, ROLE_TOOL) && wraps_results)
-            enclose(p, "<|im_start|>tool\n<|tool_response_start|>", text,
+            enclose(out, "<|im_start|>tool\n<|tool_response_start|>", text,
                     "<|tool_response_end|><|im_end|>\n");
         else
-            chatml_turn(p, in->messages[i].role, text);
+            chatml_turn(out, in->messages[i].role, text);
     }
-    prompt_markup(p, "<|im_start|>assistant\n");
+    transcript_markup(out, "<|im_start|>assistant\n");
 }
 
-static void render_lfm2(struct prompt *p, const struct chat_input *in)
+static void render_lfm2(struct transcript *out, const struct chat_input *in)
 {
-    lfm_turns(p, in, true);
+    lfm_turns(out, in, true);
 }
 
-static void render_lfm25(struct prompt *p, const struct chat_input *in)
+static void render_lfm25(struct transcript *out, const struct chat_input *in)
 {
-    lfm_turns(p, in, false);
+    lfm_turns(out, in, false);
 }
 
 /* --- Llama 3 ---------------------------------------------------------------------------------------------
  */
 
-static void llama_header(struct prompt *p, const char *role)
+static void llama_header(struct transcript *out, const char *role)
 {
-    enclose(p, "<|start_header_id|>", span_of(role), "<|end_header_id|>\n\n");
+    enclose(out, "<|start_header_id|>", slice_of(role), "<|end_header_id|>\n\n");
 }
 
-static void render_llama3(struct prompt *p, const struct chat_input *in)
+static void render_llama3(struct transcript *out, const struct chat_input *in)
 {
     if (in->dialect->dated) {
         /* The template's own fallback for today's date, so that a request gives the same answer every day. */
-        llama_header(p, "system");
-        enclose(p, "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n",
+        llama_header(out, "system");
+        enclose(out, "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n",
                 utf8_trim(system_text(in)), "<|eot_id|>");
     }
     for (size_t i = in->dialect->dated ? first_turn(in) : 0; i < in->n_messages; i++) {
         const struct message *message = &in->messages[i];
-        llama_header(p, message->role == ROLE_TOOL ? "ipython" : role_names[message->role]);
+        llama_header(out, message->role == ROLE_TOOL ? "ipython" : role_names[message->role]);
         if (message->role == ROLE_TOOL)
-            prompt_json_string(p, text_of(message));
+            transcript_json_string(out, text_of(message));
         else
-            prompt_text(p, utf8_trim(text_of(message)));
-        prompt_markup(p, "<|eot_id|>");
+            transcript_text(out, utf8_trim(text_of(message)));
+        transcript_markup(out, "<|eot_id|>");
     }
-    llama_header(p, "assistant");
+    llama_header(out, "assistant");
 }
 
 /* --- Phi -------------------------------------------------------------------------------------------------
  */
 
 /* Phi-3's template has a newline after each marker, which the marker swallows. */
-static void phi_turn(struct prompt *p, const struct message *message)
+static void phi_turn(struct transcript *out, const struct message *message)
 {
     static const char *const markers[] = { [ROLE_SYSTEM] = "<|system|>",
                                            [ROLE_USER] = "<|user|>",
                                            [ROLE_ASSISTANT] = "<|assistant|>",
                                            [ROLE_TOOL] = "<|tool|>" };
-    enclose(p, markers[message->role], text_of(message), "<|end|>");
+    enclose(out, markers[message->role], text_of(message), "<|end|>");
 }
 
-static void render_phi3(struct prompt *p, const struct chat_input *in)
+static void render_phi3(struct transcript *out, const struct chat_input *in)
 {
     for (size_t i = 0; i < in->n_messages; i++) {
         if (has_role(in, i, ROLE_TOOL))
-            refuse_tool(p, in, i);
+            refuse_tool(out, in, i);
         else if (!has_role(in, i, ROLE_SYSTEM) || in->messages[i].n_bytes > 0)
-            phi_turn(p, &in->messages[i]);
+            phi_turn(out, &in->messages[i]);
     }
-    prompt_markup(p, "<|assistant|>");
+    transcript_markup(out, "<|assistant|>");
 }
 
-static void render_phi4(struct prompt *p, const struct chat_input *in)
+static void render_phi4(struct transcript *out, const struct chat_input *in)
 {
     for (size_t i = 0; i < in->n_messages; i++)
-        phi_turn(p, &in->messages[i]);
-    prompt_markup(p, "<|assistant|>");
+        phi_turn(out, &in->messages[i]);
+    transcript_markup(out, "<|assistant|>");
 }
 
 /* --- Gemma -----------------------------------------------------------------------------------------------
  */
 
-static struct span gemma_role(enum role role)
+static struct slice gemma_role(enum role role)
 {
-    return span_of(role == ROLE_ASSISTANT ? "model" : role_names[role]);
+    return slice_of(role == ROLE_ASSISTANT ? "model" : role_names[role]);
 }
 
-static void render_gemma3(struct prompt *p, const struct chat_input *in)
+static void render_gemma3(struct transcript *out, const struct chat_input *in)
 {
     size_t first = first_turn(in);
     if (first == in->n_messages)
-        prompt_refuse(p, "the gemma3 chat format needs a user message after the system message");
+        transcript_refuse(out, "the gemma3 chat format needs a user message after the system message");
     for (size_t i = first; i < in->n_messages; i++) {
         enum role role = in->messages[i].role, due = (i - first) % 2 == 0 ? ROLE_USER : ROLE_ASSISTANT;
         if (role == ROLE_TOOL)
-            refuse_tool(p, in, i);
+            refuse_tool(out, in, i);
         else if (role != due)
-            prompt_refuse(
-                p,
+            transcript_refuse(
+                out,
                 "message %zu has the role %s, but in the gemma3 chat format user and assistant take turns, "
                 "starting with the user",
                 i + 1, role_names[role]);
-        enclose(p, "<start_of_turn>", gemma_role(role), "\n");
+        enclose(out, "<start_of_turn>", gemma_role(role), "\n");
         if (i == first && first > 0)
-            enclose(p, "", system_text(in), "\n\n");
-        enclose(p, "", utf8_trim(text_of(&in->messages[i])), "<end_of_turn>\n");
+            enclose(out, "", system_text(in), "\n\n");
+        enclose(out, "", utf8_trim(text_of(&in->messages[i])), "<end_of_turn>\n");
     }
-    prompt_markup(p, "<start_of_turn>model\n");
+    transcript_markup(out, "<start_of_turn>model\n");
 }
 
 /* Here and in Gemma 4 a result is written with the name of the call that it answers, which a message lacks.
  */
-static void render_functiongemma(struct prompt *p, const struct chat_input *in)
+static void render_functiongemma(struct transcript *out, const struct chat_input *in)
 {
     for (size_t i = 0; i < in->n_messages; i++) {
         enum role role = in->messages[i].role;
         if (role == ROLE_TOOL)
-            refuse_tool(p, in, i);
-        enclose(p, "<start_of_turn>", role == ROLE_SYSTEM ? span_of("developer") : gemma_role(role), "\n");
-        enclose(p, "", utf8_trim(text_of(&in->messages[i])), "<end_of_turn>\n");
+            refuse_tool(out, in, i);
+        enclose(out, "<start_of_turn>", role == ROLE_SYSTEM ? slice_of("developer") : gemma_role(role), "\n");
+        enclose(out, "", utf8_trim(text_of(&in->messages[i])), "<end_of_turn>\n");
     }
-    prompt_markup(p, "<start_of_turn>model\n");
+    transcript_markup(out, "<start_of_turn>model\n");
 }
 
 /* Keeps what stands outside the thought channels. */
-static void gemma4_reply(struct prompt *p, const struct chat_format *format, struct span text)
+static void gemma4_reply(struct transcript *out, const struct chat_format *format, struct slice text)
 {
     while (text.n_bytes > 0) {
-        struct span part = { text.text, span_find(text, format->thought_close) };
-        prompt_text(p, (struct span){ part.text, span_find(part, format->thought_open) });
-        text = span_from(text, min_size(part.n_bytes + strlen(format->thought_close), text.n_bytes));
+        struct slice part = { text.text, slice_find(text, format->thought_close) };
+        transcript_text(out, (struct slice){ part.text, slice_find(part, format->thought_open) });
+        text = slice_from(text, min_size(part.n_bytes + strlen(format->thought_close), text.n_bytes));
     }
 }
 
-static void render_gemma4(struct prompt *p, const struct chat_input *in)
+static void render_gemma4(struct transcript *out, const struct chat_input *in)
 {
     if (in->think || has_role(in, 0, ROLE_SYSTEM)) {
-        prompt_markup(p, "<|turn>system\n");
+        transcript_markup(out, "<|turn>system\n");
         if (in->think)
-            prompt_markup(p, in->dialect->newline_on_think ? "<|think|>\n" : "<|think|>");
-        enclose(p, "", utf8_trim(system_text(in)), "<turn|>\n");
+            transcript_markup(out, in->dialect->newline_on_think ? "<|think|>\n" : "<|think|>");
+        enclose(out, "", utf8_trim(system_text(in)), "<turn|>\n");
     }
     for (size_t i = first_turn(in); i < in->n_messages; i++) {
         const struct message *message = &in->messages[i];
         if (message->role == ROLE_TOOL)
-            refuse_tool(p, in, i);
-        enclose(p, "<|turn>", gemma_role(message->role), "\n");
-        size_t start = p->n_bytes;
+            refuse_tool(out, in, i);
+        enclose(out, "<|turn>", gemma_role(message->role), "\n");
+        size_t start = out->n_bytes;
         if (message->role == ROLE_ASSISTANT)
-            gemma4_reply(p, in->format, text_of(message));
+            gemma4_reply(out, in->format, text_of(message));
         else
-            prompt_text(p, text_of(message));
-        prompt_trim_since(p, start);
-        prompt_markup(p, "<turn|>\n");
+            transcript_text(out, text_of(message));
+        transcript_trim_since(out, start);
+        transcript_markup(out, "<turn|>\n");
     }
-    prompt_markup(p, "<|turn>model\n");
+    transcript_markup(out, "<|turn>model\n");
     if (!in->think && in->dialect->empty_thought)
-        prompt_markup(p, "<|channel>thought\n<channel|>");
+        transcript_markup(out, "<|channel>thought\n<channel|>");
 }
 
 /* --- The table -------------------------------------------------------------------------------------------

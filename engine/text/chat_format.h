@@ -3,7 +3,7 @@
 #define SLM_TEXT_CHAT_FORMAT_H
 
 #include "base/message.h"
-#include "text/prompt.h"
+#include "text/transcript.h"
 
 #define CHAT_MAX_MARKERS 6
 #define CHAT_MAX_SYSTEM_BYTES 768
@@ -27,7 +27,7 @@ struct chat_input {
 
 struct chat_format {
     const char *name;
-    void (*render)(struct prompt *prompt, const struct chat_input *input);
+    void (*render)(struct transcript *out, const struct chat_input *input);
     const char *markers[CHAT_MAX_MARKERS]; /* that the vocabulary must have */
     const char *bos;                       /* NULL: as the dialect says */
     const char *default_system;            /* or NULL */

@@ -12,7 +12,7 @@
 
 struct merger {
     const struct vocab *vocab;
-    struct span piece;
+    struct slice piece;
     uint32_t *levels[MAX_LEVELS]; /* leaves first; each padded to whole groups, and the last is one group */
     size_t n_levels;
 };
@@ -95,7 +95,8 @@ static uint32_t pair_rank(const struct merger *m, size_t at)
     size_t middle = symbol_end(m, at);
     if (middle == m->piece.n_bytes)
         return VOCAB_NO_MERGE;
-    return vocab_rank(m->vocab, (struct span){ m->piece.text + at, symbol_end(m, middle) - at }, middle - at);
+    return vocab_rank(m->vocab, (struct slice){ m->piece.text + at, symbol_end(m, middle) - at },
+                      middle - at);
 }
 
 /* Starts with a symbol for each byte, or for each character. */
@@ -119,7 +120,7 @@ static void join(struct merger *m, size_t at)
     }
 }
 
-static int emit_symbol(const struct vocab *vocab, struct span symbol, struct token_list *list,
+static int emit_symbol(const struct vocab *vocab, struct slice symbol, struct token_list *list,
                        struct error *err)
 {
     int32_t id = vocab_find(vocab, symbol);
@@ -128,7 +129,7 @@ static int emit_symbol(const struct vocab *vocab, struct span symbol, struct tok
         return 0;
     }
     if (*symbol.text == ' ')
-        symbol = span_of(VOCAB_SPACE_SIGN);
+        symbol = slice_of(VOCAB_SPACE_SIGN);
     for (size_t i = 0; i < symbol.n_bytes; i++) {
         id = vocab->byte_ids[(unsigned char)symbol.text[i]];
         if (id < 0)
@@ -139,7 +140,7 @@ static int emit_symbol(const struct vocab *vocab, struct span symbol, struct tok
     return 0;
 }
 
-int merge_piece(const struct vocab *vocab, struct span piece, uint32_t *work, struct token_list *list,
+int merge_piece(const struct vocab *vocab, struct slice piece, uint32_t *work, struct token_list *list,
                 struct error *err)
 {
     struct merger m = { .vocab = vocab, .piece = piece, .levels = { work }, .n_levels = 1 };
@@ -149,7 +150,7 @@ int merge_piece(const struct vocab *vocab, struct span piece, uint32_t *work, st
         join(&m, at);
     for (size_t at = 0, end; at < piece.n_bytes; at = end) {
         end = symbol_end(&m, at);
-        if (emit_symbol(vocab, (struct span){ piece.text + at, end - at }, list, err) < 0)
+        if (emit_symbol(vocab, (struct slice){ piece.text + at, end - at }, list, err) < 0)
             return -1;
     }
     return 0;

@@ -13,7 +13,7 @@
 #define HANGUL_O_YAE 0x11A7
 
 /* Normalization leaves text below U+0300 alone, and every other character has a byte of 0xCC or more. */
-static bool is_plain_latin(struct span text)
+static bool is_plain_latin(struct slice text)
 {
     for (size_t i = 0; i < text.n_bytes; i++)
         if ((unsigned char)text.text[i] >= 0xCC)
@@ -21,7 +21,7 @@ static bool is_plain_latin(struct span text)
     return true;
 }
 
-static size_t decompose(struct span text, int32_t *codes, size_t capacity)
+static size_t decompose(struct slice text, int32_t *codes, size_t capacity)
 {
     size_t n_codes = 0;
     for (size_t at = 0; at < text.n_bytes; at += utf8_char_bytes(text.text[at])) {
@@ -74,7 +74,7 @@ static size_t compose(int32_t *codes, size_t n_codes, char *out)
     return n_bytes;
 }
 
-struct span nfc_normalize(struct span text, char *out, uint32_t *work)
+struct slice nfc_normalize(struct slice text, char *out, uint32_t *work)
 {
     if (is_plain_latin(text))
         return text;
@@ -83,5 +83,5 @@ struct span nfc_normalize(struct span text, char *out, uint32_t *work)
     int32_t *codes = (int32_t *)work;
     size_t n_codes = decompose(text, codes, text.n_bytes * NFC_MAX_GROWTH / 2);
     order_marks(codes, n_codes, codes + n_codes);
-    return (struct span){ out, compose(codes, n_codes, out) };
+    return (struct slice){ out, compose(codes, n_codes, out) };
 }

@@ -10,6 +10,6 @@
 
 /* `text` is valid UTF-8. `out` has room for NFC_MAX_GROWTH times its length in bytes, and `work` for as many
  * words. Returns the normalized text: in `out`, or `text` itself if there was nothing to do. */
-struct span nfc_normalize(struct span text, char *out, uint32_t *work);
+struct slice nfc_normalize(struct slice text, char *out, uint32_t *work);
 
 #endif

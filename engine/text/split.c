@@ -26,7 +26,7 @@
 /* Another spelling of Llama 3's, with the same matches. */
 #define PATTERN_LFM2                                                                                         \
     "'(?i:[sdmt]|ll|ve|re)|" WORD_LEAD "\\p{L}+|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|\\s*[\\r\\n]|\\s+(?!\\S)|"  \
-                                                                      "\\s"
+    "\\s"
 #define PATTERN_GPT4O                                                                                        \
     WORD_LEAD UPPER "*" LOWER "+" CONTRACTION "?|" WORD_LEAD UPPER "+" LOWER "*" CONTRACTION                 \
                     "?|\\p{N}{1,3}|" SYMBOLS "[\\r\\n/]*|\\s*[\\r\\n]+|" SPACES
@@ -45,7 +45,7 @@ static const struct split_rule rules[] = {
 const struct split_rule *split_rule_by_name(const char *name, size_t n_bytes)
 {
     for (size_t i = 0; i < COUNT_OF(rules); i++)
-        if (span_is((struct span){ name, n_bytes }, rules[i].name))
+        if (slice_is((struct slice){ name, n_bytes }, rules[i].name))
             return &rules[i];
     return NULL;
 }
@@ -63,8 +63,8 @@ struct splitter {
     pcre2_code *code;
     pcre2_match_data *match;
     pcre2_match_context *limits;
-    struct span stretch; /* what the pattern has yet to cut; it sees nothing past the end of this */
-    struct span rest;    /* the text after the stretch */
+    struct slice stretch; /* what the pattern has yet to cut; it sees nothing past the end of this */
+    struct slice rest;    /* the text after the stretch */
 };
 
 #define WHITE_SPACE "\\t-\\r\\x{85}\\p{Z}"
@@ -145,7 +145,7 @@ void splitter_close(struct splitter *splitter)
     free(splitter);
 }
 
-void splitter_start(struct splitter *splitter, struct span text)
+void splitter_start(struct splitter *splitter, struct slice text)
 {
     splitter->stretch.n_bytes = 0;
     splitter->rest = text;
@@ -159,7 +159,7 @@ static bool starts_with_digit(const char *text)
 }
 
 /* One digit, or everything up to the next one. */
-static size_t digit_stretch_bytes(struct span text)
+static size_t digit_stretch_bytes(struct slice text)
 {
     size_t at = 0;
     while (at < text.n_bytes && !starts_with_digit(text.text + at))
@@ -167,21 +167,21 @@ static size_t digit_stretch_bytes(struct span text)
     return at > 0 ? at : utf8_char_bytes(*text.text);
 }
 
-int splitter_next(struct splitter *splitter, struct span *piece, struct error *err)
+int splitter_next(struct splitter *splitter, struct slice *piece, struct error *err)
 {
     if (splitter->stretch.n_bytes == 0) {
-        struct span rest = splitter->rest;
+        struct slice rest = splitter->rest;
         if (rest.n_bytes == 0)
             return 0;
         size_t n_bytes = splitter->rule->isolate_digits ? digit_stretch_bytes(rest) : rest.n_bytes;
-        splitter->stretch = (struct span){ rest.text, n_bytes };
-        splitter->rest = span_from(rest, n_bytes);
+        splitter->stretch = (struct slice){ rest.text, n_bytes };
+        splitter->rest = slice_from(rest, n_bytes);
     }
     int code = pcre2_match(splitter->code, (PCRE2_SPTR)splitter->stretch.text, splitter->stretch.n_bytes, 0,
                            PCRE2_NO_UTF_CHECK, splitter->match, splitter->limits);
     if (code < 0)
         return pcre_error(code, err);
-    *piece = (struct span){ splitter->stretch.text, pcre2_get_ovector_pointer(splitter->match)[1] };
-    splitter->stretch = span_from(splitter->stretch, piece->n_bytes);
+    *piece = (struct slice){ splitter->stretch.text, pcre2_get_ovector_pointer(splitter->match)[1] };
+    splitter->stretch = slice_from(splitter->stretch, piece->n_bytes);
     return 1;
 }

@@ -31,8 +31,8 @@ struct splitter;
 int splitter_open(struct splitter **out, const struct split_rule *rule, bool try_jit, struct error *err);
 void splitter_close(struct splitter *splitter);
 /* Borrows `text`, which is valid UTF-8. */
-void splitter_start(struct splitter *splitter, struct span text);
+void splitter_start(struct splitter *splitter, struct slice text);
 /* 1 with the next piece, 0 at the end of the text, -1 on failure. */
-int splitter_next(struct splitter *splitter, struct span *piece, struct error *err);
+int splitter_next(struct splitter *splitter, struct slice *piece, struct error *err);
 
 #endif

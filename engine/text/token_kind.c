@@ -9,7 +9,7 @@
 static const char *const html_tags[] = {
     "a",      "b",   "bbox",  "blockquote", "body",  "caption", "code", "div",  "em",
     "footer", "h1",  "h2",    "h3",         "h4",    "h5",      "h6",   "html", "i",
-    "iframe", "img", "li",    "s",          "span",  "strong",  "sub",  "sup",  "table",
+    "iframe", "img", "li",    "s",          "slice", "strong",  "sub",  "sup",  "table",
     "tbody",  "td",  "tfoot", "th",         "thead", "tr",      "u",    "ul",
 };
 
@@ -31,37 +31,37 @@ static const char *const marker_tags[] = {
     "end_function_response",
 };
 
-static bool is_enclosed(struct span text, char open, char close)
+static bool is_enclosed(struct slice text, char open, char close)
 {
     return text.n_bytes > 2 && text.text[0] == open && text.text[text.n_bytes - 1] == close;
 }
 
-bool token_is_bracketed(struct span text)
+bool token_is_bracketed(struct slice text)
 {
     return is_enclosed(text, '<', '>') || is_enclosed(text, '[', ']');
 }
 
 /* Whether the text is <name> or </name> for one of the names. */
-static bool is_tag(struct span text, const char *const *names, size_t n_names)
+static bool is_tag(struct slice text, const char *const *names, size_t n_names)
 {
     if (!is_enclosed(text, '<', '>'))
         return false;
-    struct span name = span_from(text, text.text[1] == '/' ? 2 : 1);
+    struct slice name = slice_from(text, text.text[1] == '/' ? 2 : 1);
     name.n_bytes--;
     for (size_t i = 0; i < n_names; i++)
-        if (span_is(name, names[i]))
+        if (slice_is(name, names[i]))
             return true;
     return false;
 }
 
 /* <|name|>, <|name> or <name|>; not an operator such as <|>. */
-static bool is_barred(struct span text)
+static bool is_barred(struct slice text)
 {
     return text.n_bytes >= 5 && is_enclosed(text, '<', '>') &&
            (text.text[1] == '|' || text.text[text.n_bytes - 2] == '|');
 }
 
-static enum token_kind kind_by_type(struct span text, enum token_type type)
+static enum token_kind kind_by_type(struct slice text, enum token_type type)
 {
     switch (type) {
     case TOKEN_TYPE_NORMAL:
@@ -80,7 +80,7 @@ static enum token_kind kind_by_type(struct span text, enum token_type type)
     }
 }
 
-enum token_kind token_kind_of(struct span text, enum token_type type)
+enum token_kind token_kind_of(struct slice text, enum token_type type)
 {
     if (text.n_bytes == 0)
         return KIND_UNUSED;

@@ -30,8 +30,8 @@ static inline bool token_kind_is_marker(enum token_kind kind)
 }
 
 /* `text` is as the file stores it. */
-enum token_kind token_kind_of(struct span text, enum token_type type);
+enum token_kind token_kind_of(struct slice text, enum token_type type);
 /* Whether the text has the shape of a marker: something in angle or square brackets. */
-bool token_is_bracketed(struct span text);
+bool token_is_bracketed(struct slice text);
 
 #endif

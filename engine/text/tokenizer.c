@@ -16,8 +16,6 @@
 /* PCRE2 and utf8proc: their code and Unicode tables if all were touched, the compiled pattern and its frames.
  */
 #define LIBRARY_BYTES (1280 * KIB)
-/* Of a name from the file, in an error. */
-#define MAX_QUOTED_BYTES 64
 
 struct tokenizer {
     struct vocab vocab;
@@ -50,8 +48,7 @@ static const char *const markers_that_never_strip[] = { "<unk>", "<s>", "<|endof
 
 static int refuse_name(const char *what, struct gguf_string name, struct error *err)
 {
-    size_t n_bytes = utf8_valid_bytes(name.text, min_size(name.n_bytes, MAX_QUOTED_BYTES));
-    return error_set(err, ERR_UNSUPPORTED, "the %s \"%.*s\" is not supported", what, (int)n_bytes, name.text);
+    return error_set(err, ERR_UNSUPPORTED, "the %s \"%s\" is not supported", what, gguf_label(name).text);
 }
 
 static int find_model(const struct gguf *file, const struct model_name **out, struct error *err)
@@ -182,19 +179,19 @@ uint64_t tokenizer_bytes(const struct tokenizer *tokenizer)
 
 /* SmolLM2 has no token for some bytes. Its own tokenizer drops them before merging, so that their neighbours
  * can join. The copy goes to the start of t->fragment, where it can only overwrite pieces that are done. */
-static struct span drop_unknown_bytes(struct tokenizer *t, struct span piece)
+static struct slice drop_unknown_bytes(struct tokenizer *t, struct slice piece)
 {
     size_t n_kept = 0;
     for (size_t i = 0; i < piece.n_bytes; i++)
         if (t->vocab.byte_ids[(unsigned char)piece.text[i]] >= 0)
             t->fragment[n_kept++] = piece.text[i];
-    return (struct span){ t->fragment, n_kept };
+    return (struct slice){ t->fragment, n_kept };
 }
 
-static int encode_bytes(struct tokenizer *t, struct span text, struct token_list *list, struct error *err)
+static int encode_bytes(struct tokenizer *t, struct slice text, struct token_list *list, struct error *err)
 {
     splitter_start(t->splitter, t->rule->nfc ? nfc_normalize(text, t->fragment, t->work) : text);
-    struct span piece;
+    struct slice piece;
     int found;
     while ((found = splitter_next(t->splitter, &piece, err)) > 0) {
         int32_t whole = t->rule->ignore_merges ? vocab_find(&t->vocab, piece) : -1;
@@ -209,16 +206,16 @@ static int encode_bytes(struct tokenizer *t, struct span text, struct token_list
     return found;
 }
 
-static int encode_chars(struct tokenizer *t, struct span text, struct token_list *list, struct error *err)
+static int encode_chars(struct tokenizer *t, struct slice text, struct token_list *list, struct error *err)
 {
     size_t n_bytes = 0;
     if (t->adds_space)
         t->fragment[n_bytes++] = ' ';
     n_bytes += vocab_unsign_spaces(text, t->fragment + n_bytes);
-    return merge_piece(&t->vocab, (struct span){ t->fragment, n_bytes }, t->work, list, err);
+    return merge_piece(&t->vocab, (struct slice){ t->fragment, n_bytes }, t->work, list, err);
 }
 
-static int encode_fragment(struct tokenizer *t, struct span text, struct token_list *list, struct error *err)
+static int encode_fragment(struct tokenizer *t, struct slice text, struct token_list *list, struct error *err)
 {
     if (text.n_bytes == 0)
         return 0;
@@ -226,10 +223,10 @@ static int encode_fragment(struct tokenizer *t, struct span text, struct token_l
 }
 
 /* The leftmost added token, or -1; *offset is where it starts, or the end of the text. */
-static int32_t find_added(const struct tokenizer *t, struct span text, unsigned filters, size_t *offset)
+static int32_t find_added(const struct tokenizer *t, struct slice text, unsigned filters, size_t *offset)
 {
     for (*offset = 0; *offset < text.n_bytes; ++*offset) {
-        int32_t id = added_match(&t->added, span_from(text, *offset), filters);
+        int32_t id = added_match(&t->added, slice_from(text, *offset), filters);
         if (id >= 0)
             return id;
     }
@@ -248,14 +245,14 @@ int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_byt
                          (unsigned char)text[offset]);
 
     unsigned filters = mode == ENCODE_MARKERS ? ADDED_WORDS | ADDED_MARKERS : ADDED_WORDS;
-    for (struct span rest = { text, n_bytes }; rest.n_bytes > 0;) {
+    for (struct slice rest = { text, n_bytes }; rest.n_bytes > 0;) {
         int32_t id = find_added(tokenizer, rest, filters, &offset);
-        if (encode_fragment(tokenizer, (struct span){ rest.text, offset }, list, err) < 0)
+        if (encode_fragment(tokenizer, (struct slice){ rest.text, offset }, list, err) < 0)
             return -1;
         if (id < 0)
             break;
         token_list_add(list, id);
-        rest = span_from(rest, offset + vocab_text(&tokenizer->vocab, id).n_bytes);
+        rest = slice_from(rest, offset + vocab_text(&tokenizer->vocab, id).n_bytes);
         if (tokenizer_strips_after(tokenizer, id))
             rest = utf8_skip_space(rest);
     }
@@ -273,11 +270,28 @@ static enum token_kind kind_of(const struct tokenizer *t, int32_t id)
     return (uint32_t)id < t->vocab.n_tokens ? t->vocab.kinds[id] : KIND_UNUSED;
 }
 
+/* Older converters gave the rows that they filled in the type of an added token. */
+static bool is_padding(const struct tokenizer *t, int32_t id)
+{
+    enum token_kind kind = kind_of(t, id);
+    return !t->vocab.ends[id] &&
+           (kind == KIND_UNUSED ||
+            (token_kind_is_marker(kind) && slice_find(vocab_text(&t->vocab, id), "[PAD") == 0));
+}
+
+uint32_t tokenizer_used_size(const struct tokenizer *tokenizer)
+{
+    uint32_t n_tokens = tokenizer->vocab.n_tokens;
+    while (n_tokens > 1 && is_padding(tokenizer, (int32_t)n_tokens - 1))
+        n_tokens--;
+    return n_tokens;
+}
+
 const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes)
 {
     enum token_kind kind = kind_of(tokenizer, id);
     bool prints = kind != KIND_UNUSED && kind != KIND_CONTROL;
-    struct span piece = prints ? vocab_text(&tokenizer->vocab, id) : (struct span){ "", 0 };
+    struct slice piece = prints ? vocab_text(&tokenizer->vocab, id) : (struct slice){ "", 0 };
     *n_bytes = piece.n_bytes;
     return piece.text;
 }
@@ -289,7 +303,7 @@ size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer)
 
 int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *text, size_t *n_bytes)
 {
-    int32_t id = added_match(&tokenizer->added, span_of(text), ADDED_MARKERS);
+    int32_t id = added_match(&tokenizer->added, slice_of(text), ADDED_MARKERS);
     *n_bytes = id >= 0 ? vocab_text(&tokenizer->vocab, id).n_bytes : 0;
     return id;
 }
@@ -306,7 +320,7 @@ bool tokenizer_strips_after(const struct tokenizer *tokenizer, int32_t id)
     if (!tokenizer->markers_strip || !token_kind_is_marker(kind_of(tokenizer, id)))
         return false;
     for (size_t i = 0; i < COUNT_OF(markers_that_never_strip); i++)
-        if (span_is(vocab_text(&tokenizer->vocab, id), markers_that_never_strip[i]))
+        if (slice_is(vocab_text(&tokenizer->vocab, id), markers_that_never_strip[i]))
             return false;
     return true;
 }

@@ -45,6 +45,8 @@ int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_byt
                      struct token_list *list, struct error *err);
 
 uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer);
+/* Without the unused tokens that pad the end of a vocabulary. */
+uint32_t tokenizer_used_size(const struct tokenizer *tokenizer);
 /* The bytes that a token adds to an answer: none for a control token, perhaps part of a character. */
 const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes);
 size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer);

@@ -38,28 +38,28 @@ static bool is_blank(int32_t code)
     return is_white_space(code) || (code >= 0x1C && code <= 0x1F);
 }
 
-static struct span skip_while(struct span span, bool (*matches)(int32_t code))
+static struct slice skip_while(struct slice slice, bool (*matches)(int32_t code))
 {
-    while (span.n_bytes > 0 && matches(utf8_decode(span.text)))
-        span = span_from(span, utf8_char_bytes(*span.text));
-    return span;
+    while (slice.n_bytes > 0 && matches(utf8_decode(slice.text)))
+        slice = slice_from(slice, utf8_char_bytes(*slice.text));
+    return slice;
 }
 
-struct span utf8_skip_space(struct span span)
+struct slice utf8_skip_space(struct slice slice)
 {
-    return skip_while(span, is_white_space);
+    return skip_while(slice, is_white_space);
 }
 
-struct span utf8_trim(struct span span)
+struct slice utf8_trim(struct slice slice)
 {
-    span = skip_while(span, is_blank);
-    while (span.n_bytes > 0) {
-        size_t last = span.n_bytes - 1;
-        while ((span.text[last] & 0xC0) == 0x80)
+    slice = skip_while(slice, is_blank);
+    while (slice.n_bytes > 0) {
+        size_t last = slice.n_bytes - 1;
+        while ((slice.text[last] & 0xC0) == 0x80)
             last--;
-        if (!is_blank(utf8_decode(span.text + last)))
+        if (!is_blank(utf8_decode(slice.text + last)))
             break;
-        span.n_bytes = last;
+        slice.n_bytes = last;
     }
-    return span;
+    return slice;
 }

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "text/span.h"
+#include "text/slice.h"
 
 /* The length of the longest valid prefix: n_bytes if all of the text is valid. */
 size_t utf8_valid_bytes(const char *text, size_t n_bytes);
@@ -21,8 +21,8 @@ static inline size_t utf8_char_bytes(char lead)
 /* The code point of the character that starts at `text`. */
 int32_t utf8_decode(const char *text);
 /* Without its leading White_Space, as the tokenizers library strips after a marker. */
-struct span utf8_skip_space(struct span span);
+struct slice utf8_skip_space(struct slice slice);
 /* Without blanks at either end, as Jinja's `trim` does: White_Space, and U+001C to U+001F. */
-struct span utf8_trim(struct span span);
+struct slice utf8_trim(struct slice slice);
 
 #endif

@@ -29,10 +29,10 @@ static uint64_t hash_word(uint64_t hash, uint64_t word)
     return hash ^ (hash >> 32);
 }
 
-static uint64_t hash_text(uint64_t seed, struct span text)
+static uint64_t hash_text(uint64_t seed, struct slice text)
 {
     uint64_t hash = seed, word;
-    for (; text.n_bytes >= sizeof word; text = span_from(text, sizeof word)) {
+    for (; text.n_bytes >= sizeof word; text = slice_from(text, sizeof word)) {
         memcpy(&word, text.text, sizeof word);
         hash = hash_word(hash, word);
     }
@@ -48,7 +48,7 @@ static int32_t slot_id(uint32_t slot)
 }
 
 /* The slot that holds this text, or the empty one where it belongs. */
-static uint32_t *find_slot(const struct vocab *vocab, struct span text, uint32_t *tag)
+static uint32_t *find_slot(const struct vocab *vocab, struct slice text, uint32_t *tag)
 {
     uint64_t hash = hash_text(vocab->seed, text);
     *tag = (uint32_t)hash & ~SLOT_ID_MASK;
@@ -56,7 +56,7 @@ static uint32_t *find_slot(const struct vocab *vocab, struct span text, uint32_t
         uint32_t *slot = &vocab->slots[i];
         if (*slot == 0)
             return slot;
-        if ((*slot & ~SLOT_ID_MASK) == *tag && span_equals(vocab_text(vocab, slot_id(*slot)), text))
+        if ((*slot & ~SLOT_ID_MASK) == *tag && slice_equals(vocab_text(vocab, slot_id(*slot)), text))
             return slot;
     }
 }
@@ -69,7 +69,7 @@ static void index_token(struct vocab *vocab, int32_t id)
         *slot = tag | (uint32_t)(id + 1);
 }
 
-int32_t vocab_find(const struct vocab *vocab, struct span text)
+int32_t vocab_find(const struct vocab *vocab, struct slice text)
 {
     uint32_t tag;
     return text.n_bytes > vocab->max_token_bytes ? -1 : slot_id(*find_slot(vocab, text, &tag));
@@ -83,7 +83,7 @@ static uint32_t merge_rank(const struct vocab *vocab, int32_t id, size_t left_by
     return VOCAB_NO_MERGE;
 }
 
-uint32_t vocab_rank(const struct vocab *vocab, struct span pair, size_t left_bytes)
+uint32_t vocab_rank(const struct vocab *vocab, struct slice pair, size_t left_bytes)
 {
     int32_t id = vocab_find(vocab, pair);
     if (id < 0)
@@ -94,14 +94,14 @@ uint32_t vocab_rank(const struct vocab *vocab, struct span pair, size_t left_byt
 /* --- Spellings -------------------------------------------------------------------------------------------
  */
 
-size_t vocab_unsign_spaces(struct span text, char *out)
+size_t vocab_unsign_spaces(struct slice text, char *out)
 {
     const size_t sign_bytes = strlen(VOCAB_SPACE_SIGN);
     size_t n_bytes = 0;
     while (text.n_bytes > 0) {
         bool is_sign = text.n_bytes >= sign_bytes && memcmp(text.text, VOCAB_SPACE_SIGN, sign_bytes) == 0;
         out[n_bytes++] = is_sign ? ' ' : *text.text;
-        text = span_from(text, is_sign ? sign_bytes : 1);
+        text = slice_from(text, is_sign ? sign_bytes : 1);
     }
     return n_bytes;
 }
@@ -118,7 +118,7 @@ static int spelled_byte(unsigned code)
     return code == 0x143 ? 0xAD : -1;
 }
 
-static bool unspell_bytes(struct span text, char *out, size_t *n_bytes)
+static bool unspell_bytes(struct slice text, char *out, size_t *n_bytes)
 {
     const unsigned char *at = (const unsigned char *)text.text, *end = at + text.n_bytes;
     size_t n_out = 0;
@@ -139,7 +139,7 @@ static bool unspell_bytes(struct span text, char *out, size_t *n_bytes)
 }
 
 /* Writes the bytes that a normal token stands for, never more than it has. False if no text is spelled so. */
-static bool unspell(const struct vocab *vocab, struct span text, char *out, size_t *n_bytes)
+static bool unspell(const struct vocab *vocab, struct slice text, char *out, size_t *n_bytes)
 {
     if (vocab->model == VOCAB_BYTE_MERGES)
         return unspell_bytes(text, out, n_bytes);
@@ -148,7 +148,7 @@ static bool unspell(const struct vocab *vocab, struct span text, char *out, size
 }
 
 /* The value of <0xNN>, or -1. */
-static int named_byte(struct span text)
+static int named_byte(struct slice text)
 {
     if (text.n_bytes != 6 || memcmp(text.text, "<0x", 3) != 0 || !isxdigit((unsigned char)text.text[3]) ||
         !isxdigit((unsigned char)text.text[4]) || text.text[5] != '>')
@@ -159,10 +159,10 @@ static int named_byte(struct span text)
 /* --- Loading ---------------------------------------------------------------------------------------------
  */
 
-static struct span next_span(const uint8_t **cursor)
+static struct slice next_slice(const uint8_t **cursor)
 {
     struct gguf_string string = gguf_next_string(cursor);
-    return (struct span){ string.text, string.n_bytes };
+    return (struct slice){ string.text, string.n_bytes };
 }
 
 static int find_strings(const struct gguf *file, const char *key, uint32_t max_items,
@@ -184,7 +184,7 @@ static int measure_tokens(struct source *source, struct error *err)
         return error_set(err, ERR_INVALID, KEY("tokens") " is empty");
     const uint8_t *cursor = source->tokens->data;
     for (size_t id = 0; id < source->tokens->n_items; id++) {
-        size_t n_bytes = next_span(&cursor).n_bytes;
+        size_t n_bytes = next_slice(&cursor).n_bytes;
         if (n_bytes > VOCAB_MAX_TOKEN_BYTES)
             return error_set(err, ERR_UNSUPPORTED, "token %zu has %zu bytes; the limit is %d", id, n_bytes,
                              VOCAB_MAX_TOKEN_BYTES);
@@ -256,20 +256,21 @@ static int load_special_ids(struct vocab *vocab, const struct gguf *file, struct
 }
 
 /* Adds what the file's special ids say to what type and spelling do. */
-static enum token_kind classify(const struct vocab *vocab, int32_t id, struct span text, enum token_type type)
+static enum token_kind classify(const struct vocab *vocab, int32_t id, struct slice text,
+                                enum token_type type)
 {
     enum token_kind kind = token_kind_of(text, type);
     bool is_special = vocab->ends[id] || id == vocab->bos_id;
     if (is_special && (kind == KIND_WORD || (kind == KIND_NORMAL && token_is_bracketed(text))))
         return token_kind_of(text, TOKEN_TYPE_CONTROL);
     /* HTML to Gemma, but the other half of the BOS to Phi-3. */
-    if (kind == KIND_WORD && span_is(text, "</s>") && vocab->bos_id >= 0 && vocab->bos_id < id &&
-        span_is(vocab_text(vocab, vocab->bos_id), "<s>"))
+    if (kind == KIND_WORD && slice_is(text, "</s>") && vocab->bos_id >= 0 && vocab->bos_id < id &&
+        slice_is(vocab_text(vocab, vocab->bos_id), "<s>"))
         return KIND_MARKER;
     return kind;
 }
 
-static int load_token(struct vocab *vocab, int32_t id, struct span text, enum token_type type,
+static int load_token(struct vocab *vocab, int32_t id, struct slice text, enum token_type type,
                       struct error *err)
 {
     enum token_kind kind = classify(vocab, id, text, type);
@@ -302,12 +303,12 @@ static int load_tokens(struct vocab *vocab, const struct source *source, struct 
         int64_t type = source->types ? gguf_integer_at(source->types, id) : TOKEN_TYPE_NORMAL;
         if (type < TOKEN_TYPE_NORMAL || type > TOKEN_TYPE_BYTE)
             return error_set(err, ERR_INVALID, "token %u has the unknown type %lld", id, (long long)type);
-        if (load_token(vocab, (int32_t)id, next_span(&cursor), (enum token_type)type, err) < 0)
+        if (load_token(vocab, (int32_t)id, next_slice(&cursor), (enum token_type)type, err) < 0)
             return -1;
     }
     if (vocab->model == VOCAB_BYTE_MERGES)
         for (int byte = 0; byte < 256; byte++)
-            vocab->byte_ids[byte] = vocab_find(vocab, (struct span){ &(char){ (char)byte }, 1 });
+            vocab->byte_ids[byte] = vocab_find(vocab, (struct slice){ &(char){ (char)byte }, 1 });
     return 0;
 }
 
@@ -326,14 +327,14 @@ static int load_scores(struct vocab *vocab, const struct gguf_value *scores, str
 }
 
 /* A merge that makes no indexed token, as one that spells a marker, is left out; so is a repeated one. */
-static void load_merge(struct vocab *vocab, uint32_t rank, struct span left, struct span right)
+static void load_merge(struct vocab *vocab, uint32_t rank, struct slice left, struct slice right)
 {
     char pair[VOCAB_MAX_TOKEN_BYTES];
     size_t left_bytes, right_bytes;
     if (left.n_bytes + right.n_bytes > sizeof pair || !unspell(vocab, left, pair, &left_bytes) ||
         !unspell(vocab, right, pair + left_bytes, &right_bytes))
         return;
-    int32_t id = vocab_find(vocab, (struct span){ pair, left_bytes + right_bytes });
+    int32_t id = vocab_find(vocab, (struct slice){ pair, left_bytes + right_bytes });
     if (id < 0 || merge_rank(vocab, id, left_bytes) != VOCAB_NO_MERGE)
         return;
     vocab->merges[rank] =
@@ -345,12 +346,12 @@ static int load_merges(struct vocab *vocab, const struct gguf_value *merges, str
 {
     const uint8_t *cursor = merges->data;
     for (uint32_t rank = 0; rank < merges->n_items; rank++) {
-        struct span merge = next_span(&cursor);
+        struct slice merge = next_slice(&cursor);
         const char *space = merge.n_bytes > 2 ? memchr(merge.text + 1, ' ', merge.n_bytes - 2) : NULL;
         if (!space)
             return error_set(err, ERR_INVALID, "merge %u is not two tokens with a space between", rank);
         size_t left_bytes = (size_t)(space - merge.text);
-        load_merge(vocab, rank, (struct span){ merge.text, left_bytes }, span_from(merge, left_bytes + 1));
+        load_merge(vocab, rank, (struct slice){ merge.text, left_bytes }, slice_from(merge, left_bytes + 1));
     }
     return 0;
 }

@@ -48,16 +48,16 @@ struct vocab {
 int vocab_open(struct vocab *vocab, const struct gguf *file, enum vocab_model model, struct error *err);
 void vocab_close(struct vocab *vocab);
 
-static inline struct span vocab_text(const struct vocab *vocab, int32_t id)
+static inline struct slice vocab_text(const struct vocab *vocab, int32_t id)
 {
-    return (struct span){ vocab->text + vocab->offsets[id], vocab->offsets[id + 1] - vocab->offsets[id] };
+    return (struct slice){ vocab->text + vocab->offsets[id], vocab->offsets[id + 1] - vocab->offsets[id] };
 }
 
 /* The normal token or added word with this text, or -1. */
-int32_t vocab_find(const struct vocab *vocab, struct span text);
+int32_t vocab_find(const struct vocab *vocab, struct slice text);
 /* When the halves of `pair` are joined, lower ranks first; or VOCAB_NO_MERGE. */
-uint32_t vocab_rank(const struct vocab *vocab, struct span pair, size_t left_bytes);
+uint32_t vocab_rank(const struct vocab *vocab, struct slice pair, size_t left_bytes);
 /* Copies text, turning each VOCAB_SPACE_SIGN into a space, and returns the new length. */
-size_t vocab_unsign_spaces(struct span text, char *out);
+size_t vocab_unsign_spaces(struct slice text, char *out);
 
 #endif
