@@ -1,0 +1,67 @@
+/* What config.json says about a model, in one form for all families and versions of transformers. */
+#ifndef SLMCTL_CONVERT_ARCHITECTURE_H
+#define SLMCTL_CONVERT_ARCHITECTURE_H
+
+#include "format/gguf_writer.h"
+#include "model/model.h"
+#include "tools/slmctl/convert/documents.h"
+
+#define MAX_LAYERS 256
+#define MAX_ROPE_PAIRS (MODEL_MAX_HEAD_SIZE / 2)
+
+/* One bit each, so that a table's row can name several. */
+enum family_id {
+    LLAMA = 1 << 0,
+    QWEN2 = 1 << 1,
+    QWEN3 = 1 << 2,
+    PHI3 = 1 << 3,
+    GEMMA3 = 1 << 4,
+    GEMMA4 = 1 << 5,
+    LFM2 = 1 << 6,
+    GEMMA = GEMMA3 | GEMMA4,
+    ALL_FAMILIES = (1 << 7) - 1,
+};
+
+enum layer_kind { LAYER_FULL, LAYER_SLIDING, LAYER_CONV };
+
+/* Divisors of the rope frequencies, which GGUF stores as a tensor. */
+struct rope_table {
+    const char *name;
+    uint32_t n_pairs;
+    float divisors[MAX_ROPE_PAIRS];
+};
+
+struct rope_settings {
+    double base, sliding_base;
+    uint32_t n_rotated;        /* values per head of a full layer */
+    uint32_t original_context; /* phi3 only */
+    double linear_factor;      /* 0: none */
+    double magnitude;          /* 0: none */
+    struct rope_table tables[2];
+    size_t n_tables;
+};
+
+struct architecture {
+    enum family_id family;
+    const char *name; /* general.architecture */
+    uint32_t n_layers, n_embd, n_vocab, context;
+    uint32_t n_heads, n_kv_heads, head_size, sliding_head_size;
+    uint32_t window;          /* 0: none */
+    uint32_t n_shared_layers; /* the last ones, which have no keys and values of their own */
+    uint32_t n_layer_input;   /* width of the per-layer input; 0: none */
+    uint32_t n_conv_taps;
+    double norm_epsilon;
+    double logit_cap;   /* 0: none */
+    double query_scale; /* the model's attention scale over the 1 / sqrt(head_size) that GGUF implies */
+    bool tied;
+    struct rope_settings rope;
+    enum layer_kind kinds[MAX_LAYERS];
+    uint32_t n_ff[MAX_LAYERS];
+};
+
+int architecture_read(struct architecture *arch, const json_t *config, struct error *err);
+/* Part of architecture_read; needs the family and the sizes. */
+void architecture_read_rope(struct architecture *arch, struct fields config);
+void architecture_write(const struct architecture *arch, struct gguf_writer *writer);
+
+#endif

@@ -1,0 +1,120 @@
+/* A conversion from start to end: check all that can be checked, then write keys and tensors. */
+#include "tools/slmctl/convert/convert.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "text/utf8.h"
+#include "tools/slmctl/convert/tensors.h"
+#include "tools/slmctl/convert/vocabulary.h"
+
+#define QUANTIZATION_VERSION 2
+
+bool convert_knows_type(const char *type)
+{
+    return mix_find(type) != NULL;
+}
+
+/* A slip of the shell's completion must not replace the only copy of a fine-tuned model. */
+static int check_output_name(const char *path, struct error *err)
+{
+    static const char *const patterns[] = { "*.safetensors", "*.json", "*.jinja" };
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], path, 0) == 0)
+            return error_set(err, ERR_INVALID, "%s is named like a file of a checkpoint; write to a .gguf",
+                             path);
+    return 0;
+}
+
+/* The directory's own name, or the repository's for .../models--OWNER--NAME/snapshots/COMMIT in the cache of
+ * the Hugging Face libraries. Cuts up `path`. */
+static const char *name_from_path(char *path)
+{
+    char *snapshots = strstr(path, "/snapshots/");
+    if (snapshots && strstr(path, "/models--"))
+        *snapshots = '\0';
+    const char *name = basename(path);
+    if (strncmp(name, "models--", strlen("models--")) == 0)
+        for (const char *dashes; (dashes = strstr(name, "--"));)
+            name = dashes + 2;
+    return name;
+}
+
+static void put_general(struct gguf_writer *writer, const struct convert_options *options,
+                        const struct architecture *arch, const struct mix *mix)
+{
+    char path[PATH_MAX];
+    const char *name = options->name;
+    if (!name && realpath(options->directory, path))
+        name = name_from_path(path);
+    if (!name || !*name || utf8_valid_bytes(name, strlen(name)) != strlen(name))
+        name = arch->name;
+    gguf_put_string(writer, "general.architecture", arch->name);
+    gguf_put_string(writer, "general.type", "model");
+    gguf_put_string(writer, "general.name", name);
+    gguf_put_u32(writer, "general.file_type", mix->file_type);
+    gguf_put_u32(writer, "general.quantization_version", QUANTIZATION_VERSION);
+}
+
+static int put_sampling(struct gguf_writer *writer, const json_t *generation, struct error *err)
+{
+    static const struct {
+        const char *field, *key;
+        double max;
+    } reals[] = {
+        { "temperature", "general.sampling.temp", 100 },
+        { "top_p", "general.sampling.top_p", 1 },
+        { "min_p", "general.sampling.min_p", 1 },
+        { "repetition_penalty", "general.sampling.penalty_repeat", 100 },
+    };
+    struct fields fields = { generation, err };
+    err->code = ERR_NONE;
+    for (size_t i = 0; i < COUNT_OF(reals); i++) {
+        const json_t *value = member(generation, reals[i].field);
+        double number = json_number_value(value);
+        if (json_is_number(value) && number >= 0 && number <= reals[i].max)
+            gguf_put_f32(writer, reals[i].key, (float)number);
+        else if (value)
+            fields_complain(fields, ERR_INVALID, "%s must be a number from 0 to %g", reals[i].field,
+                            reals[i].max);
+    }
+    if (member(generation, "top_k"))
+        gguf_put_i32(writer, "general.sampling.top_k", (int32_t)field_count(fields, "top_k", 0, INT32_MAX));
+    return err->code == ERR_NONE ? 0 : error_prefix(err, "generation_config.json");
+}
+
+int convert_checkpoint(const struct convert_options *options, struct error *err)
+{
+    const struct mix *mix = mix_find(options->type);
+    if (!mix)
+        return error_set(err, ERR_SETTING, "unknown type \"%s\"; use " CONVERT_TYPES, options->type);
+    struct checkpoint checkpoint = { 0 };
+    struct architecture arch;
+    struct tensor_list tensors = { 0 };
+    struct gguf_writer *writer = NULL;
+    char label[32];
+    snprintf(label, sizeof label, "converting to %s", mix->name);
+    int status = -1;
+    if (check_output_name(options->output, err) < 0 ||
+        checkpoint_read_config(&checkpoint, options->directory, err) < 0 ||
+        architecture_read(&arch, checkpoint.config, err) < 0 ||
+        checkpoint_open_weights(&checkpoint, err) < 0 ||
+        tensors_plan(&tensors, &arch, &checkpoint, mix, err) < 0 ||
+        gguf_writer_open(&writer, options->output, err) < 0)
+        goto done;
+
+    put_general(writer, options, &arch, mix);
+    architecture_write(&arch, writer);
+    if (put_sampling(writer, checkpoint.generation, err) < 0 ||
+        vocabulary_write(&checkpoint, &arch, writer, err) < 0 ||
+        tensors_write(&tensors, writer, options->quiet ? NULL : label, err) < 0)
+        goto done;
+    status = gguf_writer_finish(writer, err);
+done:
+    gguf_writer_close(writer);
+    free(tensors.items);
+    checkpoint_close(&checkpoint);
+    return status;
+}

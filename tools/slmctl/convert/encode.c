@@ -1,0 +1,149 @@
+/* Writing tensor data a band of rows at a time, so that memory does not grow with the size of a tensor. */
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/arena.h"
+#include "base/half.h"
+#include "base/util.h"
+#include "tools/slmctl/convert/tensors.h"
+
+#define BAND_VALUES (1u << 20)
+
+struct encoder {
+    struct gguf_writer *writer;
+    uint8_t *source, *encoded; /* one band each */
+    float *values;
+    const char *label; /* NULL: show no progress */
+    bool on_terminal;
+    uint64_t n_done, n_total; /* values */
+    int shown_percent;
+};
+
+/* A band holds whole heads, within which rows may change places. */
+static size_t band_rows(const struct tensor *tensor)
+{
+    return round_up(div_up(BAND_VALUES, tensor->n_cols), max_size(tensor->interleave_rows, 1));
+}
+
+static size_t source_row(const struct tensor *tensor, size_t row)
+{
+    if (!tensor->interleave_rows)
+        return row;
+    size_t in_head = row % tensor->interleave_rows;
+    return row - in_head + in_head / 2 + in_head % 2 * (tensor->interleave_rows / 2);
+}
+
+/* Block types too are limited by F16, in which they keep their scales. */
+static float largest_value(const struct tensor *tensor)
+{
+    return tensor->type == QUANT_F32 ? FLT_MAX : HALF_MAX;
+}
+
+/* False if the row has a value that the type cannot hold. */
+static bool encode_row(const struct encoder *encoder, const struct tensor *tensor, size_t row)
+{
+    enum quant_type source_type = tensor->source->tensor->type;
+    size_t n_cols = tensor->n_cols;
+    float *values = encoder->values + row * n_cols;
+    const uint8_t *source = encoder->source + source_row(tensor, row) * quant_row_bytes(source_type, n_cols);
+    quant_decode(source_type, source, values, n_cols);
+    float limit = largest_value(tensor);
+    bool fits = true;
+    for (size_t i = 0; i < n_cols; i++) {
+        values[i] = (values[i] + tensor->offset) * tensor->scale;
+        fits &= fabsf(values[i]) <= limit;
+    }
+    if (fits)
+        quant_encode(tensor->type, values, NULL,
+                     encoder->encoded + row * quant_row_bytes(tensor->type, n_cols), n_cols);
+    return fits;
+}
+
+static int explain_bad_value(const struct tensor *tensor, const float *values, struct error *err)
+{
+    const char *name = tensor->source->tensor->name;
+    while (fabsf(*values) <= largest_value(tensor))
+        values++;
+    if (!isfinite(*values))
+        return error_set(err, ERR_INVALID, "tensor %s holds %s; the training diverged or the file is damaged",
+                         name, isnan(*values) ? "NaN" : "an infinity");
+    return error_set(err, ERR_UNSUPPORTED, "tensor %s holds %g, which is beyond the range of F16; use -q f32",
+                     name, *values);
+}
+
+/* One line that is redrawn on a terminal; elsewhere a line per quarter. */
+static void show_progress(struct encoder *encoder)
+{
+    int step = encoder->on_terminal ? 1 : 25;
+    int percent = (int)(100 * encoder->n_done / encoder->n_total) / step * step;
+    if (!encoder->label || percent == encoder->shown_percent)
+        return;
+    encoder->shown_percent = percent;
+    fprintf(stderr, encoder->on_terminal ? "\r%s: %d%%" : "%s: %d%%\n", encoder->label, percent);
+}
+
+static int write_band(struct encoder *encoder, const struct tensor *tensor, size_t first, size_t n_rows,
+                      struct error *err)
+{
+    const struct weight *weight = tensor->source;
+    size_t row_bytes = quant_row_bytes(weight->tensor->type, tensor->n_cols);
+    if (safetensors_read(weight->file, weight->tensor, first * row_bytes, encoder->source, n_rows * row_bytes,
+                         err) < 0)
+        return -1;
+    bool fits = true;
+#pragma omp parallel for schedule(dynamic, 8) reduction(&& : fits) if (n_rows * tensor->n_cols > BAND_VALUES / 16)
+    for (size_t row = 0; row < n_rows; row++)
+        fits = encode_row(encoder, tensor, row) && fits;
+    if (!fits)
+        return explain_bad_value(tensor, encoder->values, err);
+    encoder->n_done += n_rows * tensor->n_cols;
+    show_progress(encoder);
+    return gguf_put_data(encoder->writer, encoder->encoded,
+                         n_rows * quant_row_bytes(tensor->type, tensor->n_cols), err);
+}
+
+static int write_tensor(struct encoder *encoder, const struct tensor *tensor, struct error *err)
+{
+    if (!tensor->source)
+        return gguf_put_data(encoder->writer, tensor->values, tensor->n_cols * sizeof *tensor->values, err);
+    size_t step = band_rows(tensor);
+    for (size_t first = 0; first < tensor->n_rows; first += step)
+        if (write_band(encoder, tensor, first, min_size(step, tensor->n_rows - first), err) < 0)
+            return -1;
+    return 0;
+}
+
+static void take_buffers(struct encoder *encoder, struct arena *arena, size_t n_values)
+{
+    encoder->source = arena_take(arena, n_values * sizeof(float));
+    encoder->values = arena_take(arena, n_values * sizeof(float));
+    encoder->encoded = arena_take(arena, n_values * sizeof(float));
+}
+
+int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, const char *progress,
+                  struct error *err)
+{
+    struct encoder encoder = { .writer = writer, .label = progress, .on_terminal = isatty(STDERR_FILENO) };
+    size_t n_values = 0;
+    for (const struct tensor *tensor = list->items; tensor < list->items + list->n_items; tensor++) {
+        gguf_put_tensor(writer, tensor->name, tensor->type, tensor->n_dims,
+                        (const uint64_t[]){ tensor->n_cols, tensor->n_rows });
+        n_values = max_size(n_values, band_rows(tensor) * tensor->n_cols);
+        encoder.n_total += tensor->source ? (uint64_t)tensor->n_rows * tensor->n_cols : 0;
+    }
+    struct arena arena = { 0 };
+    take_buffers(&encoder, &arena, n_values);
+    if (arena_open(&arena, arena.used_bytes, err) < 0)
+        return -1;
+    take_buffers(&encoder, &arena, n_values);
+
+    int status = 0;
+    for (size_t i = 0; i < list->n_items && status == 0; i++)
+        status = write_tensor(&encoder, &list->items[i], err);
+    if (encoder.on_terminal && encoder.shown_percent > 0)
+        fputc('\n', stderr);
+    arena_close(&arena);
+    return status;
+}

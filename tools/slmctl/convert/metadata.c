@@ -1,0 +1,113 @@
+/* Writing an architecture as the GGUF keys that llama.cpp and our loader read. */
+#include <stdio.h>
+
+#include "tools/slmctl/convert/architecture.h"
+
+struct keys {
+    const struct architecture *arch;
+    struct gguf_writer *writer;
+    char name[96];
+};
+
+/* The key with the architecture's prefix; valid until the next call. */
+static const char *prefixed(struct keys *keys, const char *key)
+{
+    snprintf(keys->name, sizeof keys->name, "%s.%s", keys->arch->name, key);
+    return keys->name;
+}
+
+static void put_size(struct keys *keys, const char *key, uint32_t value)
+{
+    gguf_put_u32(keys->writer, prefixed(keys, key), value);
+}
+
+/* Writes nothing for 0, which stands for an absent setting. */
+static void put_real(struct keys *keys, const char *key, double value)
+{
+    if (value != 0)
+        gguf_put_f32(keys->writer, prefixed(keys, key), (float)value);
+}
+
+/* An array only where the layers differ. */
+static void put_per_layer(struct keys *keys, const char *key, const uint32_t *values)
+{
+    for (uint32_t i = 1; i < keys->arch->n_layers; i++) {
+        if (values[i] != values[0]) {
+            gguf_put_array(keys->writer, prefixed(keys, key), GGUF_I32, values, keys->arch->n_layers);
+            return;
+        }
+    }
+    put_size(keys, key, values[0]);
+}
+
+static void put_attention(struct keys *keys)
+{
+    const struct architecture *arch = keys->arch;
+    uint32_t n_kv_heads[MAX_LAYERS] = { 0 }; /* none marks a convolution layer */
+    for (uint32_t i = 0; i < arch->n_layers; i++)
+        n_kv_heads[i] = arch->kinds[i] == LAYER_CONV ? 0 : arch->n_kv_heads;
+    put_size(keys, "attention.head_count", arch->n_heads);
+    put_per_layer(keys, "attention.head_count_kv", n_kv_heads);
+    put_size(keys, "attention.key_length", arch->head_size);
+    put_size(keys, "attention.value_length", arch->head_size);
+    put_real(keys, "attention.layer_norm_rms_epsilon", arch->norm_epsilon);
+    if (arch->family & (PHI3 | GEMMA))
+        put_size(keys, "attention.sliding_window", arch->window);
+}
+
+/* Gemma 3 files state a period, the only form that older readers know, unless the layers have none. */
+static void put_sliding_pattern(struct keys *keys)
+{
+    const struct architecture *arch = keys->arch;
+    const char *key = "attention.sliding_window_pattern";
+    uint32_t period = 1;
+    while (period <= arch->n_layers && arch->kinds[period - 1] == LAYER_SLIDING)
+        period++;
+    bool slides[MAX_LAYERS], periodic = true;
+    for (uint32_t i = 0; i < arch->n_layers; i++) {
+        slides[i] = arch->kinds[i] == LAYER_SLIDING;
+        periodic = periodic && slides[i] == ((i + 1) % period != 0);
+    }
+    if (periodic && arch->family == GEMMA3)
+        put_size(keys, key, period);
+    else
+        gguf_put_array(keys->writer, prefixed(keys, key), GGUF_BOOL, slides, arch->n_layers);
+}
+
+static void put_rope(struct keys *keys)
+{
+    const struct rope_settings *rope = &keys->arch->rope;
+    put_size(keys, "rope.dimension_count", rope->n_rotated);
+    put_real(keys, "rope.freq_base", rope->base);
+    put_real(keys, "rope.freq_base_swa", rope->sliding_base);
+    put_real(keys, "rope.scaling.attn_factor", rope->magnitude);
+    put_real(keys, "rope.scaling.factor", rope->linear_factor);
+    if (rope->linear_factor != 0)
+        gguf_put_string(keys->writer, prefixed(keys, "rope.scaling.type"), "linear");
+    if (rope->original_context)
+        put_size(keys, "rope.scaling.original_context_length", rope->original_context);
+}
+
+void architecture_write(const struct architecture *arch, struct gguf_writer *writer)
+{
+    struct keys keys = { .arch = arch, .writer = writer };
+    put_size(&keys, "block_count", arch->n_layers);
+    put_size(&keys, "context_length", arch->context);
+    put_size(&keys, "embedding_length", arch->n_embd);
+    put_size(&keys, "vocab_size", arch->n_vocab);
+    put_per_layer(&keys, "feed_forward_length", arch->n_ff);
+    put_real(&keys, "final_logit_softcapping", arch->logit_cap);
+    put_attention(&keys);
+    put_rope(&keys);
+    if (arch->family & GEMMA)
+        put_sliding_pattern(&keys);
+    if (arch->family == GEMMA4) {
+        put_size(&keys, "attention.key_length_swa", arch->sliding_head_size);
+        put_size(&keys, "attention.value_length_swa", arch->sliding_head_size);
+        put_size(&keys, "rope.dimension_count_swa", arch->sliding_head_size);
+        put_size(&keys, "attention.shared_kv_layers", arch->n_shared_layers);
+        put_size(&keys, "embedding_length_per_layer_input", arch->n_layer_input);
+    }
+    if (arch->family == LFM2)
+        put_size(&keys, "shortconv.l_cache", arch->n_conv_taps);
+}

@@ -1,0 +1,298 @@
+/* Which tensors each family has: their names in GGUF and in the checkpoint, and their shapes. */
+#include "tools/slmctl/convert/tensors.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+
+#define MAX_GLOBAL_TENSORS 16
+
+/* The sizes that shapes are made of. A tensor with a size of 0 does not exist in that layer. */
+enum size {
+    ONE,
+    EMBD,
+    VOCAB,
+    FF,
+    FF2,
+    HEAD,
+    KV_HEAD, /* HEAD, where the layer has keys and values of its own */
+    Q,
+    KV,
+    QKV,
+    INPUT,      /* of the per-layer input */
+    INPUTS,     /* the same for all layers */
+    INPUT_EMBD, /* EMBD, where there is such an input */
+    CONV,       /* EMBD, in a convolution layer */
+    CONV3,
+    TAPS,
+    SIZES
+};
+
+enum trait {
+    OPTIONAL = 1 << 0,
+    ROTATED = 1 << 1,    /* its rows are heads that rope turns */
+    QUERY_NORM = 1 << 2, /* scaling it scales the attention scores */
+    KEY_VALUE = 1 << 3,  /* checkpoints may carry it, unused, in layers that share another's cache */
+};
+
+struct rule {
+    unsigned families;
+    const char *name, *source; /* ".weight" is implied unless they end in ".bias" or "_scalar" */
+    enum size cols, rows;
+    unsigned traits;
+};
+
+#define ALL ALL_FAMILIES
+
+static const struct rule embedding_rule = { ALL, "token_embd", "embed_tokens", EMBD, VOCAB, 0 };
+static const struct rule output_rule = { ALL, "output", "lm_head", EMBD, VOCAB, 0 };
+
+static const struct rule global_rules[] = {
+    { ALL & ~LFM2, "output_norm", "norm", EMBD, ONE, 0 },
+    { LFM2, "token_embd_norm", "embedding_norm", EMBD, ONE, 0 },
+    { GEMMA4, "per_layer_model_proj", "per_layer_model_projection", EMBD, INPUTS, 0 },
+    { GEMMA4, "per_layer_proj_norm", "per_layer_projection_norm", INPUT, ONE, 0 },
+    { GEMMA4, "per_layer_token_embd", "embed_tokens_per_layer", INPUTS, VOCAB, 0 },
+};
+
+/* In the order of use, so that a forward pass reads the file from front to back. */
+static const struct rule layer_rules[] = {
+    { ALL & ~LFM2, "attn_norm", "input_layernorm", EMBD, ONE, 0 },
+    { LFM2, "attn_norm", "operator_norm", EMBD, ONE, 0 },
+    { ALL & ~PHI3, "attn_q", "self_attn.q_proj", EMBD, Q, ROTATED },
+    { ALL & ~PHI3, "attn_k", "self_attn.k_proj", EMBD, KV, ROTATED | KEY_VALUE },
+    { ALL & ~PHI3, "attn_v", "self_attn.v_proj", EMBD, KV, KEY_VALUE },
+    { PHI3, "attn_qkv", "self_attn.qkv_proj", EMBD, QKV, 0 },
+    { QWEN2, "attn_q.bias", "self_attn.q_proj.bias", Q, ONE, 0 },
+    { QWEN2, "attn_k.bias", "self_attn.k_proj.bias", KV, ONE, 0 },
+    { QWEN2, "attn_v.bias", "self_attn.v_proj.bias", KV, ONE, 0 },
+    { QWEN3 | GEMMA, "attn_q_norm", "self_attn.q_norm", HEAD, ONE, QUERY_NORM },
+    { QWEN3 | GEMMA, "attn_k_norm", "self_attn.k_norm", KV_HEAD, ONE, KEY_VALUE },
+    { LFM2, "attn_q_norm", "self_attn.q_layernorm", HEAD, ONE, 0 },
+    { LFM2, "attn_k_norm", "self_attn.k_layernorm", KV_HEAD, ONE, 0 },
+    { ALL & ~LFM2, "attn_output", "self_attn.o_proj", Q, EMBD, 0 },
+    { LFM2, "attn_output", "self_attn.out_proj", Q, EMBD, 0 },
+    { LFM2, "shortconv.in_proj", "conv.in_proj", CONV, CONV3, 0 },
+    { LFM2, "shortconv.conv", "conv.conv", TAPS, CONV, 0 },
+    { LFM2, "shortconv.out_proj", "conv.out_proj", CONV, CONV, 0 },
+    { GEMMA, "post_attention_norm", "post_attention_layernorm", EMBD, ONE, 0 },
+    { ALL & ~GEMMA & ~LFM2, "ffn_norm", "post_attention_layernorm", EMBD, ONE, 0 },
+    { GEMMA, "ffn_norm", "pre_feedforward_layernorm", EMBD, ONE, 0 },
+    { LFM2, "ffn_norm", "ffn_norm", EMBD, ONE, 0 },
+    { ALL & ~PHI3 & ~LFM2, "ffn_gate", "mlp.gate_proj", EMBD, FF, 0 },
+    { ALL & ~PHI3 & ~LFM2, "ffn_up", "mlp.up_proj", EMBD, FF, 0 },
+    { PHI3, "ffn_up", "mlp.gate_up_proj", EMBD, FF2, 0 },
+    { ALL & ~LFM2, "ffn_down", "mlp.down_proj", FF, EMBD, 0 },
+    { LFM2, "ffn_gate", "feed_forward.w1", EMBD, FF, 0 },
+    { LFM2, "ffn_up", "feed_forward.w3", EMBD, FF, 0 },
+    { LFM2, "ffn_down", "feed_forward.w2", FF, EMBD, 0 },
+    { GEMMA, "post_ffw_norm", "post_feedforward_layernorm", EMBD, ONE, 0 },
+    { GEMMA4, "inp_gate", "per_layer_input_gate", EMBD, INPUT, 0 },
+    { GEMMA4, "proj", "per_layer_projection", INPUT, EMBD, 0 },
+    { GEMMA4, "post_norm", "post_per_layer_input_norm", INPUT_EMBD, ONE, 0 },
+    { GEMMA4, "layer_output_scale", "layer_scalar", ONE, ONE, OPTIONAL },
+};
+
+/* Parts of the names of tensors that the text model does not use. */
+static const char *const unused_parts[] = { "rotary_emb.",   "vision_tower.", "audio_tower.",
+                                            "embed_vision.", "embed_audio.",  "multi_modal_projector." };
+
+struct planner {
+    struct tensor_list *list;
+    const struct architecture *arch;
+    struct checkpoint *checkpoint;
+    uint32_t sizes[SIZES];
+    char prefix[16], source_prefix[24]; /* of the current layer; empty before the first */
+};
+
+static void set_sizes(struct planner *planner, uint32_t layer)
+{
+    const struct architecture *arch = planner->arch;
+    uint32_t *sizes = planner->sizes;
+    enum layer_kind kind = arch->kinds[layer];
+    sizes[ONE] = 1;
+    sizes[EMBD] = arch->n_embd;
+    sizes[VOCAB] = arch->n_vocab;
+    sizes[FF] = arch->n_ff[layer];
+    sizes[FF2] = 2 * sizes[FF];
+    sizes[HEAD] = kind == LAYER_CONV ? 0 : kind == LAYER_SLIDING ? arch->sliding_head_size : arch->head_size;
+    sizes[KV_HEAD] = layer < arch->n_layers - arch->n_shared_layers ? sizes[HEAD] : 0;
+    sizes[Q] = arch->n_heads * sizes[HEAD];
+    sizes[KV] = arch->n_kv_heads * sizes[KV_HEAD];
+    sizes[QKV] = sizes[Q] + 2 * sizes[KV];
+    sizes[INPUT] = arch->n_layer_input;
+    sizes[INPUTS] = arch->n_layers * arch->n_layer_input;
+    sizes[INPUT_EMBD] = arch->n_layer_input ? arch->n_embd : 0;
+    sizes[CONV] = kind == LAYER_CONV ? arch->n_embd : 0;
+    sizes[CONV3] = 3 * sizes[CONV];
+    sizes[TAPS] = arch->n_conv_taps;
+}
+
+static void spell_name(char *dst, size_t capacity, const char *prefix, const char *stem)
+{
+    bool complete = strstr(stem, ".bias") || strstr(stem, "_scalar");
+    snprintf(dst, capacity, "%s%s%s", prefix, stem, complete ? "" : ".weight");
+}
+
+static void spell_shape(char *dst, size_t capacity, const uint64_t *shape, uint32_t n_dims)
+{
+    size_t n_bytes = 0;
+    dst[0] = '\0';
+    for (uint32_t i = 0; i < n_dims && n_bytes < capacity; i++)
+        n_bytes += snprintf(dst + n_bytes, capacity - n_bytes, "%s%" PRIu64, i ? ", " : "", shape[i]);
+}
+
+static int check_source(const struct tensor *tensor, const struct rule *rule, struct error *err)
+{
+    const struct safetensors_tensor *source = tensor->source->tensor;
+    if (source->type == QUANT_COUNT)
+        return error_set(err, ERR_UNSUPPORTED, "tensor %s is %s; only BF16, F16 and F32 can be converted",
+                         source->name, source->dtype);
+    uint64_t shape[3];
+    uint32_t n_dims = 0;
+    if (tensor->n_dims == 2)
+        shape[n_dims++] = tensor->n_rows;
+    if (rule->cols == TAPS) /* a convolution's inputs per channel */
+        shape[n_dims++] = 1;
+    shape[n_dims++] = tensor->n_cols;
+    if (source->n_dims == n_dims && memcmp(source->shape, shape, n_dims * sizeof *shape) == 0)
+        return 0;
+    char actual[96], expected[96];
+    spell_shape(actual, sizeof actual, source->shape, source->n_dims);
+    spell_shape(expected, sizeof expected, shape, n_dims);
+    return error_set(err, ERR_INVALID, "tensor %s has shape [%s], but config.json implies [%s]", source->name,
+                     actual, expected);
+}
+
+static int add_tensor(struct planner *planner, const struct rule *rule, const struct weight *source,
+                      struct error *err)
+{
+    const struct architecture *arch = planner->arch;
+    struct tensor *tensor = &planner->list->items[planner->list->n_items++];
+    *tensor = (struct tensor){
+        .n_dims = rule->rows == ONE ? 1 : 2,
+        .n_cols = planner->sizes[rule->cols],
+        .n_rows = planner->sizes[rule->rows],
+        .source = source,
+        /* Gemma 3's vectors are all norms, which it stores as their difference from 1. */
+        .offset = arch->family == GEMMA3 && rule->rows == ONE ? 1 : 0,
+        .scale = rule->traits & QUERY_NORM ? (float)arch->query_scale : 1,
+        /* In llama files alone, rope pairs neighbours instead of the two halves of a head. */
+        .interleave_rows = arch->family == LLAMA && rule->traits & ROTATED ? arch->head_size : 0,
+    };
+    spell_name(tensor->name, sizeof tensor->name, planner->prefix, rule->name);
+    return check_source(tensor, rule, err);
+}
+
+static int apply_rules(struct planner *planner, const struct rule *rules, size_t n_rules, struct error *err)
+{
+    for (const struct rule *rule = rules; rule < rules + n_rules; rule++) {
+        if (!(rule->families & planner->arch->family))
+            continue;
+        char name[96];
+        spell_name(name, sizeof name, planner->source_prefix, rule->source);
+        if (!planner->sizes[rule->cols] || !planner->sizes[rule->rows]) {
+            if (rule->traits & KEY_VALUE)
+                checkpoint_claim(planner->checkpoint, name);
+            continue;
+        }
+        const struct weight *source = checkpoint_claim(planner->checkpoint, name);
+        if (!source && !(rule->traits & OPTIONAL))
+            return error_set(err, ERR_INVALID, "the checkpoint lacks tensor %s", name);
+        if (source && add_tensor(planner, rule, source, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* 1 if both hold the same bytes, 0 if not, -1 on failure. */
+static int same_weights(const struct weight *a, const struct weight *b, struct error *err)
+{
+    uint64_t n_bytes = a->tensor->n_bytes;
+    if (a->tensor->type != b->tensor->type || b->tensor->n_bytes != n_bytes)
+        return 0;
+    char left[32 * KIB], right[sizeof left];
+    for (uint64_t offset = 0; offset < n_bytes; offset += sizeof left) {
+        size_t n = min_size(sizeof left, n_bytes - offset);
+        if (safetensors_read(a->file, a->tensor, offset, left, n, err) < 0 ||
+            safetensors_read(b->file, b->tensor, offset, right, n, err) < 0)
+            return -1;
+        if (memcmp(left, right, n) != 0)
+            return 0;
+    }
+    return 1;
+}
+
+/* A tied checkpoint may store its table under either name or both. Where the two differ, as after training
+ * the head alone, transformers unties them, and so do we. */
+static int add_embeddings(struct planner *planner, struct error *err)
+{
+    const struct weight *input = checkpoint_claim(planner->checkpoint, "embed_tokens.weight");
+    const struct weight *output = checkpoint_claim(planner->checkpoint, "lm_head.weight");
+    int tied = planner->arch->tied;
+    if (tied && input && output && (tied = same_weights(input, output, err)) < 0)
+        return -1;
+    if (tied && (input || output))
+        return add_tensor(planner, &embedding_rule, input ? input : output, err);
+    return apply_rules(planner, &embedding_rule, 1, err) < 0 ? -1
+                                                             : apply_rules(planner, &output_rule, 1, err);
+}
+
+static void add_rope_tables(struct tensor_list *list, const struct rope_settings *rope)
+{
+    for (const struct rope_table *table = rope->tables; table < rope->tables + rope->n_tables; table++) {
+        struct tensor *tensor = &list->items[list->n_items++];
+        *tensor =
+            (struct tensor){ .n_dims = 1, .n_cols = table->n_pairs, .n_rows = 1, .values = table->divisors };
+        snprintf(tensor->name, sizeof tensor->name, "%s", table->name);
+    }
+}
+
+static int refuse_unknown(const struct planner *planner, struct error *err)
+{
+    for (size_t i = 0; i < planner->checkpoint->n_weights; i++) {
+        const struct weight *weight = &planner->checkpoint->weights[i];
+        bool known = weight->claimed;
+        for (size_t part = 0; part < COUNT_OF(unused_parts); part++)
+            known = known || strstr(weight->name, unused_parts[part]);
+        if (!known)
+            return error_set(err, ERR_UNSUPPORTED, "tensor %s has no place in a %s model of %u layers",
+                             weight->tensor->name, planner->arch->name, planner->arch->n_layers);
+    }
+    return 0;
+}
+
+static void choose_types(struct tensor_list *list, const struct mix *mix)
+{
+    struct mix_tally tally = { 0 };
+    for (size_t i = 0; i < list->n_items; i++)
+        mix_count(&tally, list->items[i].name);
+    for (struct tensor *tensor = list->items; tensor < list->items + list->n_items; tensor++)
+        tensor->type = mix_choose(mix, &tally, tensor->name, tensor->n_dims, tensor->n_cols);
+}
+
+int tensors_plan(struct tensor_list *list, const struct architecture *arch, struct checkpoint *checkpoint,
+                 const struct mix *mix, struct error *err)
+{
+    list->n_items = 0;
+    list->items = calloc(MAX_GLOBAL_TENSORS + arch->n_layers * COUNT_OF(layer_rules), sizeof *list->items);
+    if (!list->items)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    struct planner planner = { .list = list, .arch = arch, .checkpoint = checkpoint };
+    set_sizes(&planner, 0);
+    add_rope_tables(list, &arch->rope);
+    if (add_embeddings(&planner, err) < 0 ||
+        apply_rules(&planner, global_rules, COUNT_OF(global_rules), err) < 0)
+        return -1;
+    for (uint32_t layer = 0; layer < arch->n_layers; layer++) {
+        set_sizes(&planner, layer);
+        snprintf(planner.prefix, sizeof planner.prefix, "blk.%u.", layer);
+        snprintf(planner.source_prefix, sizeof planner.source_prefix, "layers.%u.", layer);
+        if (apply_rules(&planner, layer_rules, COUNT_OF(layer_rules), err) < 0)
+            return -1;
+    }
+    choose_types(list, mix);
+    return refuse_unknown(&planner, err);
+}

@@ -1,0 +1,320 @@
+/* From tokenizer.json and the files around it to GGUF's tokens, types, merges, special ids and template. */
+#include "tools/slmctl/convert/vocabulary.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+
+#define MAX_END_TOKENS 32
+#define SPACE_MARK "▁"
+
+enum token_type { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
+
+struct vocabulary {
+    const struct checkpoint *checkpoint;
+    struct gguf_writer *writer;
+    json_t *tokenizer, *settings; /* tokenizer.json, tokenizer_config.json */
+    json_t *model;                /* tokenizer.json's */
+    json_t *made;                 /* an array that owns the texts that are in neither */
+    struct tokenizer_kind kind;
+    uint32_t n_tokens;
+    struct gguf_string *tokens; /* terminated, too */
+    int32_t *types;
+};
+
+/* Takes over a JSON string, which may be NULL after a failed allocation, and lends out its text. */
+static int keep(struct vocabulary *vocab, json_t *string, struct gguf_string *out, struct error *err)
+{
+    if (json_array_append_new(vocab->made, string) < 0)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    *out = (struct gguf_string){ json_string_value(string), json_string_length(string) };
+    return 0;
+}
+
+static bool is_like(const char *text, const char *pattern)
+{
+    return fnmatch(pattern, text, 0) == 0;
+}
+
+static int read_model_tokens(struct vocabulary *vocab, struct error *err)
+{
+    json_t *ids = member(vocab->model, "vocab");
+    if (json_object_size(ids) == 0)
+        return error_set(err, ERR_INVALID, "model.vocab is missing or empty");
+    for (void *it = json_object_iter(ids); it; it = json_object_iter_next(ids, it)) {
+        const char *text = json_object_iter_key(it);
+        uint32_t id;
+        if (!as_whole_number(json_object_iter_value(it), vocab->n_tokens - 1, &id))
+            return error_set(
+                err, ERR_INVALID,
+                "the id of \"%s\" is not below the model's vocab_size of %u; is this the model's "
+                "own tokenizer?",
+                text, vocab->n_tokens);
+        if (vocab->tokens[id].text)
+            return error_set(err, ERR_INVALID, "two tokens have the id %u", id);
+        vocab->tokens[id] = (struct gguf_string){ text, strlen(text) };
+        vocab->types[id] = vocab->kind.characters && is_like(text, "<0x[0-9A-F][0-9A-F]>") ? BYTE : NORMAL;
+    }
+    return 0;
+}
+
+/* Control tokens never show in an answer, so those that a parser of tool calls or thoughts needs are not. */
+static enum token_type added_type(const struct vocabulary *vocab, const json_t *token, const char *text)
+{
+    static const char *const shown[] = { "<|\"|>",          "<|channel>",   "<channel|>",
+                                         "<|tool_call>",    "<tool_call|>", "<|tool_response>",
+                                         "<tool_response|>" };
+    static const char *const markers[] = { "<|*|>", "<unused*>", "<pad>", "<mask>" };
+    if (member_is(vocab->model, "unk_token", text))
+        return UNKNOWN;
+    for (size_t i = 0; i < COUNT_OF(shown); i++)
+        if (strcmp(text, shown[i]) == 0)
+            return USER_DEFINED;
+    for (size_t i = 0; i < COUNT_OF(markers); i++)
+        if (is_like(text, markers[i]))
+            return CONTROL;
+    return json_is_true(member(token, "special")) ? CONTROL : USER_DEFINED;
+}
+
+/* User-defined tokens are looked for in the raw text, where spaces are still spaces. */
+static json_t *with_real_spaces(const char *text)
+{
+    char *copy = strdup(text), *to = copy;
+    if (!copy)
+        return NULL;
+    while (*text) {
+        bool mark = strncmp(text, SPACE_MARK, strlen(SPACE_MARK)) == 0;
+        *to++ = mark ? ' ' : *text;
+        text += mark ? strlen(SPACE_MARK) : 1;
+    }
+    json_t *string = json_stringn(copy, (size_t)(to - copy));
+    free(copy);
+    return string;
+}
+
+static int read_added_tokens(struct vocabulary *vocab, struct error *err)
+{
+    const json_t *added = member(vocab->tokenizer, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        const char *text = member_text(token, "content");
+        uint32_t id;
+        if (!*text || !as_whole_number(member(token, "id"), UINT32_MAX, &id))
+            return error_set(err, ERR_INVALID, "added token %zu needs an id and a content", i);
+        if (id >= vocab->n_tokens) /* such as Gemma 3's image token: the model has no row for it */
+            continue;
+        vocab->types[id] = added_type(vocab, token, text);
+        bool spaced = vocab->kind.characters && vocab->types[id] == USER_DEFINED;
+        if (keep(vocab, spaced ? with_real_spaces(text) : json_string(text), &vocab->tokens[id], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int put_tokens(struct vocabulary *vocab, struct error *err)
+{
+    if (read_model_tokens(vocab, err) < 0 || read_added_tokens(vocab, err) < 0)
+        return -1;
+    for (uint32_t id = 0; id < vocab->n_tokens; id++) {
+        if (vocab->tokens[id].text)
+            continue;
+        vocab->types[id] = UNUSED;
+        if (keep(vocab, json_sprintf("[PAD%u]", id), &vocab->tokens[id], err) < 0)
+            return -1;
+    }
+    gguf_put_array(vocab->writer, "tokenizer.ggml.tokens", GGUF_STRING, vocab->tokens, vocab->n_tokens);
+    gguf_put_array(vocab->writer, "tokenizer.ggml.token_type", GGUF_I32, vocab->types, vocab->n_tokens);
+    return 0;
+}
+
+/* A merge is saved as "left right" or as a pair; this gives the first form. */
+static int read_merge(struct vocabulary *vocab, json_t *merge, struct gguf_string *out, struct error *err)
+{
+    const char *left = json_string_value(json_array_get(merge, 0));
+    const char *right = json_string_value(json_array_get(merge, 1));
+    if (left && right && *left && *right)
+        return keep(vocab, json_sprintf("%s %s", left, right), out, err);
+    if (json_string_length(merge) >= 3 && strchr(json_string_value(merge) + 1, ' '))
+        return keep(vocab, json_incref(merge), out, err);
+    return error_set(err, ERR_INVALID, "a merge is not a pair of tokens");
+}
+
+/* Earlier merges win, as higher scores do, so a token scores minus the rank of its first merge. */
+static int put_scores(struct vocabulary *vocab, const struct gguf_string *merges, size_t n_merges,
+                      struct error *err)
+{
+    float *scores = malloc(vocab->n_tokens * sizeof *scores);
+    if (!scores)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    for (uint32_t id = 0; id < vocab->n_tokens; id++)
+        scores[id] = -(float)n_merges;
+    int status = 0;
+    for (size_t rank = n_merges; status == 0 && rank-- > 0;) {
+        const char *left = merges[rank].text, *space = strchr(left + 1, ' ');
+        json_t *joined = json_sprintf("%.*s%s", (int)(space - left), left, space + 1);
+        uint32_t id;
+        if (!joined)
+            status = error_set(err, ERR_MEMORY, "out of memory");
+        else if (as_whole_number(member(member(vocab->model, "vocab"), json_string_value(joined)),
+                                 vocab->n_tokens - 1, &id))
+            scores[id] = -(float)rank;
+        else
+            status = error_set(err, ERR_INVALID, "the merge \"%s\" does not give a token", left);
+        json_decref(joined);
+    }
+    gguf_put_array(vocab->writer, "tokenizer.ggml.scores", GGUF_F32, scores, vocab->n_tokens);
+    free(scores);
+    return status;
+}
+
+static int put_merges(struct vocabulary *vocab, struct error *err)
+{
+    json_t *list = member(vocab->model, "merges");
+    size_t n_merges = json_array_size(list);
+    if (n_merges == 0)
+        return error_set(err, ERR_INVALID, "model.merges is missing or empty");
+    struct gguf_string *merges = calloc(n_merges, sizeof *merges);
+    if (!merges)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    int status = 0;
+    for (size_t i = 0; i < n_merges && status == 0; i++) {
+        status = read_merge(vocab, json_array_get(list, i), &merges[i], err);
+        json_array_set_new(list, i, json_null()); /* Gemma has half a million: reuse their memory */
+    }
+    if (status == 0 && vocab->kind.scored)
+        status = put_scores(vocab, merges, n_merges, err);
+    else if (status == 0)
+        gguf_put_array(vocab->writer, "tokenizer.ggml.merges", GGUF_STRING, merges, n_merges);
+    free(merges);
+    return status;
+}
+
+/* By its text in tokenizer_config.json, else by its id in config.json; -1 if there is none. */
+static int32_t special_id(const struct vocabulary *vocab, const char *text_key, const char *id_key)
+{
+    const json_t *token = member(vocab->settings, text_key);
+    const char *text = json_is_string(token) ? json_string_value(token) : member_text(token, "content");
+    for (uint32_t id = 0; *text && id < vocab->n_tokens; id++)
+        if (strcmp(vocab->tokens[id].text, text) == 0)
+            return (int32_t)id;
+    const json_t *value = member(vocab->checkpoint->config, id_key);
+    uint32_t id;
+    if (json_is_array(value))
+        value = json_array_get(value, 0);
+    return as_whole_number(value, vocab->n_tokens - 1, &id) ? (int32_t)id : -1;
+}
+
+/* The id that a post-processor puts before a text, or -1. */
+static int32_t leading_id(const struct vocabulary *vocab, const json_t *processor)
+{
+    const json_t *parts = member(processor, "processors");
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        if (member_is(json_array_get(parts, i), "type", "TemplateProcessing"))
+            processor = json_array_get(parts, i);
+    const json_t *first = member(json_array_get(member(processor, "single"), 0), "SpecialToken");
+    const json_t *token = member(member(processor, "special_tokens"), member_text(first, "id"));
+    uint32_t id;
+    return as_whole_number(json_array_get(member(token, "ids"), 0), vocab->n_tokens - 1, &id) ? (int32_t)id
+                                                                                              : -1;
+}
+
+static void put_id(const struct vocabulary *vocab, const char *key, int32_t id)
+{
+    if (id >= 0)
+        gguf_put_u32(vocab->writer, key, (uint32_t)id);
+}
+
+static void put_special_ids(const struct vocabulary *vocab)
+{
+    int32_t leading = leading_id(vocab, member(vocab->tokenizer, "post_processor"));
+    int32_t bos = leading >= 0 ? leading : special_id(vocab, "bos_token", "bos_token_id");
+    const json_t *stated = member(vocab->settings, "add_bos_token");
+    bool add_bos = strcmp(vocab->kind.model, "gemma4") == 0 || (stated ? json_is_true(stated) : leading >= 0);
+    put_id(vocab, "tokenizer.ggml.bos_token_id", bos);
+    put_id(vocab, "tokenizer.ggml.eos_token_id", special_id(vocab, "eos_token", "eos_token_id"));
+    put_id(vocab, "tokenizer.ggml.unknown_token_id", special_id(vocab, "unk_token", "unk_token_id"));
+    put_id(vocab, "tokenizer.ggml.padding_token_id", special_id(vocab, "pad_token", "pad_token_id"));
+    gguf_put_bool(vocab->writer, "tokenizer.ggml.add_bos_token", add_bos && bos >= 0);
+}
+
+/* Everything that transformers' generation stops at, which may be more than the tokenizer's EOS. */
+static int put_end_ids(const struct vocabulary *vocab, struct error *err)
+{
+    const json_t *ends = member(vocab->checkpoint->generation, "eos_token_id");
+    if (!ends)
+        ends = member(vocab->checkpoint->config, "eos_token_id");
+    size_t n_ids = json_is_array(ends) ? json_array_size(ends) : ends != NULL;
+    uint32_t ids[MAX_END_TOKENS];
+    for (size_t i = 0; i < n_ids; i++)
+        if (i == MAX_END_TOKENS || !as_whole_number(json_is_array(ends) ? json_array_get(ends, i) : ends,
+                                                    vocab->n_tokens - 1, &ids[i]))
+            return error_set(err, ERR_INVALID,
+                             "eos_token_id must be at most %d ids below the vocab_size of %u", MAX_END_TOKENS,
+                             vocab->n_tokens);
+    if (n_ids > 0)
+        gguf_put_array(vocab->writer, "tokenizer.ggml.eos_token_ids", GGUF_I32, ids, n_ids);
+    return 0;
+}
+
+/* As in transformers, the file wins over the field, which is a string or a list of named templates. */
+static int put_chat_template(const struct vocabulary *vocab, struct error *err)
+{
+    const json_t *field = member(vocab->settings, "chat_template");
+    const char *directory = vocab->checkpoint->directory, *text = json_string_value(field);
+    for (size_t i = 0; i < json_array_size(field); i++)
+        if (member_is(json_array_get(field, i), "name", "default"))
+            text = member_text(json_array_get(field, i), "template");
+    char *file = NULL;
+    if (document_exists(directory, "chat_template.jinja") &&
+        document_read_text(directory, "chat_template.jinja", &file, err) < 0)
+        return -1;
+    if (file || text)
+        gguf_put_string(vocab->writer, "tokenizer.chat_template", file ? file : text);
+    free(file);
+    return 0;
+}
+
+static int read_and_put(struct vocabulary *vocab, enum family_id family, struct error *err)
+{
+    const char *directory = vocab->checkpoint->directory;
+    if (!document_exists(directory, "tokenizer.json"))
+        return error_set(err, ERR_INVALID,
+                         "%s has no tokenizer.json; write it with transformers."
+                         "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(DIR)",
+                         directory);
+    if (document_read_json(directory, "tokenizer.json", true, &vocab->tokenizer, err) < 0 ||
+        document_read_json(directory, "tokenizer_config.json", false, &vocab->settings, err) < 0)
+        return -1;
+    vocab->model = member(vocab->tokenizer, "model");
+    if (tokenizer_kind_recognise(&vocab->kind, vocab->tokenizer, family, err) < 0 ||
+        put_tokens(vocab, err) < 0 || put_merges(vocab, err) < 0)
+        return error_prefix(err, "tokenizer.json");
+    gguf_put_string(vocab->writer, "tokenizer.ggml.model", vocab->kind.model);
+    gguf_put_string(vocab->writer, "tokenizer.ggml.pre", vocab->kind.pre);
+    gguf_put_bool(vocab->writer, "tokenizer.ggml.add_space_prefix", vocab->kind.space_prefix);
+    put_special_ids(vocab);
+    return put_end_ids(vocab, err) < 0 ? -1 : put_chat_template(vocab, err);
+}
+
+int vocabulary_write(const struct checkpoint *checkpoint, const struct architecture *arch,
+                     struct gguf_writer *writer, struct error *err)
+{
+    struct vocabulary vocab = {
+        .checkpoint = checkpoint,
+        .writer = writer,
+        .made = json_array(),
+        .n_tokens = arch->n_vocab,
+        .tokens = calloc(arch->n_vocab, sizeof *vocab.tokens),
+        .types = calloc(arch->n_vocab, sizeof *vocab.types),
+    };
+    int status = vocab.made && vocab.tokens && vocab.types ? read_and_put(&vocab, arch->family, err)
+                                                           : error_set(err, ERR_MEMORY, "out of memory");
+    json_decref(vocab.tokenizer);
+    json_decref(vocab.settings);
+    json_decref(vocab.made);
+    free(vocab.tokens);
+    free(vocab.types);
+    return status;
+}
