@@ -10,6 +10,7 @@
 #include "engine.h"
 
 #define CONFIG_MAX_LIST 16
+#define CONFIG_MAX_KEYS 64
 
 struct string_list {
     const char *items[CONFIG_MAX_LIST];
@@ -46,6 +47,9 @@ struct config {
         int64_t n_parallel, max_waiting, max_request_bytes, timeout_ms, retry_window_ms;
     } queue;
     int64_t telemetry_interval_ms;
+
+    const char *file;              /* or NULL */
+    size_t lines[CONFIG_MAX_KEYS]; /* where the file sets each key; 0 where it does not */
     struct config_string *strings; /* owns all the text above */
 };
 
@@ -55,6 +59,8 @@ struct config {
 int config_load(struct config *config, const char *path, struct error *err);
 /* Sets one key, such as "node" or "mqtt.tls.ca_file", from a command-line flag, checked as in a file. */
 int config_set(struct config *config, const char *key, const char *value, struct error *err);
+/* If the error's text starts with a key and a colon, puts the file and that key's line before it. */
+void config_locate(const struct config *config, struct error *err);
 void config_free(struct config *config);
 
 #endif

@@ -1,6 +1,7 @@
 /* One MQTT connection, over paho's asynchronous client: login, TLS with host name checking, version 5 falling
  * back to 3.1.1, and subscriptions made anew on every connect. When to connect again is the caller's choice.
- * One thread makes all these calls; the handlers run on paho's threads, and must neither block nor call back. */
+ * One thread makes all these calls; the handlers run on paho's threads, and must neither block nor call back.
+ */
 #ifndef SLMD_MQTT_H
 #define SLMD_MQTT_H
 
@@ -9,6 +10,10 @@
 #include <stdint.h>
 
 #include "base/error.h"
+
+/* Publishes with a ticket that may be on their way at once; one message may be larger by itself. */
+#define MQTT_WINDOW_MESSAGES 16
+#define MQTT_WINDOW_BYTES (128 << 10)
 
 enum mqtt_version { MQTT_AUTO = 0, MQTT_3_1_1 = 4, MQTT_5 = 5 };
 
@@ -46,7 +51,8 @@ struct mqtt_options {
     void *context;
     void (*on_message)(void *context, const struct mqtt_message *message);
     /* A publish with a ticket was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the
-     * broker rejected it. Nothing is reported of publishes that a lost connection took with it. May be NULL. */
+     * broker rejected it. Nothing is reported of publishes that a lost connection took with it. May be NULL.
+     */
     void (*on_published)(void *context, uint64_t ticket, const char *refusal);
 };
 
@@ -66,6 +72,8 @@ int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct erro
 /* Disconnects politely, which discards the will. */
 void mqtt_close(struct mqtt *mqtt);
 
+/* Drops the connection, politely if it is up, and frees all that paho holds for it. */
+void mqtt_disconnect(struct mqtt *mqtt);
 /* Starts one attempt, dropping any earlier connection. */
 void mqtt_connect(struct mqtt *mqtt);
 /* Readable when mqtt_poll has news. While connecting, poll at least once a second all the same. */

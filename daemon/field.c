@@ -1,0 +1,65 @@
+/* The fields that a request may set and the configuration gives defaults for, and the checking of bounds. */
+#include "daemon/field.h"
+
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/config.h"
+#include "daemon/units.h"
+
+#define MAX_EXACT_INTEGER 9007199254740991.0 /* 2^53 - 1: what every JSON reader keeps intact */
+#define AT(member) .offset = offsetof(struct generation, member)
+
+_Static_assert(CONFIG_MAX_LIST <= ENGINE_MAX_STOPS, "any list of stop strings must suit the engine");
+
+const struct field generation_fields[N_GENERATION_FIELDS] = {
+    { "system", FIELD_TEXT, AT(system), .max = 64 * MIB },
+    { "raw", FIELD_FLAG, AT(raw) },
+    { "max_tokens", FIELD_INTEGER, AT(max_tokens), .min = 1, .max = INT32_MAX },
+    { "stop", FIELD_LIST, AT(stop), .min = 1, .max = ENGINE_MAX_STOP_BYTES },
+    { "temperature", FIELD_REAL, AT(temperature), .max = 10 },
+    { "top_k", FIELD_INTEGER, AT(top_k), .max = INT32_MAX },
+    { "top_p", FIELD_REAL, AT(top_p), .max = 1 },
+    { "min_p", FIELD_REAL, AT(min_p), .max = 1 },
+    { "repeat_penalty", FIELD_REAL, AT(repeat_penalty), .min = 0.1, .max = 10 },
+    { "seed", FIELD_INTEGER, AT(seed), .min = -1, .max = MAX_EXACT_INTEGER },
+    { "stream", FIELD_FLAG, AT(stream) },
+    { "think", FIELD_FLAG, AT(think) },
+    { "speculate", FIELD_FLAG, AT(speculate) },
+    { "timeout_ms", FIELD_INTEGER, AT(timeout_ms), .min = 1, .max = MAX_EXACT_INTEGER },
+    { "priority", FIELD_INTEGER, AT(priority), .max = 9 },
+    { "task", .type = FIELD_UNSUPPORTED },
+    { "schema", .type = FIELD_UNSUPPORTED },
+    { "response_format", .type = FIELD_UNSUPPORTED },
+    { "tools", .type = FIELD_UNSUPPORTED },
+    { "tool_choice", .type = FIELD_UNSUPPORTED },
+};
+
+static void format_bound(const struct field *field, double value, char text[UNITS_MAX_TEXT])
+{
+    if (field->type == FIELD_SIZE || field->type == FIELD_DURATION)
+        units_format(field->type == FIELD_SIZE ? size_units : duration_units, (int64_t)value, text);
+    else
+        snprintf(text, UNITS_MAX_TEXT, "%.16g", value);
+}
+
+int field_check_number(const struct field *field, double value, struct error *err)
+{
+    if (value >= field->min && value <= field->max)
+        return 0;
+    char min[UNITS_MAX_TEXT], max[UNITS_MAX_TEXT];
+    format_bound(field, field->min, min);
+    format_bound(field, field->max, max);
+    return error_set(err, ERR_INVALID, "must be %sfrom %s to %s", field->automatic ? "auto, or " : "", min,
+                     max);
+}
+
+int field_check_text(const struct field *field, const char *text, struct error *err)
+{
+    double n_bytes = (double)strlen(text);
+    if (n_bytes < field->min)
+        return error_set(err, ERR_INVALID, "must not be empty");
+    if (n_bytes > field->max)
+        return error_set(err, ERR_INVALID, "must not be longer than %.0f bytes", field->max);
+    return field->check ? field->check(text, err) : 0;
+}

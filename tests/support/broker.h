@@ -1,0 +1,64 @@
+/* A real Mosquitto on free loopback ports, and a small MQTT client that shares no code with the programs
+ * under test. No wait is endless. Whatever is left running is stopped at exit. */
+#ifndef TESTS_BROKER_H
+#define TESTS_BROKER_H
+
+#include <jansson.h>
+#include <sys/types.h>
+
+#include "tests/support/support.h"
+
+struct test_broker {
+    int port;        /* plain and anonymous */
+    int second_port; /* under the settings given to broker_new */
+    const char *url; /* of the first port */
+    const char *config_path, *log_path;
+    pid_t pid; /* 0 while stopped */
+};
+
+/* Chooses the ports and starts nothing. The settings, or NULL, are lines of mosquitto.conf that follow the
+ * second listener. */
+struct test_broker broker_new(const char *settings);
+/* Returns when it accepts connections. A broker may be stopped and started again; it keeps nothing. */
+void broker_start(struct test_broker *broker);
+void broker_stop(struct test_broker *broker);
+
+/* Makes, once, in the scratch directory: ca.pem; server.pem (for localhost and 127.0.0.1), stranger.pem (for
+ * another name) and client.pem, each with its .key; and other_ca.pem, which signed none of them. */
+void broker_make_certificates(void);
+/* A file for Mosquitto's password_file, with one user. */
+const char *broker_make_passwords(const char *user, const char *password);
+
+struct test_client {
+    int fd;
+    bool v5;
+};
+
+/* For sending, only topic and payload are needed. What is received lives until the program ends. */
+struct test_message {
+    const char *topic, *payload;
+    size_t n_bytes; /* 0: up to the payload's NUL */
+    bool retained;
+    const char *response_topic, *correlation;
+    size_t n_correlation_bytes;
+    uint32_t expiry_s;
+    int qos;      /* as received; everything is sent at QoS 1 */
+    json_t *json; /* as received; NULL if the payload is not JSON */
+};
+
+/* Connects to the first port and, unless the filter is NULL, subscribes. */
+struct test_client client_open(const struct test_broker *broker, bool v5, const char *filter);
+void client_close(struct test_client *client);
+void client_send(struct test_client *client, const struct test_message *message);
+void client_publish(struct test_client *client, const char *topic, const char *payload);
+struct test_message client_receive(struct test_client *client);
+/* Passes over messages on other topics. */
+struct test_message client_await(struct test_client *client, const char *topic);
+
+/* The value at a path such as "error.code" in a received message. Each fails the test if there is none of its
+ * type, except message_find, which returns NULL. */
+json_t *message_find(const struct test_message *message, const char *path);
+const char *message_string(const struct test_message *message, const char *path);
+double message_number(const struct test_message *message, const char *path);
+
+#endif
