@@ -6,4 +6,5 @@ isa_avx512_vnni = $(isa_avx512) -mavx512vnni
 endif
 # The flags for the source file $(1).
 isa_flags = $(isa_$(basename $(notdir $(1))))
-$(BUILD)/obj/engine/kernels/%.o: ISA_FLAGS = $(call isa_flags,$<)
+# Kernels view the same scratch memory as bytes, words and floats.
+$(BUILD)/obj/engine/kernels/%.o: ISA_FLAGS = -fno-strict-aliasing $(call isa_flags,$<)

@@ -1,0 +1,51 @@
+/* Choosing the kernel level at run time. */
+#include "base/cpu.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const level_names[CPU_LEVELS] = {
+    [CPU_SCALAR] = "scalar",     [CPU_SSE] = "sse",         [CPU_AVX2] = "avx2",
+    [CPU_AVX_VNNI] = "avx_vnni", [CPU_AVX512] = "avx512",   [CPU_AVX512_VNNI] = "avx512_vnni",
+    [CPU_NEON] = "neon",         [CPU_DOTPROD] = "dotprod",
+};
+
+const char *cpu_level_name(enum cpu_level level)
+{
+    return level_names[level];
+}
+
+bool cpu_supports(enum cpu_level level)
+{
+#if defined(__x86_64__)
+    /* The builtin also checks that the operating system saves the wide registers. Every processor with AVX2
+     * and FMA has F16C. */
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (level == CPU_AVX2)
+        return avx2;
+    if (level == CPU_AVX512)
+        return avx512;
+    if (level == CPU_AVX512_VNNI)
+        return avx512 && __builtin_cpu_supports("avx512vnni");
+#endif
+    return level == CPU_SCALAR;
+}
+
+int cpu_choose_level(enum cpu_level *level, struct error *err)
+{
+    const char *name = getenv("SLMD_CPU");
+    int best = CPU_LEVELS - 1;
+    while (name && *name && strcmp(name, level_names[best]) != 0) {
+        if (--best < 0)
+            return error_set(err, ERR_SETTING,
+                             "SLMD_CPU is \"%.40s\"; the levels are scalar, sse, avx2, avx_vnni, avx512, "
+                             "avx512_vnni, neon and dotprod",
+                             name);
+    }
+    while (!cpu_supports((enum cpu_level)best))
+        best--;
+    *level = (enum cpu_level)best;
+    return 0;
+}

@@ -1,0 +1,75 @@
+/* Work claimed from a counter, and waiting by a short spin followed by a futex. */
+#include "base/team.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+/* Longer than the usual wait for a phase's last share, and short against a scheduler's time slice. */
+#define SPIN_MS 0.2
+#define SPINS_PER_CLOCK_READ 64
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static bool spin_until_done(struct team *team, uint32_t phase_end)
+{
+    double give_up_ms = 0;
+    for (;;) {
+        for (int i = 0; i < SPINS_PER_CLOCK_READ; i++) {
+            if (atomic_load(&team->n_done) >= phase_end)
+                return true;
+            relax();
+        }
+        double now_ms = monotonic_ms();
+        if (give_up_ms == 0)
+            give_up_ms = now_ms + SPIN_MS;
+        else if (now_ms > give_up_ms)
+            return false;
+    }
+}
+
+static void sleep_until_done(struct team *team, uint32_t phase_end)
+{
+    atomic_fetch_add(&team->n_sleepers, 1);
+    for (uint32_t n_done; (n_done = atomic_load(&team->n_done)) < phase_end;)
+        syscall(SYS_futex, &team->n_done, FUTEX_WAIT_PRIVATE, n_done, NULL, NULL, 0);
+    atomic_fetch_sub(&team->n_sleepers, 1);
+}
+
+static void report_done(struct team *team, uint32_t n_items, uint32_t phase_end)
+{
+    if (atomic_fetch_add(&team->n_done, n_items) + n_items == phase_end && atomic_load(&team->n_sleepers))
+        syscall(SYS_futex, &team->n_done, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+bool team_claim(struct team_member *member, size_t n_items, struct share *share)
+{
+    struct team *team = member->team;
+    uint32_t phase_end = member->phase_start + (uint32_t)n_items;
+    if (share->end > share->begin)
+        report_done(team, (uint32_t)(share->end - share->begin), phase_end);
+
+    uint32_t next = atomic_load(&team->n_claimed);
+    while (next < phase_end) {
+        uint32_t n_taken = (uint32_t)div_up(phase_end - next, 2 * member->n_threads - 1);
+        if (atomic_compare_exchange_weak(&team->n_claimed, &next, next + n_taken)) {
+            share->begin = next - member->phase_start;
+            share->end = share->begin + n_taken;
+            return true;
+        }
+    }
+    if (!spin_until_done(team, phase_end))
+        sleep_until_done(team, phase_end);
+    member->phase_start = phase_end;
+    return false;
+}

@@ -1,0 +1,39 @@
+/* Sharing phases of work among the threads of one parallel region. Every thread runs the same code:
+ *
+ *     for (struct share share = { 0 }; team_claim(member, n_items, &share);)
+ *         work on items share.begin to share.end
+ *
+ * A phase ends when its items are done, not when every thread has arrived, so a thread that lost its core
+ * holds nobody up and skips what it missed. It follows that a thread may touch shared data only inside
+ * such a loop. */
+#ifndef SLM_BASE_TEAM_H
+#define SLM_BASE_TEAM_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Items are numbered through all phases. Zero the counters before each region. */
+struct team {
+    alignas(64) _Atomic uint32_t n_claimed;
+    alignas(64) _Atomic uint32_t n_done;
+    _Atomic uint32_t n_sleepers;
+};
+
+struct team_member {
+    struct team *team;
+    uint32_t n_threads;
+    uint32_t phase_start; /* the number of the current phase's first item */
+};
+
+struct share {
+    size_t begin, end;
+};
+
+/* Reports *share as done and claims the next one; shares shrink towards the end of the phase. Returns false
+ * once all n_items are done, by whichever threads. */
+bool team_claim(struct team_member *member, size_t n_items, struct share *share);
+
+#endif

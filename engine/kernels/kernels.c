@@ -1,0 +1,18 @@
+/* From a CPU level to its table. */
+#include "kernels/levels.h"
+
+const struct kernels *kernels_get(enum cpu_level level)
+{
+    switch (level) {
+#if defined(__x86_64__)
+    case CPU_AVX2:
+        return &kernels_avx2;
+    case CPU_AVX512:
+        return &kernels_avx512;
+    case CPU_AVX512_VNNI:
+        return &kernels_avx512_vnni;
+#endif
+    default:
+        return &kernels_scalar;
+    }
+}

@@ -1,0 +1,160 @@
+/* The attention block up to its output matrix: queries, keys and values, rope, and the paged cache. */
+#include <math.h>
+
+#include "model/pass.h"
+
+_Static_assert(KV_PAGE_TOKENS == ATTEND_PAGE_TOKENS, "the kernels read the cache's pages");
+
+void attention_fill_turns(const struct forward *forward, const struct token *token)
+{
+    const struct model *model = forward->model;
+    for (size_t r = 0; r < model->n_ropes; r++) {
+        const struct rope *rope = &model->ropes[r];
+        struct turn *turn = &forward->turns[token->slot * model->n_ropes + r];
+        for (size_t i = 0; i < rope->n_pairs; i++) {
+            float angle = (float)token->position * rope->frequency[i];
+            turn->cos[i] = rope->magnitude * cosf(angle);
+            turn->sin[i] = rope->magnitude * sinf(angle);
+        }
+    }
+}
+
+static inline void rotate(float *first, float *second, size_t stride, const struct turn *turn, size_t n_pairs)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n_pairs; i++) {
+        float a = first[i * stride], b = second[i * stride];
+        first[i * stride] = a * turn->cos[i] - b * turn->sin[i];
+        second[i * stride] = a * turn->sin[i] + b * turn->cos[i];
+    }
+}
+
+static void add_bias(float *head, const float *bias, size_t index, size_t size)
+{
+    if (!bias)
+        return;
+#pragma omp simd
+    for (size_t i = 0; i < size; i++)
+        head[i] += bias[index * size + i];
+}
+
+/* Normalizes and rotates one head of queries or keys. */
+static void place_head(const struct forward *f, const struct attention *attn, const struct token *token,
+                       float *head, const float *norm)
+{
+    const struct rope *rope = &f->model->ropes[attn->rope];
+    const struct turn *turn = &f->turns[token->slot * f->model->n_ropes + attn->rope];
+    if (norm)
+        f->kernels->rms_norm(head, head, norm, attn->head_size, f->model->norm_epsilon);
+    if (rope->adjacent)
+        rotate(head, head + 1, 2, turn, rope->n_pairs);
+    else
+        rotate(head, head + rope->n_pairs, 1, turn, rope->n_pairs);
+}
+
+static size_t head_offset(const struct attention *attn, size_t kv_head)
+{
+    return attn->kv_offset + kv_head * 2 * attn->head_size * KV_PAGE_TOKENS * sizeof(uint16_t);
+}
+
+static void finish_queries(const struct forward *f, const struct attention *attn, const struct batch *batch,
+                           size_t t, size_t kv_head)
+{
+    size_t size = attn->head_size, group = attn->n_heads / attn->n_kv_heads;
+    float scale = attn->scale;
+    for (size_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
+        float *q = f->q + (t * attn->n_heads + head) * size;
+        add_bias(q, attn->q_bias, head, size);
+        place_head(f, attn, &batch->tokens[t], q, attn->q_norm);
+#pragma omp simd
+        for (size_t i = 0; i < size; i++)
+            q[i] *= scale;
+    }
+}
+
+static void cache_head(const struct forward *f, const struct attention *attn, const struct batch *batch,
+                       size_t t, size_t kv_head)
+{
+    const struct token *token = &batch->tokens[t];
+    size_t size = attn->head_size, slot = token->position % KV_PAGE_TOKENS;
+    float *k = f->k + (t * attn->n_kv_heads + kv_head) * size,
+          *v = f->v + (t * attn->n_kv_heads + kv_head) * size;
+    add_bias(k, attn->k_bias, kv_head, size);
+    add_bias(v, attn->v_bias, kv_head, size);
+    place_head(f, attn, token, k, attn->k_norm);
+    if (attn->v_norm)
+        f->kernels->rms_norm(v, v, NULL, size, f->model->norm_epsilon);
+
+    uint8_t *page = token->kv->pages[attn->kv_kind][token->position / KV_PAGE_TOKENS];
+    uint16_t *keys = (void *)(page + head_offset(attn, kv_head)), key[MODEL_MAX_HEAD_SIZE];
+    f->kernels->to_half(key, k, size);
+    for (size_t i = 0; i < size; i++)
+        keys[i * KV_PAGE_TOKENS + slot] = key[i];
+    f->kernels->to_half(keys + (KV_PAGE_TOKENS + slot) * size, v, size);
+}
+
+void attention_prepare(struct worker *worker, const struct batch *batch, const struct layer *layer,
+                       unsigned inputs)
+{
+    const struct forward *f = worker->forward;
+    const struct attention *attn = &layer->attn;
+    const struct projection qkv[] = { { .w = &attn->q, .out = f->q },
+                                      { .w = &attn->k, .out = f->k },
+                                      { .w = &attn->v, .out = f->v } };
+    size_t first = inputs & ATTENTION_Q ? 0 : 1, end = inputs & ATTENTION_KV ? 3 : 1;
+    pass_project(worker, batch, batch->stream, layer->attn_norm, qkv + first, end - first);
+
+    /* Tokens vary fastest, since neighbours share the cache lines of their transposed keys. */
+    for (struct share share = { 0 };
+         team_claim(&worker->member, attn->n_kv_heads * batch->n_tokens, &share);) {
+        for (size_t i = share.begin; i < share.end; i++) {
+            if (inputs & ATTENTION_Q)
+                finish_queries(f, attn, batch, i % batch->n_tokens, i / batch->n_tokens);
+            if (inputs & ATTENTION_KV)
+                cache_head(f, attn, batch, i % batch->n_tokens, i / batch->n_tokens);
+        }
+    }
+}
+
+/* Attends with a range of one key/value head's queries, numbered token by token. */
+static void attend_queries(const struct forward *f, const struct attention *attn, const struct batch *batch,
+                           size_t kv_head, size_t begin, size_t end)
+{
+    size_t group = attn->n_heads / attn->n_kv_heads;
+    struct attend_job job;
+    job.head_offset = head_offset(attn, kv_head);
+    job.head_size = attn->head_size;
+    job.n_queries = 0;
+    for (size_t i = begin; i < end; i++) {
+        const struct token *token = &batch->tokens[i / group];
+        size_t at = (i / group * attn->n_heads + kv_head * group + i % group) * attn->head_size;
+        size_t n_seen = token->position + 1;
+        job.queries[job.n_queries++] = (struct attend_query){
+            .q = f->q + at,
+            .out = f->mixed + at,
+            .begin = attn->window && n_seen > attn->window ? n_seen - attn->window : 0,
+            .end = n_seen,
+        };
+        if (i + 1 == end || batch->tokens[(i + 1) / group].kv != token->kv) {
+            job.pages = token->kv->pages[attn->kv_kind];
+            f->kernels->attend(&job);
+            job.n_queries = 0;
+        }
+    }
+}
+
+void attention_mix(struct worker *worker, const struct batch *batch, const struct attention *attn)
+{
+    /* An item is as many queries as can share their keys and values, unless that would leave threads idle. */
+    size_t n_queries = batch->n_tokens * (attn->n_heads / attn->n_kv_heads);
+    size_t n_wanted = div_up(worker->member.n_threads, attn->n_kv_heads);
+    size_t item_queries = min_size(div_up(n_queries, n_wanted), ATTEND_MAX_QUERIES);
+    size_t head_items = div_up(n_queries, item_queries);
+    for (struct share share = { 0 }; team_claim(&worker->member, attn->n_kv_heads * head_items, &share);) {
+        for (size_t i = share.begin; i < share.end; i++) {
+            size_t begin = i % head_items * item_queries;
+            attend_queries(worker->forward, attn, batch, i / head_items, begin,
+                           min_size(begin + item_queries, n_queries));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+/* Every level's attention against a plain softmax in double. Whatever no query sees is NaN, or not there. */
+#include <math.h>
+
+#include "base/half.h"
+#include "tests/kernels/levels.h"
+
+#define N_PAGES 12
+#define N_QUERIES 23 /* tiles of every size */
+#define MAX_SIZE 128
+#define HEAD_OFFSET 192
+
+struct problem {
+    struct attend_job job;
+    uint8_t *pages[N_PAGES];
+    float q[N_QUERIES][MAX_SIZE], out[N_QUERIES][MAX_SIZE];
+};
+
+static uint16_t *key_at(const struct attend_job *job, size_t position, size_t i)
+{
+    uint16_t *keys = (void *)(job->pages[position / ATTEND_PAGE_TOKENS] + HEAD_OFFSET);
+    return keys + i * ATTEND_PAGE_TOKENS + position % ATTEND_PAGE_TOKENS;
+}
+
+static uint16_t *value_at(const struct attend_job *job, size_t position, size_t i)
+{
+    uint16_t *keys = (void *)(job->pages[position / ATTEND_PAGE_TOKENS] + HEAD_OFFSET);
+    return keys + (ATTEND_PAGE_TOKENS + position % ATTEND_PAGE_TOKENS) * job->head_size + i;
+}
+
+static void problem_init(struct problem *p, size_t size, size_t first_position, size_t window,
+                         float sharpness)
+{
+    *p = (struct problem){ .job = { p->pages, HEAD_OFFSET, size, N_QUERIES } };
+    for (size_t i = 0; i < N_QUERIES; i++) {
+        size_t end = first_position + i / 2 + 1;
+        fill_random(p->q[i], size, sharpness);
+        p->job.queries[i] = (struct attend_query){ p->q[i], p->out[i], end > window ? end - window : 0, end };
+    }
+    for (size_t position = p->job.queries[0].begin; position < p->job.queries[N_QUERIES - 1].end;
+         position++) {
+        uint8_t **page = &p->pages[position / ATTEND_PAGE_TOKENS];
+        if (!*page)
+            *page = poisoned(HEAD_OFFSET + 4 * size * ATTEND_PAGE_TOKENS);
+        for (size_t i = 0; i < size; i++) {
+            *key_at(&p->job, position, i) = half_from_float(support_random_float(&random_state));
+            *value_at(&p->job, position, i) = half_from_float(support_random_float(&random_state));
+        }
+    }
+}
+
+static void check_query(const struct attend_job *job, const struct attend_query *query)
+{
+    double total = 0, expected[MAX_SIZE] = { 0 };
+    for (size_t position = query->begin; position < query->end; position++) {
+        double score = 0;
+        for (size_t i = 0; i < job->head_size; i++)
+            score += (double)query->q[i] * half_to_float(*key_at(job, position, i));
+        total += exp(score);
+        for (size_t i = 0; i < job->head_size; i++)
+            expected[i] += exp(score) * half_to_float(*value_at(job, position, i));
+    }
+    for (size_t i = 0; i < job->head_size; i++)
+        assert_true(fabs(query->out[i] - expected[i] / total) < 1e-4);
+}
+
+static void check(size_t size, size_t first_position, size_t window, float sharpness)
+{
+    static struct problem p;
+    problem_init(&p, size, first_position, window, sharpness);
+    FOR_EACH_LEVEL (level) {
+        kernels_get(level)->attend(&p.job);
+        for (size_t i = 0; i < N_QUERIES; i++) {
+            check_query(&p.job, &p.job.queries[i]);
+            float alone[MAX_SIZE];
+            struct attend_job single = { p.pages, HEAD_OFFSET, size, 1, { p.job.queries[i] } };
+            single.queries[0].out = alone;
+            kernels_get(level)->attend(&single);
+            assert_memory_equal(alone, p.out[i], size * sizeof(float));
+        }
+    }
+    for (size_t i = 0; i < N_PAGES; i++)
+        free(p.pages[i]);
+}
+
+static void full_attention_is_right_alone_and_together(void **state)
+{
+    (void)state;
+    static const size_t sizes[] = { 6, 16, 24, 64, 80, 128 };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        check(sizes[i], 0, SIZE_MAX, 1);
+        check(sizes[i], 251, SIZE_MAX, 1);
+    }
+}
+
+static void a_window_hides_earlier_positions(void **state)
+{
+    (void)state;
+    static const size_t windows[] = { 1, 5, 32, 100, 200 };
+    for (size_t i = 0; i < COUNT_OF(windows); i++)
+        for (size_t position = 120; position < 360; position += 53)
+            check(64, position, windows[i], 1);
+}
+
+static void scores_beyond_the_range_of_exp_work(void **state)
+{
+    (void)state;
+    check(64, 300, SIZE_MAX, 30);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(full_attention_is_right_alone_and_together),
+        cmocka_unit_test(a_window_hides_earlier_positions),
+        cmocka_unit_test(scores_beyond_the_range_of_exp_work),
+    };
+    return cmocka_run_group_tests(tests, announce_levels, NULL);
+}
