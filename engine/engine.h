@@ -10,11 +10,13 @@
 #include "base/error.h"
 #include "base/message.h"
 #include "base/plan.h"
+#include "sample/sampling.h"
 
 #define SLM_VERSION "0.1.0"
 
 #define ENGINE_MAX_PARALLEL 32
 #define ENGINE_MAX_THREADS 256
+#define ENGINE_MAX_CONTEXT (1u << 24)
 #define ENGINE_MAX_STOPS 16
 #define ENGINE_MAX_STOP_BYTES 256
 
@@ -30,15 +32,6 @@ struct engine_options {
     uint64_t limit_bytes;    /* peak resident set; 0: engine_machine_limit() */
     bool lock;               /* keep the weights from being paged out */
     const struct plan *host; /* what the rest of the process needs; NULL: a small program's share */
-};
-
-struct engine_sampling {
-    float temperature;    /* 0: greedy */
-    uint32_t top_k;       /* 0: off */
-    float top_p;          /* 1: off */
-    float min_p;          /* 0: off */
-    float repeat_penalty; /* 1: off */
-    uint64_t seed;
 };
 
 struct engine_info {
@@ -105,7 +98,7 @@ int engine_load(struct engine *engine, struct error *err);
 /* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. */
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);
 /* Admits a request, reserving all that it needs to finish. ERR_BUSY: try again after a job has ended.
- * ERR_CONTEXT gives both counts. The job is valid until its last event. */
+ * ERR_CONTEXT gives both counts. The job, which may be NULL if not wanted, is valid until its last event. */
 int engine_submit(struct engine *engine, const struct engine_request *request, engine_listener *listener,
                   struct engine_job **job, struct error *err);
 /* One forward pass: a token for each decoding job, and a chunk of the waiting prompts. Listeners are called

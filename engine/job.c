@@ -1,0 +1,133 @@
+/* The life of a job, from its reservation to its last event. */
+#include "job.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
+                 struct arena *arena)
+{
+    job->tokenizer = tokenizer;
+    job->ids = arena_take(arena, context * sizeof *job->ids);
+    answer_lay_out(&job->answer, tokenizer_max_piece_bytes(tokenizer), arena);
+}
+
+/* A raw answer continues the prompt's text, so it keeps its first space and is not divided. */
+static void start_answer(struct engine_job *job, const struct chat *chat,
+                         const struct engine_request *request)
+{
+    static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
+    job->thinking = request->raw ? undivided : chat_thinking(chat, request->think);
+    struct answer_rules rules = {
+        .stops = request->stops,
+        .n_stops = request->n_stops,
+        .thought_label = job->thinking.label,
+        .starts_in_thought = job->thinking.starts_open,
+        .drops_first_space = !request->raw && tokenizer_adds_space(job->tokenizer),
+    };
+    answer_start(&job->answer, &rules);
+}
+
+bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
+               const struct engine_request *request, const struct token_list *prompt,
+               engine_listener *listener, struct kv_pool *pool)
+{
+    job->max_ids = min_size(prompt->n_ids + request->max_tokens, prompt->capacity);
+    job->sequence = kv_sequence_open(pool, job->max_ids);
+    if (!job->sequence)
+        return false;
+    memcpy(job->ids, prompt->ids, prompt->n_ids * sizeof *job->ids);
+    job->n_ids = prompt->n_ids;
+    job->n_computed = 0;
+    job->sampling = request->sampling;
+    job->listener = listener;
+    job->user = request->user;
+    job->usage = (struct engine_usage){ .n_prompt_tokens = prompt->n_ids };
+    start_answer(job, encoder->chat, request);
+    return true;
+}
+
+bool job_is_prefilling(const struct engine_job *job)
+{
+    return job->n_computed < job->usage.n_prompt_tokens;
+}
+
+struct span job_next_span(struct engine_job *job, uint32_t max_tokens)
+{
+    if (job->n_computed == job->usage.n_cached_tokens)
+        job->first_step_ms = monotonic_ms();
+    uint32_t n_tokens = min_size(job->n_ids - job->n_computed, max_tokens);
+    struct span span = {
+        .kv = kv_sequence_prepare(job->sequence, job->n_computed, n_tokens),
+        .ids = job->ids + job->n_computed,
+        .n_tokens = n_tokens,
+        .first_position = job->n_computed,
+        .n_logits = job->n_computed + n_tokens == job->n_ids,
+        .is_prompt = job_is_prefilling(job),
+    };
+    job->n_computed += n_tokens;
+    return span;
+}
+
+static void send_event(struct engine_job *job, enum engine_finish finish, const char *failure)
+{
+    struct engine_event event = {
+        .user = job->user,
+        .text = job->answer.text.bytes,
+        .n_text_bytes = job->answer.text.n_ready,
+        .thinking = job->answer.thinking.bytes,
+        .n_thinking_bytes = job->answer.thinking.n_ready,
+        .finish = finish,
+        .failure = failure,
+        .usage = job->usage,
+    };
+    job->listener(&event);
+    answer_drop_ready(&job->answer);
+}
+
+void job_end(struct engine_job *job, enum engine_finish finish, const char *failure)
+{
+    answer_finish(&job->answer);
+    kv_sequence_close(job->sequence);
+    job->sequence = NULL;
+    send_event(job, finish, failure);
+}
+
+static void count_token(struct engine_job *job)
+{
+    double now_ms = monotonic_ms();
+    if (job->usage.n_completion_tokens++ == 0) {
+        job->first_token_ms = now_ms;
+        job->usage.prefill_ms = now_ms - job->first_step_ms;
+    }
+    job->usage.decode_ms = now_ms - job->first_token_ms;
+}
+
+static void add_to_answer(struct engine_job *job, int32_t id)
+{
+    if (id == job->thinking.open_id) {
+        answer_open_thought(&job->answer);
+    } else if (id == job->thinking.close_id) {
+        answer_close_thought(&job->answer);
+    } else {
+        size_t n_bytes;
+        const char *piece = tokenizer_piece(job->tokenizer, id, &n_bytes);
+        answer_add(&job->answer, piece, n_bytes);
+    }
+}
+
+void job_add_token(struct engine_job *job, int32_t id)
+{
+    job->ids[job->n_ids++] = id;
+    count_token(job);
+    bool is_end = tokenizer_is_end(job->tokenizer, id);
+    if (!is_end)
+        add_to_answer(job, id);
+    if (is_end || job->answer.stopped)
+        job_end(job, FINISH_STOP, NULL);
+    else if (job->n_ids == job->max_ids)
+        job_end(job, FINISH_LENGTH, NULL);
+    else
+        send_event(job, FINISH_NONE, NULL);
+}

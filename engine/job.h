@@ -1,0 +1,42 @@
+/* One admitted request: its tokens so far, and what becomes of each new one. */
+#ifndef SLM_JOB_H
+#define SLM_JOB_H
+
+#include "answer.h"
+#include "model/kv.h"
+#include "prompt.h"
+
+struct engine_job {
+    struct kv_sequence *sequence; /* NULL while the job is not running */
+    int32_t *ids;                 /* [context]: the prompt, then the generated tokens */
+    uint32_t n_ids, max_ids;
+    uint32_t n_computed; /* positions that the KV cache holds */
+
+    const struct tokenizer *tokenizer;
+    struct engine_sampling sampling;
+    struct chat_thinking thinking;
+    struct answer answer;
+
+    engine_listener *listener;
+    void *user;
+    struct engine_usage usage;
+    double first_step_ms, first_token_ms;
+};
+
+/* Takes the buffers from `arena`. */
+void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
+                 struct arena *arena);
+/* False if `pool` has no room for the prompt and the longest answer that the request allows. */
+bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
+               const struct engine_request *request, const struct token_list *prompt,
+               engine_listener *listener, struct kv_pool *pool);
+bool job_is_prefilling(const struct engine_job *job);
+/* The job's share of the next pass: at most max_tokens, which then count as computed. It asks for logits
+ * when it reaches the job's last token. */
+struct span job_next_span(struct engine_job *job, uint32_t max_tokens);
+/* Appends a generated token and tells the listener. The job ends if that was its last. */
+void job_add_token(struct engine_job *job, int32_t id);
+/* Tells the listener, and gives the job's pages back. */
+void job_end(struct engine_job *job, enum engine_finish finish, const char *failure);
+
+#endif
