@@ -33,6 +33,9 @@ $(BUILD)/slmd: $(call objects,daemon/main.c) $(BUILD)/libdaemon.a $(BUILD)/liben
 $(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
 	$(LINK) $(SLMCTL_LIBS)
 
+$(BUILD)/synth: $(call objects,$(call sources,tools/synth) tools/slmctl/convert/mix.c) $(BUILD)/libengine.a
+	$(LINK) $(ENGINE_LIBS)
+
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(addprefix $(BUILD)/lib,support.a slmctl.a daemon.a engine.a)
 	@mkdir -p $(@D)
 	$(LINK) -lcmocka $(SLMCTL_LIBS)
