@@ -1,0 +1,125 @@
+/* Cores, limits and the resident set, read from made-up /proc and /sys trees and from the real ones. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/machine.h"
+#include "base/util.h"
+#include "tests/support/support.h"
+
+#define RAM_BYTES (1000 * MIB)
+
+static void put(const char *root, const char *name, const char *text)
+{
+    const char *path = support_format("%s/%s", root, name);
+    assert_int_equal(support_run("mkdir -p \"$(dirname '%s')\"", path).status, 0);
+    support_write_file(path, text, strlen(text));
+}
+
+static const char *new_root(const char *name, const char *cgroups)
+{
+    const char *root = support_scratch(name);
+    put(root, "proc/meminfo", "MemTotal:        1024000 kB\nMemFree:          12345 kB\n");
+    put(root, "proc/self/cgroup", cgroups);
+    return root;
+}
+
+static uint32_t count_cores(const char *root, unsigned mask)
+{
+    cpu_set_t allowed;
+    CPU_ZERO(&allowed);
+    for (size_t cpu = 0; cpu < 32; cpu++)
+        if (mask >> cpu & 1)
+            CPU_SET(cpu, &allowed);
+    return machine_count_cores(root, &allowed);
+}
+
+static void hardware_threads_of_a_core_count_once(void **state)
+{
+    (void)state;
+    const char *root = new_root("threads", "0::/\n");
+    static const char *const siblings[] = { "0,2\n", "1,3\n", "0,2\n", "1,3\n", "4-5\n", "4-5\n" };
+    for (size_t cpu = 0; cpu < COUNT_OF(siblings); cpu++)
+        put(root, support_format("sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list", cpu),
+            siblings[cpu]);
+    assert_int_equal(count_cores(root, 0x3f), 3);
+    assert_int_equal(count_cores(root, 0x05), 1);
+    assert_int_equal(count_cores(root, 0x2c), 3);
+    assert_int_equal(count_cores(root, 0xc1), 3); /* 6 and 7 have no topology, so each is a core */
+}
+
+static void version_2_takes_the_lowest_ancestor(void **state)
+{
+    (void)state;
+    const char *root = new_root("v2", "0::/plant.slice/slmd.service\n");
+    put(root, "sys/fs/cgroup/plant.slice/slmd.service/memory.max", "max\n");
+    put(root, "sys/fs/cgroup/plant.slice/slmd.service/cpu.max", "max 100000\n");
+    put(root, "sys/fs/cgroup/other.slice/memory.max", "4096\n");
+    assert_int_equal(machine_memory_limit(root), RAM_BYTES * 85 / 100);
+    assert_int_equal(count_cores(root, 0xff), 8);
+
+    put(root, "sys/fs/cgroup/plant.slice/memory.max", "943718400\n");
+    put(root, "sys/fs/cgroup/plant.slice/cpu.max", "350000 100000\n");
+    assert_int_equal(machine_memory_limit(root), 900 * MIB);
+    assert_int_equal(count_cores(root, 0xff), 3);
+    assert_int_equal(count_cores(root, 0x03), 2);
+
+    put(root, "sys/fs/cgroup/plant.slice/slmd.service/memory.max", "104857600\n");
+    put(root, "sys/fs/cgroup/plant.slice/slmd.service/cpu.max", "20000 100000\n");
+    assert_int_equal(machine_memory_limit(root), 100 * MIB);
+    assert_int_equal(count_cores(root, 0xff), 1);
+}
+
+static void version_1_is_found_from_inside_a_container(void **state)
+{
+    (void)state;
+    const char *root =
+        new_root("v1", "5:cpuset:/docker/a\n4:memory:/docker/a\n3:cpu,cpuacct:/docker/a\n0::/\n");
+    put(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+    put(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+    put(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "50000\n");
+    assert_int_equal(machine_memory_limit(root), RAM_BYTES * 85 / 100);
+    assert_int_equal(count_cores(root, 0xff), 8);
+
+    put(root, "sys/fs/cgroup/memory/memory.limit_in_bytes", "268435456\n");
+    put(root, "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "100000\n");
+    assert_int_equal(machine_memory_limit(root), 256 * MIB);
+    assert_int_equal(count_cores(root, 0xff), 2);
+}
+
+static void missing_and_garbled_files_mean_no_limit(void **state)
+{
+    (void)state;
+    const char *root = new_root("garbled", "nonsense\n::\n0::/\n");
+    put(root, "sys/fs/cgroup/cpu.max", "100000 0\n");
+    assert_int_equal(count_cores(root, 0x0f), 4);
+    assert_int_equal(machine_memory_limit(root), RAM_BYTES * 85 / 100);
+    assert_true(machine_memory_limit(support_scratch("absent")) > 16 * MIB);
+}
+
+static void the_resident_set_is_read(void **state)
+{
+    (void)state;
+    const char *root = new_root("rss", "");
+    put(root, "proc/self/status",
+        "Name:\tslmd\nVmPeak:\t 9000 kB\nVmHWM:\t    3072 kB\nVmRSS:\t    2048 kB\n");
+    uint64_t rss_bytes, peak_bytes;
+    machine_read_rss(root, &rss_bytes, &peak_bytes);
+    assert_int_equal(rss_bytes, 2 * MIB);
+    assert_int_equal(peak_bytes, 3 * MIB);
+
+    machine_read_rss("", &rss_bytes, &peak_bytes);
+    assert_in_range(rss_bytes, 100 * KIB, peak_bytes);
+    assert_in_range(machine_cores(), 1, strtoul(support_run("env -u OMP_NUM_THREADS nproc").out, NULL, 10));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(hardware_threads_of_a_core_count_once),
+        cmocka_unit_test(version_2_takes_the_lowest_ancestor),
+        cmocka_unit_test(version_1_is_found_from_inside_a_container),
+        cmocka_unit_test(missing_and_garbled_files_mean_no_limit),
+        cmocka_unit_test(the_resident_set_is_read),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,134 @@
+/* slmctl logits: the model's raw output after each of a list of token ids, for comparing engines. */
+#include <assert.h>
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "runner.h"
+
+#define MAX_IDS_BYTES (16 * MIB)
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "floats are written as they lie in memory");
+
+struct settings {
+    const char *model_path, *ids_path, *output_path;
+    uint32_t n_threads, chunk, context;
+    bool step;
+};
+
+static int copy_ids(const json_t *array, uint32_t n_vocab, int32_t **ids, uint32_t *n_ids, struct error *err)
+{
+    *n_ids = json_array_size(array);
+    if (*n_ids == 0)
+        return error_set(err, ERR_INVALID, "expected a JSON array with at least one token id");
+    *ids = calloc(*n_ids, sizeof **ids);
+    if (!*ids)
+        return error_set(err, ERR_MEMORY, "out of memory for %u ids", *n_ids);
+    for (uint32_t i = 0; i < *n_ids; i++) {
+        const json_t *item = json_array_get(array, i);
+        json_int_t id = json_integer_value(item);
+        if (!json_is_integer(item))
+            return error_set(err, ERR_INVALID, "item %u is not an integer", i + 1);
+        if (id < 0 || id >= n_vocab)
+            return error_set(err, ERR_INVALID, "item %u is %lld; the model's ids are 0 to %u", i + 1,
+                             (long long)id, n_vocab - 1);
+        (*ids)[i] = (int32_t)id;
+    }
+    return 0;
+}
+
+/* The caller frees *ids, after a failure too. */
+static int read_ids(const char *path, uint32_t n_vocab, int32_t **ids, uint32_t *n_ids, struct error *err)
+{
+    char *text;
+    size_t n_bytes;
+    if (cli_read_file(path, MAX_IDS_BYTES, &text, &n_bytes, err) < 0)
+        return -1;
+    const char *start = runner_skip_bom(text);
+    json_error_t fault;
+    json_t *array = json_loadb(start, n_bytes - (start - text), JSON_DECODE_ANY, &fault);
+    int result = array ? copy_ids(array, n_vocab, ids, n_ids, err)
+                       : error_set(err, ERR_INVALID, "line %d: not JSON: %s", fault.line, fault.text);
+    json_decref(array);
+    free(text);
+    return result < 0 ? error_prefix(err, "%s", path) : 0;
+}
+
+static int cannot_write(const char *path, struct error *err)
+{
+    return error_set(err, ERR_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
+static int write_logits(struct runner *runner, const int32_t *ids, uint32_t n_ids,
+                        const struct settings *settings, struct error *err)
+{
+    const char *path = settings->output_path;
+    FILE *out = strcmp(path, "-") == 0 ? stdout : fopen(path, "wbe");
+    if (!out)
+        return cannot_write(path, err);
+    int result = 0;
+    for (uint32_t first = 0; first < n_ids && result == 0; first += settings->chunk) {
+        uint32_t n_rows = min_size(n_ids - first, settings->chunk);
+        const float *logits = runner_feed(runner, ids + first, n_rows, n_rows, !settings->step, err);
+        if (!logits)
+            result = -1;
+        else if (fwrite(logits, runner->model->n_vocab * sizeof(float), n_rows, out) != n_rows)
+            result = cannot_write(path, err);
+    }
+    if ((out == stdout ? fflush(out) : fclose(out)) != 0 && result == 0)
+        result = cannot_write(path, err);
+    return result;
+}
+
+static int run(const struct settings *settings, struct error *err)
+{
+    struct runner runner = { 0 };
+    int32_t *ids = NULL;
+    uint32_t n_ids;
+    int result = -1;
+    if (runner_open(&runner, settings->model_path, err) < 0 ||
+        read_ids(settings->ids_path, runner.model->n_vocab, &ids, &n_ids, err) < 0)
+        goto done;
+    uint32_t context = settings->context ? settings->context : n_ids;
+    if (n_ids > context)
+        error_format(err, ERR_CONTEXT, "there are %u ids; the context holds %u", n_ids, context);
+    else if (runner_load(&runner, context, settings->n_threads, settings->chunk, err) == 0)
+        result = write_logits(&runner, ids, n_ids, settings, err);
+done:
+    free(ids);
+    runner_close(&runner);
+    return result;
+}
+
+int logits_main(int argc, char **argv)
+{
+    struct settings settings = { 0 };
+    const struct cli_option options[] = {
+        RUNNER_MODEL_OPTION(&settings.model_path),
+        { 0, "ids", CLI_STRING, &settings.ids_path, "FILE", "a JSON array of token ids; - is standard input",
+          true, 0, 0 },
+        { 'o', "output", CLI_STRING, &settings.output_path, "FILE",
+          "where the logits go; - is standard output", true, 0, 0 },
+        { 0, "step", CLI_FLAG, &settings.step, NULL, "feed the ids one by one, as decoding does", false, 0,
+          0 },
+        { 0, "chunk", CLI_U32, &settings.chunk, "N", "ids in one pass (default: 128, or 1 with --step)",
+          false, 1, FORWARD_MAX_TOKENS },
+        { 0, "context", CLI_U32, &settings.context, "N",
+          "picks LongRoPE's table (default: the number of ids)", false, 1, ENGINE_MAX_CONTEXT },
+        RUNNER_THREADS_OPTION(&settings.n_threads),
+    };
+    const struct cli_syntax syntax = {
+        .synopsis = "logits -m FILE --ids FILE -o FILE [OPTION]...",
+        .about = "Writes the logits after each id as little-endian float32, one row per id.",
+        .options = options,
+        .n_options = COUNT_OF(options),
+    };
+    cli_parse(&syntax, argc, argv);
+    if (settings.chunk == 0)
+        settings.chunk = settings.step ? 1 : FORWARD_MAX_TOKENS;
+    struct error err;
+    return run(&settings, &err) < 0 ? cli_fail(&err) : EXIT_SUCCESS;
+}

@@ -1,0 +1,47 @@
+/* One sequence of token ids through a model, with no tokenizer and no sampling: what logits, bench and eval
+ * share. */
+#ifndef SLMCTL_RUNNER_H
+#define SLMCTL_RUNNER_H
+
+#include "cli.h"
+#include "engine.h"
+#include "model/kv.h"
+
+/* Rows of an option table, for every command that runs a model. */
+#define RUNNER_MODEL_OPTION(path)                                                                            \
+    {                                                                                                        \
+        'm', "model", CLI_STRING, path, "FILE", "the GGUF model", true, 0, 0                                 \
+    }
+#define RUNNER_THREADS_OPTION(count)                                                                         \
+    {                                                                                                        \
+        't', "threads", CLI_U32, count, "N", "threads (default: the physical cores)", false, 1,              \
+            ENGINE_MAX_THREADS                                                                               \
+    }
+
+struct runner {
+    struct model *model;
+    struct forward_options options;
+    struct forward *forward;
+    struct kv_pool *pool;
+    struct kv_sequence *sequence;
+    uint32_t context, position;
+};
+
+/* Describes the model, in a zeroed runner that is to be closed even if this fails. */
+int runner_open(struct runner *runner, const char *path, struct error *err);
+/* Loads the weights and starts a sequence. With n_threads 0, there is one per physical core. */
+int runner_load(struct runner *runner, uint32_t context, uint32_t n_threads, uint32_t max_logits,
+                struct error *err);
+void runner_close(struct runner *runner);
+
+/* Starts again from position 0. */
+void runner_restart(struct runner *runner);
+/* Appends any number of tokens, in full batches. Returns the logits of the last n_logits, which must lie in
+ * the last batch, or NULL on failure. */
+const float *runner_feed(struct runner *runner, const int32_t *ids, uint32_t n_ids, uint32_t n_logits,
+                         bool is_prompt, struct error *err);
+
+/* Past the byte order mark with which Windows may start a text. */
+const char *runner_skip_bom(const char *text);
+
+#endif
