@@ -20,8 +20,8 @@ static uint32_t read_window(struct loader *loader, const struct model *model)
     /* Microsoft's own GGUF of Phi-3-mini-4k predates the key; its checkpoint has this window. */
     bool is_phi3_mini_4k = loader->family->window_rule == WINDOW_ALWAYS && model->trained_context == 4096 &&
                            model->n_layers == 32 && model->n_embd == 3072;
-    uint32_t window =
-        loader_count(loader, "attention.sliding_window", is_phi3_mini_4k ? 2047 : 0, 0, INT32_MAX);
+    uint32_t fallback = loader_has_trait(loader, NEEDS_WINDOW) ? LOADER_REQUIRED : is_phi3_mini_4k ? 2047 : 0;
+    uint32_t window = loader_count(loader, "attention.sliding_window", fallback, 0, INT32_MAX);
     if (window > 0 && window < model->trained_context && loader->family->window_rule == WINDOW_NEVER)
         loader_fail(loader, ERR_UNSUPPORTED, "a sliding window is not supported in a %s model",
                     model->family);

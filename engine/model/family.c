@@ -19,7 +19,7 @@ static const struct family families[] = {
       .default_epsilon = 1e-6f },
     { .name = "gemma4",
       .traits = QK_NORM | POST_NORMS | EMBED_SCALE | V_NORM | UNIT_ATTENTION_SCALE | SHARED_KV | LAYER_INPUT |
-                NEEDS_ROPE_FREQS,
+                NEEDS_ROPE_FREQS | NEEDS_WINDOW,
       .activation = ACT_GELU,
       .window_rule = WINDOW_BY_PATTERN,
       .default_epsilon = 1e-6f },

@@ -17,7 +17,8 @@ enum family_trait {
     SHARED_KV = 1 << 9,
     LAYER_INPUT = 1 << 10,
     NEEDS_ROPE_FREQS = 1 << 11,
-    NOMINAL_FFN_WIDTH = 1 << 12, /* some files state the width from before its rounding */
+    NEEDS_WINDOW = 1 << 12,
+    NOMINAL_FFN_WIDTH = 1 << 13, /* some files state the width from before its rounding */
 };
 
 enum window_rule {

@@ -1,6 +1,7 @@
 /* Encoding: choose each block's scales, round them as the type stores them, and pack the codes that lie
  * nearest under the stored scales. unpack.c describes the layouts. */
 #include <assert.h>
+#include <float.h>
 #include <math.h>
 
 #include "base/half.h"
@@ -206,10 +207,14 @@ static void (*const encoders[QUANT_COUNT])(const struct block *block, uint8_t *d
     [QUANT_Q4_K] = encode_q4_k, [QUANT_Q5_K] = encode_q5_k, [QUANT_Q6_K] = encode_q6_k,
 };
 
+/* Only ratios matter. They are bounded, so that no value is clipped freely for being deemed unimportant. */
 static void weigh(struct block *block, const float *importance, uint32_t n_values)
 {
+    float most = FLT_MIN;
+    for (uint32_t i = 0; importance && i < n_values; i++)
+        most = importance[i] > most ? importance[i] : most;
     for (uint32_t i = 0; i < n_values; i++)
-        block->weight[i] = importance ? importance[i] + 1e-12f : 1;
+        block->weight[i] = importance ? importance[i] / most + 1e-4f : 1;
 }
 
 static void encode_blocks(enum quant_type type, const float *src, const float *importance, uint8_t *dst,

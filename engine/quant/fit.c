@@ -3,40 +3,57 @@
 #include "quant/fit.h"
 
 #include <math.h>
+#include <string.h>
 
 #define NEGLIGIBLE 1e-12f /* far below the smallest step of any block type, 2^-24 */
 #define SCALE_TRIALS 24
+
+/* Sums run in four lanes on every processor, so that all of them write the same file. */
+#define N_LANES 4
+typedef float lanes __attribute__((vector_size(N_LANES * sizeof(float))));
 
 /* Weighted sums over a run, where q is a value's code and r its rounding error, both in steps. */
 struct moments {
     float r, q, rr, rq, qq;
 };
 
-/* Adding 1.5 * 2^23 leaves no bits for a fraction. Unlike rintf, this vectorizes without SSE4.1. */
-static inline float nearest_code(float steps, float low, float high)
+static inline lanes load(const float *src)
 {
-    float code = (steps + 0x1.8p23f) - 0x1.8p23f;
-    code = code > low ? code : low;
-    return code < high ? code : high;
+    lanes v;
+    memcpy(&v, src, sizeof v);
+    return v;
+}
+
+static inline float sum(lanes v)
+{
+    return (v[0] + v[2]) + (v[1] + v[3]);
+}
+
+static inline lanes nearest_code(lanes steps, float low, float high)
+{
+    for (int k = 0; k < N_LANES; k++)
+        steps[k] = steps[k] > low ? steps[k] : low;
+    for (int k = 0; k < N_LANES; k++)
+        steps[k] = steps[k] < high ? steps[k] : high;
+    return (steps + 0x1.8p23f) - 0x1.8p23f; /* a float of that size has no bits for a fraction */
 }
 
 /* Rounds x * inverse + shift. */
-static inline struct moments try_grid(const struct fit_run *run, float inverse, float shift)
+__attribute__((always_inline)) static inline struct moments try_grid(const struct fit_run *run, float inverse,
+                                                                     float shift)
 {
     float low = (float)run->min_code, high = (float)run->max_code;
-    float r = 0, q = 0, rr = 0, rq = 0, qq = 0;
-#pragma omp simd reduction(+ : r, q, rr, rq, qq)
-    for (int i = 0; i < run->n_values; i++) {
-        float steps = run->x[i] * inverse + shift;
-        float code = nearest_code(steps, low, high), residual = steps - code;
-        float weighted_code = run->weight[i] * code, weighted_residual = run->weight[i] * residual;
-        r += weighted_residual;
-        q += weighted_code;
-        rr += weighted_residual * residual;
-        rq += weighted_residual * code;
-        qq += weighted_code * code;
+    lanes r = { 0 }, q = { 0 }, rr = { 0 }, rq = { 0 }, qq = { 0 };
+    for (int i = 0; i < run->n_values; i += N_LANES) {
+        lanes steps = load(run->x + i) * inverse + shift, weight = load(run->weight + i);
+        lanes code = nearest_code(steps, low, high), residual = steps - code;
+        r += weight * residual;
+        q += weight * code;
+        rr += weight * residual * residual;
+        rq += weight * residual * code;
+        qq += weight * code * code;
     }
-    return (struct moments){ r, q, rr, rq, qq };
+    return (struct moments){ sum(r), sum(q), sum(rr), sum(rq), sum(qq) };
 }
 
 static void find_range(const struct fit_run *run, float *least, float *most)
@@ -121,23 +138,22 @@ struct fit_levels fit_scale_and_minimum(const struct fit_run *run)
 float fit_error(const struct fit_run *run, struct fit_levels levels)
 {
     float inverse = levels.scale != 0 ? 1 / levels.scale : 0;
-    float low = (float)run->min_code, high = (float)run->max_code, error = 0;
-#pragma omp simd reduction(+ : error)
-    for (int i = 0; i < run->n_values; i++) {
-        float x = run->x[i] + levels.minimum;
-        float miss = x - levels.scale * nearest_code(x * inverse, low, high);
-        error += run->weight[i] * miss * miss;
+    lanes error = { 0 };
+    for (int i = 0; i < run->n_values; i += N_LANES) {
+        lanes x = load(run->x + i) + levels.minimum;
+        lanes miss = x - levels.scale * nearest_code(x * inverse, (float)run->min_code, (float)run->max_code);
+        error += load(run->weight + i) * miss * miss;
     }
-    return error;
+    return sum(error);
 }
 
 void fit_codes(const struct fit_run *run, struct fit_levels levels, uint8_t *codes)
 {
     float inverse = levels.scale != 0 ? 1 / levels.scale : 0;
-    float low = (float)run->min_code, high = (float)run->max_code;
-    const float *x = run->x;
-    int n_values = run->n_values;
-#pragma omp simd
-    for (int i = 0; i < n_values; i++)
-        codes[i] = (uint8_t)(nearest_code((x[i] + levels.minimum) * inverse, low, high) - low);
+    for (int i = 0; i < run->n_values; i += N_LANES) {
+        lanes steps = (load(run->x + i) + levels.minimum) * inverse;
+        lanes code = nearest_code(steps, (float)run->min_code, (float)run->max_code);
+        for (int k = 0; k < N_LANES; k++)
+            codes[i + k] = (uint8_t)((int)code[k] - run->min_code);
+    }
 }
