@@ -50,6 +50,11 @@ struct gguf_tensor {
     uint64_t n_bytes;
 };
 
+static inline uint64_t gguf_tensor_values(const struct gguf_tensor *tensor)
+{
+    return tensor->size[0] * tensor->size[1] * tensor->size[2] * tensor->size[3];
+}
+
 struct gguf;
 
 /* Errors name the path. */

@@ -101,14 +101,9 @@ void storage_add_matrix(struct model_storage *storage, struct matrix *matrix, ui
     storage->views[storage->n_views++] = (struct view){ matrix, file_offset };
 }
 
-static size_t count_values(const struct gguf_tensor *tensor)
-{
-    return tensor->size[0] * tensor->size[1] * tensor->size[2] * tensor->size[3];
-}
-
 const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor)
 {
-    size_t n_bytes = round_up(count_values(tensor) * sizeof(float), VECTOR_ALIGNMENT);
+    size_t n_bytes = round_up(gguf_tensor_values(tensor) * sizeof(float), VECTOR_ALIGNMENT);
     float *values = aligned_alloc(VECTOR_ALIGNMENT, n_bytes);
     if (values) {
         memset(values, 0, n_bytes);
@@ -136,7 +131,7 @@ int storage_read(const struct model_storage *storage, const struct gguf_tensor *
 {
     enum { STEP_VALUES = 16 * QUANT_MAX_BLOCK_VALUES };
     uint8_t stored[STEP_VALUES * sizeof(float)];
-    size_t n_values = count_values(tensor);
+    size_t n_values = gguf_tensor_values(tensor);
     for (size_t done = 0; done < n_values; done += STEP_VALUES) {
         size_t n = min_size(n_values - done, STEP_VALUES);
         if (!gguf_read_at(storage->fd, stored, quant_row_bytes(tensor->type, n),

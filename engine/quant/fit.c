@@ -3,6 +3,7 @@
 #include "quant/fit.h"
 
 #include <math.h>
+#include <stdbool.h>
 #include <string.h>
 
 #define NEGLIGIBLE 1e-12f /* far below the smallest step of any block type, 2^-24 */
@@ -93,11 +94,10 @@ static float refit_levels(const struct fit_run *run, float total_weight, struct 
 {
     float step = levels->scale, shift = levels->minimum / step;
     struct moments m = try_grid(run, 1 / step, shift);
-    float determinant = total_weight * m.qq - m.q * m.q, stretch = 0, lift = 0;
-    if (determinant > 1e-3f * total_weight * m.qq) {
-        stretch = (total_weight * m.rq - m.q * m.r) / determinant;
-        lift = (m.r - stretch * m.q) / total_weight;
-    }
+    float determinant = total_weight * m.qq - m.q * m.q;
+    bool codes_vary = determinant > 1e-4f * total_weight * m.qq;
+    float stretch = codes_vary ? (total_weight * m.rq - m.q * m.r) / determinant : 0;
+    float lift = (m.r - stretch * m.q) / total_weight;
     if (lift > shift) { /* the format has no negative minimum */
         lift = shift;
         stretch = (m.rq - lift * m.q) / m.qq;

@@ -20,7 +20,7 @@
 #define SKETCH_QWEN3 SKETCH_LLAMA "general.architecture=qwen3 *.attn_q_norm:4 *.attn_k_norm:4 "
 #define SKETCH_PHI3                                                                                          \
     SKETCH_LLAMA                                                                                             \
-        "general.architecture=phi3 *.attn_q *.attn_k *.attn_v *.ffn_gate *.attn_qkv:8x16 *.ffn_up:8x12 "
+    "general.architecture=phi3 *.attn_q *.attn_k *.attn_v *.ffn_gate *.attn_qkv:8x16 *.ffn_up:8x12 "
 #define SKETCH_GEMMA3                                                                                        \
     SKETCH_QWEN3 "general.architecture=gemma3 .attention.sliding_window=16 *.post_attention_norm:8 "         \
                  "*.post_ffw_norm:8 "
