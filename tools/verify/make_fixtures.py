@@ -11,7 +11,7 @@ import tiny_models
 from tokenizers import Tokenizer
 
 WIDTH = 64
-FIXTURES = Path(__file__).resolve().parents[2] / "tests" / "fixtures"
+FIXTURES = reference.ROOT / "tests" / "fixtures"
 
 
 def record(directory: Path, suffix: str, n_positions: int) -> None:

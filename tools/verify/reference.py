@@ -1,5 +1,6 @@
 """Logits from transformers and from the engines under test, and how far apart they are."""
 
+import argparse
 import json
 import subprocess
 from dataclasses import dataclass
@@ -8,6 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
+
+ROOT = Path(__file__).resolve().parents[2]
+OUR_TYPES = ("f32", "f16", "q8_0", "q4_k_m", "q4_0")
+MAX_RATIO = 1.1  # of our distance from transformers to llama.cpp's
 
 transformers.logging.disable_progress_bar()
 
@@ -18,10 +23,20 @@ class Distance:
     top1: float  # the share of positions with the same most likely token
 
 
-def run(*command: object) -> str:
-    """Runs a program and returns its output; if it fails, exits with its last words."""
+def add_slmctl_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--slmctl", type=Path, default=ROOT / "build" / "slmctl", metavar="FILE", help="%(default)s")
+
+
+def conclude(complaints: list[str]) -> None:
+    if complaints:
+        raise SystemExit("\n".join(f"FAILED {complaint}" for complaint in complaints))
+    print("passed")
+
+
+def run(*command: object, text: str = "") -> str:
+    """Runs a program on `text` and returns its output; if it fails, exits with its last words."""
     try:
-        result = subprocess.run([str(word) for word in command], capture_output=True, check=False)
+        result = subprocess.run([str(word) for word in command], input=text.encode(), capture_output=True, check=False)
     except OSError as error:
         raise SystemExit(f"cannot run {command[0]}: {error.strerror}") from None
     if result.returncode != 0:

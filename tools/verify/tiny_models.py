@@ -155,8 +155,8 @@ def rewrite_as_legacy(path: Path) -> None:
 
 
 @torch.no_grad()
-def make(name: str, width: int, directory: Path) -> None:
-    """Writes the checkpoint of a case, in BF16."""
+def make(name: str, width: int, directory: Path, changes: dict[str, Any] | None = None) -> None:
+    """Writes the checkpoint of a case, in BF16, with `changes` to its configuration."""
     case = cases(width)[name]
     style = tiny_tokenizers.STYLES[case.tokenizer]
     tokenizer = tiny_tokenizers.build(style)
@@ -173,7 +173,7 @@ def make(name: str, width: int, directory: Path) -> None:
         "pad_token_id": None,
     }
     torch.manual_seed(zlib.crc32(name.encode()))
-    config = transformers.AutoConfig.for_model(case.model_type, **(settings | case.settings))
+    config = transformers.AutoConfig.for_model(case.model_type, **(settings | case.settings | (changes or {})))
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
     randomize(model)
     scale_logits(model, random_ids(N_POSITIONS))

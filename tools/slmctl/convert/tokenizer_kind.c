@@ -122,7 +122,13 @@ int tokenizer_kind_recognise(struct tokenizer_kind *kind, const json_t *tokenize
     struct steps steps = { 0 };
     add_steps(&steps, member(tokenizer, "normalizer"), "normalizers");
     add_steps(&steps, member(tokenizer, "pre_tokenizer"), "pretokenizers");
-    if (json_is_true(member(model, "byte_fallback")))
-        return recognise_characters(kind, &steps, family, err);
-    return recognise_bytes(kind, &steps, family, err);
+    bool characters = json_is_true(member(model, "byte_fallback"));
+    if ((characters ? recognise_characters : recognise_bytes)(kind, &steps, family, err) < 0)
+        return -1;
+    /* Vocabularies exported from tiktoken, which all have a Split step, set this or not by the exporter's
+     * age. */
+    if (json_is_true(member(model, "ignore_merges")) && !steps.pattern)
+        return error_set(err, ERR_UNSUPPORTED, "ignore_merges is not supported with these steps: %s",
+                         steps.text);
+    return 0;
 }

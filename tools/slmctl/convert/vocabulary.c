@@ -6,11 +6,10 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "text/token_kind.h"
 
 #define MAX_END_TOKENS 32
 #define SPACE_MARK "▁"
-
-enum token_type { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 
 struct vocabulary {
     const struct checkpoint *checkpoint;
@@ -55,7 +54,9 @@ static int read_model_tokens(struct vocabulary *vocab, struct error *err)
         if (vocab->tokens[id].text)
             return error_set(err, ERR_INVALID, "two tokens have the id %u", id);
         vocab->tokens[id] = (struct gguf_string){ text, strlen(text) };
-        vocab->types[id] = vocab->kind.characters && is_like(text, "<0x[0-9A-F][0-9A-F]>") ? BYTE : NORMAL;
+        vocab->types[id] = vocab->kind.characters && is_like(text, "<0x[0-9A-F][0-9A-F]>")
+                               ? TOKEN_TYPE_BYTE
+                               : TOKEN_TYPE_NORMAL;
     }
     return 0;
 }
@@ -68,14 +69,14 @@ static enum token_type added_type(const struct vocabulary *vocab, const json_t *
                                          "<tool_response|>" };
     static const char *const markers[] = { "<|*|>", "<unused*>", "<pad>", "<mask>" };
     if (member_is(vocab->model, "unk_token", text))
-        return UNKNOWN;
+        return TOKEN_TYPE_UNKNOWN;
     for (size_t i = 0; i < COUNT_OF(shown); i++)
         if (strcmp(text, shown[i]) == 0)
-            return USER_DEFINED;
+            return TOKEN_TYPE_USER_DEFINED;
     for (size_t i = 0; i < COUNT_OF(markers); i++)
         if (is_like(text, markers[i]))
-            return CONTROL;
-    return json_is_true(member(token, "special")) ? CONTROL : USER_DEFINED;
+            return TOKEN_TYPE_CONTROL;
+    return json_is_true(member(token, "special")) ? TOKEN_TYPE_CONTROL : TOKEN_TYPE_USER_DEFINED;
 }
 
 /* User-defined tokens are looked for in the raw text, where spaces are still spaces. */
@@ -106,11 +107,32 @@ static int read_added_tokens(struct vocabulary *vocab, struct error *err)
         if (id >= vocab->n_tokens) /* such as Gemma 3's image token: the model has no row for it */
             continue;
         vocab->types[id] = added_type(vocab, token, text);
-        bool spaced = vocab->kind.characters && vocab->types[id] == USER_DEFINED;
+        bool spaced = vocab->kind.characters && vocab->types[id] == TOKEN_TYPE_USER_DEFINED;
         if (keep(vocab, spaced ? with_real_spaces(text) : json_string(text), &vocab->tokens[id], err) < 0)
             return -1;
     }
     return 0;
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(((const struct gguf_string *)a)->text, ((const struct gguf_string *)b)->text);
+}
+
+/* In GGUF a text stands for one id. */
+static int check_unique(const struct vocabulary *vocab, struct error *err)
+{
+    struct gguf_string *sorted = calloc(vocab->n_tokens, sizeof *sorted);
+    if (!sorted)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    memcpy(sorted, vocab->tokens, vocab->n_tokens * sizeof *sorted);
+    qsort(sorted, vocab->n_tokens, sizeof *sorted, compare_texts);
+    int status = 0;
+    for (uint32_t i = 1; i < vocab->n_tokens && status == 0; i++)
+        if (compare_texts(&sorted[i - 1], &sorted[i]) == 0)
+            status = error_set(err, ERR_INVALID, "two tokens have the text \"%s\"", sorted[i].text);
+    free(sorted);
+    return status;
 }
 
 static int put_tokens(struct vocabulary *vocab, struct error *err)
@@ -120,13 +142,13 @@ static int put_tokens(struct vocabulary *vocab, struct error *err)
     for (uint32_t id = 0; id < vocab->n_tokens; id++) {
         if (vocab->tokens[id].text)
             continue;
-        vocab->types[id] = UNUSED;
+        vocab->types[id] = TOKEN_TYPE_UNUSED;
         if (keep(vocab, json_sprintf("[PAD%u]", id), &vocab->tokens[id], err) < 0)
             return -1;
     }
     gguf_put_array(vocab->writer, "tokenizer.ggml.tokens", GGUF_STRING, vocab->tokens, vocab->n_tokens);
     gguf_put_array(vocab->writer, "tokenizer.ggml.token_type", GGUF_I32, vocab->types, vocab->n_tokens);
-    return 0;
+    return check_unique(vocab, err);
 }
 
 /* A merge is saved as "left right" or as a pair; this gives the first form. */

@@ -1,0 +1,120 @@
+/* Every family, from checkpoint to logits, against what transformers and tokenizers gave for the fixtures.
+ * tools/verify/make_fixtures.py recorded those. */
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/cpu.h"
+#include "base/util.h"
+#include "tests/support/support.h"
+#include "tests/support/tiny.h"
+
+/* In nats. Nearly all that remains of an F32 model is the rounding of the KV cache to F16. */
+#define MAX_FLOAT_KL 2e-5
+
+struct recording {
+    const char *fixture;
+    const char *suffix; /* of ids.json and logits.f32 */
+};
+
+static double log_sum_exp(const float *logits)
+{
+    double top = logits[0], sum = 0;
+    for (size_t i = 1; i < TINY_VOCAB; i++)
+        top = fmax(top, logits[i]);
+    for (size_t i = 0; i < TINY_VOCAB; i++)
+        sum += exp(logits[i] - top);
+    return top + log(sum);
+}
+
+static double divergence(const float *expected, const float *actual)
+{
+    double expected_norm = log_sum_exp(expected), actual_norm = log_sum_exp(actual), sum = 0;
+    for (size_t i = 0; i < TINY_VOCAB; i++) {
+        double log_p = expected[i] - expected_norm;
+        sum += exp(log_p) * (log_p - (actual[i] - actual_norm));
+    }
+    return sum;
+}
+
+static double mean_kl(const struct recording *recording, const char *type, const char *cpu, const char *mode)
+{
+    const char *directory = support_format("tests/fixtures/%s", recording->fixture);
+    const char *output = support_scratch("logits.f32");
+    struct support_result result = support_run(
+        "SLMD_CPU=%s %s logits -m %s --ids %s/ids%s.json -o %s %s", cpu, support_program("slmctl"),
+        support_tiny_model(recording->fixture, type), directory, recording->suffix, output, mode);
+    if (result.status != 0)
+        fail_msg("%s", result.err);
+
+    size_t n_bytes, n_actual_bytes;
+    const void *expected =
+        support_read_file(support_format("%s/logits%s.f32", directory, recording->suffix), &n_bytes);
+    const void *actual = support_read_file(output, &n_actual_bytes);
+    assert_int_equal(n_actual_bytes, n_bytes);
+    size_t n_rows = n_bytes / sizeof(float) / TINY_VOCAB;
+    double sum = 0;
+    for (size_t row = 0; row < n_rows; row++)
+        sum +=
+            divergence((const float *)expected + row * TINY_VOCAB, (const float *)actual + row * TINY_VOCAB);
+    return sum / (double)n_rows;
+}
+
+/* In prefill and token by token, at every level that this machine runs. */
+static void assert_within(const struct recording *recording, const char *type, double max_kl)
+{
+    static const char *const modes[] = { "", "--step" };
+    double worst = 0;
+    for (enum cpu_level level = 0; level < CPU_LEVELS; level++) {
+        for (size_t i = 0; i < COUNT_OF(modes) && cpu_supports(level); i++) {
+            double kl = mean_kl(recording, type, cpu_level_name(level), modes[i]);
+            if (!(kl <= max_kl))
+                fail_msg("%s, %s %s: mean KL %.3g is above %.3g", type, cpu_level_name(level), modes[i], kl,
+                         max_kl);
+            worst = fmax(worst, kl);
+        }
+    }
+    print_message("%s%s %s: mean KL at most %.2g\n", recording->fixture, recording->suffix, type, worst);
+}
+
+static void assert_same_tokens(const char *fixture)
+{
+    struct support_result result = support_run("%s tokenize -m %s < tests/fixtures/sample.txt",
+                                               support_program("slmctl"), support_tiny_model(fixture, "f32"));
+    json_t *expected = json_load_file(support_format("tests/fixtures/%s/sample-ids.json", fixture), 0, NULL);
+    json_t *actual = json_loads(result.out, 0, NULL);
+    bool same = json_equal(expected, actual);
+    json_decref(expected);
+    json_decref(actual);
+    if (!same)
+        fail_msg("the sample's ids are not the recorded ones: %s%s", result.out, result.err);
+}
+
+/* The bounds of the quantized types are about 1.5 times the worst fixture's distance. */
+static void matches_transformers(void **state)
+{
+    const struct recording *recording = *state;
+    assert_same_tokens(recording->fixture);
+    assert_within(recording, "f32", MAX_FLOAT_KL);
+    assert_within(recording, "f16", MAX_FLOAT_KL);
+    assert_within(recording, "q8_0", 0.01);
+    assert_within(recording, "q4_k_m", 0.2);
+    assert_within(recording, "q4_0", 0.6);
+}
+
+#define CASE(fixture, suffix)                                                                                \
+    {                                                                                                        \
+        fixture suffix, matches_transformers, NULL, NULL, &(struct recording)                                \
+        {                                                                                                    \
+            fixture, suffix                                                                                  \
+        }                                                                                                    \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        CASE("llama", ""), CASE("llama3", ""),    CASE("qwen2", ""),  CASE("qwen3", ""),  CASE("phi3", ""),
+        CASE("phi4", ""),  CASE("phi4", "-long"), CASE("gemma3", ""), CASE("gemma4", ""), CASE("lfm2", ""),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
