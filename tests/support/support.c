@@ -198,16 +198,23 @@ const char *support_download(const char *name)
     abort();
 }
 
-int support_free_port(void)
+int support_listen(int *port)
 {
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
     socklen_t length = sizeof address;
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 ||
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, (struct sockaddr *)&address, &length) != 0)
         give_up("cannot find a free port: %s", strerror(errno));
-    close(fd);
-    return ntohs(address.sin_port);
+    *port = ntohs(address.sin_port);
+    return fd;
+}
+
+int support_free_port(void)
+{
+    int port;
+    close(support_listen(&port));
+    return port;
 }
 
 /* SplitMix64, for which any seed is a good one, zero included. */

@@ -34,6 +34,8 @@ void support_assert_contains(const char *text, const char *part);
 const char *support_download(const char *name);
 /* A free TCP port on the loopback address. */
 int support_free_port(void);
+/* A socket that listens on such a port. */
+int support_listen(int *port);
 /* Reproducible random numbers: any 32 bits, and a value in [-1, 1). */
 uint32_t support_random(uint64_t *state);
 float support_random_float(uint64_t *state);

@@ -1,0 +1,55 @@
+/* HTTP requests to the Hugging Face hub, or to the mirror that HF_ENDPOINT names. */
+#ifndef SLMCTL_PULL_HUB_H
+#define SLMCTL_PULL_HUB_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define HUB_MAX_NAME 256
+#define SHA256_DIGITS 64
+#define SHA1_DIGITS 40
+
+struct hub_repo {
+    char name[HUB_MAX_NAME];     /* owner/repo */
+    char revision[HUB_MAX_NAME]; /* the first file found turns a branch into its commit */
+};
+
+struct hub_file {
+    const struct hub_repo *repo;
+    char path[HUB_MAX_NAME];
+    int64_t n_bytes;              /* -1 if the hub does not say */
+    char hash[SHA256_DIGITS + 1]; /* the content's SHA-256, git's SHA-1 of it, or empty */
+};
+
+/* HUB_FOUND is zero and HUB_FAILED is -1, as elsewhere. All but HUB_FOUND leave a sentence in *err. */
+enum hub_outcome {
+    HUB_FAILED = -1,
+    HUB_FOUND,
+    HUB_MISSING,
+    HUB_REFUSED, /* gated, private, or not on this mirror */
+};
+
+/* Receives a download. `offset` is where the bytes belong: it goes back to 0 if the server cannot resume. */
+typedef int hub_sink(void *context, uint64_t offset, const void *data, size_t n_bytes, struct error *err);
+
+struct hub;
+
+/* Reads HF_ENDPOINT and HF_TOKEN. A request is repeated after up to n_retries passing failures in a row. */
+int hub_open(struct hub **out, uint32_t n_retries, struct error *err);
+void hub_close(struct hub *hub);
+
+bool hub_is_hash(const char *text, size_t n_digits);
+/* Asks for a file's size and hash. *file borrows repo. */
+enum hub_outcome hub_find(struct hub *hub, struct hub_repo *repo, const char *path, struct hub_file *file,
+                          struct error *err);
+/* Passes the file's bytes from `offset` on to the sink, resuming where a transfer breaks. */
+int hub_download(struct hub *hub, const struct hub_file *file, uint64_t offset, hub_sink *sink, void *context,
+                 struct error *err);
+/* Likewise the JSON list of the repository's files, which not every mirror offers. */
+enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, hub_sink *sink, void *context,
+                          struct error *err);
+
+#endif
