@@ -8,16 +8,6 @@
 #include "cli.h"
 #include "engine.h"
 
-#pragma weak ask_main
-#pragma weak bench_main
-#pragma weak convert_main
-#pragma weak eval_main
-#pragma weak inspect_main
-#pragma weak logits_main
-#pragma weak pull_main
-#pragma weak run_main
-#pragma weak tokenize_main
-
 static const struct command {
     const char *name;
     int (*run)(int argc, char **argv);
@@ -57,7 +47,7 @@ static int dispatch(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(name, commands[i].name) == 0 && commands[i].run)
+        if (strcmp(name, commands[i].name) == 0)
             return commands[i].run(argc, argv);
     return cli_usage_error("unknown command '%s'; 'slmctl --help' lists the commands", name);
 }

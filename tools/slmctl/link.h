@@ -1,0 +1,43 @@
+/* A command's connection to the broker: its flags, and one wait for messages, time and signals alike. */
+#ifndef SLMCTL_LINK_H
+#define SLMCTL_LINK_H
+
+#include <jansson.h>
+
+#include "cli.h"
+#include "daemon/config.h"
+
+#define LINK_N_OPTIONS 9
+
+/* The values of the connection flags; NULL where not given. */
+struct link_flags {
+    const char *values[LINK_N_OPTIONS];
+};
+
+/* Fills LINK_N_OPTIONS entries: -c, and the flags that override what it says. */
+void link_describe_flags(struct link_flags *flags, struct cli_option *options);
+/* Call config_free whatever the outcome. */
+int link_configure(struct config *config, const struct link_flags *flags, struct error *err);
+bool link_has_file(const struct link_flags *flags);
+
+enum link_event { LINK_FAILED = -1, LINK_CONNECTED, LINK_MESSAGE, LINK_TIMEOUT, LINK_INTERRUPTED };
+
+/* Borrowed until the next wait. Payloads that are not JSON objects are passed over. */
+struct link_message {
+    const char *topic;
+    const json_t *json;
+};
+
+struct link;
+
+/* Starts connecting and subscribing; the arguments are borrowed. From here on SIGINT and SIGTERM are events.
+ */
+int link_open(struct link **out, const struct mqtt_settings *settings, const char *client_id,
+              const char *const *filters, size_t n_filters, struct error *err);
+void link_close(struct link *link);
+/* The deadline is on the clock of monotonic_ms. LINK_CONNECTED comes once, before any message. */
+enum link_event link_wait(struct link *link, double deadline_ms, struct link_message *message,
+                          struct error *err);
+int link_publish(struct link *link, const char *topic, const char *payload, struct error *err);
+
+#endif
