@@ -1,7 +1,11 @@
-# Builds slmd and slmctl into $(BUILD).
+# Builds slmd and slmctl into $(BUILD). docs/development.md describes the targets.
 BUILD ?= build
+PREFIX ?= /usr/local
+SYSCONFDIR ?= /etc
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 CFLAGS ?= -O2 -g
-WARNINGS = -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+WERROR ?= -Werror
+WARNINGS = -Wall -Wextra $(WERROR) -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Contraction is off so that the source alone decides how a float sum is rounded.
 ALL_CFLAGS = -std=c11 -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) $(CFLAGS)
 ALL_CPPFLAGS = -D_GNU_SOURCE -Iengine -I. $(CPPFLAGS)
@@ -9,9 +13,16 @@ ENGINE_LIBS = -lpcre2-8 -lutf8proc -ljansson -lm
 DAEMON_LIBS = -lpaho-mqtt3as -lyaml -lcrypto $(ENGINE_LIBS)
 SLMCTL_LIBS = -lcurl $(DAEMON_LIBS)
 LINK = $(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) -o $@ $^
+INSTALLED_CONFIG = $(DESTDIR)$(SYSCONFDIR)/slmd/slmd.yaml
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+TESTS = $(patsubst %.c,$(BUILD)/%,$(sort $(wildcard tests/*/test_*.c)))
+C_FILES = $(sort $(shell find engine daemon tools tests -name '*.[ch]'))
+SANITIZE = -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# For the targets that first install their packages and then build, on all cores unless -j was given.
+SUBMAKE_FLAGS = --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 all: $(BUILD)/slmd $(BUILD)/slmctl
 
@@ -40,10 +51,73 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(addprefix $(BUILD)/lib,support.a slmc
 	@mkdir -p $(@D)
 	$(LINK) -lcmocka $(SLMCTL_LIBS)
 
+synth: $(BUILD)/synth
+
+install: all
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/slmd $(BUILD)/slmctl
+	sed -e 's|/usr/local|$(PREFIX)|g' -e 's| /etc/slmd| $(SYSCONFDIR)/slmd|g' systemd/slmd.service | \
+	    install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/slmd.service"
+	test -e "$(INSTALLED_CONFIG)" || test -L "$(INSTALLED_CONFIG)" || \
+	    install -D -m 644 conf/slmd.yaml "$(INSTALLED_CONFIG)"
+
+# A configuration that was edited stays.
+uninstall:
+	rm -f "$(DESTDIR)$(PREFIX)/bin/slmd" "$(DESTDIR)$(PREFIX)/bin/slmctl" "$(DESTDIR)$(UNITDIR)/slmd.service"
+	if cmp -s conf/slmd.yaml "$(INSTALLED_CONFIG)"; then rm "$(INSTALLED_CONFIG)"; fi
+
+packages:
+	@tools/scripts/packages.sh build
+
+# These two reach the script as they were typed, dollar signs included.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+export MODEL PROMPT
+demo:
+	@tools/scripts/packages.sh demo
+	@echo "Building"
+	@$(MAKE) $(SUBMAKE_FLAGS) all
+	@tools/scripts/demo.sh $(BUILD)
+
+test-programs: all $(BUILD)/synth $(TESTS)
+
+downloads:
+	@tools/scripts/packages.sh test
+	@echo "Building"
+	@$(MAKE) $(SUBMAKE_FLAGS) $(BUILD)/slmctl
+	@tools/scripts/downloads.sh $(BUILD)/slmctl
+
+test: downloads
+	@$(MAKE) $(SUBMAKE_FLAGS) test-programs
+	@tools/scripts/run-tests.sh $(TESTS)
+
+sanitize: downloads
+	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE)' test-programs
+	@tools/scripts/run-tests.sh $(TESTS:$(BUILD)/%=$(BUILD)/asan/%)
+
+lint:
+	@tools/scripts/packages.sh lint
+	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going --output-sync lint-format lint-scripts lint-tidy
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-scripts:
+	shellcheck .ci/run $(shell find tools tests -name '*.sh')
+	ruff check --quiet .
+	ruff format --quiet --diff .
+
+lint-tidy: $(patsubst %.c,$(BUILD)/lint/%.ok,$(filter %.c,$(C_FILES)))
+
+$(BUILD)/lint/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- -std=c11 $(ALL_CPPFLAGS) $(call isa_flags,$<) >$@.log 2>&1 || { cat $@.log; false; }
+	@mv $@.log $@
+
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all clean
+.PHONY: all synth install uninstall packages demo test-programs downloads test sanitize clean
+.PHONY: lint lint-format lint-scripts lint-tidy
 .SECONDARY:
 include engine/kernels/flags.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

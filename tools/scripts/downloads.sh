@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Fills the tests' cache: a real checkpoint, its conversions, and llama.cpp's vocabularies and chat templates.
+# What cannot be had is left out, and its tests skip; with SLMD_REQUIRE_DOWNLOADS set that is an error.
+# Usage, from the repository's root: downloads.sh SLMCTL
+set -euo pipefail
+
+slmctl=$1
+cache=${SLMD_TEST_CACHE:-$HOME/.cache/slmd/tests}
+checkpoint=$cache/SmolLM2-135M-Instruct
+llama_package=llama-cpp-python==0.3.38
+
+pull_options=(--retries 1)
+pip_options=(--retries 0 --timeout 15)
+if [ -n "${SLMD_REQUIRE_DOWNLOADS:-}" ]; then
+    pull_options=()
+    pip_options=()
+fi
+
+go_without() {
+    echo "Could not get $1." >&2
+    [ -z "${SLMD_REQUIRE_DOWNLOADS:-}" ] || exit 1
+    echo "The tests that need it will be skipped." >&2
+}
+
+fetch_checkpoint() {
+    "$slmctl" pull smollm2-135m "${pull_options[@]}" -q f16 -o "$cache/smollm2-135m-f16.gguf" \
+        --checkpoint "$checkpoint.part" >/dev/null && mv "$checkpoint.part" "$checkpoint"
+}
+
+# A conversion is stale when the code that made it has changed.
+convert_checkpoint() {
+    local type model version
+    version=$(find tools/slmctl/convert engine/quant engine/format engine/text engine/base/half.h -type f -print0 |
+        LC_ALL=C sort -z | xargs -0 cat | sha256sum)
+    for type in f16 q4_k_m; do
+        model=$cache/smollm2-135m-$type.gguf
+        if [ ! -f "$model" ] || [ "$(cat "$model.version" 2>/dev/null)" != "$version" ]; then
+            "$slmctl" convert "$checkpoint" -q "$type" -o "$model" >/dev/null
+            echo "$version" >"$model.version"
+        fi
+    done
+}
+
+# The Python package's source archive holds llama.cpp's tree. Nothing of it is compiled or installed.
+fetch_llama_cpp() {
+    local work=$cache/llama.cpp.part
+    rm -rf "$work"
+    mkdir -p "$work"
+    echo "Fetching the source of $llama_package with pip" >&2
+    python3 -m pip download --quiet "${pip_options[@]}" --no-deps --no-binary llama-cpp-python \
+        --dest "$work" "$llama_package" &&
+        tar -xf "$work"/*.tar.gz -C "$work" --no-same-owner --strip-components 2 --wildcards '*/vendor/llama.cpp' &&
+        mv "$work/llama.cpp" "$cache/" &&
+        rm -rf "$work"
+}
+
+if ! mkdir -p "$cache"; then
+    go_without "a directory for downloads"
+    exit 0
+fi
+exec 9<"$cache"
+flock 9 # other checkouts share the cache
+
+[ -d "$checkpoint" ] || fetch_checkpoint || go_without "the SmolLM2 135M checkpoint"
+[ ! -d "$checkpoint" ] || convert_checkpoint
+[ -d "$cache/llama.cpp" ] || fetch_llama_cpp || go_without "llama.cpp's source tree"

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo if not root.
+# Usage: packages.sh build|demo|test|lint|ci
+set -euo pipefail
+
+# Of a|b either will do, and a is the one to install.
+build=(make gcc libc6-dev libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
+    'libcurl4-openssl-dev|libcurl4-gnutls-dev')
+demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
+test=("${demo[@]}" libcmocka-dev openssl)
+lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libomp-dev shellcheck)
+
+case "${1:-}" in
+build) wanted=("${build[@]}") ;;
+demo) wanted=("${demo[@]}") ;;
+test) wanted=("${test[@]}") ;;
+lint) wanted=("${lint[@]}") ;;
+ci) wanted=("${test[@]}" "${lint[@]}" python3-venv) ;;
+*)
+    echo "Usage: $0 build|demo|test|lint|ci" >&2
+    exit 2
+    ;;
+esac
+
+if ! command -v apt-get >/dev/null; then
+    echo "There is no apt here, so this assumes the equivalents of: ${wanted[*]%%|*}" >&2
+    exit 0
+fi
+
+installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n')
+missing=()
+for choices in "${wanted[@]}"; do
+    grep -qxE "installed ($choices)" <<<"$installed" || missing+=("${choices%%|*}")
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+echo "Installing ${missing[*]}" >&2
+as_root apt-get update -qq || true # one broken source need not stop the rest
+if ! as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null; then
+    echo "Could not install them. With a network, and as root, run: apt-get install ${missing[*]}" >&2
+    exit 1
+fi
+
+# The package starts a system-wide broker, which nobody asked for: the demo and the tests run their own.
+if [[ " ${missing[*]} " == *" mosquitto "* && -d /run/systemd/system ]]; then
+    as_root systemctl disable --quiet --now mosquitto || true
+    echo "Mosquitto's own service is left off. To use it: systemctl enable --now mosquitto" >&2
+fi
