@@ -43,7 +43,8 @@ static const struct signature template_signatures[] = {
     { "qwen3-instruct", { "<|im_start|>", "<tool_call>" } },
     { "smollm2", { "<|im_start|>", "named SmolLM" } },
     { "chatml", { "<|im_start|>", "<|im_end|>" } },
-    { NULL, { "<|channel|>" } }, /* gpt-oss, which has Phi's <|end|> */
+    { NULL, { "<|channel|>" } },      /* gpt-oss, which has Phi's <|end|> */
+    { NULL, { "Your name is Phi" } }, /* Phi-4-mini-reasoning */
     { "phi4", { "<|end|>", "<|tool|>" } },
     { "phi3", { "<|end|>", "<|user|>" } },
 };
@@ -175,6 +176,9 @@ static void read_dialect(struct chat *chat, struct slice jinja)
     dialect->dated = is_empty || slice_contains(jinja, "Cutting Knowledge Date");
     dialect->newline_on_think = !slice_contains(jinja, "'<|think|>'");
     dialect->empty_thought = slice_contains(jinja, "<|channel>thought\\n<channel|>");
+    dialect->always_thinks =
+        chat->format->always_thinks || (slice_contains(jinja, "<|im_start|>assistant\\n<think>") &&
+                                        !slice_contains(jinja, "enable_thinking"));
 
     struct slice system = find_default_system(jinja);
     if (system.n_bytes == 0 && chat->format->default_system)
@@ -259,6 +263,6 @@ struct chat_thinking chat_thinking(const struct chat *chat, bool think)
         .open_id = tokenizer_find_marker(chat->tokenizer, format->thought_open),
         .close_id = tokenizer_find_marker(chat->tokenizer, format->thought_close),
         .label = format->thought_label ? format->thought_label : "",
-        .starts_open = format->always_thinks,
+        .starts_open = chat->dialect.always_thinks,
     };
 }

@@ -119,7 +119,7 @@ static void render_qwen(struct transcript *out, const struct chat_input *in)
             chatml_turn(out, in->messages[i].role, text_of(&in->messages[i]));
     }
     transcript_markup(out, "<|im_start|>assistant\n");
-    if (in->format->always_thinks)
+    if (in->dialect->always_thinks)
         transcript_markup(out, "<think>\n");
     else if (reasons && !in->think)
         transcript_markup(out, "<think>\n\n</think>\n\n");
@@ -150,6 +150,8 @@ static void render_lfm2(struct transcript *out, const struct chat_input *in)
 static void render_lfm25(struct transcript *out, const struct chat_input *in)
 {
     lfm_turns(out, in, false);
+    if (in->dialect->always_thinks)
+        transcript_markup(out, "<think>");
 }
 
 /* --- Llama 3 ---------------------------------------------------------------------------------------------

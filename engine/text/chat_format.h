@@ -14,6 +14,7 @@ struct chat_dialect {
     bool dated;            /* Llama 3.1 on: there is always a system turn, and it starts with two dates */
     bool newline_on_think; /* Gemma 4, but for its first release */
     bool empty_thought;    /* the larger Gemma 4 models: with thinking off, the reply starts with one */
+    bool always_thinks;    /* the prompt ends inside a thought */
     char system[CHAT_MAX_SYSTEM_BYTES]; /* ChatML: stands in for a missing system message; may be "" */
 };
 
@@ -34,7 +35,7 @@ struct chat_format {
     /* Around a thought; NULL if the format has none. Unless among `markers`, a vocabulary may lack them. */
     const char *thought_open, *thought_close;
     const char *thought_label; /* or NULL */
-    bool always_thinks;        /* the prompt ends inside a thought */
+    bool always_thinks;        /* in every dialect */
 };
 
 /* NULL past the last. */
