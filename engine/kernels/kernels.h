@@ -15,7 +15,7 @@ enum matmul_kind {
 
 #define MATMUL_ROWS_MAX_TOKENS 8
 #define MATMUL_PANELS_MAX_TOKENS 128
-#define MATMUL_ROW_UNIT 32 /* ranges of rows run fastest in multiples of this */
+#define MATMUL_ROW_UNIT 48 /* ranges of rows run fastest in multiples of this */
 
 struct matmul_job {
     const struct matrix *w;

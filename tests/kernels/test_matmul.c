@@ -5,7 +5,7 @@
 #include "base/half.h"
 #include "tests/kernels/levels.h"
 
-#define N_ROWS 45 /* ragged for every panel and stream count */
+#define N_ROWS 61 /* ragged for every panel and stream count */
 #define MAX_TOKENS 15
 #define MAX_COLS 1280
 

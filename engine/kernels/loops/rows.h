@@ -116,18 +116,29 @@ INLINE void add_chunk(struct streams *s, struct block_format format, const struc
 {
     const uint8_t *input = job->input + index * (chunk_groups(format) / VEC_LANES) * sizeof(struct row_input);
     UNROLL
-    for (size_t i = 0; i < N_STREAMS; i++) {
-        const uint8_t *chunk = s->rows[i] + index * chunk_bytes(format);
+    for (size_t first = 0; first < N_STREAMS; first += TILE_ROWS) {
+        const uint8_t *chunks[TILE_ROWS];
+        struct chunk_scales scales[TILE_ROWS];
         UNROLL
-        for (size_t line = 0; line < chunk_bytes(format); line += 64)
-            prefetch_near(chunk, STREAM_AHEAD_BYTES + line);
-        struct chunk_scales scales = chunk_scales(format, chunk);
+        for (size_t i = 0; i < TILE_ROWS; i++) {
+            chunks[i] = s->rows[first + i] + index * chunk_bytes(format);
+            UNROLL
+            for (size_t line = 0; line < chunk_bytes(format); line += 64)
+                prefetch_near(chunks[i], STREAM_AHEAD_BYTES + line);
+            scales[i] = chunk_scales(format, chunks[i]);
+        }
         UNROLL
         for (size_t group = 0; group < chunk_groups(format); group += VEC_LANES) {
-            struct step w = unpack_step(format, chunk, &scales, group, n_groups);
+            struct step w[TILE_ROWS];
+            UNROLL
+            for (size_t i = 0; i < TILE_ROWS; i++)
+                w[i] = unpack_step(format, chunks[i], &scales[i], group, n_groups);
             for (size_t t = 0; t < n_tokens; t++) {
-                const struct row_input *x = (const void *)(input + t * job->input_stride);
-                s->totals[i][t] = add_step(s->totals[i][t], format, &w, &x[group / VEC_LANES]);
+                struct row_input x =
+                    ((const struct row_input *)(input + t * job->input_stride))[group / VEC_LANES];
+                UNROLL
+                for (size_t i = 0; i < TILE_ROWS; i++)
+                    s->totals[first + i][t] = add_step(s->totals[first + i][t], format, &w[i], &x);
             }
         }
     }

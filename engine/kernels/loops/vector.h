@@ -41,6 +41,8 @@ INLINE void vec_store_halves(void *at, vfloat v);
 INLINE void vec_store_int8(void *at, vint v);
 INLINE vfloat vec_splat_half(const void *at);
 
+/* Returns v, but makes the compiler keep it in a register and not load it again for each use. */
+INLINE vbits vec_pin(vbits v);
 /* Transposes a square of 32-bit words. */
 INLINE void vec_transpose(vbits v[VEC_FLOATS]);
 /* Sets the bits of `flag` in each byte of v where `bits` has the one bit of that byte of `mask`. */

@@ -4,7 +4,6 @@
 #if defined(__x86_64__)
 #define KERNELS_NAME kernels_avx2
 #define DOT_WORDS 0
-#define TILE_TOKENS 3
 #include "kernels/x86/vector256.h"
 
 #include "kernels/loops/table.h"

@@ -4,7 +4,6 @@
 #if defined(__x86_64__)
 #define KERNELS_NAME kernels_avx512
 #define DOT_WORDS 0
-#define TILE_TOKENS 4
 #include "kernels/x86/vector512.h"
 
 #include "kernels/loops/table.h"

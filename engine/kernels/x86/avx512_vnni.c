@@ -4,7 +4,6 @@
 #if defined(__x86_64__)
 #define KERNELS_NAME kernels_avx512_vnni
 #define DOT_WORDS 1
-#define TILE_TOKENS 6
 #include "kernels/x86/vector512.h"
 
 #include "kernels/loops/table.h"

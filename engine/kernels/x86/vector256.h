@@ -5,6 +5,9 @@
 #include <immintrin.h>
 
 #define VEC_BYTES 32
+#define PANEL_VECTORS 2
+#define TILE_TOKENS 3
+#define TILE_ROWS 2
 #define TILE_QUERIES 6
 #include "kernels/loops/vector.h"
 
@@ -79,6 +82,12 @@ INLINE vfloat vec_splat_half(const void *at)
     return _mm256_cvtph_ps(_mm_set1_epi16((short)load_u16(at)));
 }
 
+INLINE vbits vec_pin(vbits v)
+{
+    __asm__ volatile("" : "+x"(v));
+    return v;
+}
+
 INLINE void vec_transpose(vbits v[VEC_FLOATS])
 {
     __m256i a[8], b[8];
@@ -105,10 +114,12 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, vbits mask, uint8_t flag)
     return v | (vbits)((vbytes)((vbytes)(bits & mask) == (vbytes)mask) & flag);
 }
 
+/* As assembly, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
 INLINE vint vec_dot(vint sums, vbits unsigned_bytes, vbits signed_bytes)
 {
-    return (vint)_mm256_add_epi16((__m256i)sums,
-                                  _mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes));
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sums) : "x"(pairs));
+    return sums;
 }
 
 INLINE vint vec_dot_widen(vint sums)

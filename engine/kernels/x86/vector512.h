@@ -5,6 +5,11 @@
 #include <immintrin.h>
 
 #define VEC_BYTES 64
+/* Beside 512-bit arithmetic an Ice Lake core loads about one vector a cycle. A tile of 4 by 3 needs fewer
+ * loads than one of 6 by 2, and measured 15% faster. */
+#define PANEL_VECTORS 3
+#define TILE_TOKENS 4
+#define TILE_ROWS 4
 #define TILE_QUERIES 8
 #include "kernels/loops/vector.h"
 
@@ -73,6 +78,12 @@ INLINE vfloat vec_splat_half(const void *at)
     return _mm512_cvtph_ps(_mm256_set1_epi16((short)load_u16(at)));
 }
 
+INLINE vbits vec_pin(vbits v)
+{
+    __asm__ volatile("" : "+v"(v));
+    return v;
+}
+
 INLINE void vec_transpose(vbits v[VEC_FLOATS])
 {
     __m512i a[16], b[16];
@@ -106,14 +117,16 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, vbits mask, uint8_t flag)
     return (vbits)_mm512_mask_add_epi8((__m512i)v, set, (__m512i)v, _mm512_set1_epi8((char)flag));
 }
 
+/* As assembly, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
 INLINE vint vec_dot(vint sums, vbits unsigned_bytes, vbits signed_bytes)
 {
 #if DOT_WORDS
-    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)unsigned_bytes, (__m512i)signed_bytes);
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
 #else
-    return (vint)_mm512_add_epi16((__m512i)sums,
-                                  _mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes));
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
+    __asm__ volatile("vpaddw %1, %0, %0" : "+v"(sums) : "v"(pairs));
 #endif
+    return sums;
 }
 
 INLINE vint vec_dot_widen(vint sums)
@@ -128,6 +141,14 @@ INLINE vbits lanes_repeat(const void *at)
 
 INLINE vbits lanes_gather(const uint8_t *at, size_t stride, size_t n_lanes)
 {
+    if (__builtin_constant_p(n_lanes) && n_lanes == 4 && stride <= 24 && stride % 2 == 0) {
+        /* The first 64 bytes have lanes 0 and 2 on whole words, and the last 64 have lanes 1 and 3. */
+        int gap = (int)stride / 2;
+        vint lane = vec_indexes() >> 2;
+        vint words = (vec_indexes() & 3) + (lane & 1) * (28 - gap) + (lane >> 1) * gap;
+        return (vbits)_mm512_permutex2var_epi32(_mm512_loadu_si512(at), (__m512i)words,
+                                                _mm512_loadu_si512(at + 3 * stride - 48));
+    }
     __m512i v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)at));
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + (n_lanes > 1 ? stride : 0))), 1);
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + (n_lanes > 2 ? 2 * stride : 0))), 2);
