@@ -1,0 +1,44 @@
+# slmd's configuration. Only model.path is required. Commented values are the defaults, except
+# where marked "e.g.". A relative path is relative to this file. Check your changes with
+#     slmd -c /etc/slmd/slmd.yaml --check
+
+# node: gw1                   # e.g.; the default is the host name. Topics are <prefix>/<node>/...
+
+model:
+  path: /var/lib/slmd/model.gguf
+  # context: auto             # tokens per request; auto: the most that fits, from 512 to 4096
+  # threads: auto             # physical cores, within the affinity mask and the CPU quota
+  # kv_type: f16
+  # chat_format: auto         # or a format's name, for a file whose template is not recognised
+
+memory:
+  # limit: auto               # peak resident set, weights included, such as 768MiB or 1.5 GB;
+  #                           # auto: the cgroup's limit, else 85% of all RAM
+  # lock: false               # keep the weights from being paged out
+
+mqtt:
+  broker: tcp://127.0.0.1:1883  # mqtt://, ssl://, mqtts://, ws://, wss:// or host:port too
+  # version: auto             # 5, falling back to 3.1.1
+  # prefix: slm
+  # client_id: slmd-gw1       # e.g.; the default is slmd-<node>
+  # keepalive: 30s
+  # username: gw1             # e.g.
+  # password_file: /run/credentials/slmd.service/password       # e.g.; see slmd.service
+  # tls: {ca_file: ca.pem, cert_file: gw1.pem, key_file: gw1.key} # e.g.; with ssl:// or wss://
+  # response_prefixes: ["scada/{client}/replies/"]              # e.g.; allowed Response Topics
+
+generation:                   # defaults for any field of a request
+  # system: You assist the operators of a bottling line.        # e.g.
+  # max_tokens: 256
+  # temperature: 0.6          # 0 is greedy
+  # seed: 42                  # -1 is random
+  # think: false
+
+queue:
+  # parallel: 4               # requests decoded together, as far as the KV pool has room
+  # max_waiting: 64           # any more are told `busy`
+  # max_request_size: 256KiB
+  # timeout: 10min            # from arrival to the end of the answer
+
+telemetry:
+  # interval: 10s

@@ -1,0 +1,59 @@
+/* Sizing the daemon's buffers from its configuration. */
+#include "daemon/bounds.h"
+
+#include "base/util.h"
+#include "daemon/broker.h"
+#include "daemon/outbox.h"
+#include "daemon/queue.h"
+#include "daemon/system.h"
+
+/* A chat of nothing but {"role":"user","content":""} is the largest tree that a valid request needs: 17 times
+ * its text, with the list of messages. */
+#define JSON_BYTES_PER_BYTE 18
+/* Real text has about 4; an answer that needs more than this for a whole context ends early, and says so. */
+#define ANSWER_BYTES_PER_TOKEN 16
+#define AUTO_CONTEXT 4096
+
+/* Measured on Debian 12, and about doubled. */
+#define START_HEAP_BYTES MIB /* the configuration, stdio, OpenMP, and the libraries for name lookup */
+#define STACK_BYTES MIB      /* touched by four threads; the deepest JSON takes a quarter of it */
+#define PAHO_BYTES MIB       /* its tables, and the gaps between its blocks */
+#define TLS_BYTES (3 * MIB)  /* OpenSSL, with the system's bundle of authorities as ca_file */
+
+static size_t mqtt_heap_bytes(const struct bounds *bounds, const char *url)
+{
+    /* paho reads a packet into a buffer that never shrinks, and hands over a copy. A WebSocket frame is held
+     * three more times on its way. */
+    size_t n_copies = broker_uses_websocket(url) ? 5 : 2;
+    size_t outgoing_bytes = MQTT_WINDOW_BYTES + bounds->answer_bytes + outbox_envelope_bytes(UINT16_MAX);
+    return PAHO_BYTES + n_copies * bounds->packet_bytes + outgoing_bytes;
+}
+
+void bounds_init(struct bounds *bounds, const struct config *config)
+{
+    size_t n_parallel = (size_t)config->queue.n_parallel;
+    size_t request_bytes = (size_t)config->queue.max_request_bytes;
+    *bounds = (struct bounds){
+        .n_slots = (size_t)config->queue.max_waiting + n_parallel,
+        .request_bytes = request_bytes,
+        .json_bytes = JSON_BYTES_PER_BYTE * request_bytes + 64 * KIB,
+        .answer_bytes = ANSWER_BYTES_PER_TOKEN * max_size((size_t)config->model.context, AUTO_CONTEXT),
+        /* Above the limit for requests, so that one which is merely too large still gets its error. */
+        .packet_bytes = max_size(4 * request_bytes, 256 * KIB),
+    };
+    bounds->reply_bytes = bounds->answer_bytes + 32 * KIB;
+    bounds->outbox_bytes = outbox_size(bounds->n_slots, n_parallel, bounds->answer_bytes);
+    size_t mqtt_bytes = mqtt_heap_bytes(bounds, config->mqtt.broker);
+    size_t tls_bytes = broker_uses_tls(config->mqtt.broker) ? TLS_BYTES : 0;
+    bounds->heap_bytes = mqtt_bytes + tls_bytes;
+
+    plan_add(&bounds->plan, "program", system_code_bytes() + START_HEAP_BYTES);
+    plan_add(&bounds->plan, "stacks", STACK_BYTES);
+    plan_add(&bounds->plan, "queue", bounds->n_slots * queue_slot_bytes(request_bytes));
+    plan_add(&bounds->plan, "json", bounds->json_bytes + bounds->reply_bytes);
+    plan_add(&bounds->plan, "answers", n_parallel * 2 * bounds->answer_bytes); /* text and thoughts */
+    plan_add(&bounds->plan, "outbox", bounds->outbox_bytes);
+    plan_add(&bounds->plan, "mqtt", mqtt_bytes);
+    if (tls_bytes)
+        plan_add(&bounds->plan, "tls", tls_bytes);
+}

@@ -1,0 +1,21 @@
+/* The size of every buffer outside the engine. The same figures allocate them and enter the memory plan. */
+#ifndef SLMD_BOUNDS_H
+#define SLMD_BOUNDS_H
+
+#include "daemon/config.h"
+
+struct bounds {
+    size_t n_slots;       /* requests, waiting and running */
+    size_t request_bytes; /* the payload of one */
+    size_t json_bytes;    /* the tree of the request being read */
+    size_t answer_bytes;  /* text and thoughts of one answer, as JSON spells them */
+    size_t reply_bytes;   /* the tree of the reply being written */
+    size_t outbox_bytes;
+    size_t packet_bytes; /* the largest packet that a version 5 broker is to send */
+    size_t heap_bytes;   /* what paho and OpenSSL may allocate */
+    struct plan plan;
+};
+
+void bounds_init(struct bounds *bounds, const struct config *config);
+
+#endif

@@ -1,0 +1,124 @@
+/* Admission: what can be decided about a request from its topic, its properties and its size. */
+#include "daemon/intake.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/reply.h"
+
+struct arrival {
+    const struct mqtt_message *message;
+    const char *client_part; /* what follows B/request in the topic */
+    struct payload payload;
+    struct route route;
+    double at_ms;
+    enum reply_code code; /* with err, why it is refused */
+    struct error err;
+};
+
+#define refuse(arrival, why, ...)                                                                            \
+    ((arrival)->code = (why), error_set(&(arrival)->err, ERR_INVALID, __VA_ARGS__))
+
+static int find_route(const struct service *service, struct arrival *arrival)
+{
+    const struct mqtt_message *message = arrival->message;
+    arrival->code = CODE_BAD_REQUEST;
+    if (route_set_client(&arrival->route, arrival->client_part, &arrival->err))
+        return -1;
+    arrival->code = CODE_FORBIDDEN_TOPIC;
+    if (!message->response_topic)
+        return 0;
+    return route_set_response_topic(&arrival->route, service->config, message->response_topic,
+                                    message->n_response_topic_bytes, &arrival->err);
+}
+
+static int enqueue(struct service *service, struct arrival *arrival)
+{
+    struct request *request = queue_add(&service->queue, &arrival->route, arrival->payload);
+    if (!request)
+        return refuse(arrival, CODE_BUSY, "the queue is full (queue.max_waiting is %" PRId64 ")",
+                      service->config->queue.max_waiting);
+    /* What is promised to waiting requests must leave room for any one of them to run. */
+    request->promised_bytes = outbox_envelope_bytes(request->correlation_room);
+    if (!outbox_promise(&service->outbox, request->promised_bytes,
+                        outbox_answer_bytes(UINT16_MAX, service->bounds->answer_bytes))) {
+        queue_remove(&service->queue, request);
+        return refuse(arrival, CODE_BUSY, "too many replies are waiting for the broker");
+    }
+    double expiry_ms = arrival->message->expires ? arrival->message->expiry_s * 1e3 : INFINITY;
+    request->arrival_ms = arrival->at_ms;
+    request->deadline_ms = arrival->at_ms + fmin(expiry_ms, (double)service->config->queue.timeout_ms);
+    pthread_cond_signal(&service->work);
+    return 0;
+}
+
+static int admit(struct service *service, struct arrival *arrival)
+{
+    if (find_route(service, arrival))
+        return -1;
+    size_t size = queue_request_size(&arrival->route, arrival->payload);
+    if (size > service->bounds->request_bytes)
+        return refuse(arrival, CODE_TOO_LARGE, "the request has %zu bytes; the limit is %zu", size,
+                      service->bounds->request_bytes);
+    if (queue_join(&service->queue, &arrival->route, arrival->payload))
+        return 0;
+    if (service->phase >= PHASE_STOPPING)
+        return refuse(arrival, CODE_SHUTTING_DOWN, "the daemon is shutting down");
+    return enqueue(service, arrival);
+}
+
+static void take_request(struct service *service, const struct mqtt_message *message, const char *client_part)
+{
+    struct arrival arrival = {
+        .message = message,
+        .client_part = client_part,
+        .payload = payload_unwrap(message->payload, message->n_bytes),
+        .route = { .correlation = message->correlation, .n_correlation_bytes = message->n_correlation_bytes },
+        .at_ms = monotonic_ms(),
+    };
+    bool has_id = payload_find_id(arrival.payload, arrival.route.id);
+    service_lock(service);
+    service->stats.n_requests++;
+    if (!has_id)
+        snprintf(arrival.route.id, sizeof arrival.route.id, "%.8s-%" PRIu64, service->boot_id,
+                 service->stats.n_requests);
+    if (admit(service, &arrival))
+        reply_error(service, &arrival.route, arrival.code, arrival.err.text, NULL);
+    service_unlock(service);
+}
+
+/* A cancel has no reply of its own, so one that names no living request has no effect. */
+static void take_cancel(struct service *service, const struct mqtt_message *message, const char *client_part)
+{
+    struct route route = { 0 };
+    struct error ignored;
+    struct payload payload = payload_trim(payload_unwrap(message->payload, message->n_bytes));
+    if (route_set_client(&route, client_part, &ignored))
+        return;
+    if (!payload_find_id(payload, route.id) && payload.n_bytes < sizeof route.id)
+        memcpy(route.id, payload.text, payload.n_bytes);
+    service_lock(service);
+    queue_cancel(&service->queue, &route);
+    pthread_cond_signal(&service->work);
+    service_unlock(service);
+}
+
+/* What follows B/<leaf> in the topic, or NULL if it is another topic. */
+static const char *part_after(const struct config *config, const char *leaf, const char *topic)
+{
+    char start[TOPIC_SIZE];
+    route_node_topic(config, leaf, start);
+    return strncmp(topic, start, strlen(start)) == 0 ? topic + strlen(start) : NULL;
+}
+
+void intake_message(struct service *service, const struct mqtt_message *message)
+{
+    const char *requester = part_after(service->config, "request", message->topic);
+    const char *canceller = part_after(service->config, "cancel", message->topic);
+    if (requester)
+        take_request(service, message, requester);
+    else if (canceller)
+        take_cancel(service, message, canceller);
+}

@@ -1,0 +1,334 @@
+/* Reconnecting with a growing delay, and publishing what is due. */
+#include "daemon/link.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/heap.h"
+#include "daemon/intake.h"
+#include "daemon/log.h"
+#include "daemon/reply.h"
+#include "daemon/report.h"
+#include "daemon/system.h"
+#include "daemon/wake.h"
+
+#define TICK_MS 1000
+#define FIRST_DELAY_MS 250
+#define LONGEST_DELAY_MS 5000
+#define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
+#define MAX_STRIKES 3
+
+/* Tickets that no letter reaches. */
+#define TICKET_REPORT UINT64_MAX
+#define TICKET_FAREWELL (UINT64_MAX - 1)
+
+enum status { STATUS_NONE, STATUS_LOADING, STATUS_UP, STATUS_DOWN };
+
+struct link {
+    struct service *service;
+    struct mqtt *mqtt;
+    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], filter_texts[2][TOPIC_SIZE];
+    const char *filters[2];
+    char *will_text;
+    struct mqtt_message will;
+    struct heap_guard heap;
+
+    enum mqtt_state state;
+    double connect_at_ms, delay_ms, up_since_ms, next_heap_check_ms;
+    int n_brief_connections;
+    struct error last_failure;
+
+    enum status status; /* as published on this connection */
+    bool has_sent_info;
+    double telemetry_at_ms, next_size_log_ms;
+    double next_refusal_log_ms; /* under the service's lock */
+    atomic_bool has_signed_off;
+};
+
+static void on_message(void *context, const struct mqtt_message *message)
+{
+    intake_message(((struct link *)context)->service, message);
+}
+
+static void on_published(void *context, uint64_t ticket, const char *refusal)
+{
+    struct link *link = context;
+    struct service *service = link->service;
+    service_lock(service);
+    struct letter *letter = outbox_find(&service->outbox, ticket);
+    if (letter)
+        letter->state = LETTER_DONE;
+    if (refusal) {
+        service->stats.n_dropped += letter != NULL;
+        log_seldom(&link->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
+                   letter ? "a reply" : "the status or info", refusal);
+    }
+    service_unlock(service);
+    if (ticket == TICKET_FAREWELL)
+        link->has_signed_off = true;
+    wake_signal(service->wake_fd);
+}
+
+/* Gives up on a letter's content. A final becomes a short error if it can. The caller holds the lock. */
+static void withdraw(struct link *link, struct letter *letter, const char *cause)
+{
+    struct service *service = link->service;
+    log_seldom(&link->next_size_log_ms, "a reply is too large for the broker: %s", cause);
+    bool goes_on =
+        letter->is_final && reply_shorten(service, letter, "the answer is too large for the broker");
+    letter->state = goes_on ? LETTER_WAITING : LETTER_DONE;
+    letter->n_strikes = 0;
+    service->stats.n_dropped += letter->is_final && !goes_on;
+}
+
+/* A 3.1.1 broker cannot announce its packet limit; it hangs up, and would do so at every repeat. */
+static void recall_letters(struct link *link, bool was_brief)
+{
+    struct service *service = link->service;
+    service_lock(service);
+    struct letter *suspect = outbox_first(&service->outbox, LETTER_SENT);
+    bool has_no_terms = mqtt_session(link->mqtt).version != MQTT_5;
+    if (suspect && was_brief && has_no_terms && ++suspect->n_strikes == MAX_STRIKES)
+        withdraw(link, suspect, "it hangs up whenever that is sent");
+    outbox_rewind(&service->outbox);
+    service_unlock(service);
+}
+
+static void note_up(struct link *link)
+{
+    struct service *service = link->service;
+    const char *broker = service->config->mqtt.broker;
+    log_line(LEVEL_INFO, "connected to %s with MQTT %s; requests go to %s/%s/request/<client>", broker,
+             mqtt_session(link->mqtt).version == MQTT_5 ? "5" : "3.1.1", service->config->prefix,
+             service->config->node);
+    system_notify("STATUS=connected to %s", broker);
+    service_lock(service);
+    service->stats.n_reconnects += link->up_since_ms > 0;
+    service_unlock(service);
+    link->up_since_ms = monotonic_ms();
+    link->last_failure.text[0] = '\0';
+    link->status = STATUS_NONE; /* a restarted broker has forgotten both, and the will may have fired */
+    link->has_sent_info = false;
+}
+
+/* A cause is logged once, however long it lasts. */
+static void note_down(struct link *link, const struct error *cause)
+{
+    bool was_up = link->state == MQTT_UP;
+    bool was_brief = monotonic_ms() - link->up_since_ms < STEADY_MS;
+    if (strcmp(cause->text, link->last_failure.text) != 0) {
+        log_line(LEVEL_WARNING, "%s %s; trying again", was_up ? "lost" : "cannot connect to", cause->text);
+        system_notify("STATUS=no connection to %s", cause->text);
+        link->last_failure = *cause;
+    }
+    if (was_up) {
+        link->n_brief_connections = was_brief ? link->n_brief_connections + 1 : 0;
+        if (link->n_brief_connections == 3)
+            log_line(LEVEL_WARNING,
+                     "connections keep ending early; has another daemon this node name or client id?");
+        if (!was_brief)
+            link->delay_ms = FIRST_DELAY_MS;
+    }
+    /* The jitter keeps a fleet from returning to a restarted broker all at once. */
+    link->connect_at_ms = monotonic_ms() + link->delay_ms * (0.75 + (double)(system_random() % 256) / 1024);
+    link->delay_ms = fmin(2 * link->delay_ms, LONGEST_DELAY_MS);
+    link->state = MQTT_DOWN;
+    mqtt_disconnect(link->mqtt);
+    recall_letters(link, was_up && was_brief);
+}
+
+/* paho starts its threads inside these calls while it connects, and their stacks count against the limit. */
+static void tend_connection(struct link *link)
+{
+    struct error cause;
+    bool is_due = link->state == MQTT_DOWN && monotonic_ms() >= link->connect_at_ms;
+    bool may_start_threads = is_due || link->state == MQTT_CONNECTING;
+    if (may_start_threads)
+        heap_lift(&link->heap);
+    if (is_due) {
+        mqtt_connect(link->mqtt);
+        link->state = MQTT_CONNECTING;
+    }
+    enum mqtt_state state = mqtt_poll(link->mqtt, &cause);
+    if (may_start_threads)
+        heap_enforce(&link->heap);
+    if (state == MQTT_UP && link->state != MQTT_UP)
+        note_up(link);
+    else if (state == MQTT_DOWN && link->state != MQTT_DOWN)
+        note_down(link, &cause);
+    link->state = state;
+}
+
+/* Only a new connection gets rid of a read buffer that an oversized message has swollen. If even that does
+ * not help, paho has leaked, and only a new process does. */
+static void tend_heap(struct link *link, enum phase phase)
+{
+    if (phase != PHASE_SERVING || monotonic_ms() < link->next_heap_check_ms)
+        return;
+    if (link->next_heap_check_ms == 0)
+        heap_arm(&link->heap, link->service->bounds->heap_bytes);
+    link->next_heap_check_ms = monotonic_ms() + TICK_MS;
+    if (!heap_is_crowded(&link->heap))
+        return;
+    struct error err;
+    error_format(&err, ERR_MEMORY,
+                 "%s: oversized messages have filled the MQTT buffers; give the broker a packet limit",
+                 link->service->config->mqtt.broker);
+    if (link->state == MQTT_UP)
+        note_down(link, &err);
+    else if (link->state == MQTT_DOWN)
+        service_stop(link->service, &err);
+}
+
+/* Publishes and frees the text. Returns false if it should be tried again later. */
+static bool publish_report(struct link *link, const char *leaf, char *text, uint64_t ticket)
+{
+    char topic[TOPIC_SIZE];
+    route_node_topic(link->service->config, leaf, topic);
+    struct mqtt_message message = { topic, text, text ? strlen(text) : 0, .qos = ticket != 0,
+                                    .retained = ticket != 0 };
+    struct error err = { .code = ERR_MEMORY };
+    bool sent = text && mqtt_publish(link->mqtt, &message, ticket, &err) == 0;
+    if (!sent && err.code == ERR_INVALID)
+        log_seldom(&link->next_size_log_ms, "cannot publish the %s: %s", leaf, err.text);
+    free(text);
+    return sent || err.code == ERR_INVALID;
+}
+
+static void publish_state(struct link *link, enum phase phase)
+{
+    struct service *service = link->service;
+    enum status status = phase == PHASE_LOADING ? STATUS_LOADING : STATUS_UP;
+    if (phase > PHASE_SERVING)
+        return;
+    if (!link->has_sent_info)
+        link->has_sent_info = publish_report(link, "info", report_info(service), TICKET_REPORT);
+    if (link->status != status &&
+        publish_report(link, "status", report_status(service, status == STATUS_UP ? "up" : "loading", NULL),
+                       TICKET_REPORT))
+        link->status = status;
+    if (phase == PHASE_SERVING && monotonic_ms() >= link->telemetry_at_ms) {
+        double interval_ms = (double)service->config->telemetry_interval_ms;
+        bool on_time = monotonic_ms() < link->telemetry_at_ms + interval_ms;
+        link->telemetry_at_ms = (on_time ? link->telemetry_at_ms : monotonic_ms()) + interval_ms;
+        publish_report(link, "telemetry", report_telemetry(service), 0);
+    }
+}
+
+/* Returns whether the outbox is empty. */
+static bool publish_letters(struct link *link)
+{
+    struct service *service = link->service;
+    service_lock(service);
+    for (struct letter *letter; (letter = outbox_first(&service->outbox, LETTER_WAITING));) {
+        struct mqtt_message message = letter_message(letter);
+        struct error err;
+        letter->state = LETTER_SENT;
+        service_unlock(service);
+        int result = mqtt_publish(link->mqtt, &message, letter->ticket, &err);
+        service_lock(service);
+        if (result && err.code == ERR_INVALID) {
+            withdraw(link, letter, err.text);
+        } else if (result) {
+            letter->state = LETTER_WAITING;
+            break;
+        }
+    }
+    outbox_sweep(&service->outbox);
+    bool is_empty = service->outbox.used_bytes == 0;
+    service_unlock(service);
+    return is_empty;
+}
+
+/* A polite disconnect discards the will, so the daemon says `down` itself. */
+static void publish_farewell(struct link *link)
+{
+    const struct error *failure = &link->service->failure;
+    char *text = report_status(link->service, "down", failure->code ? failure->text : "stopped");
+    if (publish_report(link, "status", text, TICKET_FAREWELL))
+        link->status = STATUS_DOWN;
+}
+
+int link_run(struct link *link)
+{
+    enum phase phase = service_phase(link->service);
+    tend_heap(link, phase);
+    tend_connection(link);
+    double next_ms = link->state == MQTT_DOWN ? link->connect_at_ms : INFINITY;
+    if (link->state == MQTT_UP) {
+        publish_state(link, phase);
+        if (publish_letters(link) && phase == PHASE_STOPPED && link->status != STATUS_DOWN)
+            publish_farewell(link);
+        if (phase == PHASE_SERVING)
+            next_ms = link->telemetry_at_ms;
+    }
+    return (int)ceil(fmax(0, fmin(next_ms - monotonic_ms(), TICK_MS)));
+}
+
+bool link_has_signed_off(const struct link *link)
+{
+    return link->has_signed_off;
+}
+
+int link_fd(const struct link *link)
+{
+    return mqtt_fd(link->mqtt);
+}
+
+static int open_connection(struct link *link, struct error *err)
+{
+    const struct config *config = link->service->config;
+    snprintf(link->client_id, sizeof link->client_id, "slmd-%s", config->node);
+    route_node_topic(config, "status", link->status_topic);
+    /* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. */
+    route_node_topic(config, "cancel/#", link->filter_texts[0]);
+    route_node_topic(config, "request/#", link->filter_texts[1]);
+    for (size_t i = 0; i < COUNT_OF(link->filters); i++)
+        link->filters[i] = link->filter_texts[i];
+    link->will_text = report_status(link->service, "down", "connection lost");
+    if (!link->will_text)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    link->will = (struct mqtt_message){ link->status_topic, link->will_text, strlen(link->will_text),
+                                        .qos = 1, .retained = true };
+    struct mqtt_options options = {
+        .settings = &config->mqtt,
+        .client_id = config->mqtt.client_id ? config->mqtt.client_id : link->client_id,
+        .filters = link->filters,
+        .n_filters = COUNT_OF(link->filters),
+        .skip_retained = true,
+        .will = &link->will,
+        .max_packet_bytes = (uint32_t)link->service->bounds->packet_bytes,
+        .context = link,
+        .on_message = on_message,
+        .on_published = on_published,
+    };
+    return mqtt_open(&link->mqtt, &options, err);
+}
+
+int link_open(struct link **out, struct service *service, struct error *err)
+{
+    struct link *link = calloc(1, sizeof *link);
+    if (!link)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    link->service = service;
+    link->delay_ms = FIRST_DELAY_MS;
+    if (open_connection(link, err)) {
+        link_close(link);
+        return -1;
+    }
+    *out = link;
+    return 0;
+}
+
+void link_close(struct link *link)
+{
+    if (!link)
+        return;
+    heap_lift(&link->heap);
+    mqtt_close(link->mqtt);
+    free(link->will_text);
+    free(link);
+}

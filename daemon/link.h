@@ -1,0 +1,19 @@
+/* The daemon's side of the broker connection: keeping it up, and publishing the outbox, status, info and
+ * telemetry. Only the main thread calls these. */
+#ifndef SLMD_LINK_H
+#define SLMD_LINK_H
+
+#include "daemon/service.h"
+
+struct link;
+
+/* Checks the login and connects to nothing yet. Before threads start. */
+int link_open(struct link **out, struct service *service, struct error *err);
+void link_close(struct link *link);
+int link_fd(const struct link *link);
+/* Does all that is due, and returns the milliseconds until the next call, if no descriptor asks for one. */
+int link_run(struct link *link);
+/* Whether the broker has acknowledged every final and then the status `down`. */
+bool link_has_signed_off(const struct link *link);
+
+#endif

@@ -1,0 +1,30 @@
+/* A first look at an incoming payload: quick, and without a tree. */
+#ifndef SLMD_PAYLOAD_H
+#define SLMD_PAYLOAD_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+#include "daemon/topic.h"
+
+#define NAME_SIZE (TOPIC_MAX_LEVEL_BYTES + 1) /* of a client's name or an id */
+
+struct payload {
+    const char *text; /* without a terminator */
+    size_t n_bytes;
+};
+
+/* Without a byte order mark, and without the first NUL and all after it. */
+struct payload payload_unwrap(const char *data, size_t n_bytes);
+/* Without blanks at either end. */
+struct payload payload_trim(struct payload payload);
+bool payload_is_object(struct payload payload);
+/* Finds a usable id in an object, even in one that is broken or too large to parse, so that its requester can
+ * tell which request an error is about. */
+bool payload_find_id(struct payload payload, char id[NAME_SIZE]);
+/* The id that a JSON value stands for. */
+int payload_read_id(const json_t *value, char id[NAME_SIZE], struct error *err);
+
+#endif

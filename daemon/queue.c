@@ -1,0 +1,157 @@
+/* The request queue: a list in order of arrival, short enough to be searched for each decision. */
+#include "daemon/queue.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+
+size_t queue_slot_bytes(size_t max_request_bytes)
+{
+    return round_up(sizeof(struct request) + max_request_bytes + ROUTE_FREE_CORRELATION_BYTES, 64);
+}
+
+int queue_open(struct queue *queue, size_t n_slots, size_t max_request_bytes, struct error *err)
+{
+    *queue = (struct queue){ .slot_bytes = queue_slot_bytes(max_request_bytes), .n_slots = n_slots };
+    queue->slots = malloc(n_slots * queue->slot_bytes);
+    return queue->slots ? 0 : error_set(err, ERR_MEMORY, "out of memory for the queue");
+}
+
+void queue_close(struct queue *queue)
+{
+    free(queue->slots);
+    *queue = (struct queue){ 0 };
+}
+
+static size_t correlation_room(const struct route *route)
+{
+    return max_size(route->n_correlation_bytes, ROUTE_FREE_CORRELATION_BYTES);
+}
+
+size_t queue_request_size(const struct route *route, struct payload payload)
+{
+    return payload.n_bytes + correlation_room(route) - ROUTE_FREE_CORRELATION_BYTES;
+}
+
+static bool has_same_name(const struct request *request, const struct route *route)
+{
+    return strcmp(request->route.id, route->id) == 0 && strcmp(request->route.client, route->client) == 0;
+}
+
+static void set_route(struct request *request, const struct route *route)
+{
+    request->route = *route;
+    if (route->correlation)
+        request->route.correlation =
+            memcpy(request->data + request->payload.n_bytes, route->correlation, route->n_correlation_bytes);
+}
+
+/* The slot freed last comes first, which keeps the resident part of the queue small. */
+static struct request *take_slot(struct queue *queue)
+{
+    struct request *slot = queue->unused;
+    if (slot)
+        queue->unused = slot->next;
+    else if (queue->n_touched < queue->n_slots)
+        slot = (struct request *)(queue->slots + queue->n_touched++ * queue->slot_bytes);
+    return slot;
+}
+
+struct request *queue_add(struct queue *queue, const struct route *route, struct payload payload)
+{
+    assert(sizeof(struct request) + payload.n_bytes + correlation_room(route) <= queue->slot_bytes);
+    struct request *request = take_slot(queue);
+    if (!request)
+        return NULL;
+    *request = (struct request){ .correlation_room = correlation_room(route) };
+    request->payload =
+        (struct payload){ memcpy(request->data, payload.text, payload.n_bytes), payload.n_bytes };
+    set_route(request, route);
+
+    struct request **end = &queue->first;
+    for (; *end; end = &(*end)->next) {
+        if (has_same_name(*end, route))
+            request->earlier = *end;
+    }
+    *end = request;
+    return request;
+}
+
+void queue_remove(struct queue *queue, struct request *request)
+{
+    for (struct request **link = &queue->first; *link;) {
+        if ((*link)->earlier == request)
+            (*link)->earlier = request->earlier;
+        if (*link == request)
+            *link = request->next;
+        else
+            link = &(*link)->next;
+    }
+    request->next = queue->unused;
+    queue->unused = request;
+}
+
+bool queue_join(struct queue *queue, const struct route *route, struct payload payload)
+{
+    for (struct request *r = queue->first; r; r = r->next) {
+        if (r->cancelled || !has_same_name(r, route) || r->payload.n_bytes != payload.n_bytes ||
+            route->n_correlation_bytes > r->correlation_room ||
+            memcmp(r->payload.text, payload.text, payload.n_bytes) != 0)
+            continue;
+        set_route(r, route);
+        return true;
+    }
+    return false;
+}
+
+void queue_cancel(struct queue *queue, const struct route *route)
+{
+    for (struct request *r = queue->first; r; r = r->next)
+        r->cancelled = r->cancelled || has_same_name(r, route);
+}
+
+size_t queue_count(const struct queue *queue, enum request_state state)
+{
+    size_t count = 0;
+    for (const struct request *r = queue->first; r; r = r->next)
+        count += r->state == state;
+    return count;
+}
+
+struct request *queue_next_to_read(const struct queue *queue)
+{
+    struct request *r = queue->first;
+    while (r && (r->state != REQUEST_NEW || r->earlier))
+        r = r->next;
+    return r;
+}
+
+struct request *queue_next_to_start(const struct queue *queue)
+{
+    struct request *best = NULL;
+    for (struct request *r = queue->first; r; r = r->next) {
+        if (r->state == REQUEST_WAITING && (!best || r->priority > best->priority))
+            best = r;
+    }
+    return best;
+}
+
+struct request *queue_newest_not_running(const struct queue *queue)
+{
+    struct request *newest = NULL;
+    for (struct request *r = queue->first; r; r = r->next) {
+        if (r->state != REQUEST_RUNNING)
+            newest = r;
+    }
+    return newest;
+}
+
+struct request *queue_next_unwanted(const struct queue *queue, double now_ms)
+{
+    struct request *r = queue->first;
+    while (r && !r->cancelled && now_ms < r->deadline_ms)
+        r = r->next;
+    return r;
+}

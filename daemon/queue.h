@@ -1,0 +1,57 @@
+/* The accepted requests, waiting and running, in a fixed number of slots. The caller does the locking. */
+#ifndef SLMD_QUEUE_H
+#define SLMD_QUEUE_H
+
+#include "daemon/route.h"
+
+enum request_state {
+    REQUEST_NEW,     /* not read yet, so its priority and its own deadline are unknown */
+    REQUEST_WAITING, /* valid */
+    REQUEST_RUNNING,
+};
+
+/* A waiting request is kept as its payload and read again when it starts, since its tree is far larger. */
+struct request {
+    struct request *next;    /* in order of arrival */
+    struct request *earlier; /* has the same client and id, and must end before this one is looked at */
+    enum request_state state;
+    bool cancelled;
+    int priority;
+    double arrival_ms, deadline_ms;
+    size_t promised_bytes; /* of the outbox, for its replies */
+    size_t correlation_room;
+    struct route route;
+    struct payload payload; /* does not change while the request lives */
+    char data[];            /* the payload, then the Correlation Data */
+};
+
+struct queue {
+    char *slots;
+    size_t slot_bytes, n_slots;
+    size_t n_touched; /* slots beyond these have never been used, and are not resident */
+    struct request *first, *unused;
+};
+
+size_t queue_slot_bytes(size_t max_request_bytes);
+int queue_open(struct queue *queue, size_t n_slots, size_t max_request_bytes, struct error *err);
+void queue_close(struct queue *queue);
+
+/* What a request takes of max_request_bytes. */
+size_t queue_request_size(const struct route *route, struct payload payload);
+/* Copies both, which must not exceed max_request_bytes. NULL if every slot is taken. */
+struct request *queue_add(struct queue *queue, const struct route *route, struct payload payload);
+void queue_remove(struct queue *queue, struct request *request);
+/* If this is a retry of a living request, sends that one's replies the retry's way and returns true. */
+bool queue_join(struct queue *queue, const struct route *route, struct payload payload);
+/* Marks every request with that client and id. */
+void queue_cancel(struct queue *queue, const struct route *route);
+
+size_t queue_count(const struct queue *queue, enum request_state state);
+/* Each of these returns NULL if there is none. */
+struct request *queue_next_to_read(const struct queue *queue);
+struct request *queue_next_to_start(const struct queue *queue);
+struct request *queue_newest_not_running(const struct queue *queue);
+/* One that is cancelled or past its deadline. */
+struct request *queue_next_unwanted(const struct queue *queue, double now_ms);
+
+#endif

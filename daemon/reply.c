@@ -1,0 +1,198 @@
+/* Writing replies. Their trees are made in a pool, so that no state of the heap can lose one. */
+#include "daemon/reply.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/log.h"
+#include "daemon/wake.h"
+#include "text/utf8.h"
+
+static const struct {
+    const char *name;
+    bool retryable; /* the same request may well succeed later, or on another node */
+} codes[N_REPLY_CODES] = {
+    [CODE_BAD_REQUEST] = { "bad_request", false },
+    [CODE_TOO_LARGE] = { "too_large", false },
+    [CODE_CONTEXT_OVERFLOW] = { "context_overflow", false },
+    [CODE_UNKNOWN_TASK] = { "unknown_task", false },
+    [CODE_FORBIDDEN_TOPIC] = { "forbidden_topic", false },
+    [CODE_NO_SOURCES] = { "no_sources", false },
+    [CODE_BUSY] = { "busy", true },
+    [CODE_EXPIRED] = { "expired", true },
+    [CODE_CANCELLED] = { "cancelled", false },
+    [CODE_SHUTTING_DOWN] = { "shutting_down", true },
+    [CODE_INTERNAL] = { "internal", true },
+};
+
+const char *reply_code_name(enum reply_code code)
+{
+    return codes[code].name;
+}
+
+size_t reply_spelt_bytes(const char *text, size_t n_bytes)
+{
+    size_t total = n_bytes;
+    for (size_t i = 0; i < n_bytes; i++) {
+        if (strchr("\"\\\b\f\n\r\t", text[i]))
+            total += 1;
+        else if ((unsigned char)text[i] < ' ')
+            total += 5;
+    }
+    return total;
+}
+
+json_t *reply_label(const char *text)
+{
+    char clean[512];
+    snprintf(clean, sizeof clean, "%s", text);
+    size_t n_bytes = strlen(clean);
+    for (size_t at = 0; (at += utf8_valid_bytes(clean + at, n_bytes - at)) < n_bytes;)
+        clean[at] = '?';
+    for (size_t i = 0; i < n_bytes; i++) {
+        if ((unsigned char)clean[i] < ' ')
+            clean[i] = '?';
+    }
+    return json_string(clean);
+}
+
+json_t *reply_figure(double value)
+{
+    return json_real(round(value * 10) / 10);
+}
+
+static json_t *text_value(struct payload text)
+{
+    return json_stringn(text.n_bytes ? text.text : "", text.n_bytes);
+}
+
+/* Enters the pool, which `post` leaves. */
+static json_t *begin(struct service *service, const char *type, const char *id)
+{
+    json_pool_enter(&service->reply_pool);
+    return json_pack("{ss ss}", "type", type, "id", id);
+}
+
+static uint64_t post(struct service *service, const struct route *route, bool is_final, const json_t *reply)
+{
+    char topic[TOPIC_SIZE];
+    route_reply_topic(route, service->config, !is_final, topic);
+    struct mqtt_message message = {
+        .topic = topic,
+        .n_bytes = json_dumpb(reply, NULL, 0, REPLY_JSON_FLAGS),
+        .qos = is_final,
+        .correlation = route->correlation,
+        .n_correlation_bytes = route->n_correlation_bytes,
+    };
+    struct letter *letter = outbox_add(&service->outbox, &message, route->id);
+    if (letter) {
+        json_dumpb(reply, letter_payload(letter), message.n_bytes, REPLY_JSON_FLAGS);
+        wake_signal(service->wake_fd);
+    }
+    json_pool_leave();
+    return letter ? letter->ticket : 0;
+}
+
+uint64_t reply_token(struct service *service, const struct route *route, uint32_t seq, bool is_thinking,
+                     struct payload text)
+{
+    json_t *reply = begin(service, "token", route->id);
+    json_object_set_new(reply, "seq", json_integer(seq));
+    json_object_set_new(reply, is_thinking ? "thinking" : "text", text_value(text));
+    return post(service, route, false, reply);
+}
+
+static void post_final(struct service *service, const struct route *route, json_t *reply,
+                       const struct outcome *outcome)
+{
+    if (outcome && outcome->thinking.n_bytes > 0)
+        json_object_set_new(reply, "thinking", text_value(outcome->thinking));
+    if (outcome && outcome->warnings && outcome->warnings->n_texts > 0) {
+        json_t *list = json_array();
+        for (size_t i = 0; i < outcome->warnings->n_texts; i++)
+            json_array_append_new(list, reply_label(outcome->warnings->texts[i]));
+        json_object_set_new(reply, "warnings", list);
+    }
+    if (post(service, route, true, reply) == 0) {
+        service->stats.n_dropped++;
+        log_seldom(&service->next_drop_log_ms,
+                   "requests arrive faster than they can be refused; some get no reply");
+    }
+}
+
+static json_t *usage_value(const struct engine_usage *usage)
+{
+    return json_pack("{sI sI sI}", "prompt_tokens", (json_int_t)usage->n_prompt_tokens, "cached_tokens",
+                     (json_int_t)usage->n_cached_tokens, "completion_tokens",
+                     (json_int_t)usage->n_completion_tokens);
+}
+
+static json_t *timing_value(const struct outcome *outcome)
+{
+    struct speeds speeds = stats_speeds(&outcome->sample, 1);
+    json_t *timing = json_object();
+    json_object_set_new(timing, "queue_ms", reply_figure(outcome->queue_ms));
+    json_object_set_new(timing, "ttft_ms", reply_figure(outcome->sample.ttft_ms));
+    json_object_set_new(timing, "total_ms", reply_figure(outcome->total_ms));
+    json_object_set_new(timing, "prefill_tok_s", reply_figure(speeds.prefill_tok_s));
+    json_object_set_new(timing, "decode_tok_s", reply_figure(speeds.decode_tok_s));
+    return timing;
+}
+
+static json_t *memory_value(const struct engine_info *info)
+{
+    uint64_t rss_bytes, peak_rss_bytes;
+    engine_read_rss(&rss_bytes, &peak_rss_bytes);
+    return json_pack("{sI sI sI}", "rss_bytes", (json_int_t)rss_bytes, "peak_rss_bytes",
+                     (json_int_t)peak_rss_bytes, "limit_bytes", (json_int_t)info->limit_bytes);
+}
+
+void reply_done(struct service *service, const struct route *route, const struct outcome *outcome)
+{
+    stats_add_answer(&service->stats, &outcome->sample);
+    json_t *reply = begin(service, "done", route->id);
+    json_object_set_new(reply, "node", json_string(service->config->node));
+    json_object_set_new(reply, "model", reply_label(service->info->model_name));
+    json_object_set_new(reply, "text", text_value(outcome->text));
+    json_object_set_new(reply, "finish_reason", json_string(outcome->finish_reason));
+    json_object_set_new(reply, "seed", json_integer(outcome->seed));
+    json_object_set_new(reply, "usage", usage_value(&outcome->sample.usage));
+    json_object_set_new(reply, "timing", timing_value(outcome));
+    json_object_set_new(reply, "memory", memory_value(service->info));
+    post_final(service, route, reply, outcome);
+}
+
+static json_t *begin_error(struct service *service, const char *id, enum reply_code code, const char *message)
+{
+    json_t *reply = begin(service, "error", id);
+    json_object_set_new(reply, "node", json_string(service->config->node));
+    json_object_set_new(reply, "error",
+                        json_pack("{ss so sb}", "code", codes[code].name, "message", reply_label(message),
+                                  "retryable", codes[code].retryable));
+    return reply;
+}
+
+void reply_error(struct service *service, const struct route *route, enum reply_code code,
+                 const char *message, const struct outcome *outcome)
+{
+    service->stats.n_errors[code]++;
+    json_t *reply = begin_error(service, route->id, code, message);
+    if (outcome && outcome->text.n_bytes > 0)
+        json_object_set_new(reply, "text", text_value(outcome->text));
+    post_final(service, route, reply, outcome);
+}
+
+bool reply_shorten(struct service *service, struct letter *letter, const char *message)
+{
+    json_t *reply = begin_error(service, letter_id(letter), CODE_TOO_LARGE, message);
+    size_t n_bytes = json_dumpb(reply, NULL, 0, REPLY_JSON_FLAGS);
+    bool is_shorter = n_bytes < letter->n_payload_bytes;
+    if (is_shorter) {
+        letter->n_payload_bytes =
+            (uint32_t)json_dumpb(reply, letter_payload(letter), n_bytes, REPLY_JSON_FLAGS);
+        service->stats.n_errors[CODE_TOO_LARGE]++;
+    }
+    json_pool_leave();
+    return is_shorter;
+}

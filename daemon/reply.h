@@ -1,0 +1,40 @@
+/* Token, done and error messages, written into the outbox. The caller holds the service's lock. */
+#ifndef SLMD_REPLY_H
+#define SLMD_REPLY_H
+
+#include "daemon/question.h"
+#include "daemon/service.h"
+
+#define REPLY_JSON_FLAGS JSON_REAL_PRECISION(12)
+
+/* What a request has produced by its end. */
+struct outcome {
+    struct payload text, thinking;
+    const struct warnings *warnings; /* or NULL */
+    /* The rest is for a done message only. */
+    const char *finish_reason;
+    int64_t seed;
+    struct sample sample;
+    double queue_ms, total_ms;
+};
+
+/* Returns the letter's ticket, or 0 if the outbox has no room now. */
+uint64_t reply_token(struct service *service, const struct route *route, uint32_t seq, bool is_thinking,
+                     struct payload text);
+void reply_done(struct service *service, const struct route *route, const struct outcome *outcome);
+/* `outcome` may be NULL. Without promised room, the error may have to be dropped; that is counted. */
+void reply_error(struct service *service, const struct route *route, enum reply_code code,
+                 const char *message, const struct outcome *outcome);
+/* Turns a final that the broker will not take into a short error. False if it is no longer than that already.
+ */
+bool reply_shorten(struct service *service, struct letter *letter, const char *message);
+
+const char *reply_code_name(enum reply_code code);
+/* The bytes that a text takes inside a JSON string. */
+size_t reply_spelt_bytes(const char *text, size_t n_bytes);
+/* A string for text that is not ours: cut to 511 bytes, with '?' for control characters and stray bytes. */
+json_t *reply_label(const char *text);
+/* Rounded to a tenth. */
+json_t *reply_figure(double value);
+
+#endif

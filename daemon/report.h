@@ -1,0 +1,13 @@
+/* What the daemon says about itself. The caller frees each result, which is NULL if memory is short. */
+#ifndef SLMD_REPORT_H
+#define SLMD_REPORT_H
+
+#include "daemon/service.h"
+
+/* `reason` may be NULL. */
+char *report_status(const struct service *service, const char *status, const char *reason);
+char *report_info(const struct service *service);
+/* Takes the service's lock. */
+char *report_telemetry(struct service *service);
+
+#endif

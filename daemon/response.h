@@ -1,0 +1,37 @@
+/* A running request's answer: gathered from the engine's events, streamed, and ended with a final. */
+#ifndef SLMD_RESPONSE_H
+#define SLMD_RESPONSE_H
+
+#include "daemon/reply.h"
+
+struct channel {
+    char *text; /* [bounds.answer_bytes] */
+    size_t n_bytes, n_streamed_bytes;
+};
+
+struct response {
+    struct service *service;
+    struct request *request; /* NULL while this is unused */
+    struct engine_job *job;
+    struct channel text, thinking;
+    size_t n_spelt_bytes; /* of both, in JSON */
+    bool is_full;         /* the buffers are; the job is to be cancelled */
+    struct warnings warnings;
+    int64_t seed;
+    double start_ms, first_token_ms;
+
+    bool streams;
+    uint32_t n_stream_messages;
+    uint64_t last_tickets[2];
+    double next_stream_ms;
+
+    enum reply_code end_code; /* with end_message, why the job is being cancelled */
+    const char *end_message;
+};
+
+/* Readies an unused response for the request's job. Its buffers stay. */
+void response_begin(struct response *response, struct request *request, const struct question *question);
+/* The engine's listener. After the last event the request is gone, and the response unused. */
+void response_on_event(const struct engine_event *event);
+
+#endif

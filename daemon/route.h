@@ -1,0 +1,30 @@
+/* Who asked, and where the replies go. */
+#ifndef SLMD_ROUTE_H
+#define SLMD_ROUTE_H
+
+#include "daemon/config.h"
+#include "daemon/payload.h"
+
+#define TOPIC_SIZE (TOPIC_MAX_BYTES + 1)
+/* Correlation Data up to this size is free; more of it counts towards a request's size. */
+#define ROUTE_FREE_CORRELATION_BYTES 1024
+
+struct route {
+    char client[NAME_SIZE], id[NAME_SIZE];
+    char response_topic[TOPIC_SIZE]; /* an allowed Response Topic, or empty */
+    const char *correlation;         /* or NULL */
+    size_t n_correlation_bytes;
+};
+
+/* Sets the client from what follows B/request or B/cancel in a topic. After a failure it is the nearest
+ * usable name, for the error to go to. */
+int route_set_client(struct route *route, const char *rest, struct error *err);
+/* Takes a Response Topic, if this client may use it. */
+int route_set_response_topic(struct route *route, const struct config *config, const char *topic,
+                             size_t n_bytes, struct error *err);
+void route_reply_topic(const struct route *route, const struct config *config, bool is_stream,
+                       char topic[TOPIC_SIZE]);
+/* B/<leaf> */
+void route_node_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE]);
+
+#endif

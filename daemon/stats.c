@@ -1,0 +1,50 @@
+/* Totals, and speeds over the latest answers. */
+#include "daemon/stats.h"
+
+#include <stdlib.h>
+
+#include "base/util.h"
+
+void stats_add_tokens(struct stats *stats, const struct engine_usage *usage)
+{
+    stats->n_prompt_tokens += usage->n_prompt_tokens;
+    stats->n_cached_tokens += usage->n_cached_tokens;
+    stats->n_completion_tokens += usage->n_completion_tokens;
+}
+
+void stats_add_answer(struct stats *stats, const struct sample *sample)
+{
+    stats->recent[stats->n_answers++ % STATS_WINDOW] = *sample;
+}
+
+static int compare_doubles(const void *a, const void *b)
+{
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static double per_second(double n_tokens, double ms)
+{
+    return ms > 0 ? n_tokens * 1e3 / ms : 0;
+}
+
+struct speeds stats_speeds(const struct sample *samples, size_t n_samples)
+{
+    double ttft_ms[STATS_WINDOW], n_prefilled = 0, prefill_ms = 0, n_decoded = 0, decode_ms = 0;
+    for (size_t i = 0; i < n_samples; i++) {
+        const struct engine_usage *usage = &samples[i].usage;
+        ttft_ms[i] = samples[i].ttft_ms;
+        n_prefilled += usage->n_prompt_tokens - usage->n_cached_tokens;
+        prefill_ms += usage->prefill_ms;
+        /* The first token comes out of the prefill. */
+        n_decoded += usage->n_completion_tokens > 0 ? usage->n_completion_tokens - 1 : 0;
+        decode_ms += usage->decode_ms;
+    }
+    qsort(ttft_ms, n_samples, sizeof ttft_ms[0], compare_doubles);
+    return (struct speeds){
+        .ttft_p50_ms = ttft_ms[div_up(n_samples * 50, 100) - 1], /* by nearest rank */
+        .ttft_p95_ms = ttft_ms[div_up(n_samples * 95, 100) - 1],
+        .prefill_tok_s = per_second(n_prefilled, prefill_ms),
+        .decode_tok_s = per_second(n_decoded, decode_ms),
+    };
+}

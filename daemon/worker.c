@@ -1,0 +1,379 @@
+/* The worker's round: end what is no longer wanted, read what is new, start what there is room for, and take
+ * one step of the engine. Only this thread removes a request that it has seen, so it may use one unlocked. */
+#include "daemon/worker.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/model_watch.h"
+#include "daemon/response.h"
+#include "daemon/system.h"
+#include "daemon/wake.h"
+
+#define READING_MS 50      /* in one round, so that a flood of large requests cannot stall the streams */
+#define OUTBOX_POLL_MS 50  /* while requests wait for room in the outbox */
+#define IDLE_CHECK_MS 5000 /* between looks at the model file */
+
+struct worker {
+    struct service *service;
+    struct engine *engine;
+    pthread_t thread;
+    struct model_watch watch;
+    struct json_pool pool;
+    char *texts;
+    struct response responses[ENGINE_MAX_PARALLEL];
+    size_t n_responses;
+    /* The engine had no room for this one while that many were running; trying again would only tokenize it.
+     */
+    const struct request *turned_away;
+    size_t n_running_then;
+};
+
+/* The response to that request; for NULL, an unused one. */
+static struct response *find_response(struct worker *worker, const struct request *request)
+{
+    for (size_t i = 0; i < worker->n_responses; i++) {
+        if (worker->responses[i].request == request)
+            return &worker->responses[i];
+    }
+    return NULL;
+}
+
+static size_t count_running(const struct worker *worker)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < worker->n_responses; i++)
+        count += worker->responses[i].request != NULL;
+    return count;
+}
+
+static struct request *pick(struct worker *worker, struct request *(*choose)(const struct queue *queue))
+{
+    service_lock(worker->service);
+    struct request *request = choose(&worker->service->queue);
+    service_unlock(worker->service);
+    return request;
+}
+
+/* Ends a request, whether it runs or not. `warnings` may be NULL. */
+static void end_with_error(struct worker *worker, struct request *request, enum reply_code code,
+                           const char *message, const struct warnings *warnings)
+{
+    struct service *service = worker->service;
+    struct response *response = find_response(worker, request);
+    if (request == worker->turned_away)
+        worker->turned_away = NULL;
+    if (response) {
+        response->end_code = code;
+        response->end_message = message;
+        engine_cancel(worker->engine, response->job);
+        return;
+    }
+    service_lock(service);
+    outbox_redeem(&service->outbox, request->promised_bytes);
+    reply_error(service, &request->route, code, message, &(struct outcome){ .warnings = warnings });
+    queue_remove(&service->queue, request);
+    service_unlock(service);
+}
+
+static enum reply_code code_for(const struct error *err)
+{
+    switch (err->code) {
+    case ERR_INVALID:
+    case ERR_UNSUPPORTED:
+    case ERR_SETTING:
+        return CODE_BAD_REQUEST;
+    case ERR_LIMIT:
+        return CODE_TOO_LARGE;
+    case ERR_CONTEXT:
+        return CODE_CONTEXT_OVERFLOW;
+    default:
+        return CODE_INTERNAL;
+    }
+}
+
+static void end_unwanted(struct worker *worker)
+{
+    for (;;) {
+        service_lock(worker->service);
+        struct request *request = queue_next_unwanted(&worker->service->queue, monotonic_ms());
+        bool cancelled = request && request->cancelled;
+        service_unlock(worker->service);
+        if (!request)
+            return;
+        char message[96] = "the request was cancelled";
+        if (!cancelled)
+            snprintf(message, sizeof message, "the deadline of %.0f ms passed while the request was %s",
+                     request->deadline_ms - request->arrival_ms,
+                     request->state == REQUEST_RUNNING ? "running" : "waiting");
+        end_with_error(worker, request, cancelled ? CODE_CANCELLED : CODE_EXPIRED, message, NULL);
+    }
+}
+
+static double or_recommended(double setting, double recommended)
+{
+    return setting < 0 ? recommended : setting;
+}
+
+/* Reads a request into the engine's terms. Both results point into the pool, until the next call. */
+static int translate(struct worker *worker, const struct request *request, struct question *question,
+                     struct engine_request *out, struct error *err)
+{
+    const struct engine_info *info = worker->service->info;
+    if (question_parse(question, request->payload, &worker->service->config->generation, &worker->pool, err))
+        return -1;
+    struct generation *settings = &question->settings;
+    if (settings->seed < 0)
+        settings->seed = (int64_t)(system_random() & INT32_MAX);
+    if (settings->think && (settings->raw || !info->can_think)) {
+        warnings_add(&question->warnings, "think is ignored: %s",
+                     settings->raw ? "the prompt is raw" : "this model does not reason");
+        settings->think = false;
+    }
+    *out = (struct engine_request){
+        .messages = question->messages,
+        .n_messages = question->n_messages,
+        .raw = settings->raw,
+        .think = settings->think,
+        .max_tokens = (uint32_t)settings->max_tokens,
+        .stops = settings->stop.items,
+        .n_stops = settings->stop.n_items,
+        .sampling = { .temperature = (float)settings->temperature,
+                      .top_k = (uint32_t)or_recommended((double)settings->top_k, info->sampling.top_k),
+                      .top_p = (float)or_recommended(settings->top_p, info->sampling.top_p),
+                      .min_p = (float)or_recommended(settings->min_p, info->sampling.min_p),
+                      .repeat_penalty =
+                          (float)or_recommended(settings->repeat_penalty, info->sampling.repeat_penalty),
+                      .seed = (uint64_t)settings->seed },
+    };
+    return 0;
+}
+
+static void read_request(struct worker *worker, struct request *request)
+{
+    struct question question;
+    struct engine_request translated;
+    struct error err;
+    if (translate(worker, request, &question, &translated, &err) ||
+        engine_validate(worker->engine, &translated, &err)) {
+        end_with_error(worker, request, code_for(&err), err.text, &question.warnings);
+        return;
+    }
+    service_lock(worker->service);
+    request->state = REQUEST_WAITING;
+    request->priority = (int)question.settings.priority;
+    if (question.settings.timeout_ms > 0)
+        request->deadline_ms =
+            fmin(request->deadline_ms, request->arrival_ms + (double)question.settings.timeout_ms);
+    service_unlock(worker->service);
+}
+
+static void read_new(struct worker *worker)
+{
+    double end_ms = monotonic_ms() + READING_MS;
+    for (struct request *request; monotonic_ms() < end_ms && (request = pick(worker, queue_next_to_read));)
+        read_request(worker, request);
+}
+
+/* Makes the request a running one, with room in the outbox for its answer, or makes it wait again. */
+static bool set_running(struct service *service, struct request *request, bool running)
+{
+    size_t n_bytes = outbox_answer_bytes(request->correlation_room, service->bounds->answer_bytes);
+    if (running && !outbox_promise(&service->outbox, n_bytes, 0))
+        return false;
+    if (!running)
+        outbox_redeem(&service->outbox, n_bytes);
+    request->promised_bytes = running ? request->promised_bytes + n_bytes : request->promised_bytes - n_bytes;
+    request->state = running ? REQUEST_RUNNING : REQUEST_WAITING;
+    return true;
+}
+
+/* False if the request has to go on waiting. */
+static bool start(struct worker *worker, struct request *request, struct response *response)
+{
+    struct service *service = worker->service;
+    struct question question;
+    struct engine_request translated;
+    struct error err;
+    int result = translate(worker, request, &question, &translated, &err);
+    service_lock(service);
+    bool has_room = set_running(service, request, true);
+    if (has_room)
+        response_begin(response, request, &question);
+    service_unlock(service);
+    if (!has_room)
+        return false;
+    translated.user = response;
+    if (result == 0 &&
+        engine_submit(worker->engine, &translated, response_on_event, &response->job, &err) == 0)
+        return true;
+
+    response->request = NULL;
+    if (err.code != ERR_BUSY) {
+        end_with_error(worker, request, code_for(&err), err.text, &question.warnings);
+        return true;
+    }
+    service_lock(service);
+    set_running(service, request, false);
+    service_unlock(service);
+    worker->turned_away = request;
+    worker->n_running_then = count_running(worker);
+    return false;
+}
+
+/* The slots of requests that the KV pool has no room to run must not lengthen the queue. */
+static struct request *next_surplus(struct service *service)
+{
+    service_lock(service);
+    const struct queue *queue = &service->queue;
+    size_t n_waiting = queue_count(queue, REQUEST_NEW) + queue_count(queue, REQUEST_WAITING);
+    bool too_many = n_waiting > (size_t)service->config->queue.max_waiting;
+    struct request *request = too_many ? queue_newest_not_running(queue) : NULL;
+    service_unlock(service);
+    return request;
+}
+
+/* Strictly in order: a request that does not fit yet is not overtaken by smaller ones. */
+static void start_waiting(struct worker *worker)
+{
+    if (count_running(worker) != worker->n_running_then)
+        worker->turned_away = NULL;
+    for (struct response *response; (response = find_response(worker, NULL));) {
+        struct request *request = pick(worker, queue_next_to_start);
+        if (!request || request == worker->turned_away)
+            break;
+        worker->turned_away = NULL;
+        if (!start(worker, request, response))
+            break;
+    }
+    for (struct request *request; worker->turned_away && (request = next_surplus(worker->service));)
+        end_with_error(worker, request, CODE_BUSY, "the queue is full, and so is the KV pool", NULL);
+}
+
+static void step(struct worker *worker)
+{
+    engine_step(worker->engine);
+    for (struct response *response = worker->responses; response < worker->responses + worker->n_responses;
+         response++) {
+        if (response->request && response->is_full)
+            engine_cancel(worker->engine, response->job);
+    }
+}
+
+/* Sleeps while nothing is running and nothing is new. Returns whether to go on. */
+static bool await_work(struct worker *worker, bool was_idle)
+{
+    struct service *service = worker->service;
+    service_lock(service);
+    service->stats.kv_used_bytes = engine_kv_used_bytes(worker->engine);
+    if (was_idle && service->phase == PHASE_SERVING && !queue_next_to_read(&service->queue)) {
+        double until_ms = monotonic_ms() + (service->queue.first ? OUTBOX_POLL_MS : IDLE_CHECK_MS);
+        struct timespec until = { (time_t)(until_ms / 1e3), (long)(fmod(until_ms, 1e3) * 1e6) };
+        pthread_cond_timedwait(&service->work, &service->lock, &until);
+    }
+    bool serving = service->phase == PHASE_SERVING;
+    service_unlock(service);
+    return serving;
+}
+
+static int serve(struct worker *worker, struct error *err)
+{
+    for (bool was_idle = false; await_work(worker, was_idle);) {
+        if (model_watch_check(&worker->watch, err))
+            return -1;
+        read_new(worker);
+        end_unwanted(worker);
+        start_waiting(worker);
+        was_idle = count_running(worker) == 0;
+        if (!was_idle)
+            step(worker);
+    }
+    return 0;
+}
+
+static void announce(struct service *service, enum phase from, enum phase to)
+{
+    service_lock(service);
+    if (service->phase == from)
+        service->phase = to;
+    if (to == PHASE_SERVING)
+        service->ready_ms = monotonic_ms() - service->start_ms;
+    service_unlock(service);
+    wake_signal(service->wake_fd);
+}
+
+static struct request *oldest(const struct queue *queue)
+{
+    return queue->first;
+}
+
+static void *run(void *argument)
+{
+    struct worker *worker = argument;
+    struct service *service = worker->service;
+    struct error err;
+    int result = engine_load(worker->engine, &err);
+    if (result == 0) {
+        announce(service, PHASE_LOADING, PHASE_SERVING);
+        result = serve(worker, &err);
+    }
+    if (result)
+        service_stop(service, &err);
+    for (struct request *request; (request = pick(worker, oldest));)
+        end_with_error(worker, request, CODE_SHUTTING_DOWN, "the daemon is shutting down", NULL);
+    announce(service, PHASE_STOPPING, PHASE_STOPPED);
+    return NULL;
+}
+
+static void worker_free(struct worker *worker)
+{
+    model_watch_close(&worker->watch);
+    free(worker->texts);
+    free(worker->pool.data);
+    free(worker);
+}
+
+static int prepare(struct worker *worker, struct error *err)
+{
+    struct service *service = worker->service;
+    const struct bounds *bounds = service->bounds;
+    if (model_watch_open(&worker->watch, service->config->model.path, err))
+        return -1;
+    worker->n_responses = (size_t)service->config->queue.n_parallel;
+    worker->pool = (struct json_pool){ .data = malloc(bounds->json_bytes), .n_bytes = bounds->json_bytes };
+    worker->texts = malloc(worker->n_responses * 2 * bounds->answer_bytes);
+    if (!worker->pool.data || !worker->texts)
+        return error_set(err, ERR_MEMORY, "out of memory for the worker");
+    for (size_t i = 0; i < worker->n_responses; i++) {
+        worker->responses[i].service = service;
+        worker->responses[i].text.text = worker->texts + 2 * i * bounds->answer_bytes;
+        worker->responses[i].thinking.text = worker->responses[i].text.text + bounds->answer_bytes;
+    }
+    int code = pthread_create(&worker->thread, NULL, run, worker);
+    return code ? error_set(err, ERR_MEMORY, "cannot start a thread: %s", strerror(code)) : 0;
+}
+
+int worker_start(struct worker **out, struct service *service, struct engine *engine, struct error *err)
+{
+    struct worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return error_set(err, ERR_MEMORY, "out of memory for the worker");
+    worker->service = service;
+    worker->engine = engine;
+    if (prepare(worker, err)) {
+        worker_free(worker);
+        return -1;
+    }
+    *out = worker;
+    return 0;
+}
+
+void worker_join(struct worker *worker)
+{
+    if (!worker)
+        return;
+    pthread_join(worker->thread, NULL);
+    worker_free(worker);
+}

@@ -1,0 +1,15 @@
+/* The thread that owns the engine. */
+#ifndef SLMD_WORKER_H
+#define SLMD_WORKER_H
+
+#include "daemon/service.h"
+
+struct worker;
+
+/* Starts the thread. It loads the model, serves until the service is stopped, gives every request left its
+ * final, and sets PHASE_STOPPED. */
+int worker_start(struct worker **out, struct service *service, struct engine *engine, struct error *err);
+/* Waits for the thread to end, and frees the worker. */
+void worker_join(struct worker *worker);
+
+#endif
