@@ -459,8 +459,7 @@ static void mirror_shards(const char *repo)
         char *data;
         size_t n_data;
         FILE *stream = open_memstream(&data, &n_data);
-        json_object_foreach(header, name, tensor)
-        {
+        json_object_foreach (header, name, tensor) {
             if (json_object_get(map, name) || (shard == 0 && json_object_size(own) > 0))
                 continue;
             json_int_t begin, end, at = ftell(stream);
@@ -509,6 +508,18 @@ static void refuses_shard_outside_directory(void **state)
     assert_int_equal(http_count(hub, "stray"), 0);
 }
 
+static void refuses_unconvertible_model_before_its_weights(void **state)
+{
+    (void)state;
+    const char *config = "{\"model_type\": \"mamba\"}";
+    mirror("acme/pump", "config.json", config, strlen(config));
+    mirror_files("acme/pump", FIXTURE "/{tokenizer.json,model.safetensors}");
+    assert_failed(pull("acme/pump"), "mamba");
+    assert_int_equal(http_count(hub, "GET /acme/pump/resolve/" COMMIT "/model"), 0);
+    mirror("acme/tuned", "adapter_config.json", "{}", 2);
+    assert_failed(pull("acme/tuned"), "merge_and_unload");
+}
+
 static void refuses_wrong_usage(void **state)
 {
     (void)state;
@@ -555,6 +566,7 @@ int main(void)
         TEST(short_name_falls_back_to_converting),
         TEST(converts_shards_and_keeps_checkpoint),
         TEST(refuses_shard_outside_directory),
+        TEST(refuses_unconvertible_model_before_its_weights),
         TEST(refuses_wrong_usage),
     };
     return cmocka_run_group_tests(tests, start_servers, stop_servers);

@@ -14,6 +14,8 @@
 #include "engine.h"
 #include "fetch.h"
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/convert/architecture.h"
+#include "tools/slmctl/convert/checkpoint.h"
 #include "tools/slmctl/convert/convert.h"
 
 #define MAX_RECORD 1024
@@ -102,13 +104,24 @@ static int fetch_weights(struct job *job, struct error *err)
     return status;
 }
 
-/* The small files come first, so that a repository which lacks one costs no long download. */
+static int check_architecture(const struct job *job, struct error *err)
+{
+    struct checkpoint checkpoint = { 0 };
+    struct architecture arch;
+    int status = checkpoint_read_config(&checkpoint, job->directory, err);
+    if (status == 0)
+        status = architecture_read(&arch, checkpoint.config, err);
+    checkpoint_close(&checkpoint);
+    return status == 0 ? 0 : error_prefix(err, "%s", job->repo->name);
+}
+
+/* The small files come first, so that a model which cannot be converted costs no long download. */
 static int fetch_checkpoint(struct job *job, struct error *err)
 {
     for (size_t i = 0; convert_file_at(i); i++)
         if (fetch_named(job, convert_file_at(i)->name, convert_file_at(i)->required, err) != 0)
             return -1;
-    return fetch_weights(job, err);
+    return check_architecture(job, err) != 0 ? -1 : fetch_weights(job, err);
 }
 
 static int convert(const struct job *job, struct error *err)
@@ -167,6 +180,13 @@ static int fetch_and_convert(struct job *job, bool needs_converting, struct erro
     return status;
 }
 
+static bool is_adapter(struct hub *hub, struct hub_repo *repo)
+{
+    struct hub_file file;
+    struct error ignored;
+    return hub_find(hub, repo, "adapter_config.json", &file, &ignored) == HUB_FOUND;
+}
+
 enum hub_outcome checkpoint_pull(struct hub *hub, struct hub_repo *repo, const struct pull_target *target,
                                  struct error *err)
 {
@@ -174,6 +194,11 @@ enum hub_outcome checkpoint_pull(struct hub *hub, struct hub_repo *repo, const s
     enum hub_outcome outcome = hub_find(hub, repo, CONVERT_WEIGHTS_FILE, &job.weights, err);
     if (outcome == HUB_MISSING)
         outcome = hub_find(hub, repo, CONVERT_INDEX_FILE, &job.weights, err);
+    if (outcome == HUB_MISSING && is_adapter(hub, repo))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "%s is a LoRA adapter; merge it into its base model with peft's merge_and_unload(), "
+                         "and give the result to 'slmctl convert'",
+                         repo->name);
     if (outcome != HUB_FOUND)
         return outcome;
     if (!convert_knows_type(target->type))

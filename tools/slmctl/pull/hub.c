@@ -47,7 +47,7 @@ struct request {
     struct error *err; /* ERR_BUSY marks a failure that may pass */
     bool sink_failed, has_body, from_endpoint;
     struct answer last;
-    struct answer told; /* what the endpoint itself said of the file, on any step */
+    struct answer told; /* what was said of the file, on any step */
 };
 
 bool hub_is_hash(const char *text, size_t n_digits)
@@ -262,18 +262,23 @@ static int perform(struct request *request, const char *url, const char *origin)
     return code == CURLE_OK ? 0 : describe_transfer_failure(request, code, origin);
 }
 
-/* A content network's ETag can look like a SHA-256 and be something else, so only the endpoint is believed.
- */
-static void note_endpoint_answer(struct answer *told, const struct answer *answer)
+/* A content network's ETag can look like a SHA-256 and be something else, so only the endpoint's counts. */
+static void note_answer(struct answer *told, const struct answer *answer, bool from_endpoint)
 {
     if (answer->linked_etag[0])
         memcpy(told->linked_etag, answer->linked_etag, sizeof told->linked_etag);
-    if (answer->status == 200)
+    if (answer->status == 200 && from_endpoint)
         memcpy(told->etag, answer->etag, sizeof told->etag);
     if (answer->commit[0])
         memcpy(told->commit, answer->commit, sizeof told->commit);
     if (answer->linked_size >= 0)
         told->linked_size = answer->linked_size;
+}
+
+/* Whether a redirect has said all that there is to know of a file, short of its content. */
+static bool is_described(const struct answer *told)
+{
+    return told->linked_etag[0] && told->linked_size >= 0;
 }
 
 static int follow_redirects(struct request *request)
@@ -285,10 +290,9 @@ static int follow_redirects(struct request *request)
     for (int n_redirects = 0; n_redirects <= MAX_REDIRECTS; n_redirects++) {
         if (perform(request, url, origin) != 0)
             return -1;
-        if (request->from_endpoint)
-            note_endpoint_answer(&request->told, &request->last);
+        note_answer(&request->told, &request->last, request->from_endpoint);
         curl_easy_getinfo(request->hub->curl, CURLINFO_REDIRECT_URL, &url);
-        if (!url || (!request->sink && request->told.linked_etag[0] && request->told.linked_size >= 0))
+        if (!url || (!request->sink && is_described(&request->told)))
             return 0;
         bool was_secure = strncmp(origin, "https:", 6) == 0;
         if (!origin_of(url, origin) || (was_secure && strncmp(origin, "https:", 6) != 0))
@@ -325,9 +329,10 @@ static enum hub_outcome attempt(struct request *request)
     if (follow_redirects(request) != 0)
         return HUB_FAILED;
     long status = request->last.status;
-    if (request->from_endpoint && (status == 401 || status == 403 || status == 404))
+    if (status == 401 || status == 404 || (status == 403 && request->from_endpoint))
         return describe_refusal(request);
-    if (status != 200 && status != 206 && !(status / 100 == 3 && !request->sink)) {
+    bool stopped_at_redirect = status / 100 == 3 && !request->sink && is_described(&request->told);
+    if (status != 200 && status != 206 && !stopped_at_redirect) {
         /* A content network refuses a signature that has expired; the next attempt gets a new one. */
         bool may_pass = status == 403 || status == 408 || status == 429 || status >= 500;
         return error_set(request->err, may_pass ? ERR_BUSY : ERR_IO, "%s: the server answered HTTP %ld",
