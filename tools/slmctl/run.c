@@ -124,6 +124,24 @@ static bool forget_old_turns(struct history *history)
     return true;
 }
 
+/* Forgets old turns to make room, unless the last question would not fit even then. */
+static int submit(struct engine *engine, struct engine_request request, struct history *history,
+                  struct error *err)
+{
+    const struct message bare[] = { history->messages[0], history->messages[history->n_messages - 1] };
+    request.messages = bare + 1 - history->n_system;
+    request.n_messages = 1 + history->n_system;
+    if (engine_validate(engine, &request, err) < 0)
+        return -1;
+    request.messages = history->messages;
+    do {
+        request.n_messages = history->n_messages;
+        if (engine_submit(engine, &request, print_event, NULL, err) == 0)
+            return 0;
+    } while (forget_old_turns(history));
+    return -1;
+}
+
 /* Streams the answer to the history's last message, and appends it. */
 static int answer(struct engine *engine, const struct settings *settings, struct history *history,
                   uint32_t *n_tokens_used, struct error *err)
@@ -134,7 +152,7 @@ static int answer(struct engine *engine, const struct settings *settings, struct
     if (!reply.copy)
         return error_set(err, ERR_MEMORY, "out of memory for the answer");
     struct engine_request request = {
-        .messages = history->messages,
+
         .raw = settings->engine.raw_only,
         .think = settings->think,
         .max_tokens = settings->max_tokens,
@@ -143,11 +161,7 @@ static int answer(struct engine *engine, const struct settings *settings, struct
         .sampling = choose_sampling(settings, engine_info(engine)->sampling),
         .user = &reply,
     };
-    int result;
-    do {
-        request.n_messages = history->n_messages;
-        result = engine_submit(engine, &request, print_event, NULL, err);
-    } while (result < 0 && err->code == ERR_CONTEXT && forget_old_turns(history));
+    int result = submit(engine, request, history, err);
     while (engine_step(engine) > 0)
         continue;
     fclose(reply.copy);

@@ -1,0 +1,28 @@
+/* Running requests through an engine, and keeping what its events said. */
+#ifndef TESTS_SUPPORT_GENERATE_H
+#define TESTS_SUPPORT_GENERATE_H
+
+#include "engine.h"
+
+struct outcome {
+    char text[8192], thinking[8192];
+    size_t n_events;
+    enum engine_finish finish;
+    const char *failure;
+    struct engine_usage usage;
+    struct engine_job *job;
+};
+
+/* Opened and loaded, with one thread unless the options ask for more. */
+struct engine *generate_open(struct engine_options options);
+/* One user message, sampled at temperature 1 with no filter. The last 256 requests stay valid. */
+struct engine_request generate_request(const char *text, uint32_t max_tokens, uint64_t seed);
+/* Random digits, each of which is one token in the vocabularies that the tests use. */
+const char *generate_text(size_t n_bytes, uint64_t seed);
+/* As engine_submit. Fails the test on an event after the last, or with anything but whole characters. */
+int generate_submit(struct engine *engine, struct engine_request request, struct outcome *outcome,
+                    struct error *err);
+/* Submits, and steps until no job is left. */
+void generate(struct engine *engine, struct engine_request request, struct outcome *outcome);
+
+#endif
