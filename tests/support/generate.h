@@ -17,7 +17,7 @@ struct outcome {
 struct engine *generate_open(struct engine_options options);
 /* One user message, sampled at temperature 1 with no filter. The last 256 requests stay valid. */
 struct engine_request generate_request(const char *text, uint32_t max_tokens, uint64_t seed);
-/* Random digits, each of which is one token in the vocabularies that the tests use. */
+/* Random digits. SmolLM2's and Qwen's tokenizers make a token of each. */
 const char *generate_text(size_t n_bytes, uint64_t seed);
 /* As engine_submit. Fails the test on an event after the last, or with anything but whole characters. */
 int generate_submit(struct engine *engine, struct engine_request request, struct outcome *outcome,

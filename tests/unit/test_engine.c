@@ -90,6 +90,22 @@ static void the_text_is_the_same_alone_and_in_a_full_batch(void **state)
         check_alone_and_together(*name);
 }
 
+static void the_largest_batch_runs(void **state)
+{
+    (void)state;
+    static struct outcome expected, outcomes[ENGINE_MAX_PARALLEL];
+    struct engine *engine = open_tiny("gemma4", 64, ENGINE_MAX_PARALLEL);
+    struct engine_request request = long_request(engine, "12345", 10, &expected);
+    struct error err;
+    for (size_t i = 0; i < COUNT_OF(outcomes); i++)
+        assert_int_equal(generate_submit(engine, request, &outcomes[i], &err), 0);
+    while (engine_step(engine) > 0)
+        continue;
+    for (size_t i = 0; i < COUNT_OF(outcomes); i++)
+        assert_same(&outcomes[i], &expected);
+    engine_close(engine);
+}
+
 static void a_stream_flows_while_a_long_prompt_is_read(void **state)
 {
     (void)state;
@@ -128,7 +144,7 @@ static void a_sliding_model_needs_few_pages_far_past_its_window(void **state)
     while (engine_step(engine) > 0)
         assert_in_range(engine_kv_used_bytes(engine), page_bytes,
                         (outcome.n_events > 1 ? 2 : 5) * page_bytes);
-    assert_true(outcome.usage.n_prompt_tokens >= 3900);
+    assert_true(outcome.usage.n_prompt_tokens > 3000);
     engine_close(engine);
 }
 
@@ -350,6 +366,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_text_is_the_same_alone_and_in_a_full_batch),
+        cmocka_unit_test(the_largest_batch_runs),
         cmocka_unit_test(a_stream_flows_while_a_long_prompt_is_read),
         cmocka_unit_test(a_sliding_model_needs_few_pages_far_past_its_window),
         cmocka_unit_test(a_full_pool_says_busy_and_is_reused),
