@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
@@ -152,7 +153,8 @@ int engine_check_limit(const struct engine *engine, struct error *err)
     return error_set(err, ERR_LIMIT,
                      "the memory limit of %.10g MiB is too small for this model with a context of %u tokens; "
                      "the smallest limit that works is %" PRIu64 " MiB",
-                     (double)(info->limit_bytes * 10 / MIB) / 10, info->context, info->min_limit_bytes / MIB);
+                     floor(10 * (double)info->limit_bytes / MIB) / 10, info->context,
+                     info->min_limit_bytes / MIB);
 }
 
 int engine_load(struct engine *engine, struct error *err)

@@ -94,7 +94,7 @@ static void every_mix_of_settings_agrees_with_the_reference(void **state)
         }
         int32_t history[40];
         for (size_t i = 0; i < COUNT_OF(history); i++)
-            history[i] = (int32_t)(support_random(&seed) % n_vocab);
+            history[i] = (int32_t)((uint64_t)support_random(&seed) * n_vocab >> 32);
         struct engine_sampling settings = {
             .temperature = ANY_OF(&seed, 0.1f, 0.6f, 1, 3),
             .top_k = ANY_OF(&seed, 0, 0, 1, 3, 40, 500, 1e6f),

@@ -38,11 +38,12 @@ static int set_up(struct bench *bench, struct error *err)
         runner_load(&bench->runner, context, bench->n_threads, 1, err) < 0)
         return -1;
     bench->load_ms = monotonic_ms() - start_ms;
-    bench->ids = calloc(context, sizeof *bench->ids);
-    if (!bench->ids)
+    int32_t *ids = calloc(context, sizeof *ids);
+    if (!ids)
         return error_set(err, ERR_MEMORY, "out of memory for %u ids", context);
     for (uint32_t i = 0; i < context; i++)
-        bench->ids[i] = (int32_t)(sampler_random(0, i) * bench->runner.model->n_vocab);
+        ids[i] = (int32_t)(sampler_random(0, i) * bench->runner.model->n_vocab);
+    bench->ids = ids;
     return 0;
 }
 
