@@ -24,7 +24,7 @@ struct bench {
     const char *model_path;
     uint32_t depth, n_threads, n_runs;
     bool json;
-    struct runner runner;
+    struct runner *runner;
     int32_t *ids; /* [context] */
     double load_ms;
     struct part prefill, decode;
@@ -34,15 +34,15 @@ static int set_up(struct bench *bench, struct error *err)
 {
     uint32_t context = bench->depth + max_size(1, max_size(bench->prefill.n_tokens, bench->decode.n_tokens));
     double start_ms = monotonic_ms();
-    if (runner_open(&bench->runner, bench->model_path, err) < 0 ||
-        runner_load(&bench->runner, context, bench->n_threads, 1, err) < 0)
+    if (runner_open(bench->runner, bench->model_path, err) < 0 ||
+        runner_load(bench->runner, context, bench->n_threads, 1, err) < 0)
         return -1;
     bench->load_ms = monotonic_ms() - start_ms;
     int32_t *ids = calloc(context, sizeof *ids);
     if (!ids)
         return error_set(err, ERR_MEMORY, "out of memory for %u ids", context);
     for (uint32_t i = 0; i < context; i++)
-        ids[i] = (int32_t)(sampler_random(0, i) * bench->runner.model->n_vocab);
+        ids[i] = (int32_t)(sampler_random(0, i) * bench->runner->model->n_vocab);
     bench->ids = ids;
     return 0;
 }
@@ -51,7 +51,7 @@ static int set_up(struct bench *bench, struct error *err)
  * convolution inputs, which take the same time as the right ones. */
 static int go_to_depth(struct bench *bench, struct error *err)
 {
-    struct runner *runner = &bench->runner;
+    struct runner *runner = bench->runner;
     if (runner->position >= bench->depth && runner->model->window == 0) {
         runner->position = bench->depth;
         return 0;
@@ -67,7 +67,7 @@ static int time_run(struct bench *bench, bool is_prompt, uint32_t n_tokens, doub
     uint32_t n_at_once = is_prompt ? n_tokens : 1;
     double start_ms = monotonic_ms();
     for (uint32_t i = 0; i < n_tokens; i += n_at_once)
-        if (!runner_feed(&bench->runner, bench->ids + bench->depth + i, n_at_once, 1, is_prompt, err))
+        if (!runner_feed(bench->runner, bench->ids + bench->depth + i, n_at_once, 1, is_prompt, err))
             return -1;
     *tok_s = 1e3 * n_tokens / (monotonic_ms() - start_ms);
     return 0;
@@ -106,7 +106,7 @@ static json_t *json_speed(const struct part *part, uint32_t n_runs)
 
 static int print_json(const struct bench *bench, uint64_t peak_rss_bytes, struct error *err)
 {
-    const struct runner *runner = &bench->runner;
+    const struct runner *runner = bench->runner;
     /* clang-format off */
     json_t *report = json_pack("{ss ss ss si si si si si so so sf sI}",
         "model", runner->model->name,
@@ -140,7 +140,7 @@ static void print_part(const struct bench *bench, const struct part *part)
 
 static int report(const struct bench *bench, struct error *err)
 {
-    const struct runner *runner = &bench->runner;
+    const struct runner *runner = bench->runner;
     uint64_t rss_bytes, peak_rss_bytes;
     machine_read_rss("", &rss_bytes, &peak_rss_bytes);
     if (bench->json)
@@ -157,7 +157,9 @@ static int report(const struct bench *bench, struct error *err)
 
 int bench_main(int argc, char **argv)
 {
+    struct runner runner = { 0 };
     struct bench bench = {
+        .runner = &runner,
         .n_runs = 5,
         .prefill = { .name = "prefill", .is_prompt = true, .n_tokens = 512 },
         .decode = { .name = "decode", .n_tokens = 128 },
@@ -186,6 +188,6 @@ int bench_main(int argc, char **argv)
     bool failed = set_up(&bench, &err) < 0 || measure(&bench, &bench.prefill, &err) < 0 ||
                   measure(&bench, &bench.decode, &err) < 0 || report(&bench, &err) < 0;
     free(bench.ids);
-    runner_close(&bench.runner);
+    runner_close(&runner);
     return failed ? cli_fail(&err) : EXIT_SUCCESS;
 }
