@@ -71,6 +71,7 @@ static void the_smallest_limit_is_exact(void **state)
     for (const char *const *name = support_tiny_names; *name; name++) {
         for (uint32_t context = 0; context <= 8000; context += 4000) {
             struct engine_options options = { .model_path = support_tiny_model(*name, "f32"),
+                                              .raw_only = true,
                                               .context = context,
                                               .n_parallel = 4 };
             uint64_t smallest = plan_for(options, 1024 * MIB, true).min_limit_bytes;

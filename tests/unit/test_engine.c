@@ -10,10 +10,19 @@
 
 #define N_PARALLEL 4
 
+static struct engine_options tiny_options(const char *name, uint32_t context, uint32_t n_parallel)
+{
+    return (struct engine_options){
+        .model_path = support_tiny_model(name, "q8_0"),
+        .chat_format = strcmp(name, "lfm2") == 0 ? "lfm2.5" : NULL, /* needs no markers for tools */
+        .context = context,
+        .n_parallel = n_parallel,
+    };
+}
+
 static struct engine *open_tiny(const char *name, uint32_t context, uint32_t n_parallel)
 {
-    return generate_open((struct engine_options){
-        .model_path = support_tiny_model(name, "q8_0"), .context = context, .n_parallel = n_parallel });
+    return generate_open(tiny_options(name, context, n_parallel));
 }
 
 /* A random model ends its answer at any time. This finds a seed with which it does not, and that answer. */
@@ -63,10 +72,9 @@ static void check_alone_and_together(const char *name)
     }
     engine_close(engine);
 
-    engine = generate_open((struct engine_options){ .model_path = support_tiny_model(name, "q8_0"),
-                                                    .context = 512,
-                                                    .n_parallel = N_PARALLEL,
-                                                    .n_threads = 2 });
+    struct engine_options options = tiny_options(name, 512, N_PARALLEL);
+    options.n_threads = 2;
+    engine = generate_open(options);
     size_t n_submitted = 0, n_running, most_running = 0;
     do {
         struct error err;
