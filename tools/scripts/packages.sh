@@ -5,9 +5,9 @@ set -euo pipefail
 
 # Of a|b either will do, and a is the one to install.
 build=(make gcc libc6-dev libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
-    'libcurl4-openssl-dev|libcurl4-gnutls-dev')
+    libsqlite3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev openssl)
+test=("${demo[@]}" libcmocka-dev openssl poppler-utils)
 lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libomp-dev shellcheck)
 
 case "${1:-}" in
