@@ -143,7 +143,7 @@ static int begin_chat(struct parser *p, size_t n_messages, const char *system)
     if (!question->messages)
         return fail_too_many_values(p);
     if (system && *system && !question->settings.raw)
-        question->messages[question->n_messages++] = (struct message){ ROLE_SYSTEM, system, strlen(system) };
+        question->messages[question->n_messages++] = message_of(ROLE_SYSTEM, system, strlen(system));
     return 0;
 }
 
@@ -151,8 +151,7 @@ static int read_prompt(struct parser *p, struct payload prompt)
 {
     if (begin_chat(p, 1, p->question->settings.system))
         return -1;
-    p->question->messages[p->question->n_messages++] =
-        (struct message){ ROLE_USER, prompt.text, prompt.n_bytes };
+    p->question->messages[p->question->n_messages++] = message_of(ROLE_USER, prompt.text, prompt.n_bytes);
     return 0;
 }
 

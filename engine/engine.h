@@ -55,11 +55,25 @@ struct engine_request {
     uint32_t max_tokens; /* at least 1; the answer also ends when the context is full */
     const char *const *stops;
     size_t n_stops;
+    struct toolset tools; /* zeroed: none */
     struct engine_sampling sampling;
     void *user; /* handed back in events */
 };
 
-enum engine_finish { FINISH_NONE, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_FAILED };
+enum engine_finish {
+    FINISH_NONE,
+    FINISH_STOP,
+    FINISH_LENGTH,
+    FINISH_TOOL_CALLS,
+    FINISH_CANCELLED,
+    FINISH_FAILED
+};
+
+/* A call of a declared tool, whose arguments satisfy its schema. */
+struct engine_call {
+    const char *name;
+    const char *arguments; /* a JSON object, as terminated text */
+};
 
 struct engine_usage {
     uint32_t n_prompt_tokens, n_cached_tokens, n_completion_tokens;
@@ -75,7 +89,10 @@ struct engine_event {
     const char *text, *thinking; /* valid during the call */
     size_t n_text_bytes, n_thinking_bytes;
     enum engine_finish finish;
-    const char *failure; /* the cause, with FINISH_FAILED */
+    const char *failure;             /* the cause, with FINISH_FAILED */
+    const struct engine_call *calls; /* in the last event; valid during the call */
+    size_t n_calls;
+    const char *call_fault; /* in the last event: why what began as a call came out as text; or NULL */
     struct engine_usage usage;
 };
 

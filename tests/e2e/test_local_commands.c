@@ -70,15 +70,13 @@ static void run_chats_as_the_engine_does(void **state)
     (void)state;
     const char *model = support_tiny_model("llama", "f32");
     struct engine *engine = generate_open((struct engine_options){ .model_path = model });
-    struct message messages[] = { { ROLE_SYSTEM, "Be brief.", 9 },
-                                  { ROLE_USER, "One", 3 },
-                                  { ROLE_ASSISTANT, "", 0 },
-                                  { ROLE_USER, "Two", 3 } };
+    struct message messages[] = { message_of(ROLE_SYSTEM, "Be brief.", 9), message_of(ROLE_USER, "One", 3),
+                                  message_of(ROLE_ASSISTANT, "", 0), message_of(ROLE_USER, "Two", 3) };
     struct engine_request request = { messages, 2, .max_tokens = 12,
                                       .sampling = { 1.5f, 50, 0.9f, 0.01f, 1.1f, 7 } };
     struct outcome first, second;
     generate(engine, request, &first);
-    messages[2] = (struct message){ ROLE_ASSISTANT, first.text, strlen(first.text) };
+    messages[2] = message_of(ROLE_ASSISTANT, first.text, strlen(first.text));
     request.n_messages = 4;
     generate(engine, request, &second);
     engine_close(engine);

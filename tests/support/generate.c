@@ -21,7 +21,7 @@ struct engine_request generate_request(const char *text, uint32_t max_tokens, ui
     static struct message messages[256];
     static size_t n_made;
     struct message *message = &messages[n_made++ % (sizeof messages / sizeof *messages)];
-    *message = (struct message){ ROLE_USER, text, strlen(text) };
+    *message = message_of(ROLE_USER, text, strlen(text));
     return (struct engine_request){
         .messages = message,
         .n_messages = 1,

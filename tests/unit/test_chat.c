@@ -83,7 +83,7 @@ static struct chat *open_chat(struct tokenizer *tokenizer, const char *jinja, co
 static void say(struct conversation *conversation, enum role role, const char *text)
 {
     assert_true(conversation->n_messages < MAX_MESSAGES);
-    conversation->messages[conversation->n_messages++] = (struct message){ role, text, strlen(text) };
+    conversation->messages[conversation->n_messages++] = message_of(role, text, strlen(text));
 }
 
 /* Roles by their first letter: "sua" is system, user, assistant. */

@@ -317,7 +317,8 @@ static void bad_requests_are_refused_by_cause(void **state)
     struct engine_request request = good;
     request.n_messages = 0;
     assert_refused(engine, request, ERR_INVALID, "the prompt is empty");
-    request.messages = (struct message[]){ { ROLE_SYSTEM, "\xff", 1 }, { ROLE_USER, "Hello", 5 } };
+    request.messages =
+        (struct message[]){ message_of(ROLE_SYSTEM, "\xff", 1), message_of(ROLE_USER, "Hello", 5) };
     request.n_messages = 2;
     assert_refused(engine, request, ERR_INVALID, "message 1 is not valid UTF-8");
     request.raw = true;

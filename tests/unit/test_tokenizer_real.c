@@ -121,7 +121,7 @@ static void render_longest_texts(struct chat *chat)
     static const char *const units[] = { "a", "\u0390\u0301", "\U0001D160" };
     for (size_t i = 0; i < COUNT_OF(units); i++) {
         char *text = vocabulary_repeat("", units[i], VOCABULARY_MAX_TEXT_BYTES);
-        struct message message = { ROLE_USER, text, strlen(text) };
+        struct message message = message_of(ROLE_USER, text, strlen(text));
         struct error err;
         assert_int_equal(chat_render(chat, &message, 1, false, &(struct token_list){ 0 }, &err), 0);
         free(text);

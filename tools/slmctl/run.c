@@ -99,7 +99,7 @@ static int add_message(struct history *history, enum role role, const char *text
     char *copy = malloc(n_bytes + 1);
     if (!copy)
         return error_set(err, ERR_MEMORY, "out of memory for a message");
-    history->messages[history->n_messages++] = (struct message){ role, memcpy(copy, text, n_bytes), n_bytes };
+    history->messages[history->n_messages++] = message_of(role, memcpy(copy, text, n_bytes), n_bytes);
     return 0;
 }
 
