@@ -31,7 +31,16 @@ CODE = [
 ]
 EMOJI = ["😀", "👩\u200d🔧", "👍🏽", "🇩🇪", "❤\ufe0f", "1\ufe0f\u20e3", "🏳\ufe0f\u200d🌈", "⚠", "\U0001d160"]
 SPACES = [*" \t\n\r\v\f\x1c\x85\xa0\u1680\u180e\u2003\u200b\u2028\u2029\u3000\ufeff", "\r\n", " \n"]
-MARKERS = ["<|im_start|>", "<|im_end|>\n", "<|eot_id|>", "<|end|> \n", "<|user|>", "<|turn>", "<bos>", "<|im_"]
+MARKERS = [
+    "<|im_start|>",
+    "<|im_end|>\n",
+    "<|eot_id|>",
+    "<|end|> \n",
+    "<|user|>",
+    "<|turn>",
+    "<bos>",
+    "<|im_",
+]
 # First and last code point: controls, Latin, marks, Greek to Arabic, Indic, Hangul jamo, symbols, CJK, emoji.
 BLOCKS = [
     (0x01, 0x7F), (0x80, 0x24F), (0x2B0, 0x36F), (0x370, 0x6FF), (0x900, 0xFFF), (0x1100, 0x11FF),

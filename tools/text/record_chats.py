@@ -16,7 +16,14 @@ SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
 CHATS = {
     "question": [(USER, "Why is pump 3 hot?")],
     "system": [(SYSTEM, "Be brief."), (USER, "Hi")],
-    "turns": [(SYSTEM, "S"), (USER, "1+1?"), (ASSISTANT, "2"), (USER, "Và 二?"), (ASSISTANT, "4"), (USER, "Ok")],
+    "turns": [
+        (SYSTEM, "S"),
+        (USER, "1+1?"),
+        (ASSISTANT, "2"),
+        (USER, "Và 二?"),
+        (ASSISTANT, "4"),
+        (USER, "Ok"),
+    ],
     "blanks": [(SYSTEM, " \tS \n"), (USER, "\n\u3000 a  b\x1c\n"), (ASSISTANT, "\n c\u2003"), (USER, " ")],
     "empty system": [(SYSTEM, ""), (USER, "")],
     "late system": [(USER, "a"), (SYSTEM, "S"), (USER, "b")],
@@ -34,7 +41,9 @@ class Case:
     format: str
     templates: list[str]  # that all render alike
     bos: str = ""
-    clues: str | None = None  # stands in for the template, where the format's name alone gives another dialect
+    clues: str | None = (
+        None  # stands in for the template, where the format's name alone gives another dialect
+    )
     departs: tuple[str, ...] = ()  # chats that we render otherwise, as docs/text.md says
 
 
@@ -58,7 +67,12 @@ CASES = [
     Case("gemma4", ["llama.cpp/google-gemma-4-31B-it", "trl/gemma4_v10"], GEMMA, CLOSED_THOUGHT),
     Case("lfm2", ["llama.cpp/LFM2-8B-A1B", "trl/lfm2", "trl/lfm2_v2"], LFM),
     Case("lfm2.5", ["llama.cpp/LFM2.5-8B-A1B"], LFM),
-    Case("lfm2.5", ["llama.cpp/LFM2.5-Instruct", "trl/lfm2_2_5_v2", "trl/lfm2_2_5_v4"], LFM, departs=("think tags",)),
+    Case(
+        "lfm2.5",
+        ["llama.cpp/LFM2.5-Instruct", "trl/lfm2_2_5_v2", "trl/lfm2_2_5_v4"],
+        LFM,
+        departs=("think tags",),
+    ),
     Case("lfm2.5", ["trl/lfm2_2_5_v3"], LFM, r"List of tools: [ '<|im_start|>assistant\n<think>'"),
 ]
 
@@ -79,7 +93,9 @@ def render(template: str, case: Case, chat: str, think: bool) -> str | None:
 def render_all(template: str, case: Case) -> dict[str, list[str | None]]:
     """By chat: the prompt with thinking off, then with thinking on if that differs."""
     chats = [chat for chat in CHATS if chat not in case.departs and THOUGHT_CHATS.get(chat, "") in template]
-    return {chat: list(dict.fromkeys(render(template, case, chat, t) for t in (False, True))) for chat in chats}
+    return {
+        chat: list(dict.fromkeys(render(template, case, chat, t) for t in (False, True))) for chat in chats
+    }
 
 
 def main() -> None:
@@ -91,7 +107,9 @@ def main() -> None:
     recordings = []
     for case in CASES:
         sources = [name.split("/") for name in case.templates]
-        prompts = [render_all((directories[place] / f"{name}.jinja").read_text(), case) for place, name in sources]
+        prompts = [
+            render_all((directories[place] / f"{name}.jinja").read_text(), case) for place, name in sources
+        ]
         if any(other[chat] != prompts[0].get(chat, other[chat]) for other in prompts for chat in other):
             raise SystemExit(f"{case.templates} do not render alike")
         recordings.append(

@@ -88,7 +88,9 @@ def gemma4(tables: Json) -> Json:
     tokens, merges = train(trainee, vocab_size=400, limit_alphabet=100)
     tokens += BYTE_TOKENS
     tables["characters"] = table_of(tokens, merges)
-    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, merges, byte_fallback=True))
+    tokenizer = Tokenizer(
+        models.BPE({token: i for i, token in enumerate(tokens)}, merges, byte_fallback=True)
+    )
     tokenizer.normalizer = trainee.normalizer
     keys = {"model": "gemma4", "bos_token_id": len(tokens) + len(WORDS)}
     markers = [AddedToken("<bos>"), AddedToken("<|im_end|>")]

@@ -51,7 +51,13 @@ def complete_tokenizer(checkpoint: Path) -> None:
     for text, index in sorted(vocab.items(), key=lambda item: item[1]):
         kind = kinds.BYTE if text.startswith("<0x") else kinds.NORMAL
         if text in added:
-            kind = kinds.UNKNOWN if text == "<unk>" else kinds.CONTROL if added[text]["special"] else kinds.USER_DEFINED
+            kind = (
+                kinds.UNKNOWN
+                if text == "<unk>"
+                else kinds.CONTROL
+                if added[text]["special"]
+                else kinds.USER_DEFINED
+            )
         model.pieces.add(piece=text, score=-index, type=kind)
     (checkpoint / "tokenizer.model").write_bytes(model.SerializeToString())
 
@@ -72,22 +78,33 @@ class CrossCheck:
             self.complaints.append(f"{self.variant}: {complaint}")
 
     def kl(self, command: list[object], model: Path) -> float:
-        return reference.distance(self.expected, reference.engine_logits(command, model, self.ids, self.work)).mean_kl
+        return reference.distance(
+            self.expected, reference.engine_logits(command, model, self.ids, self.work)
+        ).mean_kl
 
     def compare_engines(self, label: str, model: Path) -> None:
         theirs = self.kl(self.peer.logits_command, model)
         prefill, step = (self.kl([self.slmctl, "logits", *mode], model) for mode in ([], ["--step"]))
         ratio = max(prefill, step) / theirs
-        print(f"{self.variant:<10} {label:<22} {theirs:>10.3g} {prefill:>10.3g} {step:>10.3g} {ratio:>6.2f}", flush=True)
-        self.require(ratio <= reference.MAX_RATIO, f"{label}: we are {ratio:.2f} times as far off as llama.cpp")
+        print(
+            f"{self.variant:<10} {label:<22} {theirs:>10.3g} {prefill:>10.3g} {step:>10.3g} {ratio:>6.2f}",
+            flush=True,
+        )
+        self.require(
+            ratio <= reference.MAX_RATIO, f"{label}: we are {ratio:.2f} times as far off as llama.cpp"
+        )
         if label.endswith("f32"):
             self.require(all(kl <= MAX_FLOAT_KL for kl in (theirs, prefill, step)), f"{label}: too far off")
 
     def compare_tokens(self, label: str, model: Path) -> None:
         expected = json.loads((SAMPLE.parent / self.case / "sample-ids.json").read_bytes())
-        ours = json.loads(reference.run(self.slmctl, "tokenize", "-m", model, text=SAMPLE.read_bytes().decode()))
+        ours = json.loads(
+            reference.run(self.slmctl, "tokenize", "-m", model, text=SAMPLE.read_bytes().decode())
+        )
         self.require(ours == expected, f"{label}: our token ids are wrong")
-        self.require(self.peer.tokenize(model, SAMPLE) == expected, f"{label}: llama.cpp's token ids are wrong")
+        self.require(
+            self.peer.tokenize(model, SAMPLE) == expected, f"{label}: llama.cpp's token ids are wrong"
+        )
 
     def run(self) -> list[str]:
         ours = {kind: self.work / f"ours-{kind}.gguf" for kind in reference.OUR_TYPES}
@@ -97,12 +114,16 @@ class CrossCheck:
         self.compare_tokens("our file", ours["f32"])
 
         source, quantized = self.work / "theirs-f32.gguf", self.work / "theirs.gguf"
-        self.peer.convert(self.checkpoint, "f32", source, pre=self.peer.key(ours["f32"], "tokenizer.ggml.pre"))
+        self.peer.convert(
+            self.checkpoint, "f32", source, pre=self.peer.key(ours["f32"], "tokenizer.ggml.pre")
+        )
         self.compare_engines("llama.cpp's f32", source)
         self.compare_tokens("llama.cpp's file", source)
         for kind in PURE_TYPES.split():
             self.peer.quantize(source, kind, quantized, pure=True)
-            self.require(kind.upper() in self.peer.tensor_types(quantized).values(), f"no tensor became {kind}")
+            self.require(
+                kind.upper() in self.peer.tensor_types(quantized).values(), f"no tensor became {kind}"
+            )
             self.compare_engines(f"llama.cpp's {kind}", quantized)
         for kind in SHARED_MIXES:
             self.peer.quantize(source, kind, quantized)

@@ -12,7 +12,9 @@ from reference import run
 
 
 def add_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--llama-source", type=Path, required=required, metavar="DIR", help="llama.cpp's source tree")
+    parser.add_argument(
+        "--llama-source", type=Path, required=required, metavar="DIR", help="llama.cpp's source tree"
+    )
     parser.add_argument(
         "--llama-bin",
         type=Path,
@@ -42,7 +44,9 @@ class LlamaCpp:
             stack.enter_context(mock.patch("sys.argv", arguments))
             stack.enter_context(mock.patch("logging.basicConfig"))
             if pre:
-                stack.enter_context(mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value=pre))
+                stack.enter_context(
+                    mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value=pre)
+                )
             converter.main()
 
     def quantize(self, model: Path, kind: str, output: Path, pure: bool = False) -> None:

@@ -24,7 +24,9 @@ def record(directory: Path, suffix: str, n_positions: int) -> None:
 
 def record_tokens(directory: Path) -> None:
     tokenizer = Tokenizer.from_file(str(directory / "tokenizer.json"))
-    ids = tokenizer.encode((FIXTURES / "sample.txt").read_text(encoding="utf-8"), add_special_tokens=False).ids
+    ids = tokenizer.encode(
+        (FIXTURES / "sample.txt").read_text(encoding="utf-8"), add_special_tokens=False
+    ).ids
     (directory / "sample-ids.json").write_text(json.dumps(ids) + "\n")
 
 

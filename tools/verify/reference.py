@@ -24,7 +24,9 @@ class Distance:
 
 
 def add_slmctl_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--slmctl", type=Path, default=ROOT / "build" / "slmctl", metavar="FILE", help="%(default)s")
+    parser.add_argument(
+        "--slmctl", type=Path, default=ROOT / "build" / "slmctl", metavar="FILE", help="%(default)s"
+    )
 
 
 def conclude(complaints: list[str]) -> None:
@@ -36,7 +38,9 @@ def conclude(complaints: list[str]) -> None:
 def run(*command: object, text: str = "") -> str:
     """Runs a program on `text` and returns its output; if it fails, exits with its last words."""
     try:
-        result = subprocess.run([str(word) for word in command], input=text.encode(), capture_output=True, check=False)
+        result = subprocess.run(
+            [str(word) for word in command], input=text.encode(), capture_output=True, check=False
+        )
     except OSError as error:
         raise SystemExit(f"cannot run {command[0]}: {error.strerror}") from None
     if result.returncode != 0:

@@ -43,7 +43,9 @@ def cases(width: int) -> dict[str, Case]:
         long_factor=[1.5 + i for i in range(n_pairs)],
     )
     return {
-        "llama": Case("llama", "smollm", {"rope_parameters": rope(1e5), "tie_word_embeddings": True}, legacy=True),
+        "llama": Case(
+            "llama", "smollm", {"rope_parameters": rope(1e5), "tie_word_embeddings": True}, legacy=True
+        ),
         "llama3": Case(
             "llama",
             "llama3",
@@ -53,7 +55,9 @@ def cases(width: int) -> dict[str, Case]:
         ),
         "qwen2": Case("qwen2", "qwen2", {"rope_parameters": rope(1e6), "tie_word_embeddings": True}),
         "qwen3": Case(
-            "qwen3", "qwen3", {"rope_parameters": rope(1e6), "head_dim": 2 * head, "tie_word_embeddings": True}
+            "qwen3",
+            "qwen3",
+            {"rope_parameters": rope(1e6), "head_dim": 2 * head, "tie_word_embeddings": True},
         ),
         "phi3": Case("phi3", "phi3", {"num_key_value_heads": 4, "sliding_window": 23}),
         "phi4": Case(
@@ -173,7 +177,9 @@ def make(name: str, width: int, directory: Path, changes: dict[str, Any] | None 
         "pad_token_id": None,
     }
     torch.manual_seed(zlib.crc32(name.encode()))
-    config = transformers.AutoConfig.for_model(case.model_type, **(settings | case.settings | (changes or {})))
+    config = transformers.AutoConfig.for_model(
+        case.model_type, **(settings | case.settings | (changes or {}))
+    )
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
     randomize(model)
     scale_logits(model, random_ids(N_POSITIONS))

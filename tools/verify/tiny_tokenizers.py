@@ -34,7 +34,14 @@ GPT4O = (
 def turns(opening: str, closing: str, reply: str, start: str = "") -> str:
     """A chat template that wraps each message; ROLE in `opening` stands for its role."""
     turn = opening.replace("ROLE", "{{ m.role }}") + "{{ m.content }}" + closing
-    return start + "{% for m in messages %}" + turn + "{% endfor %}{% if add_generation_prompt %}" + reply + "{% endif %}"
+    return (
+        start
+        + "{% for m in messages %}"
+        + turn
+        + "{% endfor %}{% if add_generation_prompt %}"
+        + reply
+        + "{% endif %}"
+    )
 
 
 def chatml(reply: str = "", start: str = "") -> str:
@@ -62,7 +69,9 @@ PHI = "<|endoftext|> <|assistant|> <|system|> <|end|> <|user|>"
 STYLES = {
     "smollm": Style(CHATML, CHATML_ENDS, chatml(), ""),
     "qwen2": Style(CHATML, CHATML_ENDS, chatml(start=QWEN_TOOLS), QWEN, TOOL_TAGS[:2]),
-    "qwen3": Style(CHATML, CHATML_ENDS, chatml(NO_THOUGHT, QWEN_TOOLS), QWEN, (*TOOL_TAGS, "<think>", "</think>")),
+    "qwen3": Style(
+        CHATML, CHATML_ENDS, chatml(NO_THOUGHT, QWEN_TOOLS), QWEN, (*TOOL_TAGS, "<think>", "</think>")
+    ),
     "llama3": Style(
         "<|begin_of_text|> <|end_of_text|> <|start_header_id|> <|end_header_id|> <|eom_id|> <|eot_id|>",
         "<|eot_id|> <|end_of_text|> <|eom_id|>",
@@ -76,16 +85,21 @@ STYLES = {
         bos="<|begin_of_text|>",
     ),
     "lfm2": Style(
-        f"<|startoftext|> {CHATML} <|tool_list_start|> <|tool_list_end|> <|tool_call_start|> <|tool_call_end|>",
+        f"<|startoftext|> {CHATML} <|tool_list_start|> <|tool_list_end|> <|tool_call_start|> <|tool_call_end|> "
+        "<|tool_response_start|> <|tool_response_end|>",
         CHATML_ENDS,
-        chatml(start="{{ bos_token }}{% if tools %}<|tool_list_start|>{{ tools }}<|tool_list_end|>{% endif %}"),
+        chatml(
+            start="{{ bos_token }}{% if tools %}<|tool_list_start|>{{ tools }}<|tool_list_end|>{% endif %}"
+        ),
         LLAMA3,
         bos="<|startoftext|>",
     ),
     "phi4": Style(
         f"{PHI} <|tool|> <|/tool|>",
         "<|endoftext|> <|end|>",
-        turns("<|ROLE|>", "{% if m.tools %}<|tool|>{{ m.tools }}<|/tool|>{% endif %}<|end|>", "<|assistant|>"),
+        turns(
+            "<|ROLE|>", "{% if m.tools %}<|tool|>{{ m.tools }}<|/tool|>{% endif %}<|end|>", "<|assistant|>"
+        ),
         GPT4O,
         strips=True,
     ),
@@ -119,7 +133,9 @@ def train_bytes(pattern: str) -> Tokenizer:
     if pattern == QWEN:
         tokenizer.normalizer = normalizers.NFC()
     first = pre.Split(Regex(pattern), "isolated") if pattern else pre.Digits(individual_digits=True)
-    tokenizer.pre_tokenizer = pre.Sequence([first, pre.ByteLevel(add_prefix_space=False, use_regex=not pattern)])
+    tokenizer.pre_tokenizer = pre.Sequence(
+        [first, pre.ByteLevel(add_prefix_space=False, use_regex=not pattern)]
+    )
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=256 + N_LEARNED, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
@@ -131,7 +147,9 @@ def train_bytes(pattern: str) -> Tokenizer:
 def train_characters(space_prefix: bool) -> Tokenizer:
     learner = Tokenizer(models.BPE())
     learner.pre_tokenizer = pre.Metaspace()
-    learner.train_from_iterator(CORPUS.splitlines(), trainers.BpeTrainer(vocab_size=N_LEARNED, show_progress=False))
+    learner.train_from_iterator(
+        CORPUS.splitlines(), trainers.BpeTrainer(vocab_size=N_LEARNED, show_progress=False)
+    )
     learned = json.loads(learner.to_str())["model"]
     texts = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *learned["vocab"], "\n"]
     vocab = {text: index for index, text in enumerate(texts)}
@@ -143,7 +161,9 @@ def train_characters(space_prefix: bool) -> Tokenizer:
     else:
         tokenizer.normalizer = replace
         tokenizer.pre_tokenizer = pre.Split(" ", "merged_with_previous")
-    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    )
     tokenizer.add_special_tokens(["<unk>"])
     return tokenizer
 
@@ -163,11 +183,18 @@ def build(style: Style) -> Tokenizer:
 def save(tokenizer: Tokenizer, style: Style, directory: Path, legacy: bool) -> None:
     """`legacy` writes as transformers 4 did: merges as strings, and the template inside the configuration."""
     document = json.loads(tokenizer.to_str())
-    config = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": style.bos, "eos_token": style.ends.split()[0]}
+    bos = "<s>" if style.space_prefix else style.bos  # Phi-3 has one, and does not use it
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "bos_token": bos,
+        "eos_token": style.ends.split()[0],
+    }
     if legacy:
         document["model"]["merges"] = [" ".join(pair) for pair in document["model"]["merges"]]
         config["chat_template"] = style.template
     else:
         (directory / "chat_template.jinja").write_text(style.template, encoding="utf-8")
-    (directory / "tokenizer.json").write_text(json.dumps(document, ensure_ascii=False) + "\n", encoding="utf-8")
+    (directory / "tokenizer.json").write_text(
+        json.dumps(document, ensure_ascii=False) + "\n", encoding="utf-8"
+    )
     (directory / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")

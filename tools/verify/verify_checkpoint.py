@@ -23,12 +23,20 @@ FLOAT_TYPES = ("f32", "f16")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", help="a directory, or OWNER/REPO to download from Hugging Face")
-    parser.add_argument("-q", "--types", nargs="*", default=["f16", "q8_0", "q4_k_m"], choices=reference.OUR_TYPES)
-    parser.add_argument("--gguf", type=Path, nargs="+", default=[], help="also measure these files of the model")
-    parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"), help="%(default)s")
+    parser.add_argument(
+        "-q", "--types", nargs="*", default=["f16", "q8_0", "q4_k_m"], choices=reference.OUR_TYPES
+    )
+    parser.add_argument(
+        "--gguf", type=Path, nargs="+", default=[], help="also measure these files of the model"
+    )
+    parser.add_argument(
+        "--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"), help="%(default)s"
+    )
     parser.add_argument("--tokens", type=int, default=1024, help="how much of the text; %(default)s")
     parser.add_argument("--max-kl", type=float, default=2e-5, help="for f16 and f32; %(default)s")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep files here; a later run reuses all but ours")
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep files here; a later run reuses all but ours"
+    )
     reference.add_slmctl_argument(parser)
     llama_cpp.add_arguments(parser, required=False)
     args = parser.parse_args()
@@ -72,7 +80,9 @@ class Verification:
 
     def measure(self, label: str, model: Path, engine: str) -> float:
         command = [self.args.slmctl, "logits"] if engine == "slmd" else self.peer.logits_command
-        result = reference.distance(self.expected, reference.engine_logits(command, model, self.ids, self.work))
+        result = reference.distance(
+            self.expected, reference.engine_logits(command, model, self.ids, self.work)
+        )
         size = model.stat().st_size
         print(f"{label:<20} {engine:<10} {size:>12} {result.mean_kl:>10.3g} {result.top1:>7.1%}", flush=True)
         return result.mean_kl
