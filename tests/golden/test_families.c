@@ -90,11 +90,20 @@ static void assert_same_tokens(const char *fixture)
         fail_msg("the sample's ids are not the recorded ones: %s%s", result.out, result.err);
 }
 
+static void assert_chats(const char *fixture)
+{
+    struct support_result result =
+        support_run("%s run -m %s -n 2 Hello", support_program("slmctl"), support_tiny_model(fixture, "f32"));
+    if (result.status != 0)
+        fail_msg("%s", result.err);
+}
+
 /* The bounds of the quantized types are about 1.5 times the worst fixture's distance. */
 static void matches_transformers(void **state)
 {
     const struct recording *recording = *state;
     assert_same_tokens(recording->fixture);
+    assert_chats(recording->fixture);
     assert_within(recording, "f32", MAX_FLOAT_KL);
     assert_within(recording, "f16", MAX_FLOAT_KL);
     assert_within(recording, "q8_0", 0.01);
