@@ -54,7 +54,7 @@ void transcript_json_string(struct transcript *out, struct slice text)
     static const char special[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
     transcript_text(out, slice_of("\""));
     for (; text.n_bytes > 0; text = slice_from(text, utf8_char_bytes(*text.text))) {
-        const char *found = memchr(special, *text.text, strlen(special));
+        const char *found = memchr(special, *text.text, sizeof special - 1);
         char escape[8] = "";
         if (found)
             snprintf(escape, sizeof escape, "\\%c", letters[found - special]);
