@@ -53,7 +53,7 @@ def against_llama_cpp(args: argparse.Namespace, text: str) -> Iterator[Compariso
 
 
 def make_up_for_llama_cpp(name: str, markers: bool, text: str) -> tuple[str, str]:
-    """Does to llama.cpp's input what tokenizer.json asks for and llama.cpp leaves out. Ours stays as it is."""
+    """Does to llama.cpp's input, not to ours, what tokenizer.json asks for and llama.cpp leaves out."""
     if name == "qwen2":
         parts = re.split(r"(<\|im_(?:start|end)\|>)", text) if markers else [text]
         return "".join(map(normalizers.NFC().normalize_str, parts)), " (given NFC)"

@@ -36,7 +36,7 @@ BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 Json = dict[str, Any]
 
 
-def train(tokenizer: Tokenizer, **options: Any) -> tuple[list[str], reference.Merges]:
+def train(tokenizer: Tokenizer, **options: object) -> tuple[list[str], reference.Merges]:
     """Without a split, so that merges cross the edges of pieces and a wrong edge gives wrong ids."""
     trainer = trainers.BpeTrainer(show_progress=False, max_token_length=8, **options)
     tokenizer.train_from_iterator([text.replace("<|", "") for text in TRAINING], trainer)

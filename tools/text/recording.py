@@ -1,4 +1,4 @@
-"""Writing the files of tests/recorded/, with a line for each list of numbers so that changes stay readable."""
+"""Writing the files of tests/recorded/, with a line for each list of numbers to keep changes readable."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 DIRECTORY = Path(__file__).resolve().parents[2] / "tests" / "recorded"
 
 
-def _format(value: Any, indent: str) -> str:
+def _format(value: object, indent: str) -> str:
     inner = indent + " "
     if isinstance(value, dict) and value:
         lines = [f"{inner}{json.dumps(key)}: {_format(item, inner)}" for key, item in value.items()]

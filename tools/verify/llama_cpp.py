@@ -1,4 +1,4 @@
-"""llama.cpp as a second opinion: its converter, quantizer, tokenizer and engine, from a tree built by the user."""
+"""llama.cpp as a second opinion: its converter, quantizer, tokenizer and engine, built by the user."""
 
 import argparse
 import importlib

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerates tests/fixtures/<case>/: a tiny checkpoint, token ids, and the logits that transformers gives."""
+"""Regenerates tests/fixtures/<case>/: a tiny checkpoint, token ids, and the logits from transformers."""
 
 import argparse
 import json

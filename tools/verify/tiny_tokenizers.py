@@ -85,8 +85,8 @@ STYLES = {
         bos="<|begin_of_text|>",
     ),
     "lfm2": Style(
-        f"<|startoftext|> {CHATML} <|tool_list_start|> <|tool_list_end|> <|tool_call_start|> <|tool_call_end|> "
-        "<|tool_response_start|> <|tool_response_end|>",
+        f"<|startoftext|> {CHATML} <|tool_list_start|> <|tool_list_end|> <|tool_call_start|> "
+        "<|tool_call_end|> <|tool_response_start|> <|tool_response_end|>",
         CHATML_ENDS,
         chatml(
             start="{{ bos_token }}{% if tools %}<|tool_list_start|>{{ tools }}<|tool_list_end|>{% endif %}"
