@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
@@ -110,8 +111,8 @@ static int read_password(const char *path, char password[BROKER_MAX_PASSWORD], s
     if (end == BROKER_MAX_PASSWORD - 1)
         return error_set(err, ERR_IO, "mqtt.password_file: the first line of %s is too long", path);
     password[end] = '\0';
-    if (strncmp(password, "\xef\xbb\xbf", 3) == 0)
-        memmove(password, password + 3, end - 2);
+    size_t start = bom_bytes(password, end);
+    memmove(password, password + start, end - start + 1);
     return 0;
 }
 

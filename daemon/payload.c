@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 #include "daemon/json_pool.h"
 
@@ -11,7 +12,7 @@
 
 struct payload payload_unwrap(const char *data, size_t n_bytes)
 {
-    size_t n_mark_bytes = n_bytes >= 3 && memcmp(data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t n_mark_bytes = bom_bytes(data, n_bytes);
     return (struct payload){ data + n_mark_bytes, strnlen(data + n_mark_bytes, n_bytes - n_mark_bytes) };
 }
 

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 
 #define OLD_GGML "a file in the obsolete GGML format; get the model as GGUF"
@@ -25,7 +26,7 @@ static const struct {
 /* The first character after a byte order mark and white space, or 0. */
 static int first_character(const uint8_t *start, size_t n_bytes)
 {
-    size_t i = n_bytes >= 3 && !memcmp(start, "\xef\xbb\xbf", 3) ? 3 : 0;
+    size_t i = bom_bytes(start, n_bytes);
     while (i < n_bytes && isspace(start[i]))
         i++;
     return i < n_bytes ? start[i] : 0;

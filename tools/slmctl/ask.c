@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ask/exchange.h"
+#include "base/bom.h"
 #include "base/util.h"
 #include "daemon/topic.h"
 #include "link.h"
@@ -47,10 +48,9 @@ static int set_prompt(json_t *request, const char *operand, struct error *err)
     size_t n_bytes;
     if (cli_read_file("-", MAX_PROMPT_BYTES, &text, &n_bytes, err) != 0)
         return -1;
-    int status =
-        strlen(text) == n_bytes
-            ? set_text(request, "prompt", text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0), err)
-            : error_set(err, ERR_INVALID, "standard input holds a NUL byte; it must be UTF-8 text");
+    int status = strlen(text) == n_bytes
+                     ? set_text(request, "prompt", text + bom_bytes(text, n_bytes), err)
+                     : error_set(err, ERR_INVALID, "standard input holds a NUL byte; it must be UTF-8 text");
     free(text);
     return status;
 }

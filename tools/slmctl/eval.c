@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 #include "prompt.h"
 #include "runner.h"
@@ -89,7 +90,7 @@ static int read_inputs(struct eval *eval, struct error *err)
     size_t n_bytes;
     if (cli_read_file(eval->text_path, MAX_TEXT_BYTES, &file, &n_bytes, err) < 0)
         return -1;
-    const char *text = runner_skip_bom(file);
+    const char *text = file + bom_bytes(file, n_bytes);
     bool failed = open_side(&eval->sides[MODEL], 1, err) < 0 ||
                   open_side(&eval->sides[REFERENCE], max_size(n_bytes, 1), err) < 0 ||
                   check_vocabularies(&eval->sides[MODEL], &eval->sides[REFERENCE], err) < 0 ||

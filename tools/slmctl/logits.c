@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 #include "runner.h"
 
@@ -47,7 +48,7 @@ static int read_ids(const char *path, uint32_t n_vocab, int32_t **ids, uint32_t 
     size_t n_bytes;
     if (cli_read_file(path, MAX_IDS_BYTES, &text, &n_bytes, err) < 0)
         return -1;
-    const char *start = runner_skip_bom(text);
+    const char *start = text + bom_bytes(text, n_bytes);
     json_error_t fault;
     json_t *array = json_loadb(start, n_bytes - (start - text), JSON_DECODE_ANY, &fault);
     int result = array ? copy_ids(array, n_vocab, ids, n_ids, err)

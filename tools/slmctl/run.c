@@ -5,6 +5,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 #include "runner.h"
 
@@ -204,7 +205,7 @@ static int chat(struct engine *engine, const struct settings *settings, struct h
             break;
         while (n_bytes > 0 && (line[n_bytes - 1] == '\n' || line[n_bytes - 1] == '\r'))
             n_bytes--;
-        const char *text = runner_skip_bom(line);
+        const char *text = line + bom_bytes(line, n_bytes);
         n_bytes -= text - line;
         if (strspn(text, " \t") >= (size_t)n_bytes)
             continue;
@@ -233,7 +234,7 @@ static int converse(struct engine *engine, const struct settings *settings, stru
     struct error err;
     if (cli_read_file("-", MAX_TEXT_BYTES, &input, &n_bytes, &err) < 0)
         return cli_fail(&err);
-    text = runner_skip_bom(input);
+    text = input + bom_bytes(input, n_bytes);
     int status = ask(engine, settings, history, text, n_bytes - (text - input), &n_tokens_used);
     free(input);
     return status;

@@ -75,8 +75,3 @@ const float *runner_feed(struct runner *runner, const int32_t *ids, uint32_t n_i
         n_ids -= n_tokens;
     }
 }
-
-const char *runner_skip_bom(const char *text)
-{
-    return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text;
-}

@@ -41,7 +41,4 @@ void runner_restart(struct runner *runner);
 const float *runner_feed(struct runner *runner, const int32_t *ids, uint32_t n_ids, uint32_t n_logits,
                          bool is_prompt, struct error *err);
 
-/* Past the byte order mark with which Windows may start a text. */
-const char *runner_skip_bom(const char *text);
-
 #endif

@@ -9,12 +9,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/bom.h"
 #include "base/util.h"
 #include "text/utf8.h"
 #include "tools/slmctl/cli.h"
 
 #define MAX_DOCUMENT_BYTES (128 * MIB) /* four times Gemma's tokenizer.json */
-#define BOM "\xef\xbb\xbf"
 
 int document_path(char path[PATH_MAX], const char *directory, const char *name, struct error *err)
 {
@@ -37,7 +37,7 @@ bool document_exists(const char *directory, const char *name)
 static void drop_bom_and_crlf(char *text)
 {
     char *to = text;
-    for (const char *from = text + (strncmp(text, BOM, 3) == 0 ? 3 : 0); *from; from++)
+    for (const char *from = text + bom_bytes(text, strlen(text)); *from; from++)
         if (from[0] != '\r' || from[1] != '\n')
             *to++ = *from;
     *to = '\0';
