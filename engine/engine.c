@@ -177,6 +177,18 @@ int engine_submit(struct engine *engine, const struct engine_request *request, e
     return scheduler_submit(engine->scheduler, request, listener, job, err);
 }
 
+static void ignore(const struct engine_event *event)
+{
+    (void)event;
+}
+
+int engine_warm(struct engine *engine, const struct engine_request *request, struct error *err)
+{
+    struct engine_request shortest = *request;
+    shortest.max_tokens = 1;
+    return engine_submit(engine, &shortest, ignore, NULL, err);
+}
+
 size_t engine_step(struct engine *engine)
 {
     return scheduler_step(engine->scheduler);

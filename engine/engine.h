@@ -52,6 +52,7 @@ struct engine_request {
     size_t n_messages;
     bool raw; /* complete the one message as it is; only here does marker text become a marker */
     bool think;
+    bool speculate;      /* draft from the text so far; changes the speed, never the answer */
     uint32_t max_tokens; /* at least 1; the answer also ends when the context is full */
     const char *const *stops;
     size_t n_stops;
@@ -77,8 +78,12 @@ struct engine_call {
 
 struct engine_usage {
     uint32_t n_prompt_tokens, n_cached_tokens, n_completion_tokens;
+    uint32_t n_drafted_tokens, n_accepted_tokens;
     double prefill_ms; /* from the job's first step to its first token */
     double decode_ms;  /* from its first token to its last */
+    /* Parts of decode_ms: the passes that the job was in, and picking its tokens. */
+    double forward_ms, sampling_ms;
+    double missed_draft_ms; /* the search for drafts, and what the rejected ones added to their passes */
 };
 
 /* A job gets an event for every token that it generates, with no text where that is held back. The texts,
@@ -94,6 +99,9 @@ struct engine_event {
     size_t n_calls;
     const char *call_fault; /* in the last event: why what began as a call came out as text; or NULL */
     struct engine_usage usage;
+    /* What the token was drawn from, after the repeat penalty; valid during the call. NULL without a draw. */
+    const float *logits;
+    size_t n_logits;
 };
 
 /* Must not call the engine. */
@@ -114,15 +122,21 @@ int engine_load(struct engine *engine, struct error *err);
 
 /* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. */
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);
-/* Admits a request, reserving all that it needs to finish. ERR_BUSY: try again after a job has ended.
- * ERR_CONTEXT gives both counts. The job, which may be NULL if not wanted, is valid until its last event. */
+/* Admits a request, reserving all that it needs to finish. ERR_BUSY: try again after a job has had its
+ * first or its last event. ERR_CONTEXT gives both counts. The job, which may be NULL if not wanted, is valid
+ * until its last event. */
 int engine_submit(struct engine *engine, const struct engine_request *request, engine_listener *listener,
                   struct engine_job **job, struct error *err);
-/* One forward pass: a token for each decoding job, and a chunk of the waiting prompts. Listeners are called
+/* Submits a job without events, which only leaves the request's prompt in the prefix cache: step until it has
+ * ended. Later prompts hit as far as they agree with it, so its last message is the fixed start of theirs, or
+ * any one character. */
+int engine_warm(struct engine *engine, const struct engine_request *request, struct error *err);
+/* One forward pass: tokens for each decoding job, and a chunk of the waiting prompts. Listeners are called
  * from here. Returns the number of jobs still running. */
 size_t engine_step(struct engine *engine);
 /* Ends the job now: its listener gets FINISH_CANCELLED before this returns. */
 void engine_cancel(struct engine *engine, struct engine_job *job);
+/* Of the pages that running jobs hold. Those that only the prefix cache keeps count as free. */
 uint64_t engine_kv_used_bytes(const struct engine *engine);
 
 /* The chat formats by index; NULL past the last. */
