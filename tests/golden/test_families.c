@@ -9,33 +9,10 @@
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
 
-/* In nats. Nearly all that remains of an F32 model is the rounding of the KV cache to F16. */
-#define MAX_FLOAT_KL 2e-5
-
 struct recording {
     const char *fixture;
     const char *suffix; /* of ids.json and logits.f32 */
 };
-
-static double log_sum_exp(const float *logits)
-{
-    double top = logits[0], sum = 0;
-    for (size_t i = 1; i < TINY_VOCAB; i++)
-        top = fmax(top, logits[i]);
-    for (size_t i = 0; i < TINY_VOCAB; i++)
-        sum += exp(logits[i] - top);
-    return top + log(sum);
-}
-
-static double divergence(const float *expected, const float *actual)
-{
-    double expected_norm = log_sum_exp(expected), actual_norm = log_sum_exp(actual), sum = 0;
-    for (size_t i = 0; i < TINY_VOCAB; i++) {
-        double log_p = expected[i] - expected_norm;
-        sum += exp(log_p) * (log_p - (actual[i] - actual_norm));
-    }
-    return sum;
-}
 
 static double mean_kl(const struct recording *recording, const char *type, const char *cpu, const char *mode)
 {
@@ -55,8 +32,8 @@ static double mean_kl(const struct recording *recording, const char *type, const
     size_t n_rows = n_bytes / sizeof(float) / TINY_VOCAB;
     double sum = 0;
     for (size_t row = 0; row < n_rows; row++)
-        sum +=
-            divergence((const float *)expected + row * TINY_VOCAB, (const float *)actual + row * TINY_VOCAB);
+        sum += support_tiny_kl((const float *)expected + row * TINY_VOCAB,
+                               (const float *)actual + row * TINY_VOCAB);
     return sum / (double)n_rows;
 }
 
@@ -104,8 +81,8 @@ static void matches_transformers(void **state)
     const struct recording *recording = *state;
     assert_same_tokens(recording->fixture);
     assert_chats(recording->fixture);
-    assert_within(recording, "f32", MAX_FLOAT_KL);
-    assert_within(recording, "f16", MAX_FLOAT_KL);
+    assert_within(recording, "f32", TINY_MAX_FLOAT_KL);
+    assert_within(recording, "f16", TINY_MAX_FLOAT_KL);
     assert_within(recording, "q8_0", 0.01);
     assert_within(recording, "q4_k_m", 0.2);
     assert_within(recording, "q4_0", 0.6);
