@@ -69,7 +69,8 @@ const char *support_program(const char *name)
         if (slash)
             *slash = '\0';
     }
-    const char *path = support_format("%s/%s", build, name);
+    const char *launchers = getenv("SLMD_TEST_LAUNCHERS"); /* scripts that start them in an emulator */
+    const char *path = support_format("%s/%s", launchers ? launchers : build, name);
     if (access(path, X_OK) != 0)
         give_up("%s is not built", path);
     return path;

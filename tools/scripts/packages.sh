@@ -1,23 +1,32 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo if not root.
-# Usage: packages.sh build|demo|test|lint|ci
+# Usage: packages.sh build|demo|test|cross|lint|bench|ci    or, to list what tests link with: packages.sh libraries
 set -euo pipefail
 
 # Of a|b either will do, and a is the one to install.
-build=(make gcc libc6-dev libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
+libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
     libsqlite3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
+build=(make gcc libc6-dev "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
 test=("${demo[@]}" libcmocka-dev openssl poppler-utils)
-lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libomp-dev shellcheck)
+cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
+bench=("${test[@]}" python3 python3-pip g++ cmake ninja-build)
+lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
 
 case "${1:-}" in
 build) wanted=("${build[@]}") ;;
 demo) wanted=("${demo[@]}") ;;
 test) wanted=("${test[@]}") ;;
+cross) wanted=("${cross[@]}") ;;
+bench) wanted=("${bench[@]}") ;;
 lint) wanted=("${lint[@]}") ;;
-ci) wanted=("${test[@]}" "${lint[@]}" python3-venv) ;;
+ci) wanted=("${test[@]}" "${cross[@]}" "${lint[@]}" python3-venv) ;;
+libraries)
+    printf '%s\n' "${libraries[@]%%|*}" libcmocka-dev
+    exit 0
+    ;;
 *)
-    echo "Usage: $0 build|demo|test|lint|ci" >&2
+    echo "Usage: $0 build|demo|test|cross|lint|bench|ci|libraries" >&2
     exit 2
     ;;
 esac

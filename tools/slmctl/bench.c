@@ -23,7 +23,7 @@ struct part {
 struct bench {
     const char *model_path;
     uint32_t depth, n_threads, n_runs;
-    bool json;
+    bool json, no_warmup;
     struct runner *runner;
     int32_t *ids; /* [context] */
     double load_ms;
@@ -85,7 +85,8 @@ static int measure(struct bench *bench, struct part *part, struct error *err)
     if (part->n_tokens == 0)
         return 0;
     double ignored;
-    if (time_run(bench, part->is_prompt, part->is_prompt ? part->n_tokens : 1, &ignored, err) < 0)
+    if (!bench->no_warmup &&
+        time_run(bench, part->is_prompt, part->is_prompt ? part->n_tokens : 1, &ignored, err) < 0)
         return -1;
     for (uint32_t i = 0; i < bench->n_runs; i++)
         if (time_run(bench, part->is_prompt, part->n_tokens, &part->tok_s[i], err) < 0)
@@ -175,6 +176,7 @@ int bench_main(int argc, char **argv)
         RUNNER_THREADS_OPTION(&bench.n_threads),
         { 'r', "runs", CLI_U32, &bench.n_runs, "N", "timed runs, after one to warm up (default: 5)", false, 1,
           MAX_RUNS },
+        { 0, "no-warmup", CLI_FLAG, &bench.no_warmup, NULL, "time the first run too", false, 0, 0 },
         { 0, "json", CLI_FLAG, &bench.json, NULL, "print one JSON object", false, 0, 0 },
     };
     const struct cli_syntax syntax = {

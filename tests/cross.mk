@@ -1,0 +1,1 @@
+# The kernels that this machine cannot run, under emulation.

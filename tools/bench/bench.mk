@@ -1,0 +1,18 @@
+# The comparison with other engines. BENCH holds further options; tools/bench/bench.py --help lists them.
+BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-limits $(BUILD)/bench-work
+
+$(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(BUILD)/libslmctl.a $(BUILD)/libengine.a
+	$(LINK) $(ENGINE_LIBS)
+
+bench-programs:
+	@tools/scripts/packages.sh bench
+	@$(MAKE) $(SUBMAKE_FLAGS) downloads
+	@$(MAKE) $(SUBMAKE_FLAGS) $(BENCH_PROGRAMS)
+
+bench: bench-programs
+	@tools/bench/bench.py --build $(BUILD) --docs docs $(BENCH)
+
+bench-quick: bench-programs
+	@tools/bench/bench.py --build $(BUILD) --quick $(BENCH)
+
+.PHONY: bench-programs bench bench-quick
