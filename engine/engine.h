@@ -19,6 +19,8 @@
 #define ENGINE_MAX_CONTEXT (1u << 24)
 #define ENGINE_MAX_STOPS 16
 #define ENGINE_MAX_STOP_BYTES 256
+#define ENGINE_MAX_CONFIDENCES 256
+#define ENGINE_MAX_POINTER_BYTES 8192 /* of all the confidences of one answer */
 
 /* Zero means the default, in every field but model_path. */
 struct engine_options {
@@ -56,6 +58,7 @@ struct engine_request {
     uint32_t max_tokens; /* at least 1; the answer also ends when the context is full */
     const char *const *stops;
     size_t n_stops;
+    const char *schema;   /* a JSON Schema that the answer will satisfy, as terminated text; or NULL */
     struct toolset tools; /* zeroed: none */
     struct engine_sampling sampling;
     void *user; /* handed back in events */
@@ -74,6 +77,12 @@ enum engine_finish {
 struct engine_call {
     const char *name;
     const char *arguments; /* a JSON object, as terminated text */
+};
+
+/* The probability of an enum or boolean field's value, among the values that the schema allows there. */
+struct engine_confidence {
+    const char *pointer; /* a JSON Pointer: "/severity", "/tags/0", or "" for the whole answer */
+    double probability;
 };
 
 struct engine_usage {
@@ -98,6 +107,8 @@ struct engine_event {
     const struct engine_call *calls; /* in the last event; valid during the call */
     size_t n_calls;
     const char *call_fault; /* in the last event: why what began as a call came out as text; or NULL */
+    const struct engine_confidence *confidences; /* in the last event; valid during the call */
+    size_t n_confidences;
     struct engine_usage usage;
     /* What the token was drawn from, after the repeat penalty; valid during the call. NULL without a draw. */
     const float *logits;
@@ -139,6 +150,9 @@ void engine_cancel(struct engine *engine, struct engine_job *job);
 /* Of the pages that running jobs hold. Those that only the prefix cache keeps count as free. */
 uint64_t engine_kv_used_bytes(const struct engine *engine);
 
+/* ERR_INVALID if no model could be given this schema, naming the keyword or the limit. Any thread may call it
+ * that lets Jansson use malloc. Whether max_tokens is enough depends on the model: engine_validate tells. */
+int engine_check_schema(const char *schema, struct error *err);
 /* The chat formats by index; NULL past the last. */
 const char *engine_chat_format_name(size_t index);
 /* The cgroup's memory limit, else 85% of all RAM. */
