@@ -189,21 +189,24 @@ static struct key key_at(size_t index)
     return key;
 }
 
-/* Levenshtein's distance, ignoring case; b is a known key or its last part. */
+/* The edits that turn a into b, ignoring case; swapping two neighbours is one. b is part of a known key. */
 static size_t edit_distance(const char *a, const char *b)
 {
-    size_t n = strlen(b), row[KEY_MAX_NAME];
+    size_t n = strlen(b), rows[3][KEY_MAX_NAME] = { 0 }, i = 0;
     for (size_t j = 0; j <= n; j++)
-        row[j] = j;
-    for (; *a; a++) {
-        size_t diagonal = row[0]++;
+        rows[0][j] = j;
+    for (; a[i]; i++) {
+        const size_t *second_last = rows[(i + 2) % 3], *last = rows[i % 3];
+        size_t *row = rows[(i + 1) % 3];
+        row[0] = i + 1;
         for (size_t j = 1; j <= n; j++) {
-            size_t replaced = diagonal + (tolower((unsigned char)*a) != b[j - 1]);
-            diagonal = row[j];
-            row[j] = min_size(replaced, min_size(row[j], row[j - 1]) + 1);
+            size_t replaced = last[j - 1] + (tolower((unsigned char)a[i]) != b[j - 1]);
+            row[j] = min_size(replaced, min_size(last[j], row[j - 1]) + 1);
+            if (i > 0 && j > 1 && a[i] == b[j - 2] && a[i - 1] == b[j - 1])
+                row[j] = min_size(row[j], second_last[j - 2] + 1);
         }
     }
-    return row[n];
+    return rows[i % 3][n];
 }
 
 static const char *last_part(const char *name)
