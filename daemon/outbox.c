@@ -26,10 +26,11 @@ size_t outbox_answer_bytes(size_t n_correlation_bytes, size_t answer_bytes)
     return 2 * (outbox_envelope_bytes(n_correlation_bytes) + answer_bytes);
 }
 
+/* One answer more than can run, since admission always keeps room for the next. */
 size_t outbox_size(size_t n_requests, size_t n_running, size_t answer_bytes)
 {
     return REFUSALS_BYTES + BACKLOG_BYTES + n_requests * outbox_envelope_bytes(0) +
-           n_running * outbox_answer_bytes(0, answer_bytes);
+           (n_running + 1) * outbox_answer_bytes(0, answer_bytes);
 }
 
 int outbox_open(struct outbox *outbox, size_t n_bytes, struct error *err)
