@@ -13,6 +13,7 @@
 /* Real text has about 4; an answer that needs more than this for a whole context ends early, and says so. */
 #define ANSWER_BYTES_PER_TOKEN 16
 #define AUTO_CONTEXT 4096
+#define STORE_BYTES MIB /* some 1,500 short answers */
 
 /* Measured on Debian 12, and about doubled. */
 #define START_HEAP_BYTES MIB /* the configuration, stdio, OpenMP, and the libraries for name lookup */
@@ -43,16 +44,19 @@ void bounds_init(struct bounds *bounds, const struct config *config)
     };
     bounds->reply_bytes = bounds->answer_bytes + 32 * KIB;
     bounds->outbox_bytes = outbox_size(bounds->n_slots, n_parallel, bounds->answer_bytes);
+    if (config->queue.retry_window_ms > 0)
+        bounds->store_bytes = max_size(STORE_BYTES, bounds->reply_bytes);
     size_t mqtt_bytes = mqtt_heap_bytes(bounds, config->mqtt.broker);
     size_t tls_bytes = broker_uses_tls(config->mqtt.broker) ? TLS_BYTES : 0;
     bounds->heap_bytes = mqtt_bytes + tls_bytes;
 
     plan_add(&bounds->plan, "program", system_code_bytes() + START_HEAP_BYTES);
     plan_add(&bounds->plan, "stacks", STACK_BYTES);
-    plan_add(&bounds->plan, "queue", bounds->n_slots * queue_slot_bytes(request_bytes));
+    plan_add(&bounds->plan, "queue", queue_size(bounds->n_slots, request_bytes));
     plan_add(&bounds->plan, "json", bounds->json_bytes + bounds->reply_bytes);
     plan_add(&bounds->plan, "answers", n_parallel * 2 * bounds->answer_bytes); /* text and thoughts */
     plan_add(&bounds->plan, "outbox", bounds->outbox_bytes);
+    plan_add(&bounds->plan, "retries", bounds->store_bytes);
     plan_add(&bounds->plan, "mqtt", mqtt_bytes);
     if (tls_bytes)
         plan_add(&bounds->plan, "tls", tls_bytes);

@@ -11,6 +11,7 @@ struct bounds {
     size_t answer_bytes;  /* text and thoughts of one answer, as JSON spells them */
     size_t reply_bytes;   /* the tree of the reply being written */
     size_t outbox_bytes;
+    size_t store_bytes;  /* done messages, for retries */
     size_t packet_bytes; /* the largest packet that a version 5 broker is to send */
     size_t heap_bytes;   /* what paho and OpenSSL may allocate */
     struct plan plan;

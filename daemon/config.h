@@ -41,6 +41,7 @@ struct config {
     } memory;
     struct mqtt_settings mqtt;
     const char *prefix;                   /* mqtt.prefix */
+    const char *pool;                     /* mqtt.pool, or NULL */
     struct string_list response_prefixes; /* mqtt.response_prefixes */
     struct generation generation;
     struct {

@@ -99,7 +99,7 @@ static const struct field fields[] = {
     { "mqtt.prefix", FIELD_TEXT, AT(prefix), .min = 1, .max = 256, .check = check_prefix },
     { "mqtt.client_id", FIELD_TEXT, AT(mqtt.client_id), .min = 1, .max = 256 },
     { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS },
-    { "mqtt.pool", .type = FIELD_UNSUPPORTED },
+    { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_level },
     { "mqtt.username", FIELD_TEXT, AT(mqtt.username), .min = 1, .max = 4096 },
     { "mqtt.password_file", FIELD_PATH, AT(mqtt.password_file), .min = 1, .max = PATH_MAX },
     { "mqtt.tls", .type = FIELD_SECTION },

@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "daemon/config.h"
+#include "daemon/payload.h"
 #include "daemon/units.h"
 
 #define MAX_EXACT_INTEGER 9007199254740991.0 /* 2^53 - 1: what every JSON reader keeps intact */
@@ -27,7 +28,7 @@ const struct field generation_fields[N_GENERATION_FIELDS] = {
     { "think", FIELD_FLAG, AT(think) },
     { "speculate", FIELD_FLAG, AT(speculate) },
     { "timeout_ms", FIELD_INTEGER, AT(timeout_ms), .min = 1, .max = MAX_EXACT_INTEGER },
-    { "priority", FIELD_INTEGER, AT(priority), .max = 9 },
+    { "priority", FIELD_INTEGER, AT(priority), .max = MAX_PRIORITY },
     { "task", .type = FIELD_UNSUPPORTED },
     { "schema", .type = FIELD_UNSUPPORTED },
     { "response_format", .type = FIELD_UNSUPPORTED },

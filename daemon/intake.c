@@ -8,11 +8,14 @@
 #include "base/util.h"
 #include "daemon/reply.h"
 
+#define OUTBOX_FULL "too many replies are waiting for the broker"
+
 struct arrival {
     const struct mqtt_message *message;
     const char *client_part; /* what follows B/request in the topic */
     struct payload payload;
     struct route route;
+    int priority;
     double at_ms;
     enum reply_code code; /* with err, why it is refused */
     struct error err;
@@ -34,19 +37,36 @@ static int find_route(const struct service *service, struct arrival *arrival)
                                     message->n_response_topic_bytes, &arrival->err);
 }
 
+/* In a full queue, a newcomer with a better right takes another request's place. */
+static struct request *find_place(struct service *service, const struct arrival *arrival)
+{
+    struct queue *queue = &service->queue;
+    struct request *request = queue_add(queue, &arrival->route, arrival->payload);
+    struct request *displaced =
+        request ? NULL : queue_find_displaced(queue, arrival->route.client, arrival->priority);
+    if (!displaced)
+        return request;
+    reply_dismiss(service, displaced, CODE_BUSY,
+                  "the queue is full, and the place went to a more urgent request or a client with fewer",
+                  NULL);
+    return queue_add(queue, &arrival->route, arrival->payload);
+}
+
 static int enqueue(struct service *service, struct arrival *arrival)
 {
-    struct request *request = queue_add(&service->queue, &arrival->route, arrival->payload);
-    if (!request)
+    /* What is promised to waiting requests must leave room for any one of them to run. */
+    size_t n_bytes = outbox_envelope_bytes(arrival->route.n_correlation_bytes);
+    if (!outbox_promise(&service->outbox, n_bytes,
+                        outbox_answer_bytes(UINT16_MAX, service->bounds->answer_bytes)))
+        return refuse(arrival, CODE_BUSY, OUTBOX_FULL);
+    struct request *request = find_place(service, arrival);
+    if (!request) {
+        outbox_redeem(&service->outbox, n_bytes);
         return refuse(arrival, CODE_BUSY, "the queue is full (queue.max_waiting is %" PRId64 ")",
                       service->config->queue.max_waiting);
-    /* What is promised to waiting requests must leave room for any one of them to run. */
-    request->promised_bytes = outbox_envelope_bytes(request->correlation_room);
-    if (!outbox_promise(&service->outbox, request->promised_bytes,
-                        outbox_answer_bytes(UINT16_MAX, service->bounds->answer_bytes))) {
-        queue_remove(&service->queue, request);
-        return refuse(arrival, CODE_BUSY, "too many replies are waiting for the broker");
     }
+    request->promised_bytes = n_bytes;
+    request->priority = arrival->priority;
     double expiry_ms = arrival->message->expires ? arrival->message->expiry_s * 1e3 : INFINITY;
     request->arrival_ms = arrival->at_ms;
     request->deadline_ms = arrival->at_ms + fmin(expiry_ms, (double)service->config->queue.timeout_ms);
@@ -64,24 +84,35 @@ static int admit(struct service *service, struct arrival *arrival)
                       service->bounds->request_bytes);
     if (queue_join(&service->queue, &arrival->route, arrival->payload))
         return 0;
+    struct payload done = store_find(&service->store, &arrival->route, arrival->at_ms);
+    if (done.text)
+        return reply_replay(service, &arrival->route, done) ? 0 : refuse(arrival, CODE_BUSY, OUTBOX_FULL);
+    if (service->phase == PHASE_LOADING && arrival->route.via_pool) /* another member may be ready */
+        return refuse(arrival, CODE_BUSY, "the model is still loading");
     if (service->phase >= PHASE_STOPPING)
         return refuse(arrival, CODE_SHUTTING_DOWN, "the daemon is shutting down");
     return enqueue(service, arrival);
 }
 
-static void take_request(struct service *service, const struct mqtt_message *message, const char *client_part)
+static void take_request(struct service *service, const struct mqtt_message *message, const char *client_part,
+                         bool via_pool)
 {
     struct arrival arrival = {
         .message = message,
         .client_part = client_part,
         .payload = payload_unwrap(message->payload, message->n_bytes),
-        .route = { .correlation = message->correlation, .n_correlation_bytes = message->n_correlation_bytes },
+        .route = { .via_pool = via_pool,
+                   .correlation = message->correlation,
+                   .n_correlation_bytes = message->n_correlation_bytes },
         .at_ms = monotonic_ms(),
     };
-    bool has_id = payload_find_id(arrival.payload, arrival.route.id);
+    arrival.priority = payload_find_priority(arrival.payload, (int)service->config->generation.priority);
+    arrival.route.has_own_id = payload_find_id(arrival.payload, arrival.route.id);
+    if (arrival.route.has_own_id)
+        arrival.route.digest = payload_digest(arrival.payload);
     service_lock(service);
     service->stats.n_requests++;
-    if (!has_id)
+    if (!arrival.route.has_own_id)
         snprintf(arrival.route.id, sizeof arrival.route.id, "%.8s-%" PRIu64, service->boot_id,
                  service->stats.n_requests);
     if (admit(service, &arrival))
@@ -105,20 +136,27 @@ static void take_cancel(struct service *service, const struct mqtt_message *mess
     service_unlock(service);
 }
 
-/* What follows B/<leaf> in the topic, or NULL if it is another topic. */
-static const char *part_after(const struct config *config, const char *leaf, const char *topic)
+/* What follows <leaf> in the node's topic or the pool's, or NULL if it is another topic. */
+static const char *part_after(const struct config *config, bool of_pool, const char *leaf, const char *topic)
 {
     char start[TOPIC_SIZE];
-    route_node_topic(config, leaf, start);
+    (of_pool ? route_pool_topic : route_node_topic)(config, leaf, start);
     return strncmp(topic, start, strlen(start)) == 0 ? topic + strlen(start) : NULL;
+}
+
+static void take_message(struct service *service, const struct mqtt_message *message, bool via_pool)
+{
+    const char *requester = part_after(service->config, via_pool, "request", message->topic);
+    const char *canceller = part_after(service->config, via_pool, "cancel", message->topic);
+    if (requester)
+        take_request(service, message, requester, via_pool);
+    else if (canceller)
+        take_cancel(service, message, canceller);
 }
 
 void intake_message(struct service *service, const struct mqtt_message *message)
 {
-    const char *requester = part_after(service->config, "request", message->topic);
-    const char *canceller = part_after(service->config, "cancel", message->topic);
-    if (requester)
-        take_request(service, message, requester);
-    else if (canceller)
-        take_cancel(service, message, canceller);
+    take_message(service, message, false);
+    if (service->config->pool)
+        take_message(service, message, true);
 }

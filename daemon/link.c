@@ -20,6 +20,7 @@
 #define LONGEST_DELAY_MS 5000
 #define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
 #define MAX_STRIKES 3
+#define MAX_FILTERS 4
 
 /* Tickets that no letter reaches. */
 #define TICKET_REPORT UINT64_MAX
@@ -30,8 +31,9 @@ enum status { STATUS_NONE, STATUS_LOADING, STATUS_UP, STATUS_DOWN };
 struct link {
     struct service *service;
     struct mqtt *mqtt;
-    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], filter_texts[2][TOPIC_SIZE];
-    const char *filters[2];
+    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], filter_texts[MAX_FILTERS][SHARED_FILTER_SIZE];
+    const char *filters[MAX_FILTERS];
+    size_t n_filters;
     char *will_text;
     struct mqtt_message will;
     struct heap_guard heap;
@@ -48,6 +50,18 @@ struct link {
     atomic_bool has_signed_off;
 };
 
+/* Counts as publishing all the CPU time that this thread has used since the last call. The caller holds the
+ * lock. */
+static void charge_thread(struct service *service)
+{
+    static _Thread_local double charged_ms;
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    double used_ms = (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
+    service->stats.publish_ms += used_ms - charged_ms;
+    charged_ms = used_ms;
+}
+
 static void on_message(void *context, const struct mqtt_message *message)
 {
     intake_message(((struct link *)context)->service, message);
@@ -58,6 +72,7 @@ static void on_published(void *context, uint64_t ticket, const char *refusal)
     struct link *link = context;
     struct service *service = link->service;
     service_lock(service);
+    charge_thread(service);
     struct letter *letter = outbox_find(&service->outbox, ticket);
     if (letter)
         letter->state = LETTER_DONE;
@@ -104,6 +119,9 @@ static void note_up(struct link *link)
     log_line(LEVEL_INFO, "connected to %s with MQTT %s; requests go to %s/%s/request/<client>", broker,
              mqtt_session(link->mqtt).version == MQTT_5 ? "5" : "3.1.1", service->config->prefix,
              service->config->node);
+    if (service->config->pool)
+        log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", service->config->prefix,
+                 service->config->pool);
     system_notify("STATUS=connected to %s", broker);
     service_lock(service);
     service->stats.n_reconnects += link->up_since_ms > 0;
@@ -238,6 +256,7 @@ static bool publish_letters(struct link *link)
         }
     }
     outbox_sweep(&service->outbox);
+    charge_thread(service);
     bool is_empty = service->outbox.used_bytes == 0;
     service_unlock(service);
     return is_empty;
@@ -278,16 +297,35 @@ int link_fd(const struct link *link)
     return mqtt_fd(link->mqtt);
 }
 
+/* Room for one more filter. */
+static char *add_filter(struct link *link)
+{
+    char *text = link->filter_texts[link->n_filters];
+    link->filters[link->n_filters++] = text;
+    return text;
+}
+
+/* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
+ * pool hears its cancels, since only the broker knows which of them has the request. */
+static void choose_filters(struct link *link)
+{
+    const struct config *config = link->service->config;
+    route_node_topic(config, "cancel/#", add_filter(link));
+    route_node_topic(config, "request/#", add_filter(link));
+    if (!config->pool)
+        return;
+    char requests[TOPIC_SIZE];
+    route_pool_topic(config, "cancel/#", add_filter(link));
+    route_pool_topic(config, "request/#", requests);
+    route_shared_filter(config, requests, add_filter(link));
+}
+
 static int open_connection(struct link *link, struct error *err)
 {
     const struct config *config = link->service->config;
     snprintf(link->client_id, sizeof link->client_id, "slmd-%s", config->node);
     route_node_topic(config, "status", link->status_topic);
-    /* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. */
-    route_node_topic(config, "cancel/#", link->filter_texts[0]);
-    route_node_topic(config, "request/#", link->filter_texts[1]);
-    for (size_t i = 0; i < COUNT_OF(link->filters); i++)
-        link->filters[i] = link->filter_texts[i];
+    choose_filters(link);
     link->will_text = report_status(link->service, "down", "connection lost");
     if (!link->will_text)
         return error_set(err, ERR_MEMORY, "out of memory");
@@ -297,7 +335,7 @@ static int open_connection(struct link *link, struct error *err)
         .settings = &config->mqtt,
         .client_id = config->mqtt.client_id ? config->mqtt.client_id : link->client_id,
         .filters = link->filters,
-        .n_filters = COUNT_OF(link->filters),
+        .n_filters = link->n_filters,
         .skip_retained = true,
         .will = &link->will,
         .max_packet_bytes = (uint32_t)link->service->bounds->packet_bytes,

@@ -73,6 +73,9 @@ static int check_settings(const struct config *config, struct error *err)
     char password[BROKER_MAX_PASSWORD];
     if (!config->model.path)
         return error_set(err, ERR_SETTING, "model.path: is required");
+    if (config->pool && strcmp(config->pool, config->node) == 0)
+        return error_set(err, ERR_SETTING,
+                         "mqtt.pool: must differ from the node's name, whose topics it would share");
     int result = broker_check_login(&config->mqtt, password, err);
     explicit_bzero(password, sizeof password);
     return result;

@@ -50,9 +50,14 @@ static size_t free_bytes(const struct outbox *outbox)
     return outbox->n_bytes - outbox->used_bytes - outbox->promised_bytes;
 }
 
+bool outbox_can_promise(const struct outbox *outbox, size_t n_bytes)
+{
+    return n_bytes + REFUSALS_BYTES <= free_bytes(outbox);
+}
+
 bool outbox_promise(struct outbox *outbox, size_t n_bytes, size_t keep_bytes)
 {
-    if (n_bytes + keep_bytes + REFUSALS_BYTES > free_bytes(outbox))
+    if (!outbox_can_promise(outbox, n_bytes + keep_bytes))
         return false;
     outbox->promised_bytes += n_bytes;
     return true;

@@ -33,7 +33,9 @@ size_t outbox_size(size_t n_requests, size_t n_running, size_t answer_bytes);
 int outbox_open(struct outbox *outbox, size_t n_bytes, struct error *err);
 void outbox_close(struct outbox *outbox);
 
-/* Sets room aside, unless that would leave less than keep_bytes and a reserve for refusals. */
+/* Whether so much is free beside a reserve for refusals. */
+bool outbox_can_promise(const struct outbox *outbox, size_t n_bytes);
+/* Sets room aside, unless that would leave less than keep_bytes and the reserve. */
 bool outbox_promise(struct outbox *outbox, size_t n_bytes, size_t keep_bytes);
 /* Frees promised room, for the letters that it was meant for. */
 void outbox_redeem(struct outbox *outbox, size_t n_bytes);

@@ -1,4 +1,4 @@
-/* Unwrapping a payload and finding its id. */
+/* Unwrapping a payload and finding what admission needs of it. */
 #include "daemon/payload.h"
 
 #include <stdio.h>
@@ -9,6 +9,7 @@
 #include "daemon/json_pool.h"
 
 #define MAX_ID_SOURCE_BYTES (6 * TOPIC_MAX_LEVEL_BYTES + 64) /* every character written as \uXXXX */
+#define VALUE_POOL_BYTES (4 * KIB)
 
 struct payload payload_unwrap(const char *data, size_t n_bytes)
 {
@@ -63,32 +64,43 @@ static const char *skip_string(const char *at, const char *end)
     return at < end ? at + 1 : end;
 }
 
-static bool spells_id(const char *start, const char *end)
+/* The value that the text begins with, whatever follows it; NULL if it is broken or long. */
+static const json_t *read_value(struct json_pool *pool, const char *start, const char *end)
 {
-    static const char *const spellings[] = { "\"id\"", "\"\\u0069d\"", "\"i\\u0064\"", "\"\\u0069\\u0064\"" };
-    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
-        if ((size_t)(end - start) == strlen(spellings[i]) &&
-            memcmp(start, spellings[i], strlen(spellings[i])) == 0)
-            return true;
-    }
-    return false;
+    struct payload rest = payload_trim((struct payload){ start, (size_t)(end - start) });
+    return json_pool_parse(pool, rest.text, min_size(rest.n_bytes, MAX_ID_SOURCE_BYTES),
+                           JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL);
 }
 
-/* Where the value of the outermost object's "id" begins, or NULL. */
-static const char *find_id_value(const char *at, const char *end)
+/* Whether the quoted string is that name, however it is escaped. */
+static bool spells(struct json_pool *pool, const char *start, const char *end, const char *name)
 {
-    bool after_id = false;
+    size_t n_bytes = (size_t)(end - start);
+    if (!memchr(start, '\\', n_bytes))
+        return n_bytes == strlen(name) + 2 && memcmp(start + 1, name, strlen(name)) == 0;
+    const char *text =
+        n_bytes <= 6 * strlen(name) + 2 ? json_string_value(read_value(pool, start, end)) : NULL;
+    return text && strcmp(text, name) == 0;
+}
+
+/* The value of a member of the outermost object, or NULL. */
+static const json_t *find_member(struct json_pool *pool, struct payload payload, const char *name)
+{
+    if (!payload_is_object(payload))
+        return NULL;
+    const char *at = payload.text, *end = payload.text + payload.n_bytes;
+    bool after_name = false;
     for (long depth = 0; at < end;) {
         if (*at == '"') {
             const char *start = at;
             at = skip_string(at, end);
-            after_id = depth == 1 && spells_id(start, at);
+            after_name = depth == 1 && spells(pool, start, at, name);
             continue;
         }
         char c = *at++;
-        if (c == ':' && after_id)
-            return at;
-        after_id = after_id && is_blank(c);
+        if (c == ':' && after_name)
+            return read_value(pool, at, end);
+        after_name = after_name && is_blank(c);
         depth += (c == '{' || c == '[') - (c == '}' || c == ']');
     }
     return NULL;
@@ -96,15 +108,27 @@ static const char *find_id_value(const char *at, const char *end)
 
 bool payload_find_id(struct payload payload, char id[NAME_SIZE])
 {
-    const char *end = payload.text + payload.n_bytes;
-    const char *start = payload_is_object(payload) ? find_id_value(payload.text, end) : NULL;
-    if (!start)
-        return false;
-    struct payload rest = payload_trim((struct payload){ start, (size_t)(end - start) });
-    _Alignas(void *) char room[4 * KIB];
-    struct json_pool pool = { .data = room, .n_bytes = sizeof room };
-    const json_t *value = json_pool_parse(&pool, rest.text, min_size(rest.n_bytes, MAX_ID_SOURCE_BYTES),
-                                          JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL);
+    _Alignas(void *) char room[VALUE_POOL_BYTES];
+    const json_t *value =
+        find_member(&(struct json_pool){ .data = room, .n_bytes = sizeof room }, payload, "id");
     struct error unusable;
     return value && payload_read_id(value, id, &unusable) == 0;
+}
+
+int payload_find_priority(struct payload payload, int otherwise)
+{
+    _Alignas(void *) char room[VALUE_POOL_BYTES];
+    const json_t *value =
+        find_member(&(struct json_pool){ .data = room, .n_bytes = sizeof room }, payload, "priority");
+    double priority = json_is_number(value) ? json_number_value(value) : -1;
+    return priority >= 0 && priority <= MAX_PRIORITY ? (int)priority : otherwise;
+}
+
+/* FNV-1a, with its published 64-bit offset and prime. */
+uint64_t payload_digest(struct payload payload)
+{
+    uint64_t digest = 0xcbf29ce484222325u;
+    for (size_t i = 0; i < payload.n_bytes; i++)
+        digest = (digest ^ (unsigned char)payload.text[i]) * 0x100000001b3u;
+    return digest;
 }

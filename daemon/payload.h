@@ -5,11 +5,13 @@
 #include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 #include "daemon/topic.h"
 
 #define NAME_SIZE (TOPIC_MAX_LEVEL_BYTES + 1) /* of a client's name or an id */
+#define MAX_PRIORITY 9
 
 struct payload {
     const char *text; /* without a terminator */
@@ -24,6 +26,10 @@ bool payload_is_object(struct payload payload);
 /* Finds a usable id in an object, even in one that is broken or too large to parse, so that its requester can
  * tell which request an error is about. */
 bool payload_find_id(struct payload payload, char id[NAME_SIZE]);
+/* The priority that an object states, or `otherwise`. */
+int payload_find_priority(struct payload payload, int otherwise);
+/* Tells a retry from another request under the same id. Not proof against a requester that fools itself. */
+uint64_t payload_digest(struct payload payload);
 /* The id that a JSON value stands for. */
 int payload_read_id(const json_t *value, char id[NAME_SIZE], struct error *err);
 

@@ -7,21 +7,28 @@
 
 #include "base/util.h"
 
-size_t queue_slot_bytes(size_t max_request_bytes)
+static size_t slot_bytes(size_t max_request_bytes)
 {
     return round_up(sizeof(struct request) + max_request_bytes + ROUTE_FREE_CORRELATION_BYTES, 64);
 }
 
+size_t queue_size(size_t n_slots, size_t max_request_bytes)
+{
+    return n_slots * (slot_bytes(max_request_bytes) + sizeof(struct share));
+}
+
 int queue_open(struct queue *queue, size_t n_slots, size_t max_request_bytes, struct error *err)
 {
-    *queue = (struct queue){ .slot_bytes = queue_slot_bytes(max_request_bytes), .n_slots = n_slots };
+    *queue = (struct queue){ .slot_bytes = slot_bytes(max_request_bytes), .n_slots = n_slots };
     queue->slots = malloc(n_slots * queue->slot_bytes);
-    return queue->slots ? 0 : error_set(err, ERR_MEMORY, "out of memory for the queue");
+    queue->shares = calloc(n_slots, sizeof *queue->shares);
+    return queue->slots && queue->shares ? 0 : error_set(err, ERR_MEMORY, "out of memory for the queue");
 }
 
 void queue_close(struct queue *queue)
 {
     free(queue->slots);
+    free(queue->shares);
     *queue = (struct queue){ 0 };
 }
 
@@ -59,6 +66,27 @@ static struct request *take_slot(struct queue *queue)
     return slot;
 }
 
+static struct share *find_share(const struct queue *queue, const char *client)
+{
+    for (const struct request *r = queue->first; r; r = r->next) {
+        if (strcmp(r->route.client, client) == 0)
+            return r->share;
+    }
+    return NULL;
+}
+
+/* A client that had no request joins the rotation at its end. */
+static struct share *take_share(struct queue *queue, const char *client)
+{
+    struct share *share = find_share(queue, client);
+    if (share)
+        return share;
+    for (share = queue->shares; share->n_waiting + share->n_running > 0;)
+        share++;
+    share->turn = ++queue->last_turn;
+    return share;
+}
+
 struct request *queue_add(struct queue *queue, const struct route *route, struct payload payload)
 {
     assert(sizeof(struct request) + payload.n_bytes + correlation_room(route) <= queue->slot_bytes);
@@ -69,6 +97,8 @@ struct request *queue_add(struct queue *queue, const struct route *route, struct
     request->payload =
         (struct payload){ memcpy(request->data, payload.text, payload.n_bytes), payload.n_bytes };
     set_route(request, route);
+    request->share = take_share(queue, route->client);
+    request->share->n_waiting++;
 
     struct request **end = &queue->first;
     for (; *end; end = &(*end)->next) {
@@ -89,8 +119,24 @@ void queue_remove(struct queue *queue, struct request *request)
         else
             link = &(*link)->next;
     }
+    if (request->state == REQUEST_RUNNING) {
+        request->share->n_running--;
+        request->share->turn = ++queue->last_turn;
+    } else {
+        request->share->n_waiting--;
+    }
+    if (queue->held == request)
+        queue->held = NULL;
     request->next = queue->unused;
     queue->unused = request;
+}
+
+void queue_set_running(struct request *request, bool running)
+{
+    assert(running != (request->state == REQUEST_RUNNING));
+    request->state = running ? REQUEST_RUNNING : REQUEST_WAITING;
+    request->share->n_running += running ? 1 : -1;
+    request->share->n_waiting -= running ? 1 : -1;
 }
 
 bool queue_join(struct queue *queue, const struct route *route, struct payload payload)
@@ -128,24 +174,64 @@ struct request *queue_next_to_read(const struct queue *queue)
     return r;
 }
 
+static bool starts_before(const struct request *a, const struct request *b)
+{
+    if (a->priority != b->priority)
+        return a->priority > b->priority;
+    if (a->share->n_running != b->share->n_running)
+        return a->share->n_running < b->share->n_running;
+    return a->share->turn < b->share->turn;
+}
+
 struct request *queue_next_to_start(const struct queue *queue)
 {
     struct request *best = NULL;
     for (struct request *r = queue->first; r; r = r->next) {
-        if (r->state == REQUEST_WAITING && (!best || r->priority > best->priority))
+        if (r->state == REQUEST_WAITING && (!best || starts_before(r, best)))
             best = r;
     }
     return best;
 }
 
-struct request *queue_newest_not_running(const struct queue *queue)
+/* Whether a request has no better right to stay than an older one. */
+static bool leaves_before(const struct request *newer, const struct request *older)
 {
-    struct request *newest = NULL;
+    if (newer->share->n_waiting != older->share->n_waiting)
+        return newer->share->n_waiting > older->share->n_waiting;
+    return newer->priority <= older->priority;
+}
+
+struct request *queue_next_to_shed(const struct queue *queue)
+{
+    struct request *worst = NULL;
     for (struct request *r = queue->first; r; r = r->next) {
-        if (r->state != REQUEST_RUNNING)
-            newest = r;
+        if (r->state != REQUEST_RUNNING && (!worst || leaves_before(r, worst)))
+            worst = r;
     }
-    return newest;
+    return worst;
+}
+
+/* A place changes hands if that evens the shares out, or if it is wanted more urgently and they get no less
+ * even. So no priority takes a place from a client that has fewer. `share` is NULL if the newcomer has none.
+ */
+static bool yields(const struct request *request, const struct share *share, int priority)
+{
+    size_t n_theirs = request->share->n_waiting, n_own = share ? share->n_waiting : 0;
+    if (n_theirs > n_own + 1)
+        return true;
+    return priority > request->priority && (n_theirs > n_own || request->share == share);
+}
+
+struct request *queue_find_displaced(const struct queue *queue, const char *client, int priority)
+{
+    const struct share *share = find_share(queue, client);
+    struct request *worst = NULL;
+    for (struct request *r = queue->first; r; r = r->next) {
+        if (r->state != REQUEST_RUNNING && r != queue->held && yields(r, share, priority) &&
+            (!worst || leaves_before(r, worst)))
+            worst = r;
+    }
+    return worst;
 }
 
 struct request *queue_next_unwanted(const struct queue *queue, double now_ms)

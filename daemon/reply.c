@@ -74,37 +74,50 @@ static json_t *begin(struct service *service, const char *type, const char *id)
     return json_pack("{ss ss}", "type", type, "id", id);
 }
 
-static uint64_t post(struct service *service, const struct route *route, bool is_final, const json_t *reply)
+/* A letter whose payload the caller fills before it lets go of the lock; NULL if there is no room. */
+static struct letter *add_letter(struct service *service, const struct route *route, bool is_final,
+                                 size_t n_bytes)
 {
     char topic[TOPIC_SIZE];
     route_reply_topic(route, service->config, !is_final, topic);
     struct mqtt_message message = {
         .topic = topic,
-        .n_bytes = json_dumpb(reply, NULL, 0, REPLY_JSON_FLAGS),
+        .n_bytes = n_bytes,
         .qos = is_final,
         .correlation = route->correlation,
         .n_correlation_bytes = route->n_correlation_bytes,
     };
     struct letter *letter = outbox_add(&service->outbox, &message, route->id);
-    if (letter) {
-        json_dumpb(reply, letter_payload(letter), message.n_bytes, REPLY_JSON_FLAGS);
+    if (letter)
         wake_signal(service->wake_fd);
-    }
+    return letter;
+}
+
+static struct letter *post(struct service *service, const struct route *route, bool is_final,
+                           const json_t *reply)
+{
+    struct letter *letter =
+        add_letter(service, route, is_final, json_dumpb(reply, NULL, 0, REPLY_JSON_FLAGS));
+    if (letter)
+        json_dumpb(reply, letter_payload(letter), letter->n_payload_bytes, REPLY_JSON_FLAGS);
     json_pool_leave();
-    return letter ? letter->ticket : 0;
+    return letter;
 }
 
 uint64_t reply_token(struct service *service, const struct route *route, uint32_t seq, bool is_thinking,
                      struct payload text)
 {
     json_t *reply = begin(service, "token", route->id);
+    if (route->via_pool) /* after a retry, two members may be streaming to one topic */
+        json_object_set_new(reply, "node", json_string(service->config->node));
     json_object_set_new(reply, "seq", json_integer(seq));
     json_object_set_new(reply, is_thinking ? "thinking" : "text", text_value(text));
-    return post(service, route, false, reply);
+    const struct letter *letter = post(service, route, false, reply);
+    return letter ? letter->ticket : 0;
 }
 
-static void post_final(struct service *service, const struct route *route, json_t *reply,
-                       const struct outcome *outcome)
+static struct letter *post_final(struct service *service, const struct route *route, json_t *reply,
+                                 const struct outcome *outcome)
 {
     if (outcome && outcome->thinking.n_bytes > 0)
         json_object_set_new(reply, "thinking", text_value(outcome->thinking));
@@ -114,18 +127,22 @@ static void post_final(struct service *service, const struct route *route, json_
             json_array_append_new(list, reply_label(outcome->warnings->texts[i]));
         json_object_set_new(reply, "warnings", list);
     }
-    if (post(service, route, true, reply) == 0) {
+    struct letter *letter = post(service, route, true, reply);
+    if (!letter) {
         service->stats.n_dropped++;
         log_seldom(&service->next_drop_log_ms,
                    "requests arrive faster than they can be refused; some get no reply");
     }
+    return letter;
 }
 
 static json_t *usage_value(const struct engine_usage *usage)
 {
-    return json_pack("{sI sI sI}", "prompt_tokens", (json_int_t)usage->n_prompt_tokens, "cached_tokens",
+    return json_pack("{sI sI sI sI sI}", "prompt_tokens", (json_int_t)usage->n_prompt_tokens, "cached_tokens",
                      (json_int_t)usage->n_cached_tokens, "completion_tokens",
-                     (json_int_t)usage->n_completion_tokens);
+                     (json_int_t)usage->n_completion_tokens, "drafted_tokens",
+                     (json_int_t)usage->n_drafted_tokens, "accepted_tokens",
+                     (json_int_t)usage->n_accepted_tokens);
 }
 
 static json_t *timing_value(const struct outcome *outcome)
@@ -160,7 +177,23 @@ void reply_done(struct service *service, const struct route *route, const struct
     json_object_set_new(reply, "usage", usage_value(&outcome->sample.usage));
     json_object_set_new(reply, "timing", timing_value(outcome));
     json_object_set_new(reply, "memory", memory_value(service->info));
-    post_final(service, route, reply, outcome);
+    struct letter *letter = post_final(service, route, reply, outcome);
+    if (letter && route->has_own_id)
+        store_add(&service->store, route, (struct payload){ letter_payload(letter), letter->n_payload_bytes },
+                  monotonic_ms());
+}
+
+bool reply_replay(struct service *service, const struct route *route, struct payload done)
+{
+    static const char ending[] = ", \"replayed\": true}"; /* in place of the closing brace */
+    size_t n_kept_bytes = done.n_bytes - 1, n_ending_bytes = sizeof ending - 1;
+    if (!outbox_can_promise(&service->outbox,
+                            outbox_envelope_bytes(route->n_correlation_bytes) + done.n_bytes))
+        return false;
+    struct letter *letter = add_letter(service, route, true, n_kept_bytes + n_ending_bytes);
+    memcpy(mempcpy(letter_payload(letter), done.text, n_kept_bytes), ending, n_ending_bytes);
+    service->stats.n_replayed++;
+    return true;
 }
 
 static json_t *begin_error(struct service *service, const char *id, enum reply_code code, const char *message)
@@ -181,6 +214,14 @@ void reply_error(struct service *service, const struct route *route, enum reply_
     if (outcome && outcome->text.n_bytes > 0)
         json_object_set_new(reply, "text", text_value(outcome->text));
     post_final(service, route, reply, outcome);
+}
+
+void reply_dismiss(struct service *service, struct request *request, enum reply_code code,
+                   const char *message, const struct warnings *warnings)
+{
+    outbox_redeem(&service->outbox, request->promised_bytes);
+    reply_error(service, &request->route, code, message, &(struct outcome){ .warnings = warnings });
+    queue_remove(&service->queue, request);
 }
 
 bool reply_shorten(struct service *service, struct letter *letter, const char *message)

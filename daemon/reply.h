@@ -21,10 +21,16 @@ struct outcome {
 /* Returns the letter's ticket, or 0 if the outbox has no room now. */
 uint64_t reply_token(struct service *service, const struct route *route, uint32_t seq, bool is_thinking,
                      struct payload text);
+/* Also stores the message for retries. */
 void reply_done(struct service *service, const struct route *route, const struct outcome *outcome);
+/* Sends a stored done message again. False if the outbox has no room now. */
+bool reply_replay(struct service *service, const struct route *route, struct payload done);
 /* `outcome` may be NULL. Without promised room, the error may have to be dropped; that is counted. */
 void reply_error(struct service *service, const struct route *route, enum reply_code code,
                  const char *message, const struct outcome *outcome);
+/* Gives a request that is not running its error, and removes it. `warnings` may be NULL. */
+void reply_dismiss(struct service *service, struct request *request, enum reply_code code,
+                   const char *message, const struct warnings *warnings);
 /* Turns a final that the broker will not take into a short error. False if it is no longer than that already.
  */
 bool reply_shorten(struct service *service, struct letter *letter, const char *message);

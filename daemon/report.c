@@ -23,6 +23,11 @@ static void put_figure(json_t *object, const char *key, double value)
     json_object_set_new(object, key, reply_figure(value));
 }
 
+static void put_seconds(json_t *object, const char *key, double ms)
+{
+    json_object_set_new(object, key, json_real(round(ms * 10) / 1e4));
+}
+
 static json_t *identify(json_t *object, const struct service *service)
 {
     put_text(object, "node", service->config->node);
@@ -79,6 +84,7 @@ static json_t *limits_value(const struct service *service)
     put_count(limits, "max_request_bytes", service->bounds->request_bytes);
     put_count(limits, "max_answer_bytes", service->bounds->answer_bytes);
     put_count(limits, "timeout_ms", (uint64_t)config->queue.timeout_ms);
+    put_count(limits, "retry_window_ms", (uint64_t)config->queue.retry_window_ms);
     return limits;
 }
 
@@ -94,7 +100,7 @@ char *report_info(const struct service *service)
     json_object_set_new(object, "memory", plan_value(info));
     json_object_set_new(object, "limits", limits_value(service));
     json_object_set_new(object, "tasks", json_array());
-    json_object_set_new(object, "pool", json_null());
+    put_text(object, "pool", service->config->pool);
     return dump(object);
 }
 
@@ -115,8 +121,7 @@ static void put_process(json_t *object, const struct service *service)
     getrusage(RUSAGE_SELF, &usage);
     put_count(object, "major_faults", (uint64_t)usage.ru_majflt);
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    json_object_set_new(object, "cpu_seconds_total",
-                        json_real((double)now.tv_sec + round((double)now.tv_nsec / 1e6) / 1e3));
+    put_seconds(object, "cpu_seconds_total", (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6);
     double celsius;
     if (system_temperature(&celsius))
         put_figure(object, "temperature_c", celsius);
@@ -134,10 +139,17 @@ static void put_totals(json_t *object, const struct stats *stats)
     put_count(object, "errors_total", n_errors);
     put_count(object, "requests_total", stats->n_requests);
     put_count(object, "dropped_total", stats->n_dropped);
+    put_count(object, "replayed_total", stats->n_replayed);
     put_count(object, "reconnects_total", stats->n_reconnects);
     put_count(object, "prompt_tokens_total", stats->n_prompt_tokens);
     put_count(object, "cached_tokens_total", stats->n_cached_tokens);
     put_count(object, "completion_tokens_total", stats->n_completion_tokens);
+    put_count(object, "drafted_tokens_total", stats->n_drafted_tokens);
+    put_count(object, "accepted_tokens_total", stats->n_accepted_tokens);
+    put_seconds(object, "step_seconds_total", stats->step_ms);
+    put_seconds(object, "sample_seconds_total", stats->sampling_ms);
+    put_seconds(object, "publish_seconds_total", stats->publish_ms);
+    put_seconds(object, "draft_wasted_seconds_total", stats->missed_draft_ms);
 }
 
 static void put_speeds(json_t *object, const struct stats *stats)

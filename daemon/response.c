@@ -100,8 +100,9 @@ void response_on_event(const struct engine_event *event)
     struct response *response = event->user;
     struct service *service = response->service;
     bool is_last = event->finish != FINISH_NONE;
+    double start_ms = monotonic_ms();
     if (response->first_token_ms == 0)
-        response->first_token_ms = monotonic_ms();
+        response->first_token_ms = start_ms;
     record(response, event);
 
     service_lock(service);
@@ -113,5 +114,6 @@ void response_on_event(const struct engine_event *event)
     }
     if (is_last)
         finish(response, event);
+    service->stats.publish_ms += monotonic_ms() - start_ms;
     service_unlock(service);
 }

@@ -74,6 +74,11 @@ static bool is_allowed(const char *topic, const char *own_prefix, const char *cl
     return false;
 }
 
+static const char *addressee(const struct route *route, const struct config *config)
+{
+    return route->via_pool ? config->pool : config->node;
+}
+
 int route_set_response_topic(struct route *route, const struct config *config, const char *topic,
                              size_t n_bytes, struct error *err)
 {
@@ -81,7 +86,7 @@ int route_set_response_topic(struct route *route, const struct config *config, c
     if (fault)
         return error_set(err, ERR_INVALID, "the Response Topic %s", fault);
     char own_prefix[TOPIC_SIZE];
-    snprintf(own_prefix, sizeof own_prefix, "%s/%s/response/%s/", config->prefix, config->node,
+    snprintf(own_prefix, sizeof own_prefix, "%s/%s/response/%s/", config->prefix, addressee(route, config),
              route->client);
     snprintf(route->response_topic, sizeof route->response_topic, "%.*s", (int)n_bytes, topic);
     if (is_allowed(route->response_topic, own_prefix, route->client, config))
@@ -97,11 +102,21 @@ void route_reply_topic(const struct route *route, const struct config *config, b
     if (route->response_topic[0])
         memcpy(topic, route->response_topic, TOPIC_SIZE);
     else
-        snprintf(topic, TOPIC_SIZE, "%s/%s/response/%s/%s%s", config->prefix, config->node, route->client,
-                 route->id, is_stream ? "/stream" : "");
+        snprintf(topic, TOPIC_SIZE, "%s/%s/response/%s/%s%s", config->prefix, addressee(route, config),
+                 route->client, route->id, is_stream ? "/stream" : "");
 }
 
 void route_node_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])
 {
     snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, config->node, leaf);
+}
+
+void route_pool_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])
+{
+    snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, config->pool, leaf);
+}
+
+void route_shared_filter(const struct config *config, const char *filter, char shared[SHARED_FILTER_SIZE])
+{
+    snprintf(shared, SHARED_FILTER_SIZE, "$share/%s/%s", config->pool, filter);
 }

@@ -6,11 +6,15 @@
 #include "daemon/payload.h"
 
 #define TOPIC_SIZE (TOPIC_MAX_BYTES + 1)
+#define SHARED_FILTER_SIZE (sizeof "$share/" + NAME_SIZE + TOPIC_SIZE)
 /* Correlation Data up to this size is free; more of it counts towards a request's size. */
 #define ROUTE_FREE_CORRELATION_BYTES 1024
 
 struct route {
     char client[NAME_SIZE], id[NAME_SIZE];
+    bool via_pool;                   /* it came under the pool's name, and is answered under that */
+    bool has_own_id;                 /* so it may come again, and its answer is stored */
+    uint64_t digest;                 /* of the payload, with has_own_id */
     char response_topic[TOPIC_SIZE]; /* an allowed Response Topic, or empty */
     const char *correlation;         /* or NULL */
     size_t n_correlation_bytes;
@@ -26,5 +30,9 @@ void route_reply_topic(const struct route *route, const struct config *config, b
                        char topic[TOPIC_SIZE]);
 /* B/<leaf> */
 void route_node_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE]);
+/* The same under the pool's name. */
+void route_pool_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE]);
+/* The filter as a subscription that the members of the pool share. */
+void route_shared_filter(const struct config *config, const char *filter, char shared[SHARED_FILTER_SIZE]);
 
 #endif

@@ -29,7 +29,8 @@ int service_open(struct service *service, const struct config *config, const str
         (struct json_pool){ .data = malloc(bounds->reply_bytes), .n_bytes = bounds->reply_bytes };
     if (!service->reply_pool.data)
         return error_set(err, ERR_MEMORY, "out of memory for replies");
-    if (queue_open(&service->queue, bounds->n_slots, bounds->request_bytes, err))
+    if (queue_open(&service->queue, bounds->n_slots, bounds->request_bytes, err) ||
+        store_open(&service->store, bounds->store_bytes, (double)config->queue.retry_window_ms, err))
         return -1;
     return outbox_open(&service->outbox, bounds->outbox_bytes, err);
 }
@@ -37,6 +38,7 @@ int service_open(struct service *service, const struct config *config, const str
 void service_close(struct service *service)
 {
     outbox_close(&service->outbox);
+    store_close(&service->store);
     queue_close(&service->queue);
     free(service->reply_pool.data);
     if (service->wake_fd >= 0)

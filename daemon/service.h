@@ -11,6 +11,7 @@
 #include "daemon/outbox.h"
 #include "daemon/queue.h"
 #include "daemon/stats.h"
+#include "daemon/store.h"
 
 enum phase {
     PHASE_LOADING, /* requests are accepted, and wait */
@@ -34,6 +35,7 @@ struct service {
     double ready_ms;      /* from the start until it could answer; 0 before that */
     struct queue queue;
     struct outbox outbox;
+    struct store store;
     struct json_pool reply_pool;
     struct stats stats;
     double next_drop_log_ms;

@@ -10,6 +10,10 @@ void stats_add_tokens(struct stats *stats, const struct engine_usage *usage)
     stats->n_prompt_tokens += usage->n_prompt_tokens;
     stats->n_cached_tokens += usage->n_cached_tokens;
     stats->n_completion_tokens += usage->n_completion_tokens;
+    stats->n_drafted_tokens += usage->n_drafted_tokens;
+    stats->n_accepted_tokens += usage->n_accepted_tokens;
+    stats->sampling_ms += usage->sampling_ms;
+    stats->missed_draft_ms += usage->missed_draft_ms;
 }
 
 void stats_add_answer(struct stats *stats, const struct sample *sample)

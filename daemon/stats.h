@@ -22,9 +22,13 @@ enum reply_code {
 };
 
 struct stats {
-    uint64_t n_requests, n_errors[N_REPLY_CODES], n_dropped, n_reconnects;
+    uint64_t n_requests, n_errors[N_REPLY_CODES], n_dropped, n_replayed, n_reconnects;
     uint64_t n_prompt_tokens, n_cached_tokens, n_completion_tokens;
     uint64_t kv_used_bytes;
+    uint64_t n_drafted_tokens, n_accepted_tokens;
+    double step_ms; /* inside engine_step */
+    double sampling_ms, missed_draft_ms;
+    double publish_ms; /* writing replies within a step, and the CPU time of the main thread and paho's */
     uint64_t n_answers;
     struct sample {
         double ttft_ms;

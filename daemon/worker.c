@@ -1,5 +1,6 @@
 /* The worker's round: end what is no longer wanted, read what is new, start what there is room for, and take
- * one step of the engine. Only this thread removes a request that it has seen, so it may use one unlocked. */
+ * one step of the engine. No other thread removes a request that is running or that this one has picked last,
+ * so it may use those unlocked. */
 #include "daemon/worker.h"
 
 #include <math.h>
@@ -11,6 +12,7 @@
 #include "daemon/response.h"
 #include "daemon/system.h"
 #include "daemon/wake.h"
+#include "daemon/warm.h"
 
 #define READING_MS 50      /* in one round, so that a flood of large requests cannot stall the streams */
 #define OUTBOX_POLL_MS 50  /* while requests wait for room in the outbox */
@@ -25,10 +27,8 @@ struct worker {
     char *texts;
     struct response responses[ENGINE_MAX_PARALLEL];
     size_t n_responses;
-    /* The engine had no room for this one while that many were running; trying again would only tokenize it.
-     */
-    const struct request *turned_away;
-    size_t n_running_then;
+    uint64_t n_started;
+    double step_ms;
 };
 
 /* The response to that request; for NULL, an unused one. */
@@ -49,12 +49,36 @@ static size_t count_running(const struct worker *worker)
     return count;
 }
 
+static size_t count_prefilling(const struct worker *worker)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < worker->n_responses; i++)
+        count += worker->responses[i].request && worker->responses[i].first_token_ms == 0;
+    return count;
+}
+
+/* The first and last events so far. Either may leave more of the KV pool: a prompt that is complete is
+ * shared.
+ */
+static uint64_t count_milestones(const struct worker *worker)
+{
+    return 2 * worker->n_started - count_running(worker) - count_prefilling(worker);
+}
+
 static struct request *pick(struct worker *worker, struct request *(*choose)(const struct queue *queue))
 {
     service_lock(worker->service);
     struct request *request = choose(&worker->service->queue);
+    worker->service->queue.held = request;
     service_unlock(worker->service);
     return request;
+}
+
+static void let_go(struct service *service)
+{
+    service_lock(service);
+    service->queue.held = NULL;
+    service_unlock(service);
 }
 
 /* Ends a request, whether it runs or not. `warnings` may be NULL. */
@@ -63,8 +87,6 @@ static void end_with_error(struct worker *worker, struct request *request, enum 
 {
     struct service *service = worker->service;
     struct response *response = find_response(worker, request);
-    if (request == worker->turned_away)
-        worker->turned_away = NULL;
     if (response) {
         response->end_code = code;
         response->end_message = message;
@@ -72,9 +94,7 @@ static void end_with_error(struct worker *worker, struct request *request, enum 
         return;
     }
     service_lock(service);
-    outbox_redeem(&service->outbox, request->promised_bytes);
-    reply_error(service, &request->route, code, message, &(struct outcome){ .warnings = warnings });
-    queue_remove(&service->queue, request);
+    reply_dismiss(service, request, code, message, warnings);
     service_unlock(service);
 }
 
@@ -99,6 +119,7 @@ static void end_unwanted(struct worker *worker)
     for (;;) {
         service_lock(worker->service);
         struct request *request = queue_next_unwanted(&worker->service->queue, monotonic_ms());
+        worker->service->queue.held = request;
         bool cancelled = request && request->cancelled;
         service_unlock(worker->service);
         if (!request)
@@ -137,6 +158,7 @@ static int translate(struct worker *worker, const struct request *request, struc
         .n_messages = question->n_messages,
         .raw = settings->raw,
         .think = settings->think,
+        .speculate = settings->speculate,
         .max_tokens = (uint32_t)settings->max_tokens,
         .stops = settings->stop.items,
         .n_stops = settings->stop.n_items,
@@ -186,7 +208,7 @@ static bool set_running(struct service *service, struct request *request, bool r
     if (!running)
         outbox_redeem(&service->outbox, n_bytes);
     request->promised_bytes = running ? request->promised_bytes + n_bytes : request->promised_bytes - n_bytes;
-    request->state = running ? REQUEST_RUNNING : REQUEST_WAITING;
+    queue_set_running(request, running);
     return true;
 }
 
@@ -207,8 +229,10 @@ static bool start(struct worker *worker, struct request *request, struct respons
         return false;
     translated.user = response;
     if (result == 0 &&
-        engine_submit(worker->engine, &translated, response_on_event, &response->job, &err) == 0)
+        engine_submit(worker->engine, &translated, response_on_event, &response->job, &err) == 0) {
+        worker->n_started++;
         return true;
+    }
 
     response->request = NULL;
     if (err.code != ERR_BUSY) {
@@ -218,43 +242,48 @@ static bool start(struct worker *worker, struct request *request, struct respons
     service_lock(service);
     set_running(service, request, false);
     service_unlock(service);
-    worker->turned_away = request;
-    worker->n_running_then = count_running(worker);
+    request->next_try = count_milestones(worker) + 1;
     return false;
 }
 
 /* The slots of requests that the KV pool has no room to run must not lengthen the queue. */
-static struct request *next_surplus(struct service *service)
+static void shed_surplus(struct service *service)
 {
     service_lock(service);
     const struct queue *queue = &service->queue;
     size_t n_waiting = queue_count(queue, REQUEST_NEW) + queue_count(queue, REQUEST_WAITING);
-    bool too_many = n_waiting > (size_t)service->config->queue.max_waiting;
-    struct request *request = too_many ? queue_newest_not_running(queue) : NULL;
+    for (; n_waiting > (size_t)service->config->queue.max_waiting; n_waiting--)
+        reply_dismiss(service, queue_next_to_shed(queue), CODE_BUSY,
+                      "the queue is full, and so is the KV pool", NULL);
     service_unlock(service);
-    return request;
+}
+
+/* Until the next milestone, trying it again would only tokenize it. */
+static bool lacks_kv_room(const struct worker *worker, const struct request *request)
+{
+    return request->next_try > count_milestones(worker);
 }
 
 /* Strictly in order: a request that does not fit yet is not overtaken by smaller ones. */
 static void start_waiting(struct worker *worker)
 {
-    if (count_running(worker) != worker->n_running_then)
-        worker->turned_away = NULL;
     for (struct response *response; (response = find_response(worker, NULL));) {
         struct request *request = pick(worker, queue_next_to_start);
-        if (!request || request == worker->turned_away)
-            break;
-        worker->turned_away = NULL;
-        if (!start(worker, request, response))
-            break;
+        if (!request)
+            return;
+        if (!lacks_kv_room(worker, request) && start(worker, request, response))
+            continue;
+        if (lacks_kv_room(worker, request) && count_prefilling(worker) == 0)
+            shed_surplus(worker->service);
+        return;
     }
-    for (struct request *request; worker->turned_away && (request = next_surplus(worker->service));)
-        end_with_error(worker, request, CODE_BUSY, "the queue is full, and so is the KV pool", NULL);
 }
 
 static void step(struct worker *worker)
 {
+    double start_ms = monotonic_ms();
     engine_step(worker->engine);
+    worker->step_ms += monotonic_ms() - start_ms;
     for (struct response *response = worker->responses; response < worker->responses + worker->n_responses;
          response++) {
         if (response->request && response->is_full)
@@ -268,6 +297,7 @@ static bool await_work(struct worker *worker, bool was_idle)
     struct service *service = worker->service;
     service_lock(service);
     service->stats.kv_used_bytes = engine_kv_used_bytes(worker->engine);
+    service->stats.step_ms = worker->step_ms;
     if (was_idle && service->phase == PHASE_SERVING && !queue_next_to_read(&service->queue)) {
         double until_ms = monotonic_ms() + (service->queue.first ? OUTBOX_POLL_MS : IDLE_CHECK_MS);
         struct timespec until = { (time_t)(until_ms / 1e3), (long)(fmod(until_ms, 1e3) * 1e6) };
@@ -286,6 +316,7 @@ static int serve(struct worker *worker, struct error *err)
         read_new(worker);
         end_unwanted(worker);
         start_waiting(worker);
+        let_go(worker->service);
         was_idle = count_running(worker) == 0;
         if (!was_idle)
             step(worker);
@@ -316,6 +347,7 @@ static void *run(void *argument)
     struct error err;
     int result = engine_load(worker->engine, &err);
     if (result == 0) {
+        warm_system_prompt(service, worker->engine);
         announce(service, PHASE_LOADING, PHASE_SERVING);
         result = serve(worker, &err);
     }
