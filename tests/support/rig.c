@@ -1,0 +1,140 @@
+/* Steps that the daemon's end-to-end tests share. */
+#include "tests/support/rig.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "tests/support/endless.h"
+#include "tests/support/process.h"
+
+int rig_setup(void **state)
+{
+    static struct rig rig;
+    rig = (struct rig){ .client.fd = -1 };
+    *state = &rig;
+    return 0;
+}
+
+int rig_teardown(void **state)
+{
+    struct rig *rig = *state;
+    client_close(&rig->client);
+    daemon_stop(&rig->daemon);
+    broker_stop(&rig->broker);
+    return 0;
+}
+
+struct rig *rig_start_broker(void **state, const char *settings)
+{
+    struct rig *rig = *state;
+    rig->broker = broker_new(settings);
+    broker_start(&rig->broker);
+    rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
+    return rig;
+}
+
+struct rig *rig_start(void **state, const char *model, const char *yaml)
+{
+    struct rig *rig = rig_start_broker(state, NULL);
+    rig->daemon = daemon_start(&rig->broker, model, yaml);
+    return rig;
+}
+
+void rig_send_as(struct rig *rig, const char *client, const char *id, const char *members)
+{
+    client_publish(&rig->client, support_format(TEST_BASE "/request/%s", client),
+                   support_format("{\"id\": \"%s\", %s}", id, members));
+}
+
+void rig_send(struct rig *rig, const char *id, const char *members)
+{
+    rig_send_as(rig, "me", id, members);
+}
+
+struct test_message rig_next_final(struct rig *rig)
+{
+    struct test_message message;
+    do
+        message = client_receive(&rig->client);
+    while (strcmp(message_string(&message, "type"), "token") == 0);
+    assert_int_equal(message.qos, 1);
+    return message;
+}
+
+struct test_message rig_expect(struct rig *rig, const char *id, const char *code)
+{
+    struct test_message final = rig_next_final(rig);
+    const char *found = json_string_value(message_find(&final, code ? "error.code" : "type"));
+    if (!found || strcmp(found, code ? code : "done") != 0 ||
+        (id && strcmp(message_string(&final, "id"), id) != 0))
+        fail_msg("expected %s for %s, but got %.600s", code ? code : "done", id ? id : "any id",
+                 final.payload);
+    return final;
+}
+
+void rig_assert_serving(struct rig *rig)
+{
+    static int n_probes; /* a repeated id would be answered from the store */
+    const char *id = support_format("probe%d", n_probes++);
+    rig_send(rig, id, SHORT);
+    rig_expect(rig, id, NULL);
+}
+
+void rig_occupy(struct rig *rig, const char *id)
+{
+    rig_send(rig, id, ENDLESS_REQUEST);
+    client_await(&rig->client, support_format(MY_REPLIES "%s/stream", id));
+}
+
+struct rig *rig_start_occupied(void **state, const char *yaml)
+{
+    struct rig *rig =
+        rig_start(state, support_endless_model(false),
+                  support_format(ENDLESS_CONFIG "queue.parallel: 1\ntelemetry.interval: 50ms\n%s", yaml));
+    rig_occupy(rig, "long");
+    return rig;
+}
+
+/* Requests are read in order, so those before a bad one have been read once it has its error. */
+void rig_await_reading(struct rig *rig)
+{
+    rig_send(rig, "bad", "\"prompt\": 1");
+    rig_expect(rig, "bad", "bad_request");
+}
+
+void rig_cancel(struct rig *rig, const char *id)
+{
+    client_publish(&rig->client, MY_CANCELS, id);
+    rig_expect(rig, id, "cancelled");
+}
+
+struct test_message rig_await_telemetry(struct rig *rig, const char *key, double value)
+{
+    struct test_client monitor = client_open(&rig->broker, true, TEST_BASE "/telemetry");
+    struct test_message message = client_receive(&monitor);
+    for (double start_ms = monotonic_ms(); message_number(&message, key) != value;) {
+        if (!process_keep_waiting(start_ms))
+            fail_msg("%s never became %g: %s", key, value, message.payload);
+        message = client_receive(&monitor);
+    }
+    client_close(&monitor);
+    return message;
+}
+
+uint64_t rig_memory(const struct rig *rig, const char *name)
+{
+    const char *line = support_run("grep ^%s: /proc/%d/status", name, (int)rig->daemon.pid).out;
+    support_assert_contains(line, " kB");
+    return strtoull(line + strlen(name) + 1, NULL, 10) * KIB;
+}
+
+char *rig_repeat(const char *text, size_t count)
+{
+    size_t n_bytes = strlen(text);
+    char *result = support_format("%*s", (int)(n_bytes * count), "");
+    for (size_t i = 0; i < n_bytes * count; i++)
+        result[i] = text[i % n_bytes];
+    return result;
+}

@@ -1,0 +1,234 @@
+/* The configuration reader: values, the forms in which people save a file, and complaints. */
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/broker.h"
+#include "daemon/config.h"
+#include "tests/support/support.h"
+
+static struct config config;
+static struct error err;
+
+static int load_bytes(const char *text, size_t n_bytes)
+{
+    const char *path = support_scratch("slmd.yaml");
+    support_write_file(path, text, n_bytes);
+    config_free(&config);
+    return config_load(&config, path, &err);
+}
+
+static void load(const char *text)
+{
+    if (load_bytes(text, strlen(text)))
+        fail_msg("%s", err.text);
+}
+
+static void test_defaults_are_those_of_the_manual(void **state)
+{
+    (void)state;
+    load("");
+    assert_null(config.model.path);
+    assert_true(strlen(config.node) > 0);
+    assert_string_equal(config.mqtt.broker, "tcp://127.0.0.1:1883");
+    assert_string_equal(config.prefix, "slm");
+    assert_int_equal(config.mqtt.keepalive_ms, 30000);
+    assert_int_equal(config.generation.max_tokens, 256);
+    assert_true(config.generation.temperature == 0.6 && config.generation.stream && !config.generation.think);
+    assert_int_equal(config.generation.seed, 42);
+    assert_int_equal(config.queue.n_parallel, 4);
+    assert_int_equal(config.queue.max_waiting, 64);
+    assert_int_equal(config.queue.max_request_bytes, 256 * KIB);
+    assert_int_equal(config.queue.timeout_ms, 600000);
+    assert_int_equal(config.telemetry_interval_ms, 10000);
+}
+
+static void test_values_are_read(void **state)
+{
+    (void)state;
+    load("node: gw1\n"
+         "model: {path: models/m.gguf, context: 2048, threads: auto, kv_type: f16, chat_format: chatml}\n"
+         "memory: {limit: 1.5 GB, lock: yes}\n"
+         "mqtt:\n"
+         "  version: 3.1.1\n"
+         "  keepalive: 2min\n"
+         "  tls: {ca_file: /etc/ca.pem}\n"
+         "  response_prefixes: ['scada/{client}/', hmi]\n"
+         "generation:\n"
+         "  system: |\n    Two\n    lines\n"
+         "  stop: END\n"
+         "  stream: Off\n"
+         "  speculate: false\n"
+         "  seed: -1\n"
+         "queue.timeout: 500ms\n");
+    assert_string_equal(config.node, "gw1");
+    assert_string_equal(config.model.path, support_scratch("models/m.gguf"));
+    assert_int_equal(config.model.context, 2048);
+    assert_int_equal(config.model.n_threads, 0);
+    assert_string_equal(config.model.chat_format, "chatml");
+    assert_int_equal(config.memory.limit_bytes, 1500000000);
+    assert_true(config.memory.lock);
+    assert_int_equal(config.mqtt.version, MQTT_3_1_1);
+    assert_int_equal(config.mqtt.keepalive_ms, 120000);
+    assert_string_equal(config.mqtt.ca_file, "/etc/ca.pem");
+    assert_int_equal(config.response_prefixes.n_items, 2);
+    assert_string_equal(config.response_prefixes.items[1], "hmi");
+    assert_string_equal(config.generation.system, "Two\nlines\n");
+    assert_string_equal(config.generation.stop.items[0], "END");
+    assert_false(config.generation.stream);
+    assert_int_equal(config.generation.seed, -1);
+    assert_int_equal(config.queue.timeout_ms, 500);
+}
+
+static void test_sizes_are_binary_unless_written_with_b(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t n_bytes;
+    } cases[] = { { "768MiB", 768 << 20 },    { "768M", 768 << 20 }, { "768 mib", 768 << 20 },
+                  { "768MB", 768000000 },     { "0.5G", 512 << 20 }, { "1Gi", 1 << 30 },
+                  { "805306368", 768 << 20 }, { "AUTO", 0 } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        load(support_format("memory:\n  limit: %s\n", cases[i].text));
+        assert_int_equal(config.memory.limit_bytes, cases[i].n_bytes);
+    }
+}
+
+static void test_files_from_windows_are_read(void **state)
+{
+    (void)state;
+    static const char text[] =
+        "---\r\nnode: gw1\r\nmemory:\r\nqueue:\r\n  parallel:\t2 \t# two\r\n  timeout:\r\n";
+    load(support_format("\xef\xbb\xbf%s", text));
+    assert_string_equal(config.node, "gw1");
+    assert_int_equal(config.queue.n_parallel, 2);
+    assert_int_equal(config.queue.timeout_ms, 600000);
+
+    for (int big_endian = 0; big_endian < 2; big_endian++) {
+        char wide[2 * sizeof text] = { 0 };
+        wide[big_endian] = '\xff';
+        wide[!big_endian] = '\xfe';
+        for (size_t i = 0; text[i]; i++)
+            wide[2 + 2 * i + big_endian] = text[i];
+        assert_int_equal(load_bytes(wide, sizeof wide), 0);
+        assert_string_equal(config.node, "gw1");
+        assert_int_equal(config.queue.n_parallel, 2);
+    }
+}
+
+static void test_complaints_name_file_line_and_key(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "model:\n  contxt: 1\n", ":2: model.contxt: unknown key; the nearest known key is model.context" },
+        { "modle:\n  path: x\n", ":1: modle: unknown key; the nearest known key is model" },
+        { "model:\npath: x\n", ":2: path: unknown key; the nearest known key is model.path" },
+        { "model:\n  temperature: 1\n", "the nearest known key is generation.temperature" },
+        { "Node: a\n", "the nearest known key is node" },
+        { "mqtt:\n  password: secret\n", "the nearest known key is mqtt.password_file" },
+        { "node: a\nqueue:\nnode: b\n", ":3: node: is given twice, first on line 1" },
+        { "queue:\n  parallel: 1\nqueue:\n  timeout: 1s\n", ":3: queue: is given twice" },
+        { "model:\n\tpath: x\n", ":2: a tab" },
+        { "model:\n  path: x\n\tcontext: 64\n", ":3: a tab" },
+        { "model: x.gguf\n", ":1: model: is a section" },
+        { "model:\n  - path: x\n", ":1: model: is a section, not a list" },
+        { "node: [a]\n", ":1: node: must be a single value" },
+        { "node: a/b\n", ":1: node: must be usable as one topic level, but holds a slash" },
+        { "node: ''\n", "must not be empty" },
+        { "node: \"a\\0b\"\n", "NUL" },
+        { "node: a\n---\nnode: b\n", ":3: a second YAML document" },
+        { "node:a\n", ":1: expected `key: value` lines" },
+        { "node: 'a\n", "not valid YAML" },
+        { "\nnode: f\xfcr\n", ":2: invalid leading UTF-8 octet; save the file as UTF-8" },
+        { "memory:\n  limit: 768\n", ":2: memory.limit: must be auto, or from 1MiB to" },
+        { "memory:\n  limit: 1,5 GB\n", "must be auto or a size such as 768MiB" },
+        { "memory:\n  lock: maybe\n", "must be true or false" },
+        { "queue:\n  timeout: 30\n", "queue.timeout: must be a duration such as" },
+        { "queue:\n  parallel: 2.5\n", "must be a whole number" },
+        { "queue:\n  parallel: 33\n", "must be from 1 to 32" },
+        { "generation:\n  temperature: nan\n", "must be a number" },
+        { "generation:\n  temperature: 1e999\n", "must be from 0 to 10" },
+        { "generation:\n  stop: [a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q]\n", "more than 16" },
+        { "model:\n  chat_format: vicuna\n", "must be one of auto, " },
+        { "mqtt:\n  version: 3\n", "must be auto, 5 or 3.1.1" },
+        { "mqtt:\n  prefix: plant/#\n", "wildcard" },
+        { "mqtt:\n  prefix: plant/\n", "must not end with a slash" },
+        { "mqtt:\n  response_prefixes: ['{client}/']\n", "would allow every topic" },
+        { "mqtt:\n  response_prefixes: ['a/{clinet}/']\n", "no other braces" },
+        { "mqtt: &a\n  tls: *a\n", "mqtt.tls.tls: unknown key" },
+        { "tasks:\n  triage: {}\n", ":1: tasks: not supported in this version" },
+        { "mqtt:\n  pool: line/3\n", ":2: mqtt.pool: must be usable as one topic level" },
+        { "generation:\n  schema: {}\n", ":2: generation.schema: not supported in this version" },
+        { "model:\n  kv_type: q8_0\n", ":2: model.kv_type: q8_0 is not supported in this version" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(load_bytes(cases[i][0], strlen(cases[i][0])), -1);
+        support_assert_contains(err.text, cases[i][1]);
+        support_assert_contains(err.text, support_format("%s:", support_scratch("slmd.yaml")));
+        assert_null(strstr(err.text, "secret"));
+        assert_int_equal(err.code, ERR_SETTING);
+    }
+}
+
+static void test_broker_urls(void **state)
+{
+    (void)state;
+    static const char *const good[][2] = {
+        { "host", "tcp://host:1883" },          { "host:1884", "tcp://host:1884" },
+        { "MQTT://host/", "tcp://host:1883" },  { "mqtts://a.b", "ssl://a.b:8883" },
+        { "[::1]:1884", "tcp://[::1]:1884" },   { "wss://host/mqtt", "wss://host:443/mqtt" },
+        { "ws://host:8080", "ws://host:8080" },
+    };
+    static const char *const bad[] = {
+        "", "http://host", "host:", "host:0", "host:65536", "::1", "host/a", "a b", "tcp://me:secret@host"
+    };
+    load("");
+    for (size_t i = 0; i < COUNT_OF(good); i++) {
+        assert_int_equal(config_set(&config, "mqtt.broker", good[i][0], &err), 0);
+        assert_string_equal(config.mqtt.broker, good[i][1]);
+    }
+    for (size_t i = 0; i < COUNT_OF(bad); i++) {
+        assert_int_equal(config_set(&config, "mqtt.broker", bad[i], &err), -1);
+        assert_null(strstr(err.text, "secret"));
+    }
+}
+
+static void test_password_is_the_first_line(void **state)
+{
+    (void)state;
+    static const char *const files[] = { "p w", "p w\n", "\xef\xbb\xbfp w\r\n\r\n" };
+    char password[BROKER_MAX_PASSWORD];
+    load("mqtt: {username: me, password_file: password}");
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        support_write_file(support_scratch("password"), files[i], strlen(files[i]));
+        assert_int_equal(broker_check_login(&config.mqtt, password, &err), 0);
+        assert_string_equal(password, "p w");
+    }
+}
+
+/* With every commented key switched on, too. */
+static void test_shipped_file_is_valid(void **state)
+{
+    (void)state;
+    load(support_read_file("conf/slmd.yaml", NULL));
+    assert_string_equal(config.model.path, "/var/lib/slmd/model.gguf");
+    load(support_run("sed -E 's/^( *)# ([a-z_]+: )/\\1\\2/' conf/slmd.yaml").out);
+    assert_string_equal(config.mqtt.username, "gw1");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_defaults_are_those_of_the_manual),
+        cmocka_unit_test(test_values_are_read),
+        cmocka_unit_test(test_sizes_are_binary_unless_written_with_b),
+        cmocka_unit_test(test_files_from_windows_are_read),
+        cmocka_unit_test(test_complaints_name_file_line_and_key),
+        cmocka_unit_test(test_broker_urls),
+        cmocka_unit_test(test_password_is_the_first_line),
+        cmocka_unit_test(test_shipped_file_is_valid),
+    };
+    int n_failed = cmocka_run_group_tests(tests, NULL, NULL);
+    config_free(&config);
+    return n_failed;
+}
