@@ -84,7 +84,9 @@ class CrossCheck:
 
     def compare_engines(self, label: str, model: Path) -> None:
         theirs = self.kl(self.peer.logits_command, model)
-        prefill, step = (self.kl([self.slmctl, "logits", *mode], model) for mode in ([], ["--step"]))
+        prefill, step = (
+            self.kl(reference.slmctl_logits(self.slmctl, *mode), model) for mode in ([], ["--step"])
+        )
         ratio = max(prefill, step) / theirs
         print(
             f"{self.variant:<10} {label:<22} {theirs:>10.3g} {prefill:>10.3g} {step:>10.3g} {ratio:>6.2f}",

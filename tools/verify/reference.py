@@ -57,6 +57,11 @@ def transformers_logits(checkpoint: Path, ids: list[int]) -> np.ndarray:
     return model.eval()(torch.tensor([ids]), use_cache=False).logits[0].numpy()
 
 
+def slmctl_logits(slmctl: Path, *options: str) -> list[object]:
+    """With as many threads as torch takes, so that OMP_NUM_THREADS governs both."""
+    return [slmctl, "logits", "--threads", torch.get_num_threads(), *options]
+
+
 def engine_logits(command: list[object], model: Path, ids: list[int], scratch: Path) -> np.ndarray:
     """`command` takes the arguments of `slmctl logits`."""
     ids_path, logits_path = scratch / "ids.json", scratch / "logits.f32"

@@ -79,7 +79,7 @@ class Verification:
         return np.load(path)
 
     def measure(self, label: str, model: Path, engine: str) -> float:
-        command = [self.args.slmctl, "logits"] if engine == "slmd" else self.peer.logits_command
+        command = reference.slmctl_logits(self.args.slmctl) if engine == "slmd" else self.peer.logits_command
         result = reference.distance(
             self.expected, reference.engine_logits(command, model, self.ids, self.work)
         )
