@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/half.h"
 #include "base/util.h"
+#include "tools/slmctl/convert/importance.h"
 #include "tools/slmctl/convert/tensors.h"
 
 #define BAND_VALUES (1u << 20)
@@ -14,7 +15,8 @@
 struct encoder {
     struct gguf_writer *writer;
     uint8_t *source, *encoded; /* one band each */
-    float *values;
+    float *values, *weights;
+    struct importance importance;
     const char *label; /* NULL: show no progress */
     bool on_terminal;
     uint64_t n_done, n_total; /* values */
@@ -42,7 +44,7 @@ static float largest_value(const struct tensor *tensor)
 }
 
 /* False if the row has a value that the type cannot hold. */
-static bool encode_row(const struct encoder *encoder, const struct tensor *tensor, size_t row)
+static bool encode_row(const struct encoder *encoder, const struct tensor *tensor, size_t first, size_t row)
 {
     enum quant_type source_type = tensor->source->tensor->type;
     size_t n_cols = tensor->n_cols;
@@ -55,10 +57,15 @@ static bool encode_row(const struct encoder *encoder, const struct tensor *tenso
         values[i] = (values[i] + tensor->offset) * tensor->scale;
         fits &= fabsf(values[i]) <= limit;
     }
-    if (fits)
-        quant_encode(tensor->type, values, NULL,
-                     encoder->encoded + row * quant_row_bytes(tensor->type, n_cols), n_cols);
-    return fits;
+    if (!fits)
+        return false;
+    importance_note_row(&encoder->importance, first + row, values);
+    float *weights = quant_info(tensor->type)->block_values > 1 ? encoder->weights + row * n_cols : NULL;
+    if (weights)
+        importance_weigh_row(&encoder->importance, values, weights);
+    quant_encode(tensor->type, values, weights,
+                 encoder->encoded + row * quant_row_bytes(tensor->type, n_cols), n_cols);
+    return true;
 }
 
 static int explain_bad_value(const struct tensor *tensor, const float *values, struct error *err)
@@ -95,7 +102,7 @@ static int write_band(struct encoder *encoder, const struct tensor *tensor, size
     bool fits = true;
 #pragma omp parallel for schedule(dynamic, 8) reduction(&& : fits) if (n_rows * tensor->n_cols > BAND_VALUES / 16)
     for (size_t row = 0; row < n_rows; row++)
-        fits = encode_row(encoder, tensor, row) && fits;
+        fits = encode_row(encoder, tensor, first, row) && fits;
     if (!fits)
         return explain_bad_value(tensor, encoder->values, err);
     encoder->n_done += n_rows * tensor->n_cols;
@@ -108,6 +115,7 @@ static int write_tensor(struct encoder *encoder, const struct tensor *tensor, st
 {
     if (!tensor->source)
         return gguf_put_data(encoder->writer, tensor->values, tensor->n_cols * sizeof *tensor->values, err);
+    importance_begin(&encoder->importance, tensor);
     size_t step = band_rows(tensor);
     for (size_t first = 0; first < tensor->n_rows; first += step)
         if (write_band(encoder, tensor, first, min_size(step, tensor->n_rows - first), err) < 0)
@@ -119,7 +127,9 @@ static void take_buffers(struct encoder *encoder, struct arena *arena, size_t n_
 {
     encoder->source = arena_take(arena, n_values * sizeof(float));
     encoder->values = arena_take(arena, n_values * sizeof(float));
+    encoder->weights = arena_take(arena, n_values * sizeof(float));
     encoder->encoded = arena_take(arena, n_values * sizeof(float));
+    importance_take_buffers(&encoder->importance, arena, n_values);
 }
 
 int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, const char *progress,
