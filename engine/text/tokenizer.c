@@ -206,20 +206,22 @@ static int encode_bytes(struct tokenizer *t, struct slice text, struct token_lis
     return found;
 }
 
-static int encode_chars(struct tokenizer *t, struct slice text, struct token_list *list, struct error *err)
+static int encode_chars(struct tokenizer *t, struct slice text, enum encode_mode mode,
+                        struct token_list *list, struct error *err)
 {
     size_t n_bytes = 0;
-    if (t->adds_space)
+    if (t->adds_space && mode != ENCODE_CONTINUATION)
         t->fragment[n_bytes++] = ' ';
     n_bytes += vocab_unsign_spaces(text, t->fragment + n_bytes);
     return merge_piece(&t->vocab, (struct slice){ t->fragment, n_bytes }, t->work, list, err);
 }
 
-static int encode_fragment(struct tokenizer *t, struct slice text, struct token_list *list, struct error *err)
+static int encode_fragment(struct tokenizer *t, struct slice text, enum encode_mode mode,
+                           struct token_list *list, struct error *err)
 {
     if (text.n_bytes == 0)
         return 0;
-    return t->rule ? encode_bytes(t, text, list, err) : encode_chars(t, text, list, err);
+    return t->rule ? encode_bytes(t, text, list, err) : encode_chars(t, text, mode, list, err);
 }
 
 /* The leftmost added token, or -1; *offset is where it starts, or the end of the text. */
@@ -247,7 +249,7 @@ int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_byt
     unsigned filters = mode == ENCODE_MARKERS ? ADDED_WORDS | ADDED_MARKERS : ADDED_WORDS;
     for (struct slice rest = { text, n_bytes }; rest.n_bytes > 0;) {
         int32_t id = find_added(tokenizer, rest, filters, &offset);
-        if (encode_fragment(tokenizer, (struct slice){ rest.text, offset }, list, err) < 0)
+        if (encode_fragment(tokenizer, (struct slice){ rest.text, offset }, mode, list, err) < 0)
             return -1;
         if (id < 0)
             break;
@@ -299,6 +301,16 @@ const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_
 size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer)
 {
     return tokenizer->vocab.max_token_bytes;
+}
+
+int32_t tokenizer_byte_token(const struct tokenizer *tokenizer, char byte)
+{
+    return tokenizer->vocab.byte_ids[(unsigned char)byte];
+}
+
+bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id)
+{
+    return token_kind_is_marker(kind_of(tokenizer, id));
 }
 
 int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *text, size_t *n_bytes)

@@ -27,8 +27,9 @@ static inline void token_list_add(struct token_list *list, int32_t id)
 #define TOKENIZER_SLACK_BYTES 1024
 
 enum encode_mode {
-    ENCODE_TEXT,   /* no marker can come out, whatever the text */
-    ENCODE_MARKERS /* the text of a marker becomes that marker */
+    ENCODE_TEXT,        /* no marker can come out, whatever the text */
+    ENCODE_MARKERS,     /* the text of a marker becomes that marker */
+    ENCODE_CONTINUATION /* as ENCODE_TEXT, for the middle of a text: no space is put before it */
 };
 
 struct tokenizer;
@@ -50,6 +51,9 @@ uint32_t tokenizer_used_size(const struct tokenizer *tokenizer);
 /* The bytes that a token adds to an answer: none for a control token, perhaps part of a character. */
 const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes);
 size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer);
+/* The token for a lone byte, or -1. */
+int32_t tokenizer_byte_token(const struct tokenizer *tokenizer, char byte);
+bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id);
 /* The marker with exactly this text, or -1. A marker is a token that ENCODE_TEXT never gives. */
 int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *text);
 /* The longest marker that `text` starts with, and its length; or -1. */
