@@ -24,11 +24,12 @@ struct test_broker broker_new(const char *settings)
 
     /* Started by root, it would become another user, who could not read the scratch directory. */
     const struct passwd *user = getpwuid(geteuid());
-    const char *text = support_format("user %s\nper_listener_settings true\nset_tcp_nodelay true\n"
-                                      "max_queued_messages 0\nlistener %d 127.0.0.1\nallow_anonymous true\n"
-                                      "listener %d 127.0.0.1\n%s\n",
-                                      user ? user->pw_name : "nobody", broker.port, broker.second_port,
-                                      settings ? settings : "allow_anonymous true");
+    const char *text =
+        support_format("user %s\nper_listener_settings true\nset_tcp_nodelay true\n"
+                       "max_queued_messages 100000\nlistener %d 127.0.0.1\nallow_anonymous true\n"
+                       "listener %d 127.0.0.1\n%s\n",
+                       user ? user->pw_name : "nobody", broker.port, broker.second_port,
+                       settings ? settings : "allow_anonymous true");
     support_write_file(broker.config_path, text, strlen(text));
     return broker;
 }

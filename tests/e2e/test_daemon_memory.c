@@ -1,0 +1,159 @@
+/* The memory promise: at the smallest limit that --check accepts, with the context and the queue full, the
+ * peak resident set stays under the limit and close to it. SLMD_MEMORY_MODEL names one model to try instead,
+ * and SLMD_MEMORY_CONTEXT another context than 2048. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "tests/support/rig.h"
+#include "tests/support/tiny.h"
+
+#define REQUEST_BYTES (256 * KIB)
+#define N_SLOTS (64 + 4)
+#define MAX_SLACK_BYTES (32 * MIB)
+
+static void skip_under_sanitizers(void)
+{
+    if (support_run("grep -q -e __asan_init -e __tsan_init %s", support_program("slmd")).status == 0) {
+        print_message("skipped: a sanitizer has memory of its own\n");
+        skip();
+    }
+}
+
+static uint64_t start_at_smallest_limit(struct rig *rig, const char *model, const char *url, const char *yaml)
+{
+    static const char label[] = "with these settings is ";
+    const char *plan =
+        support_run("%s -c %s --check", support_program("slmd"), daemon_configure(model, url, yaml)).out;
+    support_assert_contains(plan, label);
+    long limit_mib = strtol(strstr(plan, label) + strlen(label), NULL, 10);
+    rig->daemon = daemon_spawn(
+        daemon_configure(model, url, support_format("%s\nmemory.limit: %ldMiB", yaml, limit_mib)), NULL);
+    daemon_await_log(&rig->daemon, "ready");
+    daemon_await_status(&rig->broker, "up");
+    return (uint64_t)limit_mib * MIB;
+}
+
+/* Sends start, as many of `unit` as make it a request of the largest size, and end. */
+static void send_largest(struct rig *rig, const char *start, const char *unit, const char *end)
+{
+    size_t room = REQUEST_BYTES - strlen(start) - strlen(end);
+    client_publish(&rig->client, MY_REQUESTS,
+                   support_format("%s%s%*s%s", start, rig_repeat(unit, room / strlen(unit)),
+                                  (int)(room % strlen(unit)), "", end));
+}
+
+static void send_worst_shapes(struct rig *rig)
+{
+    send_largest(rig, "{\"id\":\"tree\",\"a\":[", "{},", "{}]}");
+    rig_expect(rig, "tree", "too_large");
+    send_largest(rig, "{\"id\":\"chat\",\"messages\":[", "{\"role\":\"user\",\"content\":\"a\"},",
+                 "{\"role\":\"user\",\"content\":\"a\"}]}");
+    rig_expect(rig, "chat", "context_overflow");
+    send_largest(rig, "{\"id\":\"word\",\"prompt\":\"", "a", "\"}");
+    rig_expect(rig, "word", "context_overflow");
+    send_largest(rig, "{\"id\":\"deep\",\"a\":", "[", "");
+    rig_expect(rig, "deep", "bad_request");
+    client_publish(&rig->client, MY_REQUESTS, rig_repeat("a", 4 * REQUEST_BYTES - KIB));
+    rig_expect(rig, NULL, "too_large");
+}
+
+/* All have one id, so they run one after another, behind the request of that id that fills the context. */
+static void fill_queue(struct rig *rig)
+{
+    for (int i = 0; i < N_SLOTS + 8; i++)
+        send_largest(
+            rig,
+            support_format("{\"id\":\"full\",\"prompt\":\"hi\",\"max_tokens\":1,\"seed\":%d,\"a\":\"", i),
+            "x", "\"}");
+}
+
+/* A digit and a space are each a token in every vocabulary. */
+static void send_whole_context(struct rig *rig, int context)
+{
+    rig_send(rig, "full",
+             support_format("\"raw\":true,\"prompt\":\"%s\",\"max_tokens\":8",
+                            rig_repeat(" 1", (size_t)context / 2 - 3)));
+}
+
+static void assert_plan_true_and_tight(void **state, const char *model)
+{
+    skip_under_sanitizers();
+    const char *chosen = getenv("SLMD_MEMORY_CONTEXT");
+    int context = chosen ? (int)strtol(chosen, NULL, 10) : 2048;
+    struct rig *rig = rig_start_broker(state, NULL);
+    uint64_t limit_bytes = start_at_smallest_limit(
+        rig, model, rig->broker.url, support_format("model.context: %d\nmodel.threads: 2", context));
+    send_worst_shapes(rig);
+
+    /* Held, so that even a tiny model meets the whole burst at once. */
+    kill(rig->daemon.pid, SIGSTOP);
+    send_whole_context(rig, context);
+    fill_queue(rig);
+    kill(rig->daemon.pid, SIGCONT);
+    int n_busy = 0, most_tokens = 0;
+    for (int i = 0; i < 1 + N_SLOTS + 8; i++) {
+        struct test_message final = rig_next_final(rig);
+        if (strstr(final.payload, "\"busy\""))
+            n_busy++;
+        else
+            most_tokens =
+                (int)max_size((size_t)most_tokens, (size_t)message_number(&final, "usage.prompt_tokens"));
+    }
+    uint64_t peak_bytes = rig_memory(rig, "VmHWM");
+    print_message("limit %.0f MiB, VmHWM %.1f MiB; %d prompt tokens, %d told busy\n",
+                  (double)limit_bytes / MIB, (double)peak_bytes / MIB, most_tokens, n_busy);
+    assert_in_range(most_tokens, context - 8, context);
+    assert_in_range(peak_bytes, limit_bytes - MAX_SLACK_BYTES, limit_bytes);
+}
+
+static void test_tiny_model(void **state)
+{
+    assert_plan_true_and_tight(state, support_tiny_model("qwen3", "f32"));
+}
+
+static void test_real_model(void **state)
+{
+    const char *chosen = getenv("SLMD_MEMORY_MODEL");
+    assert_plan_true_and_tight(state, chosen ? chosen : support_download("smollm2-135m-q4_k_m.gguf"));
+}
+
+/* The broker discards them, and Mosquitto then forgets to free their places in the receive window. */
+static void test_oversized_packets_under_mqtt_5(void **state)
+{
+    struct rig *rig = rig_start(state, support_tiny_model("qwen3", "f32"), "queue.max_request_size: 1KiB");
+    const char *oversized = rig_repeat("a", 300 * KIB);
+    for (int i = 0; i < 50; i++)
+        client_publish(&rig->client, MY_REQUESTS, oversized);
+    rig_assert_serving(rig);
+}
+
+static void test_huge_packet_under_3_1_1_costs_a_reconnect(void **state)
+{
+    skip_under_sanitizers();
+    struct rig *rig = rig_start_broker(state, NULL);
+    uint64_t limit_bytes = start_at_smallest_limit(rig, support_tiny_model("qwen3", "f32"), rig->broker.url,
+                                                   "mqtt.version: 3.1.1\ntelemetry.interval: 50ms");
+    /* Too large for any buffer; and large enough to leave no room for its copy, nor for much else. */
+    const size_t sizes[] = { 100 * MIB, 3 * MIB };
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        client_publish(&rig->client, MY_REQUESTS, rig_repeat("a", sizes[i]));
+        rig_await_telemetry(rig, "reconnects_total", (double)i + 1);
+        rig_assert_serving(rig);
+    }
+    assert_true(rig_memory(rig, "VmHWM") < limit_bytes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_tiny_model),
+        RIG_TEST(test_real_model),
+        RIG_TEST(test_oversized_packets_under_mqtt_5),
+        RIG_TEST(test_huge_packet_under_3_1_1_costs_a_reconnect),
+    };
+    if (getenv("SLMD_MEMORY_MODEL"))
+        cmocka_set_test_filter("test_real_model");
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
