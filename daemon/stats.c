@@ -27,6 +27,12 @@ static int compare_doubles(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
+double stats_percentile(double *values, size_t n_values, size_t percent)
+{
+    qsort(values, n_values, sizeof *values, compare_doubles);
+    return values[div_up(n_values * percent, 100) - 1];
+}
+
 static double per_second(double n_tokens, double ms)
 {
     return ms > 0 ? n_tokens * 1e3 / ms : 0;
@@ -44,10 +50,9 @@ struct speeds stats_speeds(const struct sample *samples, size_t n_samples)
         n_decoded += usage->n_completion_tokens > 0 ? usage->n_completion_tokens - 1 : 0;
         decode_ms += usage->decode_ms;
     }
-    qsort(ttft_ms, n_samples, sizeof ttft_ms[0], compare_doubles);
     return (struct speeds){
-        .ttft_p50_ms = ttft_ms[div_up(n_samples * 50, 100) - 1], /* by nearest rank */
-        .ttft_p95_ms = ttft_ms[div_up(n_samples * 95, 100) - 1],
+        .ttft_p50_ms = stats_percentile(ttft_ms, n_samples, 50),
+        .ttft_p95_ms = stats_percentile(ttft_ms, n_samples, 95),
         .prefill_tok_s = per_second(n_prefilled, prefill_ms),
         .decode_tok_s = per_second(n_decoded, decode_ms),
     };

@@ -42,6 +42,8 @@ struct speeds {
 
 void stats_add_tokens(struct stats *stats, const struct engine_usage *usage);
 void stats_add_answer(struct stats *stats, const struct sample *sample);
+/* By nearest rank, of at least one value. It sorts them. */
+double stats_percentile(double *values, size_t n_values, size_t percent);
 /* Of from 1 to STATS_WINDOW answers. */
 struct speeds stats_speeds(const struct sample *samples, size_t n_samples);
 

@@ -143,6 +143,44 @@ static void reports_error_after_partial_text(void **state)
     assert_ends(&asker, 1, "Che\n", "slmctl: expired: too slow");
 }
 
+#define BUSY "\"error\": {\"code\": \"busy\", \"message\": \"full\", \"retryable\": true}"
+
+static void expect_retry(struct asker *asker)
+{
+    const char *first = asker->request.payload;
+    take_request(asker);
+    assert_string_equal(asker->request.payload, first);
+}
+
+static void retries_a_retryable_error_so_often(void **state)
+{
+    (void)state;
+    struct asker asker = ask_played_node("--retries 2 Why?");
+    for (int i = 0; i < 2; i++) {
+        send_final(&asker, "error", BUSY);
+        expect_retry(&asker);
+    }
+    send_final(&asker, "error", BUSY);
+    assert_ends(&asker, 1, "", "full; trying again.\nslmctl: busy: full");
+}
+
+static void retries_on_silence_and_never_mixes_answers(void **state)
+{
+    (void)state;
+    for (int differs = 0; differs < 2; differs++) {
+        struct asker asker = ask_played_node("--node gw --silence 1.5 Why?");
+        send_token(&asker, 0, "text", "Check ");
+        await_text(asker.out_path, "Check ");
+        expect_retry(&asker);
+        send_token(&asker, 0, "text", "Ch");
+        send_token(&asker, 1, "text", "eck it.");
+        send_final(&asker, "done", differs ? "\"text\": \"Replace it.\"" : "\"text\": \"Check it.\"");
+        assert_string_equal(client_await(&node, "slm/gw/cancel/slmctl").payload, asker.id);
+        assert_ends(&asker, 0, differs ? "Check \nReplace it.\n" : "Check it.\n",
+                    differs ? "another answer" : "");
+    }
+}
+
 static void confirm_cancel(const struct asker *asker)
 {
     assert_string_equal(client_await(&node, "slm/gw/cancel/slmctl").payload, asker->id);
@@ -274,6 +312,8 @@ int main(void)
         TEST(streams_then_completes_from_final),
         TEST(sends_only_given_fields),
         TEST(reports_error_after_partial_text),
+        TEST(retries_a_retryable_error_so_often),
+        TEST(retries_on_silence_and_never_mixes_answers),
         TEST(cancels_on_interrupt),
         TEST(cancels_on_timeout),
         TEST(notices_node_dying),

@@ -12,7 +12,8 @@
 const char *daemon_configure(const char *model, const char *url, const char *yaml)
 {
     char *absolute = realpath(model, NULL);
-    const char *text = support_format("node: " TEST_NODE "\nmodel.path: %s\n%smqtt.broker: %s\n%s\n",
+    const char *text = support_format("%smodel.path: %s\n%smqtt.broker: %s\n%s\n",
+                                      strncmp(yaml, "node:", 5) == 0 ? "" : "node: " TEST_NODE "\n",
                                       absolute ? absolute : model,
                                       strstr(yaml, "model.threads") ? "" : "model.threads: 1\n", url, yaml);
     free(absolute);
@@ -30,15 +31,20 @@ struct test_daemon daemon_spawn(const char *config_path, const char *environment
     return daemon;
 }
 
-struct test_message daemon_await_status(const struct test_broker *broker, const char *status)
+struct test_message daemon_await_node(const struct test_broker *broker, const char *node, const char *status)
 {
-    struct test_client client = client_open(broker, true, TEST_BASE "/status");
+    struct test_client client = client_open(broker, true, support_format("slm/%s/status", node));
     struct test_message message;
     do
         message = client_receive(&client);
     while (strcmp(message_string(&message, "status"), status) != 0);
     client_close(&client);
     return message;
+}
+
+struct test_message daemon_await_status(const struct test_broker *broker, const char *status)
+{
+    return daemon_await_node(broker, TEST_NODE, status);
 }
 
 struct test_daemon daemon_start(const struct test_broker *broker, const char *model, const char *yaml)

@@ -13,11 +13,14 @@ struct test_daemon {
 };
 
 /* Writes a configuration with TEST_NODE, the model, one thread and the broker's URL, followed by `yaml`. That
- * may add to those sections with dotted keys: "model.context: 64\nmqtt.version: 3.1.1\n". */
+ * may begin with another `node:`, and add to those sections with dotted keys: "model.context:
+ * 64\nmqtt.version: 3.1.1\n". */
 const char *daemon_configure(const char *model, const char *url, const char *yaml);
 /* Starts it and waits for nothing. `environment` is NULL, or NAME=VALUE words for the shell. */
 struct test_daemon daemon_spawn(const char *config_path, const char *environment);
 /* Waits for that retained status: "up" or "down". */
+struct test_message daemon_await_node(const struct test_broker *broker, const char *node, const char *status);
+/* The same of TEST_NODE. */
 struct test_message daemon_await_status(const struct test_broker *broker, const char *status);
 /* All three, on the broker's first port. */
 struct test_daemon daemon_start(const struct test_broker *broker, const char *model, const char *yaml);

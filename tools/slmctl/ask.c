@@ -6,11 +6,8 @@
 #include "ask/exchange.h"
 #include "base/bom.h"
 #include "base/util.h"
-#include "daemon/topic.h"
-#include "link.h"
 
 #define MAX_PROMPT_BYTES (16 * MIB)
-#define DEFAULT_TIMEOUT_S 600
 #define UNSET INT64_MIN
 
 /* What is not given stays out of the request, so that the daemon's own defaults hold. */
@@ -55,10 +52,10 @@ static int set_prompt(json_t *request, const char *operand, struct error *err)
     return status;
 }
 
-static int fill_request(const struct question *question, const struct fields *fields, const char *operand,
+static int fill_request(const struct inquiry *inquiry, const struct fields *fields, const char *operand,
                         struct error *err)
 {
-    json_t *request = question->request;
+    json_t *request = inquiry->request;
     set_integer(request, "max_tokens", fields->max_tokens);
     set_integer(request, "top_k", fields->top_k);
     set_integer(request, "seed", fields->seed);
@@ -67,7 +64,7 @@ static int fill_request(const struct question *question, const struct fields *fi
     set_real(request, "top_p", fields->top_p);
     set_real(request, "min_p", fields->min_p);
     set_real(request, "repeat_penalty", fields->repeat_penalty);
-    json_object_set_new(request, "stream", json_boolean(!question->as_json));
+    json_object_set_new(request, "stream", json_boolean(!inquiry->as_json));
     if (fields->raw)
         json_object_set_new(request, "raw", json_true());
     if (fields->think)
@@ -78,35 +75,12 @@ static int fill_request(const struct question *question, const struct fields *fi
     return set_prompt(request, operand, err);
 }
 
-static int check_level(const char *flag, const char *level, struct error *err)
-{
-    const char *fault = level ? topic_level_fault(level, strlen(level)) : NULL;
-    return fault ? error_set(err, ERR_SETTING, "--%s %s", flag, fault) : 0;
-}
-
-/* A file that names no node may be a daemon's on this host, or may only say how to reach the broker. */
-static int take_node_from_file(struct question *question, struct error *err)
-{
-    struct config defaults;
-    int status = config_load(&defaults, NULL, err);
-    if (status == 0 && strcmp(defaults.node, question->config->node) == 0)
-        question->preferred_node = question->config->node;
-    else
-        question->node = question->config->node;
-    config_free(&defaults);
-    return status;
-}
-
 /* Returns the index of the question's text. */
-static int parse(int argc, char **argv, struct question *q, struct fields *f, struct link_flags *flags)
+static int parse(int argc, char **argv, struct inquiry *q, struct fields *f)
 {
     const struct cli_option own[] = {
-        { 0, "node", CLI_STRING, &q->node, "NAME", .help = "the daemon to ask (the only one there is)" },
         { 0, "json", CLI_FLAG, &q->as_json, .help = "print the final message instead of the text" },
         { 0, "stats", CLI_FLAG, &q->show_stats, .help = "report tokens, latency and memory" },
-        { 0, "timeout", CLI_FLOAT, &q->timeout_s, "SECONDS", "cancel after so long (600)", .min = 0.01,
-          .max = 1e6 },
-        { 0, "client", CLI_STRING, &q->client, "NAME", .help = "the requester's topic level (slmctl)" },
         { 0, "system", CLI_STRING, &f->system, "TEXT", .help = "replace the system prompt" },
         { 0, "think", CLI_FLAG, &f->think, .help = "let the model reason; thoughts go to standard error" },
         { 0, "raw", CLI_FLAG, &f->raw, .help = "complete TEXT as it is, with no chat format" },
@@ -120,13 +94,14 @@ static int parse(int argc, char **argv, struct question *q, struct fields *f, st
         { 0, "seed", CLI_I64, &f->seed, "N", "-1 is random", .min = -1, .max = (double)INT64_MAX },
         { 0, "priority", CLI_I64, &f->priority, "N", "0 to 9, higher first", .max = 9 },
     };
-    struct cli_option options[LINK_N_OPTIONS + COUNT_OF(own)];
+    struct cli_option options[REQUESTER_N_OPTIONS + COUNT_OF(own)];
     memcpy(options, own, sizeof own);
-    link_describe_flags(flags, options + COUNT_OF(own));
+    requester_describe_flags(&q->requester, "slmctl", options + COUNT_OF(own));
     const struct cli_syntax syntax = {
         .synopsis = "ask [OPTION]... TEXT",
-        .about = "Asks a daemon over MQTT and streams its answer. With '-' for TEXT, reads standard input.\n"
-                 "Ctrl-C cancels the request.",
+        .about =
+            "Asks a daemon or a pool over MQTT and streams the answer. With '-' for TEXT, reads standard\n"
+            "input. Ctrl-C cancels the request.",
         .options = options,
         .n_options = COUNT_OF(options),
         .min_operands = 1,
@@ -137,22 +112,24 @@ static int parse(int argc, char **argv, struct question *q, struct fields *f, st
 
 int ask_main(int argc, char **argv)
 {
-    struct config config;
-    struct question question = { .config = &config, .client = "slmctl", .timeout_s = DEFAULT_TIMEOUT_S };
-    struct fields fields = { NULL, NULL, UNSET, UNSET, UNSET, UNSET, NAN, NAN, NAN, NAN, false, false };
-    struct link_flags flags = { 0 };
-    int first = parse(argc, argv, &question, &fields, &flags), status;
+    struct inquiry inquiry = { .request = json_object() };
+    struct fields fields = { .max_tokens = UNSET,
+                             .top_k = UNSET,
+                             .seed = UNSET,
+                             .priority = UNSET,
+                             .temperature = NAN,
+                             .top_p = NAN,
+                             .min_p = NAN,
+                             .repeat_penalty = NAN };
+    int first = parse(argc, argv, &inquiry, &fields), status;
 
     struct error err;
-    question.request = json_object();
-    if (link_configure(&config, &flags, &err) != 0 || check_level("node", question.node, &err) != 0 ||
-        check_level("client", question.client, &err) != 0 ||
-        (link_has_file(&flags) && !question.node && take_node_from_file(&question, &err) != 0) ||
-        fill_request(&question, &fields, argv[first], &err) != 0)
+    if (requester_configure(&inquiry.requester, &err) != 0 ||
+        fill_request(&inquiry, &fields, argv[first], &err) != 0)
         status = err.code == ERR_SETTING ? cli_usage_error("%s", err.text) : cli_fail(&err);
     else
-        status = exchange_run(&question);
-    json_decref(question.request);
-    config_free(&config);
+        status = exchange_run(&inquiry);
+    json_decref(inquiry.request);
+    requester_close(&inquiry.requester);
     return status;
 }

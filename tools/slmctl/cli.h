@@ -52,6 +52,7 @@ int bench_main(int argc, char **argv);
 int convert_main(int argc, char **argv);
 int eval_main(int argc, char **argv);
 int inspect_main(int argc, char **argv);
+int load_main(int argc, char **argv);
 int logits_main(int argc, char **argv);
 int pull_main(int argc, char **argv);
 int run_main(int argc, char **argv);

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -36,6 +37,8 @@ struct link {
     bool is_connected;
     int arrival_fd, signal_fd;
     json_t *current; /* the entry that the caller holds */
+    json_t *outbox;  /* [topic, payload], oldest first */
+    atomic_size_t n_unacknowledged;
     pthread_mutex_t lock;
     json_t *inbox; /* under the lock: [topic, message] or [null, why a publish was refused], oldest first */
 };
@@ -86,8 +89,12 @@ static void on_message(void *context, const struct mqtt_message *message)
 static void on_published(void *context, uint64_t ticket, const char *refusal)
 {
     (void)ticket;
+    struct link *link = context;
+    link->n_unacknowledged--;
     if (refusal)
-        deliver(context, json_pack("[ns]", refusal));
+        deliver(link, json_pack("[ns]", refusal));
+    else
+        eventfd_write(link->arrival_fd, 1);
 }
 
 /* Before paho starts its threads, which inherit the mask. */
@@ -120,6 +127,7 @@ int link_open(struct link **out, const struct mqtt_settings *settings, const cha
         .signal_fd = catch_signals(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .inbox = json_array(),
+        .outbox = json_array(),
     };
     if (link->arrival_fd < 0 || link->signal_fd < 0 || !link->inbox)
         return error_set(err, ERR_IO, "cannot set up the connection: %s", strerror(errno));
@@ -140,6 +148,7 @@ void link_close(struct link *link)
         close(link->signal_fd);
     json_decref(link->current);
     json_decref(link->inbox);
+    json_decref(link->outbox);
     free(link);
 }
 
@@ -163,10 +172,29 @@ static enum link_event read_entry(const json_t *entry, struct link_message *mess
     return error_set(err, ERR_IO, "the broker refused the message: %s", json_string_value(message->json));
 }
 
-static void sleep_until_news(const struct link *link, double limit_ms)
+/* Sends as many as may be on their way at once. A lost connection is for mqtt_poll to report. */
+static int send_waiting(struct link *link, struct error *err)
+{
+    for (const json_t *entry; (entry = json_array_get(link->outbox, 0));) {
+        const json_t *payload = json_array_get(entry, 1);
+        struct mqtt_message message = { json_string_value(json_array_get(entry, 0)),
+                                        json_string_value(payload), json_string_length(payload), .qos = 1 };
+        struct error cause;
+        int status = mqtt_publish(link->mqtt, &message, 1, &cause);
+        if (status != 0 && cause.code != ERR_INVALID)
+            break;
+        json_array_remove(link->outbox, 0);
+        if (status != 0)
+            return error_set(err, cause.code, "%s", cause.text);
+        link->n_unacknowledged++;
+    }
+    return 0;
+}
+
+static void sleep_until_news(const struct link *link, double limit_ms, bool heeds_signals)
 {
     struct pollfd fds[] = {
-        { .fd = link->signal_fd, .events = POLLIN },
+        { .fd = heeds_signals ? link->signal_fd : -1, .events = POLLIN },
         { .fd = mqtt_fd(link->mqtt), .events = POLLIN },
         { .fd = link->is_connected ? link->arrival_fd : -1, .events = POLLIN },
     };
@@ -183,7 +211,10 @@ enum link_event link_wait(struct link *link, double deadline_ms, struct link_mes
         double left_ms = deadline_ms - monotonic_ms();
         if (left_ms <= 0)
             return LINK_TIMEOUT;
-        if (link->is_connected && take_entry(link))
+        bool has_entry = link->is_connected && take_entry(link);
+        if (send_waiting(link, err) != 0)
+            return LINK_FAILED;
+        if (has_entry)
             return read_entry(link->current, message, err);
         enum mqtt_state state = mqtt_poll(link->mqtt, err);
         if (state == MQTT_DOWN)
@@ -192,14 +223,25 @@ enum link_event link_wait(struct link *link, double deadline_ms, struct link_mes
             link->is_connected = true;
             return LINK_CONNECTED;
         }
-        sleep_until_news(link, left_ms);
+        sleep_until_news(link, left_ms, true);
     }
 }
 
 int link_publish(struct link *link, const char *topic, const char *payload, struct error *err)
 {
-    struct mqtt_message message = {
-        .topic = topic, .payload = payload, .n_bytes = strlen(payload), .qos = 1
-    };
-    return mqtt_publish(link->mqtt, &message, 1, err);
+    if (json_array_append_new(link->outbox, json_pack("[ss]", topic, payload)) != 0)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    return send_waiting(link, err);
+}
+
+void link_drain(struct link *link, double deadline_ms)
+{
+    struct error ignored;
+    while (link->is_connected && mqtt_poll(link->mqtt, &ignored) == MQTT_UP && monotonic_ms() < deadline_ms) {
+        while (take_entry(link))
+            continue;
+        if (send_waiting(link, &ignored) != 0 || link->n_unacknowledged + json_array_size(link->outbox) == 0)
+            return;
+        sleep_until_news(link, deadline_ms - monotonic_ms(), false);
+    }
 }

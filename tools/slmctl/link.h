@@ -38,6 +38,9 @@ void link_close(struct link *link);
 /* The deadline is on the clock of monotonic_ms. LINK_CONNECTED comes once, before any message. */
 enum link_event link_wait(struct link *link, double deadline_ms, struct link_message *message,
                           struct error *err);
+/* At QoS 1 and in order. What the broker cannot take yet goes out during later waits. */
 int link_publish(struct link *link, const char *topic, const char *payload, struct error *err);
+/* Waits until the broker has acknowledged every publish, passing over what arrives. */
+void link_drain(struct link *link, double deadline_ms);
 
 #endif
