@@ -31,19 +31,25 @@ static void start_answer(struct engine_job *job, const struct chat *chat,
 
 bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
                const struct engine_request *request, const struct token_list *prompt,
-               engine_listener *listener, struct kv_pool *pool)
+               engine_listener *listener, struct prefix_cache *cache)
 {
     job->max_ids = min_size(prompt->n_ids + request->max_tokens, prompt->capacity);
-    job->sequence = kv_sequence_open(pool, job->max_ids);
+    /* The last token is always computed, for its logits. */
+    const struct kv_prefix *cached = prefix_cache_find(cache, prompt->ids, prompt->n_ids - 1);
+    job->sequence = kv_sequence_open_after(cache->pool, job->max_ids, cached);
     if (!job->sequence)
         return false;
     memcpy(job->ids, prompt->ids, prompt->n_ids * sizeof *job->ids);
     job->n_ids = prompt->n_ids;
-    job->n_computed = 0;
+    job->n_computed = cached->n_positions;
+    job->n_drafts = 0;
+    job->speculates = request->speculate;
+    drafter_start(&job->drafter, job->n_ids);
     job->sampling = request->sampling;
     job->listener = listener;
     job->user = request->user;
-    job->usage = (struct engine_usage){ .n_prompt_tokens = prompt->n_ids };
+    job->usage =
+        (struct engine_usage){ .n_prompt_tokens = prompt->n_ids, .n_cached_tokens = job->n_computed };
     start_answer(job, encoder->chat, request);
     return true;
 }
@@ -53,17 +59,44 @@ bool job_is_prefilling(const struct engine_job *job)
     return job->n_computed < job->usage.n_prompt_tokens;
 }
 
+void job_catch_up(struct engine_job *job, struct prefix_cache *cache)
+{
+    const struct kv_prefix *cached = prefix_cache_find(cache, job->ids, job->n_ids - 1);
+    if (cached->n_positions <= job->n_computed)
+        return;
+    kv_sequence_skip(job->sequence, job->n_computed, cached);
+    job->usage.n_cached_tokens += cached->n_positions - job->n_computed;
+    job->n_computed = cached->n_positions;
+}
+
+void job_update_drafter(struct engine_job *job)
+{
+    if (!job->speculates)
+        return;
+    double start_ms = monotonic_ms();
+    drafter_follow(&job->drafter, job->ids, job->n_ids);
+    job->usage.missed_draft_ms += monotonic_ms() - start_ms;
+}
+
+float job_next_draft_chance(const struct engine_job *job)
+{
+    /* The last token that the job may generate is never computed. */
+    bool has_room = job->n_ids + job->n_drafts + 1 < job->max_ids;
+    return job->speculates && has_room ? drafter_chance(&job->drafter, job->n_drafts + 1) : 0;
+}
+
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens)
 {
     if (job->n_computed == job->usage.n_cached_tokens)
         job->first_step_ms = monotonic_ms();
     uint32_t n_tokens = min_size(job->n_ids - job->n_computed, max_tokens);
+    drafter_write(&job->drafter, job->ids, job->n_drafts);
     struct span span = {
-        .kv = kv_sequence_prepare(job->sequence, job->n_computed, n_tokens),
+        .kv = kv_sequence_prepare(job->sequence, job->n_computed, n_tokens + job->n_drafts),
         .ids = job->ids + job->n_computed,
-        .n_tokens = n_tokens,
+        .n_tokens = n_tokens + job->n_drafts,
         .first_position = job->n_computed,
-        .n_logits = job->n_computed + n_tokens == job->n_ids,
+        .n_logits = (job->n_computed + n_tokens == job->n_ids) + job->n_drafts,
         .is_prompt = job_is_prefilling(job),
     };
     job->n_computed += n_tokens;
@@ -81,8 +114,12 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
         .finish = finish,
         .failure = failure,
         .usage = job->usage,
+        .logits = job->logits,
+        .n_logits = job->n_logits,
     };
     job->listener(&event);
+    job->logits = NULL;
+    job->n_logits = 0;
     answer_drop_ready(&job->answer);
 }
 

@@ -3,14 +3,18 @@
 #define SLM_JOB_H
 
 #include "answer.h"
-#include "model/kv.h"
+#include "drafter.h"
+#include "model/prefix_cache.h"
 #include "prompt.h"
 
 struct engine_job {
     struct kv_sequence *sequence; /* NULL while the job is not running */
-    int32_t *ids;                 /* [context]: the prompt, then the generated tokens */
+    int32_t *ids;                 /* [context]: the prompt, the generated tokens, and drafts */
     uint32_t n_ids, max_ids;
-    uint32_t n_computed; /* positions that the KV cache holds */
+    uint32_t n_computed; /* positions that the KV cache holds; the other ids go into the next pass */
+    uint32_t n_drafts;   /* in the pass at hand, after the n_ids */
+    bool speculates;
+    struct drafter drafter;
 
     const struct tokenizer *tokenizer;
     struct engine_sampling sampling;
@@ -21,18 +25,25 @@ struct engine_job {
     void *user;
     struct engine_usage usage;
     double first_step_ms, first_token_ms;
+    const float *logits; /* for the next event */
+    size_t n_logits;
 };
 
 /* Takes the buffers from `arena`. */
 void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
                  struct arena *arena);
-/* False if `pool` has no room for the prompt and the longest answer that the request allows. */
+/* False if the pool has no room for the uncached prompt and the longest answer that the request allows. */
 bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
                const struct engine_request *request, const struct token_list *prompt,
-               engine_listener *listener, struct kv_pool *pool);
+               engine_listener *listener, struct prefix_cache *cache);
 bool job_is_prefilling(const struct engine_job *job);
-/* The job's share of the next pass: at most max_tokens, which then count as computed. It asks for logits
- * when it reaches the job's last token. */
+/* Skips what the cache has gained of the prompt since the job was admitted. */
+void job_catch_up(struct engine_job *job, struct prefix_cache *cache);
+void job_update_drafter(struct engine_job *job);
+/* That one more draft would be accepted, and all before it; 0 if the job can have no more. */
+float job_next_draft_chance(const struct engine_job *job);
+/* The job's share of the next pass: at most max_tokens, which then count as computed, and its drafts, which
+ * do not. It asks for the logits of the job's last token, if it gets that far, and of each draft. */
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens);
 /* Appends a generated token and tells the listener. The job ends if that was its last. */
 void job_add_token(struct engine_job *job, int32_t id);

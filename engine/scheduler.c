@@ -1,35 +1,28 @@
-/* The scheduler. Each pass takes one token from every decoding job, and fills the rest of the batch with
- * prompts, oldest first. */
+/* The scheduler: admits jobs, runs the pass that lineup.c fills, and turns its logits into tokens. */
 #include "scheduler.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "job.h"
+#include "lineup.h"
 #include "sample/sampler.h"
 
 #define UNREADABLE_MODEL "the model file can no longer be read"
-
-static_assert(ENGINE_MAX_PARALLEL < FORWARD_MAX_TOKENS, "decoding jobs must leave room for a prompt");
 
 struct scheduler {
     struct scheduler_setup setup;
     struct forward *forward;
     struct kv_pool *pool;
     struct arena arena;
+    struct prefix_cache cache;
     struct sampler sampler;
     struct token_list prompt; /* of the request checked last */
     struct engine_job jobs[ENGINE_MAX_PARALLEL];
     struct engine_job *running[ENGINE_MAX_PARALLEL]; /* oldest first */
     size_t n_running;
-};
-
-struct batch {
-    struct span spans[ENGINE_MAX_PARALLEL];
-    struct engine_job *jobs[ENGINE_MAX_PARALLEL];
-    size_t n_spans;
-    uint32_t n_tokens;
+    double plain_pass_ms[LINEUP_MIN_LOGITS]; /* of late, by its tokens, with no prompt or draft; 0: unknown */
 };
 
 static void lay_out(struct scheduler *scheduler, struct arena *arena)
@@ -38,6 +31,7 @@ static void lay_out(struct scheduler *scheduler, struct arena *arena)
     const struct kv_shape *kv = &scheduler->setup.kv;
     scheduler->prompt.ids = arena_take(arena, kv->context * sizeof(int32_t));
     scheduler->prompt.capacity = kv->context;
+    prefix_cache_lay_out(&scheduler->cache, scheduler->setup.model, kv, scheduler->pool, arena);
     for (size_t i = 0; i < kv->n_sequences; i++)
         job_lay_out(&scheduler->jobs[i], tokenizer, kv->context, arena);
     uint32_t n_choices = min_size(tokenizer_used_size(tokenizer), scheduler->setup.model->n_vocab);
@@ -114,7 +108,7 @@ int scheduler_submit(struct scheduler *scheduler, const struct engine_request *r
     struct engine_job *job = scheduler->jobs;
     while (job->sequence)
         job++;
-    if (!job_start(job, &scheduler->setup.encoder, request, &scheduler->prompt, listener, scheduler->pool))
+    if (!job_start(job, &scheduler->setup.encoder, request, &scheduler->prompt, listener, &scheduler->cache))
         return error_set(err, ERR_BUSY, "the running requests leave too little of the KV pool");
     scheduler->running[scheduler->n_running++] = job;
     if (out)
@@ -131,44 +125,90 @@ static void forget_ended_jobs(struct scheduler *scheduler)
     scheduler->n_running = n_kept;
 }
 
-static void add_spans(const struct scheduler *scheduler, bool of_prompts, struct batch *batch)
+/* What one draft added to a pass of pass_ms, by comparison with the latest passes that had none. Each is
+ * priced as the last, which is the dearest. */
+static double time_draft(struct scheduler *scheduler, const struct lineup *lineup, double pass_ms)
 {
-    for (size_t i = 0; i < scheduler->n_running && batch->n_tokens < FORWARD_MAX_TOKENS; i++) {
-        struct engine_job *job = scheduler->running[i];
-        if (job_is_prefilling(job) != of_prompts)
-            continue;
-        struct span span = job_next_span(job, FORWARD_MAX_TOKENS - batch->n_tokens);
-        batch->jobs[batch->n_spans] = job;
-        batch->spans[batch->n_spans++] = span;
-        batch->n_tokens += span.n_tokens;
+    uint32_t n_tokens = lineup->n_tokens, n_plain = n_tokens - lineup->n_drafts;
+    if (lineup->n_prompt_tokens > 0 || n_plain >= COUNT_OF(scheduler->plain_pass_ms))
+        return 0;
+    double *plain_ms = &scheduler->plain_pass_ms[n_plain];
+    if (lineup->n_drafts == 0) {
+        *plain_ms = *plain_ms > 0 ? (*plain_ms + pass_ms) / 2 : pass_ms;
+        return 0;
+    }
+    if (*plain_ms == 0)
+        return pass_ms / n_tokens;
+    float cost = draft_pass_cost(n_tokens);
+    return fmax(pass_ms - *plain_ms, 0) * (cost - draft_pass_cost(n_tokens - 1)) /
+           (cost - draft_pass_cost(n_plain));
+}
+
+/* Ends the job, and returns -1, if no token can be picked. */
+static int32_t pick(struct scheduler *scheduler, struct engine_job *job, float *logits)
+{
+    double start_ms = monotonic_ms();
+    int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
+    if (job->usage.n_completion_tokens > 0)
+        job->usage.sampling_ms += monotonic_ms() - start_ms;
+    if (id < 0) {
+        job_end(job, FINISH_FAILED, "the model's output is not a number; its file may be damaged");
+        return -1;
+    }
+    job->logits = logits;
+    job->n_logits = scheduler->sampler.n_vocab;
+    return id;
+}
+
+/* Picks each token as it would without drafts. One that equals its draft has been computed already, so the
+ * next row holds its logits. The next pass overwrites what the other drafts left in the KV cache. */
+static void take_tokens(struct scheduler *scheduler, struct engine_job *job, float *logits, double draft_ms)
+{
+    uint32_t drafts_end = job->n_ids + job->n_drafts;
+    double missed_before_ms = job->usage.missed_draft_ms;
+    job->usage.n_drafted_tokens += job->n_drafts;
+    job->n_drafts = 0;
+    for (; job->sequence && job->n_computed == job->n_ids; logits += scheduler->setup.model->n_vocab) {
+        int32_t id = pick(scheduler, job, logits);
+        if (id < 0)
+            return;
+        if (job->n_ids < drafts_end && id == job->ids[job->n_ids]) {
+            job->n_computed++;
+            job->usage.n_accepted_tokens++;
+        }
+        job->usage.missed_draft_ms = missed_before_ms + draft_ms * (drafts_end - job->n_computed);
+        job_add_token(job, id);
     }
 }
 
-static void sample(struct scheduler *scheduler, struct engine_job *job, float *logits)
+static void use_pass(struct scheduler *scheduler, const struct lineup *lineup, float *logits, double pass_ms)
 {
-    int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
-    if (id < 0)
-        job_end(job, FINISH_FAILED, "the model's output is not a number; its file may be damaged");
-    else
-        job_add_token(job, id);
+    double draft_ms = time_draft(scheduler, lineup, pass_ms);
+    for (size_t i = 0; i < lineup->n_spans; i++) {
+        const struct span *span = &lineup->spans[i];
+        struct engine_job *job = lineup->jobs[i];
+        if (span->is_prompt)
+            prefix_cache_add(&scheduler->cache, job->ids, job->n_computed, span->kv);
+        else
+            job->usage.forward_ms += pass_ms;
+        if (span->n_logits > 0)
+            take_tokens(scheduler, job, logits, draft_ms);
+        logits += (size_t)span->n_logits * scheduler->setup.model->n_vocab;
+    }
 }
 
 size_t scheduler_step(struct scheduler *scheduler)
 {
     if (scheduler->n_running == 0)
         return 0;
-    struct batch batch = { 0 };
-    add_spans(scheduler, false, &batch);
-    add_spans(scheduler, true, &batch);
-    float *logits = forward_run(scheduler->forward, batch.spans, batch.n_spans);
-    for (size_t i = 0; i < batch.n_spans; i++) {
-        if (!logits) {
-            job_end(batch.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
-        } else if (batch.spans[i].n_logits > 0) {
-            sample(scheduler, batch.jobs[i], logits);
-            logits += scheduler->setup.model->n_vocab;
-        }
-    }
+    struct lineup lineup;
+    lineup_fill(&lineup, scheduler->running, scheduler->n_running, &scheduler->cache);
+    double start_ms = monotonic_ms();
+    float *logits = forward_run(scheduler->forward, lineup.spans, lineup.n_spans);
+    if (logits)
+        use_pass(scheduler, &lineup, logits, monotonic_ms() - start_ms);
+    for (size_t i = 0; !logits && i < lineup.n_spans; i++)
+        job_end(lineup.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
     forget_ended_jobs(scheduler);
     return scheduler->n_running;
 }

@@ -47,3 +47,43 @@ void conv_mix(struct worker *worker, const struct batch *batch, const struct lay
             convolve(f, &layer->conv, batch, t, share.begin * CHANNEL_UNIT,
                      min_size(share.end * CHANNEL_UNIT, n_embd));
 }
+
+/* The i-th of the inputs that precede `position`. Those before position 0 are never read. */
+static float *preceding_input(const struct model *model, const struct kv_view *view, size_t layer,
+                              uint32_t position, size_t i)
+{
+    size_t slot = (position + CONV_HISTORY - (model->n_conv_taps - 1) + i) % CONV_HISTORY;
+    return view->conv_inputs + (layer * CONV_HISTORY + slot) * model->n_embd;
+}
+
+static void restore_layer(const struct model *model, const struct kv_view *view, size_t layer,
+                          uint32_t position, const float *saved)
+{
+    for (size_t i = 0; i + 1 < model->n_conv_taps; i++, saved += model->n_embd)
+        memcpy(preceding_input(model, view, layer, position, i), saved, model->n_embd * sizeof *saved);
+}
+
+void conv_resume(const struct model *model, const struct kv_view *view, uint32_t position)
+{
+    for (size_t i = 0; i < model->n_layers; i++) {
+        if (model->layers[i].mixer != MIXER_CONV)
+            continue;
+        const struct short_conv *conv = &model->layers[i].conv;
+        const uint8_t *page = view->pages[KV_FULL][position / KV_PAGE_TOKENS - 1];
+        restore_layer(model, view, conv->index, position, (const void *)(page + conv->page_offset));
+    }
+}
+
+void conv_save(const struct model *model, const struct kv_view *view, uint32_t position, float *saved)
+{
+    for (size_t layer = 0; layer < model->n_conv_layers; layer++)
+        for (size_t i = 0; i + 1 < model->n_conv_taps; i++, saved += model->n_embd)
+            memcpy(saved, preceding_input(model, view, layer, position, i), model->n_embd * sizeof *saved);
+}
+
+void conv_restore(const struct model *model, const struct kv_view *view, uint32_t position,
+                  const float *saved)
+{
+    for (size_t layer = 0; layer < model->n_conv_layers; layer++)
+        restore_layer(model, view, layer, position, saved + layer * (model->n_conv_taps - 1) * model->n_embd);
+}

@@ -16,9 +16,17 @@
 struct kv_view {
     uint8_t **pages[KV_KINDS]; /* by position / KV_PAGE_TOKENS */
     /* [n_conv_layers][CONV_HISTORY][n_embd], by position % CONV_HISTORY. A pass reads the n_conv_taps - 1
-     * positions before a span from here. To resume at a page's end, copy them in from that page. */
+     * positions before a span from here. */
     float *conv_inputs;
 };
+
+/* Fills those inputs for a span that starts at the end of a page, from that page. */
+void conv_resume(const struct model *model, const struct kv_view *view, uint32_t position);
+/* Copy them out for a span at any position, and back in. `saved` is [n_conv_layers][n_conv_taps - 1][n_embd].
+ */
+void conv_save(const struct model *model, const struct kv_view *view, uint32_t position, float *saved);
+void conv_restore(const struct model *model, const struct kv_view *view, uint32_t position,
+                  const float *saved);
 
 /* Consecutive tokens of one sequence. A batch has at most one span per sequence. */
 struct span {

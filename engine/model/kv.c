@@ -1,4 +1,10 @@
-/* The KV pool: free lists, reservations and page tables. */
+/* The KV pool: free lists, reservations and page tables.
+ *
+ * A sequence books the pages of a kind in one of two ways. Usually it pins those that it holds, so that they
+ * count once however many share them, and is promised those that it has yet to take. But a sliding page that
+ * it lets go may live on in another sequence, so that would mean a promise of every page to come. Where that
+ * is more than a window and a batch, it pins nothing and is promised that much throughout. Either way, pinned
+ * and promised pages never outnumber the pool, and so a page that nobody holds can always be found. */
 #include "model/kv.h"
 
 #include <assert.h>
@@ -8,26 +14,40 @@
 #include "base/arena.h"
 #include "base/util.h"
 
-/* All pages of one kind. */
+#define NO_MARK UINT32_MAX
+
+struct page_state {
+    uint32_t n_holders, n_pins;
+    uint64_t serial;      /* of its ticket; 0 unless kept */
+    uint64_t released_at; /* by the store's clock */
+};
+
+/* All pages of one kind. Each is held, or kept and idle, or free. */
 struct page_store {
     uint8_t *pages; /* [n_pages][page_bytes] */
     size_t page_bytes, n_pages;
-    uint32_t *n_holders; /* [n_pages] */
-    uint32_t *free;      /* a stack, so that light use keeps touching the same few pages */
-    size_t n_free;
-    size_t n_promised; /* of the free ones, to open sequences */
+    struct page_state *states; /* [n_pages] */
+    uint32_t *free;            /* a stack, so that light use keeps touching the same few pages */
+    size_t n_free, n_held;
+    size_t n_booked; /* pinned or promised */
+    uint64_t clock;
 };
 
 /* The entries [begin, end) of a page table are held. */
 struct holding {
+    struct page_store *store;
+    uint8_t **table;
     size_t begin, end;
-    size_t n_reserved; /* the most that are held at once; the rest of them is promised */
+    size_t n_promised;
+    bool pins;
 };
 
 struct kv_sequence {
     struct kv_pool *pool; /* NULL while closed */
     struct kv_view view;
     struct holding holdings[KV_KINDS];
+    uint32_t mark;
+    float *marked_inputs; /* [n_conv_layers][n_conv_taps - 1][n_embd], from before the mark */
 };
 
 struct kv_pool {
@@ -57,14 +77,15 @@ struct kv_shape kv_shape_for(const struct model *model, uint32_t context, uint32
     struct kv_shape shape = { .context = context, .n_sequences = n_sequences };
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
         size_t n_each = pages_needed(model, kind, context);
-        shape.n_pages[kind] = max_size(n_each, min_size(n_shared_pages, n_each * n_sequences));
+        bool slides = n_each < div_up(context, KV_PAGE_TOKENS);
+        shape.n_pages[kind] = max_size(n_each, min_size(n_shared_pages, n_each * (n_sequences + slides)));
     }
     return shape;
 }
 
-static size_t conv_bytes(const struct model *model)
+static size_t conv_bytes(const struct model *model, size_t n_positions)
 {
-    return (size_t)model->n_conv_layers * CONV_HISTORY * model->n_embd * sizeof(float);
+    return model->n_conv_layers * n_positions * model->n_embd * sizeof(float);
 }
 
 static void lay_out(struct kv_pool *pool, struct arena *arena)
@@ -72,17 +93,18 @@ static void lay_out(struct kv_pool *pool, struct arena *arena)
     const struct kv_shape *shape = &pool->shape;
     pool->sequences = arena_take(arena, shape->n_sequences * sizeof *pool->sequences);
     for (size_t i = 0; i < shape->n_sequences; i++) {
-        struct kv_view view = { .conv_inputs = arena_take(arena, conv_bytes(pool->model)) };
+        struct kv_view view = { .conv_inputs = arena_take(arena, conv_bytes(pool->model, CONV_HISTORY)) };
+        float *marked_inputs = arena_take(arena, conv_bytes(pool->model, pool->model->n_conv_taps - 1));
         for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
             view.pages[kind] = arena_take(arena, div_up(shape->context, KV_PAGE_TOKENS) * sizeof(uint8_t *));
         if (pool->sequences)
-            pool->sequences[i].view = view;
+            pool->sequences[i] = (struct kv_sequence){ .view = view, .marked_inputs = marked_inputs };
     }
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
         struct page_store *store = &pool->stores[kind];
         store->page_bytes = pool->model->page_bytes[kind];
         store->n_pages = shape->n_pages[kind];
-        store->n_holders = arena_take(arena, store->n_pages * sizeof *store->n_holders);
+        store->states = arena_take(arena, store->n_pages * sizeof *store->states);
         store->free = arena_take(arena, store->n_pages * sizeof *store->free);
         store->pages = arena_take(arena, store->n_pages * store->page_bytes);
     }
@@ -126,107 +148,232 @@ uint64_t kv_used_bytes(const struct kv_pool *pool)
 {
     uint64_t n_bytes = 0;
     for (const struct page_store *store = pool->stores; store < pool->stores + KV_KINDS; store++)
-        n_bytes += (store->n_pages - store->n_free) * store->page_bytes;
+        n_bytes += store->n_held * store->page_bytes;
     return n_bytes;
 }
 
-static size_t page_index(const struct page_store *store, const uint8_t *page)
+static struct page_state *state_of(const struct page_store *store, const uint8_t *page)
 {
     size_t index = (size_t)(page - store->pages) / store->page_bytes;
-    assert(index < store->n_pages && store->n_holders[index] > 0);
-    return index;
+    assert(index < store->n_pages);
+    return &store->states[index];
 }
 
-void kv_page_retain(struct kv_pool *pool, enum kv_kind kind, const uint8_t *page)
+static void free_if_unwanted(struct page_store *store, const struct page_state *state)
+{
+    if (state->n_holders == 0 && state->serial == 0)
+        store->free[store->n_free++] = state - store->states;
+}
+
+struct kv_ticket kv_page_keep(struct kv_pool *pool, enum kv_kind kind, uint8_t *page)
 {
     struct page_store *store = &pool->stores[kind];
-    store->n_holders[page_index(store, page)]++;
+    struct page_state *state = state_of(store, page);
+    assert(state->n_holders > 0);
+    state->serial = ++store->clock;
+    return (struct kv_ticket){ page, state->serial };
 }
 
-void kv_page_release(struct kv_pool *pool, enum kv_kind kind, const uint8_t *page)
+uint8_t *kv_page_find(const struct kv_pool *pool, enum kv_kind kind, struct kv_ticket ticket)
 {
-    struct page_store *store = &pool->stores[kind];
-    size_t index = page_index(store, page);
-    if (--store->n_holders[index] == 0)
-        store->free[store->n_free++] = index;
+    return ticket.serial && state_of(&pool->stores[kind], ticket.page)->serial == ticket.serial ? ticket.page
+                                                                                                : NULL;
 }
 
-/* Redeems a promise. */
-static uint8_t *take_page(struct page_store *store)
+void kv_page_forget(struct kv_pool *pool, enum kv_kind kind, struct kv_ticket ticket)
 {
-    assert(store->n_promised > 0 && store->n_free > 0);
-    store->n_promised--;
-    size_t index = store->free[--store->n_free];
-    store->n_holders[index] = 1;
-    return store->pages + index * store->page_bytes;
+    if (!kv_page_find(pool, kind, ticket))
+        return;
+    struct page_state *state = state_of(&pool->stores[kind], ticket.page);
+    state->serial = 0;
+    free_if_unwanted(&pool->stores[kind], state);
 }
 
-/* Trades a held page for the promise of another. */
-static void give_back(struct kv_sequence *sequence, enum kv_kind kind, size_t entry)
+/* A free page, or else the idle one that was released first. Its contents stay as they are. */
+static uint8_t *vacate_page(struct page_store *store)
 {
-    kv_page_release(sequence->pool, kind, sequence->view.pages[kind][entry]);
-    sequence->view.pages[kind][entry] = NULL;
-    sequence->pool->stores[kind].n_promised++;
+    if (store->n_free > 0)
+        return store->pages + store->free[--store->n_free] * store->page_bytes;
+    struct page_state *oldest = NULL;
+    for (struct page_state *state = store->states; state < store->states + store->n_pages; state++)
+        if (state->n_holders == 0 && (!oldest || state->released_at < oldest->released_at))
+            oldest = state;
+    assert(oldest);
+    oldest->serial = 0;
+    return store->pages + (size_t)(oldest - store->states) * store->page_bytes;
 }
 
-static bool has_room(const struct kv_pool *pool, uint32_t n_positions)
+static void set_promise(struct holding *holding, size_t n_pages)
 {
-    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
-        const struct page_store *store = &pool->stores[kind];
-        if (store->n_promised + pages_needed(pool->model, kind, n_positions) > store->n_free)
-            return false;
+    holding->store->n_booked += n_pages - holding->n_promised;
+    holding->n_promised = n_pages;
+}
+
+/* Makes `page` the next entry. NULL passes over one that is behind the window already. */
+static void append(struct holding *holding, uint8_t *page)
+{
+    assert(holding->n_promised > (holding->pins ? 0 : holding->end - holding->begin));
+    holding->table[holding->end++] = page;
+    if (holding->pins)
+        set_promise(holding, holding->n_promised - 1);
+    if (!page)
+        return;
+    struct page_state *state = state_of(holding->store, page);
+    holding->store->n_held += state->n_holders++ == 0;
+    if (holding->pins)
+        holding->store->n_booked += state->n_pins++ == 0;
+}
+
+static void release(struct holding *holding, size_t entry)
+{
+    struct page_store *store = holding->store;
+    if (!holding->table[entry])
+        return;
+    struct page_state *state = state_of(store, holding->table[entry]);
+    holding->table[entry] = NULL;
+    store->n_held -= --state->n_holders == 0;
+    if (holding->pins)
+        store->n_booked -= --state->n_pins == 0;
+    state->released_at = ++store->clock;
+    free_if_unwanted(store, state);
+}
+
+static void release_before(struct holding *holding, size_t entry)
+{
+    while (holding->begin < entry) {
+        if (holding->begin == holding->end)
+            append(holding, NULL);
+        release(holding, holding->begin++);
     }
-    return true;
+}
+
+size_t kv_first_page(const struct model *model, enum kv_kind kind, uint32_t position)
+{
+    bool has_slid = kind == KV_SLIDING && position >= model->window;
+    return has_slid ? (position - model->window + 1) / KV_PAGE_TOKENS : 0;
+}
+
+/* Chooses the way to book. False if the store has too few pages left. */
+static bool plan_holding(struct holding *holding, const struct model *model, enum kv_kind kind,
+                         uint32_t n_positions, const struct kv_prefix *prefix)
+{
+    const struct page_store *store = holding->store;
+    if (store->page_bytes == 0)
+        return true;
+    size_t n_pages = div_up(n_positions, KV_PAGE_TOKENS), n_whole = prefix->n_positions / KV_PAGE_TOKENS;
+    size_t n_at_once = pages_needed(model, kind, n_positions), n_with_pins = n_pages - n_whole;
+    for (size_t i = kv_first_page(model, kind, prefix->n_positions); i < n_whole; i++)
+        n_with_pins += state_of(store, prefix->pages[kind][i])->n_pins == 0;
+    holding->pins = n_with_pins <= n_at_once;
+    return store->n_booked + min_size(n_with_pins, n_at_once) <= store->n_pages;
+}
+
+struct kv_sequence *kv_sequence_open_after(struct kv_pool *pool, uint32_t n_positions,
+                                           const struct kv_prefix *prefix)
+{
+    assert(n_positions > prefix->n_positions && n_positions <= pool->shape.context);
+    struct kv_sequence *sequence = pool->sequences, *end = sequence + pool->shape.n_sequences;
+    while (sequence < end && sequence->pool)
+        sequence++;
+    if (sequence == end)
+        return NULL;
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
+        struct holding *holding = &sequence->holdings[kind];
+        *holding = (struct holding){ .store = &pool->stores[kind], .table = sequence->view.pages[kind] };
+        if (!plan_holding(holding, pool->model, kind, n_positions, prefix))
+            return NULL;
+    }
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
+        struct holding *holding = &sequence->holdings[kind];
+        set_promise(holding, holding->pins ? div_up(n_positions, KV_PAGE_TOKENS)
+                                           : pages_needed(pool->model, kind, n_positions));
+    }
+    sequence->pool = pool;
+    sequence->mark = NO_MARK;
+    memset(sequence->view.conv_inputs, 0, conv_bytes(pool->model, CONV_HISTORY));
+    if (prefix->n_positions > 0)
+        kv_sequence_skip(sequence, 0, prefix);
+    return sequence;
 }
 
 struct kv_sequence *kv_sequence_open(struct kv_pool *pool, uint32_t n_positions)
 {
-    assert(n_positions > 0 && n_positions <= pool->shape.context);
-    struct kv_sequence *sequence = pool->sequences, *end = sequence + pool->shape.n_sequences;
-    while (sequence < end && sequence->pool)
-        sequence++;
-    if (sequence == end || !has_room(pool, n_positions))
-        return NULL;
-    sequence->pool = pool;
-    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
-        size_t n_pages = pages_needed(pool->model, kind, n_positions);
-        sequence->holdings[kind] = (struct holding){ .n_reserved = n_pages };
-        pool->stores[kind].n_promised += n_pages;
-    }
-    memset(sequence->view.conv_inputs, 0, conv_bytes(pool->model));
-    return sequence;
+    return kv_sequence_open_after(pool, n_positions, &(struct kv_prefix){ 0 });
 }
 
 void kv_sequence_close(struct kv_sequence *sequence)
 {
     if (!sequence)
         return;
-    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
-        struct holding *holding = &sequence->holdings[kind];
-        /* Last page first, so that the next sequence gets them in the order of their addresses. */
+    for (struct holding *holding = sequence->holdings; holding < sequence->holdings + KV_KINDS; holding++) {
+        /* Last page first: a prefix is evicted from its end, and free pages go out in address order. */
         while (holding->end > holding->begin)
-            give_back(sequence, kind, --holding->end);
-        sequence->pool->stores[kind].n_promised -= holding->n_reserved;
+            release(holding, --holding->end);
+        set_promise(holding, 0);
     }
     sequence->pool = NULL;
+}
+
+/* `pages` are a prefix's, of which those from `first` on are needed. */
+static void skip_pages(struct holding *holding, uint32_t n_computed, uint8_t *const *pages, size_t first,
+                       uint32_t n_positions)
+{
+    struct page_store *store = holding->store;
+    if (holding->end > n_computed / KV_PAGE_TOKENS) {
+        release(holding, --holding->end);
+        set_promise(holding, holding->n_promised + holding->pins);
+    }
+    release_before(holding, first);
+    while (holding->end < n_positions / KV_PAGE_TOKENS)
+        append(holding, pages[holding->end]);
+    if (n_positions % KV_PAGE_TOKENS == 0)
+        return;
+    /* In a full pool the original may be the very page that is evicted for its copy. */
+    uint8_t *original = pages[holding->end], *copy = vacate_page(store);
+    if (copy != original)
+        memcpy(copy, original, store->page_bytes);
+    append(holding, copy);
+}
+
+void kv_sequence_skip(struct kv_sequence *sequence, uint32_t n_computed, const struct kv_prefix *prefix)
+{
+    const struct model *model = sequence->pool->model;
+    uint32_t position = prefix->n_positions;
+    assert(position > n_computed && (model->n_conv_layers == 0 || position % KV_PAGE_TOKENS == 0));
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
+        if (model->page_bytes[kind] > 0)
+            skip_pages(&sequence->holdings[kind], n_computed, prefix->pages[kind],
+                       kv_first_page(model, kind, position), position);
+    conv_resume(model, &sequence->view, position);
 }
 
 const struct kv_view *kv_sequence_prepare(struct kv_sequence *sequence, uint32_t first_position,
                                           uint32_t n_tokens)
 {
-    struct kv_pool *pool = sequence->pool;
-    uint32_t window = pool->model->window;
+    const struct model *model = sequence->pool->model;
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
-        struct holding *holding = &sequence->holdings[kind];
-        if (holding->n_reserved == 0)
+        if (model->page_bytes[kind] == 0)
             continue;
-        size_t oldest = kind == KV_SLIDING && first_position >= window ? first_position - window + 1 : 0;
-        assert(holding->begin <= oldest / KV_PAGE_TOKENS);
-        while (holding->begin < oldest / KV_PAGE_TOKENS)
-            give_back(sequence, kind, holding->begin++);
+        struct holding *holding = &sequence->holdings[kind];
+        size_t first = kv_first_page(model, kind, min_size(first_position, sequence->mark));
+        assert(holding->begin <= first && first <= holding->end);
+        release_before(holding, first);
         while (holding->end < div_up((size_t)first_position + n_tokens, KV_PAGE_TOKENS))
-            sequence->view.pages[kind][holding->end++] = take_page(&pool->stores[kind]);
-        assert(holding->end - holding->begin <= holding->n_reserved);
+            append(holding, vacate_page(holding->store));
+        assert(holding->store->n_booked <= holding->store->n_pages);
     }
     return &sequence->view;
+}
+
+void kv_sequence_mark(struct kv_sequence *sequence, uint32_t position)
+{
+    sequence->mark = position;
+    conv_save(sequence->pool->model, &sequence->view, position, sequence->marked_inputs);
+}
+
+void kv_sequence_rewind(struct kv_sequence *sequence)
+{
+    assert(sequence->mark != NO_MARK);
+    conv_restore(sequence->pool->model, &sequence->view, sequence->mark, sequence->marked_inputs);
+    sequence->mark = NO_MARK;
 }

@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "format/gguf.h"
+#include "lineup.h"
 #include "tests/support/generate.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
@@ -129,7 +130,9 @@ static void a_stream_flows_while_a_long_prompt_is_read(void **state)
         engine_step(engine);
         assert_int_equal(flowing.n_events, ++n_steps);
     }
-    assert_int_equal(n_steps, div_up(waiting.usage.n_prompt_tokens, 127));
+    /* The first pass has no stream in it yet. */
+    assert_int_equal(
+        n_steps, 1 + div_up(waiting.usage.n_prompt_tokens - (FORWARD_MAX_TOKENS - 1), LINEUP_CHUNK_TOKENS));
     assert_true(waiting.usage.prefill_ms > 0 && flowing.usage.decode_ms > 0);
     engine_close(engine); /* with a job still running */
 }
@@ -198,8 +201,11 @@ static void a_cancel_acts_at_once_and_disturbs_nobody(void **state)
     struct error err;
     struct engine_request request = long_request(engine, generate_text(300, 1), 12, &expected);
     /* Before its first step, in prefill, and in decoding. */
-    static const uint32_t steps_and_tokens[][2] = { { 0, 0 }, { 2, 0 }, { 6, 4 } };
+    const uint32_t steps_and_tokens[][2] = { { 0, 0 }, { 1, 0 }, { 3 + div_up(300, FORWARD_MAX_TOKENS), 4 } };
     for (size_t i = 0; i < COUNT_OF(steps_and_tokens); i++) {
+        /* With an empty cache, the bystander waits for the other to compute their prompt. */
+        engine_close(engine);
+        engine = open_tiny("lfm2", 1024, 2);
         assert_int_equal(generate_submit(engine, request, &cancelled, &err), 0);
         assert_int_equal(generate_submit(engine, request, &bystander, &err), 0);
         for (uint32_t step = 0; step < steps_and_tokens[i][0]; step++)

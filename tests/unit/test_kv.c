@@ -25,7 +25,7 @@ static void shapes_run_from_one_context_to_all(void **state)
 {
     (void)state;
     /* 49 earlier positions and a batch of 128 touch at most 7 pages. */
-    static const size_t cases[][3] = { { 0, 32, 7 }, { 20, 32, 20 }, { 50, 50, 28 }, { 999, 128, 28 } };
+    static const size_t cases[][3] = { { 0, 32, 7 }, { 20, 32, 20 }, { 50, 50, 35 }, { 999, 128, 35 } };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct kv_shape shape = kv_shape_for(&sliding, 1000, 4, cases[i][0]);
         assert_int_equal(shape.n_pages[KV_FULL], cases[i][1]);
@@ -73,25 +73,35 @@ static void freed_pages_are_reused_first(void **state)
     kv_pool_free(pool);
 }
 
-static void a_retained_page_outlives_its_sequence(void **state)
+static void kept_pages_give_way_from_the_least_recently_used(void **state)
 {
     (void)state;
-    struct kv_pool *pool = new_pool(&plain, 64, 1, 0);
-    struct kv_sequence *sequence = kv_sequence_open(pool, 64);
-    const uint8_t *page = kv_sequence_prepare(sequence, 0, 64)->pages[KV_FULL][0];
-    kv_page_retain(pool, KV_FULL, page);
-    kv_sequence_close(sequence);
-    assert_int_equal(kv_used_bytes(pool), FULL_BYTES);
-    assert_null(kv_sequence_open(pool, 64));
-    kv_page_release(pool, KV_FULL, page);
-    assert_non_null(kv_sequence_open(pool, 64));
+    struct kv_pool *pool = new_pool(&plain, 128, 1, 0);
+    struct kv_ticket tickets[2][2];
+    for (size_t i = 0; i < 2; i++) {
+        struct kv_sequence *sequence = kv_sequence_open(pool, 64);
+        const struct kv_view *view = kv_sequence_prepare(sequence, 0, 64);
+        for (size_t page = 0; page < 2; page++)
+            tickets[i][page] = kv_page_keep(pool, KV_FULL, view->pages[KV_FULL][page]);
+        kv_sequence_close(sequence);
+    }
+    assert_int_equal(kv_used_bytes(pool), 0);
+    const struct kv_ticket order[] = { tickets[0][1], tickets[0][0], tickets[1][1], tickets[1][0] };
+    struct kv_sequence *sequence = kv_sequence_open(pool, 128);
+    for (uint32_t i = 0; i < COUNT_OF(order); i++) {
+        assert_ptr_equal(kv_page_find(pool, KV_FULL, order[i]), order[i].page);
+        kv_sequence_prepare(sequence, i * KV_PAGE_TOKENS, KV_PAGE_TOKENS);
+        assert_null(kv_page_find(pool, KV_FULL, order[i]));
+    }
     kv_pool_free(pool);
 }
 
 static void each_sequence_starts_with_clear_convolution_state(void **state)
 {
     (void)state;
-    static const struct model conv = { .n_embd = 8, .n_conv_layers = 2, .page_bytes = { FULL_BYTES, 0 } };
+    static const struct model conv = {
+        .n_embd = 8, .n_conv_layers = 2, .n_conv_taps = 3, .page_bytes = { FULL_BYTES, 0 }
+    };
     static const float zeros[2 * CONV_HISTORY * 8];
     struct kv_pool *pool = new_pool(&conv, 32, 2, 2);
     for (int round = 0; round < 2; round++) {
@@ -176,7 +186,7 @@ int main(void)
         cmocka_unit_test(shapes_run_from_one_context_to_all),
         cmocka_unit_test(a_reservation_holds_before_pages_are_taken),
         cmocka_unit_test(freed_pages_are_reused_first),
-        cmocka_unit_test(a_retained_page_outlives_its_sequence),
+        cmocka_unit_test(kept_pages_give_way_from_the_least_recently_used),
         cmocka_unit_test(each_sequence_starts_with_clear_convolution_state),
         cmocka_unit_test(admitted_sequences_always_finish_undisturbed),
         cmocka_unit_test(decoding_keeps_only_the_window),

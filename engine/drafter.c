@@ -1,0 +1,107 @@
+/* Drafts from n-grams, and the reckoning of which of them pay. */
+#include "drafter.h"
+
+#include "base/util.h"
+
+#define LONG_MATCH 12    /* longer ones are no more reliable */
+#define PRIOR_GUESSES 4  /* the weight of a class's prior, in guesses */
+#define FADE 0.9f        /* of a class's record, at each of its guesses */
+#define MIN_CHANCE 0.45f /* drafts below this would still pay on average, but waste over 3% on free text */
+
+static const struct {
+    uint32_t min_matched;
+    float prior;
+} classes[DRAFT_MATCH_CLASSES] = { { 1, 0.2f }, { 2, 0.4f }, { 3, 0.55f },
+                                   { 4, 0.7f }, { 7, 0.8f }, { LONG_MATCH, 0.9f } };
+
+static size_t class_of(uint32_t n_matched)
+{
+    size_t index = DRAFT_MATCH_CLASSES - 1;
+    while (classes[index].min_matched > n_matched)
+        index--;
+    return index;
+}
+
+void drafter_start(struct drafter *drafter, uint32_t n_prompt_ids)
+{
+    *drafter = (struct drafter){ .n_seen = n_prompt_ids };
+}
+
+/* The longest match, and of those the latest. */
+static void search(struct drafter *drafter, const int32_t *ids)
+{
+    uint32_t end = drafter->n_seen;
+    drafter->n_matched = 0;
+    for (uint32_t source = end - 1; source > 0 && drafter->n_matched < LONG_MATCH; source--) {
+        uint32_t n = 0;
+        while (n < source && n < LONG_MATCH && ids[source - 1 - n] == ids[end - 1 - n])
+            n++;
+        if (n > drafter->n_matched) {
+            drafter->n_matched = n;
+            drafter->source = source;
+        }
+    }
+}
+
+/* Whether there was a guess, and it was `id`. */
+static bool judge_guess(struct drafter *drafter, const int32_t *ids, int32_t id)
+{
+    if (drafter->n_matched == 0)
+        return false;
+    bool is_right = ids[drafter->source] == id;
+    size_t index = class_of(drafter->n_matched);
+    drafter->n_guesses[index] = FADE * drafter->n_guesses[index] + 1;
+    drafter->n_right[index] = FADE * drafter->n_right[index] + (float)is_right;
+    return is_right;
+}
+
+void drafter_follow(struct drafter *drafter, const int32_t *ids, uint32_t n_ids)
+{
+    while (drafter->n_seen < n_ids) {
+        if (judge_guess(drafter, ids, ids[drafter->n_seen++])) {
+            drafter->source++;
+            drafter->n_matched++;
+        } else {
+            search(drafter, ids);
+        }
+    }
+}
+
+float drafter_chance(const struct drafter *drafter, uint32_t n_drafts)
+{
+    if (drafter->n_matched == 0)
+        return 0;
+    float chance = 1;
+    for (uint32_t i = 0; i < n_drafts; i++) {
+        size_t index = class_of(drafter->n_matched + i);
+        chance *= (drafter->n_right[index] + PRIOR_GUESSES * classes[index].prior) /
+                  (drafter->n_guesses[index] + PRIOR_GUESSES);
+    }
+    return chance;
+}
+
+void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_drafts)
+{
+    /* One by one: in text that repeats, a draft may be the source of the next. */
+    for (uint32_t i = 0; i < n_drafts; i++)
+        ids[drafter->n_seen + i] = ids[drafter->source + i];
+}
+
+/* Measured with AVX2: 1.15 for 2 tokens, 1.7 for 4 and 3 for 8. */
+float draft_pass_cost(uint32_t n_tokens)
+{
+    float n = (float)n_tokens;
+    if (n_tokens <= 2)
+        return 0.85f + 0.15f * n;
+    return n_tokens <= 4 ? 0.6f + 0.275f * n : 0.4f + 0.325f * n;
+}
+
+bool draft_pass_add(struct draft_pass *pass, float chance)
+{
+    float rate = pass->n_expected / draft_pass_cost(pass->n_tokens);
+    if (chance < MIN_CHANCE || (pass->n_expected + chance) / draft_pass_cost(pass->n_tokens + 1) <= rate)
+        return false;
+    pass->n_tokens++;
+    pass->n_expected += chance;
+    return true;
+}

@@ -1,0 +1,160 @@
+/* The prefix cache is a tree with a node per page. The pool evicts pages as it needs them and tells nobody:
+ * a node has only tickets, and gets new ones when its ids are computed again. */
+#include "model/prefix_cache.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/util.h"
+
+struct prefix_node {
+    struct prefix_node *parent, *first_child, *next_sibling;
+    struct kv_ticket tickets[KV_KINDS];
+    uint64_t used_at; /* by the cache's clock; never before that of a child */
+    uint32_t n_ids;   /* only a node with a whole page has children */
+    int32_t ids[KV_PAGE_TOKENS];
+};
+
+void prefix_cache_lay_out(struct prefix_cache *cache, const struct model *model, const struct kv_shape *shape,
+                          struct kv_pool *pool, struct arena *arena)
+{
+    /* Beside a node for every page, a path of nodes whose sliding pages are gone. */
+    size_t n_context_pages = div_up(shape->context, KV_PAGE_TOKENS);
+    size_t max_nodes = 1 + max_size(shape->n_pages[KV_FULL], shape->n_pages[KV_SLIDING]) + n_context_pages;
+    *cache = (struct prefix_cache){ .model = model, .pool = pool, .n_nodes = 1, .max_nodes = max_nodes };
+    cache->nodes = arena_take(arena, max_nodes * sizeof *cache->nodes);
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
+        cache->found.pages[kind] = arena_take(arena, n_context_pages * sizeof(uint8_t *));
+}
+
+static uint32_t count_equal(const int32_t *a, const int32_t *b, uint32_t n_ids)
+{
+    uint32_t n_equal = 0;
+    while (n_equal < n_ids && a[n_equal] == b[n_equal])
+        n_equal++;
+    return n_equal;
+}
+
+/* Convolution state is saved only at the end of a page. */
+static uint32_t usable(const struct prefix_cache *cache, uint32_t n_ids)
+{
+    return cache->model->n_conv_layers > 0 ? n_ids - n_ids % KV_PAGE_TOKENS : n_ids;
+}
+
+uint32_t prefix_cache_overlap(const struct prefix_cache *cache, const int32_t *a, const int32_t *b,
+                              uint32_t n_ids)
+{
+    return usable(cache, count_equal(a, b, n_ids));
+}
+
+static uint32_t count_shared(const struct prefix_node *node, const int32_t *ids, uint32_t n_ids)
+{
+    return count_equal(node->ids, ids, min_size(node->n_ids, n_ids));
+}
+
+static bool lacks(const struct prefix_cache *cache, const struct prefix_node *node, enum kv_kind kind)
+{
+    return cache->model->page_bytes[kind] > 0 && !kv_page_find(cache->pool, kind, node->tickets[kind]);
+}
+
+static bool is_complete(const struct prefix_cache *cache, const struct prefix_node *node)
+{
+    return !lacks(cache, node, KV_FULL) && !lacks(cache, node, KV_SLIDING);
+}
+
+static void note_pages(struct prefix_cache *cache, const struct prefix_node *node, size_t entry)
+{
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
+        cache->found.pages[kind][entry] = kv_page_find(cache->pool, kind, node->tickets[kind]);
+}
+
+const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids)
+{
+    const struct prefix_node *parent = cache->nodes, *last = NULL;
+    uint32_t n_found = 0;
+    size_t first_sliding = 0; /* the path has every sliding page from this one on */
+    for (uint32_t at = 0; parent && at < n_ids; at += KV_PAGE_TOKENS) {
+        const struct prefix_node *whole = NULL;
+        for (const struct prefix_node *node = parent->first_child; node; node = node->next_sibling) {
+            uint32_t n_shared = count_shared(node, ids + at, n_ids - at), end = usable(cache, at + n_shared);
+            if (end > max_size(n_found, at) && is_complete(cache, node) &&
+                kv_first_page(cache->model, KV_SLIDING, end) >= first_sliding) {
+                n_found = end;
+                last = node;
+            }
+            if (n_shared == KV_PAGE_TOKENS && !lacks(cache, node, KV_FULL))
+                whole = node;
+        }
+        if (whole)
+            note_pages(cache, whole, at / KV_PAGE_TOKENS);
+        if (whole && lacks(cache, whole, KV_SLIDING))
+            first_sliding = at / KV_PAGE_TOKENS + 1;
+        parent = whole;
+    }
+    if (last)
+        note_pages(cache, last, (n_found - 1) / KV_PAGE_TOKENS);
+    cache->found.n_positions = n_found;
+    return &cache->found;
+}
+
+/* Takes the least recently used leaf out of the tree. The path in use is shorter than the tree is large. */
+static struct prefix_node *recycle_node(struct prefix_cache *cache)
+{
+    struct prefix_node *oldest = NULL;
+    for (struct prefix_node *node = cache->nodes + 1; node < cache->nodes + cache->n_nodes; node++)
+        if (!node->first_child && (!oldest || node->used_at < oldest->used_at))
+            oldest = node;
+    assert(oldest && oldest->used_at < cache->clock);
+    struct prefix_node **link = &oldest->parent->first_child;
+    while (*link != oldest)
+        link = &(*link)->next_sibling;
+    *link = oldest->next_sibling;
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
+        kv_page_forget(cache->pool, kind, oldest->tickets[kind]);
+    return oldest;
+}
+
+/* The child for a page of ids: one that has them, or only their start, or else a new one. */
+static struct prefix_node *child_for(struct prefix_cache *cache, struct prefix_node *parent,
+                                     const int32_t *ids, uint32_t n_ids)
+{
+    struct prefix_node *best = NULL;
+    for (struct prefix_node *node = parent->first_child; node; node = node->next_sibling)
+        if (count_shared(node, ids, n_ids) == node->n_ids && (!best || node->n_ids > best->n_ids))
+            best = node;
+    if (best)
+        return best;
+    best = cache->n_nodes < cache->max_nodes ? &cache->nodes[cache->n_nodes++] : recycle_node(cache);
+    *best = (struct prefix_node){ .parent = parent, .next_sibling = parent->first_child };
+    parent->first_child = best;
+    return best;
+}
+
+/* A page that the sequence holds replaces an equal one, which is idle or older. */
+static void fill_node(struct prefix_cache *cache, struct prefix_node *node, const int32_t *ids,
+                      uint32_t n_ids, const struct kv_view *view, size_t entry)
+{
+    for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
+        uint8_t *page = view->pages[kind][entry];
+        if (page || n_ids > node->n_ids)
+            kv_page_forget(cache->pool, kind, node->tickets[kind]);
+        if (page)
+            node->tickets[kind] = kv_page_keep(cache->pool, kind, page);
+    }
+    memcpy(node->ids, ids, n_ids * sizeof *ids);
+    node->n_ids = n_ids;
+    node->used_at = cache->clock;
+}
+
+void prefix_cache_add(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids,
+                      const struct kv_view *view)
+{
+    struct prefix_node *node = cache->nodes;
+    n_ids = usable(cache, n_ids);
+    cache->clock++;
+    for (uint32_t at = 0; at < n_ids; at += KV_PAGE_TOKENS) {
+        uint32_t n_in_page = min_size(n_ids - at, KV_PAGE_TOKENS);
+        node = child_for(cache, node, ids + at, n_in_page);
+        fill_node(cache, node, ids + at, n_in_page, view, at / KV_PAGE_TOKENS);
+    }
+}

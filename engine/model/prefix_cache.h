@@ -1,0 +1,33 @@
+/* The prefix cache: which pages of the KV pool hold which prompts. It holds no page itself, so it is never in
+ * the way of a sequence. Only tokens that were computed as a prompt belong in it: generated ones take other
+ * kernels, and a hit on them would change the answer. */
+#ifndef SLM_MODEL_PREFIX_CACHE_H
+#define SLM_MODEL_PREFIX_CACHE_H
+
+#include "base/arena.h"
+#include "model/kv.h"
+
+struct prefix_node;
+
+struct prefix_cache {
+    const struct model *model;
+    struct kv_pool *pool;
+    struct prefix_node *nodes; /* [max_nodes]; the first is the root */
+    size_t n_nodes, max_nodes;
+    uint64_t clock;
+    struct kv_prefix found;
+};
+
+/* Takes the buffers from `arena`, for a pool of that shape. `pool` is NULL while the arena only measures. */
+void prefix_cache_lay_out(struct prefix_cache *cache, const struct model *model, const struct kv_shape *shape,
+                          struct kv_pool *pool, struct arena *arena);
+/* The longest prefix of `ids` that a sequence can go on from. Valid until the pool or the cache is used. */
+const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids);
+/* Records that the pages of `view` hold `ids`, as far as the sequence still has them. */
+void prefix_cache_add(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids,
+                      const struct kv_view *view);
+/* How many of the first n_ids of two prompts one can take from the other. */
+uint32_t prefix_cache_overlap(const struct prefix_cache *cache, const int32_t *a, const int32_t *b,
+                              uint32_t n_ids);
+
+#endif
