@@ -52,6 +52,9 @@ static void record(const struct engine_event *event)
     assert_int_equal(outcome->finish, FINISH_NONE);
     join(outcome->text, sizeof outcome->text, event->text, event->n_text_bytes);
     join(outcome->thinking, sizeof outcome->thinking, event->thinking, event->n_thinking_bytes);
+    const uint8_t *bytes = (const void *)event->logits;
+    for (size_t i = 0; i < event->n_logits * sizeof *event->logits; i++)
+        outcome->logits_hash = (outcome->logits_hash ^ bytes[i]) * 0x100000001b3; /* FNV's prime */
     outcome->n_events++;
     outcome->finish = event->finish;
     outcome->failure = event->failure;
@@ -74,4 +77,13 @@ void generate(struct engine *engine, struct engine_request request, struct outco
     while (engine_step(engine) > 0)
         continue;
     assert_int_not_equal(outcome->finish, FINISH_NONE);
+}
+
+void generate_assert_same(const struct outcome *a, const struct outcome *b)
+{
+    assert_string_equal(a->text, b->text);
+    assert_string_equal(a->thinking, b->thinking);
+    assert_int_equal(a->finish, b->finish);
+    assert_int_equal(a->usage.n_completion_tokens, b->usage.n_completion_tokens);
+    assert_int_equal(a->logits_hash, b->logits_hash);
 }

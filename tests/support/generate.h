@@ -7,6 +7,7 @@
 struct outcome {
     char text[8192], thinking[8192];
     size_t n_events;
+    uint64_t logits_hash; /* of every byte of every event's logits */
     enum engine_finish finish;
     const char *failure;
     struct engine_usage usage;
@@ -24,5 +25,7 @@ int generate_submit(struct engine *engine, struct engine_request request, struct
                     struct error *err);
 /* Submits, and steps until no job is left. */
 void generate(struct engine *engine, struct engine_request request, struct outcome *outcome);
+/* In text, ending and logits. */
+void generate_assert_same(const struct outcome *a, const struct outcome *b);
 
 #endif

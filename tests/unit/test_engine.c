@@ -39,14 +39,6 @@ static struct engine_request long_request(struct engine *engine, const char *tex
     return request;
 }
 
-static void assert_same(const struct outcome *a, const struct outcome *b)
-{
-    assert_string_equal(a->text, b->text);
-    assert_string_equal(a->thinking, b->thinking);
-    assert_int_equal(a->finish, b->finish);
-    assert_int_equal(a->usage.n_completion_tokens, b->usage.n_completion_tokens);
-}
-
 static void assert_refused(struct engine *engine, struct engine_request request, enum error_code code,
                            const char *cause)
 {
@@ -85,7 +77,7 @@ static void check_alone_and_together(const char *name)
         most_running = max_size(most_running, n_running);
     } while (n_running > 0 || n_submitted < N_REQUESTS);
     for (size_t i = 0; i < N_REQUESTS; i++)
-        assert_same(&together[i], &alone[i]);
+        generate_assert_same(&together[i], &alone[i]);
     assert_int_equal(most_running, N_PARALLEL);
     assert_string_not_equal(alone[1].text, alone[2].text);
     assert_int_equal(engine_kv_used_bytes(engine), 0);
@@ -111,7 +103,7 @@ static void the_largest_batch_runs(void **state)
     while (engine_step(engine) > 0)
         continue;
     for (size_t i = 0; i < COUNT_OF(outcomes); i++)
-        assert_same(&outcomes[i], &expected);
+        generate_assert_same(&outcomes[i], &expected);
     engine_close(engine);
 }
 
@@ -188,7 +180,7 @@ static void a_full_pool_says_busy_and_is_reused(void **state)
         engine_cancel(engine, outcomes[0].job);
         while (engine_step(engine) > 0)
             continue;
-        assert_same(&outcomes[1], &outcomes[2]);
+        generate_assert_same(&outcomes[1], &outcomes[2]);
     }
     engine_close(engine);
 }
@@ -215,7 +207,7 @@ static void a_cancel_acts_at_once_and_disturbs_nobody(void **state)
         assert_int_equal(cancelled.usage.n_completion_tokens, steps_and_tokens[i][1]);
         while (engine_step(engine) > 0)
             continue;
-        assert_same(&bystander, &expected);
+        generate_assert_same(&bystander, &expected);
         assert_int_equal(engine_kv_used_bytes(engine), 0);
     }
     engine_close(engine);
@@ -234,7 +226,7 @@ static void held_text_comes_out_unless_its_stop_matches(void **state)
     request.stops = &stop;
     request.n_stops = 1;
     generate(engine, request, &outcome);
-    assert_same(&outcome, &start);
+    generate_assert_same(&outcome, &start);
 
     request.max_tokens = 20;
     assert_int_equal(generate_submit(engine, request, &outcome, &err), 0);
@@ -303,7 +295,7 @@ static void a_raw_prompt_has_one_bos_and_live_markers(void **state)
     assert_int_equal(plain.usage.n_prompt_tokens, 3);
     request.messages = generate_request("<bos>1<start_of_turn>", 1, 1).messages;
     generate(engine, request, &with_bos);
-    assert_same(&with_bos, &plain);
+    generate_assert_same(&with_bos, &plain);
     engine_close(engine);
 }
 

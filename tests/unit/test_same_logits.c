@@ -149,11 +149,43 @@ static void on_real_weights(void **state)
           COUNT_OF(variations) - 1);
 }
 
+/* First a detour that is longer than the tiny windows and the convolutions' history, then wrong drafts. */
+static void after_tokens_are_undone(void **state)
+{
+    (void)state;
+    for (const char *const *name = support_tiny_names; *name; name++) {
+        struct runner runner = { 0 };
+        struct error err;
+        int32_t text[100];
+        float expected[TINY_VOCAB];
+        if (runner_open(&runner, support_tiny_model(*name, "f32"), &err) < 0 ||
+            runner_load(&runner, 256, 1, 1, &err) < 0)
+            fail_msg("%s", err.text);
+        for (size_t i = 0; i < COUNT_OF(text); i++)
+            text[i] = (int32_t)(3 * i);
+        runner_feed(&runner, text, 70, 0, true, &err);
+        kv_sequence_mark(runner.sequence, 70);
+        memcpy(expected, runner_feed(&runner, text, 1, 1, false, &err), sizeof expected);
+        for (size_t i = 1; i < COUNT_OF(text); i += 11)
+            runner_feed(&runner, text + i, 11, 0, false, &err);
+        kv_sequence_rewind(runner.sequence);
+        runner.position = 70;
+        assert_memory_equal(runner_feed(&runner, text, 1, 1, false, &err), expected, sizeof expected);
+
+        runner.position = 70;
+        runner_feed(&runner, text + 1, KV_MAX_UNDO, 0, false, &err);
+        runner.position = 70;
+        assert_memory_equal(runner_feed(&runner, text, 1, 1, false, &err), expected, sizeof expected);
+        runner_close(&runner);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(in_f32),
         cmocka_unit_test(quantized),
+        cmocka_unit_test(after_tokens_are_undone),
         cmocka_unit_test(on_real_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
