@@ -66,7 +66,7 @@ static size_t drain(struct engine *engine)
     return n_passes;
 }
 
-/* Three starts, with tails of many lengths. Picking among the few best tokens makes a random model repeat
+/* Three starts, with tails of many lengths. A penalty below 1 and a choice of two make a random model repeat
  * itself often, but not always, so that drafts are both accepted and rejected. */
 static void make_cases(struct cases *cases, const char *name)
 {
@@ -75,9 +75,9 @@ static void make_cases(struct cases *cases, const char *name)
         struct engine_request *request = &cases->requests[i];
         *request =
             raw_request(generate_text(45 + i % 3 * 100, i % 3), generate_text(i * 37 % 90, 9 + i), 100, i);
-        request->sampling.top_k = 2 + i % 2;
-        request->sampling.temperature = (float)(i % 4) * 0.1f;
-        request->sampling.repeat_penalty = i % 5 ? 1 : 1.02f;
+        request->sampling.top_k = 2;
+        request->sampling.temperature = (float)(i * i) * 0.005f;
+        request->sampling.repeat_penalty = i % 4 ? 0.2f : 1;
         struct engine *engine = generate_open(cases->options);
         generate(engine, *request, &cases->alone[i]);
         assert_int_equal(cases->alone[i].usage.n_cached_tokens + cases->alone[i].usage.n_drafted_tokens, 0);
