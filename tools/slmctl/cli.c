@@ -163,7 +163,7 @@ int cli_parse(const struct cli_syntax *syntax, int argc, char **argv)
     return optind;
 }
 
-static int read_stream(FILE *file, const char *name, size_t max_bytes, FILE *copy, struct error *err)
+static int copy_stream(FILE *file, const char *name, size_t max_bytes, FILE *copy, struct error *err)
 {
     char chunk[1 << 14];
     for (size_t n, total = 0; (n = fread(chunk, 1, sizeof chunk, file)) > 0; total += n) {
@@ -175,6 +175,21 @@ static int read_stream(FILE *file, const char *name, size_t max_bytes, FILE *cop
     return ferror(file) ? error_set(err, ERR_IO, "cannot read %s: %s", name, strerror(errno)) : 0;
 }
 
+int cli_read_stream(FILE *file, const char *name, size_t max_bytes, char **text, size_t *n_bytes,
+                    struct error *err)
+{
+    *text = NULL;
+    FILE *copy = open_memstream(text, n_bytes);
+    int status = copy ? copy_stream(file, name, max_bytes, copy, err) : 0;
+    if ((!copy || fclose(copy) != 0) && status == 0)
+        status = error_set(err, ERR_MEMORY, "out of memory reading %s", name);
+    if (status != 0) {
+        free(*text);
+        *text = NULL;
+    }
+    return status;
+}
+
 int cli_read_file(const char *path, size_t max_bytes, char **text, size_t *n_bytes, struct error *err)
 {
     bool is_stdin = strcmp(path, "-") == 0;
@@ -183,16 +198,8 @@ int cli_read_file(const char *path, size_t max_bytes, char **text, size_t *n_byt
     FILE *file = is_stdin ? stdin : fopen(path, "rbe");
     if (!file)
         return error_set(err, ERR_IO, "cannot read %s: %s", name, strerror(errno));
-
-    FILE *copy = open_memstream(text, n_bytes);
-    int status = copy ? read_stream(file, name, max_bytes, copy, err) : 0;
-    if ((!copy || fclose(copy) != 0) && status == 0)
-        status = error_set(err, ERR_MEMORY, "out of memory reading %s", name);
+    int status = cli_read_stream(file, name, max_bytes, text, n_bytes, err);
     if (!is_stdin)
         fclose(file);
-    if (status != 0) {
-        free(*text);
-        *text = NULL;
-    }
     return status;
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
@@ -46,11 +47,15 @@ int cli_fail(const struct error *err);
 int cli_usage_error(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* A whole file, or standard input for "-", with a NUL after it. The caller frees *text. */
 int cli_read_file(const char *path, size_t max_bytes, char **text, size_t *n_bytes, struct error *err);
+/* The same from an open stream, which errors call `name`. */
+int cli_read_stream(FILE *file, const char *name, size_t max_bytes, char **text, size_t *n_bytes,
+                    struct error *err);
 
 int ask_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 int convert_main(int argc, char **argv);
 int eval_main(int argc, char **argv);
+int index_main(int argc, char **argv);
 int inspect_main(int argc, char **argv);
 int load_main(int argc, char **argv);
 int logits_main(int argc, char **argv);

@@ -23,6 +23,7 @@ static const struct command {
     { "logits", logits_main, "write the logits that follow each of a list of ids" },
     { "eval", eval_main, "measure what quantization cost" },
     { "bench", bench_main, "measure speed, cold start and memory" },
+    { "index", index_main, "build or update the index of a task's documents" },
 };
 
 static void print_usage(FILE *stream)

@@ -1,0 +1,269 @@
+/* BM25 with a weight for each role and column, and a bonus for terms that stand together. It runs as an FTS5
+ * function that keeps the best rows as they pass, so memory does not grow with the index. The constants were
+ * chosen on tools/manuals/tuning.jsonl. */
+#include "daemon/documents/rank.h"
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/util.h"
+
+#define SATURATION 1.2      /* BM25's k1 */
+#define LENGTH_EFFECT 0.4   /* BM25's b */
+#define SECTION_WEIGHT 1.5  /* of a term in the headings, against one in the text */
+#define DOCUMENT_WEIGHT 0.5 /* the score for a term in the file's name */
+#define COMMON_WEIGHT 0.4
+#define VARIANT_WEIGHT 0.7
+#define CODE_WEIGHT 3.0
+#define NEAR_TERMS 5 /* terms this far apart, or less, stand together */
+#define NEAR_WEIGHT 0.4
+#define MIN_SHARE_OF_BEST 0.3 /* a passage that scores less would only distract the model */
+
+/* A question has sources if one passage holds this share of its subject. The subject is the sum of its terms'
+ * rarities, up to that of a few words which occur nowhere: a long question is not asked for more. */
+#define MIN_COVERAGE 0.35
+#define MAX_SUBJECT_WORDS 4
+#define COMPANY_WEIGHT 1.2 /* one word meets a question by chance more often than two do */
+/* In a smaller index a word may be in every passage by chance, so evidence is judged as if it had this many.
+ */
+#define MIN_PASSAGES 500
+
+#define MAX_PHRASES (2 * QUERY_MAX_TERMS)
+#define POINTER_TYPE "slmd_search"
+
+struct search {
+    struct phrase {
+        enum role role;
+        double weight;   /* in the score */
+        double evidence; /* toward the subject; 0 for a common word */
+    } phrases[MAX_PHRASES];
+    size_t n_phrases;
+    char expression[MAX_PHRASES * (TERM_BYTES + 6)]; /* "a" OR "b c" OR ... */
+    size_t expression_bytes;
+    double n_passages, subject, best_evidence;
+    struct ranking *ranking;
+};
+
+/* What one passage holds of each phrase. */
+struct tally {
+    float counts[MAX_PHRASES], nearness[MAX_PHRASES];
+    bool names_document[MAX_PHRASES];
+};
+
+static void keep_hit(struct ranking *ranking, struct hit hit)
+{
+    size_t at = ranking->n_hits;
+    if (at < RANK_MAX_HITS)
+        ranking->n_hits++;
+    for (; at > 0 && ranking->hits[at - 1].score < hit.score; at--)
+        if (at < RANK_MAX_HITS)
+            ranking->hits[at] = ranking->hits[at - 1];
+    if (at < RANK_MAX_HITS)
+        ranking->hits[at] = hit;
+}
+
+/* FTS5 lists a row's matches by column, and then by position. */
+static int tally_row(const struct search *s, const Fts5ExtensionApi *api, Fts5Context *row,
+                     struct tally *tally)
+{
+    int n_matches, last = -1, last_column = 0, last_position = 0;
+    int status = api->xInstCount(row, &n_matches);
+    for (int i = 0; status == SQLITE_OK && i < n_matches; i++) {
+        int phrase, column, position;
+        if ((status = api->xInst(row, i, &phrase, &column, &position)) != SQLITE_OK)
+            break;
+        if (column == COLUMN_DOCUMENT) {
+            tally->names_document[phrase] = true;
+            continue;
+        }
+        tally->counts[phrase] += column == COLUMN_SECTION ? SECTION_WEIGHT : 1;
+        if (s->phrases[phrase].role == ROLE_COMMON)
+            continue;
+        if (last >= 0 && last != phrase && column == last_column && position - last_position <= NEAR_TERMS) {
+            double nearness = fmin(s->phrases[phrase].weight, s->phrases[last].weight);
+            tally->nearness[phrase] = fmax(tally->nearness[phrase], nearness);
+            tally->nearness[last] = fmax(tally->nearness[last], nearness);
+        }
+        last = phrase;
+        last_column = column;
+        last_position = position;
+    }
+    return status;
+}
+
+static double evidence_of(const struct search *s, const struct tally *tally)
+{
+    double evidence = 0;
+    size_t n_held = 0;
+    for (size_t i = 0; i < s->n_phrases; i++) {
+        if (tally->counts[i] > 0 && s->phrases[i].evidence > 0) {
+            evidence += s->phrases[i].evidence;
+            n_held++;
+        }
+    }
+    return n_held > 1 ? COMPANY_WEIGHT * evidence : evidence;
+}
+
+static double score_of(const struct search *s, const struct tally *tally, double relative_length)
+{
+    double damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * relative_length), score = 0;
+    for (size_t i = 0; i < s->n_phrases; i++) {
+        score += s->phrases[i].weight * tally->counts[i] * (SATURATION + 1) / (tally->counts[i] + damping);
+        score += NEAR_WEIGHT * tally->nearness[i];
+        if (tally->names_document[i] && s->phrases[i].role != ROLE_COMMON)
+            score += DOCUMENT_WEIGHT;
+    }
+    return score;
+}
+
+static int score_row(struct search *s, const Fts5ExtensionApi *api, Fts5Context *row)
+{
+    struct tally tally = { 0 };
+    int status = tally_row(s, api, row, &tally), n_terms;
+    sqlite3_int64 n_all_terms;
+    double evidence = evidence_of(s, &tally);
+    if (status != SQLITE_OK || evidence == 0 ||
+        (status = api->xColumnSize(row, COLUMN_TEXT, &n_terms)) != SQLITE_OK ||
+        (status = api->xColumnTotalSize(row, COLUMN_TEXT, &n_all_terms)) != SQLITE_OK)
+        return status;
+    s->best_evidence = fmax(s->best_evidence, evidence);
+    double relative_length = n_terms * s->n_passages / fmax((double)n_all_terms, 1);
+    keep_hit(s->ranking, (struct hit){ api->xRowid(row), score_of(s, &tally, relative_length) });
+    return SQLITE_OK;
+}
+
+static void consider(const Fts5ExtensionApi *api, Fts5Context *row, sqlite3_context *result, int n_values,
+                     sqlite3_value **values)
+{
+    struct search *s = n_values == 1 ? sqlite3_value_pointer(values[0], POINTER_TYPE) : NULL;
+    int status = s && api->xPhraseCount(row) == (int)s->n_phrases ? score_row(s, api, row) : SQLITE_CORRUPT;
+    if (status != SQLITE_OK)
+        sqlite3_result_error_code(result, status);
+}
+
+int rank_install(sqlite3 *db, struct error *err)
+{
+    fts5_api *api = NULL;
+    sqlite3_stmt *statement;
+    if (sqlite3_prepare_v2(db, "SELECT fts5(?)", -1, &statement, NULL) != SQLITE_OK)
+        return sqlite3_errcode(db) == SQLITE_ERROR
+                   ? error_set(err, ERR_UNSUPPORTED, "this system's SQLite was built without FTS5")
+                   : database_fail(db, err);
+    sqlite3_bind_pointer(statement, 1, &api, "fts5_api_ptr", NULL);
+    sqlite3_step(statement);
+    sqlite3_finalize(statement);
+    if (!api || api->xCreateFunction(api, "consider", NULL, consider, NULL) != SQLITE_OK)
+        return error_set(err, ERR_MEMORY, "SQLite is out of memory");
+    return 0;
+}
+
+/* Runs a statement whose one row is a number, and readies it for the next time. */
+static int read_number(sqlite3_stmt *statement, double *number, struct error *err)
+{
+    int status = sqlite3_step(statement) == SQLITE_ROW ? 0 : database_fail(sqlite3_db_handle(statement), err);
+    *number = sqlite3_column_double(statement, 0);
+    sqlite3_reset(statement);
+    return status;
+}
+
+static double rarity(double n_holding, double n_passages)
+{
+    return log(1 + (fmax(n_passages - n_holding, 0) + 0.5) / (n_holding + 0.5));
+}
+
+static double rarest(const struct search *s)
+{
+    return rarity(0, fmax(s->n_passages, MIN_PASSAGES));
+}
+
+/* A term has no quotation mark, so within a pair of them it cannot be syntax. *n_holding is added to. */
+static int add_phrase(struct search *s, sqlite3_stmt *count, enum role role, const char *text,
+                      double *n_holding, struct error *err)
+{
+    static const double weights[] = {
+        [ROLE_COMMON] = COMMON_WEIGHT, [ROLE_VARIANT] = VARIANT_WEIGHT, [ROLE_FRAGMENT] = 1, [ROLE_WORD] = 1,
+        [ROLE_CODE] = CODE_WEIGHT,
+    };
+    char match[TERM_BYTES + 32];
+    double n;
+    snprintf(match, sizeof match, "{text section}: \"%s\"", text);
+    sqlite3_bind_text(count, 1, match, -1, SQLITE_STATIC);
+    if (read_number(count, &n, err) < 0)
+        return -1;
+    *n_holding = fmax(*n_holding, n);
+    if (n == 0 && role != ROLE_WORD) /* a word may still be in a file's name */
+        return 0;
+
+    double evidence = weights[role] * rarity(n, fmax(s->n_passages, MIN_PASSAGES));
+    s->expression_bytes +=
+        (size_t)sprintf(s->expression + s->expression_bytes, "%s\"%s\"", s->n_phrases ? " OR " : "", text);
+    s->phrases[s->n_phrases++] = (struct phrase){
+        .role = role,
+        .weight = weights[role] * rarity(n, s->n_passages),
+        .evidence = role == ROLE_COMMON ? 0 : evidence,
+    };
+    return 0;
+}
+
+static int add_term(struct search *s, sqlite3_stmt *count, const struct query_term *term, struct error *err)
+{
+    double n_holding = 0;
+    if (add_phrase(s, count, term->role, term->text, &n_holding, err) < 0 ||
+        (term->parts[0] && add_phrase(s, count, term->role, term->parts, &n_holding, err) < 0))
+        return -1;
+    double share = rarity(n_holding, fmax(s->n_passages, MIN_PASSAGES));
+    double absent = rarity(0, s->n_passages); /* the smaller the index, the less a word's absence says */
+    if (term->role == ROLE_CODE)
+        s->subject += CODE_WEIGHT * share;
+    else if (term->role == ROLE_WORD)
+        s->subject += n_holding > 0 ? share : absent;
+    else if (term->role == ROLE_FRAGMENT)
+        s->subject += n_holding > 0 ? share : absent / 2; /* about half of all pairs are no word */
+    return 0;
+}
+
+static int weigh_terms(sqlite3 *db, struct search *s, const struct query *query, struct error *err)
+{
+    sqlite3_stmt *last_id = NULL, *count = NULL;
+    int status = -1;
+    /* Passages are numbered from 1 without gaps. */
+    if (database_prepare(db, "SELECT max(id) FROM passages", &last_id, err) == 0 &&
+        database_prepare(db, "SELECT count(*) FROM terms WHERE terms MATCH ?", &count, err) == 0)
+        status = read_number(last_id, &s->n_passages, err);
+    for (size_t i = 0; status == 0 && i < query->n_terms; i++)
+        status = add_term(s, count, &query->terms[i], err);
+    sqlite3_finalize(last_id);
+    sqlite3_finalize(count);
+    return status;
+}
+
+static int score_rows(sqlite3 *db, struct search *s, struct error *err)
+{
+    sqlite3_stmt *rows;
+    if (database_prepare(db, "SELECT consider(terms, ?) FROM terms WHERE terms MATCH ?", &rows, err) < 0)
+        return -1;
+    sqlite3_bind_pointer(rows, 1, s, POINTER_TYPE, NULL);
+    sqlite3_bind_text(rows, 2, s->expression, -1, SQLITE_STATIC);
+    int step;
+    while ((step = sqlite3_step(rows)) == SQLITE_ROW)
+        continue;
+    int status = step == SQLITE_DONE ? 0 : database_fail(db, err);
+    sqlite3_finalize(rows);
+    return status;
+}
+
+int rank_passages(sqlite3 *db, const struct query *query, struct ranking *ranking, struct error *err)
+{
+    struct search s = { .ranking = ranking };
+    ranking->n_hits = 0;
+    if (weigh_terms(db, &s, query, err) < 0 || (s.n_phrases > 0 && score_rows(db, &s, err) < 0))
+        return -1;
+    if (s.best_evidence < MIN_COVERAGE * fmin(s.subject, MAX_SUBJECT_WORDS * rarest(&s)))
+        ranking->n_hits = 0;
+    while (ranking->n_hits > 1 &&
+           ranking->hits[ranking->n_hits - 1].score < MIN_SHARE_OF_BEST * ranking->hits[0].score)
+        ranking->n_hits--;
+    return 0;
+}

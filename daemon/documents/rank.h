@@ -1,0 +1,24 @@
+/* Finding the passages that answer a query best, and telling when none does. */
+#ifndef SLMD_DOCUMENTS_RANK_H
+#define SLMD_DOCUMENTS_RANK_H
+
+#include <stdint.h>
+
+#include "daemon/documents/database.h"
+#include "daemon/documents/query.h"
+
+#define RANK_MAX_HITS 32
+
+struct ranking {
+    struct hit {
+        int64_t passage;
+        double score;
+    } hits[RANK_MAX_HITS]; /* best first */
+    size_t n_hits;
+};
+
+/* Once for each connection. */
+int rank_install(sqlite3 *db, struct error *err);
+int rank_passages(sqlite3 *db, const struct query *query, struct ranking *ranking, struct error *err);
+
+#endif
