@@ -1,7 +1,7 @@
 # The comparison with other engines. BENCH holds further options; tools/bench/bench.py --help lists them.
 BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-limits $(BUILD)/bench-work
 
-$(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(BUILD)/libslmctl.a $(BUILD)/libengine.a
+$(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(BUILD)/libengine.a
 	$(LINK) $(ENGINE_LIBS)
 
 bench-programs:

@@ -1,0 +1,112 @@
+#!/usr/bin/env python3
+"""Counts instructions per multiply-add in the inner loops of AArch64 objects, since emulation gives no times.
+
+"Of the least" compares with a loop of nothing but the widest multiplying instruction of the same kind.
+"""
+
+import argparse
+import re
+import subprocess
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from figures import table
+
+# Instruction and destination: the kind of arithmetic, and the products that it makes.
+PRODUCTS = [
+    (r"(s|u|us|su)dot\tv\d+\.4s", "dot", 16),
+    (r"[su]m(ull|lal|lsl)2?\tv\d+\.8h", "int8", 8),
+    (r"[su]m(ull|lal|lsl)2?\tv\d+\.4s", "int16", 4),
+    (r"ml[as]\tv\d+\.8h", "int16", 8),
+    (r"fml[as]\tv\d+\.4s", "float", 4),
+]
+WIDEST = {"dot": 16, "int8": 8, "int16": 8, "float": 4}
+BRANCH = re.compile(r"(?:b|b\.\w+|cbn?z|tbn?z)\t(?:.*, )?([0-9a-f]+) <")
+
+
+@dataclass
+class Loop:
+    function: str
+    offset: int
+    body: list[str]
+
+    def products(self) -> Counter[str]:
+        found = Counter()
+        for pattern, kind, n_products in PRODUCTS:
+            found[kind] += n_products * self.count(pattern)
+        return +found
+
+    def count(self, pattern: str) -> int:
+        return sum(re.match(pattern, instruction) is not None for instruction in self.body)
+
+
+def functions(path: Path) -> Iterator[tuple[str, dict[int, str]]]:
+    command = ["aarch64-linux-gnu-objdump", "--disassemble", "--no-show-raw-insn", path]
+    for block in subprocess.check_output(command, text=True).split("\n\n"):
+        if name := re.match(r"[0-9a-f]+ <(.*)>:", block):
+            lines = re.findall(r"^\s+([0-9a-f]+):\t(.*)", block, re.MULTILINE)
+            yield name[1], {int(address, 16): instruction for address, instruction in lines}
+
+
+def successors(code: dict[int, str], address: int) -> list[int]:
+    branch = BRANCH.match(code[address])
+    goes_on = not re.match(r"(b|br|ret)(\t|$)", code[address])
+    targets = [address + 4] * goes_on + ([int(branch[1], 16)] if branch else [])
+    return [target for target in targets if target in code]
+
+
+def reachable(edges: dict[int, list[int]], start: int, within: range) -> set[int]:
+    seen, waiting = {start}, [start]
+    while waiting:
+        new = {address for address in edges.get(waiting.pop(), []) if address in within} - seen
+        seen |= new
+        waiting += new
+    return seen
+
+
+def inner_loops(name: str, code: dict[int, str]) -> Iterator[Loop]:
+    """The loops that multiply, and hold no other that does. Both sides of a branch inside one count."""
+    forward = {address: successors(code, address) for address in code}
+    backward, spans = {}, []
+    for address, targets in forward.items():
+        for target in targets:
+            backward.setdefault(target, []).append(address)
+            spans += [range(target, address + 4, 4)] * (target <= address)
+    found = []
+    for span in sorted(spans, key=len):
+        if not any(inner[0] in span and inner[-1] in span for inner in found):
+            cycle = reachable(forward, span[0], span) & reachable(backward, span[-1], span)
+            loop = Loop(name, span[0] - min(code), [code[address] for address in cycle])
+            if loop.products():
+                found.append(span)
+                yield loop
+
+
+def describe(loop: Loop) -> list[str]:
+    [(kind, n_products)] = loop.products().most_common(1)
+    per_product = len(loop.body) / n_products
+    counts = [n_products, len(loop.body), loop.count(r"ld"), loop.count(r"(ld|st).*\[sp")]
+    ratios = [f"{per_product:.3f}", f"{per_product * WIDEST[kind]:.2f}×"]
+    return [f"{loop.function}+{loop.offset:#x}", kind, *map(str, counts), *ratios]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("objects", nargs="+", type=Path, metavar="OBJECT")
+    parser.add_argument("--all", action="store_true", help="not only each function's widest loop of a kind")
+    arguments = parser.parse_args()
+    head = ["Loop", "Kind", "Multiply-adds", "Instructions", "Loads", "On the stack", "Each", "Of the least"]
+    for path in arguments.objects:
+        loops = [loop for name, code in functions(path) for loop in inner_loops(name, code)]
+        loops.sort(key=lambda loop: (loop.function, loop.products().total()))
+        rows = {}
+        for loop in loops:
+            row = describe(loop)
+            rows[row[0] if arguments.all else (loop.function, row[1])] = row
+        print(f"{path}\n{table(head, list(rows.values()))}\n")
+
+
+if __name__ == "__main__":
+    main()

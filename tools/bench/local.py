@@ -1,0 +1,107 @@
+"""The sections that need no broker. Each measures one round of one model."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from engines import Ours, Peer, Sizes, as_words
+from models import Model
+from process import BenchError, background, run, say
+from results import LLAMA, PARTS, Values
+
+
+@dataclass
+class Bench:
+    build: Path
+    sizes: Sizes
+    peers: list[Peer]  # llama.cpp first
+    avx2_peer: Peer | None
+    large_file: Model  # for the read bandwidth
+    round: int = 0
+
+    def in_turn(self, *engines: Ours | Peer) -> Iterator[Ours | Peer]:
+        """Each round starts with another."""
+        first = self.round % len(engines)
+        yield from engines[first:] + engines[:first]
+
+
+def read_limits(build: Path, model: Model, threads: int, *wrapper: str) -> dict:
+    return json.loads(run(*wrapper, build / "bench-limits", model.path, threads).output)
+
+
+def count_work(bench: Bench, model: Model, sizes: Sizes) -> dict:
+    return json.loads(
+        run(bench.build / "bench-work", model.path, sizes.prefill, sizes.decode, sizes.depth).output
+    )
+
+
+def compare(bench: Bench, model: Model, sizes: Sizes, peers: list[Peer], *wrapper: str) -> Values:
+    values = {"work": count_work(bench, model, sizes)}
+    for engine in bench.in_turn(Ours(bench.build, *wrapper), *peers):
+        if isinstance(engine, Ours):
+            values["limits"] = read_limits(bench.build, bench.large_file, sizes.threads, *wrapper)
+        try:
+            speeds = engine.measure(model, sizes)
+        except BenchError as error:
+            if engine not in bench.peers[1:]:
+                raise
+            say(f"  left out: {error}")  # a further peer need not know every family
+            continue
+        values[engine.name] = {"peak_rss_bytes": max(speed.peak_rss_bytes for speed in speeds.values())}
+        for part in PARTS:
+            values[engine.name][part] = speeds[part].tok_s
+            values[engine.name][f"{part}_settings"] = " ".join(as_words(speeds[part].settings))
+        say(f"  {engine.name}: " + ", ".join(f"{part} {speeds[part].tok_s:.1f}" for part in PARTS))
+    return values
+
+
+def speed(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    return compare(bench, model, sizes, bench.peers)
+
+
+def depth(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    return compare(bench, model, sizes, bench.peers[:1])
+
+
+def avx2(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    return compare(bench, model, sizes, [bench.avx2_peer], "env", "SLMD_CPU=avx2")
+
+
+def start(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    values = {}
+    for engine in bench.in_turn(Ours(bench.build), *bench.peers):
+        model.evict()
+        cold = engine.first_token(model, sizes)
+        model.warm()
+        warm = engine.first_token(model, sizes)
+        values[engine.name] = {"warm_s": warm.seconds, "peak_rss_bytes": warm.peak_rss_bytes}
+        if cold.disk_bytes > model.path.stat().st_size / 2:
+            values[engine.name]["cold_s"] = cold.seconds
+        else:
+            say("  no cold figure: the file stayed in memory, or this system does not count reads")
+    if bench.peers[0].knows("--repack"):
+        warm = bench.peers[0].first_token(model, sizes, "--repack", "0")
+        values[f"{LLAMA} without repacking"] = {"warm_s": warm.seconds, "peak_rss_bytes": warm.peak_rss_bytes}
+    return values
+
+
+def two_cores() -> list[int]:
+    by_core = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        by_core.setdefault(siblings.read_text() if siblings.exists() else cpu, cpu)
+    return list(by_core.values())[:2]
+
+
+def contention(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    first, second = two_cores()
+    ours = Ours(bench.build, "taskset", "-c", f"{first},{second}")
+
+    def decode(threads: int) -> dict:
+        return {"decode": ours.measure(model, replace(sizes, prefill=0, threads=threads))["decode"].tok_s}
+
+    with background("taskset", "-c", second, "sh", "-c", "while :; do :; done"):
+        busy = decode(2)
+    return {"busy": busy, "one": decode(1), "crowded": decode(4)}

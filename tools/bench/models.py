@@ -1,0 +1,78 @@
+"""The model files: which there are, where they come from, and whether they are in the page cache."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from process import run, say
+
+CACHE = Path(os.environ.get("SLMD_BENCH_CACHE", Path.home() / ".cache/slmd/bench"))
+TEST_CACHE = Path(os.environ.get("SLMD_TEST_CACHE", Path.home() / ".cache/slmd/tests"))
+
+
+@dataclass(frozen=True)
+class Model:
+    shape: str  # a name for `slmctl pull` if the weights are real, else for `synth`
+    title: str
+    quantization: str = "q4_k_m"
+    real: bool = False
+    large: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.shape}-{self.quantization}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.title} {self.quantization.upper()}{'' if self.real else ' †'}"
+
+    @property
+    def path(self) -> Path:
+        return CACHE / "models" / f"{self.name}.gguf"
+
+    def get(self, build: Path) -> None:
+        """Both programs write under another name until the file is whole."""
+        if self.path.exists():
+            return
+        say(f"Getting {self.name}")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self.real:
+            run(build / "slmctl", "pull", self.shape, "-q", self.quantization, "-o", self.path)
+        else:
+            run(build / "synth", self.shape, self.quantization, TEST_CACHE / "llama.cpp/models", self.path)
+
+    def warm(self) -> None:
+        with open(self.path, "rb") as source, open(os.devnull, "wb") as sink:
+            while os.sendfile(sink.fileno(), source.fileno(), None, 1 << 30):
+                pass
+
+    def evict(self) -> None:
+        with open(self.path, "rb") as file:
+            os.fsync(file.fileno())  # pages that are still to be written would stay
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+MODELS = {
+    model.name: model
+    for model in [
+        Model("smollm2-135m", "SmolLM2 135M", real=True),
+        Model("smollm2-360m", "SmolLM2 360M", real=True),
+        Model("gemma3-270m", "Gemma 3 270M"),
+        Model("lfm2.5-350m", "LFM2.5 350M"),
+        Model("qwen3-0.6b", "Qwen3 0.6B"),
+        Model("qwen3-0.6b", "Qwen3 0.6B", "q4_0"),
+        Model("qwen3-0.6b", "Qwen3 0.6B", "q8_0"),
+        Model("llama3.2-1b", "Llama 3.2 1B", large=True),
+        Model("gemma4-e2b", "Gemma 4 E2B", large=True),
+        Model("gemma4-e2b", "Gemma 4 E2B", "q4_0", large=True),
+        Model("gemma4-e2b", "Gemma 4 E2B", "q8_0", large=True),
+        Model("gemma4-e4b", "Gemma 4 E4B", large=True),
+        Model("qwen3-4b", "Qwen3 4B", large=True),
+        Model("phi4-mini", "Phi-4-mini", large=True),
+    ]
+}
+SMOLLM2_360M = MODELS["smollm2-360m-q4_k_m"]
+QWEN3_SMALL = MODELS["qwen3-0.6b-q4_k_m"]
+QWEN3_LARGE = MODELS["qwen3-4b-q4_k_m"]
+GEMMA4_Q8_0 = MODELS["gemma4-e2b-q8_0"]
+QUICK_MODELS = [SMOLLM2_360M, QWEN3_SMALL]

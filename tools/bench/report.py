@@ -1,0 +1,187 @@
+"""The tables: printed, and written between their marks in performance.md."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import chart
+import targets
+from figures import NOTHING, geometric_mean, mebibytes, number, percent, table, times, with_spread
+from process import BenchError
+from results import LLAMA, OURS, PARTS, Case, Results
+
+LIMITS = {
+    "bytes_s": "Reading a mapped file, GB/s",
+    "int8_macs_s": "int8 multiply-adds, G/s",
+    "float_macs_s": "float32 multiply-adds, G/s",
+}
+
+
+def machine(results: Results) -> str:
+    setup = results.records[-1]["setup"]
+    text = (
+        f"{setup['processor']}, {setup['threads']} threads at level `{setup['level']}`; "
+        f"prompts of {setup['prefill']} tokens, {setup['decode']} tokens decoded."
+    )
+    cases = results.cases("speed") + results.cases("depth")
+    if not cases:
+        return text
+    limits = [
+        {"giga": {key: values["limits"][key] / 1e9 for key in LIMITS}} for c in cases for values in c.rounds
+    ]
+    pooled = Case(cases[0].model, 0, limits)
+    rows = [[title, with_spread(pooled, "giga", key)] for key, title in LIMITS.items()]
+    return f"{text}\n\n{table(['Limit', 'Measured'], rows)}"
+
+
+def speed_cells(case: Case, part: str, peers: list[str]) -> list[str]:
+    cells = [with_spread(case, OURS, part), percent(case.share_of_limit(part))]
+    for peer in peers:
+        cells += [with_spread(case, peer, part), times(case.ratio(part, peer))]
+    return cells
+
+
+def speed_head(peers: list[str]) -> list[str]:
+    return [OURS, "Of the limit", *(title for peer in peers for title in (peer, "Ratio"))]
+
+
+def speeds(results: Results, part: str) -> str:
+    cases, peers = results.cases("speed"), results.peers()
+    rows = [[case.model.label, str(len(case.rounds)), *speed_cells(case, part, peers)] for case in cases]
+    if len(cases) > 1:
+        means = [
+            "Geometric mean",
+            "",
+            "",
+            percent(geometric_mean(case.share_of_limit(part) for case in cases)),
+        ]
+        for peer in peers:
+            means += ["", times(geometric_mean(case.ratio(part, peer) for case in cases))]
+        rows.append(means)
+    return table(["Tokens/s", "Rounds", *speed_head(peers)], rows)
+
+
+def against_llama(cases: list[Case]) -> str:
+    rows = [
+        [
+            case.model.label,
+            part + (f" at {case.depth}" if case.depth else ""),
+            *speed_cells(case, part, [LLAMA]),
+        ]
+        for case in cases
+        for part in PARTS
+    ]
+    return table(["Tokens/s", "", *speed_head([LLAMA])], rows)
+
+
+def settings(results: Results) -> str:
+    def used(case: Case, peer: str, part: str) -> str:
+        return f"`{case.rounds[-1][peer][f'{part}_settings']}`" if peer in case.rounds[-1] else NOTHING
+
+    columns = [(peer, part) for peer in results.peers() for part in PARTS]
+    rows = [
+        [
+            case.model.label + (f" at {case.depth}" if case.depth else ""),
+            *(used(case, *column) for column in columns),
+        ]
+        for case in results.cases("speed") + results.cases("depth")
+    ]
+    return table(["", *(f"{peer}, {part}" for peer, part in columns)], rows)
+
+
+def start(results: Results) -> str:
+    rows = []
+    for case in results.cases("start"):
+        for who in sorted(
+            {who for values in case.rounds for who in values}, key=lambda who: (who != OURS, who)
+        ):
+            seconds = [with_spread(case, who, cache) for cache in ("warm_s", "cold_s")]
+            rows.append([case.model.label, who, *seconds, mebibytes(case.median(who, "peak_rss_bytes"))])
+    return table(["", "Engine", "Warm, s", "Cold, s", "Peak RSS, MiB"], rows)
+
+
+def memory(results: Results) -> str:
+    engines = [OURS, *results.peers()]
+    rows = [
+        [case.model.label, *(mebibytes(case.median(who, "peak_rss_bytes")) for who in engines)]
+        for case in results.cases("speed")
+    ]
+    return table(["Peak RSS, MiB", *engines], rows)
+
+
+def daemon(results: Results) -> str:
+    rows = [
+        [
+            case.model.label,
+            mebibytes(case.median(OURS, "peak_rss_bytes")),
+            mebibytes(case.median(OURS, "extra_bytes")),
+            percent(case.median(OURS, "overhead")),
+        ]
+        for case in results.cases("daemon")
+    ]
+    return table(["", "Peak RSS, MiB", "Beyond weights and KV cache", "Sampling and publishing"], rows)
+
+
+def decode_speeds(cases: list[Case], titles: dict[str, str]) -> str:
+    rows = [[case.model.label, *(with_spread(case, who, "decode") for who in titles)] for case in cases]
+    return table(["Decode, tokens/s", *titles.values()], rows)
+
+
+def serving(results: Results) -> str:
+    titles = {
+        "single": "One stream, tokens/s",
+        "batch": "Four streams together, tokens/s",
+        "burst_s": "Burst of 32 alarms, s",
+        "burst_tokens": "Tokens generated in the burst",
+    }
+    rows = []
+    for case in results.cases("serving"):
+        for what, title in titles.items():
+            rows.append([case.model.label, title, *(with_spread(case, who, what) for who in (OURS, LLAMA))])
+        peaks = [mebibytes(case.median(who, "peak_rss_bytes")) for who in (OURS, LLAMA)]
+        rows.append([case.model.label, "Peak RSS after the burst, MiB", *peaks])
+    return table(["", "", OURS, "llama-server"], rows)
+
+
+def tables(results: Results) -> dict[str, str]:
+    crowds = {"one": "One thread", "busy": "Two threads, one core busy", "crowded": "Four threads, two cores"}
+    drafts = {"plain": "Quoting, without speculation", "drafted": "With speculation"}
+    verdicts = [verdict.row() for verdict in targets.verdicts(results)]
+    return {
+        "machine": machine(results),
+        "prefill": speeds(results, "prefill"),
+        "decode": speeds(results, "decode"),
+        "depth": against_llama(results.cases("depth")),
+        "avx2": against_llama(targets.avx2_cases(results)),
+        "settings": settings(results),
+        "start": start(results),
+        "memory": memory(results),
+        "daemon": daemon(results),
+        "contention": decode_speeds(results.cases("contention"), crowds),
+        "serving": serving(results),
+        "speculation": decode_speeds(results.cases("speculation"), drafts),
+        "targets": table(["Measure", "Target", "Measured", ""], verdicts),
+    }
+
+
+def show(results: Results) -> None:
+    for name, text in tables(results).items():
+        print(f"\n== {name}\n{text}")
+    costs = Counter()
+    for record in results.records:
+        costs[record["section"]] += record["seconds"] / 60
+    print("\n† Random weights of the real shapes.")
+    print("Minutes spent:", ", ".join(f"{section} {number(minutes)}" for section, minutes in costs.items()))
+
+
+def publish(results: Results, docs: Path) -> None:
+    page = docs / "performance.md"
+    text = page.read_text()
+    for name, content in tables(results).items():
+        place = re.search(rf"<!-- bench:{name} -->\n(.*?)<!-- /bench -->", text, re.DOTALL)
+        if not place:
+            raise BenchError(f"{page} has no <!-- bench:{name} --> and <!-- /bench -->")
+        text = f"{text[: place.start(1)]}\n{content}\n\n{text[place.end(1) :]}"
+    page.write_text(text)
+    if results.cases("speed"):
+        (docs / "speed.svg").write_text(chart.draw(results))
