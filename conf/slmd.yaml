@@ -8,7 +8,7 @@ model:
   path: /var/lib/slmd/model.gguf
   # context: auto             # tokens per request; auto: the most that fits, from 512 to 4096
   # threads: auto             # physical cores, within the affinity mask and the CPU quota
-  # kv_type: f16
+  # kv_type: f16              # or q8_0, which takes about half the memory
   # chat_format: auto         # or a format's name, for a file whose template is not recognised
 
 memory:
@@ -22,6 +22,7 @@ mqtt:
   # prefix: slm
   # client_id: slmd-gw1       # e.g.; the default is slmd-<node>
   # keepalive: 30s
+  # pool: line3               # e.g.; also serve <prefix>/line3/..., together with other daemons
   # username: gw1             # e.g.
   # password_file: /run/credentials/slmd.service/password       # e.g.; see slmd.service
   # tls: {ca_file: ca.pem, cert_file: gw1.pem, key_file: gw1.key} # e.g.; with ssl:// or wss://
@@ -33,12 +34,14 @@ generation:                   # defaults for any field of a request
   # temperature: 0.6          # 0 is greedy
   # seed: 42                  # -1 is random
   # think: false
+  # speculate: true           # draft from the text so far; changes the speed, never the answer
 
 queue:
   # parallel: 4               # requests decoded together, as far as the KV pool has room
   # max_waiting: 64           # any more are told `busy`
   # max_request_size: 256KiB
   # timeout: 10min            # from arrival to the end of the answer
+  # retry_window: 60s         # a repeated id and payload gets the stored answer for so long
 
 telemetry:
   # interval: 10s
