@@ -4,6 +4,8 @@ BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-limits $(BUILD)/bench-work
 $(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(BUILD)/libengine.a
 	$(LINK) $(ENGINE_LIBS)
 
+test-programs: $(BUILD)/bench-limits $(BUILD)/bench-work
+
 bench-programs:
 	@tools/scripts/packages.sh bench
 	@$(MAKE) $(SUBMAKE_FLAGS) downloads

@@ -26,15 +26,13 @@ OPENINGS = [
     "day, just as I wrote it down at the time in the back of the station's weather book",
 ]
 
-PASSAGE = (
-    "Before opening the pump, close the suction and discharge valves, switch off the motor and lock its "
-    "isolator. Drain the casing through the plug at its lowest point. Remove the coupling guard, then the "
-    "four bolts of the bearing bracket, and pull the rotating assembly straight back. Inspect the impeller "
-    "for pitting and the shaft sleeve for grooves. Always fit a new casing gasket, and turn the shaft by "
-    "hand before restoring power."
-)
-QUOTING = {"system": "You copy text exactly.", "prompt": f"Repeat this text word for word:\n\n{PASSAGE}"}
-FREE_TEXTS = [
-    {"system": "You are a helpful assistant.", "prompt": prompt}
-    for prompt in ["Explain why a centrifugal pump cavitates.", "Write a short story about a night shift."]
-]
+QUOTING = """Repeat this procedure word for word:
+
+1. Stop the filler and press the red emergency button on the main panel.
+2. Close the inlet valve V-101 and wait until the pressure gauge shows 0 bar.
+3. Remove the four bolts from the pump housing and lift off the cover.
+4. Check the mechanical seal for cracks, and replace it if it is worn.
+5. Tighten the bolts crosswise to 45 Nm and open the inlet valve slowly.
+6. Start the pump at low speed and watch the housing for leaks for five minutes."""
+
+FREE_TEXTS = ["Explain how a PID controller works.", "Write a short story about a night shift."]

@@ -72,8 +72,9 @@ class Results:
 
     def add(self, record: dict) -> None:
         self.records.append(record)
+        is_cut = self.path.exists() and self.path.read_bytes()[-1:] not in b"\n"
         with open(self.path, "a") as file:
-            file.write(json.dumps(record) + "\n")
+            file.write("\n" * is_cut + json.dumps(record) + "\n")
 
     def cases(self, section: str) -> list[Case]:
         rounds: dict[tuple[str, int], list[Values]] = {}

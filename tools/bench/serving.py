@@ -102,19 +102,18 @@ def serving(bench: Bench, model: Model, sizes: Sizes) -> Values:
 
 
 def speculation(bench: Bench, model: Model, sizes: Sizes) -> Values:
-    values, texts = {}, set()
+    values = {}
     with servers.slmd(bench.build, model, sizes.threads) as server:
         for name in ("plain", "drafted") if bench.round % 2 == 0 else ("drafted", "plain"):
             settings = {"temperature": 0, "max_tokens": sizes.decode, "speculate": name == "drafted"}
-            [final] = server.load([prompts.QUOTING | settings]).finals
-            values[name] = {"decode": final["timing"]["decode_tok_s"]}
-            texts.add(final["text"])
+            [final] = server.load([settings | {"prompt": prompts.QUOTING}]).finals
+            values[name] = {"decode": final["timing"]["decode_tok_s"], "text": final["text"]}
         settings = {"max_tokens": sizes.decode, "speculate": True}
         before = server.telemetry()
-        seconds = sum(decode_seconds(server.load([text | settings]).finals[0]) for text in prompts.FREE_TEXTS)
+        finals = [server.load([settings | {"prompt": text}]).finals[0] for text in prompts.FREE_TEXTS]
         wasted_seconds = (
             server.telemetry()["draft_wasted_seconds_total"] - before["draft_wasted_seconds_total"]
         )
-    if len(texts) > 1:
-        raise BenchError(f"speculation changed the answer: {texts}")
-    return values | {"free": {"missed": wasted_seconds / seconds}}
+    if values["plain"]["text"] != values["drafted"]["text"]:
+        raise BenchError(f"speculation changed the answer: {values}")
+    return values | {"free": {"missed": wasted_seconds / sum(map(decode_seconds, finals))}}

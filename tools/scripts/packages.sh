@@ -8,9 +8,9 @@ libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-
     libsqlite3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 build=(make gcc libc6-dev "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev openssl poppler-utils)
+test=("${demo[@]}" libcmocka-dev openssl python3 poppler-utils)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
-bench=("${test[@]}" python3 python3-pip g++ cmake ninja-build)
+bench=("${test[@]}" python3-pip g++ cmake ninja-build)
 lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
 
 case "${1:-}" in
