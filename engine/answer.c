@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "text/utf8.h"
 
 #define REPLACEMENT "\xef\xbf\xbd" /* U+FFFD */
 #define REPLACEMENT_BYTES (sizeof REPLACEMENT - 1)
@@ -94,18 +95,9 @@ static size_t character_bytes(uint8_t first)
     return first < 0xe0 ? 2 : first < 0xf0 ? 3 : 4;
 }
 
-/* The range of the second byte rules out overlong forms, surrogates and values past U+10FFFF. */
-static bool continues_character(const struct answer *answer, uint8_t byte)
-{
-    uint8_t first = answer->n_partial == 1 ? (uint8_t)answer->partial[0] : 0;
-    uint8_t lowest = first == 0xe0 ? 0xa0 : first == 0xf0 ? 0x90 : 0x80;
-    uint8_t highest = first == 0xed ? 0x9f : first == 0xf4 ? 0x8f : 0xbf;
-    return byte >= lowest && byte <= highest;
-}
-
 static void put_byte(struct answer *answer, char byte)
 {
-    if (!continues_character(answer, (uint8_t)byte))
+    if (!utf8_continues(answer->n_partial == 1 ? (uint8_t)answer->partial[0] : 0, (uint8_t)byte))
         abandon_character(answer);
     answer->partial[answer->n_partial++] = byte;
     size_t n_needed = character_bytes((uint8_t)answer->partial[0]);

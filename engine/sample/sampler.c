@@ -72,7 +72,7 @@ static float larger(float value, float best)
     return value > best ? value : best;
 }
 
-static float maximum(const float *values, size_t n_values)
+float sampler_maximum(const float *values, size_t n_values)
 {
     float lanes[LANES], best = -INFINITY;
     for (size_t lane = 0; lane < LANES; lane++)
@@ -95,8 +95,8 @@ static float find_block_maxima(struct sampler *sampler, const float *logits)
     size_t n_blocks = 0;
     for (size_t first = 0; first < sampler->n_vocab; first += BLOCK_TOKENS)
         sampler->block_maxima[n_blocks++] =
-            maximum(logits + first, min_size(BLOCK_TOKENS, sampler->n_vocab - first));
-    return maximum(sampler->block_maxima, n_blocks);
+            sampler_maximum(logits + first, min_size(BLOCK_TOKENS, sampler->n_vocab - first));
+    return sampler_maximum(sampler->block_maxima, n_blocks);
 }
 
 /* Makes candidates of the tokens whose logit is at least `cutoff`. */

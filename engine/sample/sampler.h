@@ -8,6 +8,9 @@
 #include "base/arena.h"
 #include "sample/sampling.h"
 
+/* Why sampler_pick finds no token. */
+#define SAMPLER_FAILURE "the model's output is not a number; its file may be damaged"
+
 struct sampler {
     uint32_t n_vocab;
     float *block_maxima;
@@ -24,6 +27,8 @@ void sampler_lay_out(struct sampler *sampler, uint32_t n_vocab, struct arena *ar
 int sampler_check(const struct engine_sampling *settings, struct error *err);
 /* The number in [0, 1) that decides the token at a position. */
 double sampler_random(uint64_t seed, size_t position);
+/* Ignores NaN; minus infinity if there is nothing else. */
+float sampler_maximum(const float *values, size_t n_values);
 /* The token that follows history[n_history]. May change `logits`. A logit that is NaN or minus infinity is
  * never picked, and the result is -1 if all are. */
 int32_t sampler_pick(struct sampler *sampler, float *logits, const struct engine_sampling *settings,

@@ -10,6 +10,15 @@
 /* The length of the longest valid prefix: n_bytes if all of the text is valid. */
 size_t utf8_valid_bytes(const char *text, size_t n_bytes);
 
+/* Whether `byte` can go on with a character. `lead` is its first byte if this is its second, and else 0: the
+ * range of the second rules out overlong forms, surrogates and values past U+10FFFF. */
+static inline bool utf8_continues(uint8_t lead, uint8_t byte)
+{
+    uint8_t lowest = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    uint8_t highest = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    return byte >= lowest && byte <= highest;
+}
+
 /* The functions below take valid text only. */
 
 static inline size_t utf8_char_bytes(char lead)

@@ -24,7 +24,15 @@
 
 #define SCHEMA_IMPOSSIBLE UINT32_MAX
 
-enum node_kind { NODE_UNION, NODE_LITERALS, NODE_STRING, NODE_INTEGER, NODE_DECIMAL, NODE_ARRAY, NODE_OBJECT };
+enum node_kind {
+    NODE_UNION,
+    NODE_LITERALS,
+    NODE_STRING,
+    NODE_INTEGER,
+    NODE_DECIMAL,
+    NODE_ARRAY,
+    NODE_OBJECT
+};
 
 /* Every place for a value is a union, whose alternatives are of the other kinds. Node 0 is the root. */
 struct schema_node {
