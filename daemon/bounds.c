@@ -1,15 +1,22 @@
 /* Sizing the daemon's buffers from its configuration. */
 #include "daemon/bounds.h"
 
+#include <string.h>
+
 #include "base/util.h"
 #include "daemon/broker.h"
+#include "daemon/findings.h"
 #include "daemon/outbox.h"
 #include "daemon/queue.h"
+#include "daemon/response.h"
 #include "daemon/system.h"
 
 /* A chat of nothing but {"role":"user","content":""} is the largest tree that a valid request needs: 17 times
  * its text, with the list of messages. */
 #define JSON_BYTES_PER_BYTE 18
+/* A task's texts are copied twice, and its messages and tools become lists. */
+#define JSON_BYTES_PER_ADDED_BYTE 4
+#define CONFIDENCE_TREE_BYTES (64 * KIB)
 /* Real text has about 4; an answer that needs more than this for a whole context ends early, and says so. */
 #define ANSWER_BYTES_PER_TOKEN 16
 #define AUTO_CONTEXT 4096
@@ -26,8 +33,48 @@ static size_t mqtt_heap_bytes(const struct bounds *bounds, const char *url)
     /* paho reads a packet into a buffer that never shrinks, and hands over a copy. A WebSocket frame is held
      * three more times on its way. */
     size_t n_copies = broker_uses_websocket(url) ? 5 : 2;
-    size_t outgoing_bytes = MQTT_WINDOW_BYTES + bounds->answer_bytes + outbox_envelope_bytes(UINT16_MAX);
+    size_t outgoing_bytes = MQTT_WINDOW_BYTES + bounds->final_bytes + outbox_envelope_bytes(UINT16_MAX);
     return PAHO_BYTES + n_copies * bounds->packet_bytes + outgoing_bytes;
+}
+
+static size_t text_bytes(const char *text)
+{
+    return text ? strlen(text) : 0;
+}
+
+static size_t tree_text_bytes(const json_t *tree)
+{
+    return tree ? json_dumpb(tree, NULL, 0, JSON_ENCODE_ANY) : 0;
+}
+
+static size_t settings_bytes(const struct generation *settings)
+{
+    return text_bytes(settings->system) + tree_text_bytes(settings->schema) +
+           tree_text_bytes(settings->tools);
+}
+
+/* Tasks take memory only where there are some. */
+static void allow_for_tasks(struct bounds *bounds, const struct config *config)
+{
+    const struct task_set *set = config->tasks;
+    size_t added_bytes = settings_bytes(&config->generation), n_indexes = 0,
+           n_task_bytes = config->json_bytes;
+    for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
+        size_t n_passages = task->documents ? (size_t)task->max_passages : 0;
+        size_t n_bytes =
+            settings_bytes(&task->settings) + strlen(task->prompt) + tree_text_bytes(task->messages);
+        added_bytes = max_size(added_bytes, n_bytes + TOPIC_SIZE + DOCUMENTS_PROMPT_BYTES(n_passages));
+        bounds->n_passages = max_size(bounds->n_passages, n_passages);
+        n_indexes += task->documents != NULL;
+        n_task_bytes += sizeof *task + task->subscribe.n_items * SHARED_FILTER_SIZE;
+    }
+    bounds->text_bytes = bounds->request_bytes + added_bytes;
+    bounds->json_bytes += JSON_BYTES_PER_ADDED_BYTE * added_bytes;
+    bounds->heap_bytes = documents_heap_bytes(n_indexes);
+    if (n_task_bytes > 0)
+        plan_add(&bounds->plan, "tasks", n_task_bytes);
+    if (n_indexes > 0)
+        plan_add(&bounds->plan, "documents", bounds->heap_bytes);
 }
 
 void bounds_init(struct bounds *bounds, const struct config *config)
@@ -42,19 +89,24 @@ void bounds_init(struct bounds *bounds, const struct config *config)
         /* Above the limit for requests, so that one which is merely too large still gets its error. */
         .packet_bytes = max_size(4 * request_bytes, 256 * KIB),
     };
-    bounds->reply_bytes = bounds->answer_bytes + 32 * KIB;
-    bounds->outbox_bytes = outbox_size(bounds->n_slots, n_parallel, bounds->answer_bytes);
+    plan_add(&bounds->plan, "program", system_code_bytes() + START_HEAP_BYTES);
+    allow_for_tasks(bounds, config);
+    bounds->final_bytes =
+        bounds->answer_bytes + FINDINGS_CONFIDENCE_BYTES + bounds->n_passages * FINDINGS_SOURCE_BYTES;
+    size_t input_bytes = config->tasks->n_filters > 0 ? REPLY_INPUT_BYTES : 0;
+    bounds->reply_bytes = bounds->final_bytes + input_bytes + CONFIDENCE_TREE_BYTES + 32 * KIB;
+    bounds->outbox_bytes =
+        outbox_size(bounds->n_slots, n_parallel, bounds->final_bytes) + bounds->n_slots * input_bytes;
     if (config->queue.retry_window_ms > 0)
         bounds->store_bytes = max_size(STORE_BYTES, bounds->reply_bytes);
     size_t mqtt_bytes = mqtt_heap_bytes(bounds, config->mqtt.broker);
     size_t tls_bytes = broker_uses_tls(config->mqtt.broker) ? TLS_BYTES : 0;
-    bounds->heap_bytes = mqtt_bytes + tls_bytes;
+    bounds->heap_bytes += mqtt_bytes + tls_bytes;
 
-    plan_add(&bounds->plan, "program", system_code_bytes() + START_HEAP_BYTES);
     plan_add(&bounds->plan, "stacks", STACK_BYTES);
     plan_add(&bounds->plan, "queue", queue_size(bounds->n_slots, request_bytes));
     plan_add(&bounds->plan, "json", bounds->json_bytes + bounds->reply_bytes);
-    plan_add(&bounds->plan, "answers", n_parallel * 2 * bounds->answer_bytes); /* text and thoughts */
+    plan_add(&bounds->plan, "answers", n_parallel * response_buffer_bytes(bounds));
     plan_add(&bounds->plan, "outbox", bounds->outbox_bytes);
     plan_add(&bounds->plan, "retries", bounds->store_bytes);
     plan_add(&bounds->plan, "mqtt", mqtt_bytes);

@@ -8,7 +8,10 @@ struct bounds {
     size_t n_slots;       /* requests, waiting and running */
     size_t request_bytes; /* the payload of one */
     size_t json_bytes;    /* the tree of the request being read */
+    size_t text_bytes;    /* all its text, with what the configuration adds */
+    size_t n_passages;    /* that it may quote */
     size_t answer_bytes;  /* text and thoughts of one answer, as JSON spells them */
+    size_t final_bytes;   /* the same with its confidence and sources */
     size_t reply_bytes;   /* the tree of the reply being written */
     size_t outbox_bytes;
     size_t store_bytes;  /* done messages, for retries */

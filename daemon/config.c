@@ -4,63 +4,12 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <yaml.h>
 
 #include "base/util.h"
-#include "daemon/config_keys.h"
+#include "daemon/tasks/task.h"
+#include "daemon/tasks/task_config.h"
 
 #define MAX_FILE_BYTES (128 * KIB)
-
-struct reader {
-    struct config *config;
-    yaml_document_t document;
-    struct error *err;
-};
-
-static size_t line_of(const yaml_node_t *node)
-{
-    return node->start_mark.line + 1;
-}
-
-static const char *text_of(const yaml_node_t *node)
-{
-    return (const char *)node->data.scalar.value;
-}
-
-static bool is_null(const yaml_node_t *node)
-{
-    if (node->type != YAML_SCALAR_NODE || node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
-        return false;
-    return node->data.scalar.length == 0 || strcmp(text_of(node), "~") == 0 ||
-           strcasecmp(text_of(node), "null") == 0;
-}
-
-static int read_scalar(struct reader *r, const struct key *key, const yaml_node_t *node)
-{
-    if (node->type != YAML_SCALAR_NODE)
-        return error_set(r->err, ERR_INVALID,
-                         "must be %s (quote a text that starts with { or [, or holds ': ')",
-                         key->field->type == FIELD_LIST ? "a list of texts" : "a single value");
-    if (strlen(text_of(node)) != node->data.scalar.length)
-        return error_set(r->err, ERR_INVALID, "must not hold a NUL character");
-    return key_set(r->config, key, text_of(node), r->config->file, r->err);
-}
-
-static int read_value(struct reader *r, const struct key *key, const yaml_node_t *node)
-{
-    if (node->type != YAML_SEQUENCE_NODE)
-        return is_null(node) ? 0 : read_scalar(r, key, node);
-    if (key->field->type == FIELD_SECTION)
-        return error_set(r->err, ERR_INVALID, "is a section, not a list: its keys take no leading dash");
-    if (key->field->type != FIELD_LIST)
-        return read_scalar(r, key, node);
-    for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
-         item++) {
-        if (read_scalar(r, key, yaml_document_get_node(&r->document, *item)))
-            return -1;
-    }
-    return 0;
-}
 
 static int claim_key(struct reader *r, struct key *key, const char *name, size_t line)
 {
@@ -76,24 +25,25 @@ static int claim_key(struct reader *r, struct key *key, const char *name, size_t
 /* Recursion follows the table's sections, so no file can make it deep. */
 static int read_section(struct reader *r, const char *section, const yaml_node_t *node)
 {
-    const char *file = r->config->file;
     for (yaml_node_pair_t *pair = node->data.mapping.pairs.start; pair < node->data.mapping.pairs.top;
          pair++) {
-        const yaml_node_t *label = yaml_document_get_node(&r->document, pair->key);
+        const yaml_node_t *label = reader_label(r, pair);
         const yaml_node_t *value = yaml_document_get_node(&r->document, pair->value);
-        if (label->type != YAML_SCALAR_NODE)
-            return error_set(r->err, ERR_INVALID, "%s:%zu: a key must be a plain word", file, line_of(label));
+        if (!label)
+            return -1;
         char name[2 * KEY_MAX_NAME];
-        snprintf(name, sizeof name, "%s%s%.64s", section, *section ? "." : "", text_of(label));
+        snprintf(name, sizeof name, "%s%s%.64s", section, *section ? "." : "", node_text(label));
 
         struct key key;
-        if (claim_key(r, &key, name, line_of(label)))
-            return error_prefix(r->err, "%s:%zu: %s", file, line_of(label), name);
-        if (key.field->type == FIELD_SECTION && value->type == YAML_MAPPING_NODE) {
-            if (read_section(r, key.name, value))
-                return -1;
-        } else if (read_value(r, &key, value)) {
-            return error_prefix(r->err, "%s:%zu: %s", file, line_of(label), name);
+        if (claim_key(r, &key, name, node_line(label)))
+            return reader_blame(r, label, name);
+        if (key.field->type != FIELD_SECTION || value->type != YAML_MAPPING_NODE) {
+            if (reader_value(r, key.field, (char *)r->config + key.offset, value))
+                return reader_blame(r, label, name);
+        } else if (strcmp(key.name, "tasks") == 0) {
+            r->tasks = value;
+        } else if (read_section(r, key.name, value)) {
+            return -1;
         }
     }
     return 0;
@@ -120,18 +70,41 @@ static int describe_syntax_error(const yaml_parser_t *parser, const char *file, 
                      parser->problem, parser->context, parser->context_mark.line + 1);
 }
 
+static int settle_generation(struct config *config, struct error *err)
+{
+    struct generation *settings = &config->generation;
+    struct key key;
+    if (key_find(&key, "generation.temperature", err))
+        return -1;
+    if (generation_settle(settings, &(struct generation){ 0 }, err))
+        return error_prefix(err, "%s: generation", config->file);
+    settings->keeps_temperature = config->lines[key.index] && (settings->schema || settings->tools);
+    return 0;
+}
+
+static int check_default_task(const struct config *config, struct error *err)
+{
+    if (!config->generation.task || task_call(config->tasks, config->generation.task, NULL, err))
+        return 0;
+    error_format_prefix(err, "generation.task");
+    config_locate(config, err);
+    return -1;
+}
+
 static int read_document(struct reader *r, const yaml_node_t *root, bool is_first)
 {
-    if (is_null(root))
+    if (node_is_null(root))
         return 0;
     if (!is_first)
         return error_set(r->err, ERR_INVALID, "%s:%zu: a second YAML document; remove the --- above it",
-                         r->config->file, line_of(root));
+                         r->config->file, node_line(root));
     if (root->type != YAML_MAPPING_NODE)
         return error_set(r->err, ERR_INVALID,
                          "%s:%zu: expected `key: value` lines, with a space after the colon", r->config->file,
-                         line_of(root));
-    return read_section(r, "", root);
+                         node_line(root));
+    if (read_section(r, "", root) || settle_generation(r->config, r->err) || task_config_read(r))
+        return -1;
+    return check_default_task(r->config, r->err);
 }
 
 /* libyaml takes care of byte order marks, UTF-16 and line ends. */
@@ -198,7 +171,8 @@ int config_load(struct config *config, const char *path, struct error *err)
 int config_set(struct config *config, const char *key, const char *value, struct error *err)
 {
     struct key found;
-    if (key_find(&found, key, err) || key_set(config, &found, value, NULL, err)) {
+    if (key_find(&found, key, err) ||
+        key_store(config, found.field, (char *)config + found.offset, value, NULL, err)) {
         error_format_prefix(err, "%s", key);
         return blame_setting(err);
     }

@@ -2,6 +2,7 @@
 #ifndef SLMD_CONFIG_H
 #define SLMD_CONFIG_H
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -26,6 +27,12 @@ struct generation {
     int64_t timeout_ms; /* 0: none of its own */
     double temperature, top_p, min_p, repeat_penalty;
     bool raw, stream, think, speculate;
+    const char *task; /* or NULL */
+    const json_t *schema, *response_format, *tools,
+        *tool_choice; /* or NULL; settling folds the second away */
+    /* Whether the request or its task has said so, rather than the defaults. */
+    bool stream_asked;
+    bool keeps_temperature; /* under a schema or tools, which otherwise make it 0 */
 };
 
 /* Zero or NULL stands for `auto`. Paths are ready to open. */
@@ -48,10 +55,13 @@ struct config {
         int64_t n_parallel, max_waiting, max_request_bytes, timeout_ms, retry_window_ms;
     } queue;
     int64_t telemetry_interval_ms;
+    struct task_set *tasks;
 
     const char *file;              /* or NULL */
     size_t lines[CONFIG_MAX_KEYS]; /* where the file sets each key; 0 where it does not */
     struct config_string *strings; /* owns all the text above */
+    json_t *trees;                 /* and all the JSON */
+    size_t json_bytes;             /* at least what that takes */
 };
 
 /* The defaults, with the file's values over them; path may be NULL. No key is required here, so a file with

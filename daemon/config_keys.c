@@ -12,6 +12,7 @@
 
 #include "base/util.h"
 #include "daemon/broker.h"
+#include "daemon/tasks/task.h"
 #include "daemon/topic.h"
 #include "daemon/units.h"
 
@@ -23,7 +24,7 @@ struct config_string {
     char text[];
 };
 
-static int check_level(const char *text, struct error *err)
+int key_check_level(const char *text, struct error *err)
 {
     const char *fault = topic_level_fault(text, strlen(text));
     return fault ? error_set(err, ERR_INVALID, "must be usable as one topic level, but %s", fault) : 0;
@@ -80,7 +81,7 @@ static int check_kv_type(const char *text, struct error *err)
 
 /* The keys under `generation` follow these; they are generation_fields. */
 static const struct field fields[] = {
-    { "node", FIELD_TEXT, AT(node), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_level },
+    { "node", FIELD_TEXT, AT(node), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level },
     { "model", .type = FIELD_SECTION },
     { "model.path", FIELD_PATH, AT(model.path), .min = 1, .max = PATH_MAX },
     { "model.context", FIELD_INTEGER, AT(model.context), .min = 16, .max = 1 << 20, .automatic = true },
@@ -99,7 +100,7 @@ static const struct field fields[] = {
     { "mqtt.prefix", FIELD_TEXT, AT(prefix), .min = 1, .max = 256, .check = check_prefix },
     { "mqtt.client_id", FIELD_TEXT, AT(mqtt.client_id), .min = 1, .max = 256 },
     { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS },
-    { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_level },
+    { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level },
     { "mqtt.username", FIELD_TEXT, AT(mqtt.username), .min = 1, .max = 4096 },
     { "mqtt.password_file", FIELD_PATH, AT(mqtt.password_file), .min = 1, .max = PATH_MAX },
     { "mqtt.tls", .type = FIELD_SECTION },
@@ -116,7 +117,7 @@ static const struct field fields[] = {
     { "queue.retry_window", FIELD_DURATION, AT(queue.retry_window_ms), .max = 24 * HOUR_MS },
     { "telemetry", .type = FIELD_SECTION },
     { "telemetry.interval", FIELD_DURATION, AT(telemetry_interval_ms), .min = 50, .max = 24 * HOUR_MS },
-    { "tasks", .type = FIELD_UNSUPPORTED },
+    { "tasks", .type = FIELD_SECTION },
     { "generation", .type = FIELD_SECTION },
 };
 
@@ -163,6 +164,10 @@ const char *config_keep(struct config *config, const char *fmt, ...)
 
 void config_free(struct config *config)
 {
+    free(config->tasks);
+    json_decref(config->trees);
+    config->tasks = NULL;
+    config->trees = NULL;
     while (config->strings) {
         struct config_string *next = config->strings->next;
         free(config->strings);
@@ -176,7 +181,8 @@ int key_set_defaults(struct config *config, struct error *err)
     bool usable = gethostname(host, sizeof host) == 0 && !topic_level_fault(host, strlen(host));
     *config = defaults;
     config->node = config_keep(config, "%s", usable ? host : "localhost");
-    return config->node ? 0 : error_set(err, ERR_MEMORY, "out of memory");
+    config->tasks = calloc(1, sizeof *config->tasks);
+    return config->node && config->tasks ? 0 : error_set(err, ERR_MEMORY, "out of memory");
 }
 
 static struct key key_at(size_t index)
@@ -215,8 +221,7 @@ static const char *last_part(const char *name)
     return dot ? dot + 1 : name;
 }
 
-/* Small for a misspelling, for a shortened name, and for the right name in the wrong section. */
-static size_t key_distance(const char *name, const char *known)
+size_t key_distance(const char *name, const char *known)
 {
     const char *part = last_part(name), *known_part = last_part(known);
     size_t n_section_bytes = (size_t)(part - name);
@@ -233,10 +238,8 @@ int key_find(struct key *key, const char *name, struct error *err)
     size_t nearest = 0, least = SIZE_MAX;
     for (size_t i = 0; i < N_KEYS; i++) {
         *key = key_at(i);
-        if (strcmp(name, key->name) == 0) {
-            bool supported = key->field->type != FIELD_UNSUPPORTED;
-            return supported ? 0 : error_set(err, ERR_UNSUPPORTED, "not supported in this version");
-        }
+        if (strcmp(name, key->name) == 0)
+            return 0;
         size_t distance = key_distance(name, key->name);
         if (distance < least) {
             least = distance;
@@ -323,11 +326,9 @@ static int add_to_list(struct config *config, const struct field *field, struct 
     return 0;
 }
 
-int key_set(struct config *config, const struct key *key, const char *value, const char *file,
-            struct error *err)
+int key_store(struct config *config, const struct field *field, void *target, const char *value,
+              const char *file, struct error *err)
 {
-    const struct field *field = key->field;
-    void *target = (char *)config + key->offset;
     if (field->automatic && strcasecmp(value, "auto") == 0) {
         if (field->type == FIELD_TEXT)
             *(const char **)target = NULL;

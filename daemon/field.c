@@ -29,12 +29,63 @@ const struct field generation_fields[N_GENERATION_FIELDS] = {
     { "speculate", FIELD_FLAG, AT(speculate) },
     { "timeout_ms", FIELD_INTEGER, AT(timeout_ms), .min = 1, .max = MAX_EXACT_INTEGER },
     { "priority", FIELD_INTEGER, AT(priority), .max = MAX_PRIORITY },
-    { "task", .type = FIELD_UNSUPPORTED },
-    { "schema", .type = FIELD_UNSUPPORTED },
-    { "response_format", .type = FIELD_UNSUPPORTED },
-    { "tools", .type = FIELD_UNSUPPORTED },
-    { "tool_choice", .type = FIELD_UNSUPPORTED },
+    { "task", FIELD_TEXT, AT(task), .min = 1, .max = 64 * MIB },
+    { "schema", FIELD_JSON, AT(schema) },
+    { "response_format", FIELD_JSON, AT(response_format) },
+    { "tools", FIELD_JSON, AT(tools) },
+    { "tool_choice", FIELD_JSON, AT(tool_choice) },
 };
+
+static const json_t *any_object(void)
+{
+    static json_t *schema;
+    if (!schema)
+        schema = json_pack("{ss}", "type", "object");
+    return schema;
+}
+
+static int read_response_format(const json_t *format, const json_t **schema, struct error *err)
+{
+    const char *type = json_string_value(json_object_get(format, "type"));
+    if (type && strcmp(type, "text") == 0) {
+        *schema = NULL;
+        return 0;
+    }
+    if (type && strcmp(type, "json_object") == 0) {
+        *schema = json_object_get(format, "schema"); /* as llama-server has it */
+        if (!json_is_object(*schema))
+            *schema = any_object();
+        return *schema ? 0 : error_set(err, ERR_MEMORY, "out of memory");
+    }
+    if (!type || strcmp(type, "json_schema") != 0)
+        return error_set(err, ERR_INVALID, "response_format.type must be text, json_object or json_schema");
+    *schema = json_object_get(json_object_get(format, "json_schema"), "schema");
+    return *schema ? 0 : error_set(err, ERR_INVALID, "response_format.json_schema.schema is missing");
+}
+
+int generation_settle(struct generation *settings, const struct generation *below, struct error *err)
+{
+    if (settings->response_format && settings->schema != below->schema)
+        return error_set(err, ERR_INVALID, "give either schema or response_format, not both");
+    if (settings->response_format && read_response_format(settings->response_format, &settings->schema, err))
+        return -1;
+    settings->response_format = NULL;
+    if (settings->schema && !json_is_object(settings->schema) && !json_is_boolean(settings->schema))
+        return error_set(err, ERR_INVALID, "schema must be an object");
+    bool has_own_schema = settings->schema && settings->schema != below->schema;
+    bool has_own_tools = settings->tools != below->tools;
+    if (has_own_schema && settings->stop.items[0] == below->stop.items[0])
+        settings->stop.n_items = 0;
+    if ((has_own_schema || has_own_tools) && settings->tool_choice == below->tool_choice)
+        settings->tool_choice = NULL;
+    if (has_own_schema && !has_own_tools)
+        settings->tools = NULL;
+    if (json_is_array(settings->tools) && json_array_size(settings->tools) == 0)
+        settings->tools = NULL;
+    if (has_own_tools && settings->tools && !has_own_schema)
+        settings->schema = NULL;
+    return 0;
+}
 
 static void format_bound(const struct field *field, double value, char text[UNITS_MAX_TEXT])
 {

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "daemon/reply.h"
+#include "daemon/tasks/wiring.h"
 
 #define OUTBOX_FULL "too many replies are waiting for the broker"
 
@@ -24,9 +25,28 @@ struct arrival {
 #define refuse(arrival, why, ...)                                                                            \
     ((arrival)->code = (why), error_set(&(arrival)->err, ERR_INVALID, __VA_ARGS__))
 
+/* Neither the payload nor a Response Topic has a say in where a task's result goes. */
+static int find_task_route(const struct config *config, struct arrival *arrival)
+{
+    struct route *route = &arrival->route;
+    const char *topic = arrival->message->topic;
+    snprintf(route->client, sizeof route->client, "%s", route->subscriber->name);
+    snprintf(route->input_topic, sizeof route->input_topic, "%s", topic);
+    if (strlen(topic) > TOPIC_MAX_BYTES)
+        return refuse(arrival, CODE_BAD_REQUEST, "the topic is longer than %d bytes", TOPIC_MAX_BYTES);
+    if (!route->subscriber->publish || wiring_output_topic(route->subscriber, config->node, topic,
+                                                           route->response_topic, &arrival->err) == 0)
+        return 0;
+    route->response_topic[0] = '\0';
+    arrival->code = CODE_FORBIDDEN_TOPIC;
+    return -1;
+}
+
 static int find_route(const struct service *service, struct arrival *arrival)
 {
     const struct mqtt_message *message = arrival->message;
+    if (arrival->route.subscriber)
+        return find_task_route(service->config, arrival);
     arrival->code = CODE_BAD_REQUEST;
     if (route_set_client(&arrival->route, arrival->client_part, &arrival->err))
         return -1;
@@ -55,9 +75,10 @@ static struct request *find_place(struct service *service, const struct arrival 
 static int enqueue(struct service *service, struct arrival *arrival)
 {
     /* What is promised to waiting requests must leave room for any one of them to run. */
-    size_t n_bytes = outbox_envelope_bytes(arrival->route.n_correlation_bytes);
+    size_t n_bytes = outbox_envelope_bytes(arrival->route.n_correlation_bytes) +
+                     (arrival->route.subscriber ? REPLY_INPUT_BYTES : 0);
     if (!outbox_promise(&service->outbox, n_bytes,
-                        outbox_answer_bytes(UINT16_MAX, service->bounds->answer_bytes)))
+                        outbox_answer_bytes(UINT16_MAX, service->bounds->final_bytes)))
         return refuse(arrival, CODE_BUSY, OUTBOX_FULL);
     struct request *request = find_place(service, arrival);
     if (!request) {
@@ -87,37 +108,61 @@ static int admit(struct service *service, struct arrival *arrival)
     struct payload done = store_find(&service->store, &arrival->route, arrival->at_ms);
     if (done.text)
         return reply_replay(service, &arrival->route, done) ? 0 : refuse(arrival, CODE_BUSY, OUTBOX_FULL);
-    if (service->phase == PHASE_LOADING && arrival->route.via_pool) /* another member may be ready */
+    /* Another member may be ready for a retry; but nobody sends a task's message again. */
+    if (service->phase == PHASE_LOADING && arrival->route.via_pool && !arrival->route.subscriber)
         return refuse(arrival, CODE_BUSY, "the model is still loading");
     if (service->phase >= PHASE_STOPPING)
         return refuse(arrival, CODE_SHUTTING_DOWN, "the daemon is shutting down");
     return enqueue(service, arrival);
 }
 
-static void take_request(struct service *service, const struct mqtt_message *message, const char *client_part,
-                         bool via_pool)
+static struct arrival describe_arrival(const struct mqtt_message *message, bool via_pool)
 {
-    struct arrival arrival = {
+    return (struct arrival){
         .message = message,
-        .client_part = client_part,
         .payload = payload_unwrap(message->payload, message->n_bytes),
         .route = { .via_pool = via_pool,
                    .correlation = message->correlation,
                    .n_correlation_bytes = message->n_correlation_bytes },
         .at_ms = monotonic_ms(),
     };
+}
+
+static void receive(struct service *service, struct arrival *arrival)
+{
+    service_lock(service);
+    service->stats.n_requests++;
+    if (!arrival->route.has_own_id)
+        snprintf(arrival->route.id, sizeof arrival->route.id, "%.8s-%" PRIu64, service->boot_id,
+                 service->stats.n_requests);
+    if (admit(service, arrival))
+        reply_error(service, &arrival->route, arrival->code, arrival->err.text, NULL);
+    service_unlock(service);
+}
+
+static void take_request(struct service *service, const struct mqtt_message *message, const char *client_part,
+                         bool via_pool)
+{
+    struct arrival arrival = describe_arrival(message, via_pool);
+    arrival.client_part = client_part;
     arrival.priority = payload_find_priority(arrival.payload, (int)service->config->generation.priority);
     arrival.route.has_own_id = payload_find_id(arrival.payload, arrival.route.id);
     if (arrival.route.has_own_id)
         arrival.route.digest = payload_digest(arrival.payload);
-    service_lock(service);
-    service->stats.n_requests++;
-    if (!arrival.route.has_own_id)
-        snprintf(arrival.route.id, sizeof arrival.route.id, "%.8s-%" PRIu64, service->boot_id,
-                 service->stats.n_requests);
-    if (admit(service, &arrival))
-        reply_error(service, &arrival.route, arrival.code, arrival.err.text, NULL);
-    service_unlock(service);
+    receive(service, &arrival);
+}
+
+/* An empty message is how a retained one is cleared, and how a PLC says that it has nothing. */
+static void take_task_input(struct service *service, const struct mqtt_message *message,
+                            const struct task *task)
+{
+    struct arrival arrival = describe_arrival(message, service->config->pool != NULL);
+    if (payload_trim(arrival.payload).n_bytes == 0)
+        return;
+    arrival.priority = (int)task->settings.priority;
+    arrival.route.subscriber = task;
+    arrival.route.input = arrival.payload;
+    receive(service, &arrival);
 }
 
 /* A cancel has no reply of its own, so one that names no living request has no effect. */
@@ -159,4 +204,10 @@ void intake_message(struct service *service, const struct mqtt_message *message)
     take_message(service, message, false);
     if (service->config->pool)
         take_message(service, message, true);
+    const struct task_set *set = service->config->tasks;
+    struct captures captures;
+    for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
+        if (wiring_match(task, message->topic, &captures))
+            take_task_input(service, message, task);
+    }
 }

@@ -40,11 +40,16 @@ void json_pool_install(void)
     json_object_seed(0);
 }
 
-void json_pool_enter(struct json_pool *pool)
+void json_pool_empty(struct json_pool *pool)
 {
     pool->used_bytes = 0;
     pool->exhausted = false;
     pool->escape = NULL;
+}
+
+void json_pool_enter(struct json_pool *pool)
+{
+    json_pool_empty(pool);
     current = pool;
 }
 
@@ -55,16 +60,23 @@ void json_pool_leave(void)
 
 /* Jansson's scanner ignores a failed allocation and then reads past its buffer, so it must never see one. It
  * holds nothing outside the pool, which makes it safe to jump out of. */
-json_t *json_pool_parse(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
-                        json_error_t *error)
+json_t *json_pool_parse_more(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
+                             json_error_t *error)
 {
     jmp_buf escape;
     json_t *volatile root = NULL;
-    json_pool_enter(pool);
+    current = pool;
     pool->escape = &escape;
     if (setjmp(escape) == 0)
         root = json_loadb(text, n_bytes, flags, error);
     pool->escape = NULL;
     json_pool_leave();
     return root;
+}
+
+json_t *json_pool_parse(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
+                        json_error_t *error)
+{
+    json_pool_empty(pool);
+    return json_pool_parse_more(pool, text, n_bytes, flags, error);
 }

@@ -15,6 +15,7 @@ struct json_pool {
 
 /* Hands Jansson's allocations to this module. Before threads start. */
 void json_pool_install(void);
+void json_pool_empty(struct json_pool *pool);
 /* Empties the pool. Until json_pool_leave, all that this thread makes with Jansson lies in it, and stays
  * valid until the pool is entered again. Such values are never released with json_decref. */
 void json_pool_enter(struct json_pool *pool);
@@ -24,5 +25,8 @@ void *json_pool_take(struct json_pool *pool, size_t n_bytes);
 /* Empties the pool and parses into it. On NULL, see pool->exhausted first, and then *error. */
 json_t *json_pool_parse(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
                         json_error_t *error);
+/* The same, keeping what the pool holds. */
+json_t *json_pool_parse_more(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
+                             json_error_t *error);
 
 #endif

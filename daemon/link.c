@@ -20,7 +20,7 @@
 #define LONGEST_DELAY_MS 5000
 #define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
 #define MAX_STRIKES 3
-#define MAX_FILTERS 4
+#define MAX_OWN_FILTERS 4
 
 /* Tickets that no letter reaches. */
 #define TICKET_REPORT UINT64_MAX
@@ -31,8 +31,9 @@ enum status { STATUS_NONE, STATUS_LOADING, STATUS_UP, STATUS_DOWN };
 struct link {
     struct service *service;
     struct mqtt *mqtt;
-    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], filter_texts[MAX_FILTERS][SHARED_FILTER_SIZE];
-    const char *filters[MAX_FILTERS];
+    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE];
+    char (*filter_texts)[SHARED_FILTER_SIZE];
+    const char **filters;
     size_t n_filters;
     char *will_text;
     struct mqtt_message will;
@@ -92,8 +93,8 @@ static void withdraw(struct link *link, struct letter *letter, const char *cause
 {
     struct service *service = link->service;
     log_seldom(&link->next_size_log_ms, "a reply is too large for the broker: %s", cause);
-    bool goes_on =
-        letter->is_final && reply_shorten(service, letter, "the answer is too large for the broker");
+    bool goes_on = letter->is_final && !letter->is_bare &&
+                   reply_shorten(service, letter, "the answer is too large for the broker");
     letter->state = goes_on ? LETTER_WAITING : LETTER_DONE;
     letter->n_strikes = 0;
     service->stats.n_dropped += letter->is_final && !goes_on;
@@ -312,6 +313,12 @@ static void choose_filters(struct link *link)
     const struct config *config = link->service->config;
     route_node_topic(config, "cancel/#", add_filter(link));
     route_node_topic(config, "request/#", add_filter(link));
+    for (size_t i = 0; i < config->tasks->n_filters; i++) {
+        if (config->pool)
+            route_shared_filter(config, config->tasks->filters[i], add_filter(link));
+        else
+            link->filters[link->n_filters++] = config->tasks->filters[i];
+    }
     if (!config->pool)
         return;
     char requests[TOPIC_SIZE];
@@ -325,10 +332,13 @@ static int open_connection(struct link *link, struct error *err)
     const struct config *config = link->service->config;
     snprintf(link->client_id, sizeof link->client_id, "slmd-%s", config->node);
     route_node_topic(config, "status", link->status_topic);
-    choose_filters(link);
+    size_t max_filters = MAX_OWN_FILTERS + config->tasks->n_filters;
+    link->filter_texts = calloc(max_filters, sizeof *link->filter_texts);
+    link->filters = calloc(max_filters, sizeof *link->filters);
     link->will_text = report_status(link->service, "down", "connection lost");
-    if (!link->will_text)
+    if (!link->will_text || !link->filter_texts || !link->filters)
         return error_set(err, ERR_MEMORY, "out of memory");
+    choose_filters(link);
     link->will = (struct mqtt_message){ link->status_topic, link->will_text, strlen(link->will_text),
                                         .qos = 1, .retained = true };
     struct mqtt_options options = {
@@ -368,5 +378,7 @@ void link_close(struct link *link)
     heap_lift(&link->heap);
     mqtt_close(link->mqtt);
     free(link->will_text);
+    free(link->filter_texts);
+    free(link->filters);
     free(link);
 }

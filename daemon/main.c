@@ -12,6 +12,7 @@
 #include "daemon/log.h"
 #include "daemon/model_watch.h"
 #include "daemon/serve.h"
+#include "daemon/setup.h"
 #include "daemon/system.h"
 
 #define EXIT_USAGE 2
@@ -71,51 +72,12 @@ static struct arguments parse_arguments(int argc, char **argv)
 static int check_settings(const struct config *config, struct error *err)
 {
     char password[BROKER_MAX_PASSWORD];
-    if (!config->model.path)
-        return error_set(err, ERR_SETTING, "model.path: is required");
     if (config->pool && strcmp(config->pool, config->node) == 0)
         return error_set(err, ERR_SETTING,
                          "mqtt.pool: must differ from the node's name, whose topics it would share");
     int result = broker_check_login(&config->mqtt, password, err);
     explicit_bzero(password, sizeof password);
     return result;
-}
-
-/* The engine names an option as it knows it; the person knows it by its key. */
-static int blame_model_key(struct error *err)
-{
-    static const char *const keys[] = { "model.context", "model.chat_format", "model.threads" };
-    for (size_t i = 0; err->code == ERR_SETTING && i < COUNT_OF(keys); i++) {
-        const char *option = strchr(keys[i], '.') + 1;
-        if (strncmp(err->text, option, strlen(option)) == 0 && err->text[strlen(option)] == ':') {
-            struct error cause = *err;
-            return error_set(err, ERR_SETTING, "model.%s", cause.text);
-        }
-    }
-    return error_prefix(err, "model.path");
-}
-
-static int open_engine(struct engine **engine, const struct config *config, const struct bounds *bounds,
-                       struct error *err)
-{
-    const char *system = config->generation.system;
-    struct engine_options options = {
-        .model_path = config->model.path,
-        .chat_format = config->model.chat_format,
-        .context = (uint32_t)config->model.context,
-        .n_threads = (uint32_t)config->model.n_threads,
-        .n_parallel = (uint32_t)config->queue.n_parallel,
-        .max_text_bytes = bounds->request_bytes + (system ? strlen(system) : 0),
-        .limit_bytes = (uint64_t)config->memory.limit_bytes,
-        .lock = config->memory.lock,
-        .host = &bounds->plan,
-    };
-    int result = engine_open(engine, &options, err);
-    if (result && err->code == ERR_SETTING && config->generation.raw && !options.chat_format) {
-        options.raw_only = true; /* a base model has no chat format, and raw prompts need none */
-        result = engine_open(engine, &options, err);
-    }
-    return result ? blame_model_key(err) : 0;
 }
 
 static void print_plan(const struct engine_info *info, FILE *out)
@@ -158,16 +120,21 @@ static int start(const struct config *config, bool check_only, double start_ms, 
 {
     struct bounds bounds;
     struct engine *engine = NULL;
+    struct translator translator = { 0 };
     bounds_init(&bounds, config);
     int result = 0;
-    if (check_settings(config, err) || open_engine(&engine, config, &bounds, err) ||
+    if (check_settings(config, err) || setup_open_engine(&engine, config, &bounds, err) ||
         check_plan(engine, config, check_only, err)) {
         config_locate(config, err);
         result = -1;
+    } else if (translator_open(&translator, config, &bounds, engine, err) ||
+               translator_admit_all(&translator, err)) {
+        result = -1;
     } else if (!check_only) {
         log_start(engine_info(engine));
-        result = serve(config, &bounds, engine, start_ms, err);
+        result = serve(config, &bounds, &translator, start_ms, err);
     }
+    translator_close(&translator);
     engine_close(engine);
     return result;
 }

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "daemon/field.h"
+#include "daemon/tasks/template.h"
 #include "text/utf8.h"
 
 struct parser {
@@ -39,10 +40,16 @@ static json_t *member(const json_t *object, const char *name)
     return json_is_null(value) ? NULL : value;
 }
 
-static int fail_too_many_values(struct parser *p)
+int question_fail_json(const struct json_pool *pool, const json_error_t *error, struct error *err)
 {
-    return error_set(p->err, ERR_LIMIT, "the request has too many JSON values: reading it takes over %zu KiB",
-                     (size_t)(p->pool->n_bytes / KIB));
+    if (pool->exhausted || !error)
+        return error_set(err, ERR_LIMIT,
+                         "the request has too many JSON values: reading it takes over %zu KiB",
+                         (size_t)(pool->n_bytes / KIB));
+    enum json_error_code code = json_error_code(error);
+    bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
+    return error_set(err, ERR_INVALID, "invalid JSON at line %d, column %d: %s", error->line, error->column,
+                     has_nul ? "a string must not hold \\u0000" : error->text);
 }
 
 static int read_number(const struct field *field, const json_t *value, void *target, struct error *err)
@@ -97,7 +104,8 @@ static int read_setting(const struct field *field, const json_t *value, void *ta
     case FIELD_LIST:
         return read_list(field, value, target, err);
     default:
-        return error_set(err, ERR_UNSUPPORTED, "is not supported in this version");
+        *(const json_t **)target = value;
+        return 0;
     }
 }
 
@@ -135,26 +143,6 @@ static int read_members(struct parser *p, json_t *object)
     return result;
 }
 
-/* Makes room for the messages, and puts the system prompt first if one applies. */
-static int begin_chat(struct parser *p, size_t n_messages, const char *system)
-{
-    struct question *question = p->question;
-    question->messages = json_pool_take(p->pool, (n_messages + 1) * sizeof *question->messages);
-    if (!question->messages)
-        return fail_too_many_values(p);
-    if (system && *system && !question->settings.raw)
-        question->messages[question->n_messages++] = message_of(ROLE_SYSTEM, system, strlen(system));
-    return 0;
-}
-
-static int read_prompt(struct parser *p, struct payload prompt)
-{
-    if (begin_chat(p, 1, p->question->settings.system))
-        return -1;
-    p->question->messages[p->question->n_messages++] = message_of(ROLE_USER, prompt.text, prompt.n_bytes);
-    return 0;
-}
-
 static int read_role(const json_t *value, enum role *role, struct error *err)
 {
     static const char *const names[] = {
@@ -181,7 +169,7 @@ static int read_parts(struct parser *p, const json_t *parts, struct message *mes
     }
     char *joined = json_pool_take(p->pool, n_bytes);
     if (!joined)
-        return fail_too_many_values(p);
+        return question_fail_json(p->pool, NULL, p->err);
     message->text = joined;
     message->n_bytes = n_bytes;
     for (size_t i = 0; i < json_array_size(parts); i++) {
@@ -212,6 +200,44 @@ static int read_message(struct parser *p, json_t *object, struct message *messag
     return message->text ? 0 : error_set(p->err, ERR_INVALID, "content must be a string");
 }
 
+static int append_messages(struct parser *p, const json_t *list, size_t first, size_t end)
+{
+    struct question *question = p->question;
+    for (size_t i = first; i < end; i++) {
+        if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++]))
+            return error_prefix(p->err, "messages[%zu]", i);
+    }
+    return 0;
+}
+
+/* Makes room for the messages, and puts in what goes before them: the system prompt, which is the first of
+ * `own_system` if that list is given, and the task's messages. */
+static int begin_chat(struct parser *p, size_t n_messages, const json_t *own_system)
+{
+    struct question *question = p->question;
+    const char *system = question->settings.raw ? NULL : question->settings.system;
+    const json_t *examples = question->task && !question->settings.raw ? question->task->messages : NULL;
+    question->messages =
+        json_pool_take(p->pool, (1 + json_array_size(examples) + n_messages) * sizeof *question->messages);
+    if (!question->messages)
+        return question_fail_json(p->pool, NULL, p->err);
+    if (!own_system && system && *system)
+        question->messages[question->n_messages++] = message_of(ROLE_SYSTEM, system, strlen(system));
+    if (append_messages(p, own_system, 0, own_system != NULL) ||
+        append_messages(p, examples, 0, json_array_size(examples)))
+        return -1;
+    question->first_own = question->n_messages;
+    return 0;
+}
+
+static int read_prompt(struct parser *p, struct payload prompt)
+{
+    if (begin_chat(p, 1, NULL))
+        return -1;
+    p->question->messages[p->question->n_messages++] = message_of(ROLE_USER, prompt.text, prompt.n_bytes);
+    return 0;
+}
+
 static int read_messages(struct parser *p, const json_t *root, const json_t *list)
 {
     struct question *question = p->question;
@@ -226,25 +252,64 @@ static int read_messages(struct parser *p, const json_t *root, const json_t *lis
     if (has_own_system && member(root, "system"))
         return error_set(p->err, ERR_INVALID,
                          "system is given, and messages begins with a system message too");
-    if (begin_chat(p, json_array_size(list), has_own_system ? NULL : question->settings.system))
+    if (begin_chat(p, json_array_size(list), has_own_system ? list : NULL))
         return -1;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++]))
-            return error_prefix(p->err, "messages[%zu]", i);
+    return append_messages(p, list, has_own_system, json_array_size(list));
+}
+
+static void adopt_task(struct question *question, const struct task *task)
+{
+    question->task = task;
+    question->settings = task->settings;
+}
+
+/* `root` is NULL for plain text, which may still have the configuration's default task. */
+static int choose_task(struct parser *p, const json_t *root, const struct config *config, const char *client)
+{
+    const json_t *value = member(root, "task");
+    if (value && !json_is_string(value))
+        return error_set(p->err, ERR_INVALID, "task must be a string");
+    const char *name = value ? json_string_value(value) : config->generation.task;
+    if (!name)
+        return 0;
+    const struct task *task = task_call(config->tasks, name, client, p->err);
+    if (!task) {
+        p->question->refusal = CODE_UNKNOWN_TASK;
+        return -1;
     }
+    adopt_task(p->question, task);
     return 0;
+}
+
+static int read_settings(struct parser *p, json_t *root)
+{
+    struct generation *settings = &p->question->settings, below = *settings;
+    if (read_members(p, root))
+        return -1;
+    settings->keeps_temperature |= member(root, "temperature") != NULL;
+    if (member(root, "stream"))
+        settings->stream_asked = settings->stream;
+    return generation_settle(settings, &below, p->err);
+}
+
+static bool has_fixed_prompt(const struct task *task)
+{
+    struct template_needs needs;
+    struct error impossible;
+    return task && template_check(task->prompt, &needs, &impossible) == 0 && !needs.payload;
 }
 
 static int read_object(struct parser *p, json_t *root)
 {
-    p->question->stream_asked = json_is_true(member(root, "stream"));
-    if (read_members(p, root))
+    if (read_settings(p, root))
         return -1;
     const json_t *prompt = member(root, "prompt"), *messages = member(root, "messages");
     if (prompt && messages)
         return error_set(p->err, ERR_INVALID, "give either prompt or messages, not both");
     if (messages)
         return read_messages(p, root, messages);
+    if (!prompt && has_fixed_prompt(p->question->task))
+        return read_prompt(p, (struct payload){ "", 0 });
     if (!prompt)
         return error_set(p->err, ERR_INVALID, "the request has neither prompt nor messages");
     if (!json_is_string(prompt))
@@ -257,32 +322,28 @@ static int read_object(struct parser *p, json_t *root)
     return read_prompt(p, text);
 }
 
-static int fail_syntax(const json_error_t *error, struct error *err)
-{
-    enum json_error_code code = json_error_code(error);
-    bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
-    return error_set(err, ERR_INVALID, "invalid JSON at line %d, column %d: %s", error->line, error->column,
-                     has_nul ? "a string must not hold \\u0000" : error->text);
-}
-
-int question_parse(struct question *question, struct payload payload, const struct generation *defaults,
+int question_parse(struct question *question, const struct source *source, const struct config *config,
                    struct json_pool *pool, struct error *err)
 {
-    *question = (struct question){ .settings = *defaults };
+    *question = (struct question){ .settings = config->generation, .refusal = CODE_BAD_REQUEST };
+    if (source->task)
+        adopt_task(question, source->task);
     struct parser p = { question, pool, err };
+    struct payload payload = source->payload;
     size_t n_valid_bytes = utf8_valid_bytes(payload.text, payload.n_bytes);
     if (n_valid_bytes != payload.n_bytes)
         return error_set(err, ERR_INVALID, "the request is not valid UTF-8: byte 0x%02x at offset %zu",
                          (unsigned char)payload.text[n_valid_bytes], n_valid_bytes);
     if (payload_trim(payload).n_bytes == 0)
         return error_set(err, ERR_INVALID, "the request is empty");
-    if (!payload_is_object(payload)) {
-        pool->used_bytes = 0;
+    json_pool_empty(pool);
+    if (source->task)
         return read_prompt(&p, payload);
-    }
+    if (!payload_is_object(payload))
+        return choose_task(&p, NULL, config, source->client) ? -1 : read_prompt(&p, payload);
     json_error_t error;
-    json_t *root = json_pool_parse(pool, payload.text, payload.n_bytes, JSON_REJECT_DUPLICATES, &error);
+    json_t *root = json_pool_parse_more(pool, payload.text, payload.n_bytes, JSON_REJECT_DUPLICATES, &error);
     if (!root)
-        return pool->exhausted ? fail_too_many_values(&p) : fail_syntax(&error, err);
-    return read_object(&p, root);
+        return question_fail_json(pool, &error, err);
+    return choose_task(&p, root, config, source->client) ? -1 : read_object(&p, root);
 }

@@ -2,9 +2,11 @@
 #ifndef SLMD_QUESTION_H
 #define SLMD_QUESTION_H
 
-#include "daemon/config.h"
+#include "daemon/documents/documents.h"
 #include "daemon/json_pool.h"
 #include "daemon/payload.h"
+#include "daemon/stats.h"
+#include "daemon/tasks/task.h"
 
 #define MAX_WARNINGS 8
 
@@ -13,19 +15,34 @@ struct warnings {
     size_t n_texts;
 };
 
-/* Its texts lie in the payload, the defaults or the pool. */
-struct question {
-    struct generation settings;
-    bool stream_asked;        /* the request itself says "stream": true */
-    struct message *messages; /* with the system prompt, if there is one */
-    size_t n_messages;
-    struct warnings warnings;
+/* A payload, and how it came. */
+struct source {
+    struct payload payload;
+    const char *client;      /* NULL for the operator */
+    const struct task *task; /* if set, the payload is data for it, and never a request object */
+    const char *topic;       /* that the task got it on, or NULL */
+    bool is_sample;          /* the payload stands for all that the task's prompt takes in */
 };
 
-/* ERR_LIMIT: the tree does not fit the pool. Other errors name the field. The warnings are valid either way.
- */
-int question_parse(struct question *question, struct payload payload, const struct generation *defaults,
+/* Its texts lie in the payload, the configuration or the pool. */
+struct question {
+    struct generation settings;
+    const struct task *task;  /* or NULL */
+    struct message *messages; /* with the system prompt, if there is one, and the task's */
+    size_t n_messages;
+    size_t first_own; /* of the messages: where those of the payload begin */
+    const struct passage *passages;
+    size_t n_passages;
+    struct warnings warnings;
+    enum reply_code refusal; /* what an ERR_INVALID comes to */
+};
+
+/* ERR_LIMIT: the tree does not fit the pool. Other errors name the field. The warnings, the task and the
+ * refusal are valid either way. A task's prompt template is not applied yet. */
+int question_parse(struct question *question, const struct source *source, const struct config *config,
                    struct json_pool *pool, struct error *err);
+/* After json_pool_take or json_pool_parse has failed: says why. `error` is NULL for the first. Yields -1. */
+int question_fail_json(const struct json_pool *pool, const json_error_t *error, struct error *err);
 
 /* Repeats are dropped. When the list is full, its last entry says so. */
 void warnings_add(struct warnings *warnings, const char *fmt, ...) __attribute__((format(printf, 2, 3)));

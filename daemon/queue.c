@@ -50,6 +50,7 @@ static bool has_same_name(const struct request *request, const struct route *rou
 static void set_route(struct request *request, const struct route *route)
 {
     request->route = *route;
+    request->route.input = request->payload;
     if (route->correlation)
         request->route.correlation =
             memcpy(request->data + request->payload.n_bytes, route->correlation, route->n_correlation_bytes);
@@ -142,8 +143,8 @@ void queue_set_running(struct request *request, bool running)
 bool queue_join(struct queue *queue, const struct route *route, struct payload payload)
 {
     for (struct request *r = queue->first; r; r = r->next) {
-        if (r->cancelled || !has_same_name(r, route) || r->payload.n_bytes != payload.n_bytes ||
-            route->n_correlation_bytes > r->correlation_room ||
+        if (r->cancelled || r->route.subscriber != route->subscriber || !has_same_name(r, route) ||
+            r->payload.n_bytes != payload.n_bytes || route->n_correlation_bytes > r->correlation_room ||
             memcmp(r->payload.text, payload.text, payload.n_bytes) != 0)
             continue;
         set_route(r, route);

@@ -25,6 +25,7 @@ struct request {
     bool cancelled;
     uint64_t next_try; /* the KV pool has no room for it before the worker has counted so many events */
     int priority;
+    const struct task *task; /* or NULL; known once it is read */
     double arrival_ms, deadline_ms;
     size_t promised_bytes; /* of the outbox, for its replies */
     size_t correlation_room;

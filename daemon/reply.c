@@ -1,10 +1,12 @@
 /* Writing replies. Their trees are made in a pool, so that no state of the heap can lose one. */
 #include "daemon/reply.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/findings.h"
 #include "daemon/log.h"
 #include "daemon/wake.h"
 #include "text/utf8.h"
@@ -75,15 +77,15 @@ static json_t *begin(struct service *service, const char *type, const char *id)
 }
 
 /* A letter whose payload the caller fills before it lets go of the lock; NULL if there is no room. */
-static struct letter *add_letter(struct service *service, const struct route *route, bool is_final,
+static struct letter *add_letter(struct service *service, const struct route *route, enum reply_kind kind,
                                  size_t n_bytes)
 {
     char topic[TOPIC_SIZE];
-    route_reply_topic(route, service->config, !is_final, topic);
+    route_reply_topic(route, service->config, kind, topic);
     struct mqtt_message message = {
         .topic = topic,
         .n_bytes = n_bytes,
-        .qos = is_final,
+        .qos = kind != REPLY_TOKEN,
         .correlation = route->correlation,
         .n_correlation_bytes = route->n_correlation_bytes,
     };
@@ -93,13 +95,31 @@ static struct letter *add_letter(struct service *service, const struct route *ro
     return letter;
 }
 
-static struct letter *post(struct service *service, const struct route *route, bool is_final,
-                           const json_t *reply)
+/* The parsed answer or the calls: written unless text is NULL, and measured. */
+static size_t write_result(const struct outcome *outcome, char *text)
 {
-    struct letter *letter =
-        add_letter(service, route, is_final, json_dumpb(reply, NULL, 0, REPLY_JSON_FLAGS));
+    if (!outcome->is_json)
+        return findings_write_calls(outcome->calls, outcome->n_calls, text);
+    if (text)
+        memcpy(text, outcome->text.text, outcome->text.n_bytes);
+    return outcome->text.n_bytes;
+}
+
+/* The result of a done message is JSON text already, and goes in before the closing brace. */
+static struct letter *post(struct service *service, const struct route *route, enum reply_kind kind,
+                           const json_t *reply, const struct outcome *outcome)
+{
+    bool has_result = kind == REPLY_DONE && (outcome->is_json || outcome->n_calls > 0);
+    const char *key = has_result && outcome->is_json ? ", \"json\": " : ", \"tool_calls\": ";
+    size_t n_tree_bytes = json_dumpb(reply, NULL, 0, REPLY_JSON_FLAGS);
+    size_t n_bytes = n_tree_bytes + (has_result ? strlen(key) + write_result(outcome, NULL) : 0);
+    struct letter *letter = add_letter(service, route, kind, n_bytes);
     if (letter)
-        json_dumpb(reply, letter_payload(letter), letter->n_payload_bytes, REPLY_JSON_FLAGS);
+        json_dumpb(reply, letter_payload(letter), n_tree_bytes, REPLY_JSON_FLAGS);
+    if (letter && has_result) {
+        write_result(outcome, mempcpy(letter_payload(letter) + n_tree_bytes - 1, key, strlen(key)));
+        letter_payload(letter)[n_bytes - 1] = '}';
+    }
     json_pool_leave();
     return letter;
 }
@@ -112,13 +132,38 @@ uint64_t reply_token(struct service *service, const struct route *route, uint32_
         json_object_set_new(reply, "node", json_string(service->config->node));
     json_object_set_new(reply, "seq", json_integer(seq));
     json_object_set_new(reply, is_thinking ? "thinking" : "text", text_value(text));
-    const struct letter *letter = post(service, route, false, reply);
+    const struct letter *letter = post(service, route, REPLY_TOKEN, reply, NULL);
     return letter ? letter->ticket : 0;
 }
 
-static struct letter *post_final(struct service *service, const struct route *route, json_t *reply,
-                                 const struct outcome *outcome)
+/* The longest start of the text that is UTF-8 and takes no more than *room, which is reduced. */
+static struct payload fit(struct payload text, size_t *room)
 {
+    size_t n_bytes = 0;
+    for (; n_bytes < text.n_bytes && reply_spelt_bytes(text.text + n_bytes, 1) <= *room; n_bytes++)
+        *room -= reply_spelt_bytes(text.text + n_bytes, 1);
+    return (struct payload){ text.text, utf8_valid_bytes(text.text, n_bytes) };
+}
+
+static json_t *input_value(const struct route *route)
+{
+    size_t room = REPLY_INPUT_BYTES - 128; /* for the keys */
+    struct payload topic = fit((struct payload){ route->input_topic, strlen(route->input_topic) }, &room);
+    struct payload payload = fit(route->input, &room);
+    json_t *input = json_pack("{so so}", "topic", text_value(topic), "payload", text_value(payload));
+    if (payload.n_bytes < route->input.n_bytes)
+        json_object_set_new(input, "truncated", json_true());
+    return input;
+}
+
+static struct letter *post_final(struct service *service, const struct route *route, enum reply_kind kind,
+                                 json_t *reply, const struct outcome *outcome)
+{
+    const struct task *task = outcome && outcome->task ? outcome->task : route->subscriber;
+    if (task)
+        json_object_set_new(reply, "task", json_string(task->name));
+    if (route->subscriber)
+        json_object_set_new(reply, "input", input_value(route));
     if (outcome && outcome->thinking.n_bytes > 0)
         json_object_set_new(reply, "thinking", text_value(outcome->thinking));
     if (outcome && outcome->warnings && outcome->warnings->n_texts > 0) {
@@ -127,7 +172,7 @@ static struct letter *post_final(struct service *service, const struct route *ro
             json_array_append_new(list, reply_label(outcome->warnings->texts[i]));
         json_object_set_new(reply, "warnings", list);
     }
-    struct letter *letter = post(service, route, true, reply);
+    struct letter *letter = post(service, route, kind, reply, outcome);
     if (!letter) {
         service->stats.n_dropped++;
         log_seldom(&service->next_drop_log_ms,
@@ -165,9 +210,22 @@ static json_t *memory_value(const struct engine_info *info)
                      (json_int_t)peak_rss_bytes, "limit_bytes", (json_int_t)info->limit_bytes);
 }
 
+static void post_bare(struct service *service, const struct route *route, struct outcome outcome)
+{
+    outcome.is_json |= route->subscriber->output == OUTPUT_TEXT; /* either way, the text as it is */
+    struct letter *letter = add_letter(service, route, REPLY_DONE, write_result(&outcome, NULL));
+    assert(letter); /* its room was promised */
+    write_result(&outcome, letter_payload(letter));
+    letter->is_bare = true;
+}
+
 void reply_done(struct service *service, const struct route *route, const struct outcome *outcome)
 {
     stats_add_answer(&service->stats, &outcome->sample);
+    if (route_is_bare(route)) {
+        post_bare(service, route, *outcome);
+        return;
+    }
     json_t *reply = begin(service, "done", route->id);
     json_object_set_new(reply, "node", json_string(service->config->node));
     json_object_set_new(reply, "model", reply_label(service->info->model_name));
@@ -177,7 +235,12 @@ void reply_done(struct service *service, const struct route *route, const struct
     json_object_set_new(reply, "usage", usage_value(&outcome->sample.usage));
     json_object_set_new(reply, "timing", timing_value(outcome));
     json_object_set_new(reply, "memory", memory_value(service->info));
-    struct letter *letter = post_final(service, route, reply, outcome);
+    if (outcome->n_confidences > 0)
+        json_object_set_new(reply, "confidence",
+                            findings_confidence(outcome->confidences, outcome->n_confidences));
+    if (outcome->n_passages > 0)
+        json_object_set_new(reply, "sources", findings_sources(outcome->passages, outcome->n_passages));
+    struct letter *letter = post_final(service, route, REPLY_DONE, reply, outcome);
     if (letter && route->has_own_id)
         store_add(&service->store, route, (struct payload){ letter_payload(letter), letter->n_payload_bytes },
                   monotonic_ms());
@@ -190,7 +253,7 @@ bool reply_replay(struct service *service, const struct route *route, struct pay
     if (!outbox_can_promise(&service->outbox,
                             outbox_envelope_bytes(route->n_correlation_bytes) + done.n_bytes))
         return false;
-    struct letter *letter = add_letter(service, route, true, n_kept_bytes + n_ending_bytes);
+    struct letter *letter = add_letter(service, route, REPLY_DONE, n_kept_bytes + n_ending_bytes);
     memcpy(mempcpy(letter_payload(letter), done.text, n_kept_bytes), ending, n_ending_bytes);
     service->stats.n_replayed++;
     return true;
@@ -213,14 +276,16 @@ void reply_error(struct service *service, const struct route *route, enum reply_
     json_t *reply = begin_error(service, route->id, code, message);
     if (outcome && outcome->text.n_bytes > 0)
         json_object_set_new(reply, "text", text_value(outcome->text));
-    post_final(service, route, reply, outcome);
+    post_final(service, route, REPLY_ERROR, reply, outcome);
 }
 
 void reply_dismiss(struct service *service, struct request *request, enum reply_code code,
-                   const char *message, const struct warnings *warnings)
+                   const char *message, const struct question *question)
 {
+    struct outcome outcome = { .warnings = question ? &question->warnings : NULL,
+                               .task = question ? question->task : request->task };
     outbox_redeem(&service->outbox, request->promised_bytes);
-    reply_error(service, &request->route, code, message, &(struct outcome){ .warnings = warnings });
+    reply_error(service, &request->route, code, message, &outcome);
     queue_remove(&service->queue, request);
 }
 

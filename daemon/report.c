@@ -88,6 +88,14 @@ static json_t *limits_value(const struct service *service)
     return limits;
 }
 
+static json_t *tasks_value(const struct task_set *set)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < set->n_tasks; i++)
+        json_array_append_new(names, json_string(set->tasks[i].name));
+    return names;
+}
+
 char *report_info(const struct service *service)
 {
     const struct engine_info *info = service->info;
@@ -99,7 +107,7 @@ char *report_info(const struct service *service)
     put_count(object, "kv_pool_tokens", info->kv_pool_tokens);
     json_object_set_new(object, "memory", plan_value(info));
     json_object_set_new(object, "limits", limits_value(service));
-    json_object_set_new(object, "tasks", json_array());
+    json_object_set_new(object, "tasks", tasks_value(service->config->tasks));
     put_text(object, "pool", service->config->pool);
     return dump(object);
 }

@@ -14,8 +14,11 @@ struct response {
     struct request *request; /* NULL while this is unused */
     struct engine_job *job;
     struct channel text, thinking;
-    size_t n_spelt_bytes; /* of both, in JSON */
-    bool is_full;         /* the buffers are; the job is to be cancelled */
+    size_t n_spelt_bytes;     /* of both, in JSON */
+    bool is_full;             /* the buffers are; the job is to be cancelled */
+    bool is_json;             /* by a schema; the final then holds the text twice */
+    struct passage *passages; /* [bounds.n_passages] */
+    size_t n_passages;
     struct warnings warnings;
     int64_t seed;
     double start_ms, first_token_ms;
@@ -29,6 +32,9 @@ struct response {
     const char *end_message;
 };
 
+size_t response_buffer_bytes(const struct bounds *bounds);
+/* Makes an unused response over a buffer of that size. */
+void response_init(struct response *response, struct service *service, char *buffer);
 /* Readies an unused response for the request's job. Its buffers stay. */
 void response_begin(struct response *response, struct request *request, const struct question *question);
 /* The engine's listener. After the last event the request is gone, and the response unused. */

@@ -96,14 +96,22 @@ int route_set_response_topic(struct route *route, const struct config *config, c
                      "the Response Topic must lie under %s or one of mqtt.response_prefixes", own_prefix);
 }
 
-void route_reply_topic(const struct route *route, const struct config *config, bool is_stream,
+bool route_is_bare(const struct route *route)
+{
+    return route->subscriber && route->subscriber->output != OUTPUT_REPLY;
+}
+
+void route_reply_topic(const struct route *route, const struct config *config, enum reply_kind kind,
                        char topic[TOPIC_SIZE])
 {
-    if (route->response_topic[0])
+    /* A plant's topic gets nothing but what its task promises. */
+    bool is_aside =
+        (route->subscriber && kind == REPLY_TOKEN) || (route_is_bare(route) && kind == REPLY_ERROR);
+    if (route->response_topic[0] && !is_aside)
         memcpy(topic, route->response_topic, TOPIC_SIZE);
     else
         snprintf(topic, TOPIC_SIZE, "%s/%s/response/%s/%s%s", config->prefix, addressee(route, config),
-                 route->client, route->id, is_stream ? "/stream" : "");
+                 route->client, route->id, kind == REPLY_TOKEN ? "/stream" : "");
 }
 
 void route_node_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])

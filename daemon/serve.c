@@ -98,18 +98,18 @@ static void run(struct service *service, struct link *link, int signal_fd)
     wind_down(service, link, signal_fd);
 }
 
-int serve(const struct config *config, const struct bounds *bounds, struct engine *engine, double start_ms,
-          struct error *err)
+int serve(const struct config *config, const struct bounds *bounds, struct translator *translator,
+          double start_ms, struct error *err)
 {
     struct service service;
     struct link *link = NULL;
     struct worker *worker = NULL;
     int signal_fd = -1, result = -1;
-    if (service_open(&service, config, bounds, engine_info(engine), err))
+    if (service_open(&service, config, bounds, engine_info(translator->engine), err))
         goto done;
     service.start_ms = start_ms;
     if (open_signals(&signal_fd, err) || link_open(&link, &service, err) ||
-        worker_start(&worker, &service, engine, err))
+        worker_start(&worker, &service, translator, err))
         goto done;
     run(&service, link, signal_fd);
     *err = service.failure;

@@ -6,6 +6,12 @@
 #include "base/util.h"
 #include "daemon/log.h"
 
+static void finish_warming(struct service *service, struct engine *engine)
+{
+    while (service_phase(service) == PHASE_LOADING && engine_step(engine) > 0)
+        continue;
+}
+
 void warm_system_prompt(struct service *service, struct engine *engine)
 {
     const struct generation *settings = &service->config->generation;
@@ -24,6 +30,16 @@ void warm_system_prompt(struct service *service, struct engine *engine)
     struct error err;
     if (engine_warm(engine, &request, &err))
         log_line(LEVEL_WARNING, "generation.system: requests that use it will fail: %s", err.text);
-    while (service_phase(service) == PHASE_LOADING && engine_step(engine) > 0)
-        continue;
+    finish_warming(service, engine);
+}
+
+void warm_tasks(struct service *service, struct translator *translator)
+{
+    const struct task_set *set = service->config->tasks;
+    for (size_t i = 0; i < set->n_tasks && service_phase(service) == PHASE_LOADING; i++) {
+        struct error err;
+        if (translator_warm(translator, &set->tasks[i], &err))
+            log_line(LEVEL_WARNING, "task %s could not be warmed: %s", set->tasks[i].name, err.text);
+        finish_warming(service, translator->engine);
+    }
 }

@@ -10,7 +10,6 @@
 #include "base/util.h"
 #include "daemon/model_watch.h"
 #include "daemon/response.h"
-#include "daemon/system.h"
 #include "daemon/wake.h"
 #include "daemon/warm.h"
 
@@ -21,10 +20,10 @@
 struct worker {
     struct service *service;
     struct engine *engine;
+    struct translator *translator;
     pthread_t thread;
     struct model_watch watch;
-    struct json_pool pool;
-    char *texts;
+    char *buffers;
     struct response responses[ENGINE_MAX_PARALLEL];
     size_t n_responses;
     uint64_t n_started;
@@ -81,9 +80,9 @@ static void let_go(struct service *service)
     service_unlock(service);
 }
 
-/* Ends a request, whether it runs or not. `warnings` may be NULL. */
+/* Ends a request, whether it runs or not. `question` may be NULL. */
 static void end_with_error(struct worker *worker, struct request *request, enum reply_code code,
-                           const char *message, const struct warnings *warnings)
+                           const char *message, const struct question *question)
 {
     struct service *service = worker->service;
     struct response *response = find_response(worker, request);
@@ -94,24 +93,8 @@ static void end_with_error(struct worker *worker, struct request *request, enum 
         return;
     }
     service_lock(service);
-    reply_dismiss(service, request, code, message, warnings);
+    reply_dismiss(service, request, code, message, question);
     service_unlock(service);
-}
-
-static enum reply_code code_for(const struct error *err)
-{
-    switch (err->code) {
-    case ERR_INVALID:
-    case ERR_UNSUPPORTED:
-    case ERR_SETTING:
-        return CODE_BAD_REQUEST;
-    case ERR_LIMIT:
-        return CODE_TOO_LARGE;
-    case ERR_CONTEXT:
-        return CODE_CONTEXT_OVERFLOW;
-    default:
-        return CODE_INTERNAL;
-    }
 }
 
 static void end_unwanted(struct worker *worker)
@@ -133,62 +116,39 @@ static void end_unwanted(struct worker *worker)
     }
 }
 
-static double or_recommended(double setting, double recommended)
+static int translate_request(struct worker *worker, const struct request *request, struct translation *out,
+                             struct error *err)
 {
-    return setting < 0 ? recommended : setting;
+    service_lock(worker->service); /* a retry may be rewriting the route */
+    struct route route = request->route;
+    service_unlock(worker->service);
+    struct source source = { request->payload, route.client, route.subscriber,
+                             .topic = route.subscriber ? route.input_topic : NULL };
+    return translate(worker->translator, &source, out, err);
 }
 
-/* Reads a request into the engine's terms. Both results point into the pool, until the next call. */
-static int translate(struct worker *worker, const struct request *request, struct question *question,
-                     struct engine_request *out, struct error *err)
+static void refuse(struct worker *worker, struct request *request, const struct translation *translation,
+                   const struct error *err)
 {
-    const struct engine_info *info = worker->service->info;
-    if (question_parse(question, request->payload, &worker->service->config->generation, &worker->pool, err))
-        return -1;
-    struct generation *settings = &question->settings;
-    if (settings->seed < 0)
-        settings->seed = (int64_t)(system_random() & INT32_MAX);
-    if (settings->think && (settings->raw || !info->can_think)) {
-        warnings_add(&question->warnings, "think is ignored: %s",
-                     settings->raw ? "the prompt is raw" : "this model does not reason");
-        settings->think = false;
-    }
-    *out = (struct engine_request){
-        .messages = question->messages,
-        .n_messages = question->n_messages,
-        .raw = settings->raw,
-        .think = settings->think,
-        .speculate = settings->speculate,
-        .max_tokens = (uint32_t)settings->max_tokens,
-        .stops = settings->stop.items,
-        .n_stops = settings->stop.n_items,
-        .sampling = { .temperature = (float)settings->temperature,
-                      .top_k = (uint32_t)or_recommended((double)settings->top_k, info->sampling.top_k),
-                      .top_p = (float)or_recommended(settings->top_p, info->sampling.top_p),
-                      .min_p = (float)or_recommended(settings->min_p, info->sampling.min_p),
-                      .repeat_penalty =
-                          (float)or_recommended(settings->repeat_penalty, info->sampling.repeat_penalty),
-                      .seed = (uint64_t)settings->seed },
-    };
-    return 0;
+    end_with_error(worker, request, translation_refusal(translation, err), err->text, &translation->question);
 }
 
 static void read_request(struct worker *worker, struct request *request)
 {
-    struct question question;
-    struct engine_request translated;
+    struct translation translation;
     struct error err;
-    if (translate(worker, request, &question, &translated, &err) ||
-        engine_validate(worker->engine, &translated, &err)) {
-        end_with_error(worker, request, code_for(&err), err.text, &question.warnings);
+    if (translate_request(worker, request, &translation, &err) ||
+        engine_validate(worker->engine, &translation.request, &err)) {
+        refuse(worker, request, &translation, &err);
         return;
     }
+    const struct generation *settings = &translation.question.settings;
     service_lock(worker->service);
     request->state = REQUEST_WAITING;
-    request->priority = (int)question.settings.priority;
-    if (question.settings.timeout_ms > 0)
-        request->deadline_ms =
-            fmin(request->deadline_ms, request->arrival_ms + (double)question.settings.timeout_ms);
+    request->task = translation.question.task;
+    request->priority = (int)settings->priority;
+    if (settings->timeout_ms > 0)
+        request->deadline_ms = fmin(request->deadline_ms, request->arrival_ms + (double)settings->timeout_ms);
     service_unlock(worker->service);
 }
 
@@ -202,7 +162,7 @@ static void read_new(struct worker *worker)
 /* Makes the request a running one, with room in the outbox for its answer, or makes it wait again. */
 static bool set_running(struct service *service, struct request *request, bool running)
 {
-    size_t n_bytes = outbox_answer_bytes(request->correlation_room, service->bounds->answer_bytes);
+    size_t n_bytes = outbox_answer_bytes(request->correlation_room, service->bounds->final_bytes);
     if (running && !outbox_promise(&service->outbox, n_bytes, 0))
         return false;
     if (!running)
@@ -216,27 +176,28 @@ static bool set_running(struct service *service, struct request *request, bool r
 static bool start(struct worker *worker, struct request *request, struct response *response)
 {
     struct service *service = worker->service;
-    struct question question;
-    struct engine_request translated;
+    struct translation translation;
     struct error err;
-    int result = translate(worker, request, &question, &translated, &err);
+    if (translate_request(worker, request, &translation, &err)) { /* its documents have changed */
+        refuse(worker, request, &translation, &err);
+        return true;
+    }
     service_lock(service);
     bool has_room = set_running(service, request, true);
     if (has_room)
-        response_begin(response, request, &question);
+        response_begin(response, request, &translation.question);
     service_unlock(service);
     if (!has_room)
         return false;
-    translated.user = response;
-    if (result == 0 &&
-        engine_submit(worker->engine, &translated, response_on_event, &response->job, &err) == 0) {
+    translation.request.user = response;
+    if (engine_submit(worker->engine, &translation.request, response_on_event, &response->job, &err) == 0) {
         worker->n_started++;
         return true;
     }
 
     response->request = NULL;
     if (err.code != ERR_BUSY) {
-        end_with_error(worker, request, code_for(&err), err.text, &question.warnings);
+        refuse(worker, request, &translation, &err);
         return true;
     }
     service_lock(service);
@@ -348,6 +309,7 @@ static void *run(void *argument)
     int result = engine_load(worker->engine, &err);
     if (result == 0) {
         warm_system_prompt(service, worker->engine);
+        warm_tasks(service, worker->translator);
         announce(service, PHASE_LOADING, PHASE_SERVING);
         result = serve(worker, &err);
     }
@@ -362,8 +324,7 @@ static void *run(void *argument)
 static void worker_free(struct worker *worker)
 {
     model_watch_close(&worker->watch);
-    free(worker->texts);
-    free(worker->pool.data);
+    free(worker->buffers);
     free(worker);
 }
 
@@ -374,26 +335,24 @@ static int prepare(struct worker *worker, struct error *err)
     if (model_watch_open(&worker->watch, service->config->model.path, err))
         return -1;
     worker->n_responses = (size_t)service->config->queue.n_parallel;
-    worker->pool = (struct json_pool){ .data = malloc(bounds->json_bytes), .n_bytes = bounds->json_bytes };
-    worker->texts = malloc(worker->n_responses * 2 * bounds->answer_bytes);
-    if (!worker->pool.data || !worker->texts)
+    worker->buffers = malloc(worker->n_responses * response_buffer_bytes(bounds));
+    if (!worker->buffers)
         return error_set(err, ERR_MEMORY, "out of memory for the worker");
-    for (size_t i = 0; i < worker->n_responses; i++) {
-        worker->responses[i].service = service;
-        worker->responses[i].text.text = worker->texts + 2 * i * bounds->answer_bytes;
-        worker->responses[i].thinking.text = worker->responses[i].text.text + bounds->answer_bytes;
-    }
+    for (size_t i = 0; i < worker->n_responses; i++)
+        response_init(&worker->responses[i], service, worker->buffers + i * response_buffer_bytes(bounds));
     int code = pthread_create(&worker->thread, NULL, run, worker);
     return code ? error_set(err, ERR_MEMORY, "cannot start a thread: %s", strerror(code)) : 0;
 }
 
-int worker_start(struct worker **out, struct service *service, struct engine *engine, struct error *err)
+int worker_start(struct worker **out, struct service *service, struct translator *translator,
+                 struct error *err)
 {
     struct worker *worker = calloc(1, sizeof *worker);
     if (!worker)
         return error_set(err, ERR_MEMORY, "out of memory for the worker");
     worker->service = service;
-    worker->engine = engine;
+    worker->translator = translator;
+    worker->engine = translator->engine;
     if (prepare(worker, err)) {
         worker_free(worker);
         return -1;

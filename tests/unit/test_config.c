@@ -156,9 +156,9 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "mqtt:\n  response_prefixes: ['{client}/']\n", "would allow every topic" },
         { "mqtt:\n  response_prefixes: ['a/{clinet}/']\n", "no other braces" },
         { "mqtt: &a\n  tls: *a\n", "mqtt.tls.tls: unknown key" },
-        { "tasks:\n  triage: {}\n", ":1: tasks: not supported in this version" },
+        { "tasks: triage\n", ":1: tasks: is a section" },
         { "mqtt:\n  pool: line/3\n", ":2: mqtt.pool: must be usable as one topic level" },
-        { "generation:\n  schema: {}\n", ":2: generation.schema: not supported in this version" },
+        { "generation:\n  task: t\n", ":2: generation.task: there is no task 't'" },
         { "model:\n  kv_type: q8_0\n", ":2: model.kv_type: q8_0 is not supported in this version" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -22,7 +22,7 @@ static struct payload payload_of(const char *text)
 
 static int parse(const char *text)
 {
-    return question_parse(&question, payload_of(text), &config.generation, &pool, &err);
+    return question_parse(&question, &(struct source){ .payload = payload_of(text) }, &config, &pool, &err);
 }
 
 static void assert_message(size_t index, enum role role, const char *text)
@@ -38,7 +38,7 @@ static void test_plain_text_is_the_prompt(void **state)
     (void)state;
     static const char padded[] = "\xef\xbb\xbf[1] Why {not}?\0\xff\xff\0";
     struct payload payload = payload_unwrap(padded, sizeof padded);
-    assert_int_equal(question_parse(&question, payload, &config.generation, &pool, &err), 0);
+    assert_int_equal(question_parse(&question, &(struct source){ .payload = payload }, &config, &pool, &err), 0);
     assert_message(0, ROLE_SYSTEM, "Be brief.");
     assert_message(1, ROLE_USER, "[1] Why {not}?");
     assert_int_equal(question.settings.max_tokens, 256);
@@ -110,11 +110,12 @@ static void test_faults_are_named(void **state)
         { "{'stream': 'no'}", "stream must be true or false" },
         { "{'stop': [1]}", "stop must be a string or a list of strings" },
         { "{'stop': ''}", "stop must not be empty" },
-        { "{'task': 't'}", "task is not supported in this version" },
-        { "{'schema': {}}", "schema is not supported in this version" },
-        { "{'response_format': {}}", "response_format is not supported in this version" },
-        { "{'tools': []}", "tools is not supported in this version" },
-        { "{'tool_choice': 'auto'}", "tool_choice is not supported in this version" },
+        { "{'task': 't'}", "there is no task 't'" },
+        { "{'task': 1}", "task must be a string" },
+        { "{'schema': 'x'}", "schema must be an object" },
+        { "{'response_format': {}}", "response_format.type must be text, json_object or json_schema" },
+        { "{'response_format': {'type': 'json_schema'}}", "response_format.json_schema.schema is missing" },
+        { "{'schema': {}, 'response_format': {'type': 'text'}}", "either schema or response_format" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(parse(cases[i][0]), -1);
@@ -147,7 +148,7 @@ static void test_pool_may_run_out_anywhere(void **state)
         support_format("{'stop': ['x'], 'messages': [{'role': 'user', 'content': [{'text': '%s'}]}]}",
                        rig_repeat("\\n", 200)));
     struct json_pool small = { .data = pool.data };
-    for (; question_parse(&question, payload, &config.generation, &small, &err); small.n_bytes++)
+    for (; question_parse(&question, &(struct source){ .payload = payload }, &config, &small, &err); small.n_bytes++)
         assert_int_equal(err.code, ERR_LIMIT);
     assert_message(1, ROLE_USER, rig_repeat("\n", 200));
 }

@@ -26,7 +26,7 @@ static void arrive(const char *id, size_t n_correlation_bytes)
 static void start_oldest(void)
 {
     struct request *request = service.queue.first;
-    size_t n_bytes = outbox_answer_bytes(request->correlation_room, bounds.answer_bytes);
+    size_t n_bytes = outbox_answer_bytes(request->correlation_room, bounds.final_bytes);
     assert_true(outbox_promise(&service.outbox, n_bytes, 0));
     request->promised_bytes += n_bytes;
     queue_set_running(request, true);

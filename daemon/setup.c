@@ -1,0 +1,44 @@
+/* From the configuration to the engine's options. */
+#include "daemon/setup.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+/* The engine names an option as it knows it; the person knows it by its key. */
+static int blame_model_key(struct error *err)
+{
+    static const char *const keys[] = { "model.context", "model.chat_format", "model.threads" };
+    for (size_t i = 0; err->code == ERR_SETTING && i < COUNT_OF(keys); i++) {
+        const char *option = strchr(keys[i], '.') + 1;
+        if (strncmp(err->text, option, strlen(option)) == 0 && err->text[strlen(option)] == ':') {
+            struct error cause = *err;
+            return error_set(err, ERR_SETTING, "model.%s", cause.text);
+        }
+    }
+    return error_prefix(err, "model.path");
+}
+
+int setup_open_engine(struct engine **engine, const struct config *config, const struct bounds *bounds,
+                      struct error *err)
+{
+    if (!config->model.path)
+        return error_set(err, ERR_SETTING, "model.path: is required");
+    struct engine_options options = {
+        .model_path = config->model.path,
+        .chat_format = config->model.chat_format,
+        .context = (uint32_t)config->model.context,
+        .n_threads = (uint32_t)config->model.n_threads,
+        .n_parallel = (uint32_t)config->queue.n_parallel,
+        .max_text_bytes = bounds->text_bytes,
+        .limit_bytes = (uint64_t)config->memory.limit_bytes,
+        .lock = config->memory.lock,
+        .host = &bounds->plan,
+    };
+    int result = engine_open(engine, &options, err);
+    if (result && err->code == ERR_SETTING && config->generation.raw && !options.chat_format) {
+        options.raw_only = true; /* a base model has no chat format, and raw prompts need none */
+        result = engine_open(engine, &options, err);
+    }
+    return result ? blame_model_key(err) : 0;
+}
