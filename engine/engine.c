@@ -1,7 +1,6 @@
 /* The public interface: opens the model and its tokenizer, and hands requests to the scheduler. */
 #include "engine.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -159,18 +158,22 @@ int engine_check_limit(const struct engine *engine, struct error *err)
                      info->min_limit_bytes / MIB);
 }
 
+static int prepare(struct engine *engine, struct error *err)
+{
+    return engine->scheduler ? 0 : scheduler_new(&engine->scheduler, &engine->setup, err);
+}
+
 int engine_load(struct engine *engine, struct error *err)
 {
-    assert(!engine->scheduler);
     if (engine_check_limit(engine, err) < 0 ||
-        model_load(engine->model, engine->info.context, engine->lock, err) < 0)
+        model_load(engine->model, engine->info.context, engine->lock, err) < 0 || prepare(engine, err) < 0)
         return -1;
-    return scheduler_new(&engine->scheduler, &engine->setup, err);
+    return scheduler_load(engine->scheduler, err);
 }
 
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err)
 {
-    return scheduler_validate(engine->scheduler, request, err);
+    return prepare(engine, err) < 0 ? -1 : scheduler_validate(engine->scheduler, request, err);
 }
 
 int engine_submit(struct engine *engine, const struct engine_request *request, engine_listener *listener,

@@ -131,7 +131,7 @@ int engine_check_limit(const struct engine *engine, struct error *err);
 /* Checks the limit, allocates, makes the weights resident and warms up. Once, before the first submit. */
 int engine_load(struct engine *engine, struct error *err);
 
-/* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. */
+/* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. It works before engine_load. */
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);
 /* Admits a request, reserving all that it needs to finish. ERR_BUSY: try again after a job has had its
  * first or its last event. ERR_CONTEXT gives both counts. The job, which may be NULL if not wanted, is valid

@@ -71,15 +71,21 @@ int scheduler_new(struct scheduler **out, const struct scheduler_setup *setup, s
         return error_set(err, ERR_MEMORY, "out of memory for the scheduler");
     scheduler->setup = *setup;
     if (arena_open(&scheduler->arena, arena_bytes(setup), err) < 0 ||
-        kv_pool_new(&scheduler->pool, setup->model, &setup->kv, err) < 0 ||
-        forward_new(&scheduler->forward, setup->model, &setup->forward, err) < 0 ||
-        warm_up(scheduler, err) < 0) {
+        kv_pool_new(&scheduler->pool, setup->model, &setup->kv, err) < 0) {
         scheduler_free(scheduler);
         return -1;
     }
     lay_out(scheduler, &scheduler->arena);
     *out = scheduler;
     return 0;
+}
+
+int scheduler_load(struct scheduler *scheduler, struct error *err)
+{
+    assert(!scheduler->forward);
+    if (forward_new(&scheduler->forward, scheduler->setup.model, &scheduler->setup.forward, err) < 0)
+        return -1;
+    return warm_up(scheduler, err);
 }
 
 void scheduler_free(struct scheduler *scheduler)

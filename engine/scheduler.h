@@ -15,10 +15,12 @@ struct scheduler_setup {
 
 struct scheduler;
 
-/* Adds to `plan` all that scheduler_new allocates. */
+/* Adds to `plan` all that the next two allocate. */
 void scheduler_plan(const struct scheduler_setup *setup, struct plan *plan);
-/* The model is loaded. Runs one token through it, so that the first request finds everything warm. */
+/* Enough for scheduler_validate; the weights are not touched. */
 int scheduler_new(struct scheduler **out, const struct scheduler_setup *setup, struct error *err);
+/* The model is loaded. Runs one token through it, so that the first request finds everything warm. */
+int scheduler_load(struct scheduler *scheduler, struct error *err);
 void scheduler_free(struct scheduler *scheduler);
 
 /* These do what engine.h says of the functions with the same verbs. */
