@@ -12,7 +12,7 @@
 
 /* What is not given stays out of the request, so that the daemon's own defaults hold. */
 struct fields {
-    const char *system, *stop;
+    const char *system, *stop, *task;
     int64_t max_tokens, top_k, seed, priority;
     float temperature, top_p, min_p, repeat_penalty; /* NaN where not given */
     bool raw, think;
@@ -70,6 +70,7 @@ static int fill_request(const struct inquiry *inquiry, const struct fields *fiel
     if (fields->think)
         json_object_set_new(request, "think", json_true());
     if (set_text(request, "system", fields->system, err) != 0 ||
+        set_text(request, "task", fields->task, err) != 0 ||
         set_text(request, "stop", fields->stop, err) != 0)
         return -1;
     return set_prompt(request, operand, err);
@@ -79,6 +80,7 @@ static int fill_request(const struct inquiry *inquiry, const struct fields *fiel
 static int parse(int argc, char **argv, struct inquiry *q, struct fields *f)
 {
     const struct cli_option own[] = {
+        { 0, "task", CLI_STRING, &f->task, "NAME", .help = "call this task, with TEXT as its payload" },
         { 0, "json", CLI_FLAG, &q->as_json, .help = "print the final message instead of the text" },
         { 0, "stats", CLI_FLAG, &q->show_stats, .help = "report tokens, latency and memory" },
         { 0, "system", CLI_STRING, &f->system, "TEXT", .help = "replace the system prompt" },

@@ -80,6 +80,25 @@ static void print_stats(const json_t *final)
             reply_number(final, "memory", "peak_rss_bytes") / MIB);
 }
 
+/* A line for each call, as a result, and for each source, as a remark. */
+static void print_findings(const json_t *final)
+{
+    const json_t *calls = json_object_get(final, "tool_calls"), *sources = json_object_get(final, "sources");
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_dumpf(json_array_get(calls, i), stdout, JSON_REAL_PRECISION(15));
+        putchar('\n');
+    }
+    fflush(stdout);
+    for (size_t i = 0; i < json_array_size(sources); i++) {
+        const json_t *source = json_array_get(sources, i), *page = json_object_get(source, "page");
+        const char *section = reply_string(source, "section");
+        fprintf(stderr, "source: %s", reply_string(source, "document"));
+        if (page)
+            fprintf(stderr, ", page %.0f", json_number_value(page));
+        fprintf(stderr, "%s%s\n", *section ? ", " : "", section);
+    }
+}
+
 static int take_final(struct exchange *x, const json_t *final)
 {
     if (x->inquiry->as_json) {
@@ -90,6 +109,8 @@ static int take_final(struct exchange *x, const json_t *final)
     }
     end_line(&x->thinking);
     end_line(&x->text);
+    if (!x->inquiry->as_json)
+        print_findings(final);
     const json_t *warnings = json_object_get(final, "warnings"), *error = json_object_get(final, "error");
     for (size_t i = 0; json_is_string(json_array_get(warnings, i)); i++)
         fprintf(stderr, "warning: %s\n", json_string_value(json_array_get(warnings, i)));
