@@ -38,7 +38,8 @@ static void test_plain_text_is_the_prompt(void **state)
     (void)state;
     static const char padded[] = "\xef\xbb\xbf[1] Why {not}?\0\xff\xff\0";
     struct payload payload = payload_unwrap(padded, sizeof padded);
-    assert_int_equal(question_parse(&question, &(struct source){ .payload = payload }, &config, &pool, &err), 0);
+    assert_int_equal(question_parse(&question, &(struct source){ .payload = payload }, &config, &pool, &err),
+                     0);
     assert_message(0, ROLE_SYSTEM, "Be brief.");
     assert_message(1, ROLE_USER, "[1] Why {not}?");
     assert_int_equal(question.settings.max_tokens, 256);
@@ -56,7 +57,7 @@ static void test_fields_replace_defaults(void **state)
     assert_string_equal(question.settings.stop.items[1], "b");
     assert_int_equal(question.settings.seed, 42);
     assert_int_equal(question.settings.priority, 9);
-    assert_true(question.settings.temperature == 0 && question.stream_asked);
+    assert_true(question.settings.temperature == 0 && question.settings.stream_asked);
     assert_int_equal(question.warnings.n_texts, 1);
     assert_string_equal(question.warnings.texts[0], "unknown field: temprature");
 }
@@ -148,7 +149,8 @@ static void test_pool_may_run_out_anywhere(void **state)
         support_format("{'stop': ['x'], 'messages': [{'role': 'user', 'content': [{'text': '%s'}]}]}",
                        rig_repeat("\\n", 200)));
     struct json_pool small = { .data = pool.data };
-    for (; question_parse(&question, &(struct source){ .payload = payload }, &config, &small, &err); small.n_bytes++)
+    for (; question_parse(&question, &(struct source){ .payload = payload }, &config, &small, &err);
+         small.n_bytes++)
         assert_int_equal(err.code, ERR_LIMIT);
     assert_message(1, ROLE_USER, rig_repeat("\n", 200));
 }

@@ -169,9 +169,9 @@ static int set_up(void **state)
     if (config_load(&config, NULL, &err) || config_set(&config, "node", TEST_NODE, &err))
         return -1;
     bounds_init(&bounds, &config);
-    response = (struct response){ .service = &service, .text.text = rig_repeat(" ", bounds.answer_bytes) };
-    response.thinking.text = rig_repeat(" ", 1);
-    return service_open(&service, &config, &bounds, &info, &err);
+    int result = service_open(&service, &config, &bounds, &info, &err);
+    response_init(&response, &service, rig_repeat(" ", response_buffer_bytes(&bounds)));
+    return result;
 }
 
 static int tear_down(void **state)

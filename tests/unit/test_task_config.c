@@ -1,0 +1,307 @@
+/* Tasks in the configuration, and the requests that they make. */
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/setup.h"
+#include "daemon/translator.h"
+#include "tests/support/draft.h"
+#include "tests/support/rig.h"
+#include "tests/support/tiny.h"
+
+static struct config config;
+static struct engine *engine;
+static struct translator translator;
+static struct translation out;
+static struct error err;
+
+static int release(void **state)
+{
+    (void)state;
+    translator_close(&translator);
+    engine_close(engine);
+    engine = NULL;
+    config_free(&config);
+    return 0;
+}
+
+/* The tasks begin on line 2. */
+static int try_load(const char *tasks, const char *rest)
+{
+    const char *path = support_scratch("slmd.yaml"),
+               *text = support_format("tasks:\n%s\nnode: gw\n%s", tasks, rest);
+    support_write_file(path, text, strlen(text));
+    release(NULL);
+    return config_load(&config, path, &err);
+}
+
+static const struct task *load(const char *tasks, const char *rest)
+{
+    if (try_load(tasks, rest))
+        fail_msg("%s", err.text);
+    return config.tasks->tasks;
+}
+
+static int try_start(const char *tasks, const char *rest)
+{
+    load(tasks,
+         support_format("model: {path: %s, threads: 1}\n%s", support_tiny_model("qwen3", "f32"), rest));
+    struct bounds bounds;
+    bounds_init(&bounds, &config);
+    if (setup_open_engine(&engine, &config, &bounds, &err) ||
+        translator_open(&translator, &config, &bounds, engine, &err))
+        fail_msg("%s", err.text);
+    return translator_admit_all(&translator, &err);
+}
+
+static void start(const char *tasks, const char *rest)
+{
+    if (try_start(tasks, rest))
+        fail_msg("%s", err.text);
+}
+
+static int try_ask(const char *client, const char *text)
+{
+    return translate(&translator, &(struct source){ { draft_quotes(text), strlen(text) }, .client = client },
+                     &out, &err);
+}
+
+static const struct engine_request *ask(const char *text)
+{
+    if (try_ask("me", text))
+        fail_msg("%s", err.text);
+    return &out.request;
+}
+
+static const char *chat_of(const struct engine_request *request)
+{
+    const char *chat = "";
+    for (const struct message *m = request->messages; m < request->messages + request->n_messages; m++)
+        chat = support_format("%s%c:%.*s|", chat, "SUAT"[m->role], (int)m -> n_bytes, m -> text);
+    return chat;
+}
+
+static void test_tasks_build_on_generation_wherever_that_stands(void **state)
+{
+    (void)state;
+    const struct task *task =
+        load("  a: {max_tokens: 9, stop: [x], subscribe: ['p/{node}/+', q], documents: m.db}\n"
+             "  b: {system: '', seed: null}",
+             "generation: {system: S, stop: [y, z], seed: 7}");
+    assert_int_equal(config.tasks->n_tasks, 2);
+    assert_int_equal(task->settings.max_tokens, 9);
+    assert_string_equal(task->settings.system, "S");
+    assert_int_equal(task->settings.stop.n_items, 1);
+    assert_string_equal(task->subscribe.items[0], "p/gw/+");
+    assert_string_equal(task->documents, support_scratch("m.db"));
+    assert_int_equal(task->max_passages, 3);
+    assert_string_equal(task[1].settings.system, "");
+    assert_int_equal(task[1].settings.stop.n_items, 2);
+    assert_int_equal(task[1].settings.seed, 7);
+}
+
+static void test_yaml_becomes_json_with_its_types_and_order(void **state)
+{
+    (void)state;
+    const struct task *task = load(
+        "  a:\n    schema:\n      z: &list [on, off, yes, no, NO, true, False, 'true', null, ~, 'null']\n"
+        "      y: [1, -2, +3, 0x1F, 0.5, 1e3, .5, '4', 0042, 1.2.3, E-042, 1e, 12:30, inf, -, '']\n"
+        "      type: [string, null]\n      1: {type: null, const: null}\n      again: *list",
+        "");
+    char text[512] = "";
+    json_dumpb(task->settings.schema, text, sizeof text - 1, JSON_COMPACT);
+    const char *list = "['on','off','yes','no','NO',true,false,'true',null,null,'null']";
+    assert_string_equal(
+        text,
+        draft_quotes(support_format(
+            "{'z':%s,'y':[1,-2,3,31,0.5,1000.0,0.5,'4','0042','1.2.3','E-042','1e','12:30','inf','-',''],"
+            "'type':['string','null'],'1':{'type':'null','const':null},'again':%s}",
+            list, list)));
+}
+
+static void assert_refusals(const char *const (*cases)[2], size_t n_cases)
+{
+    for (size_t i = 0; i < n_cases; i++) {
+        if (try_load(cases[i][0], "") == 0)
+            fail_msg("accepted: %s", cases[i][0]);
+        assert_int_equal(err.code, ERR_SETTING);
+        support_assert_contains(err.text, cases[i][1]);
+    }
+}
+
+static void test_mistakes_name_line_and_key(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "  a:\n    subscibe: x",
+          "slmd.yaml:3: tasks.a.subscibe: unknown key; the nearest known key is subscribe" },
+        { "  a: {temprature: 1}", "the nearest known key is temperature" },
+        { "  a:\n    seed: 1\n    seed: 2", ":4: tasks.a.seed: is given twice, first on line 3" },
+        { "  a: {}\n  a: {}", ":3: tasks.a: is given twice" },
+        { "  a/b: {}", "tasks.a/b: a task's name must be usable as one topic level" },
+        { "  subscribe: x", ":2: tasks.subscribe: is a task" },
+        { "  - a", ":1: tasks: is a section, not a list" },
+        { "  a: {task: b}", "tasks.a.task: belongs in a request" },
+        { "  a: {priority: 10}", "tasks.a.priority: must be from 0 to 9" },
+        { "  a: {prompt: {payload}}", "tasks.a.prompt: must be a single value (quote" },
+        { "  a:\n\n    prompt: '{text}'", ":4: tasks.a.prompt: {text} is none of" },
+        { "  a: {prompt: '{1}'}", "tasks.a.prompt: refers to the message's topic" },
+        { "  a: {subscribe: p/l+/x}", "tasks.a.subscribe: p/l+/x has a wildcard" },
+        { "  a: {subscribe: p/#/x}", "goes on after #" },
+        { "  a: {subscribe: $share/g/x}", "set mqtt.pool" },
+        { "  a: {subscribe: 'p/{1}'}", "may hold {node}, but no other braces" },
+        { "  a: {publish: x}", "tasks.a.publish: needs subscribe" },
+        { "  a: {subscribe: [p/+, q], publish: 'o/{1}'}", "has {1}, but q has not that many wildcards" },
+        { "  a: {subscribe: p/+, publish: o/+}",
+          "tasks.a.publish: the topic to publish to holds a wildcard" },
+        { "  a: {subscribe: p, publish: 'o/{payload.to}'}", "a payload cannot choose a topic" },
+        { "  a: {subscribe: p, publish: o, output: xml}", "tasks.a.output: must be reply, json or text" },
+        { "  a: {subscribe: p, publish: o, output: json}", "json needs a schema or tools" },
+        { "  a: {subscribe: p, output: text}", "tasks.a.output: needs publish" },
+        { "  a: {subscribe: p, raw: true}", "tasks.a.raw: must be false" },
+        { "  a: {max_passages: 2}", "tasks.a.max_passages: needs documents" },
+        { "  a: {clients: [a/b]}", "tasks.a.clients: must be usable as one topic level" },
+        { "  a: {messages: hi}", "tasks.a.messages: must be a list" },
+        { "  a: {schema: s.json}", "tasks.a: schema must be an object" },
+        { "  a:\n    schema:\n      x: 1\n      x: 2", ":5: tasks.a.schema: x is given twice" },
+        { "  a: {schema: {maximum: 1e999}}", "1e999 is too large" },
+        { "  a: {schema: &s {items: *s}}", "or holds itself" },
+        { "  a: {schema: {<<: {type: object}}}", "the merge key" },
+    };
+    assert_refusals(cases, COUNT_OF(cases));
+
+    const char *doubling = "  a:\n    schema:\n      k0: &k0 [1, 1]\n";
+    for (int i = 1; i < 40; i++)
+        doubling = support_format("%s      k%d: &k%d [*k%d, *k%d]\n", doubling, i, i, i - 1, i - 1);
+    assert_int_equal(try_load(doubling, ""), -1);
+    support_assert_contains(err.text, "take over 8 MiB");
+}
+
+static void test_output_that_feeds_the_input_is_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "  a: {subscribe: p/#, publish: p/out}", ":2: tasks.a.subscribe: its own results or errors" },
+        { "  a: {subscribe: p/+/x, publish: 'p/{1}-done/x'}", "(a -> a)" },
+        { "  a: {subscribe: in/#, publish: '{1}'}", "(a -> a)" },
+        { "  a: {subscribe: p/gw, publish: 'p/{node}'}", "(a -> a)" },
+        { "  z: {subscribe: zero, publish: one/0}\n  a: {subscribe: one/+, publish: 'two/{1}'}\n"
+          "  c: {subscribe: three, publish: one/x}\n  b: {subscribe: [other, two/x], publish: three}",
+          ":3: tasks.a.subscribe: its own results or errors would come back as its input (a -> b -> c -> "
+          "a)" },
+        { "  a: {subscribe: slm/gw/response/#, publish: out, output: text}", "(a -> a)" },
+        { "  a: {subscribe: x}\n  b: {subscribe: slm/line3/response/a/+, publish: x}", "(a -> b -> a)" },
+        { "  a: {subscribe: slm/+/response/a/+/stream, stream: true}", "(a -> a)" },
+        { "  a: {subscribe: x, publish: slm/gw/request/a}",
+          "tasks.a.publish: can be one of the daemon's own" },
+        { "  a: {subscribe: x/+, publish: 'slm/line3/{1}'}", "slm/+/request/#" },
+        { "  a: {subscribe: x, publish: slm/gw/status}", "slm/+/status" },
+        { "  a: {subscribe: +/+/+/alarm, publish: out}", "would also get the daemon's own topics" },
+    };
+    assert_refusals(cases, COUNT_OF(cases));
+    load("  a: {subscribe: p/+/alarm, publish: 'p/{1}/triage'}\n  b: {subscribe: p/+/triage, publish: "
+         "'p/{1}/alarm/note'}\n"
+         "  c: {subscribe: [slm/gw/response/a/+, slm/+/telemetry], publish: slm/gw/response/plc/fixed}",
+         "");
+}
+
+static void test_overlapping_filters_become_one(void **state)
+{
+    (void)state;
+    load("  a: {subscribe: [p/+/x/1, p/b/y/2, q/#]}\n  b: {subscribe: [p/a/+/+, q/#]}", "");
+    assert_int_equal(config.tasks->n_filters, 2);
+    assert_string_equal(config.tasks->filters[0], "p/+/+/+");
+    assert_string_equal(config.tasks->filters[1], "q/#");
+}
+
+static void test_a_request_gets_its_tasks_chat(void **state)
+{
+    (void)state;
+    start("  a: {system: S, prompt: 'Q {payload}?', max_tokens: 5,\n"
+          "      messages: [{role: user, content: u}, {role: assistant, content: a}]}\n"
+          "  field: {prompt: '{payload.text}'}\n  fixed: {prompt: Hello}\n"
+          "  private: {clients: [hmi]}\n  line: {subscribe: p/+, prompt: '{1}: {payload}'}",
+          "generation.task: a");
+    assert_string_equal(chat_of(ask(" plain\r\n")), "S:S|U:u|A:a|U:Q plain?|");
+    assert_int_equal(ask("{'task': 'a', 'prompt': 'x'}")->max_tokens, 5);
+    assert_int_equal(ask("{'max_tokens': 6, 'task': 'a', 'prompt': 'x'}")->max_tokens, 6);
+    assert_string_equal(
+        chat_of(ask("{'messages': [{'role': 'system', 'content': 'T'}, {'role': 'user', 'content': '1'},"
+                    "{'role': 'assistant', 'content': '2'}, {'role': 'user', 'content': '3'}]}")),
+        "S:T|U:u|A:a|U:Q 1?|A:2|U:Q 3?|");
+    assert_string_equal(
+        chat_of(ask("{'task': 'field', 'prompt': '{\\'text\\': \\'t\\'}', 'system': 'kept'}")),
+        "S:kept|U:t|");
+    assert_string_equal(chat_of(ask("{'task': 'fixed'}")), "U:Hello|");
+    assert_int_equal(try_ask("hmi", "{'task': 'private', 'prompt': 'x'}"), 0);
+
+    static const struct {
+        const char *request, *message;
+        enum reply_code code;
+    } faults[] = {
+        { "{'task': 'private', 'prompt': 'x'}", "client me is not among", CODE_UNKNOWN_TASK },
+        { "{'task': 'b', 'prompt': 'x'}", "there are: a, field, fixed, line", CODE_UNKNOWN_TASK },
+        { "{'task': 'a'}", "neither prompt nor messages", CODE_BAD_REQUEST },
+        { "{'task': 'field', 'prompt': 'x'}", "takes fields from a JSON payload", CODE_BAD_REQUEST },
+        { "{'task': 'line', 'prompt': 'x'}", "needs a topic", CODE_BAD_REQUEST },
+    };
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        assert_int_equal(try_ask("me", faults[i].request), -1);
+        support_assert_contains(err.text, faults[i].message);
+        assert_int_equal(translation_refusal(&out, &err), faults[i].code);
+    }
+}
+
+static void test_a_schema_changes_the_defaults(void **state)
+{
+    (void)state;
+    start("  cold: {schema: {type: boolean}}\n  warm: {schema: {type: boolean}, temperature: 0.5}",
+          "generation: {temperature: 1, stop: END}");
+    assert_true(ask("x")->sampling.temperature == 1 && out.request.n_stops == 1 && !out.request.schema);
+    assert_true(ask("{'prompt': 'x', 'task': 'cold'}")->sampling.temperature == 0 &&
+                out.request.n_stops == 0);
+    assert_true(ask("{'prompt': 'x', 'task': 'warm'}")->sampling.temperature == 0.5f);
+    assert_true(ask("{'prompt': 'x', 'schema': {}}")->sampling.temperature == 0 && out.request.n_stops == 0);
+    assert_true(ask("{'prompt': 'x', 'schema': {}, 'temperature': 2}")->sampling.temperature == 2);
+    assert_int_equal(ask("{'prompt': 'x', 'schema': {}, 'stop': 'y'}")->n_stops,
+                     1); /* the engine's to refuse */
+    assert_null(ask("{'prompt': 'x', 'task': 'cold', 'response_format': {'type': 'text'}}")->schema);
+    assert_string_equal(ask("{'prompt': 'x', 'response_format': {'type': 'json_object'}}")->schema,
+                        "{\"type\":\"object\"}");
+    assert_string_equal(ask("{'prompt': 'x', 'task': 'cold', 'response_format': {'type': 'json_schema', "
+                            "'json_schema': {'name': 'n', 'schema': {'const': 1}}}}")
+                            ->schema,
+                        "{\"const\":1}");
+}
+
+static void test_a_task_that_cannot_work_is_found_before_loading(void **state)
+{
+    (void)state;
+    const char *const cases[][2] = {
+        { support_format("  a: {system: %s}", rig_repeat("word ", 9000)), ":2: tasks.a: the prompt has" },
+        { "  a:\n    messages: [{role: me, content: x}]", ":3: tasks.a.messages: messages[0]: role must be" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(try_start(cases[i][0], ""), -1);
+        assert_int_equal(err.code, ERR_SETTING);
+        support_assert_contains(err.text, cases[i][1]);
+    }
+    assert_int_equal(try_start("  a:\n    documents: none.db", ""), -1);
+    assert_int_equal(err.code, ERR_IO);
+    support_assert_contains(err.text, ":3: tasks.a.documents: ");
+}
+
+int main(void)
+{
+    json_pool_install();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_tasks_build_on_generation_wherever_that_stands),
+        cmocka_unit_test(test_yaml_becomes_json_with_its_types_and_order),
+        cmocka_unit_test(test_mistakes_name_line_and_key),
+        cmocka_unit_test(test_output_that_feeds_the_input_is_refused),
+        cmocka_unit_test(test_overlapping_filters_become_one),
+        cmocka_unit_test(test_a_request_gets_its_tasks_chat),
+        cmocka_unit_test(test_a_schema_changes_the_defaults),
+        cmocka_unit_test(test_a_task_that_cannot_work_is_found_before_loading),
+    };
+    return cmocka_run_group_tests(tests, NULL, release);
+}

@@ -1,0 +1,176 @@
+/* Filters and templates. What is decided about sets of topics is compared with trying every short topic. */
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/tasks/template.h"
+#include "tests/support/draft.h"
+#include "tests/support/support.h"
+
+#define MAX_WORDS 400
+
+struct words {
+    const char *texts[MAX_WORDS];
+    size_t n_texts;
+};
+
+/* Every way to join up to max_levels of the levels, in which only the last may be "#". */
+static void spell(struct words *words, const char *start, const char *const *levels, int max_levels)
+{
+    for (const char *const *level = levels; *level; level++) {
+        const char *word = start ? support_format("%s/%s", start, *level) : *level;
+        assert_true(words->n_texts < MAX_WORDS);
+        words->texts[words->n_texts++] = word;
+        if (max_levels > 1 && **level != '#')
+            spell(words, word, levels, max_levels - 1);
+    }
+}
+
+static bool matches(const char *filter, const char *topic)
+{
+    struct captures captures;
+    return filter_match(filter, topic, &captures);
+}
+
+static void test_matching_follows_the_standard(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "plant/+/alarm", "plant/line1/alarm", "line1|" },
+        { "plant/+/alarm", "plant//alarm", "|" },
+        { "plant/+/alarm", "plant/a/b/alarm", NULL },
+        { "plant/+/alarm", "plant/a/alarms", NULL },
+        { "plant/+", "plant", NULL },
+        { "+/x/#", "a/x/b/c", "a|b/c|" },
+        { "plant/#", "plant", "|" },
+        { "plant/#", "plants", NULL },
+        { "#", "$SYS/load", NULL },
+        { "+/load", "$SYS/load", NULL },
+        { "$SYS/+", "$SYS/load", "load|" },
+        { "Plant", "plant", NULL },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct captures captures;
+        assert_int_equal(filter_match(cases[i][0], cases[i][1], &captures), cases[i][2] != NULL);
+        const char *all = "";
+        for (size_t j = 0; cases[i][2] && j < captures.n_texts; j++)
+            all = support_format("%s%.*s|", all, (int)captures.texts[j].n_bytes, captures.texts[j].text);
+        assert_string_equal(all, cases[i][2] ? cases[i][2] : "");
+    }
+}
+
+static void test_overlaps_and_covers_agree_with_matching(void **state)
+{
+    (void)state;
+    struct words filters = { 0 }, topics = { 0 };
+    spell(&filters, NULL, (const char *[]){ "a", "b", "+", "#", NULL }, 3);
+    spell(&topics, NULL, (const char *[]){ "a", "b", "c", NULL }, 4);
+    for (size_t pair = 0; pair < filters.n_texts * filters.n_texts; pair++) {
+        const char *a = filters.texts[pair / filters.n_texts], *b = filters.texts[pair % filters.n_texts];
+        char cover[2 * FILTER_MAX_BYTES];
+        filter_cover(a, b, cover);
+        assert_null(filter_fault(cover));
+        bool met = false;
+        for (const char **topic = topics.texts; topic < topics.texts + topics.n_texts; topic++) {
+            met |= matches(a, *topic) && matches(b, *topic);
+            assert_true(matches(cover, *topic) || !(matches(a, *topic) || matches(b, *topic)));
+        }
+        assert_int_equal(filter_overlaps(a, b), met);
+    }
+}
+
+static bool some_filling_matches(const char *filter, const char *template, const struct words *firsts,
+                                 const struct words *seconds)
+{
+    for (size_t pair = 0; pair < firsts->n_texts * seconds->n_texts; pair++) {
+        const char *one = firsts->texts[pair / seconds->n_texts],
+                   *two = seconds->texts[pair % seconds->n_texts];
+        struct template_values values = { .captures.texts = { { one, strlen(one) }, { two, strlen(two) } } };
+        char topic[64];
+        size_t n_bytes;
+        struct error err;
+        assert_int_equal(template_fill(template, &values, topic, sizeof topic, &n_bytes, &err), 0);
+        if (matches(filter, topic))
+            return true;
+    }
+    return false;
+}
+
+static void test_patterns_agree_with_their_fillings(void **state)
+{
+    (void)state;
+    static const char *const templates[] = { "a",       "a/b",    "{1}",     "a/{1}",    "{1}/b/a", "a{1}/b",
+                                             "a/{1}b",  "{1}c",   "{2}",     "a/{2}",    "{2}/b",   "a{2}b",
+                                             "{1}/{2}", "{2}c/a", "b/{2}/a", "a/b/a/{1}" };
+    struct words filters = { 0 }, levels = { 0 }, paths = { 0 };
+    spell(&filters, NULL, (const char *[]){ "a", "ab", "+", "#", NULL }, 3);
+    spell(&levels, NULL, (const char *[]){ "", "a", "b", "ab", NULL }, 1);
+    spell(&paths, NULL, (const char *[]){ "", "a", "b", "ab", NULL }, 4);
+    for (size_t i = 0; i < COUNT_OF(templates); i++) {
+        struct words in_level = { { PATTERN_IN_LEVEL }, 1 }, any = { { PATTERN_ANY_LEVELS }, 1 };
+        struct template_values values = { .captures.texts = { { in_level.texts[0], 1 },
+                                                              { any.texts[0], 1 } } };
+        char pattern[64];
+        size_t n_bytes;
+        struct error err;
+        assert_int_equal(template_fill(templates[i], &values, pattern, sizeof pattern, &n_bytes, &err), 0);
+        for (const char **filter = filters.texts; filter < filters.texts + filters.n_texts; filter++) {
+            if (filter_meets_pattern(*filter, pattern) !=
+                some_filling_matches(*filter, templates[i], &levels, &paths))
+                fail_msg("%s and %s", *filter, templates[i]);
+        }
+    }
+}
+
+static const char *fill(const char *template, const char *payload, bool payload_only)
+{
+    static char text[256];
+    static struct error err;
+    payload = draft_quotes(payload);
+    json_t *tree = json_loads(payload, 0, NULL);
+    struct template_values values = {
+        "gw", "plant/l1/alarm", { { { "l1", 2 } }, 1 }, { payload, strlen(payload) }, tree, payload_only
+    };
+    struct template_needs needs;
+    size_t n_bytes;
+    bool failed = template_check(template, &needs, &err) ||
+                  template_fill(template, &values, text, sizeof text, &n_bytes, &err);
+    json_decref(tree);
+    return failed ? err.text : text;
+}
+
+static void test_templates_are_filled_once(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "{node} {1} {topic}: {payload}", "hot", "gw l1 plant/l1/alarm: hot" },
+        { "<{payload}>", "{node} {{ %s {payload}", "<{node} {{ %s {payload}>" },
+        { "{{a: {{b: {payload}}}}} }", "1", "{a: {b: 1}} }" },
+        { "{payload.text}", "{'text': 'a\\n{1}'}", "a\n{1}" },
+        { "{payload.d.v} {payload.on} {payload.n}", "{'d': {'v': 0.1}, 'on': true, 'n': 7}", "0.1 true 7" },
+        { "{payload.list.1.x} {payload.list.0}", "{'list': [[2], {'x': 'y'}]}", "y [2]" },
+        { "{payload.values.DB1.Temp.v}", "{'values': {'DB1.Temp': {'v': 81}}}", "81" },
+        { "{payload.0}", "['first']", "first" },
+        { "{payload.text}", "{'txt': 1}", "the payload has no field text" },
+        { "{payload.text}", "{'text': null}", "the payload has no field text" },
+        { "{payload.a.b}", "{'a': 'b'}", "the payload has no field a.b" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(fill(cases[i][0], cases[i][1], false), cases[i][2]);
+    assert_string_equal(fill("Line {1}: {payload.a}, {payload.b}?", "{'a': 'x', 'b': 2}", true), "x\n2\n");
+    static const char *const bad[] = {
+        "{paylod}", "{payload", "{}", "{0}", "{10}", "{payload.}", "{\"a\": 1}"
+    };
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        support_assert_contains(fill(bad[i], "x", false), support_format("%s is none of {payload}", bad[i]));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_matching_follows_the_standard),
+        cmocka_unit_test(test_overlaps_and_covers_agree_with_matching),
+        cmocka_unit_test(test_patterns_agree_with_their_fillings),
+        cmocka_unit_test(test_templates_are_filled_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
