@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "tests/support/endless.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -13,9 +14,14 @@
 #define N_SLOTS (64 + 4)
 #define MAX_SLACK_BYTES (32 * MIB)
 
+static bool has_sanitizer(void)
+{
+    return support_run("grep -q -e __asan_init -e __tsan_init %s", support_program("slmd")).status == 0;
+}
+
 static void skip_under_sanitizers(void)
 {
-    if (support_run("grep -q -e __asan_init -e __tsan_init %s", support_program("slmd")).status == 0) {
+    if (has_sanitizer()) {
         print_message("skipped: a sanitizer has memory of its own\n");
         skip();
     }
@@ -119,6 +125,63 @@ static void test_real_model(void **state)
     assert_plan_true_and_tight(state, chosen ? chosen : support_download("smollm2-135m-q4_k_m.gguf"));
 }
 
+/* Of every ten, one is cancelled, one has a deadline that it can hardly meet, and one is bad. No two prompts
+ * are the same, and they fill up to three pages. */
+static void send_mixed(struct rig *rig, int number, uint64_t *random)
+{
+    static const char *const kinds[] = { "\"max_tokens\": 400", "\"max_tokens\": 400, \"timeout_ms\": 3",
+                                         "\"top_p\": 2",        "\"stream\": false",
+                                         "\"priority\": 5",     "\"stop\": \"e\"",
+                                         "\"seed\": -1",        "\"raw\": true",
+                                         "\"temperature\": 0",  "\"speculate\": false" };
+    const char *client = support_format("c%u", support_random(random) % 16),
+               *id = support_format("%d", number);
+    size_t kind = (size_t)number % COUNT_OF(kinds);
+    rig_send_as(rig, client, id,
+                support_format("\"prompt\": \"%d%s\", %s", number,
+                               rig_repeat("~", support_random(random) % 40), kinds[kind]));
+    if (kind == 0)
+        client_publish(&rig->client, support_format(TEST_BASE "/cancel/%s", client), id);
+}
+
+static void test_mixed_load_gets_one_final_each_in_flat_memory(void **state)
+{
+    enum { N_REQUESTS = 2000, N_SETTLING = 500, N_UNDER_WAY = 48 };
+    struct rig *rig = rig_start_broker(state, NULL);
+    uint64_t limit_bytes = start_at_smallest_limit(
+        rig, support_endless_model(false), rig->broker.url,
+        "model.context: 1024\nqueue: {retry_window: 100ms, max_request_size: 1KiB}\n"
+        "generation: {max_tokens: 6, top_k: 8, system: Be brief.}\ntelemetry.interval: 100ms");
+    uint64_t random = 1, settled_bytes = 0;
+    bool has_final[N_REQUESTS] = { false };
+    for (int n_sent = 0, n_ended = 0; n_ended < N_REQUESTS; n_ended++) {
+        while (n_sent < N_REQUESTS && n_sent < n_ended + N_UNDER_WAY)
+            send_mixed(rig, n_sent++, &random);
+        struct test_message final = rig_next_final(rig);
+        long number = strtol(message_string(&final, "id"), NULL, 10);
+        assert_false(has_final[number]);
+        has_final[number] = true;
+        if (number % 10 > 2)
+            assert_string_equal(message_string(&final, "type"), "done");
+        if (n_ended == N_SETTLING)
+            settled_bytes = rig_memory(rig, "VmRSS");
+    }
+    struct test_message telemetry = rig_await_telemetry(rig, "requests_total", N_REQUESTS);
+    assert_true(message_number(&telemetry, "errors_cancelled_total") > 0);
+    assert_true(message_number(&telemetry, "errors_expired_total") > 0);
+    rig_await_telemetry(rig, "kv_used_bytes", 0);
+    rig_assert_serving(rig);
+
+    uint64_t last_bytes = rig_memory(rig, "VmRSS"), peak_bytes = rig_memory(rig, "VmHWM");
+    print_message("limit %.0f MiB, VmHWM %.2f MiB; RSS %.2f MiB after %d requests and %.2f MiB after %d\n",
+                  (double)limit_bytes / MIB, (double)peak_bytes / MIB, (double)settled_bytes / MIB,
+                  N_SETTLING, (double)last_bytes / MIB, N_REQUESTS);
+    if (has_sanitizer())
+        return;
+    assert_true(peak_bytes < limit_bytes);
+    assert_true(last_bytes < settled_bytes + 512 * KIB);
+}
+
 /* The broker discards them, and Mosquitto then forgets to free their places in the receive window. */
 static void test_oversized_packets_under_mqtt_5(void **state)
 {
@@ -150,6 +213,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_tiny_model),
         RIG_TEST(test_real_model),
+        RIG_TEST(test_mixed_load_gets_one_final_each_in_flat_memory),
         RIG_TEST(test_oversized_packets_under_mqtt_5),
         RIG_TEST(test_huge_packet_under_3_1_1_costs_a_reconnect),
     };
