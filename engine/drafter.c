@@ -3,16 +3,18 @@
 
 #include "base/util.h"
 
-#define LONG_MATCH 12    /* longer ones are no more reliable */
-#define PRIOR_GUESSES 4  /* the weight of a class's prior, in guesses */
-#define FADE 0.9f        /* of a class's record, at each of its guesses */
-#define MIN_CHANCE 0.45f /* drafts below this would still pay on average, but waste over 3% on free text */
+#define LONG_MATCH 12   /* longer ones are no more reliable */
+#define PRIOR_GUESSES 4 /* the weight of a class's prior, in guesses */
+#define FADE 0.9f       /* of a class's record, at each of its guesses */
+/* Pays even where a second token costs over half a step, as it does when arithmetic is the limit. */
+#define MIN_CHANCE 0.65f
 
+/* The priors lie between the rates of free and of quoting answers in tests/recorded/answers.json. */
 static const struct {
     uint32_t min_matched;
     float prior;
-} classes[DRAFT_MATCH_CLASSES] = { { 1, 0.2f }, { 2, 0.4f }, { 3, 0.55f },
-                                   { 4, 0.7f }, { 7, 0.8f }, { LONG_MATCH, 0.9f } };
+} classes[DRAFT_MATCH_CLASSES] = { { 1, 0.15f }, { 2, 0.4f }, { 3, 0.5f },
+                                   { 4, 0.6f },  { 7, 0.8f }, { LONG_MATCH, 0.95f } };
 
 static size_t class_of(uint32_t n_matched)
 {
@@ -87,7 +89,7 @@ void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_draft
         ids[drafter->n_seen + i] = ids[drafter->source + i];
 }
 
-/* Measured with AVX2: 1.15 for 2 tokens, 1.7 for 4 and 3 for 8. */
+/* Where memory bandwidth is the limit: 1.15 for 2 tokens, 1.7 for 4 and 3 for 8. */
 float draft_pass_cost(uint32_t n_tokens)
 {
     float n = (float)n_tokens;
