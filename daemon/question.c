@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "daemon/field.h"
 #include "daemon/tasks/template.h"
+#include "daemon/tools.h"
 #include "text/utf8.h"
 
 struct parser {
@@ -183,16 +184,18 @@ static int read_message(struct parser *p, json_t *object, struct message *messag
 {
     if (!json_is_object(object))
         return error_set(p->err, ERR_INVALID, "must be an object with role and content");
-    if (json_array_size(member(object, "tool_calls")) > 0)
-        return error_set(p->err, ERR_UNSUPPORTED, "tool_calls is not supported in this version");
     for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
         const char *name = json_object_iter_key(it);
-        if (member(object, name) && strcmp(name, "role") != 0 && strcmp(name, "content") != 0)
+        if (member(object, name) && strcmp(name, "role") != 0 && strcmp(name, "content") != 0 &&
+            !tools_is_message_key(name))
             warnings_add(&p->question->warnings, "unknown field: messages[].%s", name);
     }
+    *message = message_of(ROLE_USER, "", 0);
     if (read_role(member(object, "role"), &message->role, p->err))
         return -1;
     const json_t *content = member(object, "content");
+    if (!content && json_array_size(member(object, "tool_calls")) > 0)
+        return 0;
     if (json_is_array(content))
         return read_parts(p, content, message);
     message->text = json_string_value(content);
@@ -207,7 +210,8 @@ static int append_messages(struct parser *p, const json_t *list, size_t first, s
         if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++]))
             return error_prefix(p->err, "messages[%zu]", i);
     }
-    return 0;
+    return tools_read_history(list, first, end, question->messages + question->n_messages - end, p->pool,
+                              p->err);
 }
 
 /* Makes room for the messages, and puts in what goes before them: the system prompt, which is the first of

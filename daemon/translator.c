@@ -9,6 +9,7 @@
 #include "daemon/system.h"
 #include "daemon/tasks/template.h"
 #include "daemon/tasks/wiring.h"
+#include "daemon/tools.h"
 
 #define SAMPLE "?"
 
@@ -236,8 +237,9 @@ int translate(struct translator *translator, const struct source *source, struct
     out->request = request_for(question, info);
     if (settings->schema && write_schema(translator, settings->schema, &out->request.schema, err))
         return -1;
-    if (settings->tools)
-        return error_set(err, ERR_UNSUPPORTED, "tools is not supported in this version");
+    if (tools_read(settings->tools, settings->tool_choice, &translator->pool, &question->warnings,
+                   &out->request.tools, err))
+        return -1;
     return question->task ? apply_task(translator, source, out, err) : 0;
 }
 

@@ -13,12 +13,15 @@
 #define REPLACEMENT_BYTES (sizeof REPLACEMENT - 1)
 /* Whitespace that ends a thought is dropped, so it waits for what follows; a longer run goes out in part. */
 #define MAX_HELD_WHITESPACE 32
+#define MAX_MARKER_BYTES 32 /* of a call, spelt out */
 
 void answer_lay_out(struct answer *answer, size_t max_piece_bytes, struct arena *arena)
 {
     /* Each byte of a token, and a character that the token before left unfinished, may be replaced. */
     size_t n_new_bytes = (max_piece_bytes + 1) * REPLACEMENT_BYTES;
-    answer->text.bytes = arena_take(arena, ENGINE_MAX_STOP_BYTES + n_new_bytes);
+    /* So may those of a tool call that was held back, and proves to be none. */
+    answer->text.bytes = arena_take(arena, ENGINE_MAX_STOP_BYTES + n_new_bytes +
+                                               (TOOL_MAX_CALL_BYTES + MAX_MARKER_BYTES) * REPLACEMENT_BYTES);
     answer->thinking.bytes = arena_take(arena, MAX_HELD_WHITESPACE + ANSWER_MAX_LABEL_BYTES + n_new_bytes);
     answer->stops = arena_take(arena, ENGINE_MAX_STOPS * sizeof *answer->stops);
 }
@@ -172,7 +175,11 @@ void answer_close_thought(struct answer *answer)
     break_off(answer);
     answer->thinking.n_bytes = answer->thinking.n_ready;
     answer->in_thought = false;
-    /* In the middle of an answer, whitespace after the marker parts two words. */
+    answer_skip_markup(answer);
+}
+
+void answer_skip_markup(struct answer *answer)
+{
     answer->drops_whitespace = !answer->has_begun;
 }
 

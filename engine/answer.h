@@ -46,6 +46,8 @@ void answer_start(struct answer *answer, const struct answer_rules *rules);
 void answer_add(struct answer *answer, const char *piece, size_t n_bytes);
 void answer_open_thought(struct answer *answer);
 void answer_close_thought(struct answer *answer);
+/* Something that is no text has come between. White space after it is dropped, unless it parts two words. */
+void answer_skip_markup(struct answer *answer);
 /* Makes ready all that was held back. May follow the last token's call with no drop between them. */
 void answer_finish(struct answer *answer);
 void answer_drop_ready(struct answer *answer);

@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "sample/sampler.h"
+#include "text/toolset.h"
 #include "text/utf8.h"
 
 static int check_messages(const struct engine_request *request, size_t max_text_bytes, struct error *err)
@@ -31,6 +32,13 @@ static int check_messages(const struct engine_request *request, size_t max_text_
         return error_set(err, ERR_INVALID, "message %zu is not valid UTF-8 at byte %zu", i + 1, n_valid);
     }
     return 0;
+}
+
+static int check_tools(const struct engine_request *request, struct error *err)
+{
+    if (request->tools.n_tools > 0 && request->raw)
+        return error_set(err, ERR_INVALID, "tools have no place in a raw prompt");
+    return toolset_check(&request->tools, request->messages, request->n_messages, err);
 }
 
 static int check_stops(const struct engine_request *request, struct error *err)
@@ -75,7 +83,8 @@ static int encode(const struct prompt_encoder *encoder, const struct engine_requ
         return encode_raw(encoder->tokenizer, request->messages, list, err);
     if (!encoder->chat)
         return error_set(err, ERR_INVALID, "this engine has no chat format, so it takes raw requests only");
-    return chat_render(encoder->chat, request->messages, request->n_messages, request->think, list, err);
+    return chat_render(encoder->chat, request->messages, request->n_messages, &request->tools, request->think,
+                       list, err);
 }
 
 int prompt_check_ids(const int32_t *ids, size_t n_ids, uint32_t n_vocab, struct error *err)
@@ -93,7 +102,8 @@ int prompt_encode(const struct prompt_encoder *encoder, const struct engine_requ
     if (request->max_tokens == 0)
         return error_set(err, ERR_INVALID, "max_tokens must be at least 1");
     if (check_messages(request, encoder->max_text_bytes, err) < 0 || check_stops(request, err) < 0 ||
-        sampler_check(&request->sampling, err) < 0 || encode(encoder, request, list, err) < 0)
+        check_tools(request, err) < 0 || sampler_check(&request->sampling, err) < 0 ||
+        encode(encoder, request, list, err) < 0)
         return -1;
     if (list->n_ids >= list->capacity)
         return error_set(err, ERR_CONTEXT, "the prompt has %zu tokens; the context holds %zu%s", list->n_ids,

@@ -4,9 +4,14 @@
 
 #include <stddef.h>
 
-#define TOOLS_MAX 32       /* that one request declares */
-#define TOOLS_MAX_CALLS 16 /* in one answer */
+#define TOOLS_MAX 32                  /* that one request declares */
+#define TOOLS_MAX_CALLS 16            /* in one answer */
+#define TOOLS_MAX_VALUES 3072         /* in the JSON of all their parameters */
+#define TOOLS_MAX_ARGUMENT_BYTES 8192 /* of the JSON of all calls in one answer */
+#define TOOL_MAX_CALL_BYTES 8192      /* of one call, as the model writes it */
 #define TOOL_MAX_NAME_BYTES 64
+#define TOOL_MAX_DEPTH 32    /* of the JSON of parameters and of arguments */
+#define TOOL_MAX_MEMBERS 256 /* of one object in that */
 
 struct json_t; /* Jansson's */
 

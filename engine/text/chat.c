@@ -229,8 +229,32 @@ const char *chat_name(const struct chat *chat)
     return chat->format->name;
 }
 
-int chat_render(struct chat *chat, const struct message *messages, size_t n_messages, bool think,
-                struct token_list *list, struct error *err)
+const struct call_syntax *chat_call_syntax(const struct chat *chat)
+{
+    return chat->format->calls ? chat->format->calls : &call_syntax_plain;
+}
+
+static bool uses_tools(const struct chat_input *in)
+{
+    for (size_t i = 0; i < in->n_messages; i++)
+        if (in->messages[i].n_calls > 0)
+            return true;
+    return in->tools.n_tools > 0;
+}
+
+/* Only now, so that a vocabulary without these markers can still chat. */
+static void check_call_markers(struct transcript *out, const struct chat *chat)
+{
+    for (size_t i = 0; i < CALL_N_MARKERS; i++) {
+        const char *marker = chat_call_syntax(chat)->markers[i];
+        if (marker && !has_marker(chat->tokenizer, marker))
+            transcript_refuse(out, "tools in the %s chat format need the token %s, which this model lacks",
+                              chat->format->name, marker);
+    }
+}
+
+int chat_render(struct chat *chat, const struct message *messages, size_t n_messages,
+                const struct toolset *tools, bool think, struct token_list *list, struct error *err)
 {
     if (n_messages == 0)
         return error_set(err, ERR_INVALID, "a chat needs at least one message");
@@ -247,8 +271,16 @@ int chat_render(struct chat *chat, const struct message *messages, size_t n_mess
         transcript_markup(&transcript, chat->format->bos);
     else if (chat->dialect.bos)
         transcript_marker(&transcript, tokenizer_bos(chat->tokenizer));
-    chat->format->render(&transcript,
-                         &(struct chat_input){ chat->format, &chat->dialect, messages, n_messages, think });
+
+    struct chat_input in = { chat->format, &chat->dialect, messages, n_messages, .think = think };
+    if (tools && tools->choice != TOOL_CHOICE_NONE)
+        in.tools = *tools;
+    if (uses_tools(&in))
+        check_call_markers(&transcript, chat);
+    if (uses_tools(&in) && chat->format->plain)
+        chat_render_plain(&transcript, &in);
+    else
+        chat->format->render(&transcript, &in);
     return transcript_finish(&transcript);
 }
 

@@ -3,6 +3,7 @@
 #define SLM_TEXT_CHAT_H
 
 #include "base/message.h"
+#include "text/call_syntax.h"
 #include "text/tokenizer.h"
 
 /* How a reply is divided into thoughts and answer. */
@@ -26,9 +27,11 @@ const char *chat_name(const struct chat *chat);
 /* The names that chat_open takes, by index; NULL past the last. */
 const char *chat_format_name(size_t index);
 
-/* Appends the whole prompt, from the BOS to the opening of the assistant's turn. */
-int chat_render(struct chat *chat, const struct message *messages, size_t n_messages, bool think,
-                struct token_list *list, struct error *err);
+/* Appends the whole prompt, from the BOS to the opening of the assistant's turn. `tools` may be NULL; they
+ * and the messages' calls have passed toolset_check. */
+int chat_render(struct chat *chat, const struct message *messages, size_t n_messages,
+                const struct toolset *tools, bool think, struct token_list *list, struct error *err);
 struct chat_thinking chat_thinking(const struct chat *chat, bool think);
+const struct call_syntax *chat_call_syntax(const struct chat *chat);
 
 #endif

@@ -1,48 +1,11 @@
 /* A renderer for each family of chat templates, and the table of formats. Which markers a prompt has depends
- * on the roles of its messages, never on what they say; so the thoughts of a past reply are always left out.
+ * on the roles and calls of its messages, never on what they say; so the thoughts of a past reply are always
+ * left out.
  */
 #include "text/chat_format.h"
 
 #include "base/util.h"
-
-static const char *const role_names[] = {
-    [ROLE_SYSTEM] = "system", [ROLE_USER] = "user", [ROLE_ASSISTANT] = "assistant", [ROLE_TOOL] = "tool"
-};
-
-static struct slice text_of(const struct message *message)
-{
-    return message->n_bytes > 0 ? (struct slice){ message->text, message->n_bytes } : slice_of("");
-}
-
-static bool has_role(const struct chat_input *in, size_t index, enum role role)
-{
-    return index < in->n_messages && in->messages[index].role == role;
-}
-
-/* The text of a leading system message, or none. */
-static struct slice system_text(const struct chat_input *in)
-{
-    return has_role(in, 0, ROLE_SYSTEM) ? text_of(&in->messages[0]) : slice_of("");
-}
-
-/* The index of the first message after a leading system message. */
-static size_t first_turn(const struct chat_input *in)
-{
-    return has_role(in, 0, ROLE_SYSTEM) ? 1 : 0;
-}
-
-static void enclose(struct transcript *out, const char *before, struct slice text, const char *after)
-{
-    transcript_markup(out, before);
-    transcript_text(out, text);
-    transcript_markup(out, after);
-}
-
-static void refuse_tool(struct transcript *out, const struct chat_input *in, size_t index)
-{
-    transcript_refuse(out, "message %zu has the role tool, which the %s chat format cannot express",
-                      index + 1, in->format->name);
-}
+#include "text/tool_json.h"
 
 /* Leaves what follows the last </think>, and says whether there was one. */
 static bool drop_thought(struct slice *reply)
@@ -59,13 +22,13 @@ static bool drop_thought(struct slice *reply)
 
 static void chatml_turn(struct transcript *out, enum role role, struct slice text)
 {
-    enclose(out, "<|im_start|>", slice_of(role_names[role]), "\n");
-    enclose(out, "", text, "<|im_end|>\n");
+    transcript_enclose(out, "<|im_start|>", slice_of(role_name(role)), "\n");
+    transcript_enclose(out, "", text, "<|im_end|>\n");
 }
 
 static void chatml_default_system(struct transcript *out, const struct chat_input *in)
 {
-    if (!has_role(in, 0, ROLE_SYSTEM) && *in->dialect->system)
+    if (!chat_has_role(in, 0, ROLE_SYSTEM) && *in->dialect->system)
         chatml_turn(out, ROLE_SYSTEM, slice_of(in->dialect->system));
 }
 
@@ -73,69 +36,116 @@ static void render_chatml(struct transcript *out, const struct chat_input *in)
 {
     chatml_default_system(out, in);
     for (size_t i = 0; i < in->n_messages; i++)
-        chatml_turn(out, in->messages[i].role, text_of(&in->messages[i]));
+        chatml_turn(out, in->messages[i].role, message_text(&in->messages[i]));
     transcript_markup(out, "<|im_start|>assistant\n");
 }
 
 /* Consecutive results share one user turn. Qwen2.5 has no tokens for the tags, so there they are text. */
 static void qwen_tool_result(struct transcript *out, const struct chat_input *in, size_t index)
 {
-    if (index == 0 || !has_role(in, index - 1, ROLE_TOOL))
+    if (index == 0 || !chat_has_role(in, index - 1, ROLE_TOOL))
         transcript_markup(out, "<|im_start|>user");
-    enclose(out, "\n<tool_response>\n", text_of(&in->messages[index]), "\n</tool_response>");
-    if (!has_role(in, index + 1, ROLE_TOOL))
+    transcript_enclose(out, "\n<tool_response>\n", message_text(&in->messages[index]), "\n</tool_response>");
+    if (!chat_has_role(in, index + 1, ROLE_TOOL))
         transcript_markup(out, "<|im_end|>\n");
+}
+
+static void qwen_declarations(struct transcript *out, const struct chat_input *in)
+{
+    bool has_system = chat_has_role(in, 0, ROLE_SYSTEM);
+    transcript_enclose(out, "<|im_start|>system\n",
+                       has_system ? chat_system_text(in) : slice_of(in->dialect->system),
+                       has_system || *in->dialect->system ? "\n\n" : "");
+    transcript_markup(
+        out, "# Tools\n\nYou may call one or more functions to assist with the user query.\n\n"
+             "You are provided with function signatures within <tools></tools> XML tags:\n<tools>\n");
+    tool_json_declarations(out, &in->tools, TOOL_WRAPPED, "\n");
+    transcript_markup(
+        out, "\n</tools>\n\nFor each function call, return a json object with function name and "
+             "arguments within <tool_call></tool_call> XML tags:\n<tool_call>\n"
+             "{\"name\": <function-name>, \"arguments\": <args-json-object>}\n</tool_call><|im_end|>\n");
 }
 
 static bool has_question(const struct chat_input *in)
 {
     for (size_t i = 0; i < in->n_messages; i++)
-        if (has_role(in, i, ROLE_USER))
+        if (chat_has_role(in, i, ROLE_USER))
             return true;
     return false;
 }
 
-static void qwen3_reply(struct transcript *out, const struct chat_input *in, size_t index)
+static void qwen_reply(struct transcript *out, const struct chat_input *in, size_t index)
 {
-    struct slice text = text_of(&in->messages[index]);
-    bool ends_chat = index + 1 == in->n_messages && has_question(in);
-    if (drop_thought(&text) || ends_chat)
+    const struct message *message = &in->messages[index];
+    struct slice text = message_text(message);
+    bool reasons = in->format->thought_open != NULL;
+    bool ends_chat = reasons && index + 1 == in->n_messages && has_question(in);
+    if ((reasons && drop_thought(&text)) || ends_chat)
         while (text.n_bytes > 0 && *text.text == '\n')
             text = slice_from(text, 1);
     transcript_markup(out, "<|im_start|>assistant\n");
-    enclose(out, ends_chat ? "<think>\n\n</think>\n\n" : "", text, "<|im_end|>\n");
+    transcript_enclose(out, ends_chat ? "<think>\n\n</think>\n\n" : "", text, "");
+    if (message->n_calls > 0) {
+        transcript_markup(out, text.n_bytes > 0 ? "\n<tool_call>\n" : "<tool_call>\n");
+        tool_json_calls(out, message, "arguments", "\n</tool_call>\n<tool_call>\n");
+        transcript_markup(out, "\n</tool_call>");
+    }
+    transcript_markup(out, "<|im_end|>\n");
 }
 
 static void render_qwen(struct transcript *out, const struct chat_input *in)
 {
-    bool reasons = in->format->thought_open != NULL;
-    chatml_default_system(out, in);
-    for (size_t i = 0; i < in->n_messages; i++) {
-        if (has_role(in, i, ROLE_TOOL))
+    if (in->tools.n_tools > 0)
+        qwen_declarations(out, in);
+    else
+        chatml_default_system(out, in);
+    for (size_t i = in->tools.n_tools > 0 ? chat_first_turn(in) : 0; i < in->n_messages; i++) {
+        if (chat_has_role(in, i, ROLE_TOOL))
             qwen_tool_result(out, in, i);
-        else if (has_role(in, i, ROLE_ASSISTANT) && reasons)
-            qwen3_reply(out, in, i);
+        else if (chat_has_role(in, i, ROLE_ASSISTANT))
+            qwen_reply(out, in, i);
         else
-            chatml_turn(out, in->messages[i].role, text_of(&in->messages[i]));
+            chatml_turn(out, in->messages[i].role, message_text(&in->messages[i]));
     }
     transcript_markup(out, "<|im_start|>assistant\n");
     if (in->dialect->always_thinks)
         transcript_markup(out, "<think>\n");
-    else if (reasons && !in->think)
+    else if (in->format->thought_open && !in->think)
         transcript_markup(out, "<think>\n\n</think>\n\n");
 }
 
-static void lfm_turns(struct transcript *out, const struct chat_input *in, bool wraps_results)
+/* The first generation has markers around the declarations and around each result. */
+static void lfm_declarations(struct transcript *out, const struct chat_input *in, bool wraps)
 {
-    if (system_text(in).n_bytes > 0)
-        chatml_turn(out, ROLE_SYSTEM, system_text(in));
-    for (size_t i = first_turn(in); i < in->n_messages; i++) {
-        struct slice text = text_of(&in->messages[i]);
-        if (has_role(in, i, ROLE_ASSISTANT) && in->format->thought_open && drop_thought(&text))
+    struct slice system = chat_system_text(in);
+    transcript_enclose(out, "<|im_start|>system\n", system, system.n_bytes > 0 ? "\n" : "");
+    transcript_markup(out, wraps ? "List of tools: <|tool_list_start|>[" : "List of tools: [");
+    tool_json_declarations(out, &in->tools, TOOL_BARE, ", ");
+    transcript_markup(out, wraps ? "]<|tool_list_end|><|im_end|>\n" : "]<|im_end|>\n");
+}
+
+static void lfm_calls(struct transcript *out, const struct message *message, struct slice text)
+{
+    transcript_enclose(out, "<|im_start|>assistant\n", text, "<|tool_call_start|>[");
+    tool_python_calls(out, message);
+    transcript_markup(out, "]<|tool_call_end|><|im_end|>\n");
+}
+
+static void lfm_turns(struct transcript *out, const struct chat_input *in, bool wraps)
+{
+    if (in->tools.n_tools > 0)
+        lfm_declarations(out, in, wraps);
+    else if (chat_system_text(in).n_bytes > 0)
+        chatml_turn(out, ROLE_SYSTEM, chat_system_text(in));
+    for (size_t i = chat_first_turn(in); i < in->n_messages; i++) {
+        struct slice text = message_text(&in->messages[i]);
+        if (chat_has_role(in, i, ROLE_ASSISTANT) && in->format->thought_open && drop_thought(&text))
             text = utf8_trim(text);
-        if (has_role(in, i, ROLE_TOOL) && wraps_results)
-            enclose(out, "<|im_start|>tool\n<|tool_response_start|>", text,
-                    "<|tool_response_end|><|im_end|>\n");
+        if (in->messages[i].n_calls > 0)
+            lfm_calls(out, &in->messages[i], text);
+        else if (chat_has_role(in, i, ROLE_TOOL) && wraps)
+            transcript_enclose(out, "<|im_start|>tool\n<|tool_response_start|>", text,
+                               "<|tool_response_end|><|im_end|>\n");
         else
             chatml_turn(out, in->messages[i].role, text);
     }
@@ -159,26 +169,53 @@ static void render_lfm25(struct transcript *out, const struct chat_input *in)
 
 static void llama_header(struct transcript *out, const char *role)
 {
-    enclose(out, "<|start_header_id|>", slice_of(role), "<|end_header_id|>\n\n");
+    transcript_enclose(out, "<|start_header_id|>", slice_of(role), "<|end_header_id|>\n\n");
+}
+
+static void llama_declarations(struct transcript *out, const struct chat_input *in)
+{
+    transcript_markup(
+        out, "Given the following functions, please respond with a JSON for a function call with its "
+             "proper arguments that best answers the given prompt.\n\nRespond in the format "
+             "{\"name\": function name, \"parameters\": dictionary of argument name and its value}."
+             "Do not use variables.\n\n");
+    tool_json_declarations(out, &in->tools, TOOL_INDENTED, "\n\n");
+    transcript_markup(out, "\n\n");
+}
+
+/* The template takes one call and no text with it; the models also write several, parted by semicolons. */
+static void llama_body(struct transcript *out, const struct message *message)
+{
+    struct slice text = utf8_trim(message_text(message));
+    if (message->role == ROLE_TOOL)
+        transcript_json_string(out, message_text(message));
+    else
+        transcript_enclose(out, "", text, text.n_bytes > 0 && message->n_calls > 0 ? "\n\n" : "");
+    tool_json_calls(out, message, "parameters", "; ");
 }
 
 static void render_llama3(struct transcript *out, const struct chat_input *in)
 {
+    bool must_declare = in->tools.n_tools > 0;
     if (in->dialect->dated) {
         /* The template's own fallback for today's date, so that a request gives the same answer every day. */
         llama_header(out, "system");
-        enclose(out, "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n",
-                utf8_trim(system_text(in)), "<|eot_id|>");
+        transcript_markup(out, must_declare ? "Environment: ipython\n" : "");
+        transcript_enclose(out, "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\n",
+                           utf8_trim(chat_system_text(in)), "<|eot_id|>");
     }
-    for (size_t i = in->dialect->dated ? first_turn(in) : 0; i < in->n_messages; i++) {
+    for (size_t i = in->dialect->dated ? chat_first_turn(in) : 0; i < in->n_messages; i++) {
         const struct message *message = &in->messages[i];
-        llama_header(out, message->role == ROLE_TOOL ? "ipython" : role_names[message->role]);
-        if (message->role == ROLE_TOOL)
-            transcript_json_string(out, text_of(message));
-        else
-            transcript_text(out, utf8_trim(text_of(message)));
+        llama_header(out, message->role == ROLE_TOOL ? "ipython" : role_name(message->role));
+        if (must_declare && message->role == ROLE_USER) {
+            llama_declarations(out, in);
+            must_declare = false;
+        }
+        llama_body(out, message);
         transcript_markup(out, "<|eot_id|>");
     }
+    if (must_declare)
+        transcript_refuse(out, "the llama3 chat format declares tools in a user message, and there is none");
     llama_header(out, "assistant");
 }
 
@@ -192,15 +229,21 @@ static void phi_turn(struct transcript *out, const struct message *message)
                                            [ROLE_USER] = "<|user|>",
                                            [ROLE_ASSISTANT] = "<|assistant|>",
                                            [ROLE_TOOL] = "<|tool|>" };
-    enclose(out, markers[message->role], text_of(message), "<|end|>");
+    transcript_enclose(out, markers[message->role], message_text(message), "");
+    if (message->n_calls > 0) {
+        transcript_markup(out, "<|tool_call|>[");
+        tool_json_calls(out, message, "arguments", ", ");
+        transcript_markup(out, "]<|/tool_call|>");
+    }
+    transcript_markup(out, "<|end|>");
 }
 
 static void render_phi3(struct transcript *out, const struct chat_input *in)
 {
     for (size_t i = 0; i < in->n_messages; i++) {
-        if (has_role(in, i, ROLE_TOOL))
-            refuse_tool(out, in, i);
-        else if (!has_role(in, i, ROLE_SYSTEM) || in->messages[i].n_bytes > 0)
+        if (chat_has_role(in, i, ROLE_TOOL))
+            chat_refuse_result(out, in, i);
+        else if (!chat_has_role(in, i, ROLE_SYSTEM) || in->messages[i].n_bytes > 0)
             phi_turn(out, &in->messages[i]);
     }
     transcript_markup(out, "<|assistant|>");
@@ -208,90 +251,14 @@ static void render_phi3(struct transcript *out, const struct chat_input *in)
 
 static void render_phi4(struct transcript *out, const struct chat_input *in)
 {
-    for (size_t i = 0; i < in->n_messages; i++)
+    if (in->tools.n_tools > 0) {
+        transcript_enclose(out, "<|system|>", chat_system_text(in), "<|tool|>[");
+        tool_json_declarations(out, &in->tools, TOOL_BARE, ", ");
+        transcript_markup(out, "]<|/tool|><|end|>");
+    }
+    for (size_t i = in->tools.n_tools > 0 ? chat_first_turn(in) : 0; i < in->n_messages; i++)
         phi_turn(out, &in->messages[i]);
     transcript_markup(out, "<|assistant|>");
-}
-
-/* --- Gemma -----------------------------------------------------------------------------------------------
- */
-
-static struct slice gemma_role(enum role role)
-{
-    return slice_of(role == ROLE_ASSISTANT ? "model" : role_names[role]);
-}
-
-static void render_gemma3(struct transcript *out, const struct chat_input *in)
-{
-    size_t first = first_turn(in);
-    if (first == in->n_messages)
-        transcript_refuse(out, "the gemma3 chat format needs a user message after the system message");
-    for (size_t i = first; i < in->n_messages; i++) {
-        enum role role = in->messages[i].role, due = (i - first) % 2 == 0 ? ROLE_USER : ROLE_ASSISTANT;
-        if (role == ROLE_TOOL)
-            refuse_tool(out, in, i);
-        else if (role != due)
-            transcript_refuse(
-                out,
-                "message %zu has the role %s, but in the gemma3 chat format user and assistant take turns, "
-                "starting with the user",
-                i + 1, role_names[role]);
-        enclose(out, "<start_of_turn>", gemma_role(role), "\n");
-        if (i == first && first > 0)
-            enclose(out, "", system_text(in), "\n\n");
-        enclose(out, "", utf8_trim(text_of(&in->messages[i])), "<end_of_turn>\n");
-    }
-    transcript_markup(out, "<start_of_turn>model\n");
-}
-
-/* Here and in Gemma 4 a result is written with the name of the call that it answers, which a message lacks.
- */
-static void render_functiongemma(struct transcript *out, const struct chat_input *in)
-{
-    for (size_t i = 0; i < in->n_messages; i++) {
-        enum role role = in->messages[i].role;
-        if (role == ROLE_TOOL)
-            refuse_tool(out, in, i);
-        enclose(out, "<start_of_turn>", role == ROLE_SYSTEM ? slice_of("developer") : gemma_role(role), "\n");
-        enclose(out, "", utf8_trim(text_of(&in->messages[i])), "<end_of_turn>\n");
-    }
-    transcript_markup(out, "<start_of_turn>model\n");
-}
-
-/* Keeps what stands outside the thought channels. */
-static void gemma4_reply(struct transcript *out, const struct chat_format *format, struct slice text)
-{
-    while (text.n_bytes > 0) {
-        struct slice part = { text.text, slice_find(text, format->thought_close) };
-        transcript_text(out, (struct slice){ part.text, slice_find(part, format->thought_open) });
-        text = slice_from(text, min_size(part.n_bytes + strlen(format->thought_close), text.n_bytes));
-    }
-}
-
-static void render_gemma4(struct transcript *out, const struct chat_input *in)
-{
-    if (in->think || has_role(in, 0, ROLE_SYSTEM)) {
-        transcript_markup(out, "<|turn>system\n");
-        if (in->think)
-            transcript_markup(out, in->dialect->newline_on_think ? "<|think|>\n" : "<|think|>");
-        enclose(out, "", utf8_trim(system_text(in)), "<turn|>\n");
-    }
-    for (size_t i = first_turn(in); i < in->n_messages; i++) {
-        const struct message *message = &in->messages[i];
-        if (message->role == ROLE_TOOL)
-            refuse_tool(out, in, i);
-        enclose(out, "<|turn>", gemma_role(message->role), "\n");
-        size_t start = out->n_bytes;
-        if (message->role == ROLE_ASSISTANT)
-            gemma4_reply(out, in->format, text_of(message));
-        else
-            transcript_text(out, text_of(message));
-        transcript_trim_since(out, start);
-        transcript_markup(out, "<turn|>\n");
-    }
-    transcript_markup(out, "<|turn>model\n");
-    if (!in->think && in->dialect->empty_thought)
-        transcript_markup(out, "<|channel>thought\n<channel|>");
 }
 
 /* --- The table -------------------------------------------------------------------------------------------
@@ -302,40 +269,63 @@ static void render_gemma4(struct transcript *out, const struct chat_input *in)
 #define PHI_MARKERS "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"
 #define THINK_TAGS .thought_open = "<think>", .thought_close = "</think>"
 
+static const struct plain_turns chatml_turns = { "<|im_start|>system\n", "<|im_start|>user\n",
+                                                 "<|im_start|>assistant\n", "<|im_end|>\n" };
+static const struct plain_turns phi3_turns = { "<|system|>", "<|user|>", "<|assistant|>", "<|end|>" };
+static const struct plain_turns gemma3_turns = { NULL, "<start_of_turn>user\n", "<start_of_turn>model\n",
+                                                 "<end_of_turn>\n" };
+
 static const struct chat_format formats[] = {
-    { .name = "chatml", .render = render_chatml, .markers = { CHATML_MARKERS } },
+    { .name = "chatml", .render = render_chatml, .plain = &chatml_turns, .markers = { CHATML_MARKERS } },
     { .name = "smollm2",
       .render = render_chatml,
+      .plain = &chatml_turns,
       .markers = { CHATML_MARKERS },
       .default_system = "You are a helpful AI assistant named SmolLM, trained by Hugging Face" },
     { .name = "qwen2",
       .render = render_qwen,
+      .calls = &call_syntax_qwen,
       .markers = { CHATML_MARKERS },
       .default_system = "You are Qwen, created by Alibaba Cloud. You are a helpful assistant." },
     { .name = "qwen3",
       .render = render_qwen,
+      .calls = &call_syntax_qwen,
       .markers = { CHATML_MARKERS, "<think>", "</think>" },
       THINK_TAGS,
       .thought_label = "\n" },
-    { .name = "qwen3-instruct", .render = render_qwen, .markers = { CHATML_MARKERS } },
+    { .name = "qwen3-instruct",
+      .render = render_qwen,
+      .calls = &call_syntax_qwen,
+      .markers = { CHATML_MARKERS } },
     { .name = "qwen3-thinking",
       .render = render_qwen,
+      .calls = &call_syntax_qwen,
       .markers = { CHATML_MARKERS, "<think>", "</think>" },
       THINK_TAGS,
       .always_thinks = true },
     { .name = "llama3",
       .render = render_llama3,
+      .calls = &call_syntax_llama,
       .markers = { "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>" },
       .bos = "<|begin_of_text|>" },
-    { .name = "phi3", .render = render_phi3, .markers = { PHI_MARKERS } },
-    { .name = "phi4", .render = render_phi4, .markers = { PHI_MARKERS, "<|tool|>" } },
-    { .name = "gemma3", .render = render_gemma3, .markers = { GEMMA3_MARKERS }, .bos = "<bos>" },
+    { .name = "phi3", .render = render_phi3, .plain = &phi3_turns, .markers = { PHI_MARKERS } },
+    { .name = "phi4",
+      .render = render_phi4,
+      .calls = &call_syntax_phi,
+      .markers = { PHI_MARKERS, "<|tool|>" } },
+    { .name = "gemma3",
+      .render = chat_render_gemma3,
+      .plain = &gemma3_turns,
+      .markers = { GEMMA3_MARKERS },
+      .bos = "<bos>" },
     { .name = "functiongemma",
-      .render = render_functiongemma,
+      .render = chat_render_functiongemma,
+      .calls = &call_syntax_functiongemma,
       .markers = { GEMMA3_MARKERS },
       .bos = "<bos>" },
     { .name = "gemma4",
-      .render = render_gemma4,
+      .render = chat_render_gemma4,
+      .calls = &call_syntax_gemma4,
       .markers = { "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>" },
       .bos = "<bos>",
       .thought_open = "<|channel>",
@@ -343,10 +333,12 @@ static const struct chat_format formats[] = {
       .thought_label = "thought\n" },
     { .name = "lfm2",
       .render = render_lfm2,
+      .calls = &call_syntax_lfm,
       .markers = { CHATML_MARKERS, "<|tool_response_start|>", "<|tool_response_end|>" },
       .bos = "<|startoftext|>" },
     { .name = "lfm2.5",
       .render = render_lfm25,
+      .calls = &call_syntax_lfm,
       .markers = { CHATML_MARKERS },
       .bos = "<|startoftext|>",
       THINK_TAGS },

@@ -48,6 +48,13 @@ void transcript_text(struct transcript *out, struct slice text)
     out->n_bytes += text.n_bytes;
 }
 
+void transcript_enclose(struct transcript *out, const char *before, struct slice text, const char *after)
+{
+    transcript_markup(out, before);
+    transcript_text(out, text);
+    transcript_markup(out, after);
+}
+
 /* Not Jansson's encoder, which would allocate, and writes upper-case hex where the templates write lower. */
 void transcript_json_string(struct transcript *out, struct slice text)
 {

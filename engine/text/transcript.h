@@ -22,6 +22,8 @@ void transcript_marker(struct transcript *out, int32_t id);
 void transcript_markup(struct transcript *out, const char *markup);
 /* Valid UTF-8 from outside, which stays text. */
 void transcript_text(struct transcript *out, struct slice text);
+/* The same, between two pieces of markup. */
+void transcript_enclose(struct transcript *out, const char *before, struct slice text, const char *after);
 /* The same, as a JSON string with its quotes. */
 void transcript_json_string(struct transcript *out, struct slice text);
 /* Trims the text added since out->n_bytes was `start`. No marker may have come between. */

@@ -2,83 +2,15 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "tests/support/vocabulary.h"
+#include "tests/support/chats.h"
 
 #define MAX_MESSAGES 8
 #define MAX_IDS 4096
-
-#define CHATML "<|im_start|>", "<|im_end|>"
-#define QWEN3 CHATML, "<tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"
-#define LFM                                                                                                  \
-    "<|startoftext|>", CHATML, "<|tool_call_start|>", "<|tool_response_start|>", "<|tool_response_end|>"
-#define PHI "<|system|>", "<|user|>", "<|assistant|>", "<|end|>"
-#define GEMMA3 "<bos>", "<start_of_turn>", "<end_of_turn>"
-
-/* For each format, a recorded vocabulary of the right kind and the markers to add to it. */
-static const struct model {
-    const char *format, *base;
-    const char *markers[8];
-    const char *by_vocabulary; /* the format that the markers alone suggest, if another */
-} models[] = {
-    { "chatml", "smollm", { CHATML }, NULL },
-    { "smollm2", "smollm", { CHATML }, "chatml" },
-    { "qwen2", "qwen2", { CHATML, "<tool_call>" }, NULL },
-    { "qwen3", "qwen2", { QWEN3 }, NULL },
-    { "qwen3-instruct", "qwen2", { QWEN3 }, "qwen3" },
-    { "qwen3-thinking", "qwen2", { QWEN3 }, "qwen3" },
-    { "llama3",
-      "llama-bpe",
-      { "<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>" },
-      NULL },
-    { "phi3", "phi3", { PHI }, NULL },
-    { "phi4", "gpt-4o", { PHI, "<|tool|>" }, NULL },
-    { "gemma3", "gemma3", { GEMMA3 }, NULL },
-    { "functiongemma", "gemma3", { GEMMA3, "<start_function_declaration>", "<escape>" }, NULL },
-    { "gemma4",
-      "gemma4",
-      { "<bos>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|\"|>" },
-      NULL },
-    { "lfm2", "lfm2", { LFM }, NULL },
-    { "lfm2.5", "lfm2", { LFM, "<think>", "</think>" }, "lfm2" },
-};
 
 struct conversation {
     struct message messages[MAX_MESSAGES];
     size_t n_messages;
 };
-
-static const struct model *model_of(const char *format)
-{
-    const struct model *model = models;
-    while (strcmp(model->format, format) != 0)
-        assert_true(++model < models + COUNT_OF(models));
-    return model;
-}
-
-/* The markers are user-defined, the type that a careless tokenizer would match in any text. */
-static struct tokenizer *open_model(const char *format)
-{
-    const struct model *model = model_of(format);
-    json_t *vocabulary = vocabulary_recorded(model->base), *token;
-    size_t id;
-    json_array_foreach (json_object_get(vocabulary, "tokens"), id, token)
-        if (slice_find(recording_text(token), "<|im_") == 0)
-            json_string_set(token, support_format("<|reserved_%zu|>", id));
-    for (size_t i = 0; i < COUNT_OF(model->markers) && model->markers[i]; i++)
-        vocabulary_add(vocabulary, model->markers[i], TOKEN_TYPE_USER_DEFINED);
-    if (strcmp(format, "phi3") == 0)
-        json_object_set_new(vocabulary, "add_bos_token", json_false());
-    return vocabulary_open(vocabulary_write(vocabulary));
-}
-
-static struct chat *open_chat(struct tokenizer *tokenizer, const char *jinja, const char *name)
-{
-    struct chat *chat = NULL;
-    struct error err;
-    if (vocabulary_open_chat(&chat, tokenizer, jinja, name, &err) < 0)
-        fail_msg("%s", err.text);
-    return chat;
-}
 
 static void say(struct conversation *conversation, enum role role, const char *text)
 {
@@ -108,7 +40,7 @@ static json_t *render(struct chat *chat, struct conversation conversation, bool 
 {
     int32_t ids[MAX_IDS];
     struct token_list list = { .ids = ids, .capacity = MAX_IDS };
-    if (chat_render(chat, conversation.messages, conversation.n_messages, think, &list, err) < 0) {
+    if (chat_render(chat, conversation.messages, conversation.n_messages, NULL, think, &list, err) < 0) {
         assert_int_equal(err->code, ERR_INVALID);
         return NULL;
     }
@@ -160,43 +92,14 @@ static void prompts_equal_jinjas(void **state)
     json_array_foreach (json_object_get(recording, "recordings"), index, entry) {
         const char *format = json_string_value(json_object_get(entry, "format"));
         const char *clues = json_string_value(json_object_get(entry, "clues"));
-        struct tokenizer *tokenizer = open_model(format);
-        struct chat *chat = open_chat(tokenizer, clues, clues ? NULL : format);
+        struct tokenizer *tokenizer = chats_open_tokenizer(format);
+        struct chat *chat = chats_open(tokenizer, clues, clues ? NULL : format);
         assert_recorded_prompts(chat, tokenizer, json_object_get(recording, "chats"), entry);
         chat_close(chat);
         tokenizer_close(tokenizer);
     }
-    assert_true(index >= COUNT_OF(models));
+    assert_true(index >= CHATS_N_MODELS);
     json_decref(recording);
-}
-
-/* llama.cpp has Qwen2's vocabulary, and Qwen3's differs in the markers that took the place of some padding.
- */
-static struct tokenizer *open_real_qwen3(void)
-{
-    static const char *const markers[] = { "<tool_response>", "</tool_response>", "<think>", "</think>" };
-    json_t *vocabulary = vocabulary_read(vocabulary_real_path("qwen2"));
-    for (size_t i = 0; i < COUNT_OF(markers); i++)
-        json_array_set_new(json_object_get(vocabulary, "tokens"), 151665 + i, json_string(markers[i]));
-    return vocabulary_open(vocabulary_write(vocabulary));
-}
-
-/* With the real vocabulary where llama.cpp has it. */
-static struct tokenizer *open_real(const char *format)
-{
-    static const char *const files[][2] = {
-        { "qwen2", "qwen2" }, { "llama3", "llama-bpe" }, { "phi3", "phi-3" }, { "gemma4", "gemma-4" }
-    };
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        if (strcmp(format, files[i][0]) == 0)
-            return vocabulary_open(vocabulary_real_path(files[i][1]));
-    return strcmp(format, "qwen3") == 0 ? open_real_qwen3() : open_model(format);
-}
-
-static const char *real_template(const char *name)
-{
-    return support_read_file(
-        support_format("%s/models/templates/%s.jinja", support_download("llama.cpp"), name), NULL);
 }
 
 static void real_templates_are_recognised_and_rendered(void **state)
@@ -210,8 +113,9 @@ static void real_templates_are_recognised_and_rendered(void **state)
         struct slice source = recording_text(json_array_get(json_object_get(entry, "templates"), 0));
         if (slice_find(source, place) != 0)
             continue;
-        struct tokenizer *tokenizer = open_real(json_string_value(json_object_get(entry, "format")));
-        struct chat *chat = open_chat(tokenizer, real_template(source.text + strlen(place)), NULL);
+        struct tokenizer *tokenizer =
+            chats_open_real_tokenizer(json_string_value(json_object_get(entry, "format")));
+        struct chat *chat = chats_open(tokenizer, chats_real_template(source.text + strlen(place)), NULL);
         assert_recorded_prompts(chat, tokenizer, json_object_get(recording, "chats"), entry);
         chat_close(chat);
         tokenizer_close(tokenizer);
@@ -242,7 +146,7 @@ static void smollm2s_own_file_is_recognised_and_rendered(void **state)
 
 static void assert_not_opened(const char *format, const char *jinja, const char *name, const char *cause)
 {
-    struct tokenizer *tokenizer = open_model(format);
+    struct tokenizer *tokenizer = chats_open_tokenizer(format);
     struct chat *chat;
     struct error err;
     assert_int_equal(vocabulary_open_chat(&chat, tokenizer, jinja, name, &err), -1);
@@ -260,7 +164,7 @@ static void other_real_templates_are_not_guessed_at(void **state)
                                           "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
                                           "mistralai-Mistral-Nemo-Instruct-2407" };
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        assert_not_opened("qwen3", real_template(others[i]), NULL, "template is not recognised");
+        assert_not_opened("qwen3", chats_real_template(others[i]), NULL, "template is not recognised");
 }
 
 static void a_format_that_cannot_work_says_how_to_choose_another(void **state)
@@ -283,8 +187,8 @@ static void a_format_that_cannot_work_says_how_to_choose_another(void **state)
 
 static void assert_chosen(const char *format, const char *jinja, const char *name, const char *expected)
 {
-    struct tokenizer *tokenizer = open_model(format);
-    struct chat *chat = open_chat(tokenizer, jinja, name);
+    struct tokenizer *tokenizer = chats_open_tokenizer(format);
+    struct chat *chat = chats_open(tokenizer, jinja, name);
     assert_string_equal(chat_name(chat), expected);
     chat_close(chat);
     tokenizer_close(tokenizer);
@@ -293,14 +197,15 @@ static void assert_chosen(const char *format, const char *jinja, const char *nam
 static void a_name_comes_before_the_template_and_that_before_the_vocabulary(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
-        const char *format = models[i].format;
+    for (size_t i = 0; i < CHATS_N_MODELS; i++) {
+        const char *format = chat_models[i].format;
         assert_string_equal(chat_format_name(i), format);
         assert_chosen(format, "not recognised", format, format);
-        assert_chosen(format, NULL, NULL, models[i].by_vocabulary ? models[i].by_vocabulary : format);
+        assert_chosen(format, NULL, NULL,
+                      chat_models[i].by_vocabulary ? chat_models[i].by_vocabulary : format);
     }
-    assert_string_equal(chat_format_name(COUNT_OF(models)), "llama");
-    assert_null(chat_format_name(COUNT_OF(models) + 1));
+    assert_string_equal(chat_format_name(CHATS_N_MODELS), "llama");
+    assert_null(chat_format_name(CHATS_N_MODELS + 1));
     assert_chosen("llama3", NULL, "llama", "llama3");
     assert_chosen("smollm2", NULL, "llama", "smollm2");
     assert_chosen("qwen3", "<|im_start|> enable_thinking", "chatml", "chatml");
@@ -329,8 +234,8 @@ static void other_prompts_are_as_documented(void **state)
         { "gemma4", NULL, "aa", "x", "<bos><|turn>model\nx<turn|>\n<|turn>model\nx<turn|>\n<|turn>model\n" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct tokenizer *tokenizer = open_model(cases[i].format);
-        struct chat *chat = open_chat(tokenizer, cases[i].jinja, cases[i].format);
+        struct tokenizer *tokenizer = chats_open_tokenizer(cases[i].format);
+        struct chat *chat = chats_open(tokenizer, cases[i].jinja, cases[i].format);
         assert_prompt(chat, tokenizer, all_say(cases[i].roles, cases[i].text), false, cases[i].prompt);
         chat_close(chat);
         tokenizer_close(tokenizer);
@@ -341,8 +246,8 @@ static void other_prompts_are_as_documented(void **state)
 static void early_phi3_gets_its_bos_and_keeps_system_messages(void **state)
 {
     (void)state;
-    struct tokenizer *tokenizer = open_real("phi3");
-    struct chat *chat = open_chat(tokenizer, "{{ bos_token }} <|user|> <|end|>", NULL);
+    struct tokenizer *tokenizer = chats_open_real_tokenizer("phi3");
+    struct chat *chat = chats_open(tokenizer, "{{ bos_token }} <|user|> <|end|>", NULL);
     assert_prompt(chat, tokenizer, all_say("su", "Hi"), false,
                   "<s><|system|>\nHi<|end|>\n<|user|>\nHi<|end|>\n<|assistant|>\n");
     chat_close(chat);
@@ -367,8 +272,8 @@ static void a_chat_that_cannot_be_expressed_says_why(void **state)
         { "llama3", "t", controls, "longer than 262144 bytes once it is formatted" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct tokenizer *tokenizer = open_model(cases[i].format);
-        struct chat *chat = open_chat(tokenizer, NULL, cases[i].format);
+        struct tokenizer *tokenizer = chats_open_tokenizer(cases[i].format);
+        struct chat *chat = chats_open(tokenizer, NULL, cases[i].format);
         struct error err;
         assert_null(render(chat, all_say(cases[i].roles, cases[i].text), false, &err));
         support_assert_contains(err.text, cases[i].cause);
@@ -382,17 +287,9 @@ static void a_chat_that_cannot_be_expressed_says_why(void **state)
 static json_t *markers_in(struct chat *chat, struct tokenizer *tokenizer, struct conversation conversation,
                           bool think)
 {
-    const struct model *model = model_of(chat_name(chat));
     struct error err;
     json_t *ids = render(chat, conversation, think, &err);
-    for (size_t i = json_array_size(ids); i-- > 0;) {
-        bool is_marker = false;
-        for (size_t k = 0; k < COUNT_OF(model->markers) && model->markers[k]; k++)
-            is_marker |= json_integer_value(json_array_get(ids, i)) ==
-                         tokenizer_find_marker(tokenizer, model->markers[k]);
-        if (!is_marker)
-            json_array_remove(ids, i);
-    }
+    chats_keep_markers(ids, chat, tokenizer);
     return ids;
 }
 
@@ -412,9 +309,9 @@ static void assert_text_adds_no_marker(struct chat *chat, struct tokenizer *toke
 static void no_message_becomes_a_marker(void **state)
 {
     (void)state;
-    for (const struct model *model = models; model < models + COUNT_OF(models); model++) {
-        struct tokenizer *tokenizer = open_model(model->format);
-        struct chat *chat = open_chat(tokenizer, NULL, model->format);
+    for (const struct chat_model *model = chat_models; model < chat_models + CHATS_N_MODELS; model++) {
+        struct tokenizer *tokenizer = chats_open_tokenizer(model->format);
+        struct chat *chat = chats_open(tokenizer, NULL, model->format);
         for (size_t i = 0; i < COUNT_OF(model->markers) && model->markers[i]; i++) {
             const char *marker = model->markers[i];
             assert_text_adds_no_marker(chat, tokenizer, marker);
@@ -435,12 +332,12 @@ static void the_longest_message_fits_every_format(void **state)
     char *text = vocabulary_repeat("", "word ", VOCABULARY_MAX_TEXT_BYTES);
     struct conversation one = all_say("s", text);
     say(&one, ROLE_USER, "");
-    for (size_t i = 0; i < COUNT_OF(models); i++) {
-        struct tokenizer *tokenizer = open_model(models[i].format);
-        struct chat *chat = open_chat(tokenizer, NULL, models[i].format);
+    for (size_t i = 0; i < CHATS_N_MODELS; i++) {
+        struct tokenizer *tokenizer = chats_open_tokenizer(chat_models[i].format);
+        struct chat *chat = chats_open(tokenizer, NULL, chat_models[i].format);
         struct token_list list = { 0 };
         struct error err;
-        assert_int_equal(chat_render(chat, one.messages, one.n_messages, true, &list, &err), 0);
+        assert_int_equal(chat_render(chat, one.messages, one.n_messages, NULL, true, &list, &err), 0);
         assert_true(list.n_ids > VOCABULARY_MAX_TEXT_BYTES / 8);
         chat_close(chat);
         tokenizer_close(tokenizer);
@@ -464,8 +361,8 @@ static void thoughts_are_marked_for_the_formats_that_reason(void **state)
         { "llama3", NULL, "none", "none", "", false },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct tokenizer *tokenizer = open_model(cases[i].format);
-        struct chat *chat = open_chat(tokenizer, cases[i].jinja, cases[i].format);
+        struct tokenizer *tokenizer = chats_open_tokenizer(cases[i].format);
+        struct chat *chat = chats_open(tokenizer, cases[i].jinja, cases[i].format);
         struct chat_thinking thinking = chat_thinking(chat, true);
         assert_int_equal(thinking.open_id, tokenizer_find_marker(tokenizer, cases[i].open));
         assert_int_equal(thinking.close_id, tokenizer_find_marker(tokenizer, cases[i].close));

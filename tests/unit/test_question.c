@@ -98,7 +98,7 @@ static void test_faults_are_named(void **state)
         { "{'messages': [{'role': 'robot', 'content': 'a'}]}", "messages[0]: role must be" },
         { "{'messages': [{'role': 'user'}]}", "messages[0]: content must be a string" },
         { "{'messages': [{'role': 'user', 'content': [{'type': 'image_url'}]}]}", "only text" },
-        { "{'messages': [{'role': 'assistant', 'tool_calls': [{}]}]}", "tool_calls is not supported" },
+        { "{'messages': [{'role': 'assistant', 'tool_calls': [{}]}]}", "tool_calls[0]: must be an object" },
         { "{'messages': [{'role': 'user', 'content': 'a'}], 'raw': true}", "raw completes a prompt" },
         { "{'prompt': 'a', 'raw': true, 'system': 's'}", "system has no place" },
         { "{'id': 1.5}", "id must be a string or an integer" },

@@ -123,7 +123,7 @@ static void render_longest_texts(struct chat *chat)
         char *text = vocabulary_repeat("", units[i], VOCABULARY_MAX_TEXT_BYTES);
         struct message message = message_of(ROLE_USER, text, strlen(text));
         struct error err;
-        assert_int_equal(chat_render(chat, &message, 1, false, &(struct token_list){ 0 }, &err), 0);
+        assert_int_equal(chat_render(chat, &message, 1, NULL, false, &(struct token_list){ 0 }, &err), 0);
         free(text);
     }
 }

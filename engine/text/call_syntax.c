@@ -1,0 +1,220 @@
+/* The families' ways to write a call. Gemma's and Python's are rewritten word by word, with no tree, and a
+ * JSON parser then judges the result. */
+#include "text/call_syntax.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/util.h"
+#include "text/toolset.h"
+
+#define JSON_CALLS .notation = NOTATION_JSON, .arguments_key = "arguments"
+#define GEMMA_CALLS                                                                                          \
+    .notation = NOTATION_GEMMA, .arguments_key = "arguments", .before_name = "call:", .after_name = "{"
+
+const struct call_syntax call_syntax_plain = { JSON_CALLS, .padding = "", .may_be_unmarked = true };
+const struct call_syntax call_syntax_qwen = { JSON_CALLS, .markers = { "<tool_call>", "</tool_call>" },
+                                              .padding = "\n" };
+/* <|python_tag|> may come first, and prints nothing. */
+const struct call_syntax call_syntax_llama = {
+    .notation = NOTATION_JSON, .arguments_key = "parameters", .padding = "", .may_be_unmarked = true
+};
+const struct call_syntax call_syntax_phi = { JSON_CALLS, .markers = { "<|tool_call|>", "<|/tool_call|>" },
+                                             .padding = "", .is_list = true, .may_be_unmarked = true };
+const struct call_syntax call_syntax_functiongemma = {
+    GEMMA_CALLS, .markers = { "<start_function_call>", "<end_function_call>", "<escape>" }
+};
+const struct call_syntax call_syntax_gemma4 = { GEMMA_CALLS,
+                                                .markers = { "<|tool_call>", "<tool_call|>", "<|\"|>" } };
+const struct call_syntax call_syntax_lfm = { .notation = NOTATION_PYTHON,
+                                             .markers = { "<|tool_call_start|>", "<|tool_call_end|>" },
+                                             .arguments_key = "arguments",
+                                             .before_name = "[",
+                                             .after_name = "(" };
+
+struct rewriter {
+    struct slice rest;
+    char *json;
+    size_t capacity, n_bytes; /* counting goes on past the end */
+};
+
+static void put_byte(struct rewriter *r, char byte)
+{
+    if (r->n_bytes < r->capacity)
+        r->json[r->n_bytes] = byte;
+    r->n_bytes++;
+}
+
+static void put(struct rewriter *r, const char *text)
+{
+    while (*text)
+        put_byte(r, *text++);
+}
+
+static void put_escaped(struct rewriter *r, char byte)
+{
+    char escape[8];
+    if (byte == '"' || byte == '\\' || (unsigned char)byte < ' ') {
+        snprintf(escape, sizeof escape, "\\u%04x", (unsigned char)byte);
+        put(r, escape);
+    } else {
+        put_byte(r, byte);
+    }
+}
+
+static void put_string(struct rewriter *r, struct slice text)
+{
+    put(r, "\"");
+    for (size_t i = 0; i < text.n_bytes; i++)
+        put_escaped(r, text.text[i]);
+    put(r, "\"");
+}
+
+static char next_byte(struct rewriter *r)
+{
+    r->rest = slice_from(r->rest, 1);
+    return r->rest.text[-1];
+}
+
+/* The next byte that is not white space, which stays to be read; NUL at the end. */
+static char peek(struct rewriter *r)
+{
+    while (r->rest.n_bytes > 0 && isspace((unsigned char)*r->rest.text))
+        next_byte(r);
+    return r->rest.n_bytes > 0 ? *r->rest.text : '\0';
+}
+
+static bool skip(struct rewriter *r, const char *text)
+{
+    if (!peek(r) || slice_find(r->rest, text) != 0)
+        return false;
+    r->rest = slice_from(r->rest, strlen(text));
+    return true;
+}
+
+/* After a backslash. One that starts no escape stands for itself, as in Python. */
+static void rewrite_escape(struct rewriter *r)
+{
+    char letter = next_byte(r);
+    if (letter == '\'' || letter == 'x') {
+        put(r, letter == 'x' ? "\\u00" : "'");
+    } else if (letter && strchr("\"\\/bfnrtu", letter)) {
+        put(r, (char[]){ '\\', letter, '\0' });
+    } else {
+        put_escaped(r, '\\');
+        put_escaped(r, letter);
+    }
+}
+
+/* False if the string does not end. */
+static bool rewrite_string(struct rewriter *r, char quote)
+{
+    put(r, "\"");
+    while (r->rest.n_bytes > 0) {
+        char byte = next_byte(r);
+        if (byte == quote) {
+            put(r, "\"");
+            return true;
+        }
+        if (byte == '\\' && quote != CALL_QUOTE && r->rest.n_bytes > 0)
+            rewrite_escape(r);
+        else
+            put_escaped(r, byte);
+    }
+    return false;
+}
+
+static bool is_quote(char byte)
+{
+    return byte == CALL_QUOTE || byte == '"' || byte == '\'';
+}
+
+static bool is_punctuation(char byte)
+{
+    return byte && strchr("{}[](),:=", byte);
+}
+
+/* A bare key, a number or a constant. */
+static void rewrite_word(struct rewriter *r)
+{
+    static const char *const constants[][2] = { { "True", "true" },
+                                                { "False", "false" },
+                                                { "None", "null" } };
+    struct slice word = { r->rest.text, 0 };
+    while (r->rest.n_bytes > 0 && !is_quote(*r->rest.text) && !is_punctuation(*r->rest.text))
+        if (!isspace((unsigned char)next_byte(r)))
+            word.n_bytes = (size_t)(r->rest.text - word.text);
+    if (peek(r) == ':' || peek(r) == '=') {
+        put_string(r, word);
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (slice_is(word, constants[i][0]))
+            word = slice_of(constants[i][1]);
+    for (size_t i = 0; i < word.n_bytes; i++)
+        put_byte(r, word.text[i]);
+}
+
+/* Returns the new depth. Parentheses within the arguments are a tuple, and a list may end in a comma. */
+static size_t rewrite_punctuation(struct rewriter *r, size_t depth)
+{
+    char byte = next_byte(r);
+    if (byte == '(' || byte == ')')
+        put(r, byte == '(' ? "[" : depth == 1 ? "}" : "]");
+    else if (byte != ',' || !strchr("}])", peek(r)))
+        put_byte(r, byte == '=' ? ':' : byte);
+    return strchr("{[(", byte) ? depth + 1 : strchr("}])", byte) ? depth - 1 : depth;
+}
+
+/* From the name to the bracket that closes the arguments. */
+static bool rewrite_call(struct rewriter *r, const char *bracket)
+{
+    peek(r);
+    struct slice name = { r->rest.text, 0 };
+    for (; r->rest.n_bytes > 0 && tool_is_name_byte(*r->rest.text); name.n_bytes++)
+        next_byte(r);
+    if (!skip(r, bracket))
+        return false;
+    put(r, "{\"name\":");
+    put_string(r, name);
+    put(r, ",\"arguments\":{");
+    for (size_t depth = 1; depth > 0;) {
+        char byte = peek(r);
+        if (!byte || (is_quote(byte) && !rewrite_string(r, next_byte(r))))
+            return false;
+        if (is_punctuation(byte))
+            depth = rewrite_punctuation(r, depth);
+        else if (!is_quote(byte))
+            rewrite_word(r);
+    }
+    put(r, "}");
+    return true;
+}
+
+static bool rewrite_python(struct rewriter *r)
+{
+    bool is_list = skip(r, "[");
+    while (rewrite_call(r, "(")) {
+        if (!skip(r, ",") || peek(r) == ']')
+            return !is_list || skip(r, "]");
+        put(r, ",");
+    }
+    return false;
+}
+
+int call_to_json(enum call_notation notation, struct slice call, char *json, size_t *n_bytes,
+                 struct error *err)
+{
+    struct rewriter r = { .rest = call, .json = json, .capacity = *n_bytes };
+    put(&r, "[");
+    bool is_call =
+        notation == NOTATION_PYTHON ? rewrite_python(&r) : skip(&r, "call:") && rewrite_call(&r, "{");
+    put(&r, "]");
+    peek(&r);
+    if (!is_call || r.rest.n_bytes > 0)
+        return error_set(err, ERR_INVALID, "it is not well formed");
+    if (r.n_bytes > r.capacity)
+        return error_set(err, ERR_INVALID, "it takes more than %zu bytes as JSON", r.capacity);
+    *n_bytes = r.n_bytes;
+    return 0;
+}

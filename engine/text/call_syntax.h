@@ -1,0 +1,40 @@
+/* How each family writes a tool call, and rewriting the notations that are not JSON. */
+#ifndef SLM_TEXT_CALL_SYNTAX_H
+#define SLM_TEXT_CALL_SYNTAX_H
+
+#include "base/error.h"
+#include "text/slice.h"
+
+/* In the text of a call the quote marker is this byte, which UTF-8 never uses: spelling it out is no quote.
+ */
+#define CALL_QUOTE '\xf8'
+
+enum call_marker { MARKER_OPEN, MARKER_CLOSE, MARKER_QUOTE, CALL_N_MARKERS };
+
+enum call_notation {
+    NOTATION_JSON,   /* {"name": "set_speed", "arguments": {"rpm": 900}} */
+    NOTATION_GEMMA,  /* call:set_speed{rpm:900} */
+    NOTATION_PYTHON, /* [set_speed(rpm=900), stop()] */
+};
+
+struct call_syntax {
+    enum call_notation notation;
+    const char *markers[CALL_N_MARKERS]; /* NULL for one that the family does without */
+    const char *arguments_key;           /* of a call as JSON */
+    /* JSON only. */
+    const char *padding;  /* between each marker and the call */
+    bool is_list;         /* the calls stand in an array */
+    bool may_be_unmarked; /* JSON at the start of an answer is a call */
+    /* The others only. */
+    const char *before_name, *after_name;
+};
+
+extern const struct call_syntax call_syntax_plain, call_syntax_qwen, call_syntax_llama, call_syntax_phi,
+    call_syntax_functiongemma, call_syntax_gemma4, call_syntax_lfm;
+
+/* Rewrites what stood between the markers as a JSON array of calls. Only names and brackets are checked: a
+ * fault in the arguments makes the result invalid JSON. Fails if that takes more than *n_bytes. */
+int call_to_json(enum call_notation notation, struct slice call, char *json, size_t *n_bytes,
+                 struct error *err);
+
+#endif

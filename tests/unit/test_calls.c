@@ -1,0 +1,385 @@
+/* Reading calls out of answers in each format, however the text is divided into tokens. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "call_schema.h"
+#include "calls.h"
+#include "tests/support/chats.h"
+
+#define MAX_IDS 32768
+
+/* See chats_quoted for the apostrophes. */
+#define SPEED_PARAMETERS                                                                                     \
+    "{'properties': {'rpm': {'type': 'integer', 'maximum': 3000}, 'pump': {'$ref': '#/$defs/pump'}}, "       \
+    "'required': ['rpm'], '$defs': {'pump': {'enum': ['P1', 'P2']}}}"
+#define NOTE_PARAMETERS "{'properties': {'text': {'type': 'string'}, 'data': {}}}"
+#define SPEED "set_speed{'rpm': 900}"
+#define STOP "stop{}"
+#define JSON_SPEED "{'name': 'set_speed', 'arguments': {'rpm': 900}}"
+#define JSON_STOP "{'name': 'stop', 'arguments': {}}"
+#define QWEN(call) "<tool_call>\n" call "\n</tool_call>"
+#define PHI(calls) "<|tool_call|>" calls "<|/tool_call|>"
+#define GEMMA(call) "<|tool_call>" call "<tool_call|>"
+#define FUNCTION(call) "<start_function_call>" call "<end_function_call>"
+#define LFM(calls) "<|tool_call_start|>" calls "<|tool_call_end|>"
+#define Q "<|'|>"
+
+struct reader {
+    struct tokenizer *tokenizer;
+    struct chat *chat;
+    struct tool tools[3];
+    struct engine_request request;
+    struct schema schema;
+    struct arena arena;
+    struct answer answer;
+    struct calls calls;
+    int32_t byte_ids[256];
+    char text[4 * TOOL_MAX_CALL_BYTES], found[2 * TOOLS_MAX_ARGUMENT_BYTES];
+};
+
+static void lay_out(struct reader *r)
+{
+    answer_lay_out(&r->answer, tokenizer_max_piece_bytes(r->tokenizer), &r->arena);
+    calls_lay_out(&r->calls, r->tokenizer, &r->arena);
+}
+
+static struct reader *open_reader(const char *format, enum tool_choice choice)
+{
+    struct reader *r = calloc(1, sizeof *r);
+    struct error err;
+    r->tokenizer = chats_open_tokenizer(format);
+    r->chat = chats_open(r->tokenizer, NULL, format);
+    r->tools[0] = (struct tool){ "set_speed", NULL, json_loads(chats_quoted(SPEED_PARAMETERS), 0, NULL) };
+    r->tools[1] = (struct tool){ "note", NULL, json_loads(chats_quoted(NOTE_PARAMETERS), 0, NULL) };
+    r->tools[2] = (struct tool){ .name = "stop" };
+    r->request.tools = (struct toolset){ r->tools, COUNT_OF(r->tools), choice, "stop" };
+    struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat };
+    if (calls_constrain(&encoder, &r->request.tools, &r->schema, &(struct schema_frame){ 0 }, &err) < 0)
+        fail_msg("%s", err.text);
+    lay_out(r);
+    assert_int_equal(arena_open(&r->arena, r->arena.used_bytes, &err), 0);
+    lay_out(r);
+    for (int32_t id = 0; id < (int32_t)tokenizer_vocab_size(r->tokenizer); id++) {
+        size_t n_bytes;
+        const char *piece = tokenizer_piece(r->tokenizer, id, &n_bytes);
+        if (n_bytes == 1)
+            r->byte_ids[(uint8_t)*piece] = id;
+    }
+    return r;
+}
+
+static void close_reader(struct reader *r)
+{
+    for (size_t i = 0; i < COUNT_OF(r->tools); i++)
+        json_decref((json_t *)r->tools[i].parameters);
+    arena_close(&r->arena);
+    chat_close(r->chat);
+    tokenizer_close(r->tokenizer);
+    free(r);
+}
+
+static void start(struct reader *r)
+{
+    answer_start(&r->answer, &(struct answer_rules){ .stops = r->request.stops,
+                                                     .n_stops = r->request.n_stops,
+                                                     .thought_label = "" });
+    calls_start(&r->calls, r->chat, &r->request, &r->schema);
+    r->text[0] = r->found[0] = '\0';
+}
+
+static void stream(struct reader *r)
+{
+    assert_true(strlen(r->text) + r->answer.text.n_ready < sizeof r->text);
+    strncat(r->text, r->answer.text.bytes, r->answer.text.n_ready);
+    answer_drop_ready(&r->answer);
+}
+
+static void add(struct reader *r, int32_t id)
+{
+    calls_add_token(&r->calls, id, &r->answer);
+    stream(r);
+}
+
+static void add_words(struct reader *r, struct slice text, enum encode_mode mode)
+{
+    struct token_list list = vocabulary_encode(r->tokenizer, text, mode);
+    for (size_t i = 0; i < list.n_ids; i++)
+        add(r, list.ids[i]);
+}
+
+/* A token for each byte or marker, until at least n_bytes are through. Returns how many are. */
+static size_t add_bytes(struct reader *r, const char *text, size_t n_bytes)
+{
+    size_t at = 0;
+    for (size_t n_marker_bytes; at < n_bytes;) {
+        int32_t id = tokenizer_match_marker(r->tokenizer, text + at, &n_marker_bytes);
+        add(r, id >= 0 ? id : r->byte_ids[(uint8_t)text[at]]);
+        at += id >= 0 ? n_marker_bytes : 1;
+    }
+    return at;
+}
+
+static void finish(struct reader *r)
+{
+    calls_finish(&r->calls, &r->answer);
+    answer_finish(&r->answer);
+    stream(r);
+    char *end = r->found;
+    for (size_t i = 0; i < r->calls.n_found; i++)
+        end = stpcpy(stpcpy(end, r->calls.found[i].name), r->calls.found[i].arguments);
+}
+
+struct example {
+    const char *format, *answer;
+    const char *calls; /* each name followed by its arguments */
+    const char *text;  /* NULL: the whole answer */
+    const char *fault;
+};
+
+/* Single bytes up to each place in turn, and the tokenizer's own tokens from there. */
+static void assert_read(struct reader *r, const struct example *example)
+{
+    const char *answer = chats_quoted(example->answer), *calls = chats_quoted(example->calls);
+    const char *text = example->text ? chats_quoted(example->text) : answer;
+    for (size_t split = 0; split <= strlen(answer); split++) {
+        if ((answer[split] & 0xc0) == 0x80)
+            continue;
+        start(r);
+        add_words(r, slice_of(answer + add_bytes(r, answer, split)), ENCODE_MARKERS);
+        finish(r);
+        if (strcmp(r->found, calls) != 0 || strcmp(r->text, text) != 0 ||
+            (example->fault ? !strstr(r->calls.fault, example->fault) : r->calls.fault[0]))
+            fail_msg("%s, split at %zu: calls %s, text \"%s\", fault \"%s\"", answer, split, r->found,
+                     r->text, r->calls.fault);
+    }
+}
+
+/* Wherever max_tokens cuts the answer before its first call is whole, all of it comes out as text. */
+static void assert_cuts_lose_nothing(struct reader *r, const char *answer)
+{
+    for (size_t cut = 0; cut < strlen(answer); cut++) {
+        if ((answer[cut] & 0xc0) == 0x80)
+            continue;
+        start(r);
+        size_t n_bytes = add_bytes(r, answer, cut);
+        finish(r);
+        if (r->calls.n_found > 0)
+            return;
+        assert_int_equal(strlen(r->text), n_bytes);
+        assert_memory_equal(r->text, answer, n_bytes);
+    }
+}
+
+static void assert_examples(const struct example *examples, size_t n_examples)
+{
+    for (size_t i = 0; i < n_examples; i++) {
+        struct reader *r = open_reader(examples[i].format, TOOL_CHOICE_AUTO);
+        assert_read(r, &examples[i]);
+        assert_cuts_lose_nothing(r, chats_quoted(examples[i].answer));
+        close_reader(r);
+    }
+}
+
+static void calls_are_found(void **state)
+{
+    (void)state;
+    static const struct example examples[] = {
+        { "qwen3", QWEN(JSON_SPEED), SPEED, "", NULL },
+        { "qwen2", "At once.\n" QWEN(JSON_SPEED) "\n" QWEN(JSON_STOP) "\n", SPEED STOP, "At once.\n", NULL },
+        { "qwen3", "\n" QWEN(JSON_STOP) "\n[1], done", STOP, "[1], done", NULL },
+        { "qwen3", "<tool_call>{'arguments':{'text':'}\\'{ \xc3\xa9\\\\','data':[0.1,{}]},'name':'note'}",
+          "note{'text': '}\\'{ \xc3\xa9\\\\', 'data': [0.1, {}]}", "", NULL },
+        { "llama3", "{'name': 'set_speed', 'parameters': {'rpm': 900}}; {'name': 'stop', 'parameters': {}}",
+          SPEED STOP, "", NULL },
+        { "phi4", PHI("[" JSON_SPEED ", " JSON_STOP "]") "Done", SPEED STOP, "Done", NULL },
+        { "phi4", "[" JSON_SPEED "]", SPEED, "", NULL },
+        { "chatml", " " JSON_SPEED "\n" JSON_STOP, SPEED STOP, "", NULL },
+        { "gemma4", GEMMA("call:set_speed{pump:" Q "P2" Q ",rpm:-5}") GEMMA("call:stop{}"),
+          "set_speed{'pump': 'P2', 'rpm': -5}" STOP, "", NULL },
+        { "gemma4",
+          "So" GEMMA("call:note{data:{a b:[true,null,1.5e3]," Q "c" Q ":{}},text:" Q "a:'\\n'\n}" Q
+                     "}") " it is",
+          "note{'data': {'a b': [true, null, 1500.0], 'c': {}}, 'text': 'a:\\'\\\\n\\'\\n}'}", "So it is",
+          NULL },
+        { "functiongemma",
+          FUNCTION("call:set_speed{rpm:900}") "<start_function_call>call:note{text:<escape><escape>}",
+          SPEED "note{'text': ''}", "", NULL },
+        { "lfm2.5", LFM("[set_speed(rpm=900), stop()]") "Setting it.", SPEED STOP, "Setting it.", NULL },
+        { "lfm2",
+          LFM("note( text = `it\\`s 'x')\\n\\xe9\\ud83d\\ude00\\d`, data={`a`: (True, None,), 'b': false},)"),
+          "note{'text': 'it`s \\'x\\')\\n\xc3\xa9\xf0\x9f\x98\x80\\\\d', 'data': {'a': [true, null], 'b': "
+          "false}}",
+          "", NULL },
+    };
+    assert_examples(examples, COUNT_OF(examples));
+}
+
+static void other_text_stays_as_it_is(void **state)
+{
+    (void)state;
+    static const struct example examples[] = {
+        { "qwen3", " \n" JSON_STOP " </tool_call>", "", NULL, NULL },
+        { "llama3", "Send " JSON_STOP, "", NULL, NULL },
+        { "chatml", " [1] says so ", "", NULL, NULL },
+        { "chatml", "\n", "", NULL, NULL },
+        { "gemma4", "call:stop{}" Q, "", NULL, NULL },
+        { "lfm2.5", "[stop()]", "", NULL, NULL },
+    };
+    assert_examples(examples, COUNT_OF(examples));
+}
+
+static void an_invalid_call_is_text(void **state)
+{
+    (void)state;
+    static const struct example examples[] = {
+        { "qwen3", QWEN("{'name': 'start', 'arguments': {}}"), "", NULL, "fits no tool" },
+        { "qwen3", QWEN("stop"), "", NULL, "not well formed" },
+        { "qwen3", "<tool_call>\n{'name': 'set_speed', 'arguments': {'rpm': 90", "", NULL, "ended before" },
+        { "llama3", JSON_STOP, "", NULL, "fits no tool" },
+        { "phi4", PHI("[{'name': 'stop', 'arguments': {'now': true}}]"), "", NULL, "fits no tool" },
+        { "gemma4", GEMMA("call:set_speed{rpm:3001}"), "", NULL, "fits no tool" },
+        { "gemma4", GEMMA("call:set_speed{pump:" Q "P3" Q ",rpm:1}"), "", NULL, "fits no tool" },
+        { "gemma4", GEMMA("call:set_speed{}") GEMMA("call:stop{}"), STOP, GEMMA("call:set_speed{}"),
+          "fits no tool" },
+        { "gemma4", GEMMA("call:set_speed{rpm:1,rpm:2}"), "", NULL, "not well formed" },
+        { "gemma4", GEMMA("call:note{text:" Q "a}"), "", NULL, "not well formed" },
+        { "gemma4", GEMMA("call:stop{}}"), "", NULL, "not well formed" },
+        { "gemma4", "<|tool_call>call:" GEMMA("call:stop{}"), STOP, "<|tool_call>call:", "not well formed" },
+        { "functiongemma", FUNCTION("call:set_speed{rpm:<escape>9<escape>}"), "", NULL, "fits no tool" },
+        { "lfm2.5", LFM("[stop(), set_speed(rpm=9.5)]"), "", NULL, "fits no tool" },
+        { "lfm2.5", LFM("[set_speed(900)]"), "", NULL, "not well formed" },
+        { "lfm2.5", LFM("[set_speed(rpm=speed)]"), "", NULL, "not well formed" },
+        { "lfm2.5", LFM("[note(text=`\\x00`)]"), "", NULL, "not well formed" },
+        { "lfm2.5", LFM("[]"), "", NULL, "not well formed" },
+    };
+    assert_examples(examples, COUNT_OF(examples));
+}
+
+static void a_marker_that_is_spelt_out_is_none(void **state)
+{
+    (void)state;
+    struct reader *r = open_reader("gemma4", TOOL_CHOICE_AUTO);
+    start(r);
+    add_words(r, slice_of(GEMMA("call:stop{}")), ENCODE_TEXT);
+    add(r, r->byte_ids[0xf9]);
+    add_words(r, slice_of("<|tool_call>call:note{text:<|\"|>"), ENCODE_MARKERS);
+    add_words(r, slice_of("<|\"|>}<tool_call|>"), ENCODE_TEXT);
+    add_words(r, slice_of("<|\"|>}<tool_call|>"), ENCODE_MARKERS);
+    finish(r);
+    assert_string_equal(r->text, GEMMA("call:stop{}") "\xef\xbf\xbd");
+    assert_string_equal(r->found, "note{\"text\": \"<|\\\"|>}<tool_call|>\"}");
+    close_reader(r);
+}
+
+static void stop_strings_and_thoughts_are_apart_from_calls(void **state)
+{
+    (void)state;
+    struct reader *r = open_reader("qwen3", TOOL_CHOICE_AUTO);
+    r->request.stops = (const char *[]){ "stop" };
+    r->request.n_stops = 1;
+    start(r);
+    answer_open_thought(&r->answer);
+    add_words(r, slice_of(chats_quoted(QWEN(JSON_SPEED))), ENCODE_MARKERS);
+    answer_close_thought(&r->answer);
+    add_words(r, slice_of(chats_quoted(QWEN(JSON_STOP) "I stop")), ENCODE_MARKERS);
+    finish(r);
+    assert_string_equal(r->found, STOP);
+    assert_string_equal(r->text, "I ");
+    close_reader(r);
+}
+
+static void read_whole(struct reader *r, const char *answer)
+{
+    start(r);
+    add_bytes(r, answer, strlen(answer));
+    finish(r);
+}
+
+static void what_exceeds_a_limit_is_text(void **state)
+{
+    (void)state;
+    struct reader *r = open_reader("lfm2.5", TOOL_CHOICE_AUTO);
+    const char *longest = support_format(LFM("[note(text='%*s')]"),
+                                         TOOL_MAX_CALL_BYTES - (int)strlen(LFM("[note(text='')]")), "");
+    read_whole(r, longest);
+    assert_int_equal(r->calls.n_found, 1);
+    read_whole(r, support_format("%s%s", longest, longest));
+    assert_int_equal(r->calls.n_found, 1);
+    assert_string_equal(r->text, longest);
+    support_assert_contains(r->calls.fault, "8192 bytes of arguments");
+
+    /* Each stray byte comes out as the three of U+FFFD, all with one token. */
+    char *stray = vocabulary_repeat("<|tool_call_start|>", "\xfe", TOOL_MAX_CALL_BYTES + 1);
+    read_whole(r, stray);
+    assert_int_equal(strlen(r->text), 3 * strlen(stray) - 2 * strlen("<|tool_call_start|>"));
+    support_assert_contains(r->calls.fault, "too long");
+    free(stray);
+
+    const char *calls = "stop()";
+    for (int i = 1; i < TOOLS_MAX_CALLS; i++)
+        calls = support_format("%s, stop()", calls);
+    read_whole(r, support_format(LFM("[%s]"), calls));
+    assert_true(calls_are_full(&r->calls));
+    read_whole(r, support_format(LFM("[%s, stop()]"), calls));
+    assert_int_equal(r->calls.n_found, 0);
+    support_assert_contains(r->calls.fault, "at most 16 calls");
+    close_reader(r);
+}
+
+/* Adds the first token that the mask allows, and returns how many it does. */
+static size_t add_allowed(struct reader *r)
+{
+    float logits[MAX_IDS] = { 0 };
+    uint32_t n_vocab = tokenizer_vocab_size(r->tokenizer);
+    size_t n_allowed = 0;
+    assert_true(n_vocab <= MAX_IDS);
+    calls_mask(&r->calls, &r->answer, logits, n_vocab);
+    for (uint32_t id = 0; id < n_vocab; id++)
+        if (!isinf(logits[id]) && n_allowed++ == 0)
+            add(r, (int32_t)id);
+    return n_allowed;
+}
+
+static void tool_choice_holds_where_no_schema_leads(void **state)
+{
+    (void)state;
+    struct reader *r = open_reader("gemma4", TOOL_CHOICE_NAMED);
+    size_t n_vocab = tokenizer_vocab_size(r->tokenizer);
+    start(r);
+    assert_int_equal(add_allowed(r), 1);
+    for (size_t i = 0; i < strlen("call:stop{"); i++)
+        assert_in_range(add_allowed(r), 1, 20);
+    add_words(r, slice_of("}<tool_call|>"), ENCODE_MARKERS);
+    assert_true(calls_are_full(&r->calls));
+    finish(r);
+    assert_string_equal(r->found, STOP);
+    assert_read(r, &(struct example){ "", GEMMA("call:set_speed{rpm:1}"), "", NULL, "fits no tool" });
+
+    r->request.tools.choice = TOOL_CHOICE_REQUIRED;
+    start(r);
+    assert_int_equal(add_allowed(r), 1);
+    assert_int_equal(add_allowed(r), n_vocab);
+    r->request.think = true;
+    start(r);
+    assert_int_equal(add_allowed(r), 2);
+    r->request.tools.choice = TOOL_CHOICE_NONE;
+    start(r);
+    assert_int_equal(add_allowed(r), n_vocab - 1);
+    assert_read(r, &(struct example){ "", GEMMA("call:stop{}"), "", NULL, NULL });
+    close_reader(r);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(calls_are_found),
+        cmocka_unit_test(other_text_stays_as_it_is),
+        cmocka_unit_test(an_invalid_call_is_text),
+        cmocka_unit_test(a_marker_that_is_spelt_out_is_none),
+        cmocka_unit_test(stop_strings_and_thoughts_are_apart_from_calls),
+        cmocka_unit_test(what_exceeds_a_limit_is_text),
+        cmocka_unit_test(tool_choice_holds_where_no_schema_leads),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
