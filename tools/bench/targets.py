@@ -125,7 +125,7 @@ def serving_verdicts(results: Results) -> Iterator[Verdict]:
         ratios = [case.ratio(what, LLAMA) for case in cases]
         yield bounded(f"{measure}, against llama-server", ratios, times, word, bound)
     cached = [min(case.samples(lambda values: values[OURS]["least_cached"])) for case in cases]
-    yield bounded("Cached tokens of every alarm, the first too", cached, str, "at least", 1)
+    yield bounded("Cached tokens of the 500, for the first alarm too", cached, str, "at least", 450)
     cases = results.cases("speculation")
     gains = [case.ratio("decode", "plain", "drafted") for case in cases]
     yield bounded("A quoting answer, with speculation", gains, times, "at least", 1.6)
