@@ -51,14 +51,13 @@ struct link {
     atomic_bool has_signed_off;
 };
 
+static _Thread_local double charged_ms;
+
 /* Counts as publishing all the CPU time that this thread has used since the last call. The caller holds the
  * lock. */
 static void charge_thread(struct service *service)
 {
-    static _Thread_local double charged_ms;
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    double used_ms = (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
+    double used_ms = system_thread_cpu_ms();
     service->stats.publish_ms += used_ms - charged_ms;
     charged_ms = used_ms;
 }
@@ -363,6 +362,7 @@ int link_open(struct link **out, struct service *service, struct error *err)
         return error_set(err, ERR_MEMORY, "out of memory");
     link->service = service;
     link->delay_ms = FIRST_DELAY_MS;
+    charged_ms = system_thread_cpu_ms(); /* what came before was the start */
     if (open_connection(link, err)) {
         link_close(link);
         return -1;

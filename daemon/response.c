@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "daemon/findings.h"
+#include "daemon/system.h"
 
 /* Over all streams. Hosted brokers discard what exceeds 100 publishes a second. */
 #define STREAM_MESSAGES_PER_S 80
@@ -159,9 +160,10 @@ void response_on_event(const struct engine_event *event)
     struct response *response = event->user;
     struct service *service = response->service;
     bool is_last = event->finish != FINISH_NONE;
-    double start_ms = monotonic_ms();
+    /* Not the wall clock: the threads that a letter wakes may run first, and they count their own time. */
+    double start_cpu_ms = system_thread_cpu_ms();
     if (response->first_token_ms == 0)
-        response->first_token_ms = start_ms;
+        response->first_token_ms = monotonic_ms();
     record(response, event);
 
     service_lock(service);
@@ -173,6 +175,6 @@ void response_on_event(const struct engine_event *event)
     }
     if (is_last)
         finish(response, event);
-    service->stats.publish_ms += monotonic_ms() - start_ms;
+    service->stats.publish_ms += system_thread_cpu_ms() - start_cpu_ms;
     service_unlock(service);
 }

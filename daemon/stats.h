@@ -28,7 +28,7 @@ struct stats {
     uint64_t n_drafted_tokens, n_accepted_tokens;
     double step_ms; /* inside engine_step */
     double sampling_ms, missed_draft_ms;
-    double publish_ms; /* writing replies within a step, and the CPU time of the main thread and paho's */
+    double publish_ms; /* CPU time: the worker's for writing replies, and all of the link's and paho's */
     uint64_t n_answers;
     struct sample {
         double ttft_ms;

@@ -64,6 +64,13 @@ double system_start_ms(void)
     return monotonic_ms() - (age_s > 0 && age_s < 5 ? age_s * 1e3 : 0);
 }
 
+double system_thread_cpu_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
+}
+
 uint64_t system_data_bytes(void)
 {
     char text[4096];

@@ -9,6 +9,8 @@
 void system_notify(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* When this program was started, on the clock of monotonic_ms. Call it first thing. */
 double system_start_ms(void);
+/* The CPU time that the calling thread has used. */
+double system_thread_cpu_ms(void);
 /* The private writable memory that is mapped, which is what RLIMIT_DATA bounds; 0 if unknown. */
 uint64_t system_data_bytes(void);
 /* The size of the program and its libraries, were every page of them resident. */
