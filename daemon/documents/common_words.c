@@ -38,19 +38,19 @@ static const char characters[] =
     "的了是在吗嗎呢吧啊么麼什怎如何哪谁誰我你您他她它们們这這那个個些和与與或及请請问問该該要有没沒不很都也就"
     "把被为為以可"
     "多少样樣办辦意思"
-    /* Japanese grammar; a kana stands for its voiced forms too */
-    "のはをにかてともへやすまたいるれうなくしこそあつっんらりよさきえけせおめわ"
+    /* Japanese grammar */
+    "のはをにかてともへやすまたいるれうなくしこそあつっんらりよさきえけせおめわがでどだずぐべ"
     /* Korean particles and endings */
     "은는이가을를의에도요까니습합무엇어떻게";
 
 static const char code_labels[] =
     " alarm alarme alarma code codes codigo defaut erreur error errors fault faults fehler fehlercode message"
-    " number storung warning 错误 錯誤 故障 报警 代码 エラ ラー アラ ーム コー ート ";
+    " number storung warning 错误 錯誤 故障 报警 代码 エラ ラー アラ ーム コー ード ";
 
 static bool is_listed(const char *list, const char *term)
 {
     char spaced[TERM_BYTES + 2];
-    snprintf(spaced, sizeof spaced, " %s ", term);
+    snprintf(spaced, sizeof spaced, " %.*s ", (int)strcspn(term, "_"), term);
     return strstr(list, spaced);
 }
 

@@ -68,7 +68,7 @@ static void add_word(struct parser *p, const char *word)
     if (p->word[0] && n_bytes < TERM_BYTES && !is_common_word(joined) &&
         (is_number ? is_code(joined) : word[1] && !is_common_word(p->word)))
         add(p->query, ROLE_VARIANT, joined);
-    snprintf(p->word, sizeof p->word, "%s", word);
+    snprintf(p->word, sizeof p->word, "%.*s", (int)strcspn(word, "_"), word);
 }
 
 static void spell_parts(const struct parser *p, char phrase[TERM_BYTES])

@@ -61,7 +61,7 @@ static bool is_connector(int32_t c)
     return c == '-' || c == '_' || c == '.' || (c >= 0x2010 && c <= 0x2013) || c == 0x2212;
 }
 
-/* Accents, the voicing marks of kana, and the soft hyphen. */
+/* Accents, the soft hyphen, and the voicing marks that join_voicing has dealt with. */
 static bool is_ignored(int32_t c)
 {
     return (c >= 0x0300 && c <= 0x036F) || c == 0x3099 || c == 0x309A || c == 0xAD;
@@ -77,8 +77,9 @@ static void append(struct term *term, int32_t c)
 
 static void emit(struct scanner *s, enum term_kind kind, struct term *term)
 {
-    /* Or the stemmer would take "E42S" for the plural of "E42". */
-    if (term->has_digit && islower((unsigned char)term->text[term->n_bytes - 1]))
+    /* Or the stemmer would take "E42S" for the plural of "E42", and "UPS" for that of "up". */
+    unsigned char last = (unsigned char)term->text[term->n_bytes - 1];
+    if (term->has_digit ? islower(last) : term->n_bytes == 3 && last == 's')
         term->text[term->n_bytes++] = '_';
     term->text[term->n_bytes] = '\0';
     s->sink(s->context, kind, term->text);
@@ -145,7 +146,7 @@ static void add_folded(struct scanner *s, int32_t c)
 
 static void add_character(struct scanner *s, int32_t c)
 {
-    if (c < 0x80 || is_hangul(c)) {
+    if (c < 0x80 || is_hangul(c) || (c >= 0x3041 && c <= 0x30FE)) { /* kana stay composed too */
         add_folded(s, c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
         return;
     }
@@ -158,14 +159,28 @@ static void add_character(struct scanner *s, int32_t c)
         add_folded(s, folded[i]);
 }
 
+/* Half-width and decomposed Japanese has the mark that tells "ba" from "ha" as a character of its own. */
+static int32_t join_voicing(int32_t c, const utf8proc_uint8_t *rest, size_t n_bytes)
+{
+    utf8proc_int32_t pair[2], next;
+    if (c < 0x3041 || utf8proc_iterate(rest, (utf8proc_ssize_t)n_bytes, &next) <= 0 ||
+        (next != 0x3099 && next != 0x309A && next != 0xFF9E && next != 0xFF9F) ||
+        utf8proc_decompose_char(c, pair, 2, UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT, NULL) != 1)
+        return c;
+    pair[1] = next == 0x3099 || next == 0xFF9E ? 0x3099 : 0x309A;
+    utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE);
+    return pair[0];
+}
+
 void terms_scan(const char *text, size_t n_bytes, term_sink *sink, void *context)
 {
     struct scanner s = { .sink = sink, .context = context };
+    const utf8proc_uint8_t *bytes = (const utf8proc_uint8_t *)text;
     for (size_t at = 0; at < n_bytes;) {
         utf8proc_int32_t c;
-        utf8proc_ssize_t n = utf8proc_iterate((const utf8proc_uint8_t *)text + at, n_bytes - at, &c);
-        add_character(&s, n > 0 ? c : '?');
+        utf8proc_ssize_t n = utf8proc_iterate(bytes + at, n_bytes - at, &c);
         at += n > 0 ? (size_t)n : 1;
+        add_character(&s, n > 0 ? join_voicing(c, bytes + at, n_bytes - at) : '?');
     }
     end_word(&s);
 }

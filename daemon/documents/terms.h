@@ -15,7 +15,8 @@ enum term_kind {
     TERM_PAIR,      /* two such characters in a row; comes between them */
 };
 
-/* A term is UTF-8 in lower case and without accents. Of ASCII it has only letters, digits, '.' and '_'. */
+/* A term is UTF-8 in lower case and without accents. Of ASCII it has only letters, digits, '.', and a final
+ * '_' that keeps the stemmer off it. */
 typedef void term_sink(void *context, enum term_kind kind, const char *term);
 
 /* A byte that is not UTF-8 separates terms. */

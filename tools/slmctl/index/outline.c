@@ -167,7 +167,8 @@ static void mark_plain_line(struct outline *outline, size_t i)
     /* A single number is as likely a step in a list, and "1.5 bar" is a value. */
     bool is_numbered = depth > 1 && (is_lower ? stands_alone && depth > 2 : starts);
     bool looks_like_one = is_numbered || (starts && is_shouted) || (is_set_off && !is_lower);
-    bool is_listed = starts && line->is_listed && line->text.text[line->text.n_bytes - 1] != ':';
+    bool is_listed =
+        starts && line->is_listed && (depth > 0 || line->text.text[line->text.n_bytes - 1] != ':');
 
     if (is_listed || (looks_like_one && could_be_title(title)))
         make_heading(line, depth ? depth : OUTLINE_LEVELS);
