@@ -101,7 +101,7 @@ void bounds_init(struct bounds *bounds, const struct config *config)
         bounds->store_bytes = max_size(STORE_BYTES, bounds->reply_bytes);
     size_t mqtt_bytes = mqtt_heap_bytes(bounds, config->mqtt.broker);
     size_t tls_bytes = broker_uses_tls(config->mqtt.broker) ? TLS_BYTES : 0;
-    bounds->heap_bytes += mqtt_bytes + tls_bytes;
+    bounds->heap_bytes += mqtt_bytes + tls_bytes + ENGINE_HEAP_BYTES;
 
     plan_add(&bounds->plan, "stacks", STACK_BYTES);
     plan_add(&bounds->plan, "queue", queue_size(bounds->n_slots, request_bytes));

@@ -10,6 +10,7 @@
 #include "budget.h"
 #include "lineup.h"
 #include "sample/sampler.h"
+#include "sample/schema/schema.h"
 
 #define DEFAULT_TEXT_BYTES (256 * KIB)
 
@@ -191,6 +192,7 @@ int engine_warm(struct engine *engine, const struct engine_request *request, str
 {
     struct engine_request shortest = *request;
     shortest.max_tokens = 1;
+    shortest.schema = NULL;
     return engine_submit(engine, &shortest, ignore, NULL, err);
 }
 
@@ -207,6 +209,16 @@ void engine_cancel(struct engine *engine, struct engine_job *job)
 uint64_t engine_kv_used_bytes(const struct engine *engine)
 {
     return engine->scheduler ? scheduler_kv_used_bytes(engine->scheduler) : 0;
+}
+
+int engine_check_schema(const char *schema, struct error *err)
+{
+    struct schema *compiled = malloc(sizeof *compiled);
+    if (!compiled)
+        return error_set(err, ERR_MEMORY, "out of memory for the schema");
+    int result = schema_compile(compiled, schema, err);
+    free(compiled);
+    return result;
 }
 
 const char *engine_chat_format_name(size_t index)

@@ -10,15 +10,21 @@ void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint
 {
     job->tokenizer = tokenizer;
     job->ids = arena_take(arena, context * sizeof *job->ids);
+    job->constraint = arena_take(arena, sizeof *job->constraint);
     answer_lay_out(&job->answer, tokenizer_max_piece_bytes(tokenizer), arena);
+}
+
+struct chat_thinking job_thinking(const struct chat *chat, const struct engine_request *request)
+{
+    static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
+    return request->raw ? undivided : chat_thinking(chat, request->think);
 }
 
 /* A raw answer continues the prompt's text, so it keeps its first space and is not divided. */
 static void start_answer(struct engine_job *job, const struct chat *chat,
                          const struct engine_request *request)
 {
-    static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
-    job->thinking = request->raw ? undivided : chat_thinking(chat, request->think);
+    job->thinking = job_thinking(chat, request);
     struct answer_rules rules = {
         .stops = request->stops,
         .n_stops = request->n_stops,
@@ -42,7 +48,8 @@ bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
     memcpy(job->ids, prompt->ids, prompt->n_ids * sizeof *job->ids);
     job->n_ids = prompt->n_ids;
     job->n_computed = cached->n_positions;
-    job->n_drafts = 0;
+    job->n_drafts = job->n_ahead = job->n_final_ids = 0;
+    job->is_constrained = false;
     job->speculates = request->speculate;
     drafter_start(&job->drafter, job->n_ids);
     job->sampling = request->sampling;
@@ -54,9 +61,32 @@ bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
     return true;
 }
 
+void job_constrain(struct engine_job *job, const struct constraint_rules *rules)
+{
+    job->is_constrained = true;
+    constraint_start(job->constraint, rules);
+}
+
 bool job_is_prefilling(const struct engine_job *job)
 {
     return job->n_computed < job->usage.n_prompt_tokens;
+}
+
+bool job_is_probing(const struct engine_job *job)
+{
+    return job->is_constrained && constraint_is_probing(job->constraint);
+}
+
+uint32_t job_count_pending(const struct engine_job *job)
+{
+    return job_is_probing(job) ? job->constraint->choice.depth : job->n_ids - job->n_computed;
+}
+
+uint32_t job_count_ahead(const struct engine_job *job)
+{
+    if (job_is_probing(job))
+        return job->constraint->choice.n_probe - job->constraint->choice.depth;
+    return job->is_constrained && job->constraint->guess >= 0 && job->n_ids + 1 < job->max_ids;
 }
 
 void job_catch_up(struct engine_job *job, struct prefix_cache *cache)
@@ -82,21 +112,38 @@ float job_next_draft_chance(const struct engine_job *job)
 {
     /* The last token that the job may generate is never computed. */
     bool has_room = job->n_ids + job->n_drafts + 1 < job->max_ids;
-    return job->speculates && has_room ? drafter_chance(&job->drafter, job->n_drafts + 1) : 0;
+    bool is_steered = job->is_constrained && (job->constraint->phase == PHASE_CHOICE || job->n_ahead > 0);
+    return job->speculates && has_room && !is_steered ? drafter_chance(&job->drafter, job->n_drafts + 1) : 0;
+}
+
+static struct span probe_span(struct engine_job *job)
+{
+    uint32_t n_tokens = job_count_pending(job) + job->n_ahead;
+    kv_sequence_mark(job->sequence, job->n_ids);
+    return (struct span){ .kv = kv_sequence_prepare(job->sequence, job->n_ids, n_tokens),
+                          .ids = job->constraint->choice.probe,
+                          .n_tokens = n_tokens,
+                          .first_position = job->n_ids,
+                          .n_logits = 1 + job->n_ahead };
 }
 
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens)
 {
+    if (job_is_probing(job))
+        return probe_span(job);
     if (job->n_computed == job->usage.n_cached_tokens)
         job->first_step_ms = monotonic_ms();
     uint32_t n_tokens = min_size(job->n_ids - job->n_computed, max_tokens);
     drafter_write(&job->drafter, job->ids, job->n_drafts);
+    if (job->n_ahead > 0)
+        job->ids[job->n_ids] = job->constraint->guess;
+    uint32_t n_unsure = job->n_drafts + job->n_ahead;
     struct span span = {
-        .kv = kv_sequence_prepare(job->sequence, job->n_computed, n_tokens + job->n_drafts),
+        .kv = kv_sequence_prepare(job->sequence, job->n_computed, n_tokens + n_unsure),
         .ids = job->ids + job->n_computed,
-        .n_tokens = n_tokens + job->n_drafts,
+        .n_tokens = n_tokens + n_unsure,
         .first_position = job->n_computed,
-        .n_logits = (job->n_computed + n_tokens == job->n_ids) + job->n_drafts,
+        .n_logits = (job->n_computed + n_tokens == job->n_ids) + n_unsure,
         .is_prompt = job_is_prefilling(job),
     };
     job->n_computed += n_tokens;
@@ -117,6 +164,10 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
         .logits = job->logits,
         .n_logits = job->n_logits,
     };
+    if (job->is_constrained && (finish == FINISH_STOP || finish == FINISH_LENGTH)) {
+        event.confidences = job->constraint->confidences;
+        event.n_confidences = job->constraint->n_confidences;
+    }
     job->listener(&event);
     job->logits = NULL;
     job->n_logits = 0;
@@ -154,6 +205,11 @@ static void add_to_answer(struct engine_job *job, int32_t id)
     }
 }
 
+static void end_constrained(struct engine_job *job)
+{
+    job_end(job, job->constraint->was_cut ? FINISH_LENGTH : FINISH_STOP, NULL);
+}
+
 void job_add_token(struct engine_job *job, int32_t id)
 {
     job->ids[job->n_ids++] = id;
@@ -163,8 +219,24 @@ void job_add_token(struct engine_job *job, int32_t id)
         add_to_answer(job, id);
     if (is_end || job->answer.stopped)
         job_end(job, FINISH_STOP, NULL);
+    else if (job->n_ids == job->n_final_ids)
+        end_constrained(job);
     else if (job->n_ids == job->max_ids)
         job_end(job, FINISH_LENGTH, NULL);
     else
         send_event(job, FINISH_NONE, NULL);
+}
+
+void job_follow_constraint(struct engine_job *job, const struct token_list *ids)
+{
+    if (job->constraint->phase == PHASE_FAILED) {
+        job_end(job, FINISH_FAILED, job->constraint->failure);
+        return;
+    }
+    if (job->constraint->phase == PHASE_DONE)
+        job->n_final_ids = ids->n_ids;
+    if (job->n_ids == job->n_final_ids)
+        end_constrained(job);
+    while (job->sequence && job->n_ids < ids->n_ids)
+        job_add_token(job, job->ids[job->n_ids]);
 }

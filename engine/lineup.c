@@ -1,4 +1,5 @@
-/* Every decoding job is in every pass. The rest of it goes to prompts or, if none is waiting, to drafts. */
+/* Every decoding job is in every pass, unless its probe has to wait for room. The rest of it goes to prompts
+ * or, if none is waiting, to drafts. */
 #include "lineup.h"
 
 #include <assert.h>
@@ -10,6 +11,7 @@
 #define MAX_GENERATED_TOKENS (FORWARD_MAX_TOKENS - OLDEST_PROMPT_TOKENS)
 
 static_assert(ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "decoding jobs must leave room for a prompt");
+static_assert(CHOICE_MAX_PROBE + ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "the oldest job's probe fits");
 static_assert(DRAFT_MAX_TOKENS <= KV_MAX_UNDO, "all drafts may be wrong");
 
 /* Jobs in one role, oldest first, and how many known tokens each gets into the pass. */
@@ -18,11 +20,6 @@ struct group {
     uint32_t shares[ENGINE_MAX_PARALLEL];
     size_t n_jobs;
 };
-
-static uint32_t count_pending(const struct engine_job *job)
-{
-    return job->n_ids - job->n_computed;
-}
 
 /* Whether an older job is yet to compute a stretch that jobs[index] needs too. */
 static bool should_wait(struct engine_job *const *jobs, size_t index, const struct prefix_cache *cache)
@@ -44,8 +41,24 @@ static uint32_t share_among_answers(struct group *group)
 {
     uint32_t n_tokens = group->n_jobs;
     for (size_t i = 0; i < group->n_jobs; i++) {
-        group->shares[i] = min_size(count_pending(group->jobs[i]), 1 + MAX_GENERATED_TOKENS - n_tokens);
-        n_tokens += group->shares[i] - 1;
+        uint32_t n_pending = job_count_pending(group->jobs[i]), room = 1 + MAX_GENERATED_TOKENS - n_tokens;
+        group->shares[i] = n_pending <= room ? n_pending : job_is_probing(group->jobs[i]) ? 0 : room;
+        n_tokens += max_size(group->shares[i], 1) - 1;
+    }
+    return n_tokens;
+}
+
+/* Gives spare rows of logits to the constraints, each of which saves a pass. Returns the new total. */
+static uint32_t share_rows(const struct group *group, size_t n_rows, uint32_t n_tokens)
+{
+    for (size_t i = 0; i < group->n_jobs && n_rows < LINEUP_MIN_LOGITS; i++) {
+        struct engine_job *job = group->jobs[i];
+        if (group->shares[i] < job_count_pending(job))
+            continue;
+        uint32_t room = min_size(LINEUP_MIN_LOGITS - n_rows, MAX_GENERATED_TOKENS - n_tokens);
+        job->n_ahead = min_size(job_count_ahead(job), room);
+        n_rows += job->n_ahead;
+        n_tokens += job->n_ahead;
     }
     return n_tokens;
 }
@@ -56,7 +69,7 @@ static size_t find_shortest(const struct group *group, const bool *had_turn)
     size_t best = SIZE_MAX;
     for (size_t i = 0; i < group->n_jobs; i++)
         if (!had_turn[i] &&
-            (best == SIZE_MAX || count_pending(group->jobs[i]) < count_pending(group->jobs[best])))
+            (best == SIZE_MAX || job_count_pending(group->jobs[i]) < job_count_pending(group->jobs[best])))
             best = i;
     return best;
 }
@@ -66,13 +79,13 @@ static void share_among_prompts(struct group *group, uint32_t room, bool has_str
 {
     uint32_t long_room = has_streams ? LINEUP_CHUNK_TOKENS : room;
     bool had_turn[ENGINE_MAX_PARALLEL] = { false };
-    group->shares[0] = min_size(count_pending(group->jobs[0]), OLDEST_PROMPT_TOKENS);
+    group->shares[0] = min_size(job_count_pending(group->jobs[0]), OLDEST_PROMPT_TOKENS);
     room -= group->shares[0];
-    if (count_pending(group->jobs[0]) > LINEUP_CHUNK_TOKENS)
+    if (job_count_pending(group->jobs[0]) > LINEUP_CHUNK_TOKENS)
         long_room -= group->shares[0];
     for (size_t turn = 0; turn < group->n_jobs; turn++) {
         size_t i = find_shortest(group, had_turn);
-        uint32_t n_pending = count_pending(group->jobs[i]);
+        uint32_t n_pending = job_count_pending(group->jobs[i]);
         uint32_t n_tokens = min_size(n_pending - group->shares[i], room);
         if (n_pending > LINEUP_CHUNK_TOKENS) {
             n_tokens = min_size(n_tokens, long_room);
@@ -135,7 +148,8 @@ void lineup_fill(struct lineup *lineup, struct engine_job *const *jobs, size_t n
             prompts.jobs[prompts.n_jobs++] = jobs[i];
         }
     }
-    uint32_t n_generated = share_among_answers(&answers);
+    uint32_t n_generated =
+        share_rows(&answers, answers.n_jobs + prompts.n_jobs, share_among_answers(&answers));
     if (prompts.n_jobs > 0)
         share_among_prompts(&prompts, FORWARD_MAX_TOKENS - n_generated, answers.n_jobs > 0);
     else

@@ -11,6 +11,8 @@
 
 #define UNREADABLE_MODEL "the model file can no longer be read"
 
+static_assert(SCHEMA_COMPILER_BYTES <= ENGINE_HEAP_BYTES, "only the compiler allocates");
+
 struct scheduler {
     struct scheduler_setup setup;
     struct forward *forward;
@@ -18,7 +20,10 @@ struct scheduler {
     struct arena arena;
     struct prefix_cache cache;
     struct sampler sampler;
-    struct token_list prompt; /* of the request checked last */
+    struct token_list prompt;       /* of the request checked last */
+    struct constraint_rules *rules; /* of that request too, if is_constrained */
+    bool is_constrained;
+    struct constraint_work work;
     struct engine_job jobs[ENGINE_MAX_PARALLEL];
     struct engine_job *running[ENGINE_MAX_PARALLEL]; /* oldest first */
     size_t n_running;
@@ -27,7 +32,7 @@ struct scheduler {
 
 static void lay_out(struct scheduler *scheduler, struct arena *arena)
 {
-    const struct tokenizer *tokenizer = scheduler->setup.encoder.tokenizer;
+    struct tokenizer *tokenizer = scheduler->setup.encoder.tokenizer;
     const struct kv_shape *kv = &scheduler->setup.kv;
     scheduler->prompt.ids = arena_take(arena, kv->context * sizeof(int32_t));
     scheduler->prompt.capacity = kv->context;
@@ -36,6 +41,8 @@ static void lay_out(struct scheduler *scheduler, struct arena *arena)
         job_lay_out(&scheduler->jobs[i], tokenizer, kv->context, arena);
     uint32_t n_choices = min_size(tokenizer_used_size(tokenizer), scheduler->setup.model->n_vocab);
     sampler_lay_out(&scheduler->sampler, n_choices, arena);
+    scheduler->rules = arena_take(arena, sizeof *scheduler->rules);
+    constraint_lay_out(&scheduler->work, tokenizer, &scheduler->sampler, arena);
 }
 
 static size_t arena_bytes(const struct scheduler_setup *setup)
@@ -49,7 +56,7 @@ void scheduler_plan(const struct scheduler_setup *setup, struct plan *plan)
 {
     plan_add(plan, "kv_pool", kv_pool_bytes(setup->model, &setup->kv));
     plan_add(plan, "scratch", forward_bytes(setup->model, &setup->forward));
-    plan_add(plan, "sampling", sizeof(struct scheduler) + arena_bytes(setup));
+    plan_add(plan, "sampling", sizeof(struct scheduler) + arena_bytes(setup) + ENGINE_HEAP_BYTES);
 }
 
 static int warm_up(struct scheduler *scheduler, struct error *err)
@@ -98,10 +105,51 @@ void scheduler_free(struct scheduler *scheduler)
     free(scheduler);
 }
 
+/* Completes the rules, whose schema and frame are set, and checks that the shortest answer has room. */
+static int constrain(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    const struct prompt_encoder *encoder = &scheduler->setup.encoder;
+    const struct token_list *prompt = &scheduler->prompt;
+    struct constraint_rules *rules = scheduler->rules;
+    rules->is_call = !request->schema;
+    rules->thinking = job_thinking(encoder->chat, request);
+    rules->thinks = rules->thinking.starts_open || (request->think && rules->thinking.open_id >= 0);
+    rules->adds_space = !request->raw && tokenizer_adds_space(encoder->tokenizer);
+    size_t n_needed = constraint_min_tokens(rules, &scheduler->work);
+    if (n_needed == SIZE_MAX)
+        return error_set(err, ERR_INVALID, "schema: the model's vocabulary cannot spell its shortest answer");
+    if (request->max_tokens < n_needed)
+        return error_set(err, ERR_INVALID, "max_tokens is %u, but the shortest valid answer has %zu tokens",
+                         request->max_tokens, n_needed);
+    if (prompt->capacity - prompt->n_ids < n_needed)
+        return error_set(err, ERR_CONTEXT,
+                         "the prompt has %zu tokens and the shortest valid answer %zu; the context holds %zu",
+                         prompt->n_ids, n_needed, prompt->capacity);
+    scheduler->is_constrained = true;
+    return 0;
+}
+
+static int check_schema(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    if (request->n_stops > 0)
+        return error_set(err, ERR_INVALID, "stop cannot be used with a schema: it would cut the JSON short");
+    if (request->tools.n_tools > 0)
+        return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
+    if (schema_compile(&scheduler->rules->schema, request->schema, err) < 0)
+        return -1;
+    scheduler->rules->frame = (struct schema_frame){
+        .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true
+    };
+    return constrain(scheduler, request, err);
+}
+
 int scheduler_validate(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
 {
     scheduler->prompt.n_ids = 0;
-    return prompt_encode(&scheduler->setup.encoder, request, &scheduler->prompt, err);
+    scheduler->is_constrained = false;
+    if (prompt_encode(&scheduler->setup.encoder, request, &scheduler->prompt, err) < 0)
+        return -1;
+    return request->schema ? check_schema(scheduler, request, err) : 0;
 }
 
 int scheduler_submit(struct scheduler *scheduler, const struct engine_request *request,
@@ -116,6 +164,8 @@ int scheduler_submit(struct scheduler *scheduler, const struct engine_request *r
         job++;
     if (!job_start(job, &scheduler->setup.encoder, request, &scheduler->prompt, listener, &scheduler->cache))
         return error_set(err, ERR_BUSY, "the running requests leave too little of the KV pool");
+    if (scheduler->is_constrained)
+        job_constrain(job, scheduler->rules);
     scheduler->running[scheduler->n_running++] = job;
     if (out)
         *out = job;
@@ -150,40 +200,65 @@ static double time_draft(struct scheduler *scheduler, const struct lineup *lineu
            (cost - draft_pass_cost(n_plain));
 }
 
-/* Ends the job, and returns -1, if no token can be picked. */
-static int32_t pick(struct scheduler *scheduler, struct engine_job *job, float *logits)
+/* Puts the tokens that follow from a row after the job's ids: one, or under a constraint any number. */
+static struct token_list pick(struct scheduler *scheduler, struct engine_job *job, float *logits)
 {
     double start_ms = monotonic_ms();
-    int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
+    struct token_list ids = { job->ids, job->max_ids, job->n_ids };
+    if (job->is_constrained) {
+        constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
+    } else {
+        int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
+        if (id >= 0)
+            token_list_add(&ids, id);
+    }
     if (job->usage.n_completion_tokens > 0)
         job->usage.sampling_ms += monotonic_ms() - start_ms;
-    if (id < 0) {
-        job_end(job, FINISH_FAILED, "the model's output is not a number; its file may be damaged");
-        return -1;
-    }
-    job->logits = logits;
-    job->n_logits = scheduler->sampler.n_vocab;
-    return id;
+    job->logits = ids.n_ids > job->n_ids ? logits : NULL;
+    job->n_logits = job->logits ? scheduler->sampler.n_vocab : 0;
+    return ids;
+}
+
+static void add_picked(struct engine_job *job, const struct token_list *ids)
+{
+    if (job->is_constrained)
+        job_follow_constraint(job, ids);
+    else if (ids->n_ids > job->n_ids)
+        job_add_token(job, job->ids[job->n_ids]);
+    else
+        job_end(job, FINISH_FAILED, SAMPLER_FAILURE);
 }
 
 /* Picks each token as it would without drafts. One that equals its draft has been computed already, so the
  * next row holds its logits. The next pass overwrites what the other drafts left in the KV cache. */
 static void take_tokens(struct scheduler *scheduler, struct engine_job *job, float *logits, double draft_ms)
 {
-    uint32_t drafts_end = job->n_ids + job->n_drafts;
+    uint32_t drafts_end = job->n_ids + job->n_drafts + job->n_ahead;
+    bool has_drafts = job->n_drafts > 0;
     double missed_before_ms = job->usage.missed_draft_ms;
     job->usage.n_drafted_tokens += job->n_drafts;
-    job->n_drafts = 0;
-    for (; job->sequence && job->n_computed == job->n_ids; logits += scheduler->setup.model->n_vocab) {
-        int32_t id = pick(scheduler, job, logits);
-        if (id < 0)
-            return;
-        if (job->n_ids < drafts_end && id == job->ids[job->n_ids]) {
-            job->n_computed++;
-            job->usage.n_accepted_tokens++;
-        }
-        job->usage.missed_draft_ms = missed_before_ms + draft_ms * (drafts_end - job->n_computed);
-        job_add_token(job, id);
+    job->n_drafts = job->n_ahead = 0;
+    for (bool has_row = true; has_row; logits += scheduler->setup.model->n_vocab) {
+        int32_t draft = job->n_ids < drafts_end ? job->ids[job->n_ids] : -1;
+        struct token_list ids = pick(scheduler, job, logits);
+        bool is_accepted = ids.n_ids > job->n_ids && job->ids[job->n_ids] == draft;
+        job->n_computed += is_accepted;
+        job->usage.n_accepted_tokens += is_accepted && has_drafts;
+        if (has_drafts)
+            job->usage.missed_draft_ms = missed_before_ms + draft_ms * (drafts_end - job->n_computed);
+        add_picked(job, &ids);
+        has_row = is_accepted && job->sequence && job->n_computed == job->n_ids;
+    }
+}
+
+/* Only the last row can settle the choice, and so add tokens. */
+static void take_probe(struct scheduler *scheduler, struct engine_job *job, float *logits, uint32_t n_rows)
+{
+    kv_sequence_rewind(job->sequence);
+    job->n_ahead = 0;
+    for (size_t row = 0; row < n_rows; row++) {
+        struct token_list ids = pick(scheduler, job, logits + row * scheduler->setup.model->n_vocab);
+        job_follow_constraint(job, &ids);
     }
 }
 
@@ -197,7 +272,9 @@ static void use_pass(struct scheduler *scheduler, const struct lineup *lineup, f
             prefix_cache_add(&scheduler->cache, job->ids, job->n_computed, span->kv);
         else
             job->usage.forward_ms += pass_ms;
-        if (span->n_logits > 0)
+        if (job_is_probing(job))
+            take_probe(scheduler, job, logits, span->n_logits);
+        else if (span->n_logits > 0)
             take_tokens(scheduler, job, logits, draft_ms);
         logits += (size_t)span->n_logits * scheduler->setup.model->n_vocab;
     }

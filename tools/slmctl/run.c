@@ -17,6 +17,7 @@
 struct settings {
     struct engine_options engine;
     const char *system, *stop;
+    const char *schema; /* the option, and then the text of the file that it may name */
     bool think, stats;
     uint32_t max_tokens;
     float temperature, top_p, min_p, repeat_penalty;
@@ -42,6 +43,8 @@ static struct engine_sampling choose_sampling(const struct settings *settings,
 {
     if (settings->temperature != UNSET)
         sampling.temperature = settings->temperature;
+    else if (settings->schema)
+        sampling.temperature = 0;
     if (settings->top_k != UNSET)
         sampling.top_k = settings->top_k;
     if (settings->top_p != UNSET)
@@ -74,6 +77,9 @@ static void print_event(const struct engine_event *event)
     if (event->finish)
         putchar('\n');
     fflush(stdout);
+    for (size_t i = 0; i < event->n_confidences; i++)
+        fprintf(stderr, "confidence of \"%s\": %.4f\n", event->confidences[i].pointer,
+                event->confidences[i].probability);
     reply->finish = event->finish;
     reply->usage = event->usage;
     if (event->finish == FINISH_FAILED)
@@ -83,7 +89,9 @@ static void print_event(const struct engine_event *event)
 static void print_notes(const struct settings *settings, const struct reply *reply, uint64_t seed)
 {
     const struct engine_usage *usage = &reply->usage;
-    if (reply->finish == FINISH_LENGTH && usage->n_completion_tokens < settings->max_tokens)
+    if (reply->finish == FINISH_LENGTH && settings->schema)
+        fputs("slmctl: the value was closed early, for lack of tokens\n", stderr);
+    else if (reply->finish == FINISH_LENGTH && usage->n_completion_tokens < settings->max_tokens)
         fputs("slmctl: the answer ends here because the context is full\n", stderr);
     if (!settings->stats)
         return;
@@ -159,6 +167,7 @@ static int answer(struct engine *engine, const struct settings *settings, struct
         .max_tokens = settings->max_tokens,
         .stops = &settings->stop,
         .n_stops = settings->stop != NULL,
+        .schema = settings->schema,
         .sampling = choose_sampling(settings, engine_info(engine)->sampling),
         .user = &reply,
     };
@@ -260,6 +269,22 @@ static int run(const struct settings *settings, const char *text)
     return status;
 }
 
+/* The schema is checked before the model is loaded. */
+static int run_with_schema(struct settings settings, const char *text)
+{
+    char *file = NULL;
+    size_t n_bytes;
+    struct error err;
+    if (settings.schema[strspn(settings.schema, " \t\r\n")] != '{') {
+        if (cli_read_file(settings.schema, MAX_TEXT_BYTES, &file, &n_bytes, &err) < 0)
+            return cli_fail(&err);
+        settings.schema = file + bom_bytes(file, n_bytes);
+    }
+    int status = engine_check_schema(settings.schema, &err) < 0 ? cli_fail(&err) : run(&settings, text);
+    free(file);
+    return status;
+}
+
 int run_main(int argc, char **argv)
 {
     struct settings settings = {
@@ -282,6 +307,8 @@ int run_main(int argc, char **argv)
         { 'n', "max-tokens", CLI_U32, &settings.max_tokens, "N",
           "the longest answer (default: until the context is full)", false, 1, UINT32_MAX },
         { 0, "stop", CLI_STRING, &settings.stop, "TEXT", "end the answer before this text", false, 0, 0 },
+        { 0, "schema", CLI_STRING, &settings.schema, "FILE",
+          "a JSON Schema for the answer, or its text; the default temperature is then 0", false, 0, 0 },
         { 0, "temperature", CLI_FLOAT, &settings.temperature, "T",
           "0 is greedy (default: the file's, else 0.6)", false, 0, 100 },
         { 0, "top-k", CLI_I64, &settings.top_k, "N", "0 is off (default: the file's, else 40)", false, 0,
@@ -314,5 +341,8 @@ int run_main(int argc, char **argv)
     if (settings.engine.raw_only && (settings.system || settings.think || settings.engine.chat_format))
         return cli_usage_error(
             "--raw uses no chat format, so it excludes --system, --think and --chat-format");
-    return run(&settings, first < argc ? argv[first] : NULL);
+    if (settings.schema && settings.stop)
+        return cli_usage_error("--stop would cut the JSON short, so it excludes --schema");
+    const char *text = first < argc ? argv[first] : NULL;
+    return settings.schema ? run_with_schema(settings, text) : run(&settings, text);
 }
