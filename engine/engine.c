@@ -193,6 +193,8 @@ int engine_warm(struct engine *engine, const struct engine_request *request, str
     struct engine_request shortest = *request;
     shortest.max_tokens = 1;
     shortest.schema = NULL;
+    if (shortest.tools.choice != TOOL_CHOICE_NONE) /* the same prompt, with no call to find room for */
+        shortest.tools.choice = TOOL_CHOICE_AUTO;
     return engine_submit(engine, &shortest, ignore, NULL, err);
 }
 

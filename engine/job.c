@@ -12,6 +12,7 @@ void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint
     job->ids = arena_take(arena, context * sizeof *job->ids);
     job->constraint = arena_take(arena, sizeof *job->constraint);
     answer_lay_out(&job->answer, tokenizer_max_piece_bytes(tokenizer), arena);
+    calls_lay_out(&job->calls, tokenizer, arena);
 }
 
 struct chat_thinking job_thinking(const struct chat *chat, const struct engine_request *request)
@@ -33,6 +34,7 @@ static void start_answer(struct engine_job *job, const struct chat *chat,
         .drops_first_space = !request->raw && tokenizer_adds_space(job->tokenizer),
     };
     answer_start(&job->answer, &rules);
+    calls_start(&job->calls, chat, request, &job->constraint->rules.schema);
 }
 
 bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
@@ -65,6 +67,11 @@ void job_constrain(struct engine_job *job, const struct constraint_rules *rules)
 {
     job->is_constrained = true;
     constraint_start(job->constraint, rules);
+}
+
+void job_keep_schema(struct engine_job *job, const struct schema *schema)
+{
+    job->constraint->rules.schema = *schema;
 }
 
 bool job_is_prefilling(const struct engine_job *job)
@@ -168,6 +175,12 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
         event.confidences = job->constraint->confidences;
         event.n_confidences = job->constraint->n_confidences;
     }
+    if (finish == FINISH_TOOL_CALLS || finish == FINISH_LENGTH) {
+        event.calls = job->calls.found;
+        event.n_calls = job->calls.n_found;
+    }
+    if (finish != FINISH_NONE && job->calls.fault[0])
+        event.call_fault = job->calls.fault;
     job->listener(&event);
     job->logits = NULL;
     job->n_logits = 0;
@@ -176,6 +189,9 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
 
 void job_end(struct engine_job *job, enum engine_finish finish, const char *failure)
 {
+    calls_finish(&job->calls, &job->answer);
+    if (finish == FINISH_STOP && job->calls.n_found > 0)
+        finish = FINISH_TOOL_CALLS;
     answer_finish(&job->answer);
     kv_sequence_close(job->sequence);
     job->sequence = NULL;
@@ -199,9 +215,7 @@ static void add_to_answer(struct engine_job *job, int32_t id)
     } else if (id == job->thinking.close_id) {
         answer_close_thought(&job->answer);
     } else {
-        size_t n_bytes;
-        const char *piece = tokenizer_piece(job->tokenizer, id, &n_bytes);
-        answer_add(&job->answer, piece, n_bytes);
+        calls_add_token(&job->calls, id, &job->answer);
     }
 }
 
@@ -217,7 +231,7 @@ void job_add_token(struct engine_job *job, int32_t id)
     bool is_end = tokenizer_is_end(job->tokenizer, id);
     if (!is_end)
         add_to_answer(job, id);
-    if (is_end || job->answer.stopped)
+    if (is_end || job->answer.stopped || calls_are_full(&job->calls))
         job_end(job, FINISH_STOP, NULL);
     else if (job->n_ids == job->n_final_ids)
         end_constrained(job);

@@ -3,6 +3,7 @@
 #define SLM_JOB_H
 
 #include "answer.h"
+#include "calls.h"
 #include "drafter.h"
 #include "model/prefix_cache.h"
 #include "prompt.h"
@@ -26,6 +27,7 @@ struct engine_job {
     struct engine_sampling sampling;
     struct chat_thinking thinking;
     struct answer answer;
+    struct calls calls;
 
     engine_listener *listener;
     void *user;
@@ -46,6 +48,8 @@ bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
                engine_listener *listener, struct prefix_cache *cache);
 /* After job_start. */
 void job_constrain(struct engine_job *job, const struct constraint_rules *rules);
+/* After job_start, for a request with tools that no constraint leads: its calls are only validated. */
+void job_keep_schema(struct engine_job *job, const struct schema *schema);
 bool job_is_prefilling(const struct engine_job *job);
 /* Whether its next span is a probe, which is all taken back after the pass. */
 bool job_is_probing(const struct engine_job *job);

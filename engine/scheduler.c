@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "call_schema.h"
 #include "lineup.h"
 #include "sample/sampler.h"
 
@@ -143,13 +144,23 @@ static int check_schema(struct scheduler *scheduler, const struct engine_request
     return constrain(scheduler, request, err);
 }
 
+static int check_tools(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    struct constraint_rules *rules = scheduler->rules;
+    int result =
+        calls_constrain(&scheduler->setup.encoder, &request->tools, &rules->schema, &rules->frame, err);
+    return result == 1 ? constrain(scheduler, request, err) : result;
+}
+
 int scheduler_validate(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
 {
     scheduler->prompt.n_ids = 0;
     scheduler->is_constrained = false;
     if (prompt_encode(&scheduler->setup.encoder, request, &scheduler->prompt, err) < 0)
         return -1;
-    return request->schema ? check_schema(scheduler, request, err) : 0;
+    if (request->schema)
+        return check_schema(scheduler, request, err);
+    return request->tools.n_tools > 0 ? check_tools(scheduler, request, err) : 0;
 }
 
 int scheduler_submit(struct scheduler *scheduler, const struct engine_request *request,
@@ -166,6 +177,8 @@ int scheduler_submit(struct scheduler *scheduler, const struct engine_request *r
         return error_set(err, ERR_BUSY, "the running requests leave too little of the KV pool");
     if (scheduler->is_constrained)
         job_constrain(job, scheduler->rules);
+    else if (request->tools.n_tools > 0)
+        job_keep_schema(job, &scheduler->rules->schema);
     scheduler->running[scheduler->n_running++] = job;
     if (out)
         *out = job;
@@ -205,6 +218,7 @@ static struct token_list pick(struct scheduler *scheduler, struct engine_job *jo
 {
     double start_ms = monotonic_ms();
     struct token_list ids = { job->ids, job->max_ids, job->n_ids };
+    calls_mask(&job->calls, &job->answer, logits, scheduler->sampler.n_vocab);
     if (job->is_constrained) {
         constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
     } else {
