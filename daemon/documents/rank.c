@@ -1,4 +1,4 @@
-/* BM25 with a weight for each role and column, and a bonus for terms that stand together. It runs as an FTS5
+/* BM25 with a weight for each role and column. It runs as an FTS5
  * function that keeps the best rows as they pass, so memory does not grow with the index. The constants were
  * chosen on tools/manuals/tuning.jsonl. */
 #include "daemon/documents/rank.h"
@@ -10,15 +10,13 @@
 
 #include "base/util.h"
 
-#define SATURATION 1.2      /* BM25's k1 */
-#define LENGTH_EFFECT 0.4   /* BM25's b */
+#define SATURATION 2.0      /* BM25's k1 */
+#define LENGTH_EFFECT 0.5   /* BM25's b */
 #define SECTION_WEIGHT 1.5  /* of a term in the headings, against one in the text */
 #define DOCUMENT_WEIGHT 0.5 /* the score for a term in the file's name */
 #define COMMON_WEIGHT 0.4
 #define VARIANT_WEIGHT 0.7
 #define CODE_WEIGHT 3.0
-#define NEAR_TERMS 5 /* terms this far apart, or less, stand together */
-#define NEAR_WEIGHT 0.4
 #define MIN_SHARE_OF_BEST 0.3 /* a passage that scores less would only distract the model */
 
 /* A question has sources if one passage holds this share of its subject. The subject is the sum of its terms'
@@ -48,7 +46,7 @@ struct search {
 
 /* What one passage holds of each phrase. */
 struct tally {
-    float counts[MAX_PHRASES], nearness[MAX_PHRASES];
+    float counts[MAX_PHRASES];
     bool names_document[MAX_PHRASES];
 };
 
@@ -64,31 +62,18 @@ static void keep_hit(struct ranking *ranking, struct hit hit)
         ranking->hits[at] = hit;
 }
 
-/* FTS5 lists a row's matches by column, and then by position. */
-static int tally_row(const struct search *s, const Fts5ExtensionApi *api, Fts5Context *row,
-                     struct tally *tally)
+static int tally_row(const Fts5ExtensionApi *api, Fts5Context *row, struct tally *tally)
 {
-    int n_matches, last = -1, last_column = 0, last_position = 0;
+    int n_matches;
     int status = api->xInstCount(row, &n_matches);
     for (int i = 0; status == SQLITE_OK && i < n_matches; i++) {
         int phrase, column, position;
         if ((status = api->xInst(row, i, &phrase, &column, &position)) != SQLITE_OK)
             break;
-        if (column == COLUMN_DOCUMENT) {
+        if (column == COLUMN_DOCUMENT)
             tally->names_document[phrase] = true;
-            continue;
-        }
-        tally->counts[phrase] += column == COLUMN_SECTION ? SECTION_WEIGHT : 1;
-        if (s->phrases[phrase].role == ROLE_COMMON)
-            continue;
-        if (last >= 0 && last != phrase && column == last_column && position - last_position <= NEAR_TERMS) {
-            double nearness = fmin(s->phrases[phrase].weight, s->phrases[last].weight);
-            tally->nearness[phrase] = fmax(tally->nearness[phrase], nearness);
-            tally->nearness[last] = fmax(tally->nearness[last], nearness);
-        }
-        last = phrase;
-        last_column = column;
-        last_position = position;
+        else
+            tally->counts[phrase] += column == COLUMN_SECTION ? SECTION_WEIGHT : 1;
     }
     return status;
 }
@@ -111,7 +96,6 @@ static double score_of(const struct search *s, const struct tally *tally, double
     double damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * relative_length), score = 0;
     for (size_t i = 0; i < s->n_phrases; i++) {
         score += s->phrases[i].weight * tally->counts[i] * (SATURATION + 1) / (tally->counts[i] + damping);
-        score += NEAR_WEIGHT * tally->nearness[i];
         if (tally->names_document[i] && s->phrases[i].role != ROLE_COMMON)
             score += DOCUMENT_WEIGHT;
     }
@@ -121,7 +105,7 @@ static double score_of(const struct search *s, const struct tally *tally, double
 static int score_row(struct search *s, const Fts5ExtensionApi *api, Fts5Context *row)
 {
     struct tally tally = { 0 };
-    int status = tally_row(s, api, row, &tally), n_terms;
+    int status = tally_row(api, row, &tally), n_terms;
     sqlite3_int64 n_all_terms;
     double evidence = evidence_of(s, &tally);
     if (status != SQLITE_OK || evidence == 0 ||

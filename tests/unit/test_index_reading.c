@@ -29,6 +29,7 @@ static void every_way_of_saving_gives_the_same_passages(void **state)
         "sed 's/$/\\r\\r/'",
         "tr '\\n' '\\r'",
         "sed 's/$/  /'",
+        "sed 's/80/\\x1b[1;32m80\\x1b[0m/'",
         "cat; printf '\\032'",
         "cat; head -c 512 /dev/zero",
         "iconv -f UTF-8 -t CP1252",

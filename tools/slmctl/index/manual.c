@@ -49,12 +49,26 @@ static int32_t clean_character(int32_t c)
     return utf8proc_category(c) == UTF8PROC_CATEGORY_ZS ? ' ' : c;
 }
 
+/* Of an escape sequence that colours a terminal's text, as saved help and logs have; else 0. */
+static size_t colour_bytes(const char *text)
+{
+    if (text[0] != '\033' || text[1] != '[')
+        return 0;
+    size_t n_bytes = 2 + strspn(text + 2, "0123456789;");
+    return text[n_bytes] == 'm' ? n_bytes + 1 : 0;
+}
+
 /* In place: nothing grows. */
 static void clean(struct manual *manual)
 {
     utf8proc_uint8_t *text = (utf8proc_uint8_t *)manual->text;
     size_t n_kept = 0;
     for (size_t at = 0; at < manual->n_bytes;) {
+        size_t n_colour = colour_bytes(manual->text + at);
+        if (n_colour > 0) {
+            at += n_colour;
+            continue;
+        }
         /* A second conversion to Windows' line ends makes CR CR LF. */
         if (text[at] == '\r' && text[at + 1] == '\r' && text[at + 2] == '\n')
             at++;
