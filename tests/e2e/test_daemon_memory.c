@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/util.h"
 #include "tests/support/endless.h"
@@ -65,6 +66,22 @@ static void send_worst_shapes(struct rig *rig)
     rig_expect(rig, NULL, "too_large");
 }
 
+static void send_schema(struct rig *rig, size_t n_objects)
+{
+    rig_send(rig, "schema",
+             support_format(SHORT ",\"schema\":{\"type\":\"object\",\"examples\":[%s{}]}",
+                            rig_repeat("{},", n_objects)));
+}
+
+/* The engine makes a tree of its own from a schema: about the largest that it takes, and one far larger. */
+static void send_worst_schemas(struct rig *rig)
+{
+    send_schema(rig, 2000);
+    rig_expect(rig, "schema", NULL);
+    send_schema(rig, 16000);
+    support_assert_contains(rig_expect(rig, "schema", "bad_request").payload, "too large");
+}
+
 /* All have one id, so they run one after another, behind the request of that id that fills the context. */
 static void fill_queue(struct rig *rig)
 {
@@ -92,7 +109,11 @@ static void assert_plan_true_and_tight(void **state, const char *model)
     uint64_t limit_bytes = start_at_smallest_limit(
         rig, model, rig->broker.url, support_format("model.context: %d\nmodel.threads: 2", context));
     send_worst_shapes(rig);
+    send_worst_schemas(rig);
 
+    /* A real model on a busy machine takes minutes over a whole context. */
+    setsockopt(rig->client.fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = 400 },
+               sizeof(struct timeval));
     /* Held, so that even a tiny model meets the whole burst at once. */
     kill(rig->daemon.pid, SIGSTOP);
     send_whole_context(rig, context);
