@@ -147,10 +147,33 @@ static void other_prompts_are_as_documented(void **state)
           "<|tool|>ra<|end|><|tool|>rb<|end|><|assistant|>" },
         { "gemma4",
           "{'messages': [" ASK "], 'tools': [{'name': 'f', 'parameters': {'properties': {'b': {'enum': "
-                               "['x']}, 'A': {'type': ['null', 'integer']}}}}]}",
+          "['x']}, 'A': {'type': ['null', 'integer']}}}}]}",
           "<bos><|turn>system\n<|tool>declaration:f{description:<|'|><|'|>,parameters:{properties:{"
           "A:{nullable:true,type:<|'|>INTEGER<|'|>},b:{enum:[<|'|>x<|'|>],type:<|'|>STRING<|'|>}},"
           "type:<|'|>OBJECT<|'|>}}<tool|><turn|>\n<|turn>user\nGo<turn|>\n<|turn>model\n" },
+        { "gemma3", LOOP,
+          "<bos><start_of_turn>user\nYou can call these functions:\nstop(): Stop\nIf none fits, answer in "
+          "words.\n\n"
+          "Hello<end_of_turn>\n<start_of_turn>model\nHello! How can I help?<end_of_turn>\n"
+          "<start_of_turn>user\nStop<end_of_turn>\n<start_of_turn>model\n{'name': 'stop', 'arguments': "
+          "{}}<end_of_turn>\n"
+          "<start_of_turn>user\nGo<end_of_turn>\n<start_of_turn>model\nOk\n{'name': 'stop', 'arguments': "
+          "{'n': 'x'}}\n"
+          "{'name': 'wait', 'arguments': {}}<end_of_turn>\n<start_of_turn>user\nResult of stop: ra\n\n"
+          "Result of wait: rb\nTell me this in words.<end_of_turn>\n<start_of_turn>model\n" },
+        { "smollm2",
+          "{'messages': [{'role': 'system', 'content': 'S'}, " ASK
+          "], 'tools': [{'name': 'f', 'description': 'Do it. Now', "
+          "'parameters': {'properties': {'a': {'$ref': '#/$defs/e'}, 'b': {'type': 'array'}, 'c': {'type': "
+          "'string', "
+          "'description': 'why'}}, 'required': ['c', 'a'], '$defs': {'e': {'enum': ['x', 2]}}}}]}",
+          "<|im_start|>system\nS\n\nYou can call these functions:\n"
+          "f(a: 'x'|2, b?: {'type': 'array'}, c: string (why)): Do it. Now\nIf none fits, answer in "
+          "words.<|im_end|>\n"
+          "<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\nHello! How can I help?<|im_end|>\n"
+          "<|im_start|>user\nDo it, a x, c ...<|im_end|>\n"
+          "<|im_start|>assistant\n{'name': 'f', 'arguments': {'a': 'x', 'c': '...'}}<|im_end|>\n"
+          "<|im_start|>user\nGo<|im_end|>\n<|im_start|>assistant\n" },
         { "qwen3-instruct", "{'messages': [" ASK "], 'tools': [" STOP "], 'tool_choice': 'none'}",
           "<|im_start|>user\nGo<|im_end|>\n<|im_start|>assistant\n" },
 

@@ -108,7 +108,7 @@ int convert_checkpoint(const struct convert_options *options, struct error *err)
     put_general(writer, options, &arch, mix);
     architecture_write(&arch, writer);
     if (put_sampling(writer, checkpoint.generation, err) < 0 ||
-        vocabulary_write(&checkpoint, &arch, writer, err) < 0 ||
+        vocabulary_convert(&checkpoint, &arch, writer, err) < 0 ||
         tensors_write(&tensors, writer, options->quiet ? NULL : label, err) < 0)
         goto done;
     status = gguf_writer_finish(writer, err);

@@ -16,7 +16,7 @@ struct tokenizer_kind {
 /* Recognises tokenizer.json by its steps, and refuses one that no name implies. */
 int tokenizer_kind_recognise(struct tokenizer_kind *kind, const json_t *tokenizer, enum family_id family,
                              struct error *err);
-int vocabulary_write(const struct checkpoint *checkpoint, const struct architecture *arch,
-                     struct gguf_writer *writer, struct error *err);
+int vocabulary_convert(const struct checkpoint *checkpoint, const struct architecture *arch,
+                       struct gguf_writer *writer, struct error *err);
 
 #endif

@@ -1,0 +1,141 @@
+/* Tool calls through a real broker. */
+#include <string.h>
+
+#include "base/util.h"
+#include "tests/support/chats.h"
+#include "tests/support/rig.h"
+#include "tests/support/tiny.h"
+
+/* See chats_quoted for the apostrophes. */
+#define SET_SPEED                                                                                            \
+    "{'type': 'function', 'function': {'name': 'set_speed', 'description': 'Set the speed of the pump', "    \
+    "'parameters': {'type': 'object', 'properties': {'rpm': {'type': 'integer', 'minimum': 0, 'maximum': "   \
+    "3000}}, 'required': ['rpm']}}}"
+#define STOP "{'name': 'stop', 'description': 'Stop the pump'}"
+#define TOOLS "'tools': [" SET_SPEED ", " STOP "], "
+#define ASK "'Set the speed of the pump to 900 rpm'"
+
+/* The final, after checking that the stream holds its text and nothing else. */
+static struct test_message ask(struct rig *rig, const char *members)
+{
+    rig_send(rig, "q", chats_quoted(members));
+    const char *streamed = "";
+    struct test_message message = client_receive(&rig->client);
+    for (; strcmp(message_string(&message, "type"), "token") == 0; message = client_receive(&rig->client))
+        streamed = support_format("%s%s", streamed,
+                                  message_find(&message, "text") ? message_string(&message, "text") : "");
+    if (strcmp(message_string(&message, "type"), "done") != 0)
+        fail_msg("%s", message.payload);
+    assert_string_equal(message_string(&message, "text"), streamed);
+    return message;
+}
+
+static void assert_calls(const struct test_message *final, const char *expected)
+{
+    json_t *calls = json_loads(chats_quoted(expected), 0, NULL);
+    if (!json_equal(message_find(final, "tool_calls"), calls))
+        fail_msg("%s", final->payload);
+    json_decref(calls);
+    assert_string_equal(message_string(final, "finish_reason"), "tool_calls");
+    assert_string_equal(message_string(final, "text"), "");
+}
+
+static void a_real_model_calls_and_reads_the_result(void **state)
+{
+    struct rig *rig = rig_start(state, support_download("smollm2-135m-q4_k_m.gguf"), "model.context: 512\n");
+    struct test_message final = ask(rig, TOOLS "'prompt': " ASK);
+    assert_calls(&final, "[{'id': 'call_0', 'name': 'set_speed', 'arguments': {'rpm': 900}}]");
+
+    final = ask(rig,
+                TOOLS "'prompt': " ASK ", 'tool_choice': {'type': 'function', 'function': {'name': 'stop'}}");
+    assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
+
+    final = ask(rig, TOOLS "'prompt': " ASK ", 'max_tokens': 14");
+    assert_null(message_find(&final, "tool_calls"));
+    assert_string_equal(message_string(&final, "finish_reason"), "length");
+    support_assert_contains(message_string(&final, "text"), "{\"name\": \"set_speed\"");
+    support_assert_contains(final.payload, "the answer ended before it did");
+
+    final = ask(rig,
+                TOOLS "'tool_choice': 'none', 'max_tokens': 40, 'messages': [{'role': 'user', 'content': "
+                      "'How fast is the pump?'}, "
+                      "{'role': 'assistant', 'content': null, 'tool_calls': [{'id': 'c', 'type': 'function', "
+                      "'function': {'name': 'read_speed', 'arguments': '{}'}}]}, "
+                      "{'role': 'tool', 'tool_call_id': 'c', 'content': '1450 rpm'}]");
+    assert_null(message_find(&final, "tool_calls"));
+    assert_null(message_find(&final, "warnings"));
+    support_assert_contains(message_string(&final, "text"), "1450");
+}
+
+static void assert_declared(const json_t *call)
+{
+    const json_t *arguments = json_object_get(call, "arguments"), *rpm = json_object_get(arguments, "rpm");
+    assert_true(json_is_object(arguments));
+    assert_int_equal(json_object_size(arguments), rpm != NULL);
+    assert_string_equal(json_string_value(json_object_get(call, "name")), rpm ? "set_speed" : "stop");
+    if (rpm)
+        assert_true(json_is_integer(rpm) && json_integer_value(rpm) >= 0 && json_integer_value(rpm) <= 3000);
+}
+
+/* Random weights would never write a call of themselves. */
+static void json_formats_are_constrained(void **state)
+{
+    static const char *const names[] = { "qwen2", "qwen3", "llama3", "phi3", "gemma3" };
+    struct rig *rig = rig_start_broker(state, NULL);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        rig->daemon = daemon_start(&rig->broker, support_tiny_model(names[i], "f32"), "");
+        for (int seed = 0; seed < 6; seed++) {
+            struct test_message final =
+                ask(rig, support_format(TOOLS "'prompt': 'Go', 'tool_choice': 'required', "
+                                              "'temperature': 1.5, 'max_tokens': 100, 'seed': %d",
+                                        seed));
+            const json_t *calls = message_find(&final, "tool_calls");
+            if (json_array_size(calls) == 0)
+                fail_msg("%s", final.payload);
+            for (size_t k = 0; k < json_array_size(calls); k++)
+                assert_declared(json_array_get(calls, k));
+        }
+        daemon_stop(&rig->daemon);
+    }
+}
+
+static void in_other_formats_an_invalid_call_is_text(void **state)
+{
+    struct rig *rig = rig_start(state, support_tiny_model("lfm2", "f32"), "");
+    struct test_message final =
+        ask(rig, TOOLS "'prompt': 'Go', 'tool_choice': {'name': 'set_speed'}, 'max_tokens': 30");
+    assert_null(message_find(&final, "tool_calls"));
+    assert_non_null(message_find(&final, "warnings"));
+    support_assert_contains(message_string(&final, "text"), "<|tool_call_start|>[set_speed(");
+}
+
+static void faulty_tools_are_refused(void **state)
+{
+    static const char *const cases[][2] = {
+        { "'tools': [{'name': 'f', 'parameters': {'properties': {'a': {'type': 'string', 'pattern': 'x'}}}}]",
+          "pattern" },
+        { "'tools': [" STOP ", {'name': 'f', 'parameters': {'properties': {'a': false}, 'required': ['a']}}]",
+          "the parameters of f" },
+        { TOOLS "'tool_choice': {'name': 'go'}", "tool_choice names go" },
+        { TOOLS "'raw': true", "tools have no place in a raw prompt" },
+        { TOOLS "'schema': {'type': 'object'}", "schema" },
+    };
+    struct rig *rig = rig_start(state, support_tiny_model("qwen3", "f32"), "");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        rig_send(rig, "q", chats_quoted(support_format("%s, 'prompt': 'Go'", cases[i][0])));
+        struct test_message final = rig_expect(rig, "q", "bad_request");
+        support_assert_contains(message_string(&final, "error.message"), cases[i][1]);
+    }
+    rig_assert_serving(rig);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(a_real_model_calls_and_reads_the_result),
+        RIG_TEST(json_formats_are_constrained),
+        RIG_TEST(in_other_formats_an_invalid_call_is_text),
+        RIG_TEST(faulty_tools_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
