@@ -7,22 +7,23 @@
 #include "base/util.h"
 #include "quant/matrix.h"
 
-enum matmul_kind {
-    MATMUL_ROWS,   /* few tokens, bound by memory: works straight from the file's blocks */
-    MATMUL_PANELS, /* many tokens, bound by arithmetic: unpacks a panel of rows into the cache first */
-    MATMUL_KINDS
-};
-
-#define MATMUL_ROWS_MAX_TOKENS 8
-#define MATMUL_PANELS_MAX_TOKENS 128
+#define MATMUL_MAX_TOKENS 128
+#define MATMUL_CHUNK_COLS 256 /* quantized activations come in chunks of this many */
+#define MATMUL_CHUNK_BYTES 640
+#define MATMUL_PANEL_BYTES (96 * KIB)
 #define MATMUL_ROW_UNIT 48 /* ranges of rows run fastest in multiples of this */
 
 struct matmul_job {
     const struct matrix *w;
     size_t row_begin, row_end;
-    const uint8_t *input; /* per token: floats for a float matrix, else what quantize[kind] wrote */
-    size_t input_stride;  /* bytes */
-    size_t n_tokens;
+    /* For a float matrix, the tokens' floats, input_stride bytes apart. Else their first chunks, side by side,
+     * with each token's next chunk input_stride bytes on. */
+    const uint8_t *input;
+    size_t input_stride;
+    size_t n_tokens; /* from 1 to MATMUL_MAX_TOKENS */
+    /* A float matrix has one kernel for the many tokens of a prompt and one for few, and they round differently.
+     * For a quantized matrix this changes nothing. */
+    bool is_prompt;
     float *out; /* out[token * out_stride + row - row_begin] */
     size_t out_stride;
     bool accumulate; /* add to out */
@@ -47,10 +48,10 @@ struct attend_job {
 };
 
 struct kernels {
-    /* To 8 bits with a scale per 32 values, in the layout that matmul[kind] of the same level reads.
-     * dst is aligned to 64 and holds matmul_input_bytes. */
-    void (*quantize[MATMUL_KINDS])(void *dst, const float *x, size_t n);
-    void (*matmul[MATMUL_KINDS])(const struct matmul_job *job);
+    /* To 8 bits with a scale per 32 values, in chunks that are `stride` bytes apart and aligned to 64. Only
+     * the same level can read them. */
+    void (*quantize)(uint8_t *dst, size_t stride, const float *x, size_t n);
+    void (*matmul)(const struct matmul_job *job);
     void (*attend)(const struct attend_job *job);
     /* weight may be NULL, and dst may be x. */
     void (*rms_norm)(float *dst, const float *x, const float *weight, size_t n, float epsilon);
@@ -72,14 +73,14 @@ static inline bool matmul_takes_floats(enum quant_type type)
 }
 
 /* These two sizes hold for every level. */
-static inline size_t matmul_input_bytes(enum matmul_kind kind, size_t n_cols)
-{
-    return round_up(n_cols, 128) * (kind == MATMUL_ROWS ? 6 : 3) / 2;
-}
-
 static inline size_t matmul_scratch_bytes(size_t n_cols)
 {
-    return 160 * KIB + round_up(n_cols, 128) * 6;
+    return max_size(MATMUL_PANEL_BYTES, 16 * n_cols / QUANT_GROUP_VALUES * sizeof(struct quant_group));
+}
+
+static inline size_t matmul_input_bytes(size_t n_cols, size_t n_tokens)
+{
+    return div_up(n_cols, MATMUL_CHUNK_COLS) * n_tokens * MATMUL_CHUNK_BYTES;
 }
 
 #endif

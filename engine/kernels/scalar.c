@@ -13,7 +13,10 @@ struct input_group {
     float sum[2]; /* of each half of q */
 };
 
-static void quantize(void *dst, const float *x, size_t n)
+_Static_assert(MATMUL_CHUNK_COLS / QUANT_GROUP_VALUES * sizeof(struct input_group) <= MATMUL_CHUNK_BYTES,
+               "a chunk has room for its groups");
+
+static void quantize_chunk(void *dst, const float *x, size_t n)
 {
     for (struct input_group *group = dst; n > 0; group++, x += QUANT_GROUP_VALUES, n -= QUANT_GROUP_VALUES) {
         float largest = 0;
@@ -26,6 +29,12 @@ static void quantize(void *dst, const float *x, size_t n)
             group->sum[i / HALF_GROUP] += (float)group->q[i];
         }
     }
+}
+
+static void quantize(uint8_t *dst, size_t stride, const float *x, size_t n)
+{
+    for (size_t col = 0; col < n; col += MATMUL_CHUNK_COLS, dst += stride)
+        quantize_chunk(dst, x + col, min_size(n - col, MATMUL_CHUNK_COLS));
 }
 
 static float dot_groups(const struct quant_group *w, const struct input_group *x, size_t n_groups)
@@ -57,21 +66,33 @@ static float dot_floats(const float *a, const float *b, size_t n)
     return total;
 }
 
-static void matmul(const struct matmul_job *job)
+/* Adds the products of a row's chunk at `col` to each token's total. */
+static void add_chunk(float *totals, const struct matmul_job *job, size_t row, size_t col)
 {
     const struct matrix *w = job->w;
-    bool floats = matmul_takes_floats(w->type);
+    const uint8_t *weights = w->data + row * w->row_bytes + quant_row_bytes(w->type, col);
+    size_t n = min_size(w->n_cols - col, MATMUL_CHUNK_COLS);
+    if (matmul_takes_floats(w->type)) {
+        quant_decode(w->type, weights, job->scratch, n);
+        for (size_t t = 0; t < job->n_tokens; t++)
+            totals[t] += dot_floats(job->scratch, (const float *)(job->input + t * job->input_stride) + col, n);
+        return;
+    }
+    const uint8_t *chunk = job->input + col / MATMUL_CHUNK_COLS * job->input_stride;
+    quant_unpack(w->type, weights, job->scratch, n);
+    for (size_t t = 0; t < job->n_tokens; t++, chunk += MATMUL_CHUNK_BYTES)
+        totals[t] += dot_groups(job->scratch, (const void *)chunk, n / QUANT_GROUP_VALUES);
+}
+
+static void matmul(const struct matmul_job *job)
+{
     for (size_t row = job->row_begin; row < job->row_end; row++) {
-        if (floats)
-            quant_decode(w->type, w->data + row * w->row_bytes, job->scratch, w->n_cols);
-        else
-            quant_unpack(w->type, w->data + row * w->row_bytes, job->scratch, w->n_cols);
+        float totals[MATMUL_MAX_TOKENS] = { 0 };
+        for (size_t col = 0; col < job->w->n_cols; col += MATMUL_CHUNK_COLS)
+            add_chunk(totals, job, row, col);
         for (size_t t = 0; t < job->n_tokens; t++) {
-            const void *x = job->input + t * job->input_stride;
-            float dot = floats ? dot_floats(job->scratch, x, w->n_cols)
-                               : dot_groups(job->scratch, x, w->n_cols / QUANT_GROUP_VALUES);
             float *out = &job->out[t * job->out_stride + row - job->row_begin];
-            *out = job->accumulate ? *out + dot : dot;
+            *out = job->accumulate ? *out + totals[t] : totals[t];
         }
     }
 }
@@ -139,8 +160,8 @@ static void to_half(uint16_t *dst, const float *x, size_t n)
 }
 
 const struct kernels kernels_scalar = {
-    .quantize = { [MATMUL_ROWS] = quantize, [MATMUL_PANELS] = quantize },
-    .matmul = { [MATMUL_ROWS] = matmul, [MATMUL_PANELS] = matmul },
+    .quantize = quantize,
+    .matmul = matmul,
     .attend = attend,
     .rms_norm = rms_norm,
     .silu_gate = silu_gate,

@@ -146,7 +146,7 @@ static void run_body(struct worker *worker, const struct batch *batch)
         attention_prepare(worker, batch, last, ATTENTION_KV);
 }
 
-/* The rest, for the tokens that need logits. They are few, so all take the row kernels here. */
+/* The rest, for the tokens that need logits. They are few, so none counts as a prompt's here. */
 static void run_tail(struct worker *worker, const struct batch *batch)
 {
     const struct forward *f = worker->forward;
@@ -175,14 +175,14 @@ static void run_tail(struct worker *worker, const struct batch *batch)
 /* Prompt tokens come first in `all`, whatever the order of the spans; `tail` keeps that order. */
 static void arrange(struct forward *f, const struct span *spans, size_t n_spans)
 {
-    f->all.n_tokens = f->all.n_panel_tokens = f->tail.n_tokens = 0;
+    f->all.n_tokens = f->all.n_prompt_tokens = f->tail.n_tokens = 0;
     for (const struct span *span = spans; span < spans + n_spans; span++) {
         f->all.n_tokens += span->n_tokens;
-        f->all.n_panel_tokens += span->is_prompt ? span->n_tokens : 0;
+        f->all.n_prompt_tokens += span->is_prompt ? span->n_tokens : 0;
     }
     assert(f->all.n_tokens > 0 && f->all.n_tokens <= FORWARD_MAX_TOKENS);
 
-    uint32_t next_prompt_slot = 0, next_generated_slot = (uint32_t)f->all.n_panel_tokens;
+    uint32_t next_prompt_slot = 0, next_generated_slot = (uint32_t)f->all.n_prompt_tokens;
     for (const struct span *span = spans; span < spans + n_spans; span++) {
         for (uint32_t i = 0; i < span->n_tokens; i++) {
             uint32_t slot = span->is_prompt ? next_prompt_slot++ : next_generated_slot++;

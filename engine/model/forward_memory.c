@@ -53,7 +53,7 @@ static struct forward *lay_out(struct forward *f, struct arena *arena)
     f->tail.stream = take_rows(arena, f->options.max_logits, model->n_embd);
     f->layer_inputs = take_rows(arena, n, all_layer_inputs);
     f->normed = take_rows(arena, n, model->n_embd);
-    f->quantized = arena_take(arena, n * matmul_input_bytes(MATMUL_ROWS, w.input));
+    f->quantized = arena_take(arena, matmul_input_bytes(w.input, n));
     f->q = take_rows(arena, n, w.q);
     f->k = take_rows(arena, n, w.kv);
     f->v = take_rows(arena, n, w.kv);

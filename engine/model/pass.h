@@ -20,7 +20,7 @@ struct token {
 struct batch {
     struct token tokens[FORWARD_MAX_TOKENS];
     size_t n_tokens;
-    size_t n_panel_tokens; /* these come first; the rest take the row kernels */
+    size_t n_prompt_tokens; /* these come first */
     float *stream;         /* [n_tokens][n_embd], the residual stream */
 };
 

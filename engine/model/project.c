@@ -1,7 +1,7 @@
 /* Matrix products over a batch: one phase prepares the inputs, and the next shares out the rows. */
 #include "model/pass.h"
 
-_Static_assert(FORWARD_MAX_TOKENS <= MATMUL_PANELS_MAX_TOKENS, "a batch goes through the panels at once");
+_Static_assert(FORWARD_MAX_TOKENS <= MATMUL_MAX_TOKENS, "a batch goes through a product at once");
 
 /* The input of a product, in the two forms that matrices take. */
 struct inputs {
@@ -11,16 +11,9 @@ struct inputs {
     uint8_t *quantized;
 };
 
-static enum matmul_kind token_kind(const struct batch *batch, size_t token)
+static size_t chunk_stride(const struct inputs *in)
 {
-    return token < batch->n_panel_tokens ? MATMUL_PANELS : MATMUL_ROWS;
-}
-
-static uint8_t *quantized_token(const struct inputs *in, size_t token)
-{
-    size_t n_panel_tokens = min_size(token, in->batch->n_panel_tokens);
-    return in->quantized + n_panel_tokens * matmul_input_bytes(MATMUL_PANELS, in->n_cols) +
-           (token - n_panel_tokens) * matmul_input_bytes(MATMUL_ROWS, in->n_cols);
+    return in->batch->n_tokens * MATMUL_CHUNK_BYTES;
 }
 
 static bool any_quantized(const struct projection *projections, size_t n_projections)
@@ -41,21 +34,32 @@ static void prepare_inputs(struct worker *worker, const struct inputs *in, const
             if (norm)
                 f->kernels->rms_norm(f->normed + t * n, x + t * n, norm, n, f->model->norm_epsilon);
             if (quantize)
-                f->kernels->quantize[token_kind(in->batch, t)](quantized_token(in, t), in->floats + t * n, n);
+                f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in), in->floats + t * n, n);
         }
     }
 }
 
-/* Completes a job with its matrix and inputs, and runs it for the tokens from `token` on. */
-static void multiply(const struct forward *f, const struct inputs *in, size_t token, const struct matrix *w,
-                     struct matmul_job *job)
+/* Completes a job with the inputs that its matrix takes, and runs it. */
+static void multiply(const struct forward *f, const struct inputs *in, struct matmul_job job)
 {
-    enum matmul_kind kind = token_kind(in->batch, token);
-    bool floats = matmul_takes_floats(w->type);
-    job->w = w;
-    job->input = floats ? (const uint8_t *)(in->floats + token * in->n_cols) : quantized_token(in, token);
-    job->input_stride = floats ? in->n_cols * sizeof(float) : matmul_input_bytes(kind, in->n_cols);
-    f->kernels->matmul[kind](job);
+    if (!matmul_takes_floats(job.w->type)) {
+        job.input = in->quantized;
+        job.input_stride = chunk_stride(in);
+        job.n_tokens = in->batch->n_tokens;
+        f->kernels->matmul(&job);
+        return;
+    }
+    job.input = (const uint8_t *)in->floats;
+    job.input_stride = in->n_cols * sizeof(float);
+    size_t n_prompt = in->batch->n_prompt_tokens, counts[] = { n_prompt, in->batch->n_tokens - n_prompt };
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        job.is_prompt = i == 0;
+        job.n_tokens = counts[i];
+        if (job.n_tokens)
+            f->kernels->matmul(&job);
+        job.input += job.n_tokens * job.input_stride;
+        job.out += job.n_tokens * job.out_stride;
+    }
 }
 
 void pass_gate(const struct forward *forward, float *gate, const float *up, size_t n)
@@ -66,43 +70,37 @@ void pass_gate(const struct forward *forward, float *gate, const float *up, size
         forward->kernels->silu_gate(gate, up, n);
 }
 
-static void project_tile(struct worker *worker, const struct inputs *in, const struct projection *p,
-                         size_t token, size_t n_tokens, struct share rows)
+static void project_band(struct worker *worker, const struct inputs *in, const struct projection *p,
+                         struct share rows)
 {
     const struct forward *f = worker->forward;
     size_t stride = p->w->n_rows, n_rows = rows.end - rows.begin;
-    float *out = p->out + token * stride + rows.begin;
-    struct matmul_job job = { .row_begin = rows.begin,
+    float *out = p->out + rows.begin;
+    struct matmul_job job = { .w = p->w,
+                              .row_begin = rows.begin,
                               .row_end = rows.end,
-                              .n_tokens = n_tokens,
                               .out = out,
                               .out_stride = stride,
                               .accumulate = p->accumulate,
                               .scratch = worker->scratch };
-    multiply(f, in, token, p->w, &job);
+    multiply(f, in, job);
     if (!p->up)
         return;
+    job.w = p->up;
     job.out = worker->up_tile;
     job.out_stride = n_rows;
-    multiply(f, in, token, p->up, &job);
-    for (size_t t = 0; t < n_tokens; t++)
+    multiply(f, in, job);
+    for (size_t t = 0; t < in->batch->n_tokens; t++)
         pass_gate(f, out + t * stride, worker->up_tile + t * n_rows, n_rows);
 }
 
-/* In bands of rows that fit the tile of `up`. With many tokens a band is also small enough to stay in the
- * cache from one kernel call to the next. */
+/* In bands of rows that fit the tile of `up`. */
 static void project_rows(struct worker *worker, const struct inputs *in, const struct projection *p,
                          struct share rows)
 {
-    const struct batch *batch = in->batch;
-    size_t band = UP_TILE_FLOATS / batch->n_tokens / MATMUL_ROW_UNIT * MATMUL_ROW_UNIT;
-    for (size_t row = rows.begin; row < rows.end; row += band) {
-        struct share part = { row, min_size(row + band, rows.end) };
-        if (batch->n_panel_tokens)
-            project_tile(worker, in, p, 0, batch->n_panel_tokens, part);
-        for (size_t t = batch->n_panel_tokens; t < batch->n_tokens; t += MATMUL_ROWS_MAX_TOKENS)
-            project_tile(worker, in, p, t, min_size(batch->n_tokens - t, MATMUL_ROWS_MAX_TOKENS), part);
-    }
+    size_t band = UP_TILE_FLOATS / in->batch->n_tokens / MATMUL_ROW_UNIT * MATMUL_ROW_UNIT;
+    for (size_t row = rows.begin; row < rows.end; row += band)
+        project_band(worker, in, p, (struct share){ row, min_size(row + band, rows.end) });
 }
 
 void pass_project(struct worker *worker, const struct batch *batch, const float *x, const float *norm,

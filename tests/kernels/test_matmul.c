@@ -72,29 +72,28 @@ static void problem_free(struct problem *p)
 }
 
 /* Runs the rows and tokens that `job` names, into out[MAX_TOKENS][N_ROWS]. */
-static void run(const struct problem *p, enum cpu_level level, enum matmul_kind kind, size_t token,
-                struct matmul_job job, float *out)
+static void run(const struct problem *p, enum cpu_level level, size_t token, struct matmul_job job, float *out)
 {
     const struct kernels *k = kernels_get(level);
-    size_t n_cols = p->w.n_cols, stride = matmul_input_bytes(kind, n_cols);
-    uint8_t *quantized = poisoned(job.n_tokens * stride);
+    size_t n_cols = p->w.n_cols, stride = job.n_tokens * MATMUL_CHUNK_BYTES;
+    uint8_t *quantized = poisoned(matmul_input_bytes(n_cols, job.n_tokens));
     bool floats = matmul_takes_floats(p->w.type);
     for (size_t t = 0; !floats && t < job.n_tokens; t++)
-        k->quantize[kind](quantized + t * stride, p->x + (token + t) * n_cols, n_cols);
+        k->quantize(quantized + t * MATMUL_CHUNK_BYTES, stride, p->x + (token + t) * n_cols, n_cols);
     job.w = &p->w;
     job.input = floats ? (const uint8_t *)(p->x + token * n_cols) : quantized;
     job.input_stride = floats ? n_cols * sizeof(float) : stride;
     job.out = out + token * N_ROWS + job.row_begin;
     job.out_stride = N_ROWS;
     job.scratch = poisoned(matmul_scratch_bytes(n_cols));
-    k->matmul[kind](&job);
+    k->matmul(&job);
     free(job.scratch);
     free(quantized);
 }
 
-static size_t token_count(enum matmul_kind kind)
+static void run_whole(const struct problem *p, enum cpu_level level, bool is_prompt, float *out)
 {
-    return kind == MATMUL_ROWS ? MATMUL_ROWS_MAX_TOKENS : MAX_TOKENS;
+    run(p, level, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = MAX_TOKENS, .is_prompt = is_prompt }, out);
 }
 
 /* Rounding errors grow with a row's scales, even where its codes are all zero. */
@@ -110,12 +109,12 @@ static double squared_scales(const struct matrix *w, size_t row)
     return total;
 }
 
-static void check_values(const struct problem *p, enum cpu_level level, enum matmul_kind kind)
+static void check_values(const struct problem *p, enum cpu_level level, bool is_prompt)
 {
     float out[MAX_TOKENS * N_ROWS];
     size_t n = p->w.n_cols;
-    run(p, level, kind, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = token_count(kind) }, out);
-    for (size_t i = 0; i < token_count(kind) * N_ROWS; i++) {
+    run_whole(p, level, is_prompt, out);
+    for (size_t i = 0; i < MAX_TOKENS * N_ROWS; i++) {
         const float *w = p->decoded + i % N_ROWS * n, *x = p->x + i / N_ROWS * n;
         double expected = 0, w_squares = squared_scales(&p->w, i % N_ROWS), x_squares = 0;
         for (size_t c = 0; c < n; c++) {
@@ -124,35 +123,35 @@ static void check_values(const struct problem *p, enum cpu_level level, enum mat
             x_squares += (double)x[c] * x[c];
         }
         if (!(fabs(out[i] - expected) <= 1e-4 * sqrt(w_squares * x_squares)))
-            fail_msg("%s, kind %d, %s, %zu columns, output %zu: %g, not %g", cpu_level_name(level), kind,
+            fail_msg("%s, %s, %zu columns, output %zu: %g, not %g", cpu_level_name(level),
                      quant_name(p->w.type), n, i, out[i], expected);
     }
 }
 
 /* All at once, against pieces of rows and tokens that are added to what is there. */
-static void check_grouping(const struct problem *p, enum cpu_level level, enum matmul_kind kind)
+static void check_grouping(const struct problem *p, enum cpu_level level, bool is_prompt)
 {
     static const size_t row_cuts[] = { 0, 1, 8, N_ROWS };
-    const size_t token_cuts[] = { 0, 1, 3, token_count(kind) };
+    static const size_t token_cuts[] = { 0, 1, 3, 6, 10, MAX_TOKENS };
     float whole[MAX_TOKENS * N_ROWS] = { 0 }, pieces[MAX_TOKENS * N_ROWS];
-    run(p, level, kind, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = token_count(kind) }, whole);
+    run_whole(p, level, is_prompt, whole);
     for (size_t i = 0; i < COUNT_OF(whole); i++) {
         pieces[i] = 0.5f;
         whole[i] += 0.5f;
     }
     for (size_t r = 0; r < 3; r++) {
-        for (size_t t = 0; t < 3; t++) {
+        for (size_t t = 0; t + 1 < COUNT_OF(token_cuts); t++) {
             struct matmul_job job = { .row_begin = row_cuts[r],
                                       .row_end = row_cuts[r + 1],
                                       .n_tokens = token_cuts[t + 1] - token_cuts[t],
-                                      .accumulate = true };
-            run(p, level, kind, token_cuts[t], job, pieces);
+                                      .is_prompt = is_prompt, .accumulate = true };
+            run(p, level, token_cuts[t], job, pieces);
         }
     }
     assert_memory_equal(whole, pieces, sizeof whole);
 }
 
-static void check_all(void (*check)(const struct problem *, enum cpu_level, enum matmul_kind), int fill)
+static void check_all(void (*check)(const struct problem *, enum cpu_level, bool), int fill)
 {
     static const uint32_t widths[] = { 5, 32, 96, 172, 256, 576, MAX_COLS };
     for (uint32_t type = 0; type < QUANT_COUNT; type++) {
@@ -162,8 +161,9 @@ static void check_all(void (*check)(const struct problem *, enum cpu_level, enum
                 continue;
             struct problem p = problem_new(type, widths[i], fill);
             FOR_EACH_LEVEL (level) {
-                check(&p, level, MATMUL_ROWS);
-                check(&p, level, MATMUL_PANELS);
+                check(&p, level, false);
+                if (matmul_takes_floats(type))
+                    check(&p, level, true);
             }
             problem_free(&p);
         }
@@ -180,8 +180,10 @@ static void extreme_codes_do_not_saturate(void **state)
 {
     (void)state;
     static const int fills[] = { 0x00, 0xff, 0x80, 0x7f };
-    for (size_t i = 0; i < COUNT_OF(fills); i++)
+    for (size_t i = 0; i < COUNT_OF(fills); i++) {
         check_all(check_values, fills[i]);
+        check_all(check_grouping, fills[i]);
+    }
 }
 
 static void grouping_changes_no_bit(void **state)
@@ -204,12 +206,10 @@ static void activations_round_to_nearest(void **state)
     }
     fill_random(p.x, WIDTH, 1);
     FOR_EACH_LEVEL (level) {
-        for (enum matmul_kind kind = 0; kind < MATMUL_KINDS; kind++) {
             float out[N_ROWS];
-            run(&p, level, kind, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = 1 }, out);
+            run(&p, level, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = 1 }, out);
             for (size_t r = 0; r < N_ROWS; r++)
                 assert_true(fabsf(out[r] - p.x[r]) <= 0.505f / 127);
-        }
     }
     problem_free(&p);
 }

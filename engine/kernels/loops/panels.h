@@ -1,31 +1,41 @@
-/* Matrix products for many tokens: a panel of rows is unpacked slab by slab, and every token runs over each
- * slab, in tiles of TILE_TOKENS by PANEL_VECTORS that stay in registers. */
+/* Matrix products for many tokens. A panel of rows is unpacked one chunk of columns at a time, into a slab
+ * that stays in the first-level cache, and every token runs over it in tiles that stay in registers. */
 #ifndef SLM_KERNELS_LOOPS_PANELS_H
 #define SLM_KERNELS_LOOPS_PANELS_H
 
-#include "kernels/loops/slab.h"
+#include "kernels/loops/blocks.h"
 
-/* Float matrices go through the loops below with this format. */
-#define FLOAT_FORMAT ((struct block_format){ .type = QUANT_F32 })
+#define STRIP_ROWS (TILE_VECTORS * VEC_FLOATS)
+#define PANEL_STRIPS (MATMUL_ROW_UNIT / STRIP_ROWS)
+#define STRIP_WORDS (MATMUL_CHUNK_COLS / 4)
+_Static_assert(MATMUL_ROW_UNIT % STRIP_ROWS == 0, "a panel is whole strips");
+
+/* Float matrices go through the loops below with this format, and a weight in each word. */
+#define FLOAT_FORMAT BLOCK_FORMAT(.type = QUANT_F32)
 
 #define FOR_TILE(t, v)                                                                                       \
     UNROLL                                                                                                   \
     for (size_t t = 0; (t) < n_tokens; (t)++)                                                                \
         UNROLL                                                                                               \
-    for (size_t v = 0; (v) < PANEL_VECTORS; (v)++)
+    for (size_t v = 0; (v) < TILE_VECTORS; (v)++)
 
-struct panel_input {
-    uint32_t q[GROUP / 4];   /* bytes, with 128 added to make them unsigned */
-    float scale, minus_base; /* the latter is -FLOAT_BASE * scale */
-    float sums[2];           /* of the scaled values: all of them, and the second half */
+/* One word for each row of a strip. */
+struct line {
+    vbits v[TILE_VECTORS];
 };
-_Static_assert(sizeof(struct panel_input) == 3 * GROUP / 2, "matmul_input_bytes counts on this");
+
+/* The part of a slab that one tile's rows take. */
+struct strip {
+    struct line words[STRIP_WORDS];
+    struct line scales[2 * CHUNK_GROUPS], offsets[2 * CHUNK_GROUPS]; /* by segment */
+};
 
 struct panel {
-    vfloat totals[MATMUL_PANELS_MAX_TOKENS][PANEL_VECTORS];
-    struct slab slab;
+    struct strip slab[PANEL_STRIPS];
+    vfloat totals[MATMUL_MAX_TOKENS][PANEL_STRIPS][TILE_VECTORS];
+    struct quant_group stage[VEC_FLOATS][CHUNK_GROUPS];
 };
-_Static_assert(sizeof(struct panel) <= 160 * KIB, "matmul_scratch_bytes counts on this");
+_Static_assert(sizeof(struct panel) <= MATMUL_PANEL_BYTES, "callers provide no more");
 
 /* The next panel's weights, fetched a little at a time while this one is multiplied. */
 struct lookahead {
@@ -33,121 +43,175 @@ struct lookahead {
     size_t step_bytes;
 };
 
-static void quantize_for_panels(void *dst, const float *x, size_t n)
+INLINE void store_piece(struct strip *strip, size_t v, struct block_format format, struct piece piece,
+                        size_t first_group)
 {
-    for (struct panel_input *input = dst; n > 0; input++, x += GROUP, n -= GROUP) {
-        vint rounded[GROUP / VEC_FLOATS], sums[2] = { 0 };
-        float scale = float_from_bits(float_to_bits(round_group(rounded, x)) & ~3u);
+    size_t group = first_group + piece.group, segment = segment_of(format, group, piece.half);
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        strip->words[8 * group + 4 * piece.half + i].v[v] = piece.codes[i];
+    if (!format.has_halves && piece.half == 0)
+        return;
+    strip->scales[segment].v[v] = (vbits)piece.scale;
+    if (format.has_offset)
+        strip->offsets[segment].v[v] = (vbits)piece.offset;
+}
+
+INLINE void unpack_blocks(struct strip *strip, size_t v, struct block_format format, struct band band,
+                          size_t n_groups)
+{
+    for (size_t group = 0; group < n_groups; group += format.block_groups) {
+        struct step step = { 0 };
         UNROLL
-        for (size_t i = 0; i < GROUP; i += VEC_FLOATS) {
-            vec_store_int8((char *)input->q + i, rounded[i / VEC_FLOATS] ^ -128);
-            sums[i / 16] += rounded[i / VEC_FLOATS];
+        for (size_t i = 0; i < 2 * format.block_groups; i++) {
+            if (i % step_pieces(format) == 0)
+                read_step(&step, format, &band, i / step_pieces(format));
+            store_piece(strip, v, format, step_piece(&step, format, i), group);
         }
-        input->scale = scale;
-        input->minus_base = -FLOAT_BASE * scale;
-        input->sums[0] = vec_sum(vec_to_float(sums[0] + sums[1])) * scale;
-        input->sums[1] = vec_sum(vec_to_float(sums[1])) * scale;
+        band_advance(&band, format.block_bytes);
     }
 }
 
-INLINE void look_ahead(struct lookahead *next)
+static void unpack_floats(struct strip *strip, size_t v, const struct matmul_job *job, size_t row, size_t col,
+                          size_t n_cols)
 {
-    prefetch_far(next->at, 0);
-    prefetch_far(next->at, next->step_bytes);
-    next->at += 2 * next->step_bytes;
+    enum quant_type type = job->w->type;
+    size_t value_bytes = type == QUANT_F32 ? 4 : 2;
+    float rows[VEC_FLOATS][STRIP_WORDS];
+    for (size_t r = 0; r < VEC_FLOATS; r++) {
+        const uint8_t *values = job_row(job, row + r) + col * value_bytes;
+        for (size_t i = 0; i < n_cols; i += VEC_FLOATS)
+            vec_store(&rows[r][i], vec_load_some(type, values + i * value_bytes, n_cols - i));
+    }
+    struct band band = band_of(rows, sizeof rows[0]);
+    for (size_t i = 0; i < n_cols; i += 4) {
+        vbits words[4];
+        load_words(words, &band, i * sizeof(float));
+        UNROLL
+        for (size_t j = 0; j < 4; j++)
+            strip->words[i + j].v[v] = words[j];
+    }
+}
+
+INLINE void unpack_slab(struct panel *panel, struct block_format format, const struct matmul_job *job,
+                        size_t row, size_t n_strips, size_t col, size_t n_cols)
+{
+    for (size_t i = 0; i < n_strips * TILE_VECTORS; i++, row += VEC_FLOATS) {
+        struct strip *strip = &panel->slab[i / TILE_VECTORS];
+        if (format.type == QUANT_F32)
+            unpack_floats(strip, i % TILE_VECTORS, job, row, col, n_cols);
+        else
+            unpack_blocks(strip, i % TILE_VECTORS, format,
+                          band_at(format, panel->stage, job, row, 1, col, n_cols), n_cols / GROUP);
+    }
 }
 
 INLINE struct line load_line(const struct line *at)
 {
     struct line line;
     UNROLL
-    for (size_t v = 0; v < PANEL_VECTORS; v++)
+    for (size_t v = 0; v < TILE_VECTORS; v++)
         line.v[v] = vec_pin(at->v[v]);
     return line;
 }
 
-/* Adds a line of floats times one float of each token. */
-INLINE void add_line(vfloat totals[][PANEL_VECTORS], const struct line *line, const uint8_t *input,
-                     size_t stride, size_t n_tokens)
+/* Adds n_lines of floats, each times the next float of each token. */
+INLINE void add_lines(vfloat (*totals)[PANEL_STRIPS][TILE_VECTORS], size_t strip, const struct line *lines,
+                      size_t n_lines, const float *x, size_t stride, size_t n_tokens)
 {
-    struct line w = load_line(line);
+    vfloat sums[TILE_TOKENS][TILE_VECTORS];
     FOR_TILE (t, v)
-        totals[t][v] = vec_fma(vec_splat(*(const float *)(input + t * stride)), (vfloat)w.v[v], totals[t][v]);
+        sums[t][v] = (vfloat){ 0 };
+#pragma GCC unroll 2
+    for (size_t i = 0; i < n_lines; i++) {
+        struct line w = load_line(&lines[i]);
+        FOR_TILE (t, v)
+            sums[t][v] = vec_fma(vec_splat(x[t * stride / sizeof *x + i]), (vfloat)w.v[v], sums[t][v]);
+    }
+    FOR_TILE (t, v)
+        totals[t][strip][v] += sums[t][v];
 }
 
-INLINE void add_segment(vfloat totals[][PANEL_VECTORS], const struct line *lines, size_t first_word,
-                        size_t n_words, const uint8_t *input, size_t stride, size_t n_tokens)
+INLINE void add_segment(vfloat *totals, size_t stride, struct block_format format, const struct strip *strip,
+                        size_t index, const struct input_chunk *x, size_t n_tokens)
 {
-    vint sums[TILE_TOKENS][PANEL_VECTORS];
-    struct line starts = load_line(&lines[0]);
+    size_t n_words = GROUP / 4 / group_segments(format);
+    dot_sums sums[TILE_TOKENS][TILE_VECTORS];
     FOR_TILE (t, v)
-        sums[t][v] = (vint)starts.v[v];
+        sums[t][v] = segment_start(format, &x[t], index);
     UNROLL
     for (size_t i = 0; i < n_words; i++) {
-        struct line w = load_line(&lines[2 + i]);
-        FOR_TILE (t, v) {
-            const struct panel_input *x = (const void *)(input + t * stride);
-            sums[t][v] = vec_dot(sums[t][v], (vbits){ 0 } + x->q[first_word + i], w.v[v]);
-        }
+        struct line w = load_line(&strip->words[index * n_words + i]);
+        FOR_TILE (t, v)
+            sums[t][v] = dot_add(sums[t][v], w.v[v], x[t].words + index * n_words, i, format.is_wide);
     }
-    struct line scales = load_line(&lines[1]);
+    struct line scales = load_line(&strip->scales[index]);
     FOR_TILE (t, v) {
-        const struct panel_input *x = (const void *)(input + t * stride);
-        vfloat scale = vec_splat(x->scale);
-        vfloat product = DOT_WORDS ? vec_fma((vfloat)sums[t][v], scale, vec_splat(x->minus_base))
-                                   : vec_to_float(vec_dot_widen(sums[t][v])) * scale;
-        totals[t][v] = vec_fma(product, (vfloat)scales.v[v], totals[t][v]);
+        vfloat product = segment_product(format, &x[t], index, sums[t][v]);
+        totals[t * stride + v] = vec_fma(product, (vfloat)scales.v[v], totals[t * stride + v]);
     }
 }
 
-INLINE void add_groups(vfloat totals[][PANEL_VECTORS], struct block_format format, const struct slab *slab,
-                       size_t n_groups, const uint8_t *input, size_t stride, size_t n_tokens,
+INLINE void add_tile(struct panel *restrict panel, struct block_format format, size_t strip, size_t token,
+                     size_t n_tokens, const struct input_chunk *restrict x, size_t n_segments)
+{
+    const struct strip *weights = &panel->slab[strip];
+    vfloat *totals = panel->totals[token][strip], kept[TILE_TOKENS * TILE_VECTORS];
+    size_t stride = PANEL_STRIPS * TILE_VECTORS;
+    FOR_TILE (t, v)
+        kept[t * TILE_VECTORS + v] = totals[t * stride + v];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < n_segments; i++) {
+        /* The next tile's activations, which a long row's do not leave in the second-level cache. */
+        size_t n_lines = div_up(TILE_TOKENS * sizeof *x / 64, PANEL_STRIPS * CHUNK_GROUPS * group_segments(format));
+        UNROLL
+        for (size_t line = 0; line < n_lines; line++)
+            prefetch_near(&x[TILE_TOKENS], ((strip * n_segments + i) * n_lines + line) * 64);
+        size_t index = format.type == QUANT_Q6_K ? q6_k_half_group(i) : i;
+        if (TILE_KEEPS_TOTALS) {
+            add_segment(kept, TILE_VECTORS, format, weights, index, x, n_tokens);
+        } else {
+            add_segment(totals, stride, format, weights, index, x, n_tokens);
+            __asm__ volatile("" ::: "memory"); /* or the compiler tries to keep them all the same */
+        }
+    }
+    if (TILE_KEEPS_TOTALS)
+        FOR_TILE (t, v)
+            totals[t * stride + v] = kept[t * TILE_VECTORS + v];
+    if (format.has_offset)
+        add_lines(&panel->totals[token], strip, weights->offsets, n_segments, segment_sum(format, x, 0),
+                  sizeof *x, n_tokens);
+}
+
+INLINE void add_tokens(struct panel *panel, struct block_format format, const struct matmul_job *job,
+                       size_t n_strips, size_t col, size_t n_cols, size_t token, size_t n_tokens,
                        struct lookahead *next)
 {
-    const struct line *lines = slab->lines;
-    size_t n_words = segment_words(format);
-    for (size_t g = 0; g < n_groups; g++) {
-        look_ahead(next);
-        /* One segment at a time: two would not fit the registers. */
-#pragma GCC unroll 1
-        for (size_t s = 0; s < n_parts(format) * n_planes(format); s++, lines += 2 + n_words)
-            add_segment(totals, lines, s / n_planes(format) * n_words, n_words,
-                        input + g * sizeof(struct panel_input), stride, n_tokens);
-    }
-    for (size_t part = 0; format.has_offset && part < n_parts(format); part++)
-        for (size_t g = 0; g < n_groups; g++)
-            add_line(totals, &slab->offsets[part][g],
-                     (const uint8_t *)&((const struct panel_input *)input)[g].sums[part], stride, n_tokens);
-}
-
-INLINE void add_tile(struct panel *panel, struct block_format format, const uint8_t *input, size_t stride,
-                     size_t n_cols, size_t token, size_t n_tokens, struct lookahead *next)
-{
-    vfloat totals[TILE_TOKENS][PANEL_VECTORS];
-    input += token * stride;
-    FOR_TILE (t, v)
-        totals[t][v] = panel->totals[token + t][v];
-    if (format.type == QUANT_F32) {
-        for (size_t c = 0; c < n_cols; c++) {
-            if (c % GROUP == 0)
-                look_ahead(next);
-            add_line(totals, &panel->slab.lines[c], input + c * sizeof(float), stride, n_tokens);
+    for (size_t strip = 0; strip < n_strips; strip++) {
+        for (size_t line = 0; line < next->step_bytes; line += 64)
+            prefetch_far(next->at, line);
+        next->at += next->step_bytes;
+        if (format.type == QUANT_F32) {
+            const float *x = (const float *)(job->input + token * job->input_stride) + col;
+            add_lines(&panel->totals[token], strip, panel->slab[strip].words, n_cols, x, job->input_stride,
+                      n_tokens);
+        } else {
+            const struct input_chunk *x = (const void *)(job->input + col / MATMUL_CHUNK_COLS * job->input_stride);
+            add_tile(panel, format, strip, token, n_tokens, x + token, n_cols / GROUP * group_segments(format));
         }
-    } else {
-        add_groups(totals, format, &panel->slab, n_cols / GROUP, input, stride, n_tokens, next);
     }
-    FOR_TILE (t, v)
-        panel->totals[token + t][v] = totals[t][v];
 }
 
 static void store_panel(const struct panel *panel, const struct matmul_job *job, size_t row)
 {
+    size_t n_rows = min_size(job->row_end - row, MATMUL_ROW_UNIT);
     for (size_t t = 0; t < job->n_tokens; t++) {
-        for (size_t v = 0; v < PANEL_VECTORS && row + v * VEC_FLOATS < job->row_end; v++) {
-            size_t first = row + v * VEC_FLOATS, n = job->row_end - first;
-            float *out = &job->out[t * job->out_stride + first - job->row_begin];
-            vfloat total = panel->totals[t][v];
-            vec_store_some(out, job->accumulate ? vec_load_some(QUANT_F32, out, n) + total : total, n);
+        float *out = &job->out[t * job->out_stride + row - job->row_begin];
+        for (size_t i = 0; i < n_rows; i += VEC_FLOATS) {
+            vfloat total = vec_load((const float *)panel->totals[t] + i);
+            if (job->accumulate)
+                total += vec_load_some(QUANT_F32, out + i, n_rows - i);
+            vec_store_some(out + i, total, n_rows - i);
         }
     }
 }
@@ -155,41 +219,34 @@ static void store_panel(const struct panel *panel, const struct matmul_job *job,
 INLINE void run_panel(struct block_format format, const struct matmul_job *job, size_t row)
 {
     struct panel *panel = job->scratch;
-    bool floats = format.type == QUANT_F32;
-    size_t slab_cols = floats ? SLAB_FLOAT_COLS : SLAB_GROUPS * GROUP,
-           panel_bytes = PANEL_ROWS * job->w->row_bytes;
-    size_t n_looks =
-        div_up(job->w->n_cols, GROUP) * (job->n_tokens / TILE_TOKENS + job->n_tokens % TILE_TOKENS);
-    struct lookahead next = { panel_row(job, row) + panel_bytes,
-                              min_size(div_up(panel_bytes, 2 * n_looks), 64) };
+    size_t slab_cols = format.type == QUANT_F32 ? STRIP_WORDS : MATMUL_CHUNK_COLS;
+    size_t n_strips = min_size(div_up(job->row_end - row, STRIP_ROWS), PANEL_STRIPS);
+    size_t n_tiles = div_up(job->w->n_cols, slab_cols) * n_strips *
+                     (job->n_tokens / TILE_TOKENS + div_up(job->n_tokens % TILE_TOKENS, 2));
+    size_t panel_bytes = MATMUL_ROW_UNIT * job->w->row_bytes;
+    struct lookahead next = { job_row(job, row) + panel_bytes, div_up(panel_bytes, n_tiles) };
 
     memset(panel->totals, 0, job->n_tokens * sizeof panel->totals[0]);
     for (size_t col = 0; col < job->w->n_cols; col += slab_cols) {
         size_t n_cols = min_size(job->w->n_cols - col, slab_cols), token = 0;
-        const uint8_t *input =
-            job->input + (floats ? col * sizeof(float) : col / GROUP * sizeof(struct panel_input));
-        if (floats)
-            unpack_float_slab(&panel->slab, job, row, col, n_cols);
-        else
-            unpack_block_slab(&panel->slab, format, job, row, col, n_cols / GROUP);
+        unpack_slab(panel, format, job, row, n_strips, col, n_cols);
         for (; token + TILE_TOKENS <= job->n_tokens; token += TILE_TOKENS)
-            add_tile(panel, format, input, job->input_stride, n_cols, token, TILE_TOKENS, &next);
-        for (; token < job->n_tokens; token++)
-            add_tile(panel, format, input, job->input_stride, n_cols, token, 1, &next);
+            add_tokens(panel, format, job, n_strips, col, n_cols, token, TILE_TOKENS, &next);
+        for (; token + 2 <= job->n_tokens; token += 2)
+            add_tokens(panel, format, job, n_strips, col, n_cols, token, 2, &next);
+        if (token < job->n_tokens)
+            add_tokens(panel, format, job, n_strips, col, n_cols, token, 1, &next);
     }
     store_panel(panel, job, row);
 }
 
 static void matmul_panels(const struct matmul_job *job)
 {
-    for (size_t row = job->row_begin; row < job->row_end; row += PANEL_ROWS) {
-        if (matmul_takes_floats(job->w->type)) {
+    for (size_t row = job->row_begin; row < job->row_end; row += MATMUL_ROW_UNIT) {
+        if (matmul_takes_floats(job->w->type))
             run_panel(FLOAT_FORMAT, job, row);
-        } else {
-#define RUN_PANEL(format) run_panel(format, job, row)
-            SWITCH_BLOCK_FORMAT(job->w->type, RUN_PANEL)
-#undef RUN_PANEL
-        }
+        else
+            SWITCH_BLOCK_FORMAT(job->w->type, run_panel, job, row)
     }
 }
 

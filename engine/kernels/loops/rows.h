@@ -1,227 +1,161 @@
-/* Matrix products for up to eight tokens, straight from the file's layout. Each token has its own vector of
- * partial sums per row, so its result is the same with any number of other tokens. */
+/* Products of a quantized matrix and a few tokens, straight from the file's layout: a segment is unpacked in
+ * registers and used for each token. The arithmetic is that of the panels, bit for bit. */
 #ifndef SLM_KERNELS_LOOPS_ROWS_H
 #define SLM_KERNELS_LOOPS_ROWS_H
 
 #include "kernels/loops/blocks.h"
 
-/* One core reads memory fastest as several distant streams, each prefetched well ahead. */
-#define N_STREAMS 4
-#define STREAM_AHEAD_BYTES 1024
+#define ROWS_MAX_TOKENS 4
+/* One core reads memory fastest as several distant streams, so each word of a vector has its own range of
+ * rows, and is prefetched this far ahead. */
+#define AHEAD_BYTES 320
 
-/* The activations that one step of weights meets, in the order that the codes come out. */
-struct row_input {
-    vbits q[2];
-    vfloat scale;
-    vfloat sum, half_sum[2]; /* scale times the sum of each word's bytes: in both of q, and in each */
+#define FOR_TOKENS(t)                                                                                        \
+    UNROLL                                                                                                   \
+    for (size_t t = 0; (t) < n_tokens; (t)++)
+
+struct band_sums {
+    dot_sums open[2][ROWS_MAX_TOKENS]; /* of an even group and an odd one */
+    vfloat offsets[ROWS_MAX_TOKENS];   /* of the current chunk */
+    vfloat totals[ROWS_MAX_TOKENS];
 };
-_Static_assert(sizeof(struct row_input) == 3 * VEC_LANES * GROUP, "matmul_input_bytes counts on this");
 
-static void quantize_for_rows(void *dst, const float *x, size_t n)
+INLINE void add_piece(struct band_sums *sums, struct block_format format, struct piece w,
+                      const struct input_chunk *x, size_t first_group, size_t n_tokens)
 {
-    struct row_input *input = dst;
-    size_t n_groups = n / GROUP, n_steps = div_up(n_groups, VEC_LANES);
-    memset(&input[n_steps - 1], 0, sizeof *input); /* lanes past the row's end add nothing */
-    for (size_t g = 0; g < n_groups; g++) {
-        struct row_input *step = &input[g / VEC_LANES];
-        size_t lane = g % VEC_LANES;
-        vint rounded[GROUP / VEC_FLOATS];
-        float scale = round_group(rounded, x + g * GROUP);
-        UNROLL
-        for (size_t i = 0; i < GROUP; i += VEC_FLOATS)
-            vec_store_int8((char *)&step->q[i / 16] + 16 * lane + i % 16, rounded[i / VEC_FLOATS]);
-        memcpy((float *)&step->scale + 4 * lane, (float[4]){ scale, scale, scale, scale }, 16);
-    }
-    for (struct row_input *step = input; step < input + n_steps; step++) {
-        UNROLL
-        for (size_t half = 0; half < 2; half++) {
-            vint sums = vec_dot_widen(vec_dot((vint){ 0 }, (vbits){ 0 } + 0x01010101, step->q[half]));
-            step->half_sum[half] = vec_to_float(sums) * step->scale;
-        }
-        step->sum = step->half_sum[0] + step->half_sum[1];
-    }
-}
-
-/* Sums the products of n_halves vectors of codes, taking `mask` of each after a shift. */
-INLINE vint dot_codes(const vbits *codes, const vbits *q, size_t n_halves, uint32_t shift, uint32_t mask)
-{
-    vint sums = { 0 };
+    size_t group = first_group + w.group, segment = segment_of(format, group, w.half);
+    dot_sums *open = sums->open[w.group % 2];
+    if (format.has_halves || w.half == 0)
+        FOR_TOKENS (t)
+            open[t] = segment_start(format, &x[t], segment);
     UNROLL
-    for (size_t half = 0; half < n_halves; half++)
-        sums = vec_dot(sums, codes[half] >> shift & mask, q[half]);
-    return vec_dot_widen(sums);
-}
-
-INLINE vfloat add_step(vfloat total, struct block_format format, const struct step *w,
-                       const struct row_input *x)
-{
-    size_t n_halves = format.has_halves ? 1 : 2;
-    UNROLL
-    for (size_t part = 0; part < 2; part += n_halves) {
-        const vbits *codes = &w->codes[part], *q = &x->q[part];
-        vint dot = DOT_WORDS || format.n_bits < 8 ? dot_codes(codes, q, n_halves, 0, ~0u)
-                                                  : dot_codes(codes, q, n_halves, 0, LOW_NIBBLES) +
-                                                        dot_codes(codes, q, n_halves, 4, LOW_NIBBLES) * 16;
-        vfloat sum = format.has_halves ? x->half_sum[part] : x->sum;
-        vfloat product = format.zero ? vec_fma(vec_to_float(dot), x->scale, sum * (float)-format.zero)
-                                     : vec_to_float(dot) * x->scale;
-        total = vec_fma(product, w->scale[part], total);
+    for (size_t i = 0; i < 4; i++)
+        FOR_TOKENS (t)
+            open[t] = dot_add(open[t], w.codes[i], x[t].words + 8 * group + 4 * w.half, i, format.is_wide);
+    if (!format.has_halves && w.half == 0)
+        return;
+    FOR_TOKENS (t) {
+        sums->totals[t] = vec_fma(segment_product(format, &x[t], segment, open[t]), w.scale, sums->totals[t]);
         if (format.has_offset)
-            total = vec_fma(sum, w->offset[part], total);
-    }
-    return total;
-}
-
-/* The rows that the streams are at, and their sums so far. */
-struct streams {
-    const uint8_t *rows[N_STREAMS];
-    vfloat totals[N_STREAMS][MATMUL_ROWS_MAX_TOKENS];
-};
-
-/* Each stream takes its own part of the range. In the last turns, some repeat the last row. */
-INLINE size_t stream_row(const struct matmul_job *job, size_t stream, size_t turn)
-{
-    return job->row_begin + stream * div_up(job->row_end - job->row_begin, N_STREAMS) + turn;
-}
-
-INLINE void streams_start(struct streams *s, const struct matmul_job *job, size_t turn, size_t n_tokens)
-{
-    UNROLL
-    for (size_t i = 0; i < N_STREAMS; i++) {
-        s->rows[i] = job->w->data + min_size(stream_row(job, i, turn), job->row_end - 1) * job->w->row_bytes;
-        for (size_t t = 0; t < n_tokens; t++)
-            s->totals[i][t] = (vfloat){ 0 };
-    }
-    for (size_t ahead = 0; turn == 0 && ahead < STREAM_AHEAD_BYTES; ahead += 64)
-        for (size_t i = 0; i < N_STREAMS; i++)
-            prefetch_near(s->rows[i], ahead);
-}
-
-INLINE void streams_finish(const struct streams *s, const struct matmul_job *job, size_t turn,
-                           size_t n_tokens)
-{
-    UNROLL
-    for (size_t i = 0; i < N_STREAMS; i++) {
-        size_t row = stream_row(job, i, turn);
-        for (size_t t = 0; t < n_tokens && row < job->row_end; t++) {
-            float *out = &job->out[t * job->out_stride + row - job->row_begin];
-            float total = vec_sum(s->totals[i][t]);
-            *out = job->accumulate ? *out + total : total;
-        }
+            sums->offsets[t] = vec_fma(vec_splat(*segment_sum(format, &x[t], segment)), w.offset, sums->offsets[t]);
     }
 }
 
-INLINE void add_chunk(struct streams *s, struct block_format format, const struct matmul_job *job,
-                      size_t index, size_t n_groups, size_t n_tokens)
+/* A step's share of the lines ahead of its block. Blocks of half a line or less take turns at the rows. */
+INLINE void prefetch_step(struct block_format format, const struct band *band, size_t group, size_t i)
 {
-    const uint8_t *input = job->input + index * (chunk_groups(format) / VEC_LANES) * sizeof(struct row_input);
-    UNROLL
-    for (size_t first = 0; first < N_STREAMS; first += TILE_ROWS) {
-        const uint8_t *chunks[TILE_ROWS];
-        struct chunk_scales scales[TILE_ROWS];
+    size_t n_lanes = VEC_FLOATS / 4, n_lines = div_up(format.block_bytes, 64);
+    if (format.block_bytes <= 32) {
         UNROLL
-        for (size_t i = 0; i < TILE_ROWS; i++) {
-            chunks[i] = s->rows[first + i] + index * chunk_bytes(format);
-            UNROLL
-            for (size_t line = 0; line < chunk_bytes(format); line += 64)
-                prefetch_near(chunks[i], STREAM_AHEAD_BYTES + line);
-            scales[i] = chunk_scales(format, chunks[i]);
-        }
-        UNROLL
-        for (size_t group = 0; group < chunk_groups(format); group += VEC_LANES) {
-            struct step w[TILE_ROWS];
-            UNROLL
-            for (size_t i = 0; i < TILE_ROWS; i++)
-                w[i] = unpack_step(format, chunks[i], &scales[i], group, n_groups);
-            for (size_t t = 0; t < n_tokens; t++) {
-                struct row_input x =
-                    ((const struct row_input *)(input + t * job->input_stride))[group / VEC_LANES];
-                UNROLL
-                for (size_t i = 0; i < TILE_ROWS; i++)
-                    s->totals[first + i][t] = add_step(s->totals[first + i][t], format, &w[i], &x);
-            }
-        }
+        for (size_t j = 0; j < VEC_FLOATS / 2; j++)
+            prefetch_near((group % 2 ? band->rows[2 + j % 2] : band->rows[j % 2]) + j / 2 * band->lane_stride, AHEAD_BYTES);
+        return;
     }
+    size_t n = 4 * n_lanes * n_lines;
+    UNROLL
+    for (size_t j = i * n / block_steps(format); j < (i + 1) * n / block_steps(format); j++)
+        prefetch_near(band->rows[j % 4] + j / 4 % n_lanes * band->lane_stride, AHEAD_BYTES + j / VEC_FLOATS * 64);
+}
+
+/* Each step is read while the one before it is multiplied, which gains 5 to 15% on a Zen 3: its scheduler
+ * cannot look past a whole step. A row's last block reads its own start in place of the next. */
+INLINE void add_block(struct band_sums *sums, struct block_format format, struct band *band, struct step *next,
+                      const struct input_chunk *x, size_t group, bool is_last, size_t n_tokens)
+{
+    UNROLL
+    for (size_t i = 0; i < block_steps(format); i++) {
+        struct step step = *next;
+        prefetch_step(format, band, group, i);
+        if (i + 1 == block_steps(format))
+            band_advance(band, is_last ? 0 : format.block_bytes);
+        read_step(next, format, band, (i + 1) % block_steps(format));
+        UNROLL
+        for (size_t j = i * step_pieces(format); j < (i + 1) * step_pieces(format); j++)
+            add_piece(sums, format, step_piece(&step, format, j), x, group, n_tokens);
+    }
+}
+
+INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, size_t row_step, vfloat totals)
+{
+    float *out = &job->out[token * job->out_stride + row - job->row_begin], values[VEC_FLOATS];
+    vec_store(values, totals);
+    size_t n_rows = row_step == 1 ? min_size(job->row_end - row, VEC_FLOATS) : VEC_FLOATS;
+    for (size_t r = 0; r < n_rows; r++, out += row_step)
+        *out = job->accumulate ? *out + values[r] : values[r];
+}
+
+/* n_left counts the groups from this chunk to the row's end. */
+INLINE void add_chunk(struct band_sums *sums, struct block_format format, struct band *band, struct step *next,
+                      const struct input_chunk *x, size_t n_left, size_t n_tokens)
+{
+    bool unrolled = n_tokens == 1 && !format.is_wide && n_left >= CHUNK_GROUPS;
+    if (format.block_groups > 1 || unrolled) {
+        UNROLL
+        for (size_t g = 0; g < CHUNK_GROUPS; g += format.block_groups)
+            add_block(sums, format, band, next, x, g, g + format.block_groups == n_left, n_tokens);
+    } else {
+        for (size_t g = 0; g < min_size(n_left, CHUNK_GROUPS); g++)
+            add_block(sums, format, band, next, x, g, g + 1 == n_left, n_tokens);
+    }
+    if (!format.has_offset)
+        return;
+    FOR_TOKENS (t) {
+        sums->totals[t] += sums->offsets[t];
+        sums->offsets[t] = (vfloat){ 0 };
+    }
+}
+
+INLINE void run_band(struct block_format format, const struct matmul_job *job, size_t row, size_t row_step,
+                     size_t n_tokens)
+{
+    size_t n_groups = job->w->n_cols / GROUP;
+    struct band band = band_at(format, job->scratch, job, row, row_step, 0, job->w->n_cols);
+    struct band_sums sums = { 0 };
+    struct step next = { 0 };
+    read_step(&next, format, &band, 0);
+    const uint8_t *input = job->input;
+    for (size_t g = 0; g < n_groups; g += CHUNK_GROUPS, input += job->input_stride)
+        add_chunk(&sums, format, &band, &next, (const void *)input, n_groups - g, n_tokens);
+    FOR_TOKENS (t)
+        store_band(job, t, row, row_step, sums.totals[t]);
+}
+
+static void start_streams(const struct matmul_job *job, size_t row, size_t row_step)
+{
+    for (size_t ahead = 0; ahead < AHEAD_BYTES + 64; ahead += 64)
+        for (size_t r = 0; r < VEC_FLOATS; r++)
+            prefetch_near(job_row(job, row + r * row_step), ahead);
 }
 
 INLINE void block_rows(struct block_format format, const struct matmul_job *job, size_t n_tokens)
 {
-    size_t n_groups = job->w->n_cols / GROUP, n_chunks = n_groups / chunk_groups(format);
-    for (size_t turn = 0; turn < div_up(job->row_end - job->row_begin, N_STREAMS); turn++) {
-        struct streams s;
-        streams_start(&s, job, turn, n_tokens);
-        if (format.type == QUANT_GROUPS) {
-            UNROLL
-            for (size_t i = 0; i < N_STREAMS; i++) {
-                struct quant_group *groups = (struct quant_group *)job->scratch + i * n_groups;
-                quant_unpack(job->w->type, s.rows[i], groups, job->w->n_cols);
-                s.rows[i] = (const uint8_t *)groups;
-            }
-        }
-        for (size_t chunk = 0; chunk < n_chunks; chunk++)
-            add_chunk(&s, format, job, chunk, chunk_groups(format), n_tokens);
-        if (format.block_groups == 1 && n_groups % VEC_LANES)
-            add_chunk(&s, format, job, n_chunks, n_groups % VEC_LANES, n_tokens);
-        streams_finish(&s, job, turn, n_tokens);
+    for (size_t row = job->row_begin; row < job->row_end;) {
+        size_t n_turns = max_size((job->row_end - row) / VEC_FLOATS, 1);
+        if (n_turns > 1 && n_turns * job->w->row_bytes % 2048 == 0)
+            n_turns--; /* else the streams would compete for one or two sets of the cache */
+        start_streams(job, row, n_turns);
+        for (size_t turn = 0; turn < n_turns; turn++)
+            run_band(format, job, row + turn, n_turns, n_tokens);
+        row += n_turns * VEC_FLOATS;
     }
 }
 
-INLINE void add_floats(struct streams *s, enum quant_type type, const struct matmul_job *job, size_t col,
-                       size_t n_cols, size_t n_tokens)
-{
-    UNROLL
-    for (size_t i = 0; i < N_STREAMS; i++) {
-        const uint8_t *at = s->rows[i] + col * (type == QUANT_F32 ? 4 : 2);
-        prefetch_near(at, STREAM_AHEAD_BYTES);
-        vfloat w = vec_load_some(type, at, n_cols);
-        for (size_t t = 0; t < n_tokens; t++) {
-            const uint8_t *x = job->input + t * job->input_stride + col * sizeof(float);
-            s->totals[i][t] = vec_fma(w, vec_load_some(QUANT_F32, x, n_cols), s->totals[i][t]);
-        }
+/* A function for each count of tokens, which the compiler gets through faster than one for all. */
+#define DEFINE_ROWS(name, n_tokens)                                                                          \
+    static void name(const struct matmul_job *job)                                                           \
+    {                                                                                                        \
+        SWITCH_BLOCK_FORMAT(job->w->type, block_rows, job, n_tokens)                                         \
     }
-}
-
-INLINE void float_rows(enum quant_type type, const struct matmul_job *job, size_t n_tokens)
-{
-    for (size_t turn = 0; turn < div_up(job->row_end - job->row_begin, N_STREAMS); turn++) {
-        struct streams s;
-        streams_start(&s, job, turn, n_tokens);
-        size_t col = 0;
-        for (; col + VEC_FLOATS <= job->w->n_cols; col += VEC_FLOATS)
-            add_floats(&s, type, job, col, VEC_FLOATS, n_tokens);
-        if (col < job->w->n_cols)
-            add_floats(&s, type, job, col, job->w->n_cols - col, n_tokens);
-        streams_finish(&s, job, turn, n_tokens);
-    }
-}
-
-INLINE void rows_of_any_type(const struct matmul_job *job, size_t n_tokens)
-{
-    if (job->w->type == QUANT_F32) {
-        float_rows(QUANT_F32, job, n_tokens);
-    } else if (job->w->type == QUANT_F16) {
-        float_rows(QUANT_F16, job, n_tokens);
-    } else if (job->w->type == QUANT_BF16) {
-        float_rows(QUANT_BF16, job, n_tokens);
-    } else {
-#define BLOCK_ROWS(format) block_rows(format, job, n_tokens)
-        SWITCH_BLOCK_FORMAT(job->w->type, BLOCK_ROWS)
-#undef BLOCK_ROWS
-    }
-}
-
-/* Compiled apart, so that its sums stay in registers. */
-static __attribute__((noinline)) void rows_for_one_token(const struct matmul_job *job)
-{
-    rows_of_any_type(job, 1);
-}
+DEFINE_ROWS(rows_for_1, 1)
+DEFINE_ROWS(rows_for_2, 2)
+DEFINE_ROWS(rows_for_3, 3)
+DEFINE_ROWS(rows_for_4, 4)
 
 static void matmul_rows(const struct matmul_job *job)
 {
-    if (job->n_tokens == 1)
-        rows_for_one_token(job);
-    else if (job->n_tokens > 1)
-        rows_of_any_type(job, job->n_tokens);
+    static void (*const by_count[ROWS_MAX_TOKENS])(const struct matmul_job *) = { rows_for_1, rows_for_2,
+                                                                                  rows_for_3, rows_for_4 };
+    by_count[job->n_tokens - 1](job);
 }
 
 #endif

@@ -4,12 +4,24 @@
 
 #include "kernels/loops/attention.h"
 #include "kernels/loops/elementwise.h"
+#include "kernels/loops/float_rows.h"
 #include "kernels/loops/panels.h"
 #include "kernels/loops/rows.h"
 
+static void matmul(const struct matmul_job *job)
+{
+    bool floats = matmul_takes_floats(job->w->type);
+    if (floats && !job->is_prompt)
+        matmul_float_rows(job);
+    else if (!floats && job->n_tokens <= ROWS_MAX_TOKENS)
+        matmul_rows(job);
+    else
+        matmul_panels(job);
+}
+
 const struct kernels KERNELS_NAME = {
-    .quantize = { [MATMUL_ROWS] = quantize_for_rows, [MATMUL_PANELS] = quantize_for_panels },
-    .matmul = { [MATMUL_ROWS] = matmul_rows, [MATMUL_PANELS] = matmul_panels },
+    .quantize = quantize,
+    .matmul = matmul,
     .attend = attend,
     .rms_norm = rms_norm,
     .silu_gate = silu_gate,

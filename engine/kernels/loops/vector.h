@@ -1,8 +1,17 @@
 /* The vector types of the shared loops, and the primitives that a CPU level supplies to them.
  *
- * A level defines VEC_BYTES and the tile sizes, includes this file, defines the primitives, and includes
+ * A level defines the constants below, includes this file, defines the primitives, and includes
  * loops/table.h. Everything else is written with the compiler's vector operators. A vector is thought of as
- * VEC_LANES lanes of 16 bytes, and a lane works on one group of 32 weights. */
+ * lanes of 16 bytes.
+ *
+ *   VEC_BYTES                    the size of a vector
+ *   TILE_VECTORS, TILE_TOKENS    the tile of a matrix product that stays in registers
+ *   TILE_KEEPS_TOTALS            1 if the registers also have room for its float totals
+ *   TILE_QUERIES                 the queries that share each key and value in registers
+ *   DOT_WORDS                    1 if an instruction adds products of bytes to 32-bit sums, else 0
+ *   WIDE_ZERO                    128 if that instruction takes only unsigned weights, else 0
+ *   DOT_BASE                     0, or FLOAT_BASE where that saves an instruction
+ *   dot_sums                     the type of unfinished sums */
 #ifndef SLM_KERNELS_LOOPS_VECTOR_H
 #define SLM_KERNELS_LOOPS_VECTOR_H
 
@@ -12,7 +21,10 @@
 #include "kernels/levels.h"
 
 #define VEC_FLOATS ((size_t)VEC_BYTES / 4)
-#define VEC_LANES ((size_t)VEC_BYTES / 16)
+
+/* A 32-bit sum that starts from the bits of this float is itself a float, FLOAT_BASE plus the sum. One
+ * multiply-add then converts and scales it. */
+#define FLOAT_BASE 0x1.8p23f
 
 /* The loops take types and tile sizes as arguments, and rely on inlining to make them constants. */
 #define INLINE static inline __attribute__((always_inline))
@@ -21,9 +33,8 @@
 typedef float vfloat __attribute__((vector_size(VEC_BYTES)));
 typedef int32_t vint __attribute__((vector_size(VEC_BYTES)));
 typedef uint32_t vbits __attribute__((vector_size(VEC_BYTES)));
-typedef int16_t vshort __attribute__((vector_size(VEC_BYTES)));
 typedef uint8_t vbytes __attribute__((vector_size(VEC_BYTES)));
-typedef uint32_t lane_bits __attribute__((vector_size(16)));
+typedef int32_t lane_ints __attribute__((vector_size(16)));
 
 INLINE vfloat vec_splat(float value);
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c); /* a * b + c */
@@ -39,32 +50,25 @@ INLINE vfloat vec_load_bfloats(const void *at);
 INLINE vint vec_load_int8(const void *at);
 INLINE void vec_store_halves(void *at, vfloat v);
 INLINE void vec_store_int8(void *at, vint v);
-INLINE vfloat vec_splat_half(const void *at);
+/* The F16 value in the low half of each word. */
+INLINE vfloat vec_from_halves(vbits v);
 
 /* Returns v, but makes the compiler keep it in a register and not load it again for each use. */
 INLINE vbits vec_pin(vbits v);
-/* Transposes a square of 32-bit words. */
-INLINE void vec_transpose(vbits v[VEC_FLOATS]);
-/* Sets the bits of `flag` in each byte of v where `bits` has the one bit of that byte of `mask`. */
-INLINE vbits vec_flag_bytes(vbits v, vbits bits, vbits mask, uint8_t flag);
+/* Adds 16 to byte i of each word of v, which is below 16, if byte i of `bits` has bit i of that nibble. */
+INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
 
-/* Products of unsigned and signed bytes, summed in fours. With DOT_WORDS, vec_dot adds them to 32-bit sums.
- * Without, it adds them in pairs to 16-bit sums, which wrap, and a pair itself must fit 16 bits.
- * vec_dot_widen gives the 32-bit sums in both cases. */
-INLINE vint vec_dot(vint sums, vbits unsigned_bytes, vbits signed_bytes);
-INLINE vint vec_dot_widen(vint sums);
+/* Sums of the products of each word's four weights with the four signed bytes of x[i], where x has whole
+ * lanes and i is a constant. Weights are from 0 to 63, or if `wide`, any byte. Without DOT_WORDS, narrow
+ * products are summed modulo 2^16, those of a word's first two bytes apart from those of the last two;
+ * `start` then holds both starting values. */
+INLINE dot_sums dot_start(uint32_t start, bool wide);
+INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide);
+INLINE vint dot_finish(dot_sums sums, bool wide);
 
-/* The same 16 bytes in every lane. */
-INLINE vbits lanes_repeat(const void *at);
-/* Lane i comes from at + i * stride; lanes from n_lanes on repeat an earlier one. */
-INLINE vbits lanes_gather(const uint8_t *at, size_t stride, size_t n_lanes);
-/* Lane i is the 16-byte piece number pieces[first + i] of the 64 bytes at `at`. Indexes are constants. */
-INLINE vbits lanes_pick(const uint8_t *at, const int pieces[4], size_t first);
-/* Lane i is filled with values[first + i * stride], out of 16 values. Indexes are constants. */
-INLINE vfloat lanes_spread(const vfloat *values, size_t first, size_t stride);
-/* Each lane is filled with the F16 value in its first two bytes. */
-INLINE vfloat lanes_first_half(vbits v);
-/* Byte i of a lane becomes that lane's byte indexes[i]. */
+/* Lane i comes from at + i * stride. */
+INLINE vbits lanes_gather(const uint8_t *at, size_t stride);
+/* Byte i of a lane becomes that lane's byte indexes[i], or zero for an index from 0x80. */
 INLINE vbits lanes_shuffle(vbits v, vbits indexes);
 
 INLINE vfloat vec_load(const void *at)
@@ -94,6 +98,40 @@ INLINE vint vec_indexes(void)
 {
     static const int32_t indexes[16] = { 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15 };
     return (vint)vec_load(indexes);
+}
+
+/* Each lane becomes those four of its own words in a (0 to 3) and in b (4 to 7). */
+#define LANE_WORD(i, lane) ((i) / 4 * VEC_BYTES / 4 + (i) % 4 + 4 * (lane))
+#define LANE_WORDS(lane, i, j, k, l) LANE_WORD(i, lane), LANE_WORD(j, lane), LANE_WORD(k, lane), LANE_WORD(l, lane)
+#if VEC_BYTES == 16
+#define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#elif VEC_BYTES == 32
+#define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__))
+#else
+#define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__), LANE_WORDS(2, __VA_ARGS__), LANE_WORDS(3, __VA_ARGS__))
+#endif
+
+/* Transposes each lane's square of four words. */
+INLINE void lanes_transpose(vbits v[4])
+{
+    vbits a = LANES_MIX(v[0], v[1], 0, 4, 1, 5), b = LANES_MIX(v[0], v[1], 2, 6, 3, 7);
+    vbits c = LANES_MIX(v[2], v[3], 0, 4, 1, 5), d = LANES_MIX(v[2], v[3], 2, 6, 3, 7);
+    v[0] = LANES_MIX(a, c, 0, 1, 4, 5);
+    v[1] = LANES_MIX(a, c, 2, 3, 6, 7);
+    v[2] = LANES_MIX(b, d, 0, 1, 4, 5);
+    v[3] = LANES_MIX(b, d, 2, 3, 6, 7);
+}
+
+INLINE lane_ints lanes_sum(vint v)
+{
+    union {
+        vint whole;
+        lane_ints lanes[VEC_BYTES / 16];
+    } parts = { v };
+    UNROLL
+    for (size_t i = 1; i < COUNT_OF(parts.lanes); i++)
+        parts.lanes[0] += parts.lanes[i];
+    return parts.lanes[0];
 }
 
 /* Up to a vector of values of a float type; the rest are zero. */

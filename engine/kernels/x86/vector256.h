@@ -5,10 +5,13 @@
 #include <immintrin.h>
 
 #define VEC_BYTES 32
-#define PANEL_VECTORS 2
-#define TILE_TOKENS 3
-#define TILE_ROWS 2
+#define TILE_VECTORS 2
+#define TILE_TOKENS 6
+#define TILE_KEEPS_TOTALS 0
 #define TILE_QUERIES 6
+#define WIDE_ZERO (DOT_WORDS ? 128 : 0)
+#define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
+typedef __m256i dot_sums;
 #include "kernels/loops/vector.h"
 
 INLINE vfloat vec_splat(float value)
@@ -77,9 +80,10 @@ INLINE void vec_store_int8(void *at, vint v)
     _mm_storel_epi64(at, _mm_packs_epi16(shorts, shorts));
 }
 
-INLINE vfloat vec_splat_half(const void *at)
+INLINE vfloat vec_from_halves(vbits v)
 {
-    return _mm256_cvtph_ps(_mm_set1_epi16((short)load_u16(at)));
+    __m256i packed = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi64x(0x0d0c090805040100));
+    return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(packed, 0x08)));
 }
 
 INLINE vbits vec_pin(vbits v)
@@ -88,72 +92,45 @@ INLINE vbits vec_pin(vbits v)
     return v;
 }
 
-INLINE void vec_transpose(vbits v[VEC_FLOATS])
+/* A high bit is at least 16, and a low one is positive. */
+INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
 {
-    __m256i a[8], b[8];
-    UNROLL
-    for (size_t i = 0; i < 8; i += 2) {
-        a[i] = _mm256_unpacklo_epi32((__m256i)v[i], (__m256i)v[i + 1]);
-        a[i + 1] = _mm256_unpackhi_epi32((__m256i)v[i], (__m256i)v[i + 1]);
+    __m256i bit = (__m256i)(bits & 0x08040201u << 4 * nibble), flag = _mm256_set1_epi8(16);
+    return v | (vbits)(nibble ? _mm256_min_epu8(flag, bit) : _mm256_sign_epi8(flag, bit));
+}
+
+INLINE dot_sums dot_start(uint32_t start, bool wide)
+{
+    (void)wide;
+    return _mm256_set1_epi32((int)start);
+}
+
+/* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
+INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
+{
+    __m256i w = (__m256i)weights, values = _mm256_set1_epi32((int)x[i]);
+#if DOT_WORDS
+    (void)wide;
+    sums = _mm256_dpbusd_avx_epi32(sums, w, values);
+#else
+    if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
+        __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(values, w));
+        sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    } else {
+        sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(w, values));
     }
-    UNROLL
-    for (size_t i = 0; i < 8; i += 2) { /* now each square of four words is transposed */
-        size_t from = i / 4 * 4 + i % 4 / 2;
-        b[i] = _mm256_unpacklo_epi64(a[from], a[from + 2]);
-        b[i + 1] = _mm256_unpackhi_epi64(a[from], a[from + 2]);
-    }
-    UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        v[i] = (vbits)_mm256_permute2x128_si256(b[i], b[i + 4], 0x20);
-        v[i + 4] = (vbits)_mm256_permute2x128_si256(b[i], b[i + 4], 0x31);
-    }
+#endif
+    return (__m256i)vec_pin((vbits)sums);
 }
 
-INLINE vbits vec_flag_bytes(vbits v, vbits bits, vbits mask, uint8_t flag)
+INLINE vint dot_finish(dot_sums sums, bool wide)
 {
-    return v | (vbits)((vbytes)((vbytes)(bits & mask) == (vbytes)mask) & flag);
+    return (vint)(DOT_WORDS || wide ? sums : _mm256_madd_epi16(sums, _mm256_set1_epi16(1)));
 }
 
-/* As assembly, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
-INLINE vint vec_dot(vint sums, vbits unsigned_bytes, vbits signed_bytes)
+INLINE vbits lanes_gather(const uint8_t *at, size_t stride)
 {
-    __m256i pairs = _mm256_maddubs_epi16((__m256i)unsigned_bytes, (__m256i)signed_bytes);
-    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sums) : "x"(pairs));
-    return sums;
-}
-
-INLINE vint vec_dot_widen(vint sums)
-{
-    return (vint)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
-}
-
-INLINE vbits lanes_repeat(const void *at)
-{
-    return (vbits)_mm256_broadcastsi128_si256(_mm_loadu_si128(at));
-}
-
-INLINE vbits lanes_gather(const uint8_t *at, size_t stride, size_t n_lanes)
-{
-    return (vbits)_mm256_loadu2_m128i((const void *)(at + (n_lanes > 1 ? stride : 0)), (const void *)at);
-}
-
-INLINE vbits lanes_pick(const uint8_t *at, const int pieces[4], size_t first)
-{
-    size_t stride = 16 * (size_t)(pieces[first + 1] - pieces[first]);
-    at += 16 * (size_t)pieces[first];
-    return stride ? lanes_gather(at, stride, 2) : lanes_repeat(at);
-}
-
-INLINE vfloat lanes_spread(const vfloat *values, size_t first, size_t stride)
-{
-    vint indexes = (vec_indexes() >> 2) * (int)stride + (int)(first % 8);
-    return _mm256_permutevar8x32_ps(values[first / 8], (__m256i)indexes);
-}
-
-INLINE vfloat lanes_first_half(vbits v)
-{
-    __m256i filled = _mm256_shufflelo_epi16((__m256i)v, 0);
-    return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(filled, 0x08)));
+    return (vbits)_mm256_loadu2_m128i((const void *)(at + stride), (const void *)at);
 }
 
 INLINE vbits lanes_shuffle(vbits v, vbits indexes)

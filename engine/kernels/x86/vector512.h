@@ -7,10 +7,13 @@
 #define VEC_BYTES 64
 /* Beside 512-bit arithmetic an Ice Lake core loads about one vector a cycle. A tile of 4 by 3 needs fewer
  * loads than one of 6 by 2, and measured 15% faster. */
-#define PANEL_VECTORS 3
+#define TILE_VECTORS 3
 #define TILE_TOKENS 4
-#define TILE_ROWS 4
+#define TILE_KEEPS_TOTALS 1
 #define TILE_QUERIES 8
+#define WIDE_ZERO (DOT_WORDS ? 128 : 0)
+#define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
+typedef __m512i dot_sums;
 #include "kernels/loops/vector.h"
 
 INLINE vfloat vec_splat(float value)
@@ -73,9 +76,9 @@ INLINE void vec_store_int8(void *at, vint v)
     _mm_storeu_si128(at, _mm512_cvtepi32_epi8((__m512i)v));
 }
 
-INLINE vfloat vec_splat_half(const void *at)
+INLINE vfloat vec_from_halves(vbits v)
 {
-    return _mm512_cvtph_ps(_mm256_set1_epi16((short)load_u16(at)));
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)v));
 }
 
 INLINE vbits vec_pin(vbits v)
@@ -84,96 +87,48 @@ INLINE vbits vec_pin(vbits v)
     return v;
 }
 
-INLINE void vec_transpose(vbits v[VEC_FLOATS])
+INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
 {
-    __m512i a[16], b[16];
-    UNROLL
-    for (size_t i = 0; i < 16; i += 2) {
-        a[i] = _mm512_unpacklo_epi32((__m512i)v[i], (__m512i)v[i + 1]);
-        a[i + 1] = _mm512_unpackhi_epi32((__m512i)v[i], (__m512i)v[i + 1]);
-    }
-    UNROLL
-    for (size_t i = 0; i < 16; i += 2) { /* now each square of four words is transposed */
-        size_t from = i / 4 * 4 + i % 4 / 2;
-        b[i] = _mm512_unpacklo_epi64(a[from], a[from + 2]);
-        b[i + 1] = _mm512_unpackhi_epi64(a[from], a[from + 2]);
-    }
-    UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        __m512i even_top = _mm512_shuffle_i32x4(b[i], b[i + 4], 0x88);
-        __m512i odd_top = _mm512_shuffle_i32x4(b[i], b[i + 4], 0xdd);
-        __m512i even_bottom = _mm512_shuffle_i32x4(b[i + 8], b[i + 12], 0x88);
-        __m512i odd_bottom = _mm512_shuffle_i32x4(b[i + 8], b[i + 12], 0xdd);
-        v[i] = (vbits)_mm512_shuffle_i32x4(even_top, even_bottom, 0x88);
-        v[i + 4] = (vbits)_mm512_shuffle_i32x4(odd_top, odd_bottom, 0x88);
-        v[i + 8] = (vbits)_mm512_shuffle_i32x4(even_top, even_bottom, 0xdd);
-        v[i + 12] = (vbits)_mm512_shuffle_i32x4(odd_top, odd_bottom, 0xdd);
-    }
+    __mmask64 set = _mm512_test_epi8_mask((__m512i)bits, (__m512i)((vbits){ 0 } + (0x08040201u << 4 * nibble)));
+    return (vbits)_mm512_mask_add_epi8((__m512i)v, set, (__m512i)v, _mm512_set1_epi8(16));
 }
 
-INLINE vbits vec_flag_bytes(vbits v, vbits bits, vbits mask, uint8_t flag)
+INLINE dot_sums dot_start(uint32_t start, bool wide)
 {
-    __mmask64 set = _mm512_test_epi8_mask((__m512i)bits, (__m512i)mask);
-    return (vbits)_mm512_mask_add_epi8((__m512i)v, set, (__m512i)v, _mm512_set1_epi8((char)flag));
+    (void)wide;
+    return _mm512_set1_epi32((int)start);
 }
 
-/* As assembly, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
-INLINE vint vec_dot(vint sums, vbits unsigned_bytes, vbits signed_bytes)
+/* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
+INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
 {
+    __m512i w = (__m512i)weights, values = _mm512_set1_epi32((int)x[i]);
 #if DOT_WORDS
-    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    (void)wide;
+    sums = _mm512_dpbusd_epi32(sums, w, values);
 #else
-    __m512i pairs = _mm512_maddubs_epi16((__m512i)unsigned_bytes, (__m512i)signed_bytes);
-    __asm__ volatile("vpaddw %1, %0, %0" : "+v"(sums) : "v"(pairs));
-#endif
-    return sums;
-}
-
-INLINE vint vec_dot_widen(vint sums)
-{
-    return DOT_WORDS ? sums : (vint)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
-}
-
-INLINE vbits lanes_repeat(const void *at)
-{
-    return (vbits)_mm512_broadcast_i32x4(_mm_loadu_si128(at));
-}
-
-INLINE vbits lanes_gather(const uint8_t *at, size_t stride, size_t n_lanes)
-{
-    if (__builtin_constant_p(n_lanes) && n_lanes == 4 && stride <= 24 && stride % 2 == 0) {
-        /* The first 64 bytes have lanes 0 and 2 on whole words, and the last 64 have lanes 1 and 3. */
-        int gap = (int)stride / 2;
-        vint lane = vec_indexes() >> 2;
-        vint words = (vec_indexes() & 3) + (lane & 1) * (28 - gap) + (lane >> 1) * gap;
-        return (vbits)_mm512_permutex2var_epi32(_mm512_loadu_si512(at), (__m512i)words,
-                                                _mm512_loadu_si512(at + 3 * stride - 48));
+    if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
+        values = _mm512_mask_sub_epi8(values, _mm512_movepi8_mask(w), _mm512_setzero_si512(), values);
+        __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(w), values);
+        sums = _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+    } else {
+        sums = _mm512_add_epi16(sums, _mm512_maddubs_epi16(w, values));
     }
+#endif
+    return (__m512i)vec_pin((vbits)sums);
+}
+
+INLINE vint dot_finish(dot_sums sums, bool wide)
+{
+    return (vint)(DOT_WORDS || wide ? sums : _mm512_madd_epi16(sums, _mm512_set1_epi16(1)));
+}
+
+INLINE vbits lanes_gather(const uint8_t *at, size_t stride)
+{
     __m512i v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)at));
-    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + (n_lanes > 1 ? stride : 0))), 1);
-    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + (n_lanes > 2 ? 2 * stride : 0))), 2);
-    return (vbits)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + (n_lanes > 3 ? 3 * stride : 0))),
-                                     3);
-}
-
-INLINE vbits lanes_pick(const uint8_t *at, const int pieces[4], size_t first)
-{
-    (void)first; /* four lanes always start at 0 */
-    long long a = 2LL * pieces[0], b = 2LL * pieces[1], c = 2LL * pieces[2], d = 2LL * pieces[3];
-    return (vbits)_mm512_permutexvar_epi64((__m512i){ a, a + 1, b, b + 1, c, c + 1, d, d + 1 },
-                                           _mm512_loadu_si512(at));
-}
-
-INLINE vfloat lanes_spread(const vfloat *values, size_t first, size_t stride)
-{
-    return _mm512_permutexvar_ps((__m512i)((vec_indexes() >> 2) * (int)stride + (int)first), *values);
-}
-
-INLINE vfloat lanes_first_half(vbits v)
-{
-    __m512i firsts =
-        _mm512_setr_epi64(0, 0x0008000800080008, 0x0010001000100010, 0x0018001800180018, 0, 0, 0, 0);
-    return _mm512_cvtph_ps(_mm512_castsi512_si256(_mm512_permutexvar_epi16(firsts, (__m512i)v)));
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + stride)), 1);
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + 2 * stride)), 2);
+    return (vbits)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + 3 * stride)), 3);
 }
 
 INLINE vbits lanes_shuffle(vbits v, vbits indexes)
