@@ -74,9 +74,8 @@ static int check_chat_format(const char *text, struct error *err)
 
 static int check_kv_type(const char *text, struct error *err)
 {
-    if (strcasecmp(text, "q8_0") == 0)
-        return error_set(err, ERR_INVALID, "q8_0 is not supported in this version; use f16");
-    return strcasecmp(text, "f16") == 0 ? 0 : error_set(err, ERR_INVALID, "must be f16");
+    bool known = strcasecmp(text, "f16") == 0 || strcasecmp(text, "q8_0") == 0;
+    return known ? 0 : error_set(err, ERR_INVALID, "must be f16 or q8_0");
 }
 
 /* The keys under `generation` follow these; they are generation_fields. */

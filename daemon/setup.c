@@ -28,6 +28,7 @@ int setup_open_engine(struct engine **engine, const struct config *config, const
         .model_path = config->model.path,
         .chat_format = config->model.chat_format,
         .context = (uint32_t)config->model.context,
+        .kv_type = strcasecmp(config->model.kv_type, "q8_0") == 0 ? KV_TYPE_Q8_0 : KV_TYPE_F16,
         .n_threads = (uint32_t)config->model.n_threads,
         .n_parallel = (uint32_t)config->queue.n_parallel,
         .max_text_bytes = bounds->text_bytes,

@@ -96,7 +96,7 @@ static int read_file(struct engine *engine, const struct gguf *file, const struc
                      struct error *err)
 {
     struct scheduler_setup *setup = &engine->setup;
-    if (model_open(&engine->model, file, err) < 0)
+    if (model_open(&engine->model, file, options->kv_type == KV_TYPE_Q8_0 ? QUANT_Q8_0 : QUANT_F16, err) < 0)
         return -1;
     setup->model = engine->model;
     if (open_text(&setup->encoder, file, engine->model, options, err) < 0)

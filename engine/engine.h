@@ -23,12 +23,16 @@
 #define ENGINE_MAX_CONFIDENCES 256
 #define ENGINE_MAX_POINTER_BYTES 8192 /* of all the confidences of one answer */
 
+/* How the cache holds keys and values. Q8_0 takes 17/32 of the memory, and moves the logits a little. */
+enum engine_kv_type { KV_TYPE_F16, KV_TYPE_Q8_0 };
+
 /* Zero means the default, in every field but model_path. */
 struct engine_options {
     const char *model_path;
     const char *chat_format; /* NULL: recognise the file's template */
     bool raw_only;           /* no chat will be submitted, so no format is needed */
     uint32_t context;        /* tokens per request; 0: the most that fits, from 512 to 4096 */
+    enum engine_kv_type kv_type;
     uint32_t n_threads;      /* 0: physical cores, within the affinity mask and the cgroup's quota */
     uint32_t n_parallel;     /* requests that run together; 0: one */
     size_t max_text_bytes;   /* all the text of one request; 0: 256 KiB */

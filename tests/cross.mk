@@ -26,7 +26,7 @@ arm64-instructions:
 	@tools/bench/instructions.py $(patsubst %,$(BUILD)/arm64/obj/engine/kernels/arm/%.o,neon dotprod)
 
 # The x86 levels that qemu lacks, with SIMDe for their instructions. Their objects come before the engine's
-# library, and so replace its own. They are compiled from a copy in which assembly has become calls.
+# library, and so replace its own. They are compiled from a copy that calls SIMDe.
 SIMDE = $(BUILD)/simde
 SIMDE_LEVELS = $(basename $(notdir $(wildcard engine/kernels/x86/avx512*.c engine/kernels/x86/avx_vnni.c)))
 SIMDE_SOURCES = $(patsubst engine/%,$(SIMDE)/source/%,$(wildcard engine/kernels/x86/*))

@@ -3,6 +3,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
 
 static const char *const level_names[CPU_LEVELS] = {
     [CPU_SCALAR] = "scalar",     [CPU_SSE] = "sse",         [CPU_AVX2] = "avx2",
@@ -23,12 +28,22 @@ bool cpu_supports(enum cpu_level level)
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    unsigned features, unused;
+    if (level == CPU_SSE)
+        return __builtin_cpu_supports("ssse3");
     if (level == CPU_AVX2)
         return avx2;
+    if (level == CPU_AVX_VNNI) /* which older compilers' builtin does not know */
+        return avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && features & 1 << 4;
     if (level == CPU_AVX512)
         return avx512;
     if (level == CPU_AVX512_VNNI)
         return avx512 && __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__)
+    if (level == CPU_NEON)
+        return true;
+    if (level == CPU_DOTPROD)
+        return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
     return level == CPU_SCALAR;
 }

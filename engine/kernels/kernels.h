@@ -5,6 +5,7 @@
 
 #include "base/cpu.h"
 #include "base/util.h"
+#include "kernels/kv_head.h"
 #include "quant/matrix.h"
 
 #define MATMUL_MAX_TOKENS 128
@@ -16,13 +17,13 @@
 struct matmul_job {
     const struct matrix *w;
     size_t row_begin, row_end;
-    /* For a float matrix, the tokens' floats, input_stride bytes apart. Else their first chunks, side by side,
-     * with each token's next chunk input_stride bytes on. */
+    /* For a float matrix, the tokens' floats, input_stride bytes apart. Else their first chunks, side by
+     * side, with each token's next chunk input_stride bytes on. */
     const uint8_t *input;
     size_t input_stride;
     size_t n_tokens; /* from 1 to MATMUL_MAX_TOKENS */
-    /* A float matrix has one kernel for the many tokens of a prompt and one for few, and they round differently.
-     * For a quantized matrix this changes nothing. */
+    /* A float matrix has one kernel for the many tokens of a prompt and one for few, and they round
+     * differently. For a quantized matrix this changes nothing. */
     bool is_prompt;
     float *out; /* out[token * out_stride + row - row_begin] */
     size_t out_stride;
@@ -30,14 +31,13 @@ struct matmul_job {
     void *scratch;   /* matmul_scratch_bytes, aligned to 64 */
 };
 
-#define ATTEND_PAGE_TOKENS 32
 #define ATTEND_MAX_QUERIES 32
 
-/* Queries that read one key/value head. In each page that head has, in F16, its keys transposed,
- * [head_size][ATTEND_PAGE_TOKENS], and then its values, [ATTEND_PAGE_TOKENS][head_size]. */
+/* Queries that read one key/value head. */
 struct attend_job {
-    uint8_t *const *pages; /* by position / ATTEND_PAGE_TOKENS */
+    uint8_t *const *pages; /* by position / KV_HEAD_TOKENS */
     size_t head_offset;    /* bytes into a page */
+    enum quant_type type;  /* F16 or Q8_0 */
     size_t head_size;
     size_t n_queries;
     struct attend_query {

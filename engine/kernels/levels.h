@@ -4,7 +4,9 @@
 
 #include "kernels/kernels.h"
 
-extern const struct kernels kernels_scalar, kernels_avx2, kernels_avx512, kernels_avx512_vnni;
+extern const struct kernels kernels_scalar;
+extern const struct kernels kernels_sse, kernels_avx2, kernels_avx_vnni, kernels_avx512, kernels_avx512_vnni;
+extern const struct kernels kernels_neon, kernels_dotprod;
 
 /* gelu(x) = x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)): the tanh form, rearranged. */
 #define GELU_LINEAR 1.5957691216057308f /* 2 * sqrt(2 / pi) */

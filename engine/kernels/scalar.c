@@ -75,7 +75,8 @@ static void add_chunk(float *totals, const struct matmul_job *job, size_t row, s
     if (matmul_takes_floats(w->type)) {
         quant_decode(w->type, weights, job->scratch, n);
         for (size_t t = 0; t < job->n_tokens; t++)
-            totals[t] += dot_floats(job->scratch, (const float *)(job->input + t * job->input_stride) + col, n);
+            totals[t] +=
+                dot_floats(job->scratch, (const float *)(job->input + t * job->input_stride) + col, n);
         return;
     }
     const uint8_t *chunk = job->input + col / MATMUL_CHUNK_COLS * job->input_stride;
@@ -104,15 +105,14 @@ static void attend_query(const struct attend_job *job, const struct attend_query
     float top = -INFINITY, total = 0;
     memset(query->out, 0, size * sizeof *query->out);
     for (size_t position = query->begin; position < query->end; position++) {
-        const uint16_t *head = (const void *)(job->pages[position / ATTEND_PAGE_TOKENS] + job->head_offset);
-        const uint16_t *key = head + position % ATTEND_PAGE_TOKENS;
-        const uint16_t *value = head + (ATTEND_PAGE_TOKENS + position % ATTEND_PAGE_TOKENS) * size;
+        struct kv_head head = { job->pages[position / KV_HEAD_TOKENS] + job->head_offset, job->type, size };
+        size_t slot = position % KV_HEAD_TOKENS;
         float score = 0;
         for (size_t i = 0; i < size; i++)
-            score += query->q[i] * half_to_float(key[i * ATTEND_PAGE_TOKENS]);
+            score += query->q[i] * kv_head_read(head, KV_KEYS, slot, i);
         float new_top = fmaxf(top, score), fade = expf(top - new_top), weight = expf(score - new_top);
         for (size_t i = 0; i < size; i++)
-            query->out[i] = query->out[i] * fade + weight * half_to_float(value[i]);
+            query->out[i] = query->out[i] * fade + weight * kv_head_read(head, KV_VALUES, slot, i);
         total = total * fade + weight;
         top = new_top;
     }

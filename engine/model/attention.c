@@ -3,7 +3,7 @@
 
 #include "model/pass.h"
 
-_Static_assert(KV_PAGE_TOKENS == ATTEND_PAGE_TOKENS, "the kernels read the cache's pages");
+_Static_assert(KV_PAGE_TOKENS == KV_HEAD_TOKENS, "the kernels read the cache's pages");
 
 void attention_fill_turns(const struct forward *forward, const struct token *token)
 {
@@ -52,9 +52,9 @@ static void place_head(const struct forward *f, const struct attention *attn, co
         rotate(head, head + rope->n_pairs, 1, turn, rope->n_pairs);
 }
 
-static size_t head_offset(const struct attention *attn, size_t kv_head)
+static size_t head_offset(const struct model *model, const struct attention *attn, size_t kv_head)
 {
-    return attn->kv_offset + kv_head * 2 * attn->head_size * KV_PAGE_TOKENS * sizeof(uint16_t);
+    return attn->kv_offset + kv_head * 2 * kv_block_bytes(model->kv_type, attn->head_size);
 }
 
 static void finish_queries(const struct forward *f, const struct attention *attn, const struct batch *batch,
@@ -86,11 +86,9 @@ static void cache_head(const struct forward *f, const struct attention *attn, co
         f->kernels->rms_norm(v, v, NULL, size, f->model->norm_epsilon);
 
     uint8_t *page = token->kv->pages[attn->kv_kind][token->position / KV_PAGE_TOKENS];
-    uint16_t *keys = (void *)(page + head_offset(attn, kv_head)), key[MODEL_MAX_HEAD_SIZE];
-    f->kernels->to_half(key, k, size);
-    for (size_t i = 0; i < size; i++)
-        keys[i * KV_PAGE_TOKENS + slot] = key[i];
-    f->kernels->to_half(keys + (KV_PAGE_TOKENS + slot) * size, v, size);
+    struct kv_head head = { page + head_offset(f->model, attn, kv_head), f->model->kv_type, size };
+    kv_head_store(head, KV_KEYS, slot, k, f->kernels);
+    kv_head_store(head, KV_VALUES, slot, v, f->kernels);
 }
 
 void attention_prepare(struct worker *worker, const struct batch *batch, const struct layer *layer,
@@ -122,7 +120,8 @@ static void attend_queries(const struct forward *f, const struct attention *attn
 {
     size_t group = attn->n_heads / attn->n_kv_heads;
     struct attend_job job;
-    job.head_offset = head_offset(attn, kv_head);
+    job.head_offset = head_offset(f->model, attn, kv_head);
+    job.type = f->model->kv_type;
     job.head_size = attn->head_size;
     job.n_queries = 0;
     for (size_t i = begin; i < end; i++) {

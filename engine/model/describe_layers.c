@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "kernels/kv_head.h"
 #include "model/describe.h"
 #include "model/storage.h"
 
@@ -113,7 +114,8 @@ static void describe_own_kv(struct loader *loader, struct model *model, struct a
         attn->k_norm = loader_vector(loader, "attn_k_norm.weight", attn->head_size);
     attn->v_norm = loader_has_trait(loader, V_NORM);
     attn->writes_kv = true;
-    attn->kv_offset = reserve_in_page(model, attn->kv_kind, sizeof(uint16_t) * 2 * n_kv * KV_PAGE_TOKENS);
+    attn->kv_offset = reserve_in_page(model, attn->kv_kind,
+                                      2 * kv_block_bytes(model->kv_type, attn->head_size) * attn->n_kv_heads);
 }
 
 static void describe_shared_kv(struct loader *loader, const struct model *model,

@@ -111,7 +111,7 @@ static int read_model(struct loader *loader, struct model *model, struct error *
     return 0;
 }
 
-int model_open(struct model **out, const struct gguf *file, struct error *err)
+int model_open(struct model **out, const struct gguf *file, enum quant_type kv_type, struct error *err)
 {
     *out = NULL;
     struct loader loader = { .file = file, .layer = LOADER_GLOBAL, .err = err };
@@ -120,6 +120,8 @@ int model_open(struct model **out, const struct gguf *file, struct error *err)
     if (gguf_tensor_count(file) == 0)
         return error_set(err, ERR_INVALID, "the file has no weights, only metadata such as a vocabulary");
     struct model *model = calloc(1, sizeof *model);
+    if (model)
+        model->kv_type = kv_type;
     loader.claimed = calloc(gguf_tensor_count(file), sizeof *loader.claimed);
     int status = model && loader.claimed ? read_model(&loader, model, err)
                                          : error_set(err, ERR_MEMORY, "out of memory");

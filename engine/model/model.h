@@ -40,7 +40,7 @@ struct attention {
     uint32_t rope;   /* index into model.ropes */
     float scale;
     enum kv_kind kv_kind;
-    size_t kv_offset; /* in a page of that kind: n_kv_heads * 2 * head_size * KV_PAGE_TOKENS F16 values */
+    size_t kv_offset; /* in a page of that kind: n_kv_heads heads, as kernels/kv_head.h lays them out */
 };
 
 struct short_conv {
@@ -95,9 +95,10 @@ struct model {
 
     uint32_t n_ropes;
     struct rope ropes[MODEL_MAX_ROPES];
-    struct rope long_rope;  /* LongRoPE: model_load makes it ropes[0] for a context above short_context */
-    uint32_t short_context; /* 0 without LongRoPE */
-    uint32_t window;        /* of the sliding layers; 0 if there are none */
+    struct rope long_rope;   /* LongRoPE: model_load makes it ropes[0] for a context above short_context */
+    uint32_t short_context;  /* 0 without LongRoPE */
+    uint32_t window;         /* of the sliding layers; 0 if there are none */
+    enum quant_type kv_type; /* F16 or Q8_0 */
     size_t page_bytes[KV_KINDS]; /* multiples of 64; 0 for a kind that no layer uses */
     uint32_t n_conv_layers, n_conv_taps;
 
@@ -110,7 +111,7 @@ struct model {
 };
 
 /* Checks and describes the model without touching its matrices. `file` may be closed afterwards. */
-int model_open(struct model **out, const struct gguf *file, struct error *err);
+int model_open(struct model **out, const struct gguf *file, enum quant_type kv_type, struct error *err);
 void model_close(struct model *model);
 /* Settles what depends on the context (LongRoPE's table), reads the vectors and out_scale, and makes the
  * matrices resident, locked in RAM if `lock`. Called once, before the first forward pass. */

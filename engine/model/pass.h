@@ -21,7 +21,7 @@ struct batch {
     struct token tokens[FORWARD_MAX_TOKENS];
     size_t n_tokens;
     size_t n_prompt_tokens; /* these come first */
-    float *stream;         /* [n_tokens][n_embd], the residual stream */
+    float *stream;          /* [n_tokens][n_embd], the residual stream */
 };
 
 struct worker {

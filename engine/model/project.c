@@ -34,7 +34,8 @@ static void prepare_inputs(struct worker *worker, const struct inputs *in, const
             if (norm)
                 f->kernels->rms_norm(f->normed + t * n, x + t * n, norm, n, f->model->norm_epsilon);
             if (quantize)
-                f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in), in->floats + t * n, n);
+                f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in),
+                                     in->floats + t * n, n);
         }
     }
 }

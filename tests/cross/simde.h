@@ -31,6 +31,7 @@
     }
 
 CONVERSION(emulate_cvtepi32_epi8, __m128i, uint8_t, __m512i, uint32_t, x)
+CONVERSION(emulate_cvtepi32_epi16, __m256i, uint16_t, __m512i, uint32_t, x)
 CONVERSION(emulate_cvtepi8_epi32, __m512i, int32_t, __m128i, int8_t, x)
 CONVERSION(emulate_cvtepu16_epi32, __m512i, uint32_t, __m256i, uint16_t, x)
 CONVERSION(emulate_cvtps_epi32, __m512i, int32_t, __m512, float, _mm_cvtss_si32(_mm_set_ss(x)))
@@ -48,6 +49,7 @@ EMULATED float emulate_reduce(__m512 v, int adds)
 
 #undef simde_mm512_cvtps_ph /* a macro in newer versions */
 #define simde_mm512_cvtepi32_epi8 emulate_cvtepi32_epi8
+#define simde_mm512_cvtepi32_epi16 emulate_cvtepi32_epi16
 #define simde_mm512_cvtepi8_epi32 emulate_cvtepi8_epi32
 #define simde_mm512_cvtepu16_epi32 emulate_cvtepu16_epi32
 #define simde_mm512_cvtps_epi32 emulate_cvtps_epi32
@@ -55,19 +57,5 @@ EMULATED float emulate_reduce(__m512 v, int adds)
 #define simde_mm512_cvtps_ph(v, to_nearest) emulate_cvtps_ph(v)
 #define simde_mm512_reduce_add_ps(v) emulate_reduce(v, 1)
 #define simde_mm512_reduce_max_ps(v) emulate_reduce(v, 0)
-
-/* The instructions that the kernels write as assembly; simde.sed turns those into calls of these. */
-EMULATED void emulate_vpaddw(void *sums, const void *addends, size_t n_bytes)
-{
-    for (size_t i = 0; i < n_bytes / 2; i++)
-        ((uint16_t *)sums)[i] += ((const uint16_t *)addends)[i];
-}
-
-EMULATED void emulate_vpdpbusd(void *sums, const void *unsigned_bytes, const void *signed_bytes,
-                               size_t n_bytes)
-{
-    for (size_t i = 0; i < n_bytes; i++)
-        ((uint32_t *)sums)[i / 4] += ((const uint8_t *)unsigned_bytes)[i] * ((const int8_t *)signed_bytes)[i];
-}
 
 #endif

@@ -1,8 +1,7 @@
-# Rewrites the x86 kernels and base/cpu.c for simde.h. Assembly that is not known here stays, and fails to compile.
+# Rewrites the x86 kernels and base/cpu.c for simde.h.
 /#include <immintrin.h>/d
-s/__asm__ volatile\("" : "\+[vx]"\((\w+)\)\)/(void)\1/
-s/__asm__ volatile\("(%\{vex%\} )?(\w+) %2, %1, %0" : "\+[vx]"\((\w+)\) : "[vx]m?"\((\w+)\), "[vx]m?"\((\w+)\)\)/emulate_\2(\&\3, \&\4, \&\5, sizeof \3)/
-s/__asm__ volatile\("(\w+) %1, %0, %0" : "\+[vx]"\((\w+)\) : "[vx]m?"\((\w+)\)\)/emulate_\1(\&\2, \&\3, sizeof \2)/
+s/__asm__ volatile\("" : "\+v"\((\w+)\)\)/(void)\1/
+s/_mm256_dpbusd_avx_epi32/simde_mm256_dpbusd_epi32/
 # SIMDe's own aliases are macros, and some are wrong.
 s/\b_mm512_/simde_mm512_/g
 # Gives way to the one in simde_levels.c.

@@ -1,7 +1,6 @@
 /* Every level's attention against a plain softmax in double. Whatever no query sees is NaN, or not there. */
 #include <math.h>
 
-#include "base/half.h"
 #include "tests/kernels/levels.h"
 
 #define N_PAGES 12
@@ -15,22 +14,31 @@ struct problem {
     float q[N_QUERIES][MAX_SIZE], out[N_QUERIES][MAX_SIZE];
 };
 
-static uint16_t *key_at(const struct attend_job *job, size_t position, size_t i)
+static struct kv_head head_at(const struct attend_job *job, size_t position)
 {
-    uint16_t *keys = (void *)(job->pages[position / ATTEND_PAGE_TOKENS] + HEAD_OFFSET);
-    return keys + i * ATTEND_PAGE_TOKENS + position % ATTEND_PAGE_TOKENS;
+    return (struct kv_head){ job->pages[position / KV_HEAD_TOKENS] + HEAD_OFFSET, job->type, job->head_size };
 }
 
-static uint16_t *value_at(const struct attend_job *job, size_t position, size_t i)
+static double read_back(const struct attend_job *job, enum kv_block block, size_t position, size_t i)
 {
-    uint16_t *keys = (void *)(job->pages[position / ATTEND_PAGE_TOKENS] + HEAD_OFFSET);
-    return keys + (ATTEND_PAGE_TOKENS + position % ATTEND_PAGE_TOKENS) * job->head_size + i;
+    return kv_head_read(head_at(job, position), block, position % KV_HEAD_TOKENS, i);
 }
 
-static void problem_init(struct problem *p, size_t size, size_t first_position, size_t window,
-                         float sharpness)
+/* What comes back is within half a step of its type. */
+static void store_random(const struct attend_job *job, enum kv_block block, size_t position)
 {
-    *p = (struct problem){ .job = { p->pages, HEAD_OFFSET, size, N_QUERIES } };
+    float x[MAX_SIZE];
+    fill_random(x, job->head_size, 1);
+    kv_head_store(head_at(job, position), block, position % KV_HEAD_TOKENS, x, kernels_get(CPU_SCALAR));
+    for (size_t i = 0; i < job->head_size; i++)
+        assert_true(fabs(read_back(job, block, position, i) - x[i]) <
+                    (job->type == QUANT_F16 ? 2.5e-4 : 4e-3));
+}
+
+static void problem_init(struct problem *p, enum quant_type type, size_t size, size_t first_position,
+                         size_t window, float sharpness)
+{
+    *p = (struct problem){ .job = { p->pages, HEAD_OFFSET, type, size, N_QUERIES } };
     for (size_t i = 0; i < N_QUERIES; i++) {
         size_t end = first_position + i / 2 + 1;
         fill_random(p->q[i], size, sharpness);
@@ -38,13 +46,11 @@ static void problem_init(struct problem *p, size_t size, size_t first_position, 
     }
     for (size_t position = p->job.queries[0].begin; position < p->job.queries[N_QUERIES - 1].end;
          position++) {
-        uint8_t **page = &p->pages[position / ATTEND_PAGE_TOKENS];
+        uint8_t **page = &p->pages[position / KV_HEAD_TOKENS];
         if (!*page)
-            *page = poisoned(HEAD_OFFSET + 4 * size * ATTEND_PAGE_TOKENS);
-        for (size_t i = 0; i < size; i++) {
-            *key_at(&p->job, position, i) = half_from_float(support_random_float(&random_state));
-            *value_at(&p->job, position, i) = half_from_float(support_random_float(&random_state));
-        }
+            *page = poisoned(HEAD_OFFSET + 2 * kv_block_bytes(type, size));
+        store_random(&p->job, KV_KEYS, position);
+        store_random(&p->job, KV_VALUES, position);
     }
 }
 
@@ -54,32 +60,44 @@ static void check_query(const struct attend_job *job, const struct attend_query 
     for (size_t position = query->begin; position < query->end; position++) {
         double score = 0;
         for (size_t i = 0; i < job->head_size; i++)
-            score += (double)query->q[i] * half_to_float(*key_at(job, position, i));
+            score += (double)query->q[i] * read_back(job, KV_KEYS, position, i);
         total += exp(score);
         for (size_t i = 0; i < job->head_size; i++)
-            expected[i] += exp(score) * half_to_float(*value_at(job, position, i));
+            expected[i] += exp(score) * read_back(job, KV_VALUES, position, i);
     }
     for (size_t i = 0; i < job->head_size; i++)
         assert_true(fabs(query->out[i] - expected[i] / total) < 1e-4);
 }
 
-static void check(size_t size, size_t first_position, size_t window, float sharpness)
+static void check_type(enum quant_type type, size_t size, size_t first_position, size_t window,
+                       float sharpness)
 {
     static struct problem p;
-    problem_init(&p, size, first_position, window, sharpness);
+    problem_init(&p, type, size, first_position, window, sharpness);
     FOR_EACH_LEVEL (level) {
         kernels_get(level)->attend(&p.job);
         for (size_t i = 0; i < N_QUERIES; i++) {
             check_query(&p.job, &p.job.queries[i]);
-            float alone[MAX_SIZE];
-            struct attend_job single = { p.pages, HEAD_OFFSET, size, 1, { p.job.queries[i] } };
-            single.queries[0].out = alone;
-            kernels_get(level)->attend(&single);
-            assert_memory_equal(alone, p.out[i], size * sizeof(float));
+            float again[4][MAX_SIZE];
+            struct attend_job few = p.job;
+            few.n_queries = min_size(1 + i % 4, N_QUERIES - i);
+            for (size_t j = 0; j < few.n_queries; j++) {
+                few.queries[j] = p.job.queries[i + j];
+                few.queries[j].out = again[j];
+            }
+            kernels_get(level)->attend(&few);
+            for (size_t j = 0; j < few.n_queries; j++)
+                assert_memory_equal(again[j], p.out[i + j], size * sizeof(float));
         }
     }
     for (size_t i = 0; i < N_PAGES; i++)
         free(p.pages[i]);
+}
+
+static void check(size_t size, size_t first_position, size_t window, float sharpness)
+{
+    check_type(QUANT_F16, size, first_position, window, sharpness);
+    check_type(QUANT_Q8_0, size, first_position, window, sharpness);
 }
 
 static void full_attention_is_right_alone_and_together(void **state)

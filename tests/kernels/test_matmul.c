@@ -72,7 +72,8 @@ static void problem_free(struct problem *p)
 }
 
 /* Runs the rows and tokens that `job` names, into out[MAX_TOKENS][N_ROWS]. */
-static void run(const struct problem *p, enum cpu_level level, size_t token, struct matmul_job job, float *out)
+static void run(const struct problem *p, enum cpu_level level, size_t token, struct matmul_job job,
+                float *out)
 {
     const struct kernels *k = kernels_get(level);
     size_t n_cols = p->w.n_cols, stride = job.n_tokens * MATMUL_CHUNK_BYTES;
@@ -93,7 +94,8 @@ static void run(const struct problem *p, enum cpu_level level, size_t token, str
 
 static void run_whole(const struct problem *p, enum cpu_level level, bool is_prompt, float *out)
 {
-    run(p, level, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = MAX_TOKENS, .is_prompt = is_prompt }, out);
+    run(p, level, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = MAX_TOKENS, .is_prompt = is_prompt },
+        out);
 }
 
 /* Rounding errors grow with a row's scales, even where its codes are all zero. */
@@ -144,7 +146,8 @@ static void check_grouping(const struct problem *p, enum cpu_level level, bool i
             struct matmul_job job = { .row_begin = row_cuts[r],
                                       .row_end = row_cuts[r + 1],
                                       .n_tokens = token_cuts[t + 1] - token_cuts[t],
-                                      .is_prompt = is_prompt, .accumulate = true };
+                                      .is_prompt = is_prompt,
+                                      .accumulate = true };
             run(p, level, token_cuts[t], job, pieces);
         }
     }
@@ -206,10 +209,10 @@ static void activations_round_to_nearest(void **state)
     }
     fill_random(p.x, WIDTH, 1);
     FOR_EACH_LEVEL (level) {
-            float out[N_ROWS];
-            run(&p, level, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = 1 }, out);
-            for (size_t r = 0; r < N_ROWS; r++)
-                assert_true(fabsf(out[r] - p.x[r]) <= 0.505f / 127);
+        float out[N_ROWS];
+        run(&p, level, 0, (struct matmul_job){ .row_end = N_ROWS, .n_tokens = 1 }, out);
+        for (size_t r = 0; r < N_ROWS; r++)
+            assert_true(fabsf(out[r] - p.x[r]) <= 0.505f / 127);
     }
     problem_free(&p);
 }

@@ -120,7 +120,7 @@ struct model *sketch_load(const char *path, uint32_t context, struct error *err)
     struct gguf *file;
     struct model *model = NULL;
     if (gguf_open(&file, path, err) == 0)
-        model_open(&model, file, err);
+        model_open(&model, file, QUANT_F16, err);
     gguf_close(file);
     if (model && model_load(model, context, false, err) < 0) {
         model_close(model);

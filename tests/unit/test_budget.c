@@ -149,7 +149,7 @@ static void metadata_counts_only_where_it_makes_the_peak(void **state)
     struct error err;
     struct scheduler_setup setup = { .forward = { .n_threads = 1, .max_logits = 1 } };
     assert_int_equal(gguf_open(&file, support_tiny_model("llama", "f32"), &err), 0);
-    assert_int_equal(model_open(&model, file, &err), 0);
+    assert_int_equal(model_open(&model, file, QUANT_F16, &err), 0);
     assert_int_equal(tokenizer_open(&setup.encoder.tokenizer, file, 100, &err), 0);
     setup.model = model;
 

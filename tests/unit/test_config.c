@@ -159,7 +159,7 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "tasks: triage\n", ":1: tasks: is a section" },
         { "mqtt:\n  pool: line/3\n", ":2: mqtt.pool: must be usable as one topic level" },
         { "generation:\n  task: t\n", ":2: generation.task: there is no task 't'" },
-        { "model:\n  kv_type: q8_0\n", ":2: model.kv_type: q8_0 is not supported in this version" },
+        { "model:\n  kv_type: q4_0\n", ":2: model.kv_type: must be f16 or q8_0" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(load_bytes(cases[i][0], strlen(cases[i][0])), -1);

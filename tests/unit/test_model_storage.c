@@ -63,7 +63,7 @@ static struct model *open_unloaded(const char *path)
     struct model *model;
     struct error err;
     assert_int_equal(gguf_open(&file, path, &err), 0);
-    assert_int_equal(model_open(&model, file, &err), 0);
+    assert_int_equal(model_open(&model, file, QUANT_F16, &err), 0);
     gguf_close(file);
     return model;
 }

@@ -97,7 +97,7 @@ int main(int argc, char **argv)
     struct gguf *file = NULL;
     struct model *model = NULL;
     struct error err;
-    bool failed = gguf_open(&file, argv[1], &err) < 0 || model_open(&model, file, &err) < 0;
+    bool failed = gguf_open(&file, argv[1], &err) < 0 || model_open(&model, file, QUANT_F16, &err) < 0;
     if (failed)
         fprintf(stderr, "bench-work: %s\n", err.text);
     else

@@ -173,6 +173,7 @@ int bench_main(int argc, char **argv)
           "tokens to generate; 0 skips it (default: 128)", false, 0, MAX_TOKENS },
         { 'd', "depth", CLI_U32, &bench.depth, "N", "tokens in the context beforehand (default: 0)", false, 0,
           MAX_TOKENS },
+        RUNNER_KV_TYPE_OPTION(&bench.runner->kv_type),
         RUNNER_THREADS_OPTION(&bench.n_threads),
         { 'r', "runs", CLI_U32, &bench.n_runs, "N", "timed runs, after one to warm up (default: 5)", false, 1,
           MAX_RUNS },

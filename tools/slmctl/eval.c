@@ -232,6 +232,7 @@ int eval_main(int argc, char **argv)
           ENGINE_MAX_CONTEXT },
         { 'n', "max-tokens", CLI_U32, &eval.max_tokens, "N", "use only the text's first N tokens", false, 2,
           UINT32_MAX },
+        RUNNER_KV_TYPE_OPTION(&eval.sides[MODEL].runner.kv_type),
         RUNNER_THREADS_OPTION(&eval.n_threads),
         { 0, "json", CLI_FLAG, &eval.json, NULL, "print one JSON object", false, 0, 0 },
     };

@@ -141,7 +141,7 @@ static int inspect(const struct gguf *file, const char *path, bool lists_tensors
     if (gguf_tensor_count(file) == 0)
         return print_text(file, err);
     struct model *model;
-    int status = model_open(&model, file, err);
+    int status = model_open(&model, file, QUANT_F16, err);
     if (status == 0) {
         print_shape(model);
         status = print_text(file, err);

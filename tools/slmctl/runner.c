@@ -8,10 +8,13 @@
 
 int runner_open(struct runner *runner, const char *path, struct error *err)
 {
+    bool bytes = runner->kv_type && strcasecmp(runner->kv_type, "q8_0") == 0;
+    if (runner->kv_type && !bytes && strcasecmp(runner->kv_type, "f16") != 0)
+        return error_set(err, ERR_SETTING, "--kv-type must be f16 or q8_0");
     struct gguf *file;
     if (cpu_choose_level(&runner->options.cpu, err) < 0 || gguf_open(&file, path, err) < 0)
         return -1;
-    int result = model_open(&runner->model, file, err);
+    int result = model_open(&runner->model, file, bytes ? QUANT_Q8_0 : QUANT_F16, err);
     gguf_close(file);
     return result;
 }

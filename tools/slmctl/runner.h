@@ -18,7 +18,13 @@
             ENGINE_MAX_THREADS                                                                               \
     }
 
+#define RUNNER_KV_TYPE_OPTION(name)                                                                          \
+    {                                                                                                        \
+        0, "kv-type", CLI_STRING, name, "TYPE", "the KV cache's type: f16 (default) or q8_0", false, 0, 0    \
+    }
+
 struct runner {
+    const char *kv_type; /* the caller's to set before opening; NULL: f16 */
     struct model *model;
     struct forward_options options;
     struct forward *forward;

@@ -24,28 +24,29 @@ struct block_format {
 #define BLOCK_FORMAT(...) ((struct block_format){ __VA_ARGS__ })
 
 /* Calls function(format, ...) with a constant that describes `type`. */
-#define SWITCH_BLOCK_FORMAT(type, function, ...)                                                                      \
+#define SWITCH_BLOCK_FORMAT(type, function, ...)                                                             \
     switch (type) {                                                                                          \
     case QUANT_Q4_0:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q4_0, 18, 1, .zero = 8), __VA_ARGS__);                                                    \
+        function(BLOCK_FORMAT(QUANT_Q4_0, 18, 1, .zero = 8), __VA_ARGS__);                                   \
         break;                                                                                               \
     case QUANT_Q5_0:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q5_0, 22, 1, .zero = 16), __VA_ARGS__);                                                   \
+        function(BLOCK_FORMAT(QUANT_Q5_0, 22, 1, .zero = 16), __VA_ARGS__);                                  \
         break;                                                                                               \
     case QUANT_Q8_0:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q8_0, 34, 1, .zero = WIDE_ZERO, .is_wide = true), __VA_ARGS__);                           \
+        function(BLOCK_FORMAT(QUANT_Q8_0, 34, 1, .zero = WIDE_ZERO, .is_wide = true), __VA_ARGS__);          \
         break;                                                                                               \
     case QUANT_Q4_K:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q4_K, 144, 8, .has_offset = true), __VA_ARGS__);                                          \
+        function(BLOCK_FORMAT(QUANT_Q4_K, 144, 8, .has_offset = true), __VA_ARGS__);                         \
         break;                                                                                               \
     case QUANT_Q5_K:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q5_K, 176, 8, .zero = 16, .has_offset = true), __VA_ARGS__);                              \
+        function(BLOCK_FORMAT(QUANT_Q5_K, 176, 8, .zero = 16, .has_offset = true), __VA_ARGS__);             \
         break;                                                                                               \
     case QUANT_Q6_K:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q6_K, 210, 8, .zero = 32, .has_halves = true), __VA_ARGS__);                              \
+        function(BLOCK_FORMAT(QUANT_Q6_K, 210, 8, .zero = 32, .has_halves = true), __VA_ARGS__);             \
         break;                                                                                               \
     default:                                                                                                 \
-        function(BLOCK_FORMAT(QUANT_GROUPS, sizeof(struct quant_group), 1, WIDE_ZERO, true, true, true), __VA_ARGS__);        \
+        function(BLOCK_FORMAT(QUANT_GROUPS, sizeof(struct quant_group), 1, WIDE_ZERO, true, true, true),     \
+                 __VA_ARGS__);                                                                               \
     }
 
 /* A place in VEC_FLOATS rows. */
@@ -288,7 +289,8 @@ INLINE struct band band_at(struct block_format format, void *stage, const struct
                            size_t row_step, size_t col, size_t n_cols)
 {
     if (format.type == QUANT_GROUPS || row + (VEC_FLOATS - 1) * row_step >= job->row_end)
-        return band_of(stage, stage_rows(stage, job, row, row_step, col, n_cols, format.type == QUANT_GROUPS));
+        return band_of(stage,
+                       stage_rows(stage, job, row, row_step, col, n_cols, format.type == QUANT_GROUPS));
     size_t offset = col / GROUP / format.block_groups * format.block_bytes;
     return band_of(job->w->data + row * job->w->row_bytes + offset, row_step * job->w->row_bytes);
 }

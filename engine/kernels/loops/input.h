@@ -10,8 +10,8 @@
 /* Weights come as unsigned codes that stand for code - zero. A sum of products therefore starts from minus
  * zero times the sum of the activations, which is worked out here for each zero that a format has. */
 struct input_chunk {
-    uint32_t words[MATMUL_CHUNK_COLS / 4];                   /* four signed bytes each */
-    float scales[CHUNK_GROUPS], sums[CHUNK_GROUPS];          /* sums of the scaled values */
+    uint32_t words[MATMUL_CHUNK_COLS / 4];          /* four signed bytes each */
+    float scales[CHUNK_GROUPS], sums[CHUNK_GROUPS]; /* sums of the scaled values */
     uint32_t starts_8[CHUNK_GROUPS], starts_16[CHUNK_GROUPS];
     uint32_t half_starts_32[2 * CHUNK_GROUPS];
     float minus_bases[CHUNK_GROUPS]; /* -DOT_BASE * scale */

@@ -7,6 +7,8 @@
 
 #define STRIP_ROWS (TILE_VECTORS * VEC_FLOATS)
 #define PANEL_STRIPS (MATMUL_ROW_UNIT / STRIP_ROWS)
+#define TILE_KEEPS_TOTALS                                                                                    \
+    (VEC_REGISTERS > 16 && sizeof(dot_sums) == VEC_BYTES) /* in registers, beside its sums */
 #define STRIP_WORDS (MATMUL_CHUNK_COLS / 4)
 _Static_assert(MATMUL_ROW_UNIT % STRIP_ROWS == 0, "a panel is whole strips");
 
@@ -126,7 +128,7 @@ INLINE void add_lines(vfloat (*totals)[PANEL_STRIPS][TILE_VECTORS], size_t strip
     for (size_t i = 0; i < n_lines; i++) {
         struct line w = load_line(&lines[i]);
         FOR_TILE (t, v)
-            sums[t][v] = vec_fma(vec_splat(x[t * stride / sizeof *x + i]), (vfloat)w.v[v], sums[t][v]);
+            sums[t][v] = vec_accumulate(sums[t][v], vec_splat(x[t * stride / sizeof *x + i]), (vfloat)w.v[v]);
     }
     FOR_TILE (t, v)
         totals[t][strip][v] += sums[t][v];
@@ -163,7 +165,8 @@ INLINE void add_tile(struct panel *restrict panel, struct block_format format, s
 #pragma GCC unroll 1
     for (size_t i = 0; i < n_segments; i++) {
         /* The next tile's activations, which a long row's do not leave in the second-level cache. */
-        size_t n_lines = div_up(TILE_TOKENS * sizeof *x / 64, PANEL_STRIPS * CHUNK_GROUPS * group_segments(format));
+        size_t n_lines =
+            div_up(TILE_TOKENS * sizeof *x / 64, PANEL_STRIPS * CHUNK_GROUPS * group_segments(format));
         UNROLL
         for (size_t line = 0; line < n_lines; line++)
             prefetch_near(&x[TILE_TOKENS], ((strip * n_segments + i) * n_lines + line) * 64);
@@ -196,8 +199,10 @@ INLINE void add_tokens(struct panel *panel, struct block_format format, const st
             add_lines(&panel->totals[token], strip, panel->slab[strip].words, n_cols, x, job->input_stride,
                       n_tokens);
         } else {
-            const struct input_chunk *x = (const void *)(job->input + col / MATMUL_CHUNK_COLS * job->input_stride);
-            add_tile(panel, format, strip, token, n_tokens, x + token, n_cols / GROUP * group_segments(format));
+            const struct input_chunk *x =
+                (const void *)(job->input + col / MATMUL_CHUNK_COLS * job->input_stride);
+            add_tile(panel, format, strip, token, n_tokens, x + token,
+                     n_cols / GROUP * group_segments(format));
         }
     }
 }

@@ -37,7 +37,8 @@ INLINE void add_piece(struct band_sums *sums, struct block_format format, struct
     FOR_TOKENS (t) {
         sums->totals[t] = vec_fma(segment_product(format, &x[t], segment, open[t]), w.scale, sums->totals[t]);
         if (format.has_offset)
-            sums->offsets[t] = vec_fma(vec_splat(*segment_sum(format, &x[t], segment)), w.offset, sums->offsets[t]);
+            sums->offsets[t] =
+                vec_fma(vec_splat(*segment_sum(format, &x[t], segment)), w.offset, sums->offsets[t]);
     }
 }
 
@@ -48,31 +49,30 @@ INLINE void prefetch_step(struct block_format format, const struct band *band, s
     if (format.block_bytes <= 32) {
         UNROLL
         for (size_t j = 0; j < VEC_FLOATS / 2; j++)
-            prefetch_near((group % 2 ? band->rows[2 + j % 2] : band->rows[j % 2]) + j / 2 * band->lane_stride, AHEAD_BYTES);
+            prefetch_near((group % 2 ? band->rows[2 + j % 2] : band->rows[j % 2]) + j / 2 * band->lane_stride,
+                          AHEAD_BYTES);
         return;
     }
     size_t n = 4 * n_lanes * n_lines;
     UNROLL
     for (size_t j = i * n / block_steps(format); j < (i + 1) * n / block_steps(format); j++)
-        prefetch_near(band->rows[j % 4] + j / 4 % n_lanes * band->lane_stride, AHEAD_BYTES + j / VEC_FLOATS * 64);
+        prefetch_near(band->rows[j % 4] + j / 4 % n_lanes * band->lane_stride,
+                      AHEAD_BYTES + j / VEC_FLOATS * 64);
 }
 
-/* Each step is read while the one before it is multiplied, which gains 5 to 15% on a Zen 3: its scheduler
- * cannot look past a whole step. A row's last block reads its own start in place of the next. */
-INLINE void add_block(struct band_sums *sums, struct block_format format, struct band *band, struct step *next,
-                      const struct input_chunk *x, size_t group, bool is_last, size_t n_tokens)
+INLINE void add_block(struct band_sums *sums, struct block_format format, struct band *band,
+                      const struct input_chunk *x, size_t group, size_t n_tokens)
 {
+    struct step step = { 0 };
     UNROLL
-    for (size_t i = 0; i < block_steps(format); i++) {
-        struct step step = *next;
-        prefetch_step(format, band, group, i);
-        if (i + 1 == block_steps(format))
-            band_advance(band, is_last ? 0 : format.block_bytes);
-        read_step(next, format, band, (i + 1) % block_steps(format));
-        UNROLL
-        for (size_t j = i * step_pieces(format); j < (i + 1) * step_pieces(format); j++)
-            add_piece(sums, format, step_piece(&step, format, j), x, group, n_tokens);
+    for (size_t i = 0; i < 2 * format.block_groups; i++) {
+        if (i % step_pieces(format) == 0) {
+            prefetch_step(format, band, group, i / step_pieces(format));
+            read_step(&step, format, band, i / step_pieces(format));
+        }
+        add_piece(sums, format, step_piece(&step, format, i), x, group, n_tokens);
     }
+    band_advance(band, format.block_bytes);
 }
 
 INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, size_t row_step, vfloat totals)
@@ -84,18 +84,16 @@ INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, s
         *out = job->accumulate ? *out + values[r] : values[r];
 }
 
-/* n_left counts the groups from this chunk to the row's end. */
-INLINE void add_chunk(struct band_sums *sums, struct block_format format, struct band *band, struct step *next,
-                      const struct input_chunk *x, size_t n_left, size_t n_tokens)
+INLINE void add_chunk(struct band_sums *sums, struct block_format format, struct band *band,
+                      const struct input_chunk *x, size_t n_groups, size_t n_tokens)
 {
-    bool unrolled = n_tokens == 1 && !format.is_wide && n_left >= CHUNK_GROUPS;
-    if (format.block_groups > 1 || unrolled) {
+    if (format.block_groups > 1 || (n_tokens == 1 && !format.is_wide && n_groups == CHUNK_GROUPS)) {
         UNROLL
         for (size_t g = 0; g < CHUNK_GROUPS; g += format.block_groups)
-            add_block(sums, format, band, next, x, g, g + format.block_groups == n_left, n_tokens);
+            add_block(sums, format, band, x, g, n_tokens);
     } else {
-        for (size_t g = 0; g < min_size(n_left, CHUNK_GROUPS); g++)
-            add_block(sums, format, band, next, x, g, g + 1 == n_left, n_tokens);
+        for (size_t g = 0; g < n_groups; g++)
+            add_block(sums, format, band, x, g, n_tokens);
     }
     if (!format.has_offset)
         return;
@@ -111,11 +109,9 @@ INLINE void run_band(struct block_format format, const struct matmul_job *job, s
     size_t n_groups = job->w->n_cols / GROUP;
     struct band band = band_at(format, job->scratch, job, row, row_step, 0, job->w->n_cols);
     struct band_sums sums = { 0 };
-    struct step next = { 0 };
-    read_step(&next, format, &band, 0);
     const uint8_t *input = job->input;
     for (size_t g = 0; g < n_groups; g += CHUNK_GROUPS, input += job->input_stride)
-        add_chunk(&sums, format, &band, &next, (const void *)input, n_groups - g, n_tokens);
+        add_chunk(&sums, format, &band, (const void *)input, min_size(n_groups - g, CHUNK_GROUPS), n_tokens);
     FOR_TOKENS (t)
         store_band(job, t, row, row_step, sums.totals[t]);
 }

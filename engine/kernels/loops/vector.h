@@ -4,9 +4,8 @@
  * loops/table.h. Everything else is written with the compiler's vector operators. A vector is thought of as
  * lanes of 16 bytes.
  *
- *   VEC_BYTES                    the size of a vector
+ *   VEC_BYTES, VEC_REGISTERS     the size of a vector, and how many the processor holds
  *   TILE_VECTORS, TILE_TOKENS    the tile of a matrix product that stays in registers
- *   TILE_KEEPS_TOTALS            1 if the registers also have room for its float totals
  *   TILE_QUERIES                 the queries that share each key and value in registers
  *   DOT_WORDS                    1 if an instruction adds products of bytes to 32-bit sums, else 0
  *   WIDE_ZERO                    128 if that instruction takes only unsigned weights, else 0
@@ -38,6 +37,8 @@ typedef int32_t lane_ints __attribute__((vector_size(16)));
 
 INLINE vfloat vec_splat(float value);
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c); /* a * b + c */
+/* The same result as vec_fma(a, b, sum), in the register that `sum` is in. */
+INLINE vfloat vec_accumulate(vfloat sum, vfloat a, vfloat b);
 INLINE vfloat vec_max(vfloat a, vfloat b);
 INLINE vfloat vec_min(vfloat a, vfloat b);
 INLINE float vec_sum(vfloat v);
@@ -102,13 +103,17 @@ INLINE vint vec_indexes(void)
 
 /* Each lane becomes those four of its own words in a (0 to 3) and in b (4 to 7). */
 #define LANE_WORD(i, lane) ((i) / 4 * VEC_BYTES / 4 + (i) % 4 + 4 * (lane))
-#define LANE_WORDS(lane, i, j, k, l) LANE_WORD(i, lane), LANE_WORD(j, lane), LANE_WORD(k, lane), LANE_WORD(l, lane)
+#define LANE_WORDS(lane, i, j, k, l)                                                                         \
+    LANE_WORD(i, lane), LANE_WORD(j, lane), LANE_WORD(k, lane), LANE_WORD(l, lane)
 #if VEC_BYTES == 16
 #define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #elif VEC_BYTES == 32
-#define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__))
+#define LANES_MIX(a, b, ...)                                                                                 \
+    __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__))
 #else
-#define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__), LANE_WORDS(2, __VA_ARGS__), LANE_WORDS(3, __VA_ARGS__))
+#define LANES_MIX(a, b, ...)                                                                                 \
+    __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__),                    \
+                            LANE_WORDS(2, __VA_ARGS__), LANE_WORDS(3, __VA_ARGS__))
 #endif
 
 /* Transposes each lane's square of four words. */

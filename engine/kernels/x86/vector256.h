@@ -5,9 +5,9 @@
 #include <immintrin.h>
 
 #define VEC_BYTES 32
+#define VEC_REGISTERS 16
 #define TILE_VECTORS 2
 #define TILE_TOKENS 6
-#define TILE_KEEPS_TOTALS 0
 #define TILE_QUERIES 6
 #define WIDE_ZERO (DOT_WORDS ? 128 : 0)
 #define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
@@ -22,6 +22,13 @@ INLINE vfloat vec_splat(float value)
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)
 {
     return _mm256_fmadd_ps(a, b, c);
+}
+
+/* As assembly: given the choice of three forms, the compiler moves a tile's sums about and spills some. */
+INLINE vfloat vec_accumulate(vfloat sum, vfloat a, vfloat b)
+{
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
 }
 
 INLINE vfloat vec_max(vfloat a, vfloat b)

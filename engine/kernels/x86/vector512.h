@@ -5,11 +5,11 @@
 #include <immintrin.h>
 
 #define VEC_BYTES 64
+#define VEC_REGISTERS 32
 /* Beside 512-bit arithmetic an Ice Lake core loads about one vector a cycle. A tile of 4 by 3 needs fewer
  * loads than one of 6 by 2, and measured 15% faster. */
 #define TILE_VECTORS 3
 #define TILE_TOKENS 4
-#define TILE_KEEPS_TOTALS 1
 #define TILE_QUERIES 8
 #define WIDE_ZERO (DOT_WORDS ? 128 : 0)
 #define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
@@ -24,6 +24,11 @@ INLINE vfloat vec_splat(float value)
 INLINE vfloat vec_fma(vfloat a, vfloat b, vfloat c)
 {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vfloat vec_accumulate(vfloat sum, vfloat a, vfloat b)
+{
+    return _mm512_fmadd_ps(a, b, sum);
 }
 
 INLINE vfloat vec_max(vfloat a, vfloat b)
@@ -89,7 +94,8 @@ INLINE vbits vec_pin(vbits v)
 
 INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
 {
-    __mmask64 set = _mm512_test_epi8_mask((__m512i)bits, (__m512i)((vbits){ 0 } + (0x08040201u << 4 * nibble)));
+    __mmask64 set =
+        _mm512_test_epi8_mask((__m512i)bits, (__m512i)((vbits){ 0 } + (0x08040201u << 4 * nibble)));
     return (vbits)_mm512_mask_add_epi8((__m512i)v, set, (__m512i)v, _mm512_set1_epi8(16));
 }
 
