@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -151,6 +152,15 @@ uint32_t machine_cores(void)
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return 1;
+    /* With OMP_PROC_BIND, the runtime has narrowed this thread's mask to the first of its places. */
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int ids[CPU_SETSIZE], n_ids = omp_get_place_num_procs(place);
+        if (n_ids > CPU_SETSIZE)
+            continue;
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < n_ids; i++)
+            CPU_SET(ids[i], &allowed);
+    }
     return machine_count_cores("", &allowed);
 }
 

@@ -11,6 +11,8 @@
 /* Longer than the usual wait for a phase's last share, and short against a scheduler's time slice. */
 #define SPIN_MS 0.2
 #define SPINS_PER_CLOCK_READ 64
+#define FIRST_SHARE 0.9f
+#define PACE_WEIGHT 0.0625f /* of the latest phase */
 
 static void relax(void)
 {
@@ -52,6 +54,30 @@ static void report_done(struct team *team, uint32_t n_items, uint32_t phase_end)
         syscall(SYS_futex, &team->n_done, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
+void team_join(struct team_member *member, struct team *team, uint32_t n_threads)
+{
+    float pace = member->pace > 0 ? member->pace : 0.5f / (float)n_threads;
+    *member = (struct team_member){ .team = team, .n_threads = n_threads, .pace = pace };
+}
+
+/* Memory streams fastest in long runs, so shares should be few. But a slow core, as beside fast ones on many
+ * ARM boards, must not take a share that the others then wait for. */
+static uint32_t share_size(const struct team_member *member, size_t n_items, uint32_t n_left)
+{
+    if (member->n_threads == 1)
+        return n_left;
+    float wanted = member->pace * (member->n_taken == 0 ? FIRST_SHARE * (float)n_items : (float)n_left);
+    return (uint32_t)min_size(max_size((size_t)wanted, 1), n_left);
+}
+
+static void end_phase(struct team_member *member, size_t n_items)
+{
+    if (n_items >= 4 * (size_t)member->n_threads)
+        member->pace += PACE_WEIGHT * (((float)member->n_taken + 0.01f) / (float)n_items - member->pace);
+    member->phase_start += (uint32_t)n_items;
+    member->n_taken = 0;
+}
+
 bool team_claim(struct team_member *member, size_t n_items, struct share *share)
 {
     struct team *team = member->team;
@@ -61,15 +87,16 @@ bool team_claim(struct team_member *member, size_t n_items, struct share *share)
 
     uint32_t next = atomic_load(&team->n_claimed);
     while (next < phase_end) {
-        uint32_t n_taken = (uint32_t)div_up(phase_end - next, 2 * member->n_threads - 1);
+        uint32_t n_taken = share_size(member, n_items, phase_end - next);
         if (atomic_compare_exchange_weak(&team->n_claimed, &next, next + n_taken)) {
             share->begin = next - member->phase_start;
             share->end = share->begin + n_taken;
+            member->n_taken += n_taken;
             return true;
         }
     }
     if (!spin_until_done(team, phase_end))
         sleep_until_done(team, phase_end);
-    member->phase_start = phase_end;
+    end_phase(member, n_items);
     return false;
 }

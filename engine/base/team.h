@@ -26,13 +26,20 @@ struct team_member {
     struct team *team;
     uint32_t n_threads;
     uint32_t phase_start; /* the number of the current phase's first item */
+    uint32_t n_taken;     /* of the current phase's items */
+    /* The part of a phase that this thread has lately done. Kept from region to region; zero to begin with. */
+    float pace;
 };
+
+/* Each thread calls this at the start of a region. */
+void team_join(struct team_member *member, struct team *team, uint32_t n_threads);
 
 struct share {
     size_t begin, end;
 };
 
-/* Reports *share as done and claims the next one; shares shrink towards the end of the phase. Returns false
+/* Reports *share as done and claims the next one; a first share is most of what the thread usually
+ * does, and later ones shrink. Returns false
  * once all n_items are done, by whichever threads. */
 bool team_claim(struct team_member *member, size_t n_items, struct share *share);
 

@@ -203,7 +203,7 @@ float *forward_run(struct forward *forward, const struct span *spans, size_t n_s
 #pragma omp parallel num_threads(forward->options.n_threads)
     {
         struct worker *worker = &forward->workers[omp_get_thread_num()];
-        worker->member = (struct team_member){ &forward->team, (uint32_t)omp_get_num_threads(), 0 };
+        team_join(&worker->member, &forward->team, (uint32_t)omp_get_num_threads());
         run_body(worker, &forward->all);
         if (forward->tail.n_tokens)
             run_tail(worker, &forward->tail);

@@ -86,6 +86,9 @@ static void matches_transformers(void **state)
     assert_within(recording, "q8_0", 0.01);
     assert_within(recording, "q4_k_m", 0.2);
     assert_within(recording, "q4_0", 0.6);
+    double kl = mean_kl(recording, "f32", "", "--kv-type q8_0");
+    print_message("with a Q8_0 cache: %.2g\n", kl);
+    assert_true(kl > mean_kl(recording, "f32", "", "") && kl < 2e-3);
 }
 
 #define CASE(fixture, suffix)                                                                                \

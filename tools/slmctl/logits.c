@@ -15,7 +15,7 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "floats are written as they lie in memory");
 
 struct settings {
-    const char *model_path, *ids_path, *output_path;
+    const char *model_path, *ids_path, *output_path, *kv_type;
     uint32_t n_threads, chunk, context;
     bool step;
 };
@@ -86,7 +86,7 @@ static int write_logits(struct runner *runner, const int32_t *ids, uint32_t n_id
 
 static int run(const struct settings *settings, struct error *err)
 {
-    struct runner runner = { 0 };
+    struct runner runner = { .kv_type = settings->kv_type };
     int32_t *ids = NULL;
     uint32_t n_ids;
     int result = -1;
@@ -119,6 +119,7 @@ int logits_main(int argc, char **argv)
           false, 1, FORWARD_MAX_TOKENS },
         { 0, "context", CLI_U32, &settings.context, "N",
           "picks LongRoPE's table (default: the number of ids)", false, 1, ENGINE_MAX_CONTEXT },
+        RUNNER_KV_TYPE_OPTION(&settings.kv_type),
         RUNNER_THREADS_OPTION(&settings.n_threads),
     };
     const struct cli_syntax syntax = {
