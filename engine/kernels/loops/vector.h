@@ -26,8 +26,13 @@
 #define FLOAT_BASE 0x1.8p23f
 
 /* The loops take types and tile sizes as arguments, and rely on inlining to make them constants. */
+#if defined(SLM_PLAIN_LOOPS) /* the same results, compiled in a moment and run slowly */
+#define INLINE static inline __attribute__((unused))
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef float vfloat __attribute__((vector_size(VEC_BYTES)));
 typedef int32_t vint __attribute__((vector_size(VEC_BYTES)));
