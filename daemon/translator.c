@@ -67,17 +67,26 @@ static int read_topic(const struct task *task, const struct source *source, stru
 }
 
 /* Makes the user's text the payload of the task's template. *query gets what was taken from it. */
-static int apply_template(struct translator *translator, const struct task *task, const struct source *source,
-                          struct message *message, struct payload *query, struct error *err)
+static int apply_template(struct translator *translator, struct question *question,
+                          const struct source *source, struct message *message, struct payload *query,
+                          struct error *err)
 {
+    const struct task *task = question->task;
     struct template_values values = { .node = translator->config->node,
                                       .payload = { message->text, message->n_bytes } };
     if (!task->settings.raw)
         values.payload = payload_trim(values.payload);
     struct template_needs needs;
-    if (template_check(task->prompt, &needs, err) ||
-        ((needs.topic || needs.n_wildcards > 0) && read_topic(task, source, &values, err)))
+    if (template_check(task->prompt, &needs, err))
         return -1;
+    *query = values.payload;
+    if (!needs.payload && !source->task && message->n_bytes > 0)
+        return 0; /* a fixed prompt is a default, which the caller's replaces */
+    bool needs_topic = needs.topic || needs.n_wildcards > 0;
+    if (needs_topic && read_topic(task, source, &values, err))
+        return -1;
+    if (source->task && !needs.payload && !needs_topic)
+        warnings_add(&question->warnings, "the payload is not used: the task's prompt has no {payload}");
     if (needs.fields && !source->is_sample) {
         json_error_t error;
         values.tree =
@@ -153,7 +162,7 @@ static int apply_task(struct translator *translator, const struct source *source
         if (question->messages[i].role != ROLE_USER)
             continue;
         last = &question->messages[i];
-        if (apply_template(translator, question->task, source, last, &query, err))
+        if (apply_template(translator, question, source, last, &query, err))
             return -1;
     }
     if (!question->task->documents)

@@ -232,6 +232,10 @@ static void test_a_request_gets_its_tasks_chat(void **state)
         chat_of(ask("{'task': 'field', 'prompt': '{\\'text\\': \\'t\\'}', 'system': 'kept'}")),
         "S:kept|U:t|");
     assert_string_equal(chat_of(ask("{'task': 'fixed'}")), "U:Hello|");
+    assert_string_equal(chat_of(ask("{'task': 'fixed', 'prompt': 'Bye'}")), "U:Bye|");
+    struct source message = { { "unused", 6 }, .task = task_find(config.tasks, "fixed") };
+    assert_int_equal(translate(&translator, &message, &out, &err), 0);
+    support_assert_contains(out.question.warnings.texts[0], "has no {payload}");
     assert_int_equal(try_ask("hmi", "{'task': 'private', 'prompt': 'x'}"), 0);
 
     static const struct {
