@@ -45,3 +45,10 @@ queue:
 
 telemetry:
   # interval: 10s
+
+# tasks:                      # e.g.; see docs/tasks.md and conf/examples/
+#   triage:
+#     subscribe: plant/+/alarm
+#     publish: plant/{1}/triage
+#     prompt: "Classify this alarm: {payload}"
+#     schema: {type: object, properties: {severity: {enum: [low, high]}}, required: [severity]}

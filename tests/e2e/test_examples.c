@@ -1,0 +1,99 @@
+/* The shipped examples on real weights, with nothing changed but the model's path and the broker's port. */
+#include <string.h>
+
+#include "tests/support/rig.h"
+
+#define MODEL "smollm2-135m-q4_k_m.gguf"
+
+static const char *copy_example(const char *name, const char *url)
+{
+    const char *path = support_scratch(name);
+    assert_int_equal(
+        support_run("(sed \"s|path: /var/lib/slmd/model.gguf|path: $(realpath %s)|\" conf/examples/%s && "
+                    "printf 'node: " TEST_NODE "\\nmodel.threads: 1\\nmqtt.broker: %s\\n') >%s",
+                    support_download(MODEL), name, url, path)
+            .status,
+        0);
+    return path;
+}
+
+static struct rig *start(void **state, const char *name)
+{
+    support_download(MODEL);
+    struct rig *rig = rig_start_broker(state, NULL);
+    rig->daemon = daemon_spawn(copy_example(name, rig->broker.url), NULL);
+    daemon_await_log(&rig->daemon, "ready");
+    daemon_await_status(&rig->broker, "up");
+    return rig;
+}
+
+static struct test_message exchange(struct rig *rig, const char *topic, const char *text,
+                                    const char *answer_topic)
+{
+    struct test_client plant = client_open(&rig->broker, false, answer_topic);
+    assert_int_equal(
+        support_run("mosquitto_pub -h 127.0.0.1 -p %d -t %s -m '%s'", rig->broker.port, topic, text).status,
+        0);
+    struct test_message answer = client_receive(&plant);
+    client_close(&plant);
+    return answer;
+}
+
+static bool is_among(const char *word, const char *words)
+{
+    return strstr(words, support_format(" %s ", word)) != NULL;
+}
+
+static void test_a_raw_alarm_becomes_json(void **state)
+{
+    struct rig *rig = start(state, "triage.yaml");
+    struct test_message triage =
+        exchange(rig, "plant/line1/alarm", "Fuse F12 blown, filler has no power", "plant/line1/triage");
+    assert_int_equal(json_object_size(triage.json), 2);
+    assert_true(is_among(message_string(&triage, "category"), " electrical mechanical leak network safety "));
+    assert_true(is_among(message_string(&triage, "action"), " inspect stop "));
+}
+
+static void test_a_command_becomes_a_call(void **state)
+{
+    struct rig *rig = start(state, "command.yaml");
+    struct test_message done =
+        exchange(rig, "hmi/panel1/command", "Run the conveyor at 750 rpm", "hmi/panel1/call");
+    struct test_message call = { .payload = done.payload,
+                                 .json = json_array_get(message_find(&done, "tool_calls"), 0) };
+    assert_true(
+        is_among(message_string(&call, "name"), " set_speed set_valve read_sensor call_maintenance "));
+    assert_true(message_number(&done, "usage.cached_tokens") >
+                0.8 * message_number(&done, "usage.prompt_tokens"));
+}
+
+static void test_a_plc_gets_bare_text(void **state)
+{
+    struct rig *rig = start(state, "plc.yaml");
+    struct test_message word =
+        exchange(rig, "plc/filler/note", "washing the filler heads", "plc/filler/reason");
+    assert_in_range(word.n_bytes, 1, 40);
+    assert_null(strpbrk(word.payload, "{\"\n"));
+}
+
+static void test_the_manual_is_quoted(void **state)
+{
+    assert_int_equal(support_run("%s index -o %s conf/examples/pump-manual.md", support_program("slmctl"),
+                                 support_scratch("manual.db"))
+                         .status,
+                     0);
+    struct rig *rig = start(state, "manual.yaml");
+    rig_send(rig, "1", "\"task\": \"manual\", \"prompt\": \"What does E-042 mean?\", \"max_tokens\": 8");
+    support_assert_contains(rig_expect(rig, "1", NULL).payload, "the motor has overheated");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_a_raw_alarm_becomes_json),
+        RIG_TEST(test_a_command_becomes_a_call),
+        RIG_TEST(test_a_plc_gets_bare_text),
+        RIG_TEST(test_the_manual_is_quoted),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,129 @@
+/* slmctl score. Schemas that allow one answer make a random model's score known in advance. */
+#include <string.h>
+
+#include "base/util.h"
+#include "tests/support/daemon.h"
+#include "tests/support/draft.h"
+#include "tests/support/endless.h"
+#include "tests/support/rig.h"
+#include "tests/support/tiny.h"
+
+#define TASKS                                                                                                \
+    "tasks:\n"                                                                                               \
+    "  json: {schema: {type: object, properties: {a: {const: x}, n: {const: 9}}, required: [a, n]}}\n"       \
+    "  call: {tool_choice: required, tools: [{type: function, function: {name: go, parameters:\n"            \
+    "    {type: object, properties: {n: {const: 9}}, required: [n]}}}]}\n"                                   \
+    "  text: {subscribe: in/+, publish: out, prompt: '{1}: {payload.v}', max_tokens: 6}\n"
+
+static struct support_result score(const char *config, const char *arguments, const char *cases)
+{
+    const char *path = support_scratch("cases.jsonl");
+    support_write_file(path, draft_quotes(cases), strlen(cases));
+    return support_run("%s score -c %s %s %s", support_program("slmctl"), config, arguments, path);
+}
+
+static const char *tiny_config(void)
+{
+    return daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1", TASKS);
+}
+
+static void test_fields_are_counted_beside_the_commonest_answer(void **state)
+{
+    (void)state;
+    static const char cases[] = "\xef\xbb\xbf{'input': '1', 'expected': {'n': 9.0, 'a': 'x'}}\r\n\r\n"
+                                "{'input': '2', 'expected': {'n': 9, 'a': 'y'}}\r\n"
+                                "{'input': {'v': 3}, 'expected': {'a': 'y'}}\r\n"
+                                "{'input': '4', 'expected': {'n': 1, 'a': 'y'}}";
+    struct support_result result = score(tiny_config(), "--task json --min-accuracy 0.25", cases);
+    assert_int_equal(result.status, 0);
+    support_assert_contains(result.out, "Whole answer            1 of 4     25%      2  50%\n"
+                                        "  n                     2 of 3     67%      2  67%\n"
+                                        "  a                     1 of 4     25%      3  75%\n");
+    support_assert_contains(result.out, draft_quotes("Miss on line 3\n  input      '2'\n"
+                                                     "  expected   {'n': 9, 'a': 'y'}\n"
+                                                     "  got        {'a': 'x', 'n': 9}\n"));
+    assert_null(strstr(result.out, "line 1"));
+    result = score(tiny_config(), "--task json --min-accuracy 0.3 --json", cases);
+    assert_int_equal(result.status, 1);
+    support_assert_contains(result.out,
+                            draft_quotes("'cases': 4, 'right': 1, 'accuracy': 0.25, 'baseline': 0.5"));
+}
+
+static void test_calls_must_be_equal(void **state)
+{
+    (void)state;
+    struct support_result result =
+        score(tiny_config(), "--task call",
+              "{'input': '1', 'expected': {'name': 'go', 'arguments': {'n': 9}}}\n"
+              "{'input': '2', 'expected': [{'name': 'go', 'arguments': {'n': 9}}]}\n"
+              "{'input': '3', 'expected': {'name': 'go'}}\n"
+              "{'input': '4', 'expected': []}\n");
+    support_assert_contains(result.out, "Whole answer            2 of 4     50%      2  50%\n"
+                                        "  name                  3 of 4     75%      3  75%\n");
+}
+
+static void test_text_is_what_the_daemon_says(void **state)
+{
+    struct rig *rig = rig_start(state, support_endless_model(false), ENDLESS_CONFIG TASKS);
+    struct test_client plant = client_open(&rig->broker, true, "out");
+    client_publish(&plant, "in/l1", "{\"v\": 1}");
+    struct test_message done = client_receive(&plant);
+    const char *text = message_string(&done, "text");
+    struct support_result result =
+        score(rig->daemon.config_path, "--task text",
+              support_format("{'input': {'v': 1}, 'topic': 'in/l1', 'expected': ['%s', '%c']}\n"
+                             "{'input': {'v': 1}, 'topic': 'in/l1', 'expected': ['%s', '7']}\n"
+                             "{'input': {'w': 1}, 'topic': 'in/l1', 'expected': 'x'}\n",
+                             text, text[0] - 'a' + 'A', text));
+    support_assert_contains(result.out, "1 of 3");
+    support_assert_contains(result.out, support_format("got        \"%s\"", text));
+    support_assert_contains(result.out, "the payload has no field v");
+}
+
+static void test_bad_cases_are_named_before_anything_runs(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "json", "\n", "holds no cases" },
+        { "json", "{'input': 'a', 'expected': {'a': 1}}\ninput,expected", "cases.jsonl:2: column" },
+        { "json", "{'prompt': 'a', 'expected': {'a': 1}}",
+          ":1: a case is an object with input and expected" },
+        { "json", "{'input': 'a', 'expected': {'b': 1}}", ":1: expected has b, which is not among" },
+        { "json", "{'input': 'a', 'expected': {}}", "at least one field" },
+        { "call", "{'input': 'a', 'expected': 'go'}", "the task has tools" },
+        { "text", "{'input': 'a', 'expected': ''}", "the task answers in text" },
+        { "txt", "", "there are: json, call, text" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct support_result result =
+            score(tiny_config(), support_format("-m none.gguf --task %s", cases[i][0]), cases[i][1]);
+        assert_int_equal(result.status, 1);
+        support_assert_contains(result.err, cases[i][2]);
+    }
+}
+
+static void test_the_examples_cases_suit_their_tasks(void **state)
+{
+    (void)state;
+    static const char *const examples[][2] = {
+        { "triage", "triage" }, { "command", "command" }, { "manual", "manual" }, { "plc", "downtime" }
+    };
+    for (size_t i = 0; i < COUNT_OF(examples); i++) {
+        struct support_result result =
+            support_run("%s score -m none.gguf -c conf/examples/%s.yaml --task %s conf/examples/%s.jsonl",
+                        support_program("slmctl"), examples[i][0], examples[i][1], examples[i][0]);
+        support_assert_contains(result.err, "none.gguf"); /* the model is opened after the cases are read */
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_fields_are_counted_beside_the_commonest_answer),
+        cmocka_unit_test(test_calls_must_be_equal),
+        RIG_TEST(test_text_is_what_the_daemon_says),
+        cmocka_unit_test(test_bad_cases_are_named_before_anything_runs),
+        cmocka_unit_test(test_the_examples_cases_suit_their_tasks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

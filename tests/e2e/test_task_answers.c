@@ -1,0 +1,183 @@
+/* Schemas, tools and documents, from a request or a plant's message to the final, on a tiny model. */
+#include <string.h>
+
+#include "base/util.h"
+#include "tests/support/draft.h"
+#include "tests/support/rig.h"
+#include "tests/support/tiny.h"
+
+#define SCHEMA                                                                                               \
+    "{'type': 'object', 'properties': {'level': {'enum': ['low', 'high']}, 'n': {'const': "                  \
+    "9007199254740991}}, 'required': ['level', 'n'], 'additionalProperties': false}"
+#define TOOLS                                                                                                \
+    "[{'type': 'function', 'function': {'name': 'halt', 'parameters': {'type': 'object', 'properties': "     \
+    "{'now': {'type': 'boolean'}}, 'required': ['now']}}}]"
+
+static struct rig *start(void **state, const char *yaml)
+{
+    return rig_start(state, support_tiny_model("qwen3", "f32"), draft_quotes(yaml));
+}
+
+static struct test_message ask(struct rig *rig, const char *members, const char *code)
+{
+    static int n_asked;
+    const char *id = support_format("%d", ++n_asked);
+    rig_send(rig, id, draft_quotes(members));
+    return rig_expect(rig, id, code);
+}
+
+static void assert_fits_the_schema(const json_t *answer)
+{
+    const char *level = NULL;
+    json_int_t n = 0;
+    assert_int_equal(json_unpack((json_t *)answer, "{ss sI !}", "level", &level, "n", &n), 0);
+    assert_true(strcmp(level, "low") == 0 || strcmp(level, "high") == 0);
+    assert_int_equal(n, 9007199254740991);
+}
+
+static void test_a_schema_gives_json_and_confidence(void **state)
+{
+    struct rig *rig = start(state, "generation.stop: e");
+    static const char *const forms[] = {
+        "'schema': " SCHEMA,
+        "'response_format': {'type': 'json_schema', 'json_schema': {'name': 'x', 'schema': " SCHEMA "}}",
+    };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        struct test_message done = ask(rig, support_format("'prompt': 'hi', %s", forms[i]), NULL);
+        assert_fits_the_schema(message_find(&done, "json"));
+        json_t *parsed = json_loads(message_string(&done, "text"), 0, NULL);
+        assert_true(json_equal(parsed, message_find(&done, "json")));
+        json_decref(parsed);
+        double confidence = message_number(&done, "confidence./level");
+        assert_true(confidence > 0 && confidence < 1);
+    }
+    rig_send(rig, "2", draft_quotes(support_format("'prompt': 'hi', %s", forms[1])));
+    struct test_message again = rig_expect(rig, "2", NULL);
+    assert_true(json_is_true(message_find(&again, "replayed")));
+    assert_fits_the_schema(message_find(&again, "json"));
+
+    struct test_message closed =
+        ask(rig, "'prompt': 'hi', 'max_tokens': 12, 'temperature': 2, 'schema': {'type': 'string'}", NULL);
+    assert_true(json_is_string(message_find(&closed, "json")));
+}
+
+static void test_an_unusable_schema_is_refused(void **state)
+{
+    struct rig *rig = start(state, "");
+    const char *const cases[][2] = {
+        { "'schema': {'type': 'string', 'pattern': 'a'}", "pattern" },
+        { "'schema': {}, 'stop': 'x'", "stop" },
+        { "'schema': " SCHEMA ", 'max_tokens': 2", "max_tokens" },
+        { support_format("'schema': %s{}%s", rig_repeat("{'items':", 2000), rig_repeat("}", 2000)),
+          "schema" },
+        { support_format("'schema': {'enum': [%s{}]}", rig_repeat("{},", 10000)), "schema" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct test_message error =
+            ask(rig, support_format("'prompt': 'hi', %s", cases[i][0]), "bad_request");
+        support_assert_contains(message_string(&error, "error.message"), cases[i][1]);
+    }
+    rig_assert_serving(rig);
+}
+
+static void test_check_tries_each_tasks_schema(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "tasks:\n  t:\n    schema: {type: string, pattern: a}", ":7: tasks.t.schema: " },
+        { "tasks:\n  t:\n    schema: " SCHEMA "\n    max_tokens: 2", ":8: tasks.t.max_tokens: " },
+        { "tasks:\n  t:\n    tools: [{type: function}]", ":7: tasks.t.tools: " },
+        { "generation:\n  schema: {pattern: a}", ":5: generation: " },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *path =
+            daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1", cases[i][0]);
+        struct support_result result = support_run("%s -c %s --check", support_program("slmd"), path);
+        assert_int_equal(result.status, 78);
+        support_assert_contains(result.err, cases[i][1]);
+    }
+}
+
+static void test_bare_json_is_the_answer_or_the_calls(void **state)
+{
+    struct rig *rig =
+        start(state, "tasks:\n  a: {subscribe: a, publish: out/a, output: json, schema: " SCHEMA "}\n"
+                     "  b: {subscribe: b, publish: out/b, output: json, tool_choice: required, "
+                     "tools: " TOOLS "}");
+    struct test_client plant = client_open(&rig->broker, false, "out/#");
+    client_publish(&plant, "a", "hot");
+    assert_fits_the_schema(client_await(&plant, "out/a").json);
+    client_publish(&plant, "b", "stop it");
+    json_t *calls = client_await(&plant, "out/b").json;
+    const char *name = NULL;
+    int now;
+    assert_int_equal(json_unpack(calls, "[{ss s{sb}}]", "name", &name, "arguments", "now", &now), 0);
+    assert_string_equal(name, "halt");
+
+    struct test_message done = ask(rig, "'task': 'b', 'prompt': 'stop it'", NULL);
+    assert_string_equal(message_string(&done, "finish_reason"), "tool_calls");
+    assert_true(json_equal(calls, message_find(&done, "tool_calls")));
+}
+
+static void index_text(const char *name, const char *text)
+{
+    support_write_file(support_scratch(name), text, strlen(text));
+    assert_int_equal(support_run("%s index -o %s %s", support_program("slmctl"), support_scratch("m.db"),
+                                 support_scratch(name))
+                         .status,
+                     0);
+}
+
+static struct test_message source_at(const struct test_message *done, size_t index)
+{
+    return (struct test_message){ .payload = done->payload,
+                                  .json = json_array_get(message_find(done, "sources"), index) };
+}
+
+static void test_documents_give_sources_and_follow_the_index(void **state)
+{
+    index_text("pump.md",
+               "# Faults\n\nE-042 means that the motor is hot.\n\n# Oil\n\nChange the oil yearly.\n");
+    struct rig *rig =
+        start(state, "tasks:\n  m: {documents: m.db, max_tokens: 2, prompt: 'Oil and motor: {payload}'}");
+    struct test_message done = ask(rig, "'task': 'm', 'prompt': 'What is E-042?'", NULL);
+    struct test_message source = source_at(&done, 0);
+    assert_string_equal(message_string(&source, "document"), "pump.md");
+    support_assert_contains(message_string(&source, "text"), "the motor is hot");
+    assert_null(message_find(&source, "page"));
+    struct test_message declined = ask(rig, "'task': 'm', 'prompt': 'Where is the valve?'", "no_sources");
+    assert_string_equal(message_string(&declined, "task"), "m");
+
+    index_text("valve.txt", "The valve is behind the cover.\n");
+    struct support_result asked = support_run("%s ask --broker %s --task m 'Where is the valve?'",
+                                              support_program("slmctl"), rig->broker.url);
+    assert_int_equal(asked.status, 0);
+    support_assert_contains(asked.err, "source: valve.txt");
+    support_assert_contains(
+        support_run("%s -c %s --check", support_program("slmd"), rig->daemon.config_path).out,
+        "  documents ");
+}
+
+static void test_passages_give_way_to_a_short_context(void **state)
+{
+    for (int i = 0; i < 3; i++)
+        index_text(support_format("gear%d.txt", i),
+                   support_format("Gearbox %d %s", i, rig_repeat("turns ", 40)));
+    struct rig *rig = start(state, "model.context: 400\ntasks:\n  m: {documents: m.db, max_tokens: 2}");
+    struct test_message done = ask(rig, "'task': 'm', 'prompt': 'gearbox'", NULL);
+    assert_in_range(json_array_size(message_find(&done, "sources")), 1, 2);
+    support_assert_contains(done.payload, "passages were left out");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_a_schema_gives_json_and_confidence),
+        RIG_TEST(test_an_unusable_schema_is_refused),
+        cmocka_unit_test(test_check_tries_each_tasks_schema),
+        RIG_TEST(test_bare_json_is_the_answer_or_the_calls),
+        RIG_TEST(test_documents_give_sources_and_follow_the_index),
+        RIG_TEST(test_passages_give_way_to_a_short_context),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
