@@ -1,4 +1,4 @@
-# Alarm triage: every alarm of every line is sorted by trade and by urgency.
+# Alarm triage: every alarm of every line is sorted by category and severity.
 #     slmd -c triage.yaml
 #     mosquitto_sub -t 'plant/+/triage'
 #     mosquitto_pub -t plant/line1/alarm -m 'Smoke from the main drive cabinet'
@@ -20,33 +20,33 @@ tasks:
       - leak: water, oil, air or product that escapes
       - network: lost connections, timeouts, fieldbus, Ethernet
       - safety: people in danger, guards, emergency stops, fire
-      "action" is "stop" if the machine has failed or is dangerous, and "inspect" for a slight or passing problem.
+      "severity" is "minor" for a slight or passing problem, and "major" for a failure or a danger.
     # A small model learns more from examples than from rules. They are computed once, at the start.
     messages:
       - {role: user, content: "Alarm: Breaker Q4 tripped, no power to the palletizer"}
-      - {role: assistant, content: '{"category": "electrical", "action": "stop"}'}
+      - {role: assistant, content: '{"category": "electrical", "severity": "major"}'}
       - {role: user, content: "Alarm: A few drops of oil under the gearbox"}
-      - {role: assistant, content: '{"category": "leak", "action": "inspect"}'}
+      - {role: assistant, content: '{"category": "leak", "severity": "minor"}'}
       - {role: user, content: "Alarm: Guard door opened while the robot was moving"}
-      - {role: assistant, content: '{"category": "safety", "action": "stop"}'}
+      - {role: assistant, content: '{"category": "safety", "severity": "major"}'}
       - {role: user, content: "Alarm: Scanner did not answer a ping, link is back"}
-      - {role: assistant, content: '{"category": "network", "action": "inspect"}'}
+      - {role: assistant, content: '{"category": "network", "severity": "minor"}'}
       - {role: user, content: "Alarm: Drive shaft broken on the elevator"}
-      - {role: assistant, content: '{"category": "mechanical", "action": "stop"}'}
+      - {role: assistant, content: '{"category": "mechanical", "severity": "major"}'}
       - {role: user, content: "Alarm: Mains voltage slightly high"}
-      - {role: assistant, content: '{"category": "electrical", "action": "inspect"}'}
+      - {role: assistant, content: '{"category": "electrical", "severity": "minor"}'}
       - {role: user, content: "Alarm: All connections to the PLC are down"}
-      - {role: assistant, content: '{"category": "network", "action": "stop"}'}
+      - {role: assistant, content: '{"category": "network", "severity": "major"}'}
       - {role: user, content: "Alarm: Roller squeaks now and then"}
-      - {role: assistant, content: '{"category": "mechanical", "action": "inspect"}'}
+      - {role: assistant, content: '{"category": "mechanical", "severity": "minor"}'}
       - {role: user, content: "Alarm: Steam pipe ruptured, large loss of steam"}
-      - {role: assistant, content: '{"category": "leak", "action": "stop"}'}
+      - {role: assistant, content: '{"category": "leak", "severity": "major"}'}
     prompt: "Alarm: {payload}"
     max_tokens: 32
     schema:
       type: object
       properties:
         category: {enum: [electrical, mechanical, leak, network, safety]}
-        action: {enum: [inspect, stop]}
-      required: [category, action]
+        severity: {enum: [minor, major]}
+      required: [category, severity]
       additionalProperties: false

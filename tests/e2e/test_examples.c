@@ -51,7 +51,7 @@ static void test_a_raw_alarm_becomes_json(void **state)
         exchange(rig, "plant/line1/alarm", "Fuse F12 blown, filler has no power", "plant/line1/triage");
     assert_int_equal(json_object_size(triage.json), 2);
     assert_true(is_among(message_string(&triage, "category"), " electrical mechanical leak network safety "));
-    assert_true(is_among(message_string(&triage, "action"), " inspect stop "));
+    assert_true(is_among(message_string(&triage, "severity"), " minor major "));
 }
 
 static void test_a_command_becomes_a_call(void **state)
