@@ -55,6 +55,10 @@ static void record(const struct engine_event *event)
     const uint8_t *bytes = (const void *)event->logits;
     for (size_t i = 0; i < event->n_logits * sizeof *event->logits; i++)
         outcome->logits_hash = (outcome->logits_hash ^ bytes[i]) * 0x100000001b3; /* FNV's prime */
+    for (size_t i = 0; i < event->n_confidences; i++)
+        outcome->confidences[outcome->n_confidences++] =
+            (struct engine_confidence){ support_format("%s", event->confidences[i].pointer),
+                                        event->confidences[i].probability };
     outcome->n_events++;
     outcome->finish = event->finish;
     outcome->failure = event->failure;
@@ -86,4 +90,7 @@ void generate_assert_same(const struct outcome *a, const struct outcome *b)
     assert_int_equal(a->finish, b->finish);
     assert_int_equal(a->usage.n_completion_tokens, b->usage.n_completion_tokens);
     assert_int_equal(a->logits_hash, b->logits_hash);
+    assert_int_equal(a->n_confidences, b->n_confidences);
+    for (size_t i = 0; i < a->n_confidences; i++)
+        assert_true(a->confidences[i].probability == b->confidences[i].probability);
 }

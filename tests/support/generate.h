@@ -10,6 +10,8 @@ struct outcome {
     uint64_t logits_hash; /* of every byte of every event's logits */
     enum engine_finish finish;
     const char *failure;
+    struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];
+    size_t n_confidences;
     struct engine_usage usage;
     struct engine_job *job;
 };
@@ -25,7 +27,7 @@ int generate_submit(struct engine *engine, struct engine_request request, struct
                     struct error *err);
 /* Submits, and steps until no job is left. */
 void generate(struct engine *engine, struct engine_request request, struct outcome *outcome);
-/* In text, ending and logits. */
+/* In text, ending, logits and confidences. */
 void generate_assert_same(const struct outcome *a, const struct outcome *b);
 
 #endif

@@ -2,9 +2,6 @@
 #include "sample/schema/validate.h"
 
 #include <float.h>
-#include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "sample/schema/numeral.h"
 
@@ -16,11 +13,23 @@ struct validator {
     size_t n_steps;
 };
 
-size_t validate_spell(const json_t *value, char *out)
+/* A copy in which 2.0 is 2, at any depth; NULL without memory. */
+static json_t *with_integers(const json_t *value)
 {
     int64_t integer;
     if (numeral_is_integer(value, &integer))
-        return snprintf(out, SCHEMA_MAX_LITERAL_BYTES, "%" PRId64, integer);
+        return json_integer(integer);
+    json_t *copy = json_copy((json_t *)value), *member;
+    const char *key;
+    for (size_t i = 0; i < json_array_size(copy); i++)
+        json_array_set_new(copy, i, with_integers(json_array_get(value, i)));
+    json_object_foreach ((json_t *)value, key, member)
+        json_object_set_new(copy, key, with_integers(member));
+    return copy;
+}
+
+static size_t dump_shortest(const json_t *value, char *out)
+{
     /* 17 digits always give the number back, but make 0.1 into 0.10000000000000001. */
     for (int n_digits = DBL_DIG;; n_digits++) {
         size_t flags = JSON_ENCODE_ANY | JSON_SORT_KEYS | JSON_REAL_PRECISION(n_digits);
@@ -35,6 +44,14 @@ size_t validate_spell(const json_t *value, char *out)
         if (is_exact)
             return n_bytes;
     }
+}
+
+size_t validate_spell(const json_t *value, char *out)
+{
+    json_t *copy = with_integers(value);
+    size_t n_bytes = copy ? dump_shortest(copy, out) : 0;
+    json_decref(copy);
+    return n_bytes;
 }
 
 size_t validate_spell_key(const char *key, char *out)

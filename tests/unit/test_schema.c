@@ -1,0 +1,332 @@
+/* The schema compiler, the matcher, the shortest end and the mask, without a model. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "sample/schema/mask.h"
+#include "sample/schema/pointer.h"
+#include "tests/support/referee.h"
+#include "tests/support/schemas.h"
+#include "tests/support/tiny.h"
+#include "tests/support/vocabulary.h"
+
+static void assert_refused(const char *text, const char *part)
+{
+    static struct schema schema;
+    struct error err;
+    if (schema_compile(&schema, schemas_quote(text), &err) == 0)
+        fail_msg("accepted: %.200s", text);
+    assert_int_equal(err.code, ERR_INVALID);
+    support_assert_contains(err.text, schemas_quote(part));
+}
+
+static void refusals_name_the_cause(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "{'properties': {'id': {'pattern': 'x'}}}",
+          "schema at /properties/id: the keyword 'pattern' is not" },
+        { "{'type': 'string', 'format': 'date-time'}", "'format' is not supported" },
+        { "{'oneOf': [true]}", "'oneOf' is not supported; use anyOf" },
+        { "{'allOf': [{'type': 'string'}]}", "'allOf' is not supported" },
+        { "{'items': {'uniqueItems': true}}", "at /items: the keyword 'uniqueItems'" },
+        { "{'anyOf': [true, {'multipleOf': 2}]}", "at /anyOf/1: the keyword 'multipleOf'" },
+        { "{'items': [true]}", "'items' must be one schema" },
+        { "{'type': 'text'}", "'type' must be" },
+        { "{'type': null}", "'type' must be" },
+        { "{'maxLength': -1}", "'maxLength' must be" },
+        { "{'required': true}", "'required' must be" },
+        { "{'properties': {'a': 'string'}}", "at /properties/a: a schema must be an object" },
+        { "{'enum': [{}], 'required': ['a']}", "'enum' is not supported beside" },
+        { "{'$ref': 'other.json'}", "must be local" },
+        { "{'$ref': '#/$defs/x'}", "'#/$defs/x' leads nowhere" },
+        { "{'$ref': '#'}", "circle" },
+        { "{'anyOf': [{'$ref': '#'}, true]}", "circle" },
+        { "{'type': 'null', 'type': 'null'}", "duplicate" },
+        { "{'type': ", "not valid JSON" },
+        { "false", "no value can satisfy" },
+        { "{'enum': []}", "no value can satisfy" },
+        { "{'type': 'string', 'enum': [1]}", "no value can satisfy" },
+        { "{'type': 'integer', 'minimum': 1.2, 'maximum': 1.8}", "no value can satisfy" },
+        { "{'type': 'number', 'minimum': 1, 'exclusiveMaximum': 1}", "no value can satisfy" },
+        { "{'required': ['a'], 'additionalProperties': false}", "no value can satisfy" },
+        { "{'required': ['a'], 'properties': {'a': {'$ref': '#'}}}", "no value can satisfy" },
+        { "{'required': ['a'], 'properties': {'a': {'type': 'string', 'minLength': 3, 'maxLength': 2}}}",
+          "at /properties/a: no value can satisfy" },
+        { "{'type': 'string', 'minLength': 1e12}", "8192 bytes for its shortest answer" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_refused(cases[i][0], cases[i][1]);
+}
+
+/* `format` takes the index. */
+static const char *repeat(const char *format, int n_times)
+{
+    char *text = support_format("%*s", n_times * ((int)strlen(format) + 8), "");
+    for (int i = 0, n_bytes = 0; i < n_times; i++)
+        n_bytes += sprintf(text + n_bytes, format, i);
+    return text;
+}
+
+static const char *nested_arrays(int depth)
+{
+    return support_format("%s{}%s", repeat("{'minItems': 1, 'items': ", depth), repeat("}", depth));
+}
+
+static void limits_hold_on_both_sides(void **state)
+{
+    (void)state;
+    schemas_compile(nested_arrays(SCHEMA_MAX_DEPTH));
+    assert_refused(nested_arrays(SCHEMA_MAX_DEPTH + 1), "too deep");
+    assert_refused(nested_arrays(1000), "too deep");
+    schemas_compile(support_format("{'enum': [%s-1]}", repeat("%d, ", SCHEMA_MAX_LITERALS - 1)));
+    assert_refused(support_format("{'enum': [%s-1]}", repeat("%d, ", SCHEMA_MAX_LITERALS)), "1024 values");
+    assert_refused(support_format("{'title': [%s0]}", repeat("{},", 3000)), "4096 values");
+    assert_refused(support_format("{'title': '%65536s'}", ""), "the limit is 65536");
+    assert_refused(support_format("{'const': '%2047s'}", ""), "2048 bytes");
+    assert_refused(support_format("{'anyOf': [%sfalse]}", repeat("{'type': 'integer', 'minimum': %d}, ", 65)),
+                   "64 alternatives");
+    assert_refused(support_format("{'properties': {%s'z': {}}}", repeat("'%d': {'type': 'number'}, ", 700)),
+                   "2048 nodes");
+    /* 40 to the power of four combinations, none of which makes a node. */
+    const char *many = support_format("'anyOf': [%strue]", repeat("true, ", 39));
+    assert_refused(support_format("{'type': 'null', '$ref': '#/a', %s, 'a': {'$ref': '#/b', %s}, "
+                                  "'b': {'$ref': '#/c', %s}, 'c': {%s}}",
+                                  many, many, many, many),
+                   "steps");
+}
+
+/* The texts end with NULL; those that are to be refused start with '!'. */
+static void assert_texts(const char *schema_text, const char *const *texts)
+{
+    const struct schema *schema = schemas_compile(schema_text);
+    for (; *texts; texts++) {
+        bool is_valid = **texts != '!';
+        if (schemas_match(schema, schemas_quote(*texts + !is_valid)) != is_valid)
+            fail_msg("%s: wrong about %s", schema_text, *texts);
+    }
+}
+
+#define ASSERT_TEXTS(schema, ...) assert_texts(schema, (const char *const[]){ __VA_ARGS__, NULL })
+
+static void strings_count_code_points(void **state)
+{
+    (void)state;
+    ASSERT_TEXTS("{'type': 'string', 'minLength': 2, 'maxLength': 2}", "'ab'", "'é泵'", "'🔧\\n'",
+                 "'\\ud83d\\uDD27\\u00e9'", "'\\/\\''", "!'🔧'", "!'abc'", "!'a\n'", "!'a\\x'", "!'a\\u0000'",
+                 "!'a\\ud83d'", "!'a\\udd27'", "!'\\ud83d\\u0041'", "!'a\xc0\x80'", "!'a\xed\xa0\x80'",
+                 "!'a\xf4\x90\x80\x80'", "!'a\xe6\xb3'");
+}
+
+static void objects_have_one_form(void **state)
+{
+    (void)state;
+    ASSERT_TEXTS("{'properties': {'a': {}, 'ab': {}, 'c': false}, 'required': ['ab']}", "{'ab': 1}",
+                 "{'a': [], 'ab': {'x': null}}", "!{'a': 1}", "!{'ab': 1, 'a': 1}", "!{'ab':1}",
+                 "!{ 'ab': 1}", "!{'ab': 1, 'c': 1}", "!{'ab': 1, 'x': 1}", "!{'ab': 1, }", "!{'ab': 1} ",
+                 "!7");
+    ASSERT_TEXTS("{'properties': {'a': {'type': 'null'}}, 'additionalProperties': true}",
+                 "{'a': null, 'b': {'b': 1}, '': 2}", "!{'a': 1}", "!{'b': 1, 'b': 2}",
+                 "!{'b': 1, 'a': null}", "!{'b': 1, '\\u0062': 2}", "!{'/': 1, '\\/': 2}");
+    ASSERT_TEXTS("{'properties': {'a': {}, 'b': {}}, 'anyOf': [{'required': ['a']}, {'required': ['b']}]}",
+                 "{'a': 1}", "{'b': 1}", "{'a': 1, 'b': 1}", "!{}");
+    /* Each item has two readings, which must not add up. */
+    ASSERT_TEXTS("{'items': {'anyOf': [{'type': 'integer'}, {'type': 'number'}]}}",
+                 support_format("[%s0.5]", repeat("%d, ", 200)));
+}
+
+static void numbers_reach_their_ends(void **state)
+{
+    (void)state;
+    ASSERT_TEXTS("{'type': 'integer'}", "0", "9223372036854775807", "-9223372036854775808",
+                 "!9223372036854775808", "!-9223372036854775809", "!-0", "!01", "!1.0", "!1e3", "!-");
+    ASSERT_TEXTS("{'type': 'number', 'exclusiveMinimum': 0, 'exclusiveMaximum': 1}", "0.999999999999999",
+                 "0.0000000000000000000001", "!0.99999999999999999", "!0", "!0.0", "!1", "!1.0", "!0.",
+                 "!.5");
+    ASSERT_TEXTS("{'type': 'number', 'minimum': 2, 'exclusiveMinimum': true}", "2.01", "3", "!2", "!2.0");
+    ASSERT_TEXTS("{'type': 'number', 'minimum': 1e30}", "1e30", "!5");
+    ASSERT_TEXTS("{'enum': [1, 12, 0.1, 2.0]}", "1", "12", "0.1", "2", "!120", "!0");
+}
+
+static void ranges_are_exact(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    for (int round = 0; round < 60; round++) {
+        int min = (int)(support_random(&seed) % 2400) - 1200,
+            max = min + 2 + (int)(support_random(&seed) % 300);
+        int is_open = round % 2;
+        const struct schema *schema = schemas_compile(support_format(
+            "{'type': 'number', '%s': %.2f, '%s': %.2f}", is_open ? "exclusiveMinimum" : "minimum",
+            min / 100.0, is_open ? "exclusiveMaximum" : "maximum", max / 100.0));
+        for (int hundredths = -1600; hundredths <= 1600; hundredths++) {
+            char text[16];
+            snprintf(text, sizeof text, "%g", hundredths / 100.0);
+            assert_int_equal(schemas_match(schema, text),
+                             hundredths >= min + is_open && hundredths <= max - is_open);
+        }
+    }
+}
+
+static void takes_what_pydantic_emits(void **state)
+{
+    (void)state;
+    json_t *recorded = recording_load("schemas.json");
+    assert_true(json_array_size(recorded) >= 2);
+    for (size_t i = 0; i < json_array_size(recorded); i++) {
+        static struct schema schema;
+        const json_t *entry = json_array_get(recorded, i);
+        struct error err;
+        if (schema_compile_tree(&schema, json_object_get(entry, "schema"), NULL, 0, &err) < 0)
+            fail_msg("%s", err.text);
+        assert_true(schemas_match(&schema, json_string_value(json_object_get(entry, "answer"))));
+    }
+    json_decref(recorded);
+}
+
+static void takes_the_idioms_of_zod_and_older_pydantic(void **state)
+{
+    (void)state;
+    ASSERT_TEXTS(
+        "{'$schema': 'https://json-schema.org/draft/2020-12/schema', 'type': 'object', 'properties': {"
+        "'line': {'type': 'integer', 'minimum': -9007199254740991, 'maximum': 9007199254740991}, "
+        "'kind': {'type': 'string', 'const': 'alarm'}, 'readings': {'type': 'object', 'propertyNames': "
+        "{'type': 'string'}, 'additionalProperties': {'type': 'number'}}, 'next': {'anyOf': [{'$ref': "
+        "'#'}, {'type': 'null'}]}, 'again': {'$ref': '#/properties/line'}}, 'required': ['line'], "
+        "'additionalProperties': false}",
+        "{'line': -3, 'kind': 'alarm', 'readings': {'bar': 2.5}, 'next': {'line': 1}, 'again': 2}",
+        "!{'line': 9007199254740992}", "!{'line': 1, 'next': {}}", "!{'line': 1, 'again': 0.5}");
+    ASSERT_TEXTS("{'allOf': [{'$ref': '#/definitions/Level'}], 'default': 'low', 'definitions': {'Level': "
+                 "{'title': 'Level', 'enum': ['low', 'high'], 'type': 'string'}}}",
+                 "'high'", "!'other'");
+}
+
+/* Appends one of the bytes that the matcher allows, each as likely as any other of its kind. */
+static bool walk_on(const struct schema *schema, char *text, size_t *n_bytes, uint64_t *seed)
+{
+    static const char common[] = "\"\"\"\\\\uudD,,  ::{}[]-.0019abc";
+    static struct matcher spare;
+    const struct matcher *matcher = schemas_follow(schema, (struct slice){ text, *n_bytes });
+    uint32_t first = support_random(seed);
+    for (uint32_t i = 0; i < 8 + 256; i++) {
+        text[*n_bytes] = (char)(i < 8 ? (uint32_t)common[support_random(seed) % strlen(common)] : first + i);
+        if (matcher_step(matcher, text[*n_bytes], &spare))
+            return ++*n_bytes;
+    }
+    return false;
+}
+
+static void every_start_has_a_valid_end(void **state)
+{
+    (void)state;
+    static struct schema schema;
+    uint64_t seed = 2;
+    for (int round = 0; round < 1500; round++) {
+        json_t *source = schemas_random(&seed);
+        struct error err;
+        assert_int_equal(schema_compile_tree(&schema, source, NULL, 0, &err), 0);
+        char text[4096];
+        size_t n_bytes = 0;
+        do {
+            struct shortest_text whole = { text, sizeof text - 1, n_bytes };
+            if (!shortest_close(schemas_follow(&schema, (struct slice){ text, n_bytes }), &whole))
+                break; /* at the limit of depth */
+            text[whole.n_bytes] = '\0';
+            json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+            if (!value || !referee_accepts(source, value) || !schemas_match(&schema, text) ||
+                schema_validate(&schema, value, &err) < 0)
+                fail_msg("round %d, after %zu bytes: %s for %s", round, n_bytes, text, json_dumps(source, 0));
+            json_decref(value);
+        } while (n_bytes < 60 && walk_on(&schema, text, &n_bytes, &seed));
+        assert_true(n_bytes > 0);
+        json_decref(source);
+    }
+}
+
+static void pointers_name_the_place(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "", "" },
+        { "{'a': 'x,[\\'', 'b': ", "/b" },
+        { "{'a': [{}, [1], {'c': [", "/a/2/c/0" },
+        { "{'a/~\\'\\n\\u0001é': {'': ", "/a~1~0'\n\001é/" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        char text[64] = "";
+        struct pointer pointer = { .text = { .bytes = text, .capacity = sizeof text - 1 } };
+        pointer_follow(&pointer, slice_of(schemas_quote(cases[i][0])));
+        text[pointer.text.n_bytes] = '\0';
+        assert_string_equal(text, schemas_quote(cases[i][1]));
+    }
+}
+
+/* After each of `starts`, with and without a pending byte. */
+static void compare_masks(struct lexicon *lexicon, const struct schema *schema, const char *const *starts)
+{
+    static struct mask mask;
+    float *logits = malloc(lexicon->n_vocab * sizeof *logits);
+    for (size_t i = 0; starts[i / 2]; i++) {
+        struct slice start = slice_of(schemas_quote(starts[i / 2]));
+        struct mask_rule rule = { slice_from(start, start.n_bytes - i % 2), slice_of("\n"),
+                                  schemas_follow(schema, start), false };
+        memset(logits, 0, lexicon->n_vocab * sizeof *logits);
+        mask_apply(&mask, lexicon, &rule, logits);
+        size_t n_allowed = 0;
+        for (int32_t id = 0; id < (int32_t)lexicon->n_vocab; id++) {
+            bool is_allowed = mask_allows(&mask, lexicon, &rule, id);
+            if (logits[id] != (is_allowed ? 0 : -INFINITY))
+                fail_msg("token %d after %s", id, start.text);
+            n_allowed += is_allowed;
+        }
+        assert_in_range(n_allowed, 1, lexicon->n_vocab - 1);
+    }
+    free(logits);
+}
+
+static void check_masks(const char *path)
+{
+    struct tokenizer *tokenizer = vocabulary_open(path);
+    struct lexicon lexicon = { 0 };
+    struct arena arena = { 0 };
+    struct error err;
+    lexicon_lay_out(&lexicon, tokenizer, tokenizer_used_size(tokenizer), &arena);
+    assert_int_equal(arena_open(&arena, arena.used_bytes, &err), 0);
+    lexicon_lay_out(&lexicon, tokenizer, tokenizer_used_size(tokenizer), &arena);
+    lexicon_fill(&lexicon);
+    const char *object = "{'properties': {'a': {'type': 'string', 'maxLength': 4}, 'b': {'anyOf': [{'const': "
+                         "'pressure'}, {'type': 'string', 'maxLength': 2}]}}, 'additionalProperties': true}";
+    compare_masks(&lexicon, schemas_compile(object),
+                  (const char *const[]){ "{", "{'", "{'a': '", "{'a': 'abcd", "{'a': '\\u", "{'a': '\xe6",
+                                         "{'b': 'p", "{'x': ", "{'x': 'y", "{'x': [1", "{'a': '',", NULL });
+    compare_masks(&lexicon, schemas_compile("{'type': 'integer', 'maximum': 120}"),
+                  (const char *const[]){ "1", "-", NULL });
+    arena_close(&arena);
+    tokenizer_close(tokenizer);
+}
+
+static void masks_equal_trying_every_token(void **state)
+{
+    (void)state;
+    check_masks(support_tiny_model("phi3", "f32"));
+    check_masks(vocabulary_real_path("qwen2"));
+    check_masks(vocabulary_real_path("gemma-4"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(refusals_name_the_cause),
+        cmocka_unit_test(limits_hold_on_both_sides),
+        cmocka_unit_test(strings_count_code_points),
+        cmocka_unit_test(objects_have_one_form),
+        cmocka_unit_test(numbers_reach_their_ends),
+        cmocka_unit_test(ranges_are_exact),
+        cmocka_unit_test(takes_what_pydantic_emits),
+        cmocka_unit_test(takes_the_idioms_of_zod_and_older_pydantic),
+        cmocka_unit_test(every_start_has_a_valid_end),
+        cmocka_unit_test(pointers_name_the_place),
+        cmocka_unit_test(masks_equal_trying_every_token),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
