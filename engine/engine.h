@@ -19,7 +19,7 @@
 #define ENGINE_MAX_CONTEXT (1u << 24)
 #define ENGINE_MAX_STOPS 16
 #define ENGINE_MAX_STOP_BYTES 256
-#define ENGINE_HEAP_BYTES (3 << 19) /* that a loaded engine may take from malloc for a while; in its plan */
+#define ENGINE_HEAP_BYTES (2 << 20) /* that a loaded engine may take from malloc for a while; in its plan */
 #define ENGINE_MAX_CONFIDENCES 256
 #define ENGINE_MAX_POINTER_BYTES 8192 /* of all the confidences of one answer */
 

@@ -178,6 +178,24 @@ static void a_thought_leaves_room_for_the_answer(void **state)
     engine_close(engine);
 }
 
+static void fields_of_a_closed_answer_keep_their_confidence(void **state)
+{
+    (void)state;
+    static struct outcome outcome;
+    for (const char *const *name = support_tiny_names; *name; name++) {
+        struct engine *engine = open_engine(support_tiny_model(*name, "q8_0"), 1);
+        struct engine_request request = request_for(schemas_quote(triage), 1, 5);
+        uint32_t least = least_max_tokens(engine, request);
+        for (request.max_tokens = least; request.max_tokens < least + 12; request.max_tokens++) {
+            generate(engine, request, &outcome);
+            json_t *value = assert_valid(&request, &outcome);
+            assert_int_equal(outcome.n_confidences, 2 + json_array_size(json_object_get(value, "tags")));
+            json_decref(value);
+        }
+        engine_close(engine);
+    }
+}
+
 static void forced_tokens_share_a_pass(void **state)
 {
     (void)state;
@@ -296,6 +314,9 @@ static void compare_with_brute_force(const char *path, const char *prompt, const
         while (chosen < n_values && strcmp(outcome.text, answers[chosen]) != 0)
             chosen++;
         assert_true(chosen < n_values && (seed > 0 || chosen == best));
+        assert_int_equal(
+            outcome.usage.n_completion_tokens,
+            vocabulary_encode(scorer.tokenizer, slice_of(outcome.text), ENCODE_CONTINUATION).n_ids);
         assert_int_equal(outcome.n_confidences, 1);
         assert_string_equal(outcome.confidences[0].pointer, "/fault");
         if (!(fabs(outcome.confidences[0].probability - scores[chosen] / total) < 1.2e-4))
@@ -336,6 +357,7 @@ int main(void)
         cmocka_unit_test(random_schemas_get_valid_answers),
         cmocka_unit_test(impossible_requests_are_refused),
         cmocka_unit_test(a_thought_leaves_room_for_the_answer),
+        cmocka_unit_test(fields_of_a_closed_answer_keep_their_confidence),
         cmocka_unit_test(forced_tokens_share_a_pass),
         cmocka_unit_test(company_and_drafts_change_nothing),
         cmocka_unit_test(confidence_equals_brute_force),

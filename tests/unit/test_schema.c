@@ -1,8 +1,10 @@
 /* The schema compiler, the matcher, the shortest end and the mask, without a model. */
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "sample/schema/compiler.h"
 #include "sample/schema/mask.h"
 #include "sample/schema/pointer.h"
 #include "tests/support/referee.h"
@@ -94,6 +96,37 @@ static void limits_hold_on_both_sides(void **state)
                                   "'b': {'$ref': '#/c', %s}, 'c': {%s}}",
                                   many, many, many, many),
                    "steps");
+}
+
+static size_t heap_bytes, peak_heap_bytes;
+
+static void *counted_malloc(size_t n_bytes)
+{
+    void *block = malloc(n_bytes);
+    heap_bytes += malloc_usable_size(block) + sizeof(size_t);
+    peak_heap_bytes = max_size(peak_heap_bytes, heap_bytes);
+    return block;
+}
+
+static void counted_free(void *block)
+{
+    heap_bytes -= malloc_usable_size(block) + sizeof(size_t);
+    free(block);
+}
+
+/* An object with one member is the dearest value, and a literal is copied. */
+static void the_worst_text_is_within_the_plan(void **state)
+{
+    (void)state;
+    const char *chain = support_format("%s0%s, ", repeat("{'':", 100), repeat("}", 100));
+    json_set_alloc_funcs(counted_malloc, counted_free);
+    assert_refused(
+        support_format("{'const': [%s0], 'title': [%s'%40000s']}", repeat(chain, 6), repeat(chain, 34), ""),
+        "2048 bytes");
+    json_set_alloc_funcs(malloc, free);
+    assert_int_equal(heap_bytes, 0);
+    assert_in_range(peak_heap_bytes + sizeof(struct compiler), SCHEMA_COMPILER_BYTES / 2,
+                    SCHEMA_COMPILER_BYTES);
 }
 
 /* The texts end with NULL; those that are to be refused start with '!'. */
@@ -318,6 +351,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(refusals_name_the_cause),
         cmocka_unit_test(limits_hold_on_both_sides),
+        cmocka_unit_test(the_worst_text_is_within_the_plan),
         cmocka_unit_test(strings_count_code_points),
         cmocka_unit_test(objects_have_one_form),
         cmocka_unit_test(numbers_reach_their_ends),

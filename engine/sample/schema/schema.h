@@ -20,7 +20,7 @@
 #define SCHEMA_MAX_ALTERNATIVES 64     /* at one place; the literals count as one */
 #define SCHEMA_MAX_SHORTEST_BYTES 8192 /* of the shortest answer */
 /* For the memory plan: Jansson's tree of the worst text, and the compiler's tables. */
-#define SCHEMA_COMPILER_BYTES (SCHEMA_MAX_VALUES * 256 + 6 * SCHEMA_MAX_BYTES)
+#define SCHEMA_COMPILER_BYTES (SCHEMA_MAX_VALUES * 416 + 6 * SCHEMA_MAX_BYTES)
 
 #define SCHEMA_IMPOSSIBLE UINT32_MAX
 

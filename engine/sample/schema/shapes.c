@@ -6,6 +6,8 @@
 #include "sample/schema/numeral.h"
 #include "sample/schema/validate.h"
 
+#define COMPARISONS_PER_STEP 32
+
 static unsigned topics_of(const struct demands *demands)
 {
     unsigned topics = 0;
@@ -68,13 +70,15 @@ static bool are_equal(const json_t *a, const json_t *b)
                                                                            : json_equal(a, b);
 }
 
-/* Whether the part's enum and const, as far as it has them, allow the value. */
-static bool lists(const json_t *part, const json_t *value)
+/* Whether the part's enum and const, as far as it has them, allow a value that was taken from `source`. */
+static bool lists(struct compiler *compiler, const json_t *part, const json_t *source, const json_t *value)
 {
-    const json_t *list = json_object_get(part, "enum"), *only = json_object_get(part, "const");
+    const json_t *list = part == source ? NULL : json_object_get(part, "enum");
+    const json_t *only = json_object_get(part, "const");
     size_t i = 0;
     while (i < json_array_size(list) && !are_equal(json_array_get(list, i), value))
         i++;
+    compiler->n_steps += 1 + i / COMPARISONS_PER_STEP;
     return (!list || i < json_array_size(list)) && (!only || are_equal(only, value));
 }
 
@@ -86,9 +90,6 @@ static bool fits_range(const struct demands *demands, enum node_kind kind, const
 
 static bool meets_other_keywords(const struct demands *demands, const json_t *value)
 {
-    for (size_t i = 0; i < demands->n_parts; i++)
-        if (!lists(demands->parts[i], value))
-            return false;
     unsigned types = types_of(demands, false);
     int64_t integer;
     if (numeral_is_integer(value, &integer))
@@ -114,8 +115,11 @@ static int add_listed(struct compiler *compiler, const struct demands *demands, 
                 compiler, part,
                 "an object or array in \"%s\" is not supported beside keywords for its members",
                 list ? "enum" : "const");
+        bool is_allowed = meets_other_keywords(demands, value);
+        for (size_t j = 0; is_allowed && j < demands->n_parts; j++)
+            is_allowed = lists(compiler, demands->parts[j], part, value);
         compiler->n_steps++;
-        if (meets_other_keywords(demands, value) && add_value(compiler, value, part) < 0)
+        if (is_allowed && add_value(compiler, value, part) < 0)
             return -1;
     }
     return 0;

@@ -48,6 +48,9 @@ static size_t dump_shortest(const json_t *value, char *out)
 
 size_t validate_spell(const json_t *value, char *out)
 {
+    /* What is far too long is not even copied. */
+    if (json_dumpb(value, NULL, 0, JSON_ENCODE_ANY) > 2 * SCHEMA_MAX_LITERAL_BYTES)
+        return 0;
     json_t *copy = with_integers(value);
     size_t n_bytes = copy ? dump_shortest(copy, out) : 0;
     json_decref(copy);
