@@ -56,20 +56,22 @@ def is_right(question: Question, source: dict[str, Any]) -> bool:
 
 
 def rate_search(slmctl: Path, index: Path, questions: list[Question]) -> None:
-    found = json_lines(run(slmctl, "index", "-o", index, "--search", "--", *(q["input"] for q in questions)))
+    inputs = [q["input"] for q in questions]
+    found = json_lines(run(slmctl, "index", "-o", index, "--search", "--max-passages", "8", "--", *inputs))
     answerable = [(q, sources) for q, sources in zip(questions, found, strict=True) if "pages" in q]
     unanswerable = [(q, sources) for q, sources in zip(questions, found, strict=True) if "pages" not in q]
-    missed = [q for q, sources in answerable if not any(is_right(q, source) for source in sources)]
-    n_first = sum(is_right(q, sources[0]) for q, sources in answerable if sources)
-    print(
-        f"right passage among three: {len(answerable) - len(missed)} of {len(answerable)} (first: {n_first})"
-    )
+    missed = {
+        n: [q for q, sources in answerable if not any(is_right(q, source) for source in sources[:n])]
+        for n in (1, 3, 5, 8)
+    }
+    for n, wrong in missed.items():
+        print(f"right passage among {n}: {len(answerable) - len(wrong)} of {len(answerable)}")
     print(f"answerable but declined: {sum(not sources for _, sources in answerable)}")
     print(
         f"unanswerable and declined: {sum(not sources for _, sources in unanswerable)} of {len(unanswerable)}"
     )
-    for question in missed:
-        print(f"  missed: {question['input']}")
+    for question in missed[3]:
+        print(f"  not among 3: {question['input']}")
     for question, sources in unanswerable:
         if sources:
             print(f"  not declined: {question['input']}")
