@@ -4,18 +4,6 @@
 #include "base/util.h"
 #include "calls.h"
 
-static size_t count_values(const json_t *value)
-{
-    const char *key;
-    json_t *member;
-    size_t index, n_values = 1;
-    json_object_foreach ((json_t *)value, key, member)
-        n_values += count_values(member);
-    json_array_foreach (value, index, member)
-        n_values += count_values(member);
-    return n_values;
-}
-
 /* A function takes the arguments that it declares, though to JSON Schema an object is open unless it says
  * otherwise. An object whose properties are spread over alternatives is left as it is. */
 static int close_objects(json_t *schema)
@@ -84,12 +72,6 @@ static int compile(const struct call_syntax *syntax, const struct tool *tools, s
  * is not silently left out. */
 static int check_parameters(const struct toolset *tools, struct schema *scratch, struct error *err)
 {
-    size_t n_values = 0;
-    for (size_t i = 0; i < tools->n_tools; i++)
-        n_values += count_values(tools->tools[i].parameters);
-    if (n_values > TOOLS_MAX_VALUES)
-        return error_set(err, ERR_INVALID, "the tools' parameters hold %zu JSON values; the limit is %d",
-                         n_values, TOOLS_MAX_VALUES);
     for (size_t i = 0; i < tools->n_tools; i++) {
         json_t *schema = arguments_schema(&tools->tools[i]);
         int result = schema ? schema_compile_tree(scratch, schema, NULL, 0, err)

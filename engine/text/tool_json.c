@@ -68,6 +68,8 @@ static void put_scalar(struct transcript *out, const json_t *value)
 
 static void put_value(struct transcript *out, const json_t *value, int depth)
 {
+    if (out->failed) /* a definition may be written many times over, long after there is room */
+        return;
     if (!json_is_object(value) && !json_is_array(value)) {
         put_scalar(out, value);
         return;

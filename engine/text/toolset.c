@@ -66,6 +66,29 @@ static int check_tool(const struct tool *tools, size_t index, struct error *err)
     return tool->parameters ? check_tree(tool->parameters, "parameters", 1, err) : 0;
 }
 
+static size_t count_values(const json_t *value)
+{
+    const char *key;
+    json_t *member;
+    size_t index, n_values = 1;
+    json_object_foreach ((json_t *)value, key, member)
+        n_values += count_values(member);
+    json_array_foreach (value, index, member)
+        n_values += count_values(member);
+    return n_values;
+}
+
+static int check_size(const struct toolset *tools, struct error *err)
+{
+    size_t n_values = 0;
+    for (size_t i = 0; i < tools->n_tools; i++)
+        n_values += count_values(tools->tools[i].parameters);
+    if (n_values > TOOLS_MAX_VALUES)
+        return error_set(err, ERR_INVALID, "the tools' parameters hold %zu JSON values; the limit is %d",
+                         n_values, TOOLS_MAX_VALUES);
+    return 0;
+}
+
 static int check_choice(const struct toolset *tools, struct error *err)
 {
     if (tools->choice == TOOL_CHOICE_REQUIRED && tools->n_tools == 0)
@@ -102,5 +125,5 @@ int toolset_check(const struct toolset *tools, const struct message *messages, s
     for (size_t i = 0; i < n_messages; i++)
         if (check_message(&messages[i], err) < 0)
             return error_prefix(err, "message %zu", i + 1);
-    return check_choice(tools, err);
+    return check_size(tools, err) < 0 ? -1 : check_choice(tools, err);
 }

@@ -85,10 +85,10 @@ static void json_formats_are_constrained(void **state)
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         rig->daemon = daemon_start(&rig->broker, support_tiny_model(names[i], "f32"), "");
         for (int seed = 0; seed < 6; seed++) {
-            struct test_message final =
-                ask(rig, support_format(TOOLS "'prompt': 'Go', 'tool_choice': 'required', "
-                                              "'temperature': 1.5, 'max_tokens': 100, 'seed': %d",
-                                        seed));
+            struct test_message final = ask(
+                rig, support_format(TOOLS "'prompt': 'Go', 'tool_choice': 'required', "
+                                          "'temperature': 1.5, 'max_tokens': 200, 'seed': %d, 'think': %s",
+                                    seed, seed % 2 ? "true" : "false"));
             const json_t *calls = message_find(&final, "tool_calls");
             if (json_array_size(calls) == 0)
                 fail_msg("%s", final.payload);

@@ -1,5 +1,6 @@
 /* Reading calls out of answers in each format, however the text is divided into tokens. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/util.h"
@@ -171,12 +172,55 @@ static void assert_cuts_lose_nothing(struct reader *r, const char *answer)
     }
 }
 
+static void read_whole(struct reader *r, const char *answer)
+{
+    start(r);
+    add_bytes(r, answer, strlen(answer));
+    finish(r);
+}
+
+static void assert_valid(const struct engine_call *call)
+{
+    json_t *arguments = json_loads(call->arguments, 0, NULL), *data;
+    const char *text = "P1";
+    double rpm = 0;
+    int result = strcmp(call->name, "set_speed") == 0
+                     ? json_unpack(arguments, "{sF s?s !}", "rpm", &rpm, "pump", &text)
+                 : strcmp(call->name, "note") == 0
+                     ? json_unpack(arguments, "{s?s s?o !}", "text", &text, "data", &data)
+                     : strcmp(call->name, "stop") != 0 || strcmp(call->arguments, "{}") != 0;
+    if (result != 0 || rpm > 3000 || rpm != floor(rpm))
+        fail_msg("%s%s", call->name, call->arguments);
+    json_decref(arguments);
+}
+
+/* With a few bytes changed at random, an answer that has no call is all text, and any call is valid. */
+static void assert_damage_loses_nothing(struct reader *r, const char *answer, uint64_t seed)
+{
+    static const char noise[] = "{}[](),:=\"'\\ \n9x";
+    for (int round = 0; round < 300; round++) {
+        char damaged[256];
+        assert_in_range(snprintf(damaged, sizeof damaged, "%s", answer), 1, sizeof damaged - 1);
+        for (int i = 0; i <= round % 3; i++) {
+            char *byte = damaged + support_random(&seed) % strlen(damaged);
+            if ((uint8_t)*byte < 0x80)
+                *byte = noise[support_random(&seed) % strlen(noise)];
+        }
+        read_whole(r, damaged);
+        if (r->calls.n_found == 0)
+            assert_string_equal(r->text, damaged);
+        for (size_t i = 0; i < r->calls.n_found; i++)
+            assert_valid(&r->calls.found[i]);
+    }
+}
+
 static void assert_examples(const struct example *examples, size_t n_examples)
 {
     for (size_t i = 0; i < n_examples; i++) {
         struct reader *r = open_reader(examples[i].format, TOOL_CHOICE_AUTO);
         assert_read(r, &examples[i]);
         assert_cuts_lose_nothing(r, chats_quoted(examples[i].answer));
+        assert_damage_loses_nothing(r, chats_quoted(examples[i].answer), i + 1);
         close_reader(r);
     }
 }
@@ -287,13 +331,6 @@ static void stop_strings_and_thoughts_are_apart_from_calls(void **state)
     assert_string_equal(r->found, STOP);
     assert_string_equal(r->text, "I ");
     close_reader(r);
-}
-
-static void read_whole(struct reader *r, const char *answer)
-{
-    start(r);
-    add_bytes(r, answer, strlen(answer));
-    finish(r);
 }
 
 static void what_exceeds_a_limit_is_text(void **state)

@@ -1,5 +1,7 @@
 /* From a request's tools, calls and results to the prompt: against Jinja's, and with text that spells
  * markers. */
+#include <stdlib.h>
+
 #include "base/util.h"
 #include "daemon/tools.h"
 #include "tests/support/chats.h"
@@ -274,6 +276,10 @@ static void faults_are_named(void **state)
                    "more than 32 deep");
     assert_refused(model, support_format("'tools': [{'name': 'f', 'parameters': {%s}}]", wide), ASK,
                    "257 members");
+    char *values = vocabulary_repeat("0", ",0", 2 * TOOLS_MAX_VALUES);
+    assert_refused(model, support_format("'tools': [{'name': 'f', 'parameters': {'enum': [%s]}}]", values),
+                   ASK, "JSON values; the limit is 3072");
+    free(values);
     close_model(model);
 
     struct tokenizer *tokenizer = chats_open_tokenizer("gemma3");
