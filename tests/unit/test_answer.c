@@ -13,7 +13,7 @@
 #define MAX_BYTES 4096
 
 struct transcript {
-    _Alignas(64) char memory[8192];
+    _Alignas(64) char memory[8192 + 3 * TOOL_MAX_CALL_BYTES];
     struct answer answer;
     char text[MAX_BYTES], thinking[MAX_BYTES];
 };

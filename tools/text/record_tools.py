@@ -79,7 +79,7 @@ CHATS = {
     "answered": [ASK, *use("", SPEED_CALL), say("assistant", "Done."), say("user", "Thanks")],
     "interrupted": [ASK, *use("", SPEED_CALL), say("user", "No, 800")],
     "text and call": [ASK, *use("At once.", SPEED_CALL)],
-    "odd values": [ASK, *use("", ("plan.v2", {"note": "it's \"a\\b\"\r\n", "x": None, "y": False}, "no"))],
+    "odd values": [ASK, *use("", ("plan.v2", {"note": 'it\'s "a\\b"\r\n', "x": None, "y": False}, "no"))],
 }
 DECLARATIONS = ("declared", "system")
 
