@@ -3,7 +3,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <string.h>
 
 json_t *findings_confidence(const struct engine_confidence *confidences, size_t n_confidences)
 {
@@ -31,10 +30,11 @@ json_t *findings_sources(const struct passage *passages, size_t n_passages)
 
 static size_t put(char *text, size_t at, const char *part)
 {
-    size_t n_bytes = strlen(part);
-    if (text)
-        memcpy(text + at, part, n_bytes);
-    return at + n_bytes;
+    for (; *part; part++, at++) {
+        if (text)
+            text[at] = *part;
+    }
+    return at;
 }
 
 /* The arguments stay as they were written: a tree of them could be many times their size. */
