@@ -47,7 +47,8 @@ mkdir -p "$launchers"
 ln -s "$(realpath "$model")" "$launchers/model.gguf"
 echo "model: {path: model.gguf}" >"$launchers/slmd.yaml"
 
-check_processor core2duo scalar # no SSE4.1
+check_processor qemu64 scalar   # no SSSE3
+check_processor core2duo sse    # no SSE4.1
 check_processor Nehalem sse     # no AVX
 check_processor cortex-a72 neon # Raspberry Pi 4
 check_processor cortex-a76 dotprod

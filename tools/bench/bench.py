@@ -23,7 +23,7 @@ import local
 import report
 import serving
 from engines import Peer, Sizes
-from models import CACHE, MODELS, QUICK_MODELS, QWEN3_LARGE, QWEN3_SMALL, SMOLLM2_360M, Model
+from models import CACHE, GEMMA3_SMALL, MODELS, QUICK_MODELS, QWEN3_LARGE, QWEN3_SMALL, SMOLLM2_360M, Model
 from process import BenchError, say
 from results import LLAMA, Results, Values
 
@@ -41,6 +41,7 @@ class Section:
 SECTIONS = {
     "serving": Section(serving.serving, [SMOLLM2_360M]),
     "speculation": Section(serving.speculation, [SMOLLM2_360M]),
+    "schema": Section(local.schema, [SMOLLM2_360M, GEMMA3_SMALL]),
     "contention": Section(local.contention, [QWEN3_SMALL]),
     "speed": Section(local.speed),
     "daemon": Section(serving.daemon, once=True),

@@ -38,6 +38,9 @@ class Loop:
             found[kind] += n_products * self.count(pattern)
         return +found
 
+    def work(self) -> tuple[str, int]:
+        return self.products().most_common(1)[0]
+
     def count(self, pattern: str) -> int:
         return sum(re.match(pattern, instruction) is not None for instruction in self.body)
 
@@ -84,28 +87,41 @@ def inner_loops(name: str, code: dict[int, str]) -> Iterator[Loop]:
                 yield loop
 
 
-def describe(loop: Loop) -> list[str]:
-    [(kind, n_products)] = loop.products().most_common(1)
-    per_product = len(loop.body) / n_products
-    counts = [n_products, len(loop.body), loop.count(r"ld"), loop.count(r"(ld|st).*\[sp")]
-    ratios = [f"{per_product:.3f}", f"{per_product * WIDEST[kind]:.2f}×"]
-    return [f"{loop.function}+{loop.offset:#x}", kind, *map(str, counts), *ratios]
+def span_of(values: list[float], style: str) -> str:
+    low, high = format(min(values), style), format(max(values), style)
+    return low if low == high else f"{low} to {high}"
+
+
+def describe(name: str, loops: list[Loop]) -> list[str]:
+    """Loops of one kind and width."""
+    kind, n_products = loops[0].work()
+    each = [len(loop.body) / n_products for loop in loops]
+    spills = [loop.count(r"(ld|st).*\[sp") for loop in loops]
+    ratios = [span_of(each, ".2f"), span_of([value * WIDEST[kind] for value in each], ".1f") + "×"]
+    return [name, kind, str(len(loops)), str(n_products), span_of(spills, "d"), *ratios]
+
+
+def summarize(name: str, loops: list[Loop]) -> Iterator[list[str]]:
+    """There is one of the widest loops for each tensor type or so. Most narrower ones take remainders."""
+    widest = dict(sorted(loop.work() for loop in loops))
+    for work in widest.items():
+        yield describe(name, [loop for loop in loops if loop.work() == work])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("objects", nargs="+", type=Path, metavar="OBJECT")
-    parser.add_argument("--all", action="store_true", help="not only each function's widest loop of a kind")
+    parser.add_argument("--functions", default="matmul|rows|attend", metavar="PATTERN", help="(%(default)s)")
+    parser.add_argument("--all", action="store_true", help="list every loop, and not only the widest")
     arguments = parser.parse_args()
-    head = ["Loop", "Kind", "Multiply-adds", "Instructions", "Loads", "On the stack", "Each", "Of the least"]
+    head = ["Function", "Kind", "Loops", "Multiply-adds", "Spills", "Instructions for each", "Of the least"]
     for path in arguments.objects:
-        loops = [loop for name, code in functions(path) for loop in inner_loops(name, code)]
-        loops.sort(key=lambda loop: (loop.function, loop.products().total()))
-        rows = {}
-        for loop in loops:
-            row = describe(loop)
-            rows[row[0] if arguments.all else (loop.function, row[1])] = row
-        print(f"{path}\n{table(head, list(rows.values()))}\n")
+        rows = []
+        for name, code in functions(path):
+            loops = list(inner_loops(name, code)) if re.search(arguments.functions, name) else []
+            each = [describe(f"{name}+{loop.offset:#x}", [loop]) for loop in loops]
+            rows += each if arguments.all else summarize(name, loops)
+        print(f"{path}\n{table(head, rows)}\n")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from engines import Ours, Peer, Sizes, as_words
 from models import Model
 from process import BenchError, background, run, say
-from results import LLAMA, PARTS, Values
+from results import LLAMA, OURS, PARTS, Values
 
 
 @dataclass
@@ -85,6 +85,11 @@ def start(bench: Bench, model: Model, sizes: Sizes) -> Values:
         warm = bench.peers[0].first_token(model, sizes, "--repack", "0")
         values[f"{LLAMA} without repacking"] = {"warm_s": warm.seconds, "peak_rss_bytes": warm.peak_rss_bytes}
     return values
+
+
+def schema(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    report = run(bench.build / "bench-schema", "-m", model.path, "-t", sizes.threads, "-r", 3).output
+    return {OURS: json.loads(report)}
 
 
 def two_cores() -> list[int]:

@@ -143,6 +143,18 @@ def serving(results: Results) -> str:
     return table(["", "", OURS, "llama-server"], rows)
 
 
+def schema(results: Results) -> str:
+    rows = [
+        [
+            case.model.label,
+            times(case.median(OURS, "speedup") if case.model.real else None),
+            *(percent(case.median(OURS, f"mask_{which}_share")) for which in ("mean", "worst")),
+        ]
+        for case in results.cases("schema")
+    ]
+    return table(["Triage schema", "Against token by token", "Mean mask, of a step", "Worst mask"], rows)
+
+
 def tables(results: Results) -> dict[str, str]:
     crowds = {"one": "One thread", "busy": "Two threads, one core busy", "crowded": "Four threads, two cores"}
     drafts = {"plain": "Quoting, without speculation", "drafted": "With speculation"}
@@ -160,6 +172,7 @@ def tables(results: Results) -> dict[str, str]:
         "contention": decode_speeds(results.cases("contention"), crowds),
         "serving": serving(results),
         "speculation": decode_speeds(results.cases("speculation"), drafts),
+        "schema": schema(results),
         "targets": table(["Measure", "Target", "Measured", ""], verdicts),
     }
 

@@ -131,6 +131,11 @@ def serving_verdicts(results: Results) -> Iterator[Verdict]:
     yield bounded("A quoting answer, with speculation", gains, times, "at least", 1.6)
     costs = [case.median("free", "missed") for case in cases]
     yield bounded("Missed drafts on free text", costs, percent, "at most", 0.03)
+    cases = results.cases("schema")
+    gains = [case.median(OURS, "speedup") for case in cases if case.model.real]
+    yield bounded("A triage schema, against token by token", gains, times, "at least", 1.3)
+    shares = [case.median(OURS, "mask_mean_share") for case in cases]
+    yield bounded("A schema's mask, of a step", shares, percent, "at most", 0.05)
 
 
 def verdicts(results: Results) -> list[Verdict]:
