@@ -265,6 +265,7 @@ static void put_special_ids(const struct vocabulary *vocab)
 static int put_end_ids(const struct vocabulary *vocab, struct error *err)
 {
     const json_t *ends = member(vocab->checkpoint->generation, "eos_token_id");
+    const char *file = ends ? "generation_config.json" : "config.json";
     if (!ends)
         ends = member(vocab->checkpoint->config, "eos_token_id");
     size_t n_ids = json_is_array(ends) ? json_array_size(ends) : ends != NULL;
@@ -273,8 +274,8 @@ static int put_end_ids(const struct vocabulary *vocab, struct error *err)
         if (i == MAX_END_TOKENS || !as_whole_number(json_is_array(ends) ? json_array_get(ends, i) : ends,
                                                     vocab->n_tokens - 1, &ids[i]))
             return error_set(err, ERR_INVALID,
-                             "eos_token_id must be at most %d ids below the vocab_size of %u", MAX_END_TOKENS,
-                             vocab->n_tokens);
+                             "%s: eos_token_id must be at most %d ids below the vocab_size of %u", file,
+                             MAX_END_TOKENS, vocab->n_tokens);
     if (n_ids > 0)
         gguf_put_array(vocab->writer, "tokenizer.ggml.eos_token_ids", GGUF_I32, ids, n_ids);
     return 0;
