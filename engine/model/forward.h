@@ -34,7 +34,7 @@ struct span {
     const int32_t *ids;
     uint32_t n_tokens, first_position;
     uint32_t n_logits; /* the last n_logits tokens get logits */
-    bool is_prompt;    /* the role picks the kernels: panels for a prompt, rows for generated tokens */
+    bool is_prompt;    /* the role picks the kernel for float matrices */
 };
 
 struct forward_options {

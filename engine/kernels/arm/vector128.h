@@ -9,6 +9,7 @@
 #define TILE_VECTORS 3
 #define TILE_TOKENS 4
 #define TILE_QUERIES 4
+#define DOT_MULTIPLIES 0
 #define WIDE_ZERO 0
 #define DOT_BASE 0
 #if DOT_WORDS
@@ -115,7 +116,7 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
 }
 
 /* One load serves four words of activations. The instruction wants the word's number as a literal. */
-INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
+INLINE dot_sums add_word(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
 {
     (void)wide;
     int8x16_t w = (int8x16_t)weights, values = (int8x16_t)vld1q_u32(x + i / 4 * 4);
@@ -138,7 +139,7 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
 }
 
 /* Wide products are added in pairs to 32-bit sums, which then are what `low` and `high` hold. */
-INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
+INLINE dot_sums add_word(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
 {
     int8x16_t w = (int8x16_t)weights, values = (int8x16_t)vdupq_n_u32(x[i]);
     if (wide) {
@@ -159,6 +160,13 @@ INLINE vint dot_finish(dot_sums sums, bool wide)
     return vpaddlq_s16((int16x8_t)(pairs + (uint16x8_t)vdupq_n_u32(sums.start)));
 }
 #endif
+
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+{
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = add_word(sums[v], weights[v], x, i, wide);
+}
 
 INLINE vbits lanes_gather(const uint8_t *at, size_t stride)
 {

@@ -65,8 +65,15 @@ struct step {
 struct piece {
     size_t group, half; /* within the block */
     vbits codes[4];
-    vfloat scale, offset;
+    vfloat scale, offset; /* with has_factor, scale's bits are the multipliers */
 };
+
+/* Whether a block's integer scales go into the integer sums, and its one float factor is applied at its end.
+ */
+INLINE bool has_factor(struct block_format format)
+{
+    return DOT_MULTIPLIES && format.block_groups == CHUNK_GROUPS;
+}
 
 INLINE size_t step_pieces(struct block_format format)
 {
@@ -116,6 +123,19 @@ INLINE vbits pick_byte(vbits v, size_t i, uint32_t pattern)
 INLINE vfloat scale_byte(const struct step *step, size_t i)
 {
     return vec_to_float((vint)pick_byte(step->scale_bytes[i / 4], i % 4, 0x00808080));
+}
+
+/* The scale of a large block's piece: as a float, or the byte times 2^8 in both halves of each word. */
+INLINE vfloat piece_scale(const struct step *step, size_t i)
+{
+    if (DOT_MULTIPLIES)
+        return (vfloat)pick_byte(step->scale_bytes[i / 4], i % 4, 0x00800080);
+    return scale_byte(step, i) * step->d;
+}
+
+INLINE vfloat block_factor(const struct step *step)
+{
+    return step->d * 0x1p16f;
 }
 
 INLINE vbits move_bit(vbits v, size_t from, size_t to)
@@ -182,7 +202,7 @@ INLINE void read_q4_k(struct step *step, struct block_format format, const struc
 
 INLINE struct piece q4_k_piece(const struct step *step, struct block_format format, size_t group, size_t half)
 {
-    struct piece piece = { group, half, .scale = scale_byte(step, group) * step->d,
+    struct piece piece = { group, half, .scale = piece_scale(step, group),
                            .offset = scale_byte(step, 8 + group) * step->dmin };
     UNROLL
     for (size_t i = 0; i < 4; i++) {
@@ -191,7 +211,7 @@ INLINE struct piece q4_k_piece(const struct step *step, struct block_format form
             piece.codes[i] |= move_bit(step->high_bits[4 * half + i], group, 4) & 0x10101010;
     }
     if (format.zero) /* centred, which 16-bit sums have room for */
-        piece.offset = vec_fma(piece.scale, vec_splat((float)format.zero), piece.offset);
+        piece.offset = vec_fma(scale_byte(step, group), step->d * (float)format.zero, piece.offset);
     return piece;
 }
 
@@ -219,7 +239,7 @@ INLINE void read_q6_k(struct step *step, const struct band *band, size_t i)
 INLINE struct piece q6_k_piece(const struct step *step, size_t half_group)
 {
     size_t quarter = half_group / 2 % 4;
-    struct piece piece = { half_group / 2, half_group % 2, .scale = scale_byte(step, half_group) * step->d };
+    struct piece piece = { half_group / 2, half_group % 2, .scale = piece_scale(step, half_group) };
     UNROLL
     for (size_t i = 0; i < 4; i++)
         piece.codes[i] = (move_bit(step->words[i], quarter / 2 * 4, 0) & LOW_NIBBLES) |
@@ -308,15 +328,20 @@ INLINE dot_sums segment_start(struct block_format format, const struct input_chu
     return dot_start(starts[index], format.is_wide);
 }
 
-/* The finished sums, times the activations' scale. */
-INLINE vfloat segment_product(struct block_format format, const struct input_chunk *x, size_t index,
-                              dot_sums sums)
+/* Adds the finished sums, times both scales, to `total`. */
+INLINE vfloat segment_add(vfloat total, struct block_format format, const struct input_chunk *x, size_t index,
+                          dot_sums sums, vfloat scale)
 {
     size_t group = index / group_segments(format);
+    vfloat x_scale = vec_splat(x->scales[group]);
+#if DOT_MULTIPLIES
+    if (has_factor(format))
+        return vec_fma(vec_to_float(dot_finish_times(sums, (vbits)scale)), x_scale, total);
+#endif
     vint whole = dot_finish(sums, format.is_wide);
     if (DOT_BASE != 0)
-        return vec_fma((vfloat)whole, vec_splat(x->scales[group]), vec_splat(x->minus_bases[group]));
-    return vec_to_float(whole) * x->scales[group];
+        return vec_fma(vec_fma((vfloat)whole, x_scale, vec_splat(x->minus_bases[group])), scale, total);
+    return vec_fma(vec_to_float(whole) * x_scale, scale, total);
 }
 
 /* What the offset is multiplied by. */

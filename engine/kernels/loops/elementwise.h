@@ -27,12 +27,21 @@ INLINE vfloat vec_exp(vfloat x)
 
 static void rms_norm(float *dst, const float *x, const float *weight, size_t n, float epsilon)
 {
-    vfloat squares = { 0 };
-    for (size_t i = 0; i < n; i += VEC_FLOATS) {
-        vfloat v = vec_load_some(QUANT_F32, x + i, n - i);
-        squares = vec_fma(v, v, squares);
+    vfloat squares[4] = { 0 }; /* so that no addition waits for the one before */
+    size_t done = 0;
+    for (; done + 4 * VEC_FLOATS <= n; done += 4 * VEC_FLOATS) {
+        UNROLL
+        for (size_t j = 0; j < 4; j++) {
+            vfloat v = vec_load(x + done + j * VEC_FLOATS);
+            squares[j] = vec_fma(v, v, squares[j]);
+        }
     }
-    float factor = 1 / sqrtf(vec_sum(squares) / (float)n + epsilon);
+    for (; done < n; done += VEC_FLOATS) {
+        vfloat v = vec_load_some(QUANT_F32, x + done, n - done);
+        squares[0] = vec_fma(v, v, squares[0]);
+    }
+    float factor =
+        1 / sqrtf(vec_sum(squares[0] + squares[1] + (squares[2] + squares[3])) / (float)n + epsilon);
     for (size_t i = 0; i < n; i += VEC_FLOATS) {
         vfloat v = vec_load_some(QUANT_F32, x + i, n - i) * factor;
         vec_store_some(dst + i, weight ? v * vec_load_some(QUANT_F32, weight + i, n - i) : v, n - i);

@@ -30,11 +30,13 @@ struct line {
 struct strip {
     struct line words[STRIP_WORDS];
     struct line scales[2 * CHUNK_GROUPS], offsets[2 * CHUNK_GROUPS]; /* by segment */
+    struct line factors;
 };
 
 struct panel {
     struct strip slab[PANEL_STRIPS];
     vfloat totals[MATMUL_MAX_TOKENS][PANEL_STRIPS][TILE_VECTORS];
+    vfloat sums[TILE_TOKENS * TILE_VECTORS]; /* of the current tile, unless it keeps them */
     struct quant_group stage[VEC_FLOATS][CHUNK_GROUPS];
 };
 _Static_assert(sizeof(struct panel) <= MATMUL_PANEL_BYTES, "callers provide no more");
@@ -70,6 +72,8 @@ INLINE void unpack_blocks(struct strip *strip, size_t v, struct block_format for
                 read_step(&step, format, &band, i / step_pieces(format));
             store_piece(strip, v, format, step_piece(&step, format, i), group);
         }
+        if (has_factor(format))
+            strip->factors.v[v] = (vbits)block_factor(&step);
         band_advance(&band, format.block_bytes);
     }
 }
@@ -134,8 +138,8 @@ INLINE void add_lines(vfloat (*totals)[PANEL_STRIPS][TILE_VECTORS], size_t strip
         totals[t][strip][v] += sums[t][v];
 }
 
-INLINE void add_segment(vfloat *totals, size_t stride, struct block_format format, const struct strip *strip,
-                        size_t index, const struct input_chunk *x, size_t n_tokens)
+INLINE void add_segment(vfloat *totals, struct block_format format, const struct strip *strip, size_t index,
+                        const struct input_chunk *x, size_t n_tokens)
 {
     size_t n_words = GROUP / 4 / group_segments(format);
     dot_sums sums[TILE_TOKENS][TILE_VECTORS];
@@ -144,43 +148,44 @@ INLINE void add_segment(vfloat *totals, size_t stride, struct block_format forma
     UNROLL
     for (size_t i = 0; i < n_words; i++) {
         struct line w = load_line(&strip->words[index * n_words + i]);
-        FOR_TILE (t, v)
-            sums[t][v] = dot_add(sums[t][v], w.v[v], x[t].words + index * n_words, i, format.is_wide);
+        UNROLL
+        for (size_t t = 0; t < n_tokens; t++)
+            dot_add(sums[t], w.v, TILE_VECTORS, x[t].words + index * n_words, i, format.is_wide);
     }
     struct line scales = load_line(&strip->scales[index]);
-    FOR_TILE (t, v) {
-        vfloat product = segment_product(format, &x[t], index, sums[t][v]);
-        totals[t * stride + v] = vec_fma(product, (vfloat)scales.v[v], totals[t * stride + v]);
-    }
+    FOR_TILE (t, v)
+        totals[t * TILE_VECTORS + v] =
+            segment_add(totals[t * TILE_VECTORS + v], format, &x[t], index, sums[t][v], (vfloat)scales.v[v]);
+}
+
+/* A part of the next tile's activations, which for long rows are no longer in the second-level cache. */
+INLINE void prefetch_tokens(struct block_format format, const struct input_chunk *x, size_t part)
+{
+    size_t n_lines =
+        div_up(TILE_TOKENS * sizeof *x / 64, PANEL_STRIPS * CHUNK_GROUPS * group_segments(format));
+    UNROLL
+    for (size_t line = 0; line < n_lines; line++)
+        prefetch_near(&x[TILE_TOKENS], (part * n_lines + line) * 64);
 }
 
 INLINE void add_tile(struct panel *restrict panel, struct block_format format, size_t strip, size_t token,
                      size_t n_tokens, const struct input_chunk *restrict x, size_t n_segments)
 {
     const struct strip *weights = &panel->slab[strip];
-    vfloat *totals = panel->totals[token][strip], kept[TILE_TOKENS * TILE_VECTORS];
-    size_t stride = PANEL_STRIPS * TILE_VECTORS;
+    vfloat registers[TILE_TOKENS * TILE_VECTORS], *sums = TILE_KEEPS_TOTALS ? registers : panel->sums;
     FOR_TILE (t, v)
-        kept[t * TILE_VECTORS + v] = totals[t * stride + v];
+        sums[t * TILE_VECTORS + v] = has_factor(format) ? (vfloat){ 0 } : panel->totals[token + t][strip][v];
 #pragma GCC unroll 1
     for (size_t i = 0; i < n_segments; i++) {
-        /* The next tile's activations, which a long row's do not leave in the second-level cache. */
-        size_t n_lines =
-            div_up(TILE_TOKENS * sizeof *x / 64, PANEL_STRIPS * CHUNK_GROUPS * group_segments(format));
-        UNROLL
-        for (size_t line = 0; line < n_lines; line++)
-            prefetch_near(&x[TILE_TOKENS], ((strip * n_segments + i) * n_lines + line) * 64);
-        size_t index = format.type == QUANT_Q6_K ? q6_k_half_group(i) : i;
-        if (TILE_KEEPS_TOTALS) {
-            add_segment(kept, TILE_VECTORS, format, weights, index, x, n_tokens);
-        } else {
-            add_segment(totals, stride, format, weights, index, x, n_tokens);
+        if (!TILE_KEEPS_TOTALS)
             __asm__ volatile("" ::: "memory"); /* or the compiler tries to keep them all the same */
-        }
+        prefetch_tokens(format, x, strip * n_segments + i);
+        add_segment(sums, format, weights, format.type == QUANT_Q6_K ? q6_k_half_group(i) : i, x, n_tokens);
     }
-    if (TILE_KEEPS_TOTALS)
-        FOR_TILE (t, v)
-            totals[t * stride + v] = kept[t * TILE_VECTORS + v];
+    FOR_TILE (t, v) {
+        vfloat *total = &panel->totals[token + t][strip][v], sum = sums[t * TILE_VECTORS + v];
+        *total = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
+    }
     if (format.has_offset)
         add_lines(&panel->totals[token], strip, weights->offsets, n_segments, segment_sum(format, x, 0),
                   sizeof *x, n_tokens);
@@ -212,6 +217,10 @@ static void store_panel(const struct panel *panel, const struct matmul_job *job,
     size_t n_rows = min_size(job->row_end - row, MATMUL_ROW_UNIT);
     for (size_t t = 0; t < job->n_tokens; t++) {
         float *out = &job->out[t * job->out_stride + row - job->row_begin];
+        UNROLL
+        for (size_t line = 0; line < MATMUL_ROW_UNIT * sizeof *out; line += 64)
+            prefetch_near(out, 6 * job->out_stride * sizeof *out +
+                                   line); /* too far apart for the processor's own */
         for (size_t i = 0; i < n_rows; i += VEC_FLOATS) {
             vfloat total = vec_load((const float *)panel->totals[t] + i);
             if (job->accumulate)

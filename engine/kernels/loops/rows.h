@@ -16,6 +16,7 @@
 
 struct band_sums {
     dot_sums open[2][ROWS_MAX_TOKENS]; /* of an even group and an odd one */
+    vfloat unscaled[ROWS_MAX_TOKENS];  /* of the current block, with has_factor */
     vfloat offsets[ROWS_MAX_TOKENS];   /* of the current chunk */
     vfloat totals[ROWS_MAX_TOKENS];
 };
@@ -31,11 +32,12 @@ INLINE void add_piece(struct band_sums *sums, struct block_format format, struct
     UNROLL
     for (size_t i = 0; i < 4; i++)
         FOR_TOKENS (t)
-            open[t] = dot_add(open[t], w.codes[i], x[t].words + 8 * group + 4 * w.half, i, format.is_wide);
+            dot_add(&open[t], &w.codes[i], 1, x[t].words + 8 * group + 4 * w.half, i, format.is_wide);
     if (!format.has_halves && w.half == 0)
         return;
     FOR_TOKENS (t) {
-        sums->totals[t] = vec_fma(segment_product(format, &x[t], segment, open[t]), w.scale, sums->totals[t]);
+        vfloat *total = has_factor(format) ? &sums->unscaled[t] : &sums->totals[t];
+        *total = segment_add(*total, format, &x[t], segment, open[t], w.scale);
         if (format.has_offset)
             sums->offsets[t] =
                 vec_fma(vec_splat(*segment_sum(format, &x[t], segment)), w.offset, sums->offsets[t]);
@@ -73,6 +75,12 @@ INLINE void add_block(struct band_sums *sums, struct block_format format, struct
         add_piece(sums, format, step_piece(&step, format, i), x, group, n_tokens);
     }
     band_advance(band, format.block_bytes);
+    if (!has_factor(format))
+        return;
+    FOR_TOKENS (t) {
+        sums->totals[t] = vec_fma(sums->unscaled[t], block_factor(&step), sums->totals[t]);
+        sums->unscaled[t] = (vfloat){ 0 };
+    }
 }
 
 INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, size_t row_step, vfloat totals)

@@ -8,7 +8,8 @@
  *   TILE_VECTORS, TILE_TOKENS    the tile of a matrix product that stays in registers
  *   TILE_QUERIES                 the queries that share each key and value in registers
  *   DOT_WORDS                    1 if an instruction adds products of bytes to 32-bit sums, else 0
- *   WIDE_ZERO                    128 if that instruction takes only unsigned weights, else 0
+ *   DOT_MULTIPLIES               1 if finishing a sum can multiply it by an integer at no cost, else 0
+ *   WIDE_ZERO                    128 if DOT_WORDS's instruction takes only unsigned weights, else 0
  *   DOT_BASE                     0, or FLOAT_BASE where that saves an instruction
  *   dot_sums                     the type of unfinished sums */
 #ifndef SLM_KERNELS_LOOPS_VECTOR_H
@@ -69,8 +70,12 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
  * products are summed modulo 2^16, those of a word's first two bytes apart from those of the last two;
  * `start` then holds both starting values. */
 INLINE dot_sums dot_start(uint32_t start, bool wide);
-INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide);
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide);
 INLINE vint dot_finish(dot_sums sums, bool wide);
+#if DOT_MULTIPLIES
+/* Narrow sums, times the integer that is in both halves of each word. */
+INLINE vint dot_finish_times(dot_sums sums, vbits multipliers);
+#endif
 
 /* Lane i comes from at + i * stride. */
 INLINE vbits lanes_gather(const uint8_t *at, size_t stride);

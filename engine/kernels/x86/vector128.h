@@ -10,6 +10,7 @@
 #define TILE_VECTORS 4
 #define TILE_TOKENS 2
 #define TILE_QUERIES 4
+#define DOT_MULTIPLIES 1
 #define WIDE_ZERO 0
 #define DOT_BASE 0
 typedef __m128i dot_sums;
@@ -115,16 +116,30 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
     return _mm_set1_epi32((int)start);
 }
 
-INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
+/* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
 {
-    __m128i w = (__m128i)weights, values = _mm_set1_epi32((int)x[i]);
-    if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
-        __m128i pairs = _mm_maddubs_epi16(_mm_abs_epi8(w), _mm_sign_epi8(values, w));
-        sums = _mm_add_epi32(sums, _mm_madd_epi16(pairs, _mm_set1_epi16(1)));
-    } else {
-        sums = _mm_add_epi16(sums, _mm_maddubs_epi16(w, values));
+    __m128i values = _mm_set1_epi32((int)x[i]);
+    __m128i products[TILE_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < n; v++) {
+        __m128i w = (__m128i)weights[v];
+        if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
+            __m128i pairs = _mm_maddubs_epi16(_mm_abs_epi8(w), _mm_sign_epi8(values, w));
+            products[v] = _mm_madd_epi16(pairs, _mm_set1_epi16(1));
+        } else {
+            products[v] = (__m128i)vec_pin((vbits)_mm_maddubs_epi16(w, values));
+        }
     }
-    return (__m128i)vec_pin((vbits)sums);
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (__m128i)vec_pin(
+            (vbits)(wide ? _mm_add_epi32(sums[v], products[v]) : _mm_add_epi16(sums[v], products[v])));
+}
+
+INLINE vint dot_finish_times(dot_sums sums, vbits multipliers)
+{
+    return (vint)_mm_madd_epi16(sums, (__m128i)multipliers);
 }
 
 INLINE vint dot_finish(dot_sums sums, bool wide)

@@ -6,9 +6,11 @@
 
 #define VEC_BYTES 32
 #define VEC_REGISTERS 16
-#define TILE_VECTORS 2
-#define TILE_TOKENS 6
+/* On a Zen 3, tiles of 2 by 4 and 2 by 6 measured 1 to 5% slower. */
+#define TILE_VECTORS 3
+#define TILE_TOKENS 3
 #define TILE_QUERIES 6
+#define DOT_MULTIPLIES (!DOT_WORDS)
 #define WIDE_ZERO (DOT_WORDS ? 128 : 0)
 #define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
 typedef __m256i dot_sums;
@@ -112,22 +114,38 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
     return _mm256_set1_epi32((int)start);
 }
 
-/* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
-INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
+/* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. Products
+ * before additions measured 4% faster on a Zen 3 than the two in turns. */
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
 {
-    __m256i w = (__m256i)weights, values = _mm256_set1_epi32((int)x[i]);
+    __m256i values = _mm256_set1_epi32((int)x[i]);
 #if DOT_WORDS
     (void)wide;
-    sums = _mm256_dpbusd_avx_epi32(sums, w, values);
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (__m256i)vec_pin((vbits)_mm256_dpbusd_avx_epi32(sums[v], (__m256i)weights[v], values));
 #else
-    if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
-        __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(values, w));
-        sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    } else {
-        sums = _mm256_add_epi16(sums, _mm256_maddubs_epi16(w, values));
+    __m256i products[TILE_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < n; v++) {
+        __m256i w = (__m256i)weights[v];
+        if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
+            __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(values, w));
+            products[v] = _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+        } else {
+            products[v] = (__m256i)vec_pin((vbits)_mm256_maddubs_epi16(w, values));
+        }
     }
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (__m256i)vec_pin(
+            (vbits)(wide ? _mm256_add_epi32(sums[v], products[v]) : _mm256_add_epi16(sums[v], products[v])));
 #endif
-    return (__m256i)vec_pin((vbits)sums);
+}
+
+INLINE vint dot_finish_times(dot_sums sums, vbits multipliers)
+{
+    return (vint)_mm256_madd_epi16(sums, (__m256i)multipliers);
 }
 
 INLINE vint dot_finish(dot_sums sums, bool wide)

@@ -11,6 +11,7 @@
 #define TILE_VECTORS 3
 #define TILE_TOKENS 4
 #define TILE_QUERIES 8
+#define DOT_MULTIPLIES (!DOT_WORDS)
 #define WIDE_ZERO (DOT_WORDS ? 128 : 0)
 #define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
 typedef __m512i dot_sums;
@@ -106,22 +107,38 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
 }
 
 /* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
-INLINE dot_sums dot_add(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
 {
-    __m512i w = (__m512i)weights, values = _mm512_set1_epi32((int)x[i]);
+    __m512i values = _mm512_set1_epi32((int)x[i]);
 #if DOT_WORDS
     (void)wide;
-    sums = _mm512_dpbusd_epi32(sums, w, values);
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (__m512i)vec_pin((vbits)_mm512_dpbusd_epi32(sums[v], (__m512i)weights[v], values));
 #else
-    if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
-        values = _mm512_mask_sub_epi8(values, _mm512_movepi8_mask(w), _mm512_setzero_si512(), values);
-        __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(w), values);
-        sums = _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-    } else {
-        sums = _mm512_add_epi16(sums, _mm512_maddubs_epi16(w, values));
+    __m512i products[TILE_VECTORS];
+    UNROLL
+    for (size_t v = 0; v < n; v++) {
+        __m512i w = (__m512i)weights[v];
+        if (wide) { /* the sign moves to the activations, and one pair of products fills 16 bits */
+            __m512i pairs = _mm512_maddubs_epi16(
+                _mm512_abs_epi8(w),
+                _mm512_mask_sub_epi8(values, _mm512_movepi8_mask(w), _mm512_setzero_si512(), values));
+            products[v] = _mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+        } else {
+            products[v] = (__m512i)vec_pin((vbits)_mm512_maddubs_epi16(w, values));
+        }
     }
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (__m512i)vec_pin(
+            (vbits)(wide ? _mm512_add_epi32(sums[v], products[v]) : _mm512_add_epi16(sums[v], products[v])));
 #endif
-    return (__m512i)vec_pin((vbits)sums);
+}
+
+INLINE vint dot_finish_times(dot_sums sums, vbits multipliers)
+{
+    return (vint)_mm512_madd_epi16(sums, (__m512i)multipliers);
 }
 
 INLINE vint dot_finish(dot_sums sums, bool wide)
