@@ -101,7 +101,7 @@ static void mask_string(struct mask *mask, const struct lexicon *lexicon, const 
     if (room < ANY_LENGTH) {
 #pragma omp simd
         for (size_t id = 0; id < (size_t)(end - lengths); id++)
-            logits[id] += (lengths[id] > room) & (lengths[id] != LEXICON_NOT_PLAIN) ? -INFINITY : 0;
+            logits[id] += ((lengths[id] > room) & (lengths[id] != LEXICON_NOT_PLAIN)) ? -INFINITY : 0;
     }
     for (const uint8_t *at = lengths; (at = memchr(at, LEXICON_NOT_PLAIN, end - at)); at++) {
         int32_t id = (int32_t)(at - lengths);
