@@ -60,6 +60,6 @@ exec 9<"$cache"
 flock 9 # other checkouts share the cache
 
 [ -d "$source" ] || copy_source
-build_native
+[ -x "$cache/native/bin/llama-server" ] || build_native
 [ "$flavour" = native ] || build_avx2
 echo "$cache/$flavour/bin"
