@@ -7,9 +7,10 @@
 #include "base/util.h"
 #include "sample/schema/choice.h"
 
+#define BLOCK_TOKENS 16
 #define ANY_LENGTH (LEXICON_NOT_PLAIN - 1)
 
-enum verdict { VERDICT_NO, VERDICT_UNKNOWN, VERDICT_MAYBE };
+enum verdict { VERDICT_NO = 0, VERDICT_UNKNOWN, VERDICT_MAYBE };
 
 static bool skip_common(struct slice *text, struct slice *expected)
 {
@@ -110,14 +111,32 @@ static void mask_string(struct mask *mask, const struct lexicon *lexicon, const 
     }
 }
 
+/* Masks a block if all its heads are ruled out, as most are: one branch, and vector stores. */
+static bool drop_block(const struct mask *mask, const uint16_t *heads, float *logits)
+{
+    unsigned verdicts = VERDICT_NO;
+#pragma GCC unroll 16
+    for (size_t i = 0; i < BLOCK_TOKENS; i++)
+        verdicts |= mask->verdicts[heads[i]];
+    if (verdicts != VERDICT_NO)
+        return false;
+#pragma GCC unroll 16
+    for (size_t i = 0; i < BLOCK_TOKENS; i++)
+        logits[i] = -INFINITY;
+    return true;
+}
+
 static void mask_by_heads(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
                           uint8_t room, float *logits)
 {
-    const uint16_t *heads = lexicon->heads;
-    for (int32_t id = 0, n_vocab = (int32_t)lexicon->n_vocab; id < n_vocab; id++)
-        if (mask->verdicts[heads[id]] == VERDICT_NO ||
-            (lexicon->plain_lengths[id] > room && !passes(mask, lexicon, rule, id)))
-            logits[id] = -INFINITY;
+    for (int32_t first = 0, n_vocab = (int32_t)lexicon->n_vocab; first < n_vocab; first += BLOCK_TOKENS) {
+        if (first + BLOCK_TOKENS <= n_vocab && drop_block(mask, lexicon->heads + first, logits + first))
+            continue;
+        for (int32_t id = first; id < first + BLOCK_TOKENS && id < n_vocab; id++)
+            if (mask->verdicts[lexicon->heads[id]] == VERDICT_NO ||
+                (lexicon->plain_lengths[id] > room && !passes(mask, lexicon, rule, id)))
+                logits[id] = -INFINITY;
+    }
 }
 
 void mask_apply(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, float *logits)
