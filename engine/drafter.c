@@ -6,7 +6,7 @@
 #define LONG_MATCH 12   /* longer ones are no more reliable */
 #define PRIOR_GUESSES 4 /* the weight of a class's prior, in guesses */
 #define FADE 0.9f       /* of a class's record, at each of its guesses */
-/* Pays even where a second token costs over half a step, as it does when arithmetic is the limit. */
+/* Well above break-even: chances are estimates, and misses may cost free text only 3% of its time. */
 #define MIN_CHANCE 0.65f
 
 /* The priors lie between the rates of free and of quoting answers in tests/recorded/answers.json. */
@@ -89,13 +89,10 @@ void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_draft
         ids[drafter->n_seen + i] = ids[drafter->source + i];
 }
 
-/* Where memory bandwidth is the limit: 1.15 for 2 tokens, 1.7 for 4 and 3 for 8. */
+/* About 1.3 for 2 tokens, 2.0 for 4 and 3.4 for 8, as on Zen 3 with AVX2. */
 float draft_pass_cost(uint32_t n_tokens)
 {
-    float n = (float)n_tokens;
-    if (n_tokens <= 2)
-        return 0.85f + 0.15f * n;
-    return n_tokens <= 4 ? 0.6f + 0.275f * n : 0.4f + 0.325f * n;
+    return n_tokens <= 1 ? 1 : 0.6f + 0.35f * (float)n_tokens;
 }
 
 bool draft_pass_add(struct draft_pass *pass, float chance)

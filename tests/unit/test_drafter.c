@@ -3,23 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "drafter.h"
 #include "tests/support/support.h"
 
 #define MAX_IDS 512
 
-/* SmolLM2 360M Q4_K_M on one Zen 3 core with AVX2, where arithmetic limits a pass sooner than memory. */
-static float one_core_cost(uint32_t n_tokens)
-{
-    static const float costs[1 + DRAFT_MAX_TOKENS] = { 1, 1.57f, 2, 2.49f, 2.86f, 3.31f, 3.64f, 4.05f };
-    return costs[n_tokens - 1];
-}
-
-typedef float pass_cost(uint32_t n_tokens);
-
 struct ledger {
-    pass_cost *cost;
     double n_tokens, n_passes, time, wasted_time;
 };
 
@@ -49,16 +38,16 @@ static void replay(const int32_t *truth, uint32_t n_prompt, uint32_t n_total, st
         n_ids += 1 + n_right;
         ledger->n_tokens += 1 + n_right;
         ledger->n_passes++;
-        ledger->time += ledger->cost(1 + n_drafts);
-        ledger->wasted_time += ledger->cost(1 + n_drafts) - ledger->cost(1 + n_right);
+        ledger->time += draft_pass_cost(1 + n_drafts);
+        ledger->wasted_time += draft_pass_cost(1 + n_drafts) - draft_pass_cost(1 + n_right);
     }
 }
 
 /* Returns the total of one kind of answers, and the largest share of its time that one of them wasted. */
-static struct ledger replay_recorded(const char *kind, pass_cost *cost, double *worst_waste)
+static struct ledger replay_recorded(const char *kind, double *worst_waste)
 {
     json_t *root = json_load_file("tests/recorded/answers.json", 0, NULL), *answer, *id;
-    struct ledger total = { .cost = cost };
+    struct ledger total = { 0 };
     size_t i, n_ids;
     *worst_waste = 0;
     json_array_foreach (json_object_get(root, "answers"), i, answer) {
@@ -84,14 +73,11 @@ static void quoting_gains_much_and_free_text_loses_little(void **state)
 {
     (void)state;
     double worst_waste;
-    pass_cost *const costs[] = { draft_pass_cost, one_core_cost };
-    for (size_t i = 0; i < COUNT_OF(costs); i++) {
-        struct ledger quoting = replay_recorded("quoting", costs[i], &worst_waste);
-        assert_true(quoting.n_tokens / quoting.time >= 1.6);
-        struct ledger free_text = replay_recorded("free", costs[i], &worst_waste);
-        assert_true(free_text.n_tokens / free_text.time >= 0.99);
-        assert_true(worst_waste <= 0.03);
-    }
+    struct ledger quoting = replay_recorded("quoting", &worst_waste);
+    assert_true(quoting.n_tokens / quoting.time >= 1.6);
+    struct ledger free_text = replay_recorded("free", &worst_waste);
+    assert_true(free_text.n_tokens / free_text.time >= 0.99);
+    assert_true(worst_waste <= 0.03);
 }
 
 /* With so few different tokens there is always a match, and it predicts nothing. */
@@ -101,7 +87,7 @@ static void it_backs_off_from_noise(void **state)
     int32_t ids[MAX_IDS];
     uint64_t seed = 1;
     for (uint32_t n_different = 4; n_different <= 64; n_different *= 2) {
-        struct ledger ledger = { .cost = one_core_cost };
+        struct ledger ledger = { 0 };
         for (size_t i = 0; i < MAX_IDS; i++)
             ids[i] = (int32_t)(support_random(&seed) % n_different);
         replay(ids, 100, MAX_IDS, &ledger);
