@@ -290,8 +290,8 @@ int translator_admit_all(struct translator *translator, struct error *err)
     const struct config *config = translator->config;
     const struct generation *defaults = &config->generation;
     bool is_constrained = defaults->schema || defaults->tools || defaults->tool_choice;
-    if (is_constrained && !defaults->task && try_settings(translator, NULL, err)) {
-        error_format_prefix(err, "generation");
+    if ((is_constrained || defaults->system) && !defaults->task && try_settings(translator, NULL, err)) {
+        error_format_prefix(err, is_constrained ? "generation" : "generation.system");
         config_locate(config, err);
         return -1;
     }

@@ -59,6 +59,8 @@ static void test_check_exits_as_a_start_does(void **state)
           "slmd.yaml:5: memory.limt: unknown key; the nearest known key is memory.limit" },
         { model, "memory.limit: 8MiB", 78, "slmd.yaml:5: memory.limit: " },
         { model, "model.context: 100000", 78, "slmd.yaml:5: model.context: " },
+        { model, support_format("generation.system: '%0500d'\nmodel.context: 64", 0), 78,
+          "slmd.yaml:5: generation.system: the prompt has " },
         { model, "mqtt.pool: " TEST_NODE, 78, "slmd.yaml:5: mqtt.pool: must differ" },
         { model, "mqtt.tls.ca_file: ca.pem", 78, "slmd.yaml:5: mqtt.tls.ca_file: is set, but" },
         { model, "mqtt.username: a\nmqtt.password_file: absent", 1,
