@@ -107,6 +107,23 @@ static int read_document(struct reader *r, const yaml_node_t *root, bool is_firs
     return check_default_task(r->config, r->err);
 }
 
+/* Text pasted from a web page or a word processor has these, and no editor shows them. After a key, one makes
+ * the next line fail. */
+static void point_out_no_break_space(const char *file, const char *text, size_t n_bytes, struct error *err)
+{
+    if (strlen(err->text) <= strlen(file))
+        return;
+    size_t blamed_line = strtoul(err->text + strlen(file) + 1, NULL, 10), found_line = 0;
+    for (size_t i = 0, line = 1; i + 1 < n_bytes && line <= blamed_line; line += text[i++] == '\n') {
+        if (line + 1 >= blamed_line && memcmp(text + i, "\xc2\xa0", 2) == 0)
+            found_line = line;
+    }
+    struct error cause = *err;
+    if (found_line)
+        error_format(err, cause.code, "%s (line %zu holds a no-break space, which YAML reads as a letter)",
+                     cause.text, found_line);
+}
+
 /* libyaml takes care of byte order marks, UTF-16 and line ends. */
 static int parse_text(struct config *config, const char *text, size_t n_bytes, struct error *err)
 {
@@ -128,6 +145,8 @@ static int parse_text(struct config *config, const char *text, size_t n_bytes, s
         yaml_document_delete(&r.document);
     }
     yaml_parser_delete(&parser);
+    if (result)
+        point_out_no_break_space(config->file, text, n_bytes, err);
     return result;
 }
 
