@@ -163,6 +163,11 @@ static void test_load_reports_a_mix_of_prompts(void **state)
                 message_number(&report, "stream_decode_tok_s"));
     json_decref(report.json);
 
+    result = load_prompts(rig, "[\n \"Why?\",\n {\"prompt\": \"a\", \"max_tokens\": 5}\n]\n",
+                          "--requests 2 -n 1 --json");
+    support_assert_contains(result.out, "\"completion_tokens\": 6,");
+    assert_int_equal(load_prompts(rig, "[ALARM] Why?", "--requests 1 -n 1").status, 0);
+
     result = load_prompts(rig, "Why?\n{\"prompt\": 1}\n", "--requests 4 -n 1");
     assert_int_equal(result.status, 1);
     support_assert_contains(result.out, "bad_request 2");
@@ -177,6 +182,8 @@ static void test_load_refuses_bad_input_and_times_out(void **state)
     } cases[] = {
         { "a\n{\"prompt\": \n", "", "prompts:2: " },
         { "caf\xe9\n", "", "prompts:1: not valid UTF-8" },
+        { "[\"a\",\n\"b\",]", "", "prompts:2: " },
+        { "[\"a\", 1]", "", "entry 2 is no prompt" },
         { " \n", "", "holds no prompt" },
         { "a", "--node other", "there is no node other" },
         { "a", "--finals /", "cannot write /" },

@@ -28,10 +28,34 @@ static int add_prompt(json_t *prompts, struct payload line, struct error *err)
     return json_array_append_new(prompts, request) == 0 ? 0 : error_set(err, ERR_MEMORY, "out of memory");
 }
 
-static int add_prompts(json_t *prompts, const char *name, const char *text, size_t n_bytes, struct error *err)
+/* Not a prompt such as "[ALARM] Pump 3". */
+static bool is_json_list(struct payload file)
 {
-    if (strlen(text) != n_bytes)
-        return error_set(err, ERR_INVALID, "%s holds a NUL byte; it must be UTF-8 text", name);
+    if (file.n_bytes == 0 || file.text[0] != '[')
+        return false;
+    char next = file.text[1 + strspn(file.text + 1, " \t\r\n")];
+    return next == '{' || next == '"' || next == ']';
+}
+
+static int add_list(json_t *prompts, const char *name, struct payload file, struct error *err)
+{
+    json_error_t fault;
+    json_t *list = json_loadb(file.text, file.n_bytes, JSON_REJECT_DUPLICATES, &fault);
+    int status = list ? 0 : error_set(err, ERR_INVALID, "%s:%d: %s", name, fault.line, fault.text);
+    for (size_t i = 0; i < json_array_size(list) && status == 0; i++) {
+        json_t *item = json_array_get(list, i);
+        if (!json_is_object(item) && !json_is_string(item))
+            status = error_set(err, ERR_INVALID, "%s: entry %zu is no prompt or request object", name, i + 1);
+        else if (json_array_append_new(prompts, json_is_object(item) ? json_incref(item)
+                                                                     : json_pack("{sO}", "prompt", item)))
+            status = error_set(err, ERR_MEMORY, "out of memory");
+    }
+    json_decref(list);
+    return status;
+}
+
+static int add_lines(json_t *prompts, const char *name, const char *text, struct error *err)
+{
     const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     for (size_t number = 1; *text; number++) {
         size_t n_line_bytes = strcspn(text, line_end);
@@ -40,6 +64,17 @@ static int add_prompts(json_t *prompts, const char *name, const char *text, size
             return error_prefix(err, "%s:%zu", name, number);
         text += n_line_bytes + (text[n_line_bytes] != '\0');
     }
+    return 0;
+}
+
+static int add_prompts(json_t *prompts, const char *name, const char *text, size_t n_bytes, struct error *err)
+{
+    if (strlen(text) != n_bytes)
+        return error_set(err, ERR_INVALID, "%s holds a NUL byte; it must be UTF-8 text", name);
+    struct payload file = payload_unwrap(text, n_bytes);
+    if (is_json_list(payload_trim(file)) ? add_list(prompts, name, file, err)
+                                         : add_lines(prompts, name, text, err))
+        return -1;
     return json_array_size(prompts) > 0 ? 0 : error_set(err, ERR_INVALID, "%s holds no prompt", name);
 }
 
@@ -68,7 +103,7 @@ static void parse(int argc, char **argv, struct load *load, struct arguments *a)
           .min = 1, .max = MAX_CLIENTS },
         { 0, "requests", CLI_U32, &load->n_requests, "N", "in all (32)", .min = 1, .max = 1e7 },
         { 0, "prompts", CLI_STRING, &a->prompts_path, "FILE",
-          .help = "a prompt or a request object on each line, used in rotation" },
+          .help = "a prompt or a request object on each line, or a JSON list; used in rotation" },
         { 'n', "max-tokens", CLI_U32, &load->max_tokens, "N", "the longest answer, where a line does not say",
           .min = 1, .max = INT32_MAX },
         { 0, "finals", CLI_STRING, &a->finals_path, "FILE",
