@@ -92,11 +92,14 @@ static void withdraw(struct link *link, struct letter *letter, const char *cause
 {
     struct service *service = link->service;
     log_seldom(&link->next_size_log_ms, "a reply is too large for the broker: %s", cause);
-    bool goes_on = letter->is_final && !letter->is_bare &&
+    bool goes_on = letter->is_final && !letter->bare_task &&
                    reply_shorten(service, letter, "the answer is too large for the broker");
     letter->state = goes_on ? LETTER_WAITING : LETTER_DONE;
     letter->n_strikes = 0;
-    service->stats.n_dropped += letter->is_final && !goes_on;
+    if (letter->bare_task)
+        reply_disown(service, letter);
+    else
+        service->stats.n_dropped += letter->is_final && !goes_on;
 }
 
 /* A 3.1.1 broker cannot announce its packet limit; it hangs up, and would do so at every repeat. */

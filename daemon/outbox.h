@@ -9,10 +9,10 @@
 enum letter_state { LETTER_WAITING, LETTER_SENT, LETTER_DONE };
 
 struct letter {
-    uint64_t ticket; /* counts from 1 */
+    uint64_t ticket;              /* counts from 1 */
+    const struct task *bare_task; /* whose answer alone this is, on a topic that takes no error; or NULL */
     enum letter_state state;
     bool is_final, has_correlation;
-    bool is_bare;      /* a task's answer alone, on a topic that takes no error message */
     uint8_t n_strikes; /* connections that ended just after it was sent */
     uint32_t size;     /* up to the next letter */
     uint32_t n_correlation_bytes, n_payload_bytes;

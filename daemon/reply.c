@@ -216,7 +216,7 @@ static void post_bare(struct service *service, const struct route *route, struct
     struct letter *letter = add_letter(service, route, REPLY_DONE, write_result(&outcome, NULL));
     assert(letter); /* its room was promised */
     write_result(&outcome, letter_payload(letter));
-    letter->is_bare = true;
+    letter->bare_task = route->subscriber;
 }
 
 void reply_done(struct service *service, const struct route *route, const struct outcome *outcome)
@@ -301,4 +301,15 @@ bool reply_shorten(struct service *service, struct letter *letter, const char *m
     }
     json_pool_leave();
     return is_shorter;
+}
+
+void reply_disown(struct service *service, struct letter *letter)
+{
+    struct route route = { .via_pool = service->config->pool != NULL };
+    snprintf(route.client, sizeof route.client, "%s", letter->bare_task->name);
+    snprintf(route.id, sizeof route.id, "%s", letter_id(letter));
+    struct error err;
+    error_format(&err, ERR_LIMIT, "the answer is too large for the broker; it was meant for %s",
+                 letter_message(letter).topic);
+    reply_error(service, &route, CODE_TOO_LARGE, err.text, &(struct outcome){ .task = letter->bare_task });
 }

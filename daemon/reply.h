@@ -42,6 +42,8 @@ void reply_dismiss(struct service *service, struct request *request, enum reply_
 /* Turns a final that the broker will not take into a short error. False if it is no longer than that already.
  */
 bool reply_shorten(struct service *service, struct letter *letter, const char *message);
+/* Posts the error for a bare result that the broker will not take, where its task's errors go. */
+void reply_disown(struct service *service, struct letter *letter);
 
 const char *reply_code_name(enum reply_code code);
 /* The bytes that a text takes inside a JSON string. */

@@ -187,6 +187,28 @@ static void test_a_stopping_daemon_accounts_for_each_message(void **state)
     }
 }
 
+static void test_a_bare_result_too_large_for_the_broker_leaves_an_error(void **state)
+{
+    struct rig *rig = rig_start_broker(state, "allow_anonymous true\nmax_packet_size 1500");
+    plant = client_open(&rig->broker, true, "out/#");
+    for (int v5 = 0; v5 < 2; v5++) {
+        rig->daemon = daemon_start(
+            &rig->broker, support_endless_model(false),
+            support_format("mqtt.version: %s\n" ALARMS "output: text, top_k: 8, max_tokens: 1500}\n"
+                           "  u: {subscribe: in/short, publish: out/short, output: text, max_tokens: 2}",
+                           v5 ? "5" : "3.1.1"));
+        client_publish(&plant, "in/l1/alarm", "hi");
+        struct test_message error = rig_expect(rig, NULL, "too_large");
+        assert_string_equal(error.topic,
+                            support_format(TEST_BASE "/response/t/%s", message_string(&error, "id")));
+        assert_string_equal(message_string(&error, "task"), "t");
+        support_assert_contains(message_string(&error, "error.message"), "out/l1/gw");
+        client_publish(&plant, "in/short", "hi");
+        expect_at("out/short");
+        daemon_stop(&rig->daemon);
+    }
+}
+
 static void test_check_refuses_a_loop(void **state)
 {
     (void)state;
@@ -208,6 +230,7 @@ int main(void)
         RIG_TEST(test_each_live_message_is_taken_once_under_3_1_1),
         RIG_TEST(test_a_pool_shares_the_messages),
         RIG_TEST(test_a_stopping_daemon_accounts_for_each_message),
+        RIG_TEST(test_a_bare_result_too_large_for_the_broker_leaves_an_error),
         cmocka_unit_test(test_check_refuses_a_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
