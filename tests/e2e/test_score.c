@@ -7,12 +7,14 @@
 #include "tests/support/endless.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
+#include "tools/slmctl/score/phrase.h"
 
 #define TASKS                                                                                                \
     "tasks:\n"                                                                                               \
     "  json: {schema: {type: object, properties: {a: {const: x}, n: {const: 9}}, required: [a, n]}}\n"       \
     "  call: {tool_choice: required, tools: [{type: function, function: {name: go, parameters:\n"            \
     "    {type: object, properties: {n: {const: 9}}, required: [n]}}}]}\n"                                   \
+    "  pick: {schema: {properties: {a: {enum: [1, x]}, b: {$ref: '#/$defs/B'}}, $defs: {B: {enum: [y]}}}}\n" \
     "  text: {subscribe: in/+, publish: out, prompt: '{1}: {payload.v}', max_tokens: 6}\n"
 
 static struct support_result score(const char *config, const char *arguments, const char *cases)
@@ -71,13 +73,45 @@ static void test_text_is_what_the_daemon_says(void **state)
     const char *text = message_string(&done, "text");
     struct support_result result =
         score(rig->daemon.config_path, "--task text",
-              support_format("{'input': {'v': 1}, 'topic': 'in/l1', 'expected': ['%s', '%c']}\n"
+              support_format("{'input': {'v': 1}, 'topic': 'in/l1', 'expected': ['%s', '%c*']}\n"
                              "{'input': {'v': 1}, 'topic': 'in/l1', 'expected': ['%s', '7']}\n"
                              "{'input': {'w': 1}, 'topic': 'in/l1', 'expected': 'x'}\n",
                              text, text[0] - 'a' + 'A', text));
     support_assert_contains(result.out, "1 of 3");
     support_assert_contains(result.out, support_format("got        \"%s\"", text));
     support_assert_contains(result.out, "the payload has no field v");
+}
+
+static void test_a_text_must_be_there_as_whole_words(void **state)
+{
+    (void)state;
+    static const char *const held[][2] = {
+        { "upsd", "Run upsdrvctl, then UPSD." },
+        { "überhitzt", "Überhitzt!" },
+        { "18", "18Nm" },
+        { "3.15", "It takes 3.15." },
+        { "overheat*", "It overheated" },
+        { "-D", "upsd -D" },
+        { "過熱", "モーターが過熱した" },
+        { "E-042", "故障E-042表示过热" },
+        { "모터", "모터가" },
+        { "ปั๊ม", "หยุดปั๊มน้ำ" },
+        { "*", "Press * twice" },
+    };
+    static const char *const lacking[][2] = {
+        { "upsd", "upsdrvctl" }, { "upsd", "upsd_user" }, { "safe", "unsafe" },    { "heat*", "overheated" },
+        { "6 Nm", "16 Nm" },     { "6 Nm", "0.6 Nm" },    { "19", "19,200" },      { "M8", "M80" },
+        { "8", "M8" },           { "ber", "über" },       { "насос", "насосная" }, { "pumps", "pump" },
+        { "*", "none" },
+    };
+    for (size_t i = 0; i < COUNT_OF(held); i++) {
+        if (!phrase_is_in(held[i][0], held[i][1]))
+            fail_msg("%s is not found in %s", held[i][0], held[i][1]);
+    }
+    for (size_t i = 0; i < COUNT_OF(lacking); i++) {
+        if (phrase_is_in(lacking[i][0], lacking[i][1]))
+            fail_msg("%s is found in %s", lacking[i][0], lacking[i][1]);
+    }
 }
 
 static void test_bad_cases_are_named_before_anything_runs(void **state)
@@ -90,9 +124,12 @@ static void test_bad_cases_are_named_before_anything_runs(void **state)
           ":1: a case is an object with input and expected" },
         { "json", "{'input': 'a', 'expected': {'b': 1}}", ":1: expected has b, which is not among" },
         { "json", "{'input': 'a', 'expected': {}}", "at least one field" },
+        { "pick", "{'input': 'a', 'expected': {'a': 1.0, 'b': 'Y'}}", ":1: the expected b is not among" },
+        { "pick", "{'input': 'a', 'expected': {'b': 'y', 'a': '1'}}", ":1: the expected a is not among" },
+        { "call", "{'input': 'a', 'expected': {'name': 'Go'}}", ":1: expected calls Go, which is not among" },
         { "call", "{'input': 'a', 'expected': 'go'}", "the task has tools" },
         { "text", "{'input': 'a', 'expected': ''}", "the task answers in text" },
-        { "txt", "", "there are: json, call, text" },
+        { "txt", "", "there are: json, call, pick, text" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct support_result result =
@@ -122,6 +159,7 @@ int main(void)
         cmocka_unit_test(test_fields_are_counted_beside_the_commonest_answer),
         cmocka_unit_test(test_calls_must_be_equal),
         RIG_TEST(test_text_is_what_the_daemon_says),
+        cmocka_unit_test(test_a_text_must_be_there_as_whole_words),
         cmocka_unit_test(test_bad_cases_are_named_before_anything_runs),
         cmocka_unit_test(test_the_examples_cases_suit_their_tasks),
     };

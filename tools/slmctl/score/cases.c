@@ -7,6 +7,8 @@
 #include "../cli.h"
 #include "base/util.h"
 #include "daemon/payload.h"
+#include "phrase.h"
+#include "sample/schema/keywords.h"
 
 #define MAX_FILE_BYTES (64 * MIB)
 #define MAX_CASES 10000 /* the baseline compares each with each */
@@ -29,16 +31,35 @@ static json_t *expect_texts(json_t *value, struct error *err)
     return NULL;
 }
 
-static json_t *expect_calls(json_t *value, struct error *err)
+static bool is_declared(const json_t *name, const json_t *tools)
+{
+    bool found = false;
+    for (size_t i = 0; !found && i < json_array_size(tools); i++) {
+        const json_t *tool = json_array_get(tools, i), *function = json_object_get(tool, "function");
+        found = json_equal(name, json_object_get(json_is_object(function) ? function : tool, "name"));
+    }
+    return found;
+}
+
+static int check_call(const json_t *name, const json_t *arguments, const json_t *tools, struct error *err)
+{
+    if (!is_words(name) || (arguments && !json_is_object(arguments)))
+        return error_set(
+            err, ERR_INVALID,
+            "the task has tools, so expected must be {\"name\", \"arguments\"} or a list of such");
+    if (!is_declared(name, tools))
+        return error_set(err, ERR_INVALID, "expected calls %.64s, which is not among the task's tools",
+                         json_string_value(name));
+    return 0;
+}
+
+static json_t *expect_calls(json_t *value, const json_t *tools, struct error *err)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < (json_is_array(value) ? json_array_size(value) : !json_is_null(value)); i++) {
         json_t *call = json_is_array(value) ? json_array_get(value, i) : value;
         json_t *name = json_object_get(call, "name"), *arguments = json_object_get(call, "arguments");
-        if (!is_words(name) || (arguments && !json_is_object(arguments))) {
-            error_format(
-                err, ERR_INVALID,
-                "the task has tools, so expected must be {\"name\", \"arguments\"} or a list of such");
+        if (check_call(name, arguments, tools, err)) {
             json_decref(list);
             return NULL;
         }
@@ -48,7 +69,22 @@ static json_t *expect_calls(json_t *value, struct error *err)
     return list;
 }
 
-/* A misspelt field would count as a miss of the model's. */
+static bool agrees(const json_t *expected, const json_t *answer, bool in_part);
+
+/* Whether the field has an enum without this value. Pydantic keeps its enums behind a $ref. */
+static bool is_unlisted(const json_t *value, const json_t *field, const json_t *schema)
+{
+    const json_t *target;
+    struct error told_later;
+    keywords_follow(field, schema, &target, &told_later);
+    const json_t *list = json_object_get(target ? target : field, "enum");
+    size_t i = 0;
+    while (i < json_array_size(list) && !agrees(value, json_array_get(list, i), true))
+        i++;
+    return i > 0 && i == json_array_size(list);
+}
+
+/* A misspelt field or value would count as a miss of the model's. */
 static json_t *expect_json(json_t *value, const json_t *schema, struct error *err)
 {
     const json_t *properties = json_object_get(schema, "properties");
@@ -58,9 +94,15 @@ static json_t *expect_json(json_t *value, const json_t *schema, struct error *er
         return NULL;
     }
     for (void *it = json_object_iter(value); properties && it; it = json_object_iter_next(value, it)) {
-        if (!json_object_get(properties, json_object_iter_key(it)) && (!others || json_is_false(others))) {
+        const char *key = json_object_iter_key(it);
+        const json_t *field = json_object_get(properties, key);
+        if (!field && (!others || json_is_false(others))) {
             error_format(err, ERR_INVALID, "expected has %.64s, which is not among the schema's properties",
-                         json_object_iter_key(it));
+                         key);
+            return NULL;
+        }
+        if (is_unlisted(json_object_iter_value(it), field, schema)) {
+            error_format(err, ERR_INVALID, "the expected %.64s is not among the values of its enum", key);
             return NULL;
         }
     }
@@ -91,7 +133,8 @@ static int read_case(struct test_case *item, struct payload line, enum case_kind
     else if (kind == CASES_JSON)
         item->expected = expect_json(expected, task->settings.schema, err);
     else
-        item->expected = kind == CASES_CALLS ? expect_calls(expected, err) : expect_texts(expected, err);
+        item->expected = kind == CASES_CALLS ? expect_calls(expected, task->settings.tools, err)
+                                             : expect_texts(expected, err);
     return item->expected ? 0 : -1;
 }
 
@@ -171,7 +214,7 @@ static bool agrees(const json_t *expected, const json_t *answer, bool in_part)
 /* The baseline answers with a list of texts. */
 static bool holds(const json_t *answer, const char *text)
 {
-    bool found = json_is_string(answer) && strcasestr(json_string_value(answer), text);
+    bool found = json_is_string(answer) && phrase_is_in(text, json_string_value(answer));
     for (size_t i = 0; !found && i < json_array_size(answer); i++)
         found = holds(json_array_get(answer, i), text);
     return found;
