@@ -96,7 +96,13 @@ static const json_t *find_member(const json_t *value, const char *name, size_t n
 {
     if (json_is_array(value) && n_bytes > 0 && strspn(name, "0123456789") >= n_bytes)
         return json_array_get(value, strtoul(name, NULL, 10));
-    return json_object_getn(value, name, n_bytes);
+    /* Jansson looks up a key by its length only from 2.14 on, which Ubuntu 22.04 lacks. */
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)value, key, member)
+        if (strncmp(key, name, n_bytes) == 0 && key[n_bytes] == '\0')
+            return member;
+    return NULL;
 }
 
 /* Dots part the names on the way down, unless a name has dots itself, as the tags of PLCs do. */
