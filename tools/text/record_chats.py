@@ -4,12 +4,10 @@
 The templates are read from llama.cpp's source tree and from the `trl` package. Needs `transformers`.
 """
 
-import argparse
 from dataclasses import dataclass
-from pathlib import Path
 
 from jinja2 import TemplateError
-from recording import write_recording
+from recording import template_directories, write_recording
 from transformers.utils.chat_template_utils import render_jinja_template
 
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
@@ -99,11 +97,7 @@ def render_all(template: str, case: Case) -> dict[str, list[str | None]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("llama_cpp", type=Path, help="llama.cpp's source tree")
-    parser.add_argument("trl", type=Path, help="the directory of the installed or unpacked trl package")
-    args = parser.parse_args()
-    directories = {"llama.cpp": args.llama_cpp / "models" / "templates", "trl": args.trl / "chat_templates"}
+    directories = template_directories(__doc__)
     recordings = []
     for case in CASES:
         sources = [name.split("/") for name in case.templates]

@@ -4,14 +4,13 @@
 The templates are read from llama.cpp's source tree and from the `trl` package. Needs `transformers`.
 """
 
-import argparse
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from record_chats import CLOSED_THOUGHT, GEMMA, LFM, LLAMA
-from recording import write_recording
+from recording import template_directories, write_recording
 from transformers.utils.chat_template_utils import render_jinja_template
 
 Json = dict[str, Any]
@@ -149,11 +148,7 @@ def record(case: Case, directories: dict[str, Path]) -> Json:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("llama_cpp", type=Path, help="llama.cpp's source tree")
-    parser.add_argument("trl", type=Path, help="the directory of the installed or unpacked trl package")
-    args = parser.parse_args()
-    directories = {"llama.cpp": args.llama_cpp / "models" / "templates", "trl": args.trl / "chat_templates"}
+    directories = template_directories(__doc__)
     requests = {name: json.dumps({"messages": CHATS[name], "tools": tools_of(name, False)}) for name in CHATS}
     recordings = [record(case, directories) for case in CASES]
     write_recording("tools.json", {"requests": requests, "recordings": recordings})
