@@ -9,7 +9,7 @@
 static const char *const html_tags[] = {
     "a",      "b",   "bbox",  "blockquote", "body",  "caption", "code", "div",  "em",
     "footer", "h1",  "h2",    "h3",         "h4",    "h5",      "h6",   "html", "i",
-    "iframe", "img", "li",    "s",          "slice", "strong",  "sub",  "sup",  "table",
+    "iframe", "img", "li",    "s",          "span",  "strong",  "sub",  "sup",  "table",
     "tbody",  "td",  "tfoot", "th",         "thead", "tr",      "u",    "ul",
 };
 

@@ -51,6 +51,16 @@ static int refuse_name(const char *what, struct gguf_string name, struct error *
     return error_set(err, ERR_UNSUPPORTED, "the %s \"%s\" is not supported", what, gguf_label(name).text);
 }
 
+/* Ollama's files of Gemma 4 may say "llama", and have scores beside their merges that mean nothing. */
+static bool is_mislabelled_gemma4(const struct gguf *file, struct gguf_string name)
+{
+    struct gguf_string architecture;
+    struct error ignored;
+    return gguf_string_is(name, "llama") && gguf_find(file, "tokenizer.ggml.merges") &&
+           gguf_get_string(file, "general.architecture", &architecture, &ignored) > 0 &&
+           gguf_string_is(architecture, "gemma4");
+}
+
 static int find_model(const struct gguf *file, const struct model_name **out, struct error *err)
 {
     struct gguf_string name;
@@ -59,6 +69,8 @@ static int find_model(const struct gguf *file, const struct model_name **out, st
         return -1;
     if (!found)
         return error_set(err, ERR_INVALID, "the file has no tokenizer: tokenizer.ggml.model is missing");
+    if (is_mislabelled_gemma4(file, name))
+        name = (struct gguf_string){ "gemma4", strlen("gemma4") };
     for (size_t i = 0; i < COUNT_OF(model_names); i++) {
         *out = &model_names[i];
         if (gguf_string_is(name, model_names[i].name))
@@ -90,7 +102,8 @@ static int find_rule(struct tokenizer *t, const struct gguf *file, const struct 
 static int read_flags(struct tokenizer *t, const struct gguf *file, struct error *err)
 {
     t->adds_bos = !t->rule || t->rule->add_bos;
-    t->adds_space = t->vocab.model == VOCAB_CHAR_SCORES;
+    /* SentencePiece's default, which Gemma's vocabulary does not follow; not all of its files say so. */
+    t->adds_space = t->vocab.model == VOCAB_CHAR_SCORES && tokenizer_find_marker(t, "<start_of_turn>") < 0;
     if (gguf_get_bool(file, "tokenizer.ggml.add_bos_token", &t->adds_bos, err) < 0 ||
         (!t->rule && gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", &t->adds_space, err) < 0))
         return -1;

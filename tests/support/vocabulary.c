@@ -159,8 +159,8 @@ const char *vocabulary_write(json_t *vocabulary)
         fail_msg("%s", err.text);
     json_t *value;
     json_object_foreach (vocabulary, name, value) {
-        const char *key =
-            support_format("tokenizer.%s%s", strcmp(name, TEMPLATE_KEY) == 0 ? "" : "ggml.", name);
+        const char *prefix = strcmp(name, TEMPLATE_KEY) == 0 ? "tokenizer." : "tokenizer.ggml.";
+        const char *key = support_format("%s%s", strchr(name, '.') ? "" : prefix, name);
         if (json_is_array(value))
             put_array(writer, key, value);
         else if (json_is_string(value))

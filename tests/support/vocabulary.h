@@ -1,5 +1,6 @@
 /* Vocabulary-only GGUF files for the tests of engine/text. A vocabulary is a JSON object whose members are
- * the keys under "tokenizer.ggml.", and perhaps "chat_template". Functions that are given one release it. */
+ * the keys under "tokenizer.ggml.", and perhaps "chat_template"; a name with a dot is a whole key. Functions
+ * that are given one release it. */
 #ifndef TESTS_SUPPORT_VOCABULARY_H
 #define TESTS_SUPPORT_VOCABULARY_H
 

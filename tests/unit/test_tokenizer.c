@@ -307,6 +307,18 @@ static void bad_vocabularies_are_refused(void **state)
     assert_vocabulary_refused(vocabulary, ERR_UNSUPPORTED, "has 1025 bytes");
 }
 
+static void assert_encodes_as_recorded(const json_t *recording, json_t *vocabulary, const char *name)
+{
+    struct tokenizer *tokenizer = vocabulary_open(vocabulary_write(vocabulary));
+    json_t *entry, *recorded = NULL;
+    size_t index;
+    json_array_foreach (json_object_get(recording, "tokenizers"), index, entry)
+        if (slice_is(recording_text(json_object_get(entry, "name")), name))
+            recorded = entry;
+    recording_assert_encodes(recorded, json_object_get(recording, "texts"), tokenizer, name);
+    tokenizer_close(tokenizer);
+}
+
 static void odd_tokens_change_nothing(void **state)
 {
     json_t *vocabulary = vocabulary_recorded("smollm"), *merges = json_object_get(vocabulary, "merges");
@@ -319,10 +331,23 @@ static void odd_tokens_change_nothing(void **state)
     json_array_append(merges, json_array_get(merges, 0));
     json_array_append_new(merges, json_string("no such"));
     json_array_append_new(merges, json_string(support_format("%0900d %0900d", 0, 0)));
-    struct tokenizer *tokenizer = vocabulary_open(vocabulary_write(vocabulary));
-    recording_assert_encodes(json_array_get(json_object_get(*state, "tokenizers"), 0),
-                             json_object_get(*state, "texts"), tokenizer, "smollm");
-    tokenizer_close(tokenizer);
+    assert_encodes_as_recorded(*state, vocabulary, "smollm");
+}
+
+static void gemma3_takes_no_space_prefix_where_the_file_is_silent(void **state)
+{
+    json_t *vocabulary = vocabulary_recorded("gemma3");
+    vocabulary_add(vocabulary, "<start_of_turn>", TOKEN_TYPE_CONTROL);
+    assert_int_equal(json_object_del(vocabulary, "add_space_prefix"), 0);
+    assert_encodes_as_recorded(*state, vocabulary, "gemma3");
+}
+
+static void gemma4_goes_by_its_merges_even_if_labelled_llama(void **state)
+{
+    json_t *vocabulary = vocabulary_recorded("gemma4");
+    json_object_set_new(vocabulary, "general.architecture", json_string("gemma4"));
+    json_object_set_new(vocabulary, "model", json_string("llama"));
+    assert_encodes_as_recorded(*state, vocabulary, "gemma4");
 }
 
 static void slmctl_prints_ids_or_says_what_is_wrong(void **state)
@@ -444,6 +469,8 @@ int main(void)
         cmocka_unit_test(bad_text_is_refused),
         cmocka_unit_test(bad_vocabularies_are_refused),
         cmocka_unit_test(odd_tokens_change_nothing),
+        cmocka_unit_test(gemma3_takes_no_space_prefix_where_the_file_is_silent),
+        cmocka_unit_test(gemma4_goes_by_its_merges_even_if_labelled_llama),
         cmocka_unit_test(slmctl_prints_ids_or_says_what_is_wrong),
         cmocka_unit_test(long_runs_take_linear_time),
     };

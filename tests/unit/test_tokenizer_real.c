@@ -110,6 +110,20 @@ static void no_added_token_comes_out_of_text(void **state)
     }
 }
 
+/* Gemma 4 has them as normal tokens, and Gemma 3 as user-defined ones, like its markers. */
+static void all_of_gemmas_html_tags_are_text(void **state)
+{
+    (void)state;
+    enum { FIRST_TAG = 168, LAST_TAG = 237 };
+    json_t *vocabulary = vocabulary_read(vocabulary_real_path("gemma-4"));
+    for (size_t id = FIRST_TAG; id <= LAST_TAG; id++) {
+        struct slice tag = recording_text(json_array_get(json_object_get(vocabulary, "tokens"), id));
+        if (!token_is_bracketed(tag) || token_kind_of(tag, TOKEN_TYPE_USER_DEFINED) != KIND_WORD)
+            fail_msg("%s is not known as an HTML tag", tag.text);
+    }
+    json_decref(vocabulary);
+}
+
 static uint64_t resident_bytes(void)
 {
     struct support_result result = support_run("sed -n 's/^Rss: *//p' /proc/%d/smaps_rollup", (int)getpid());
@@ -161,6 +175,7 @@ int main(void)
         cmocka_unit_test(smollm2_ids_equal_those_of_its_tokenizer_json),
         cmocka_unit_test(bos_and_end_tokens_are_the_familys),
         cmocka_unit_test(no_added_token_comes_out_of_text),
+        cmocka_unit_test(all_of_gemmas_html_tags_are_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
