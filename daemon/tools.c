@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/misspelt.h"
 
 static const json_t *member(const json_t *object, const char *name)
 {
@@ -53,6 +54,7 @@ static int read_tool(const json_t *object, struct warnings *warnings, struct too
         return -1;
     warn_of_unknown(function, warnings);
     tool->parameters = member(function, "parameters");
+    misspelt_warn(tool->parameters, warnings);
     tool->description = json_string_value(member(function, "description"));
     if (member(function, "description") && !tool->description)
         return error_set(err, ERR_INVALID, "description must be a string");

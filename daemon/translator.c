@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "daemon/log.h"
+#include "daemon/misspelt.h"
 #include "daemon/system.h"
 #include "daemon/tasks/template.h"
 #include "daemon/tasks/wiring.h"
@@ -85,7 +86,8 @@ static int apply_template(struct translator *translator, struct question *questi
     bool needs_topic = needs.topic || needs.n_wildcards > 0;
     if (needs_topic && read_topic(task, source, &values, err))
         return -1;
-    if (source->task && !needs.payload && !needs_topic)
+    bool gets_payloads = source->task && (!source->is_sample || task->subscribe.n_items > 0);
+    if (gets_payloads && !needs.payload && !needs_topic)
         warnings_add(&question->warnings, "the payload is not used: the task's prompt has no {payload}");
     if (needs.fields && !source->is_sample) {
         json_error_t error;
@@ -244,6 +246,7 @@ int translate(struct translator *translator, const struct source *source, struct
         return -1;
     settle_choices(question, info);
     out->request = request_for(question, info);
+    misspelt_warn(settings->schema, &question->warnings);
     if (settings->schema && write_schema(translator, settings->schema, &out->request.schema, err))
         return -1;
     if (tools_read(settings->tools, settings->tool_choice, &translator->pool, &question->warnings,
@@ -260,13 +263,18 @@ static int translate_sample(struct translator *translator, const struct task *ta
     return translate(translator, &source, out, err);
 }
 
-/* For NULL, tries the configuration's defaults. */
+/* For NULL, tries the configuration's defaults. Warnings are logged, since bare output has no place for them.
+ */
 static int try_settings(struct translator *translator, const struct task *task, struct error *err)
 {
     struct translation sample;
     if (translate_sample(translator, task, &sample, err) == 0 &&
-        engine_validate(translator->engine, &sample.request, err) == 0)
+        engine_validate(translator->engine, &sample.request, err) == 0) {
+        for (size_t i = 0; i < sample.question.warnings.n_texts; i++)
+            log_line(LEVEL_WARNING, "%s: %s%s: %s", translator->config->file, task ? "tasks." : "",
+                     task ? task->name : "generation", sample.question.warnings.texts[i]);
         return 0;
+    }
     if (err->code != ERR_MEMORY)
         err->code = ERR_SETTING;
     return -1;

@@ -183,6 +183,22 @@ static const struct keyword {
     { .name = "unevaluatedProperties" },
 };
 
+bool keywords_is_known(const char *name)
+{
+    static const char *const annotations[] = {
+        "$anchor",          "$comment", "$defs",       "$dynamicAnchor",  "$id",
+        "$recursiveAnchor", "$schema",  "$vocabulary", "contentEncoding", "contentMediaType",
+        "contentSchema",    "default",  "definitions", "deprecated",      "description",
+        "examples",         "id",       "readOnly",    "title",           "writeOnly"
+    };
+    bool is_known = strncmp(name, "x-", 2) == 0;
+    for (size_t i = 0; i < COUNT_OF(annotations); i++)
+        is_known |= strcmp(name, annotations[i]) == 0;
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        is_known |= strcmp(name, keywords[i].name) == 0;
+    return is_known;
+}
+
 int keywords_check(const json_t *part, struct error *err)
 {
     if (!is_schema(part))

@@ -22,6 +22,9 @@ enum topic_bit { ABOUT_VALUE = 1, ABOUT_ARRAY = 2, ABOUT_OBJECT = 4, ABOUT_OTHER
  */
 int keywords_check(const json_t *part, struct error *err);
 
+/* Whether a draft defines it, supported or not, or it is marked as an extension by "x-". */
+bool keywords_is_known(const char *name);
+
 /* These take a part that has been checked. */
 unsigned keywords_topics(const json_t *part);
 /* 0 without `type`. */
