@@ -124,8 +124,6 @@ static void test_bad_cases_are_named_before_anything_runs(void **state)
           ":1: a case is an object with input and expected" },
         { "json", "{'input': 'a', 'expected': {'b': 1}}", ":1: expected has b, which is not among" },
         { "json", "{'input': 'a', 'expected': {}}", "at least one field" },
-        { "pick", "{'input': 'a', 'expected': {'a': 1.0, 'b': 'Y'}}", ":1: the expected b is not among" },
-        { "pick", "{'input': 'a', 'expected': {'b': 'y', 'a': '1'}}", ":1: the expected a is not among" },
         { "call", "{'input': 'a', 'expected': {'name': 'Go'}}", ":1: expected calls Go, which is not among" },
         { "call", "{'input': 'a', 'expected': 'go'}", "the task has tools" },
         { "text", "{'input': 'a', 'expected': ''}", "the task answers in text" },
@@ -136,6 +134,30 @@ static void test_bad_cases_are_named_before_anything_runs(void **state)
             score(tiny_config(), support_format("-m none.gguf --task %s", cases[i][0]), cases[i][1]);
         assert_int_equal(result.status, 1);
         support_assert_contains(result.err, cases[i][2]);
+    }
+}
+
+static void test_a_label_that_no_answer_can_meet_gets_a_warning(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *task, *expected;
+        bool warns;
+    } cases[] = {
+        { "pick", "{'a': 1.0, 'b': 'y'}", false },
+        { "pick", "{'a': '1'}", true },
+        { "pick", "{'b': 'Y'}", true },
+        { "json", "{'n': 9}", false },
+        { "json", "{'n': null}", true },
+        { "call", "{'name': 'go', 'arguments': {'n': 9}}", false },
+        { "call", "{'name': 'go', 'arguments': {'n': '9'}}", true },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct support_result result =
+            score(tiny_config(), support_format("-m none.gguf --task %s", cases[i].task),
+                  support_format("{'input': 'a', 'expected': %s}", cases[i].expected));
+        support_assert_contains(result.err, "none.gguf");
+        assert_int_equal(strstr(result.err, ":1: the task's schema does not allow") != NULL, cases[i].warns);
     }
 }
 
@@ -150,6 +172,7 @@ static void test_the_examples_cases_suit_their_tasks(void **state)
             support_run("%s score -m none.gguf -c conf/examples/%s.yaml --task %s conf/examples/%s.jsonl",
                         support_program("slmctl"), examples[i][0], examples[i][1], examples[i][0]);
         support_assert_contains(result.err, "none.gguf"); /* the model is opened after the cases are read */
+        assert_null(strstr(result.err, "warning"));
     }
 }
 
@@ -161,6 +184,7 @@ int main(void)
         RIG_TEST(test_text_is_what_the_daemon_says),
         cmocka_unit_test(test_a_text_must_be_there_as_whole_words),
         cmocka_unit_test(test_bad_cases_are_named_before_anything_runs),
+        cmocka_unit_test(test_a_label_that_no_answer_can_meet_gets_a_warning),
         cmocka_unit_test(test_the_examples_cases_suit_their_tasks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,7 +8,7 @@
 #include "base/util.h"
 #include "daemon/payload.h"
 #include "phrase.h"
-#include "sample/schema/keywords.h"
+#include "reach.h"
 
 #define MAX_FILE_BYTES (64 * MIB)
 #define MAX_CASES 10000 /* the baseline compares each with each */
@@ -31,14 +31,16 @@ static json_t *expect_texts(json_t *value, struct error *err)
     return NULL;
 }
 
-static bool is_declared(const json_t *name, const json_t *tools)
+/* NULL if no tool has that name. */
+static const json_t *find_tool(const json_t *name, const json_t *tools)
 {
-    bool found = false;
-    for (size_t i = 0; !found && i < json_array_size(tools); i++) {
+    for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i), *function = json_object_get(tool, "function");
-        found = json_equal(name, json_object_get(json_is_object(function) ? function : tool, "name"));
+        tool = json_is_object(function) ? function : tool;
+        if (json_equal(name, json_object_get(tool, "name")))
+            return tool;
     }
-    return found;
+    return NULL;
 }
 
 static int check_call(const json_t *name, const json_t *arguments, const json_t *tools, struct error *err)
@@ -47,7 +49,7 @@ static int check_call(const json_t *name, const json_t *arguments, const json_t 
         return error_set(
             err, ERR_INVALID,
             "the task has tools, so expected must be {\"name\", \"arguments\"} or a list of such");
-    if (!is_declared(name, tools))
+    if (!find_tool(name, tools))
         return error_set(err, ERR_INVALID, "expected calls %.64s, which is not among the task's tools",
                          json_string_value(name));
     return 0;
@@ -69,22 +71,7 @@ static json_t *expect_calls(json_t *value, const json_t *tools, struct error *er
     return list;
 }
 
-static bool agrees(const json_t *expected, const json_t *answer, bool in_part);
-
-/* Whether the field has an enum without this value. Pydantic keeps its enums behind a $ref. */
-static bool is_unlisted(const json_t *value, const json_t *field, const json_t *schema)
-{
-    const json_t *target;
-    struct error told_later;
-    keywords_follow(field, schema, &target, &told_later);
-    const json_t *list = json_object_get(target ? target : field, "enum");
-    size_t i = 0;
-    while (i < json_array_size(list) && !agrees(value, json_array_get(list, i), true))
-        i++;
-    return i > 0 && i == json_array_size(list);
-}
-
-/* A misspelt field or value would count as a miss of the model's. */
+/* A misspelt field would count as a miss of the model's. */
 static json_t *expect_json(json_t *value, const json_t *schema, struct error *err)
 {
     const json_t *properties = json_object_get(schema, "properties");
@@ -95,14 +82,9 @@ static json_t *expect_json(json_t *value, const json_t *schema, struct error *er
     }
     for (void *it = json_object_iter(value); properties && it; it = json_object_iter_next(value, it)) {
         const char *key = json_object_iter_key(it);
-        const json_t *field = json_object_get(properties, key);
-        if (!field && (!others || json_is_false(others))) {
+        if (!json_object_get(properties, key) && (!others || json_is_false(others))) {
             error_format(err, ERR_INVALID, "expected has %.64s, which is not among the schema's properties",
                          key);
-            return NULL;
-        }
-        if (is_unlisted(json_object_iter_value(it), field, schema)) {
-            error_format(err, ERR_INVALID, "the expected %.64s is not among the values of its enum", key);
             return NULL;
         }
     }
@@ -138,6 +120,19 @@ static int read_case(struct test_case *item, struct payload line, enum case_kind
     return item->expected ? 0 : -1;
 }
 
+static bool is_in_reach(const json_t *expected, enum case_kind kind, const struct task *task)
+{
+    if (kind == CASES_JSON)
+        return (task->documents && json_is_null(expected)) || reach_allows(task->settings.schema, expected);
+    bool allows = true;
+    for (size_t i = 0; allows && kind == CASES_CALLS && i < json_array_size(expected); i++) {
+        const json_t *call = json_array_get(expected, i);
+        const json_t *tool = find_tool(json_object_get(call, "name"), task->settings.tools);
+        allows = reach_allows(json_object_get(tool, "parameters"), json_object_get(call, "arguments"));
+    }
+    return allows;
+}
+
 static int read_lines(struct cases *cases, const char *path, const char *text, const struct task *task,
                       struct error *err)
 {
@@ -154,6 +149,9 @@ static int read_lines(struct cases *cases, const char *path, const char *text, c
         item->line = number;
         if (read_case(item, line, cases->kind, task, err))
             return error_prefix(err, "%s:%zu", path, number);
+        if (!is_in_reach(item->expected, cases->kind, task))
+            fprintf(stderr, "warning: %s:%zu: the task's schema does not allow what is expected\n", path,
+                    number);
     }
     return cases->n_items > 0 ? 0 : error_set(err, ERR_INVALID, "%s: holds no cases", path);
 }

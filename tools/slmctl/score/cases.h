@@ -31,7 +31,7 @@ struct tally {
     size_t n_commonest; /* right if the best of the expected answers were given every time */
 };
 
-/* Errors name the line. Call cases_free whatever the outcome. */
+/* Errors and the warnings that it prints name the line. Call cases_free whatever the outcome. */
 int cases_read(struct cases *cases, const char *path, const struct task *task, struct error *err);
 void cases_free(struct cases *cases);
 
