@@ -129,6 +129,7 @@ static void note_up(struct link *link)
     service_lock(service);
     service->stats.n_reconnects += link->up_since_ms > 0;
     service_unlock(service);
+    heap_note_connected(&link->heap);
     link->up_since_ms = monotonic_ms();
     link->last_failure.text[0] = '\0';
     link->status = STATUS_NONE; /* a restarted broker has forgotten both, and the will may have fired */
@@ -192,7 +193,8 @@ static void tend_heap(struct link *link, enum phase phase)
     if (link->next_heap_check_ms == 0)
         heap_arm(&link->heap, link->service->bounds->heap_bytes);
     link->next_heap_check_ms = monotonic_ms() + TICK_MS;
-    if (!heap_is_crowded(&link->heap))
+    bool is_unbounded = link->state == MQTT_UP && mqtt_session(link->mqtt).version != MQTT_5;
+    if (!heap_is_crowded(&link->heap) && !(is_unbounded && heap_is_swollen(&link->heap)))
         return;
     struct error err;
     error_format(&err, ERR_MEMORY,

@@ -4,8 +4,8 @@
  *         work on items share.begin to share.end
  *
  * A phase ends when its items are done, not when every thread has arrived, so a thread that lost its core
- * holds nobody up and skips what it missed. It follows that a thread may touch shared data only inside
- * such a loop. */
+ * between shares skips what it missed, and is waited for only at the region's end. It follows that a thread
+ * may touch shared data only inside such a loop. */
 #ifndef SLM_BASE_TEAM_H
 #define SLM_BASE_TEAM_H
 
@@ -27,7 +27,8 @@ struct team_member {
     uint32_t n_threads;
     uint32_t phase_start; /* the number of the current phase's first item */
     uint32_t n_taken;     /* of the current phase's items */
-    /* The part of a phase that this thread has lately done. Kept from region to region; zero to begin with. */
+    /* The part of a phase that this thread has lately done. Kept from region to region; zero to begin with.
+     */
     float pace;
 };
 
@@ -38,9 +39,8 @@ struct share {
     size_t begin, end;
 };
 
-/* Reports *share as done and claims the next one; a first share is most of what the thread usually
- * does, and later ones shrink. Returns false
- * once all n_items are done, by whichever threads. */
+/* Reports *share as done and claims the next one. A first share is most of what the thread usually does, and
+ * later ones shrink. Returns false once all n_items are done, by whichever threads. */
 bool team_claim(struct team_member *member, size_t n_items, struct share *share);
 
 #endif

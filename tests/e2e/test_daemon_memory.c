@@ -219,8 +219,8 @@ static void test_huge_packet_under_3_1_1_costs_a_reconnect(void **state)
     struct rig *rig = rig_start_broker(state, NULL);
     uint64_t limit_bytes = start_at_smallest_limit(rig, support_tiny_model("qwen3", "f32"), rig->broker.url,
                                                    "mqtt.version: 3.1.1\ntelemetry.interval: 50ms");
-    /* Too large for any buffer; and large enough to leave no room for its copy, nor for much else. */
-    const size_t sizes[] = { 100 * MIB, 3 * MIB };
+    /* Too large for any buffer; and two that leave no room for their copy, with or without room for more. */
+    const size_t sizes[] = { 100 * MIB, 4 * MIB, 3 * MIB };
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         client_publish(&rig->client, MY_REQUESTS, rig_repeat("a", sizes[i]));
         rig_await_telemetry(rig, "reconnects_total", (double)i + 1);

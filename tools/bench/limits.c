@@ -111,7 +111,8 @@ static void read_streams(const uint8_t *data, size_t n_bytes, size_t n_streams, 
 
 static double bytes_per_second(const uint8_t *data, size_t n_bytes, uint32_t n_threads)
 {
-    static const size_t patterns[][2] = { { 1, 4096 }, { 2, 2048 }, { 4, 1024 }, { 8, 512 }, { 8, 1024 } };
+    static const size_t patterns[][2] = { { 1, 4096 }, { 2, 2048 }, { 4, 1024 },
+                                          { 8, 320 },  { 8, 1024 }, { 16, 320 } };
     size_t share_bytes = n_bytes / n_threads;
     double best_ms = INFINITY;
     for (size_t i = 0; i < N_TRIES * COUNT_OF(patterns); i++) {

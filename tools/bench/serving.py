@@ -83,7 +83,9 @@ def serve_with_llama(program: Path, model: Model, sizes: Sizes, system: str, ope
     for_burst = min(trials, key=lambda choice: trials[choice]["burst_s"])
     for_batch = max(trials, key=lambda choice: trials[choice]["batch"])
     remember(key, {"burst": for_burst, "batch": for_batch})
-    return trials[for_burst] | {measure: trials[for_batch][measure] for measure in ("single", "batch")}
+    return trials[for_burst] | {
+        part: max(trial[part] for trial in trials.values()) for part in ("single", "batch")
+    }
 
 
 def serving(bench: Bench, model: Model, sizes: Sizes) -> Values:

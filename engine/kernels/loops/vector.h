@@ -68,12 +68,12 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
 /* Sums of the products of each word's four weights with the four signed bytes of x[i], where x has whole
  * lanes and i is a constant. Weights are from 0 to 63, or if `wide`, any byte. Without DOT_WORDS, narrow
  * products are summed modulo 2^16, those of a word's first two bytes apart from those of the last two;
- * `start` then holds both starting values. */
+ * `start` then holds both starting values. Centred, a segment's sum is at most 16 * 16 * 127 = 32512. */
 INLINE dot_sums dot_start(uint32_t start, bool wide);
 INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide);
 INLINE vint dot_finish(dot_sums sums, bool wide);
 #if DOT_MULTIPLIES
-/* Narrow sums, times the integer that is in both halves of each word. */
+/* Narrow sums, times the integer that is in both halves of each word. 2 * 32512 * 32768 fits. */
 INLINE vint dot_finish_times(dot_sums sums, vbits multipliers);
 #endif
 
@@ -115,15 +115,19 @@ INLINE vint vec_indexes(void)
 #define LANE_WORD(i, lane) ((i) / 4 * VEC_BYTES / 4 + (i) % 4 + 4 * (lane))
 #define LANE_WORDS(lane, i, j, k, l)                                                                         \
     LANE_WORD(i, lane), LANE_WORD(j, lane), LANE_WORD(k, lane), LANE_WORD(l, lane)
+#if defined(__clang__)
+#define MIX(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define MIX(a, b, ...) __builtin_shuffle(a, b, (vbits){ __VA_ARGS__ })
+#endif
 #if VEC_BYTES == 16
-#define LANES_MIX(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define LANES_MIX(a, b, ...) MIX(a, b, __VA_ARGS__)
 #elif VEC_BYTES == 32
-#define LANES_MIX(a, b, ...)                                                                                 \
-    __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__))
+#define LANES_MIX(a, b, ...) MIX(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__))
 #else
 #define LANES_MIX(a, b, ...)                                                                                 \
-    __builtin_shufflevector(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__),                    \
-                            LANE_WORDS(2, __VA_ARGS__), LANE_WORDS(3, __VA_ARGS__))
+    MIX(a, b, LANE_WORDS(0, __VA_ARGS__), LANE_WORDS(1, __VA_ARGS__), LANE_WORDS(2, __VA_ARGS__),            \
+        LANE_WORDS(3, __VA_ARGS__))
 #endif
 
 /* Transposes each lane's square of four words. */
