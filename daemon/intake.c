@@ -99,6 +99,8 @@ static int admit(struct service *service, struct arrival *arrival)
 {
     if (find_route(service, arrival))
         return -1;
+    if (payload_is_utf16(arrival->message->payload, arrival->message->n_bytes))
+        return refuse(arrival, CODE_BAD_REQUEST, "the payload looks like UTF-16; send it as UTF-8");
     size_t size = queue_request_size(&arrival->route, arrival->payload);
     if (size > service->bounds->request_bytes)
         return refuse(arrival, CODE_TOO_LARGE, "the request has %zu bytes; the limit is %zu", size,
@@ -157,7 +159,7 @@ static void take_task_input(struct service *service, const struct mqtt_message *
                             const struct task *task)
 {
     struct arrival arrival = describe_arrival(message, service->config->pool != NULL);
-    if (payload_trim(arrival.payload).n_bytes == 0)
+    if (payload_trim(arrival.payload).n_bytes == 0 && !payload_is_utf16(message->payload, message->n_bytes))
         return;
     arrival.priority = (int)task->settings.priority;
     arrival.route.subscriber = task;

@@ -10,11 +10,20 @@
 
 #define MAX_ID_SOURCE_BYTES (6 * TOPIC_MAX_LEVEL_BYTES + 64) /* every character written as \uXXXX */
 #define VALUE_POOL_BYTES (4 * KIB)
+#define UTF16_SAMPLE_BYTES 6 /* three characters: fewer could be what was left in a padded buffer */
 
 struct payload payload_unwrap(const char *data, size_t n_bytes)
 {
     size_t n_mark_bytes = bom_bytes(data, n_bytes);
     return (struct payload){ data + n_mark_bytes, strnlen(data + n_mark_bytes, n_bytes - n_mark_bytes) };
+}
+
+bool payload_is_utf16(const char *data, size_t n_bytes)
+{
+    bool alternates = n_bytes >= UTF16_SAMPLE_BYTES;
+    for (size_t i = 1; alternates && i < UTF16_SAMPLE_BYTES; i++)
+        alternates = !data[i] != !data[i - 1];
+    return alternates;
 }
 
 static bool is_blank(char c)

@@ -20,6 +20,8 @@ struct payload {
 
 /* Without a byte order mark, and without the first NUL and all after it. */
 struct payload payload_unwrap(const char *data, size_t n_bytes);
+/* Whether every other byte at its start is NUL, as in a PLC's WSTRING. Unwrapping would leave one letter. */
+bool payload_is_utf16(const char *data, size_t n_bytes);
 /* Without blanks at either end. */
 struct payload payload_trim(struct payload payload);
 bool payload_is_object(struct payload payload);

@@ -209,6 +209,16 @@ static void test_a_bare_result_too_large_for_the_broker_leaves_an_error(void **s
     }
 }
 
+static void test_utf16_is_not_taken_for_one_padded_letter(void **state)
+{
+    start(state, ALARMS "prompt: '{payload}'}");
+    static const char *const payloads[] = { "H\0o\0t\0", "\0H\0o\0t", "H\0o\0\0\0" };
+    for (size_t i = 0; i < COUNT_OF(payloads); i++) {
+        client_send(&plant, &(struct test_message){ "in/l1/alarm", payloads[i], .n_bytes = 6 });
+        support_assert_contains(expect_at("out/l1/gw").payload, i < 2 ? "looks like UTF-16" : "\"done\"");
+    }
+}
+
 static void test_a_misspelt_keyword_is_named(void **state)
 {
     struct rig *rig = start(
@@ -247,6 +257,7 @@ int main(void)
         RIG_TEST(test_a_pool_shares_the_messages),
         RIG_TEST(test_a_stopping_daemon_accounts_for_each_message),
         RIG_TEST(test_a_bare_result_too_large_for_the_broker_leaves_an_error),
+        RIG_TEST(test_utf16_is_not_taken_for_one_padded_letter),
         RIG_TEST(test_a_misspelt_keyword_is_named),
         cmocka_unit_test(test_check_refuses_a_loop),
     };
