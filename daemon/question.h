@@ -31,7 +31,7 @@ struct question {
     struct message *messages; /* with the system prompt, if there is one, and the task's */
     size_t n_messages;
     size_t first_own; /* of the messages: where those of the payload begin */
-    const struct passage *passages;
+    struct passage *passages;
     size_t n_passages;
     struct warnings warnings;
     enum reply_code refusal; /* what an ERR_INVALID comes to */

@@ -144,12 +144,16 @@ static int quote_passages(struct translator *translator, struct translation *out
     char *text = take(translator, capacity, err);
     if (!text)
         return -1;
-    for (message->text = text;; question->n_passages--) {
+    for (message->text = text;;) {
         message->n_bytes = documents_prompt(text, capacity, question->passages, question->n_passages,
                                             asked.text, asked.n_bytes);
-        if (question->n_passages == 1 || engine_validate(translator->engine, &out->request, err) == 0 ||
-            err->code != ERR_CONTEXT)
+        if (engine_validate(translator->engine, &out->request, err) == 0 || err->code != ERR_CONTEXT)
             return 0;
+        if (!documents_narrow(question->passages, question->n_passages)) {
+            if (question->n_passages == 1)
+                return 0;
+            question->n_passages--;
+        }
         warnings_add(&question->warnings, "passages were left out, since the context is too short for them");
     }
 }
@@ -171,9 +175,10 @@ static int apply_task(struct translator *translator, const struct source *source
         return 0;
     if (!last)
         return error_set(err, ERR_INVALID, "messages holds no question to search the documents for");
-    static const struct passage sample = { .text = SAMPLE };
     if (source->is_sample) {
-        question->passages = &sample;
+        if (!(question->passages = take(translator, sizeof *question->passages, err)))
+            return -1;
+        *question->passages = (struct passage){ .text = SAMPLE, .best_bytes = sizeof SAMPLE - 1 };
         question->n_passages = 1;
     } else if (search(translator, question, query, err)) {
         return -1;

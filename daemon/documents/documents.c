@@ -16,6 +16,8 @@
 #define SEARCH_BYTES (1536 * KIB)
 /* A connection: its page cache, its schema and its lookaside buffers. */
 #define CONNECTION_BYTES ((DATABASE_CACHE_KIB + 192) * KIB)
+#define MAX_JOINED_HITS 16 /* a neighbour that ranks lower is not worth its tokens */
+#define JOINT "\n\n"
 
 struct documents {
     sqlite3 *db;
@@ -60,16 +62,63 @@ static int read_passage(sqlite3_stmt *row, int64_t id, struct passage *passage, 
     passage->page = (uint32_t)sqlite3_column_int(row, 1);
     copy_text(passage->section, sizeof passage->section, row, 2);
     copy_text(passage->text, sizeof passage->text, row, 3);
+    passage->best_at = 0;
+    passage->best_bytes = (uint32_t)strlen(passage->text);
     return sqlite3_errcode(db) == SQLITE_NOMEM ? database_fail(db, err) : 0;
 }
 
 /* Manuals repeat their warnings, and two revisions of one share most of their text. */
-static bool is_repeat(const struct passage *passages, size_t last)
+static bool is_repeat(const struct passage *passages, size_t n_passages, const char *text)
 {
-    for (size_t i = 0; i < last; i++)
-        if (strcmp(passages[i].text, passages[last].text) == 0)
-            return true;
+    /* As whole paragraphs: "5 bar" does not repeat "15 bar". */
+    for (const struct passage *p = passages; p < passages + n_passages; p++)
+        for (const char *at = p->text; *text && (at = strstr(at, text)); at++) {
+            const char *end = at + strlen(text);
+            if ((at == p->text || at[-1] == '\n') && (!*end || strncmp(end, JOINT, strlen(JOINT)) == 0))
+                return true;
+        }
     return false;
+}
+
+/* Text of another section may only follow, under its own heading, so that `section` stays true. */
+static bool join(struct passage *source, const struct passage *next, bool is_before)
+{
+    size_t n_bytes = strlen(source->text), n_more = next->best_bytes + strlen(JOINT);
+    if (n_bytes + n_more >= sizeof source->text || next->page != source->page ||
+        strcmp(next->document, source->document) != 0 ||
+        (is_before && strcmp(next->section, source->section) != 0))
+        return false;
+    if (is_before) {
+        memmove(source->text + n_more, source->text, n_bytes + 1);
+        memcpy(stpcpy(source->text, next->text), JOINT, n_more - next->best_bytes);
+        source->best_at += (uint32_t)n_more;
+    } else {
+        stpcpy(stpcpy(source->text + n_bytes, JOINT), next->text);
+    }
+    return true;
+}
+
+/* Adds the hits on either side of passages[last], which is hit `best`, the better first. An answer often runs
+ * over a cut, and this way it takes one source. */
+static int join_neighbours(sqlite3_stmt *row, struct ranking *ranking, size_t best, struct passage *passages,
+                           size_t last, struct error *err)
+{
+    int64_t from = ranking->hits[best].passage, to = from;
+    for (size_t i = best + 1; i < min_size(ranking->n_hits, MAX_JOINED_HITS); i++) {
+        struct hit *hit = &ranking->hits[i];
+        bool is_before = hit->passage < from && hit->passage + 1 == from;
+        struct passage next;
+        if (hit->is_joined || !(is_before || (hit->passage > to && hit->passage - 1 == to)))
+            continue;
+        if (read_passage(row, hit->passage, &next, err) < 0)
+            return -1;
+        if (is_repeat(passages, last + 1, next.text) || !join(&passages[last], &next, is_before))
+            continue;
+        hit->is_joined = true;
+        *(is_before ? &from : &to) = hit->passage;
+        i = best; /* a better hit may be a neighbour now */
+    }
+    return 0;
 }
 
 static int search(sqlite3 *db, const char *question, size_t question_bytes, struct passage *passages,
@@ -89,8 +138,11 @@ static int search(sqlite3 *db, const char *question, size_t question_bytes, stru
     size_t n_passages = 0;
     int status = 0;
     for (size_t i = 0; status == 0 && i < ranking.n_hits && n_passages < max_passages; i++) {
+        if (ranking.hits[i].is_joined)
+            continue;
         status = read_passage(row, ranking.hits[i].passage, &passages[n_passages], err);
-        n_passages += status == 0 && !is_repeat(passages, n_passages);
+        if (status == 0 && !is_repeat(passages, n_passages, passages[n_passages].text))
+            status = join_neighbours(row, &ranking, i, passages, n_passages++, err);
     }
     sqlite3_finalize(row);
     return status < 0 ? -1 : (int)n_passages;
@@ -162,6 +214,18 @@ int documents_search(struct documents *documents, const char *question, size_t q
 {
     int n_passages = search(documents->db, question, question_bytes, passages, max_passages, err);
     return n_passages < 0 ? error_prefix(err, "%s", documents->path) : n_passages;
+}
+
+bool documents_narrow(struct passage *passages, size_t n_passages)
+{
+    bool was_joined = false;
+    for (struct passage *p = passages; p < passages + n_passages; p++) {
+        was_joined |= p->best_bytes < strlen(p->text);
+        memmove(p->text, p->text + p->best_at, p->best_bytes);
+        p->text[p->best_bytes] = '\0';
+        p->best_at = 0;
+    }
+    return was_joined;
 }
 
 /* Counts what does not fit, too. */

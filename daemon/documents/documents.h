@@ -3,6 +3,7 @@
 #ifndef SLMD_DOCUMENTS_DOCUMENTS_H
 #define SLMD_DOCUMENTS_DOCUMENTS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,7 +13,7 @@
 /* Sizes of strings, with their NUL. */
 #define PASSAGE_DOCUMENT_BYTES 256
 #define PASSAGE_SECTION_BYTES 192
-#define PASSAGE_TEXT_BYTES 1024
+#define PASSAGE_TEXT_BYTES 1501
 /* The most that documents_prompt adds to a question, with the NUL. */
 #define DOCUMENTS_PROMPT_BYTES(n_passages)                                                                   \
     (256 + (n_passages) * (size_t)(PASSAGE_SECTION_BYTES + PASSAGE_TEXT_BYTES + 8))
@@ -23,6 +24,7 @@ struct passage {
     uint32_t page;                       /* from 1; 0 in a document that has no pages */
     char section[PASSAGE_SECTION_BYTES]; /* the headings above it, or "" */
     char text[PASSAGE_TEXT_BYTES];
+    uint32_t best_at, best_bytes; /* the part of the text that matched best; the rest was joined to it */
 };
 
 struct documents;
@@ -44,6 +46,10 @@ int documents_refresh(struct documents *documents, struct error *err);
  * question is any bytes, and never query syntax. */
 int documents_search(struct documents *documents, const char *question, size_t question_bytes,
                      struct passage *passages, size_t max_passages, struct error *err);
+
+/* Takes away what the search has joined to the passages, for a short context. Returns whether there was any.
+ */
+bool documents_narrow(struct passage *passages, size_t n_passages);
 
 /* Writes the user's turn: the passages, then the question. Returns its length as snprintf does. */
 size_t documents_prompt(char *prompt, size_t capacity, const struct passage *passages, size_t n_passages,

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/documents/common_words.h"
+#include "daemon/documents/thesaurus.h"
 #include "text/utf8.h"
 
 #define MAX_PARTS 8
@@ -58,6 +59,16 @@ static enum role role_of(const char *word)
     return is_code(word) ? ROLE_CODE : is_common_word(word) ? ROLE_COMMON : ROLE_WORD;
 }
 
+/* "Turn off" has synonyms that neither of its words has. */
+static void add_idiom(struct parser *p, const char *word)
+{
+    char idiom[2 * TERM_BYTES];
+    struct synonyms synonyms;
+    snprintf(idiom, sizeof idiom, "%s %s", p->word, word);
+    if (p->word[0] && thesaurus_find(&synonyms, idiom))
+        add(p->query, is_common_word(p->word) && is_common_word(word) ? ROLE_COMMON : ROLE_VARIANT, idiom);
+}
+
 static void add_word(struct parser *p, const char *word)
 {
     char joined[2 * TERM_BYTES];
@@ -68,6 +79,7 @@ static void add_word(struct parser *p, const char *word)
     if (p->word[0] && n_bytes < TERM_BYTES && !is_common_word(joined) &&
         (is_number ? is_code(joined) : word[1] && !is_common_word(p->word)))
         add(p->query, ROLE_VARIANT, joined);
+    add_idiom(p, word);
     snprintf(p->word, sizeof p->word, "%.*s", (int)strcspn(word, "_"), word);
 }
 

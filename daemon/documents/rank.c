@@ -1,6 +1,6 @@
 /* BM25 with a weight for each role and column. It runs as an FTS5
  * function that keeps the best rows as they pass, so memory does not grow with the index. The constants were
- * chosen on tools/manuals/tuning.jsonl. */
+ * chosen on the tuning questions in tools/manuals/. */
 #include "daemon/documents/rank.h"
 
 #include <math.h>
@@ -9,6 +9,8 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/documents/documents.h"
+#include "daemon/documents/thesaurus.h"
 
 #define SATURATION 2.0      /* BM25's k1 */
 #define LENGTH_EFFECT 0.5   /* BM25's b */
@@ -17,6 +19,8 @@
 #define COMMON_WEIGHT 0.4
 #define VARIANT_WEIGHT 0.7
 #define CODE_WEIGHT 3.0
+#define SYNONYM_WEIGHT 0.5    /* of an occurrence, against one of the word that was asked */
+#define NEIGHBOUR_WEIGHT 0.15 /* the same, for a term in the section's passage before or after */
 #define MIN_SHARE_OF_BEST 0.3 /* a passage that scores less would only distract the model */
 
 /* A question has sources if one passage holds this share of its subject. The subject is the sum of its terms'
@@ -31,9 +35,24 @@
 #define MAX_PHRASES (2 * QUERY_MAX_TERMS)
 #define POINTER_TYPE "slmd_search"
 
+/* What one passage holds of each phrase of the question. A synonym counts toward the phrase it stands for. */
+struct tally {
+    int64_t passage;
+    bool has_evidence;
+    double relative_length;
+    float counts[MAX_PHRASES];
+    float held[MAX_PHRASES];    /* 1 for the phrase itself, less for a synonym */
+    float in_text[MAX_PHRASES]; /* the same, without the headings */
+    bool names_document[MAX_PHRASES];
+};
+
 struct search {
     struct phrase {
         enum role role;
+        const char *text; /* in the query; NULL for a synonym */
+        size_t meaning;   /* the phrase that it stands for, or its own number */
+        double share;     /* of an occurrence of that */
+        double rarity;
         double weight;   /* in the score */
         double evidence; /* toward the subject; 0 for a common word */
     } phrases[MAX_PHRASES];
@@ -41,13 +60,11 @@ struct search {
     char expression[MAX_PHRASES * (TERM_BYTES + 6)]; /* "a" OR "b c" OR ... */
     size_t expression_bytes;
     double n_passages, subject, best_evidence;
+    /* Rows come in the order of the text, and each waits for the next before it is scored. */
+    struct tally waiting;
+    int64_t document;
+    char section[PASSAGE_SECTION_BYTES];
     struct ranking *ranking;
-};
-
-/* What one passage holds of each phrase. */
-struct tally {
-    float counts[MAX_PHRASES];
-    bool names_document[MAX_PHRASES];
 };
 
 static void keep_hit(struct ranking *ranking, struct hit hit)
@@ -62,19 +79,34 @@ static void keep_hit(struct ranking *ranking, struct hit hit)
         ranking->hits[at] = hit;
 }
 
-static int tally_row(const Fts5ExtensionApi *api, Fts5Context *row, struct tally *tally)
+static void count_match(const struct search *s, struct tally *tally, size_t i, int column)
 {
-    int n_matches;
+    size_t meaning = s->phrases[i].meaning;
+    float share = (float)s->phrases[i].share;
+    if (column == COLUMN_DOCUMENT) {
+        tally->names_document[i] = i == meaning;
+        return;
+    }
+    tally->counts[meaning] += column == COLUMN_SECTION ? (float)SECTION_WEIGHT * share : share;
+    tally->held[meaning] = fmaxf(tally->held[meaning], share);
+    if (column == COLUMN_TEXT)
+        tally->in_text[meaning] = fmaxf(tally->in_text[meaning], share);
+}
+
+static int tally_row(const struct search *s, const Fts5ExtensionApi *api, Fts5Context *row,
+                     struct tally *tally)
+{
+    int n_matches, n_terms;
+    sqlite3_int64 n_all_terms;
     int status = api->xInstCount(row, &n_matches);
     for (int i = 0; status == SQLITE_OK && i < n_matches; i++) {
         int phrase, column, position;
-        if ((status = api->xInst(row, i, &phrase, &column, &position)) != SQLITE_OK)
-            break;
-        if (column == COLUMN_DOCUMENT)
-            tally->names_document[phrase] = true;
-        else
-            tally->counts[phrase] += column == COLUMN_SECTION ? SECTION_WEIGHT : 1;
+        if ((status = api->xInst(row, i, &phrase, &column, &position)) == SQLITE_OK)
+            count_match(s, tally, (size_t)phrase, column);
     }
+    if (status == SQLITE_OK && (status = api->xColumnSize(row, COLUMN_TEXT, &n_terms)) == SQLITE_OK &&
+        (status = api->xColumnTotalSize(row, COLUMN_TEXT, &n_all_terms)) == SQLITE_OK)
+        tally->relative_length = n_terms * s->n_passages / fmax((double)n_all_terms, 1);
     return status;
 }
 
@@ -83,17 +115,15 @@ static double evidence_of(const struct search *s, const struct tally *tally)
     double evidence = 0;
     size_t n_held = 0;
     for (size_t i = 0; i < s->n_phrases; i++) {
-        if (tally->counts[i] > 0 && s->phrases[i].evidence > 0) {
-            evidence += s->phrases[i].evidence;
-            n_held++;
-        }
+        evidence += tally->held[i] * s->phrases[i].evidence;
+        n_held += tally->held[i] == 1 && s->phrases[i].evidence > 0;
     }
     return n_held > 1 ? COMPANY_WEIGHT * evidence : evidence;
 }
 
-static double score_of(const struct search *s, const struct tally *tally, double relative_length)
+static double score_of(const struct search *s, const struct tally *tally)
 {
-    double damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * relative_length), score = 0;
+    double damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * tally->relative_length), score = 0;
     for (size_t i = 0; i < s->n_phrases; i++) {
         score += s->phrases[i].weight * tally->counts[i] * (SATURATION + 1) / (tally->counts[i] + damping);
         if (tally->names_document[i] && s->phrases[i].role != ROLE_COMMON)
@@ -102,27 +132,52 @@ static double score_of(const struct search *s, const struct tally *tally, double
     return score;
 }
 
-static int score_row(struct search *s, const Fts5ExtensionApi *api, Fts5Context *row)
+static void score_waiting(struct search *s)
 {
-    struct tally tally = { 0 };
-    int status = tally_row(api, row, &tally), n_terms;
-    sqlite3_int64 n_all_terms;
-    double evidence = evidence_of(s, &tally);
-    if (status != SQLITE_OK || evidence == 0 ||
-        (status = api->xColumnSize(row, COLUMN_TEXT, &n_terms)) != SQLITE_OK ||
-        (status = api->xColumnTotalSize(row, COLUMN_TEXT, &n_all_terms)) != SQLITE_OK)
+    if (s->waiting.has_evidence)
+        keep_hit(s->ranking,
+                 (struct hit){ .passage = s->waiting.passage, .score = score_of(s, &s->waiting) });
+}
+
+/* A section that was cut into passages often names its subject in only one of them. */
+static void share_terms(const struct search *s, struct tally *a, struct tally *b)
+{
+    for (size_t i = 0; i < s->n_phrases; i++) {
+        a->counts[i] += (float)NEIGHBOUR_WEIGHT * b->in_text[i];
+        b->counts[i] += (float)NEIGHBOUR_WEIGHT * a->in_text[i];
+    }
+}
+
+static int take_row(struct search *s, const Fts5ExtensionApi *api, Fts5Context *row, int64_t document,
+                    const char *section)
+{
+    struct tally tally = { .passage = api->xRowid(row) };
+    int status = tally_row(s, api, row, &tally);
+    if (status != SQLITE_OK)
         return status;
+    double evidence = evidence_of(s, &tally);
+    tally.has_evidence = evidence > 0;
     s->best_evidence = fmax(s->best_evidence, evidence);
-    double relative_length = n_terms * s->n_passages / fmax((double)n_all_terms, 1);
-    keep_hit(s->ranking, (struct hit){ api->xRowid(row), score_of(s, &tally, relative_length) });
+    if (tally.passage > 0 && tally.passage - 1 == s->waiting.passage && document == s->document &&
+        strcmp(section, s->section) == 0)
+        share_terms(s, &s->waiting, &tally);
+    score_waiting(s);
+    s->waiting = tally;
+    s->document = document;
+    snprintf(s->section, sizeof s->section, "%s", section);
     return SQLITE_OK;
 }
 
+/* Its arguments are the search, and the passage's document and section. */
 static void consider(const Fts5ExtensionApi *api, Fts5Context *row, sqlite3_context *result, int n_values,
                      sqlite3_value **values)
 {
-    struct search *s = n_values == 1 ? sqlite3_value_pointer(values[0], POINTER_TYPE) : NULL;
-    int status = s && api->xPhraseCount(row) == (int)s->n_phrases ? score_row(s, api, row) : SQLITE_CORRUPT;
+    struct search *s = n_values == 3 ? sqlite3_value_pointer(values[0], POINTER_TYPE) : NULL;
+    int status = SQLITE_CORRUPT;
+    if (s && api->xPhraseCount(row) == (int)s->n_phrases) {
+        const char *section = (const char *)sqlite3_value_text(values[2]);
+        status = take_row(s, api, row, sqlite3_value_int64(values[1]), section ? section : "");
+    }
     if (status != SQLITE_OK)
         sqlite3_result_error_code(result, status);
 }
@@ -162,7 +217,23 @@ static double rarest(const struct search *s)
     return rarity(0, fmax(s->n_passages, MIN_PASSAGES));
 }
 
-/* A term has no quotation mark, so within a pair of them it cannot be syntax. *n_holding is added to. */
+/* A term has no quotation mark, so within a pair of them it cannot be syntax. */
+static int count_holding(sqlite3_stmt *count, const char *text, double *n_holding, struct error *err)
+{
+    char match[TERM_BYTES + 32];
+    snprintf(match, sizeof match, "{text section}: \"%s\"", text);
+    sqlite3_bind_text(count, 1, match, -1, SQLITE_STATIC);
+    return read_number(count, n_holding, err);
+}
+
+static void look_for(struct search *s, const char *text, struct phrase phrase)
+{
+    s->expression_bytes +=
+        (size_t)sprintf(s->expression + s->expression_bytes, "%s\"%s\"", s->n_phrases ? " OR " : "", text);
+    s->phrases[s->n_phrases++] = phrase;
+}
+
+/* *n_holding is raised to the number of passages that hold the phrase. */
 static int add_phrase(struct search *s, sqlite3_stmt *count, enum role role, const char *text,
                       double *n_holding, struct error *err)
 {
@@ -170,24 +241,50 @@ static int add_phrase(struct search *s, sqlite3_stmt *count, enum role role, con
         [ROLE_COMMON] = COMMON_WEIGHT, [ROLE_VARIANT] = VARIANT_WEIGHT, [ROLE_FRAGMENT] = 1, [ROLE_WORD] = 1,
         [ROLE_CODE] = CODE_WEIGHT,
     };
-    char match[TERM_BYTES + 32];
     double n;
-    snprintf(match, sizeof match, "{text section}: \"%s\"", text);
-    sqlite3_bind_text(count, 1, match, -1, SQLITE_STATIC);
-    if (read_number(count, &n, err) < 0)
+    if (count_holding(count, text, &n, err) < 0)
         return -1;
     *n_holding = fmax(*n_holding, n);
-    if (n == 0 && role != ROLE_WORD) /* a word may still be in a file's name */
+    /* A word may still be in a file's name, and either may have synonyms. */
+    if (n == 0 && role != ROLE_WORD && !strchr(text, ' '))
         return 0;
-
     double evidence = weights[role] * rarity(n, fmax(s->n_passages, MIN_PASSAGES));
-    s->expression_bytes +=
-        (size_t)sprintf(s->expression + s->expression_bytes, "%s\"%s\"", s->n_phrases ? " OR " : "", text);
-    s->phrases[s->n_phrases++] = (struct phrase){
+    struct phrase phrase = {
         .role = role,
+        .text = text,
+        .meaning = s->n_phrases,
+        .share = 1,
+        .rarity = rarity(n, s->n_passages),
         .weight = weights[role] * rarity(n, s->n_passages),
         .evidence = role == ROLE_COMMON ? 0 : evidence,
     };
+    look_for(s, text, phrase);
+    return 0;
+}
+
+static bool is_asked(const struct search *s, const char *text)
+{
+    for (size_t i = 0; i < s->n_phrases && s->phrases[i].text; i++)
+        if (strcmp(s->phrases[i].text, text) == 0)
+            return true;
+    return false;
+}
+
+/* They take what room the question has left. One that is commoner than the word asked counts for less. */
+static int add_synonyms(struct search *s, sqlite3_stmt *count, size_t meaning, struct error *err)
+{
+    const struct phrase *asked = &s->phrases[meaning];
+    struct synonyms synonyms;
+    if ((asked->role != ROLE_WORD && !strchr(asked->text, ' ')) || !thesaurus_find(&synonyms, asked->text))
+        return 0;
+    for (size_t i = 0; i < synonyms.n_texts && s->n_phrases < MAX_PHRASES; i++) {
+        double n;
+        if (count_holding(count, synonyms.texts[i], &n, err) < 0)
+            return -1;
+        double share = SYNONYM_WEIGHT * fmin(1, rarity(n, s->n_passages) / asked->rarity);
+        if (n > 0 && !is_asked(s, synonyms.texts[i]))
+            look_for(s, synonyms.texts[i], (struct phrase){ .meaning = meaning, .share = share });
+    }
     return 0;
 }
 
@@ -218,6 +315,8 @@ static int weigh_terms(sqlite3 *db, struct search *s, const struct query *query,
         status = read_number(last_id, &s->n_passages, err);
     for (size_t i = 0; status == 0 && i < query->n_terms; i++)
         status = add_term(s, count, &query->terms[i], err);
+    for (size_t i = 0, n_asked = s->n_phrases; status == 0 && i < n_asked; i++)
+        status = add_synonyms(s, count, i, err);
     sqlite3_finalize(last_id);
     sqlite3_finalize(count);
     return status;
@@ -226,13 +325,17 @@ static int weigh_terms(sqlite3 *db, struct search *s, const struct query *query,
 static int score_rows(sqlite3 *db, struct search *s, struct error *err)
 {
     sqlite3_stmt *rows;
-    if (database_prepare(db, "SELECT consider(terms, ?) FROM terms WHERE terms MATCH ?", &rows, err) < 0)
+    if (database_prepare(db,
+                         "SELECT consider(terms, ?, p.document, p.section) FROM terms"
+                         " CROSS JOIN passages AS p ON p.id = terms.rowid WHERE terms MATCH ?",
+                         &rows, err) < 0)
         return -1;
     sqlite3_bind_pointer(rows, 1, s, POINTER_TYPE, NULL);
     sqlite3_bind_text(rows, 2, s->expression, -1, SQLITE_STATIC);
     int step;
     while ((step = sqlite3_step(rows)) == SQLITE_ROW)
         continue;
+    score_waiting(s);
     int status = step == SQLITE_DONE ? 0 : database_fail(db, err);
     sqlite3_finalize(rows);
     return status;

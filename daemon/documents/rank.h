@@ -2,6 +2,7 @@
 #ifndef SLMD_DOCUMENTS_RANK_H
 #define SLMD_DOCUMENTS_RANK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "daemon/documents/database.h"
@@ -13,6 +14,7 @@ struct ranking {
     struct hit {
         int64_t passage;
         double score;
+        bool is_joined;    /* to a better one, by the caller */
     } hits[RANK_MAX_HITS]; /* best first */
     size_t n_hits;
 };

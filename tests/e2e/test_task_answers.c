@@ -168,6 +168,13 @@ static void test_passages_give_way_to_a_short_context(void **state)
     struct test_message done = ask(rig, "'task': 'm', 'prompt': 'gearbox'", NULL);
     assert_in_range(json_array_size(message_find(&done, "sources")), 1, 2);
     support_assert_contains(done.payload, "passages were left out");
+
+    /* One source that is too long as the search has joined it. */
+    index_text("belt.md",
+               support_format("# Belt\nTension it.\n# Spares\nA belt %s", rig_repeat("x y ", 220)));
+    done = ask(rig, "'task': 'm', 'prompt': 'belt'", NULL);
+    support_assert_contains(done.payload, "Tension it.\"");
+    support_assert_contains(done.payload, "passages were left out");
 }
 
 int main(void)

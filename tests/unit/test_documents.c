@@ -196,6 +196,68 @@ static void the_file_name_decides_between_machines_and_copies_count_once(void **
     assert_int_equal(manuals_search("oil.db", "oil").n_passages, 2);
 }
 
+static void synonyms_are_found_after_the_word_itself(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "lubrication", "2000" },   { "overheating", "too hot" }, { "dripping", "leaks" },
+        { "turned off", "Connect" }, { "jammed fan", "blocked" },  { "stuck", "brake" },
+    };
+    assert_finds_all("pump.db", cases, COUNT_OF(cases));
+    assert_int_equal(manuals_search("pump.db", "dripstone").n_passages, 0);
+}
+
+static void neighbouring_hits_make_one_source(void **state)
+{
+    (void)state;
+    manuals_write("chain.md", "# Chain\nThe chain has 90 links.\n# Slack\nA chain may sag 5 mm.\n"
+                              "# Paint\nIt is blue.\n# Spares\nKeep one chain.");
+    manuals_write("chain2.txt", "A chain rattles.\fA chain rusts.");
+    manuals_index("-o chain.db chain.md");
+    struct found found = manuals_search("chain.db", "chain");
+    assert_int_equal(found.n_passages, 2);
+    assert_string_equal(found.passages[0].section, "Chain");
+    assert_string_equal(found.passages[0].text,
+                        "Chain\nThe chain has 90 links.\n\nSlack\nA chain may sag 5 mm.");
+    assert_string_equal(found.passages[1].text, "Spares\nKeep one chain.");
+    assert_string_equal(manuals_assert_finds("chain.db", "chain sag", "5 mm").text,
+                        "Slack\nA chain may sag 5 mm.");
+
+    /* Never over the end of a page or of a document. */
+    manuals_write("chain3.txt", "One chain.");
+    manuals_write("chain4.txt", "Two chains.");
+    manuals_index("-o pages.db chain2.txt");
+    manuals_index("-o files.db chain3.txt chain4.txt");
+    assert_int_equal(manuals_search("pages.db", "chain").n_passages, 2);
+    assert_int_equal(manuals_search("files.db", "chain").n_passages, 2);
+}
+
+static void a_joined_source_narrows_to_its_best_part(void **state)
+{
+    (void)state;
+    const char *first = support_format("Rope knot %0600d.", 1),
+               *second = support_format("Rope knot knot %0600d.", 2);
+    manuals_write("rope.txt", support_format("%s\n\n%s\n\nRope knot %0600d.", first, second, 3));
+    manuals_index("-o rope.db rope.txt");
+    struct found found = manuals_search("rope.db", "knot rope");
+    assert_int_equal(found.n_passages, 2); /* the third does not fit */
+    assert_string_equal(found.passages[0].text, support_format("%s\n\n%s", first, second));
+    assert_true(documents_narrow(found.passages, 2));
+    assert_string_equal(found.passages[0].text, second);
+    assert_false(documents_narrow(found.passages, 2));
+}
+
+static void a_passage_gains_from_the_rest_of_its_section(void **state)
+{
+    (void)state;
+    manuals_write(
+        "winch.md",
+        support_format("# A\nBrake %0900d.\n\nGap %0900d.\n# B\nClutch %0900d.\n\nGap %0900d.", 1, 2, 3, 4));
+    manuals_index("-o winch.db winch.md");
+    support_assert_contains(manuals_search("winch.db", "clutch gap").passages[1].text, "04.");
+    support_assert_contains(manuals_search("winch.db", "brake gap").passages[1].text, "02.");
+}
+
 static int count_sources(struct documents *documents, const char *question)
 {
     struct passage passages[DOCUMENTS_MAX_PASSAGES];
@@ -360,6 +422,10 @@ int main(void)
         cmocka_unit_test(any_bytes_are_a_question),
         cmocka_unit_test(a_code_survives_a_long_question),
         cmocka_unit_test(the_file_name_decides_between_machines_and_copies_count_once),
+        cmocka_unit_test(synonyms_are_found_after_the_word_itself),
+        cmocka_unit_test(neighbouring_hits_make_one_source),
+        cmocka_unit_test(a_joined_source_narrows_to_its_best_part),
+        cmocka_unit_test(a_passage_gains_from_the_rest_of_its_section),
         cmocka_unit_test(a_replaced_file_is_noticed_and_a_bad_one_is_not_used),
         cmocka_unit_test(damage_gives_an_error_or_valid_passages),
         cmocka_unit_test(version_1_is_still_read_and_updated),

@@ -137,9 +137,9 @@ static void assert_cut_between(const char *unit, const char *separator, int n_un
     manuals_write("long.txt", repeat(support_format("%s%s", unit, separator), n_units));
     passages_of("long.txt");
     const char *sql = support_format(
-        "SELECT count(*) > 1, max(length(CAST(text AS BLOB))) < %d, min(length(CAST(text AS BLOB))) > 150,"
+        "SELECT count(*) > 1, max(length(CAST(text AS BLOB))) <= 1000, min(length(CAST(text AS BLOB))) > 150,"
         " sum(length(text) - length(replace(text, '%s', ''))) / length('%s') FROM passages",
-        PASSAGE_TEXT_BYTES, unit, unit);
+        unit, unit);
     assert_string_equal(manuals_sql("one.db", sql), support_format("1|1|1|%d\n", n_units));
 }
 

@@ -17,8 +17,11 @@ from typing import Any
 
 HERE = Path(__file__).parent
 PACKAGE = "nut-doc=2.8.0-7"
-MANUAL = "usr/share/doc/nut-doc/pdf/user-manual.pdf"
-MANUAL_SHA256 = "f604fa3ab839872da646c8aa2ff4870b88e9e001611f711d8852d937f02c512f"
+FOLDER = "usr/share/doc/nut-doc/pdf"
+SHA256 = {
+    "user-manual.pdf": "f604fa3ab839872da646c8aa2ff4870b88e9e001611f711d8852d937f02c512f",
+    "developer-guide.pdf": "18aed93b8db62b597c93cae0252808466c0d7ee90bb0a5b5d80c7c2cdcf450d8",
+}
 SYSTEM = "You answer questions about Network UPS Tools (NUT), in one short sentence."
 N_TIMINGS = 3
 
@@ -38,20 +41,20 @@ def json_lines(text: str) -> list[Any]:
     return [json.loads(line) for line in text.splitlines()]
 
 
-def get_manual(given: Path | None, work: Path) -> Path:
+def get_manual(name: str, given: Path | None, work: Path) -> Path:
+    manual = given or work / FOLDER / name
     if not given:
         run("apt-get", "download", PACKAGE, cwd=work)
         run("dpkg-deb", "--extract", next(work.glob("*.deb")), work)
-        if not (work / MANUAL).exists():
-            run("gunzip", work / f"{MANUAL}.gz")
-    manual = given or work / MANUAL
-    if hashlib.sha256(manual.read_bytes()).hexdigest() != MANUAL_SHA256:
-        sys.exit(f"{manual} is not the manual of {PACKAGE}, whose pages the questions name")
+        if not manual.exists():
+            run("gunzip", f"{manual}.gz")
+    if hashlib.sha256(manual.read_bytes()).hexdigest() != SHA256[name]:
+        sys.exit(f"{manual} is not the {name} of {PACKAGE}, whose pages the questions name")
     return manual
 
 
 def is_right(question: Question, source: dict[str, Any]) -> bool:
-    evidence = question.get("evidence", question["expected"]).lower()
+    evidence = question.get("evidence", question["expected"].removesuffix("*")).lower()
     return source["page"] in question["pages"] and evidence in " ".join(source["text"].lower().split())
 
 
@@ -66,6 +69,8 @@ def rate_search(slmctl: Path, index: Path, questions: list[Question]) -> None:
     }
     for n, wrong in missed.items():
         print(f"right passage among {n}: {len(answerable) - len(wrong)} of {len(answerable)}")
+    n_bytes = sum(len(source["text"].encode()) for _, sources in answerable for source in sources[:3])
+    print(f"text in three sources: {n_bytes // len(answerable)} bytes on average")
     print(f"answerable but declined: {sum(not sources for _, sources in answerable)}")
     print(
         f"unanswerable and declined: {sum(not sources for _, sources in unanswerable)} of {len(unanswerable)}"
@@ -132,8 +137,9 @@ def main() -> None:
     parser.add_argument("--slmctl", type=Path, default=Path("build/slmctl"))
     parser.add_argument("--questions", type=Path, default=HERE / "questions.jsonl")
     parser.add_argument(
-        "--manual", type=Path, help=f"the user-manual.pdf of {PACKAGE}, where apt cannot get it"
+        "--book", choices=SHA256, default="user-manual.pdf", help="that the questions ask about"
     )
+    parser.add_argument("--manual", type=Path, help=f"that file of {PACKAGE}, where apt cannot get it")
     parser.add_argument("--model", type=Path, help="a GGUF file, to rate answers too")
     parser.add_argument("--threads", default="auto")
     parser.add_argument("--verbose", action="store_true", help="show each answer")
@@ -141,7 +147,7 @@ def main() -> None:
     questions = json_lines(args.questions.read_text())
     with tempfile.TemporaryDirectory() as directory:
         work = Path(directory)
-        manual, index = get_manual(args.manual, work), work / "manual.db"
+        manual, index = get_manual(args.book, args.manual, work), work / "manual.db"
         run(args.slmctl, "index", "-o", index, manual)
         print(run(args.slmctl, "index", "-o", index, "--list").split(", from ")[0])
         rate_search(args.slmctl, index, questions)

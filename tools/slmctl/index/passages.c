@@ -8,7 +8,7 @@
 
 #include "text/utf8.h"
 
-/* About 250 tokens of English, so that three passages, a question and an answer fit a context of 1,024. */
+/* About 250 tokens of English, so that a passage, a question and an answer fit the shortest context. */
 #define MAX_BYTES 1000
 _Static_assert(MAX_BYTES < PASSAGE_TEXT_BYTES, "a passage must fit");
 #define PATH_SEPARATOR " > "
