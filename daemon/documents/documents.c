@@ -107,7 +107,7 @@ static int join_neighbours(sqlite3_stmt *row, struct ranking *ranking, size_t be
     for (size_t i = best + 1; i < min_size(ranking->n_hits, MAX_JOINED_HITS); i++) {
         struct hit *hit = &ranking->hits[i];
         bool is_before = hit->passage < from && hit->passage + 1 == from;
-        struct passage next;
+        struct passage next = { 0 };
         if (hit->is_joined || !(is_before || (hit->passage > to && hit->passage - 1 == to)))
             continue;
         if (read_passage(row, hit->passage, &next, err) < 0)

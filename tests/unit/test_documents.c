@@ -201,10 +201,14 @@ static void synonyms_are_found_after_the_word_itself(void **state)
     (void)state;
     static const char *const cases[][2] = {
         { "lubrication", "2000" },   { "overheating", "too hot" }, { "dripping", "leaks" },
-        { "turned off", "Connect" }, { "jammed fan", "blocked" },  { "stuck", "brake" },
+        { "jammed fan", "blocked" }, { "stuck", "brake" },
     };
     assert_finds_all("pump.db", cases, COUNT_OF(cases));
     assert_int_equal(manuals_search("pump.db", "dripstone").n_passages, 0);
+
+    manuals_write("valve.txt", "Open the valve for the test.\fClose the valve for the shutdown.");
+    manuals_index("-o valve.db valve.txt");
+    manuals_assert_finds("valve.db", "the valve for turning off", "Close");
 }
 
 static void neighbouring_hits_make_one_source(void **state)
