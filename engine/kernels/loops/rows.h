@@ -37,7 +37,8 @@ INLINE void add_piece(struct band_sums *sums, struct block_format format, struct
         return;
     FOR_TOKENS (t) {
         vfloat *total = has_factor(format) ? &sums->unscaled[t] : &sums->totals[t];
-        *total = segment_add(*total, format, &x[t], segment, open[t], w.scale);
+        /* Pinned, or the compiler puts all of these off to the block's end and spills their inputs. */
+        *total = (vfloat)vec_pin((vbits)segment_add(*total, format, &x[t], segment, open[t], w.scale));
         if (format.has_offset)
             sums->offsets[t] =
                 vec_fma(vec_splat(*segment_sum(format, &x[t], segment)), w.offset, sums->offsets[t]);
