@@ -23,12 +23,12 @@ static void relax(void)
 #endif
 }
 
-static bool spin_until_done(struct team *team, uint32_t phase_end)
+static bool spin_until(_Atomic uint32_t *count, uint32_t end)
 {
     double give_up_ms = 0;
     for (;;) {
         for (int i = 0; i < SPINS_PER_CLOCK_READ; i++) {
-            if (atomic_load(&team->n_done) >= phase_end)
+            if (atomic_load(count) >= end)
                 return true;
             relax();
         }
@@ -40,24 +40,36 @@ static bool spin_until_done(struct team *team, uint32_t phase_end)
     }
 }
 
-static void sleep_until_done(struct team *team, uint32_t phase_end)
+/* Returns the time spent asleep. */
+static double wait_until(struct team *team, _Atomic uint32_t *count, uint32_t end)
 {
+    if (spin_until(count, end))
+        return 0;
+    double start_ms = monotonic_ms();
     atomic_fetch_add(&team->n_sleepers, 1);
-    for (uint32_t n_done; (n_done = atomic_load(&team->n_done)) < phase_end;)
-        syscall(SYS_futex, &team->n_done, FUTEX_WAIT_PRIVATE, n_done, NULL, NULL, 0);
+    for (uint32_t seen; (seen = atomic_load(count)) < end;)
+        syscall(SYS_futex, count, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
     atomic_fetch_sub(&team->n_sleepers, 1);
+    return monotonic_ms() - start_ms;
 }
 
-static void report_done(struct team *team, uint32_t n_items, uint32_t phase_end)
+static void count_up(struct team *team, _Atomic uint32_t *count, uint32_t n, uint32_t end)
 {
-    if (atomic_fetch_add(&team->n_done, n_items) + n_items == phase_end && atomic_load(&team->n_sleepers))
-        syscall(SYS_futex, &team->n_done, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    if (atomic_fetch_add(count, n) + n == end && atomic_load(&team->n_sleepers))
+        syscall(SYS_futex, count, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static double thread_cpu_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
 }
 
 void team_join(struct team_member *member, struct team *team, uint32_t n_threads)
 {
-    float pace = member->pace > 0 ? member->pace : 0.5f / (float)n_threads;
-    *member = (struct team_member){ .team = team, .n_threads = n_threads, .pace = pace };
+    float pace = member->n_threads == n_threads ? member->pace : 0.5f / (float)n_threads;
+    *member = (struct team_member){ team, n_threads, .pace = pace, .own_ms = -thread_cpu_ms() };
 }
 
 /* Memory streams fastest in long runs, so shares should be few. But a slow core, as beside fast ones on many
@@ -83,7 +95,7 @@ bool team_claim(struct team_member *member, size_t n_items, struct share *share)
     struct team *team = member->team;
     uint32_t phase_end = member->phase_start + (uint32_t)n_items;
     if (share->end > share->begin)
-        report_done(team, (uint32_t)(share->end - share->begin), phase_end);
+        count_up(team, &team->n_done, (uint32_t)(share->end - share->begin), phase_end);
 
     uint32_t next = atomic_load(&team->n_claimed);
     while (next < phase_end) {
@@ -95,8 +107,18 @@ bool team_claim(struct team_member *member, size_t n_items, struct share *share)
             return true;
         }
     }
-    if (!spin_until_done(team, phase_end))
-        sleep_until_done(team, phase_end);
+    member->own_ms += wait_until(team, &team->n_done, phase_end);
     end_phase(member, n_items);
     return false;
+}
+
+void team_finish(struct team_member *member)
+{
+    member->own_ms += thread_cpu_ms();
+}
+
+void team_leave(struct team *team, uint32_t n_threads)
+{
+    count_up(team, &team->n_left, 1, n_threads);
+    wait_until(team, &team->n_left, n_threads);
 }

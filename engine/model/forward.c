@@ -194,19 +194,45 @@ static void arrange(struct forward *f, const struct span *spans, size_t n_spans)
     assert(f->tail.n_tokens <= f->options.max_logits);
 }
 
+static void run_pass(struct worker *worker, uint32_t n_working)
+{
+    struct forward *f = worker->forward;
+    team_join(&worker->member, &f->team, n_working);
+    run_body(worker, &f->all);
+    if (f->tail.n_tokens)
+        run_tail(worker, &f->tail);
+    team_finish(&worker->member);
+}
+
+static void review_threads(struct forward *f, uint32_t n_working, double start_ms)
+{
+    double now_ms = monotonic_ms(), least_ms = INFINITY;
+    for (const struct worker *worker = f->workers; worker < f->workers + n_working; worker++)
+        least_ms = fmin(least_ms, worker->member.own_ms);
+    roster_update(&f->roster, f->options.n_threads, 1 - least_ms / (now_ms - start_ms), now_ms);
+}
+
 float *forward_run(struct forward *forward, const struct span *spans, size_t n_spans)
 {
     arrange(forward, spans, n_spans);
     atomic_store(&forward->team.n_claimed, 0);
     atomic_store(&forward->team.n_done, 0);
+    atomic_store(&forward->team.n_left, 0);
     atomic_store(&forward->lookup_failed, false);
-#pragma omp parallel num_threads(forward->options.n_threads)
+    /* A prompt's phases outlast a time slice, so there even half a core helps. */
+    bool only_decodes = forward->all.n_prompt_tokens == 0;
+    uint32_t n_working = forward->options.n_threads - (only_decodes ? forward->roster.n_resting : 0);
+    double start_ms = monotonic_ms();
+    /* Resting threads stay in the region: from a smaller one OpenMP would end them, and might fail to start
+     * them again under the memory limit. */
+#pragma omp parallel num_threads(forward->options.n_threads) if (n_working > 1)
     {
-        struct worker *worker = &forward->workers[omp_get_thread_num()];
-        team_join(&worker->member, &forward->team, (uint32_t)omp_get_num_threads());
-        run_body(worker, &forward->all);
-        if (forward->tail.n_tokens)
-            run_tail(worker, &forward->tail);
+        uint32_t index = (uint32_t)omp_get_thread_num(), n_threads = (uint32_t)omp_get_num_threads();
+        if (index < n_working)
+            run_pass(&forward->workers[index], min_size(n_working, n_threads));
+        team_leave(&forward->team, n_threads);
     }
+    if (only_decodes)
+        review_threads(forward, n_working, start_ms);
     return atomic_load(&forward->lookup_failed) ? NULL : forward->logits;
 }

@@ -4,6 +4,7 @@
 #define SLM_MODEL_PASS_H
 
 #include "base/arena.h"
+#include "base/roster.h"
 #include "base/team.h"
 #include "kernels/kernels.h"
 #include "model/forward.h"
@@ -39,6 +40,7 @@ struct turn {
 /* Buffers are [tokens][width], with the width of whatever is in them at the time. */
 struct forward {
     struct team team;
+    struct roster roster;
     struct arena arena;
     const struct model *model;
     const struct kernels *kernels;
