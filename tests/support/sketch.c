@@ -38,7 +38,8 @@ static void parse(struct words *words, const char *sketch)
         *end = '\0';
         for (int layer = 0; layer < (*text == '*' ? 2 : 1); layer++) {
             const char *name = *text == '*' ? support_format("%d%s", layer, text + 1) : text;
-            *word_named(words, name) = (struct word){ .name = name, .kind = kind, .value = end + 1 };
+            *word_named(words, name) =
+                (struct word){ .name = name, .kind = kind, .value = kind ? end + 1 : end };
         }
     }
 }

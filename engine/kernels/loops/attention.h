@@ -210,10 +210,12 @@ static void attend(const struct attend_job *job)
     for (; start < job->queries[job->n_queries - 1].end; start += TILE_POSITIONS) {
         for (size_t q = 0; q < job->n_queries;) {
             size_t n_left = job->n_queries - q;
-            if (TILE_QUERIES > 4 && n_left >= TILE_QUERIES)
+            if (n_left >= TILE_QUERIES)
                 q += attend_tile(job, softmax, start, q, TILE_QUERIES);
+#if TILE_QUERIES > 4
             else if (n_left >= 4)
                 q += attend_tile(job, softmax, start, q, 4);
+#endif
             else if (n_left == 3)
                 q += attend_tile(job, softmax, start, q, 3);
             else if (n_left == 2)
