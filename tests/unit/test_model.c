@@ -78,7 +78,7 @@ static void labels_are_clean_and_bad_ones_ignored(void **state)
     assert_true(model->sampling.top_k == 20 && model->sampling.temperature == 0.5f);
     assert_true(model->sampling.top_p < 0 && model->sampling.min_p < 0);
     model = load(state, support_format(SKETCH_LLAMA "general.name=x%0125d\xc3\xbc", 0));
-    assert_int_equal(strlen(model->name), 126);
+    assert_string_equal(model->name, support_format("x%0125d", 0));
 }
 
 static void vectors_of_any_type_become_aligned_floats(void **state)

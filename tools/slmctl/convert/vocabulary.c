@@ -122,7 +122,7 @@ static int compare_texts(const void *a, const void *b)
 /* In GGUF a text stands for one id. */
 static int check_unique(const struct vocabulary *vocab, struct error *err)
 {
-    struct gguf_string *sorted = calloc(vocab->n_tokens, sizeof *sorted);
+    struct gguf_string *sorted = calloc(max_size(vocab->n_tokens, 1), sizeof *sorted);
     if (!sorted)
         return error_set(err, ERR_MEMORY, "out of memory");
     memcpy(sorted, vocab->tokens, vocab->n_tokens * sizeof *sorted);
