@@ -108,5 +108,5 @@ def contention(bench: Bench, model: Model, sizes: Sizes) -> Values:
         return {"decode": ours.measure(model, replace(sizes, prefill=0, threads=threads))["decode"].tok_s}
 
     with background("taskset", "-c", second, "sh", "-c", "while :; do :; done"):
-        busy = decode(2)
-    return {"busy": busy, "one": decode(1), "crowded": decode(4)}
+        busy, one_busy = decode(2), decode(1)
+    return {"busy": busy, "one_busy": one_busy, "one": decode(1), "crowded": decode(4)}

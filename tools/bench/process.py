@@ -40,10 +40,14 @@ def run(*command: object, until: str | None = None) -> Outcome:
         with subprocess.Popen(
             words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, errors="replace"
         ) as child:
-            for line in child.stdout:
-                lines.append(line)
-                if until and end is None and until in line:
-                    end = time.monotonic()
+            try:
+                for line in child.stdout:
+                    lines.append(line)
+                    if until and end is None and until in line:
+                        end = time.monotonic()
+            except BaseException:  # stopped: an engine left running would spoil the next measurements
+                child.kill()
+                raise
             _, status, usage = os.wait4(child.pid, 0)
             child.returncode = os.waitstatus_to_exitcode(status)
         seconds = (end or time.monotonic()) - start

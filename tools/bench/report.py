@@ -156,7 +156,12 @@ def schema(results: Results) -> str:
 
 
 def tables(results: Results) -> dict[str, str]:
-    crowds = {"one": "One thread", "busy": "Two threads, one core busy", "crowded": "Four threads, two cores"}
+    crowds = {
+        "one": "One thread",
+        "one_busy": "One thread, one core busy",
+        "busy": "Two threads, one core busy",
+        "crowded": "Four threads, two cores",
+    }
     drafts = {"plain": "Quoting, without speculation", "drafted": "With speculation"}
     verdicts = [verdict.row() for verdict in targets.verdicts(results)]
     return {
