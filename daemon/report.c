@@ -107,6 +107,7 @@ char *report_info(const struct service *service)
     put_count(object, "kv_pool_tokens", info->kv_pool_tokens);
     json_object_set_new(object, "memory", plan_value(info));
     json_object_set_new(object, "limits", limits_value(service));
+    put_count(object, "telemetry_interval_ms", (uint64_t)service->config->telemetry_interval_ms);
     json_object_set_new(object, "tasks", tasks_value(service->config->tasks));
     put_text(object, "pool", service->config->pool);
     return dump(object);

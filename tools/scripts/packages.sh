@@ -5,10 +5,10 @@ set -euo pipefail
 
 # Of a|b either will do, and a is the one to install.
 libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
-    libsqlite3-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
+    libsqlite3-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 build=(make gcc libc6-dev "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev openssl python3 poppler-utils)
+test=("${demo[@]}" libcmocka-dev openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
 bench=("${test[@]}" python3-pip g++ cmake ninja-build)
 lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
