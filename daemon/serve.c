@@ -42,6 +42,7 @@ static bool turn(struct service *service, struct link *link, int signal_fd)
                             { link_fd(link), POLLIN, 0 } };
     poll(fds, COUNT_OF(fds), link_run(link));
     wake_clear(service->wake_fd);
+    watchdog_note_turn(service->watchdog);
     struct signalfd_siginfo info;
     if (!fds[0].revents || read(signal_fd, &info, sizeof info) != sizeof info)
         return false;
@@ -77,8 +78,10 @@ static void wind_down(struct service *service, struct link *link, int signal_fd)
     while (service_phase(service) != PHASE_STOPPED)
         impatient |= turn(service, link, signal_fd);
     double end_ms = monotonic_ms() + (count_undelivered(service) > 0 ? DELIVERY_MS : FAREWELL_MS);
-    while (!impatient && monotonic_ms() < end_ms && !link_has_signed_off(link))
+    while (!impatient && monotonic_ms() < end_ms && !link_has_signed_off(link)) {
+        watchdog_note_round(service->watchdog); /* the worker has ended */
         impatient = turn(service, link, signal_fd);
+    }
     size_t n_lost = count_undelivered(service);
     if (n_lost > 0)
         log_line(LEVEL_WARNING, "%zu finals could not be delivered to the broker", n_lost);
@@ -109,7 +112,7 @@ int serve(const struct config *config, const struct bounds *bounds, struct trans
         goto done;
     service.start_ms = start_ms;
     if (open_signals(&signal_fd, err) || link_open(&link, &service, err) ||
-        worker_start(&worker, &service, translator, err))
+        watchdog_start(&service.watchdog, err) || worker_start(&worker, &service, translator, err))
         goto done;
     run(&service, link, signal_fd);
     *err = service.failure;
@@ -117,6 +120,7 @@ int serve(const struct config *config, const struct bounds *bounds, struct trans
 done:
     link_close(link);
     worker_join(worker);
+    watchdog_stop(service.watchdog);
     service_close(&service);
     if (signal_fd >= 0)
         close(signal_fd);

@@ -12,6 +12,7 @@
 #include "daemon/queue.h"
 #include "daemon/stats.h"
 #include "daemon/store.h"
+#include "daemon/watchdog.h"
 
 enum phase {
     PHASE_LOADING, /* requests are accepted, and wait */
@@ -27,6 +28,7 @@ struct service {
     char boot_id[17]; /* new at every start */
     double start_ms;
     int wake_fd; /* wakes the main thread */
+    struct watchdog *watchdog;
 
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t work;  /* wakes the worker; on the monotonic clock */

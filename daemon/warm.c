@@ -9,7 +9,7 @@
 static void finish_warming(struct service *service, struct engine *engine)
 {
     while (service_phase(service) == PHASE_LOADING && engine_step(engine) > 0)
-        continue;
+        watchdog_note_round(service->watchdog);
 }
 
 void warm_system_prompt(struct service *service, struct engine *engine)

@@ -260,7 +260,8 @@ static bool await_work(struct worker *worker, bool was_idle)
     service->stats.kv_used_bytes = engine_kv_used_bytes(worker->engine);
     service->stats.step_ms = worker->step_ms;
     if (was_idle && service->phase == PHASE_SERVING && !queue_next_to_read(&service->queue)) {
-        double until_ms = monotonic_ms() + (service->queue.first ? OUTBOX_POLL_MS : IDLE_CHECK_MS);
+        double until_ms = monotonic_ms() + fmin(service->queue.first ? OUTBOX_POLL_MS : IDLE_CHECK_MS,
+                                                watchdog_round_ms(service->watchdog));
         struct timespec until = { (time_t)(until_ms / 1e3), (long)(fmod(until_ms, 1e3) * 1e6) };
         pthread_cond_timedwait(&service->work, &service->lock, &until);
     }
@@ -272,6 +273,7 @@ static bool await_work(struct worker *worker, bool was_idle)
 static int serve(struct worker *worker, struct error *err)
 {
     for (bool was_idle = false; await_work(worker, was_idle);) {
+        watchdog_note_round(worker->service->watchdog);
         if (model_watch_check(&worker->watch, err))
             return -1;
         read_new(worker);
@@ -306,10 +308,13 @@ static void *run(void *argument)
     struct worker *worker = argument;
     struct service *service = worker->service;
     struct error err;
+    pthread_setname_np(pthread_self(), "worker");
+    watchdog_note_loading(service->watchdog, true);
     int result = engine_load(worker->engine, &err);
     if (result == 0) {
         warm_system_prompt(service, worker->engine);
         warm_tasks(service, worker->translator);
+        watchdog_note_loading(service->watchdog, false);
         announce(service, PHASE_LOADING, PHASE_SERVING);
         result = serve(worker, &err);
     }
