@@ -119,5 +119,5 @@ clean:
 .PHONY: all synth install uninstall packages demo test-programs downloads test sanitize clean
 .PHONY: lint lint-format lint-scripts lint-tidy
 .SECONDARY:
-include engine/kernels/flags.mk tests/cross.mk tools/bench/bench.mk
+include engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tools/bench/bench.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

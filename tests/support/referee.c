@@ -64,13 +64,13 @@ static double count_characters(const json_t *string)
 
 static const json_t *resolve(const json_t *root, const char *ref)
 {
-    char *rest = support_format("%s", ref + 1);
+    char *rest = strdupa(ref + 1);
     strsep(&rest, "/");
     for (char *name; (name = strsep(&rest, "/"));) {
         char *out = name;
         for (const char *in = name; *in; in++) {
             if (*in == '%') {
-                *out++ = (char)strtol(support_format("%.2s", in + 1), NULL, 16);
+                *out++ = (char)strtol((char[]){ in[1], in[2], '\0' }, NULL, 16);
                 in += 2;
             } else {
                 *out++ = (char)(*in != '~' ? *in : *++in == '0' ? '~' : '/');

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo if not root.
-# Usage: packages.sh build|demo|test|cross|lint|bench|ci    or, to list what tests link with: packages.sh libraries
+# Usage: packages.sh build|demo|test|cross|fuzz|lint|bench|ci    or, to list what tests link with: packages.sh libraries
 set -euo pipefail
 
 # Of a|b either will do, and a is the one to install.
@@ -11,6 +11,7 @@ demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
 test=("${demo[@]}" libcmocka-dev openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
 bench=("${test[@]}" python3-pip g++ cmake ninja-build)
+fuzz=("${build[@]}" libcmocka-dev clang 'libclang-rt-dev|libclang-common-14-dev' python3)
 lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
 
 case "${1:-}" in
@@ -18,15 +19,16 @@ build) wanted=("${build[@]}") ;;
 demo) wanted=("${demo[@]}") ;;
 test) wanted=("${test[@]}") ;;
 cross) wanted=("${cross[@]}") ;;
+fuzz) wanted=("${fuzz[@]}") ;;
 bench) wanted=("${bench[@]}") ;;
 lint) wanted=("${lint[@]}") ;;
-ci) wanted=("${test[@]}" "${cross[@]}" "${lint[@]}" python3-venv) ;;
+ci) wanted=("${test[@]}" "${cross[@]}" "${fuzz[@]}" "${lint[@]}" python3-venv) ;;
 libraries)
     printf '%s\n' "${libraries[@]%%|*}" libcmocka-dev
     exit 0
     ;;
 *)
-    echo "Usage: $0 build|demo|test|cross|lint|bench|ci|libraries" >&2
+    echo "Usage: $0 build|demo|test|cross|fuzz|lint|bench|ci|libraries" >&2
     exit 2
     ;;
 esac

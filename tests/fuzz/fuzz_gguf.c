@@ -1,0 +1,48 @@
+/* A model file, from its header to its plan and its first pass. The input is the header, and zeros stand for
+ * the weights, so that every mutation lands on something that is parsed. */
+#include <string.h>
+
+#include "base/util.h"
+#include "engine.h"
+#include "tests/fuzz/harness.h"
+#include "text/utf8.h"
+
+#define WEIGHT_BYTES (256 * KIB) /* enough for the largest tiny model */
+
+static void use(struct engine *engine)
+{
+    static const char text[] = "Is pump 3 at 80 °C? 泵 <s>";
+    const struct message message = message_of(ROLE_USER, text, strlen(text));
+    const struct engine_info *info = engine_info(engine);
+    struct engine_request request = {
+        .messages = &message, .n_messages = 1, .max_tokens = 8, .sampling = info->sampling
+    };
+    struct error err;
+    REQUIRE(utf8_valid_bytes(info->model_name, strlen(info->model_name)) == strlen(info->model_name), "");
+    REQUIRE(plan_total(&info->plan) <= info->limit_bytes || info->min_limit_bytes > info->limit_bytes, "");
+    if (engine_load(engine, &err) < 0 || engine_validate(engine, &request, &err) < 0)
+        harness_check_refusal(&err);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
+{
+    /* The last byte, which seeds.py adds, chooses the options. */
+    uint8_t choices = n_bytes > 0 ? data[--n_bytes] : 0;
+    const struct engine_options options = {
+        .model_path = harness_file(data, n_bytes, choices & 1 ? 0 : WEIGHT_BYTES),
+        .context = choices & 2 ? 0 : 96,
+        .kv_type = choices & 4 ? KV_TYPE_Q8_0 : KV_TYPE_F16,
+        .n_threads = 1,
+        .max_text_bytes = 256,
+        .limit_bytes = 32 * MIB,
+    };
+    struct engine *engine;
+    struct error err = { 0 };
+    if (engine_open(&engine, &options, &err) < 0) {
+        harness_check_refusal(&err);
+        return 0;
+    }
+    use(engine);
+    engine_close(engine);
+    return 0;
+}

@@ -1,0 +1,131 @@
+/* A JSON Schema, a NUL, and bytes that steer a walk through its constraint. Whatever the constraint lets
+ * through must parse, and satisfy both the engine's validator and the tests' independent one. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "sample/schema/constraint.h"
+#include "sample/schema/shortest.h"
+#include "tests/fuzz/harness.h"
+#include "tests/support/referee.h"
+
+#define MAX_STEPS 256
+#define MAX_TOKENS 96
+#define MAX_ANSWER_BYTES (MAX_STEPS + SCHEMA_MAX_SHORTEST_BYTES)
+
+static struct constraint_rules rules = {
+    .frame = { .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true },
+    .thinking = { .open_id = -1, .close_id = -1, .label = "" },
+};
+static struct sampler sampler;
+static struct constraint_work work;
+static float *logits;
+
+static void lay_out(struct tokenizer *tokenizer, struct arena *arena)
+{
+    sampler_lay_out(&sampler, tokenizer_used_size(tokenizer), arena);
+    constraint_lay_out(&work, tokenizer, &sampler, arena);
+    logits = arena_take(arena, sampler.n_vocab * sizeof *logits);
+}
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    json_object_seed(1);
+    struct harness_text text = harness_open_text(HARNESS_N_MODELS - 1, LEXICON_MAX_TEXT_BYTES);
+    struct tokenizer *tokenizer = text.tokenizer;
+    chat_close(text.chat);
+    static struct arena measure, arena;
+    struct error err;
+    lay_out(tokenizer, &measure);
+    REQUIRE(arena_open(&arena, measure.used_bytes, &err) == 0, err.text);
+    lay_out(tokenizer, &arena);
+    return 0;
+}
+
+static void judge(const json_t *schema, char *answer, size_t n_bytes)
+{
+    struct error err;
+    answer[n_bytes] = '\0';
+    json_t *value = json_loadb(answer, n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    REQUIRE(value, answer);
+    REQUIRE(referee_accepts(schema, value), answer);
+    REQUIRE(schema_validate(&rules.schema, value, &err) == 0, answer);
+    json_decref(value);
+}
+
+static bool can_close(const struct matcher *matcher)
+{
+    return shortest_close(matcher, &(struct shortest_text){ .capacity = SCHEMA_MAX_SHORTEST_BYTES });
+}
+
+/* Writes each steering byte that the matcher allows, and for any other the next byte of the shortest end. */
+static void walk_bytes(const json_t *schema, struct slice steering)
+{
+    static struct matcher matchers[2];
+    static char answer[MAX_ANSWER_BYTES + 1];
+    matcher_start(&matchers[0], &rules.schema);
+    for (size_t n = 0;; n++) {
+        const struct matcher *now = &matchers[n % 2];
+        struct matcher *next = &matchers[1 - n % 2];
+        bool is_steered = n < min_size(steering.n_bytes, MAX_STEPS);
+        if (is_steered && matcher_step(now, steering.text[n], next) && can_close(next)) {
+            answer[n] = steering.text[n];
+            continue;
+        }
+        struct shortest_text end = { .bytes = answer + n, .capacity = SCHEMA_MAX_SHORTEST_BYTES };
+        REQUIRE(shortest_close(now, &end), "the answer cannot be ended");
+        if (!is_steered || end.n_bytes == 0) {
+            judge(schema, answer, n + end.n_bytes);
+            return;
+        }
+        REQUIRE(matcher_step(now, answer[n], next), "the shortest end is refused");
+    }
+}
+
+/* As the scheduler does, with each steering byte naming the token that the model likes best. */
+static void walk_tokens(const json_t *schema, struct slice steering)
+{
+    static const struct engine_sampling greedy = { .top_p = 1, .repeat_penalty = 1 };
+    static struct constraint constraint;
+    static char answer[MAX_ANSWER_BYTES + 1];
+    int32_t ids[MAX_TOKENS];
+    struct token_list list = { .ids = ids, .capacity = constraint_min_tokens(&rules, &work) };
+    REQUIRE(list.capacity != SIZE_MAX, "the shortest answer cannot be spelt");
+    if (list.capacity + steering.n_bytes > MAX_TOKENS)
+        return;
+    list.capacity += steering.n_bytes - 1;
+    constraint_start(&constraint, &rules);
+    for (size_t row = 0; constraint.phase < PHASE_DONE; row++) {
+        memset(logits, 0, sampler.n_vocab * sizeof *logits);
+        logits[(uint8_t)steering.text[row % steering.n_bytes] * sampler.n_vocab / 256] = 4;
+        constraint_take(&constraint, &work, logits, &greedy, &list);
+        REQUIRE(list.n_ids <= list.capacity, "the answer is longer than max_tokens");
+    }
+    REQUIRE(constraint.phase == PHASE_DONE, constraint.failure);
+    char *end = answer;
+    for (size_t i = 0; i < list.n_ids; i++) {
+        struct slice piece = lexicon_piece(&work.lexicon, ids[i]);
+        end = mempcpy(end, piece.text, piece.n_bytes);
+    }
+    judge(schema, answer, (size_t)(end - answer));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
+{
+    struct slice input = { (const char *)data, n_bytes };
+    char *text = strndup(input.text, n_bytes);
+    struct slice steering = slice_from(input, min_size(strlen(text) + 1, n_bytes));
+    struct error err = { 0 };
+    if (schema_compile(&rules.schema, text, &err) == 0) {
+        json_t *schema = json_loads(text, JSON_DECODE_ANY, NULL);
+        REQUIRE(schema, "what is not JSON was compiled");
+        bool by_tokens = steering.n_bytes > 0 && steering.text[0] == '\1';
+        (by_tokens ? walk_tokens : walk_bytes)(schema, steering);
+        json_decref(schema);
+    } else {
+        harness_check_refusal(&err);
+    }
+    free(text);
+    return 0;
+}

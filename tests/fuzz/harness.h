@@ -1,0 +1,32 @@
+/* What the fuzz targets share. They run from the repository's root. */
+#ifndef TESTS_FUZZ_HARNESS_H
+#define TESTS_FUZZ_HARNESS_H
+
+#include "text/chat.h"
+
+/* libFuzzer calls the first once, if a target has it, and the second for each input. */
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
+
+/* A property that must hold. If it does not, libFuzzer keeps the input. */
+#define REQUIRE(condition, detail)                                                                           \
+    ((condition) ? (void)0 : harness_fail(__FILE__, __LINE__, #condition, detail))
+_Noreturn void harness_fail(const char *file, int line, const char *condition, const char *detail);
+/* That a failure came with a code and a sentence, and did not blame the machine's memory for the input. */
+void harness_check_refusal(const struct error *err);
+
+/* The path of a file in memory that holds the data and then n_zeros zeros, until the next call. */
+const char *harness_file(const void *data, size_t n_bytes, size_t n_zeros);
+
+/* The tiny models that seeds.py makes beside the program, one of each family. */
+#define HARNESS_N_MODELS 9
+const char *harness_model_name(size_t index);
+const char *harness_model_path(size_t index);
+/* A model's tokenizer and chat format, which stay open. */
+struct harness_text {
+    struct tokenizer *tokenizer;
+    struct chat *chat;
+};
+struct harness_text harness_open_text(size_t index, size_t max_text_bytes);
+
+#endif

@@ -1,0 +1,165 @@
+#!/usr/bin/env python3
+"""Makes the fuzz targets' models, seeds and dictionaries from the fixtures, examples and readers' source.
+
+Usage: seeds.py SLMCTL DIRECTORY
+"""
+
+import json
+import math
+import re
+import shutil
+import struct
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+FIXTURES = sorted(path.parent for path in Path("tests/fixtures").glob("*/config.json"))
+N_SUBSCRIBED_TASKS = 2  # in request.yaml
+JSON_WORDS = [*'{}[],:"é泵', '""', "null", "true", "false", r"\u0000", r"\ud83d\udd27", r"\n"]
+JSON_WORDS += ["0", "-1", "0.5", "1e308", "-1e-308", *map(str, (2**32, 2**53 + 1, 2**63 - 1, -(2**63)))]
+YAML_WORDS = ["&a ", "*a", "<<: ", "---\n", "- ", ": ", "\n  ", "\n    ", "|-\n", "? ", "!!str ", "0x1f"]
+YAML_WORDS += ["{payload}", "{payload.a}", "{topic}", "{node}", "{client}", "{1}", "{{", "$share/"]
+YAML_WORDS += [*"~#+\ufeff\xa0"]
+# Marks that combine, letters that compose, digits and spaces that are not ASCII, and the sign for a space.
+TEXT_WORDS = [*"\u0301\u0323\u0344\u0390\u1100\u1161\u11a7\u11a8\uac00\ufb2c\U0001d160"]
+TEXT_WORDS += [*"\u0663\u00bd\x85\u180e\u3000\u2581", "'LL"]
+SCHEMA_SOURCES = ["engine/sample/schema/keywords.c", "engine/sample/schema/shapes.c"]
+
+
+def recorded(name: str) -> dict[str, Any] | list[Any]:
+    return json.loads(Path(f"tests/recorded/{name}.json").read_bytes())
+
+
+def words_in(*patterns: str) -> list[str]:
+    """The string literals in C sources that could be a key, a name or a marker."""
+    sources = "".join(path.read_text() for pattern in patterns for path in sorted(Path().glob(pattern)))
+    return re.findall(r'"([^\s"\\%]{2,60})"', re.sub(r"#include .*", "", sources))
+
+
+def members(names: list[str]) -> list[str]:
+    return [form.format(name) for name in names for form in ('"{}"', '"{}":')] + JSON_WORDS
+
+
+def gguf_seeds(models: list[Path]) -> Iterator[bytes]:
+    for model in models:
+        data = model.read_bytes()
+        name_end = data.rindex(b"weight") + len(b"weight")
+        (n_dims,) = struct.unpack_from("<I", data, name_end)
+        yield data[: name_end + 4 + 8 * n_dims + 4 + 8] + b"\0"
+
+
+def safetensors_seeds() -> Iterator[bytes]:
+    """The first tensors of each checkpoint, shrunk."""
+    for fixture in FIXTURES:
+        data = min(fixture.glob("*.safetensors")).read_bytes()
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        small, end = {"__metadata__": header.pop("__metadata__", {})}, 0
+        for name, tensor in list(header.items())[:3]:
+            first, last = tensor["data_offsets"]
+            n_bytes = (last - first) // math.prod(tensor["shape"]) * 2 ** len(tensor["shape"])
+            small[name] = tensor | {"shape": [2] * len(tensor["shape"]), "data_offsets": [end, end + n_bytes]}
+            end += n_bytes
+        text = json.dumps(small).encode()
+        yield struct.pack("<Q", len(text)) + text + bytes(range(end))
+
+
+def schemas() -> Iterator[Any]:
+    yield from (entry["schema"] for entry in recorded("schemas"))
+    for request in recorded("tools")["requests"].values():
+        for tool in json.loads(request).get("tools", []):
+            yield tool.get("function", tool).get("parameters", {})
+    yield {"type": "array", "items": {"anyOf": [{"$ref": "#"}, {"enum": ["a", "ab", 1, 12]}]}, "maxItems": 3}
+    yield {"type": ["number", "string"], "exclusiveMinimum": -0.5, "maximum": 12.25, "minLength": 2}
+    yield {"required": ["a"], "additionalProperties": {"type": "integer", "minimum": 7}}
+
+
+def schema_seeds() -> Iterator[bytes]:
+    for schema in schemas():
+        for steering in (b'{"a": [1.5, "\\u00e9"], "b": true}', b"\1" + bytes(range(3, 256, 23))):
+            yield json.dumps(schema, separators=(",", ":")).encode() + b"\0" + steering
+
+
+def request_seeds() -> Iterator[bytes]:
+    requests = [*recorded("tools")["requests"].values(), "Why is pump 3 hot?"]
+    requests += re.findall(r"-m '(\{.*\})'", Path("docs/protocol.md").read_text())
+    for chat in recorded("chats")["chats"].values():
+        requests.append(json.dumps({"messages": [{"role": turn[0], "content": turn[1]} for turn in chat]}))
+    for extra in (
+        {"task": "plain"},
+        {"task": "fixed", "priority": 3},
+        {"raw": True},
+        {"schema": {"enum": [1]}},
+    ):
+        requests.append(json.dumps({"id": "a", "prompt": "Hi", "top_p": 0.5} | extra))
+    for i, request in enumerate(requests):
+        yield bytes([N_SUBSCRIBED_TASKS * len(FIXTURES) + i % len(FIXTURES)]) + request.encode()
+    for task in range(N_SUBSCRIBED_TASKS):
+        yield bytes([task * len(FIXTURES)]) + b'{"text": "hot", "tags": [1], "source": {"name": "p3"}}'
+
+
+def config_seeds() -> Iterator[bytes]:
+    for path in [*sorted(Path("conf").rglob("*.yaml")), Path("tests/fuzz/request.yaml")]:
+        text = path.read_bytes()
+        uncommented = re.sub(rb"(?m)^( *)# ?(?= *[a-z_]+:( |$))", rb"\1", text)
+        yield from (re.sub(rb"(?m)^ *#.*\n| +#.*", b"", variant) for variant in (text, uncommented))
+
+
+def tokenizer_seeds() -> Iterator[bytes]:
+    for i, text in enumerate(recorded("tokens")["texts"]):
+        for family in range(i % 3, len(FIXTURES), 3):
+            yield bytes([family]) + text[:80].encode()
+
+
+def added_tokens() -> list[str]:
+    files = (json.loads((fixture / "tokenizer.json").read_bytes()) for fixture in FIXTURES)
+    return [token["content"] for file in files for token in file["added_tokens"]]
+
+
+def write(directory: Path, name: str, seeds: Iterable[bytes], words: list[str]) -> None:
+    (directory / name).mkdir(parents=True)
+    for i, seed in enumerate(dict.fromkeys(seeds)):
+        (directory / name / str(i)).write_bytes(seed)
+    escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in sorted(set(words)))
+    (directory / f"{name}.dict").write_text("".join(f'"{word}"\n' for word in escaped))
+
+
+def main(slmctl: str, directory: Path) -> None:
+    models = [directory / "models" / f"{fixture.name}.gguf" for fixture in FIXTURES]
+    (directory / "models").mkdir(parents=True, exist_ok=True)
+    for fixture, model in zip(FIXTURES, models, strict=True):
+        result = subprocess.run(
+            [slmctl, "convert", fixture, "-q", "q4_0", "-o", model], capture_output=True, check=False
+        )
+        if result.returncode:
+            sys.exit(result.stderr.decode())
+
+    seeds = directory / "seeds"
+    shutil.rmtree(seeds, ignore_errors=True)
+    write(
+        seeds,
+        "gguf",
+        gguf_seeds(models),
+        words_in("engine/format/gguf.c", "engine/model/*.c", "engine/text/*.c"),
+    )
+    write(seeds, "safetensors", safetensors_seeds(), members(words_in("engine/format/safetensors.c")))
+    write(
+        seeds,
+        "schema",
+        schema_seeds(),
+        [*members(words_in(*SCHEMA_SOURCES)), '"$ref":"#"', "#/$defs/", "~1", "%22"],
+    )
+    request_words = words_in("daemon/field.c", "daemon/question.c", "daemon/tools.c", *SCHEMA_SOURCES)
+    write(seeds, "request", request_seeds(), members(request_words) + added_tokens())
+    keys = words_in(
+        "daemon/config_keys.c", "daemon/field.c", "daemon/units.c", "daemon/broker.c", "daemon/tasks/*.c"
+    )
+    write(
+        seeds, "config", config_seeds(), [key.split(".")[-1] or key for key in keys] + YAML_WORDS + JSON_WORDS
+    )
+    write(seeds, "tokenizer", tokenizer_seeds(), added_tokens() + TEXT_WORDS)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
