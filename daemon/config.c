@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/config_shape.h"
 #include "daemon/tasks/task.h"
 #include "daemon/tasks/task_config.h"
 
@@ -127,6 +128,8 @@ static void point_out_no_break_space(const char *file, const char *text, size_t 
 /* libyaml takes care of byte order marks, UTF-16 and line ends. */
 static int parse_text(struct config *config, const char *text, size_t n_bytes, struct error *err)
 {
+    if (config_check_shape(config->file, text, n_bytes, err))
+        return -1;
     yaml_parser_t parser;
     if (!yaml_parser_initialize(&parser))
         return error_set(err, ERR_MEMORY, "out of memory");

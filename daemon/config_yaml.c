@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/config_shape.h"
 
 /* Aliases let a small file describe a tree without end. */
-#define MAX_DEPTH 64
 #define MAX_JSON_BYTES (8 * MIB)
 /* The largest of Jansson's values is an empty object. With malloc's headers and its entry in the parent: */
 #define BYTES_PER_VALUE 336
@@ -147,8 +147,9 @@ static int convert(struct reader *r, const yaml_node_t *node, int depth, bool is
     r->fault_line = node_line(node);
     r->config->json_bytes +=
         BYTES_PER_VALUE + (node->type == YAML_SCALAR_NODE ? node->data.scalar.length : 0);
-    if (depth > MAX_DEPTH)
-        return error_set(r->err, ERR_INVALID, "is nested more than %d deep, or holds itself", MAX_DEPTH);
+    if (depth > CONFIG_MAX_DEPTH)
+        return error_set(r->err, ERR_INVALID, "is nested more than %d deep, or holds itself",
+                         CONFIG_MAX_DEPTH);
     if (r->config->json_bytes > MAX_JSON_BYTES)
         return error_set(r->err, ERR_INVALID, "the file's schemas, tools and messages take over 8 MiB");
     if (node->type == YAML_SCALAR_NODE)

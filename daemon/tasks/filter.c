@@ -120,6 +120,12 @@ bool filter_meets_pattern(const char *filter, const char *pattern)
 {
     if (hides(filter, pattern))
         return false;
+    /* Most pairs part before the first wildcard. A filter's last slash stays, as a/# matches a too. */
+    for (; *filter == *pattern && *filter && !is_open(*filter) && filter[1] != '#'; filter++)
+        pattern++;
+    if (*filter && *pattern && *filter != *pattern && !is_open(*filter) && !is_open(*pattern) &&
+        filter[1] != '#')
+        return false;
     size_t n = strlen(filter);
     bool row[2 * FILTER_MAX_BYTES + 1] = { true };
     for (;; pattern++) {

@@ -11,8 +11,8 @@
 #define PATTERN_SIZE (TOPIC_MAX_BYTES + 1)
 
 struct walk {
-    const struct config *config;
     const struct task_set *set;
+    const uint64_t *feeders; /* of each task, a bit for each that feeds it */
     bool seen[TASKS_MAX];
     char way[256]; /* the tasks on a loop */
 };
@@ -96,7 +96,7 @@ static bool leads(struct walk *walk, const struct task *from, const struct task 
 {
     for (size_t i = 0; i < walk->set->n_tasks; i++) {
         const struct task *before = &walk->set->tasks[i];
-        if (walk->seen[i] || !feeds(walk->config, before, to))
+        if (walk->seen[i] || !(walk->feeders[to - walk->set->tasks] >> i & 1))
             continue;
         walk->seen[i] = true;
         if (before == from || leads(walk, from, before)) {
@@ -108,10 +108,10 @@ static bool leads(struct walk *walk, const struct task *from, const struct task 
     return false;
 }
 
-static int check_loop(const struct config *config, const struct task_set *set, const struct task *task,
-                      struct error *err)
+static int check_loop(const struct config *config, const struct task_set *set, const uint64_t *feeders,
+                      const struct task *task, struct error *err)
 {
-    struct walk walk = { .config = config, .set = set };
+    struct walk walk = { .set = set, .feeders = feeders };
     if (!leads(&walk, task, task))
         return 0;
     error_format(err, ERR_INVALID, "its own results or errors would come back as its input (%s%s)", walk.way,
@@ -170,8 +170,14 @@ static int add_filter(struct config *config, struct task_set *set, const char *f
 
 int wiring_connect(struct config *config, struct task_set *set, struct error *err)
 {
+    _Static_assert(TASKS_MAX <= 64, "a task is a bit of a word");
+    uint64_t feeders[TASKS_MAX] = { 0 };
+    for (size_t to = 0; to < set->n_tasks; to++) {
+        for (size_t from = 0; from < set->n_tasks; from++)
+            feeders[to] |= (uint64_t)feeds(config, &set->tasks[from], &set->tasks[to]) << from;
+    }
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
-        if (check_loop(config, set, task, err) || check_output(config, task, err))
+        if (check_loop(config, set, feeders, task, err) || check_output(config, task, err))
             return -1;
         for (size_t i = 0; i < task->subscribe.n_items; i++) {
             if (add_filter(config, set, task->subscribe.items[i], err))

@@ -196,6 +196,26 @@ static void fields_of_a_closed_answer_keep_their_confidence(void **state)
     }
 }
 
+static void confidences_end_at_their_limits(void **state)
+{
+    (void)state;
+    static struct outcome outcome;
+    struct engine *engine = generate_open(
+        (struct engine_options){ .model_path = support_tiny_model("llama", "f32"), .context = 1024 });
+    const char *list = "{'items': {'enum': [1, 2]}, 'minItems': 260, 'maxItems': 260}";
+    struct engine_request request = request_for(schemas_quote(list), 1024, 1);
+    generate(engine, request, &outcome);
+    json_decref(assert_valid(&request, &outcome));
+    assert_int_equal(outcome.n_confidences, ENGINE_MAX_CONFIDENCES);
+
+    request.schema =
+        schemas_quote(support_format("{'required': ['%060d'], 'additionalProperties': %s}", 0, list));
+    generate(engine, request, &outcome);
+    json_decref(assert_valid(&request, &outcome));
+    assert_in_range(outcome.n_confidences, ENGINE_MAX_POINTER_BYTES / 66, ENGINE_MAX_POINTER_BYTES / 64);
+    engine_close(engine);
+}
+
 static void forced_tokens_share_a_pass(void **state)
 {
     (void)state;
@@ -358,6 +378,7 @@ int main(void)
         cmocka_unit_test(impossible_requests_are_refused),
         cmocka_unit_test(a_thought_leaves_room_for_the_answer),
         cmocka_unit_test(fields_of_a_closed_answer_keep_their_confidence),
+        cmocka_unit_test(confidences_end_at_their_limits),
         cmocka_unit_test(forced_tokens_share_a_pass),
         cmocka_unit_test(company_and_drafts_change_nothing),
         cmocka_unit_test(confidence_equals_brute_force),

@@ -67,10 +67,21 @@ int compiler_add_alternative(struct compiler *compiler, const struct schema_node
     return 0;
 }
 
+int compiler_spend(struct compiler *compiler, size_t n_steps)
+{
+    compiler->n_steps += n_steps;
+    return compiler->n_steps > MAX_STEPS
+               ? too_large(compiler, MAX_STEPS, "steps to resolve its $ref and anyOf")
+               : 0;
+}
+
 static int count_step(struct compiler *compiler, const json_t *part, int n_indirections)
 {
-    if (++compiler->n_steps > MAX_STEPS)
-        return too_large(compiler, MAX_STEPS, "steps to resolve its $ref and anyOf");
+    size_t n_items =
+        json_array_size(json_object_get(part, "anyOf")) + json_array_size(json_object_get(part, "required"));
+    size_t n_ref_bytes = json_string_length(json_object_get(part, "$ref"));
+    if (compiler_spend(compiler, 1 + n_items / ITEMS_PER_STEP + n_ref_bytes / BYTES_PER_STEP) < 0)
+        return -1;
     if (n_indirections > MAX_INDIRECTIONS)
         return compiler_fail(compiler, part, "$ref and anyOf go round in a circle, or more than %d deep",
                              MAX_INDIRECTIONS);

@@ -5,6 +5,9 @@
 #include "sample/schema/keywords.h"
 
 #define MAX_PARTS 8
+/* A step is the work of checking one short part. So many items or bytes take about as long to go through. */
+#define ITEMS_PER_STEP 32
+#define BYTES_PER_STEP 256
 
 /* Schemas that one value must all satisfy: a $ref or an anyOf holds together with the keywords beside it.
  * With none, any value will do. */
@@ -36,6 +39,8 @@ struct compiler {
 
 int compiler_fail(struct compiler *compiler, const json_t *part, const char *fmt, ...)
     __attribute__((format(printf, 3, 4)));
+/* Counts work, and fails once there has been too much. */
+int compiler_spend(struct compiler *compiler, size_t n_steps);
 /* Adds a part and what it refers to. NULL adds nothing. */
 int compiler_demand(struct compiler *compiler, struct demands *demands, const json_t *part);
 /* The union for these demands, which is filled later if it is new. */

@@ -80,7 +80,9 @@ static bool is_type_name(const json_t *value)
 
 static bool is_type(const json_t *value)
 {
-    return is_type_name(value) || (json_array_size(value) > 0 && is_list_of(value, is_type_name));
+    size_t n_names = json_array_size(value);
+    return is_type_name(value) ||
+           (n_names > 0 && n_names <= COUNT_OF(types) && is_list_of(value, is_type_name));
 }
 
 static bool is_list(const json_t *value)

@@ -6,7 +6,7 @@
 #include "sample/schema/numeral.h"
 #include "sample/schema/validate.h"
 
-#define COMPARISONS_PER_STEP 32
+#define SPELT_BYTES_PER_STEP 4 /* a list of numbers is copied, written and read again */
 
 static unsigned topics_of(const struct demands *demands)
 {
@@ -60,6 +60,9 @@ static int add_value(struct compiler *compiler, const json_t *value, const json_
     if (n_bytes == 0)
         return compiler_fail(compiler, part, "a value of enum or const may have %d bytes",
                              SCHEMA_MAX_LITERAL_BYTES);
+    if (compiler_spend(compiler, n_bytes / (json_is_string(value) ? ITEMS_PER_STEP : SPELT_BYTES_PER_STEP)) <
+        0)
+        return -1;
     return add_literal(compiler, (struct slice){ text, n_bytes });
 }
 
@@ -78,7 +81,7 @@ static bool lists(struct compiler *compiler, const json_t *part, const json_t *s
     size_t i = 0;
     while (i < json_array_size(list) && !are_equal(json_array_get(list, i), value))
         i++;
-    compiler->n_steps += 1 + i / COMPARISONS_PER_STEP;
+    compiler->n_steps += 1 + i / ITEMS_PER_STEP;
     return (!list || i < json_array_size(list)) && (!only || are_equal(only, value));
 }
 
@@ -118,8 +121,8 @@ static int add_listed(struct compiler *compiler, const struct demands *demands, 
         bool is_allowed = meets_other_keywords(demands, value);
         for (size_t j = 0; is_allowed && j < demands->n_parts; j++)
             is_allowed = lists(compiler, demands->parts[j], part, value);
-        compiler->n_steps++;
-        if (is_allowed && add_value(compiler, value, part) < 0)
+        if (compiler_spend(compiler, 1 + json_string_length(value) / BYTES_PER_STEP) < 0 ||
+            (is_allowed && add_value(compiler, value, part) < 0))
             return -1;
     }
     return 0;
@@ -183,6 +186,8 @@ static int add_property(struct compiler *compiler, const struct demands *demands
     size_t n_bytes = validate_spell_key(key, text);
     if (n_bytes == 0)
         return compiler_fail(compiler, NULL, "a key may have %d bytes", SCHEMA_MAX_LITERAL_BYTES);
+    if (compiler_spend(compiler, 1 + n_bytes / ITEMS_PER_STEP) < 0)
+        return -1;
     struct schema_link *links = compiler->schema->links + object->first_link;
     for (size_t i = 0; i < object->n_links; i++) {
         if (slice_equals(schema_text(compiler->schema, &links[i]), (struct slice){ text, n_bytes })) {
