@@ -1,8 +1,5 @@
 # Builds slmd and slmctl into $(BUILD). docs/development.md describes the targets.
 BUILD ?= build
-PREFIX ?= /usr/local
-SYSCONFDIR ?= /etc
-UNITDIR ?= $(PREFIX)/lib/systemd/system
 CFLAGS ?= -O2 -g
 WERROR ?=
 WARNINGS = -Wall -Wextra $(WERROR) -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
@@ -13,7 +10,6 @@ ENGINE_LIBS = -lpcre2-8 -lutf8proc -ljansson -lm
 DAEMON_LIBS = -lpaho-mqtt3as -lyaml -lsqlite3 -lcrypto $(ENGINE_LIBS)
 SLMCTL_LIBS = -lcurl -lncursesw -ltinfo $(DAEMON_LIBS)
 LINK = $(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^)
-INSTALLED_CONFIG = $(DESTDIR)$(SYSCONFDIR)/slmd/slmd.yaml
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -52,18 +48,6 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(addprefix $(BUILD)/lib,support.a slmc
 	$(LINK) -lcmocka $(SLMCTL_LIBS)
 
 synth: $(BUILD)/synth
-
-install: all
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/slmd $(BUILD)/slmctl
-	sed -e 's|/usr/local|$(PREFIX)|g' -e 's| /etc/slmd| $(SYSCONFDIR)/slmd|g' systemd/slmd.service | \
-	    install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/slmd.service"
-	test -e "$(INSTALLED_CONFIG)" || test -L "$(INSTALLED_CONFIG)" || \
-	    install -D -m 644 conf/slmd.yaml "$(INSTALLED_CONFIG)"
-
-# A configuration that was edited stays.
-uninstall:
-	rm -f "$(DESTDIR)$(PREFIX)/bin/slmd" "$(DESTDIR)$(PREFIX)/bin/slmctl" "$(DESTDIR)$(UNITDIR)/slmd.service"
-	if cmp -s conf/slmd.yaml "$(INSTALLED_CONFIG)"; then rm "$(INSTALLED_CONFIG)"; fi
 
 packages:
 	@tools/scripts/packages.sh build
@@ -116,8 +100,9 @@ $(BUILD)/lint/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all synth install uninstall packages demo test-programs downloads test sanitize clean
+.PHONY: all synth packages demo test-programs downloads test sanitize clean
 .PHONY: lint lint-format lint-scripts lint-tidy
 .SECONDARY:
 include engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tools/bench/bench.mk
+include tools/package/install.mk tools/package/package.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

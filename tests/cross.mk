@@ -12,9 +12,10 @@ test-cross: downloads
 ARM64_ROOT = $(or $(SLMD_TEST_CACHE),$(HOME)/.cache/slmd/tests)/arm64
 ARM64_LIBRARIES = $(ARM64_ROOT)/usr/lib/aarch64-linux-gnu $(ARM64_ROOT)/lib/aarch64-linux-gnu
 ARM64_CC ?= aarch64-linux-gnu-gcc
-ARM64_MAKE = $(MAKE) BUILD=$(BUILD)/arm64 CC='$(ARM64_CC)' AR=aarch64-linux-gnu-ar \
-    CPPFLAGS='-isystem $(ARM64_ROOT)/usr/include -isystem $(ARM64_ROOT)/usr/include/aarch64-linux-gnu' \
-    LDFLAGS='$(ARM64_LIBRARIES:%=-L%) $(ARM64_LIBRARIES:%=-Wl,-rpath-link,%)'
+ARM64_TOOLS = CC='$(ARM64_CC)' AR=aarch64-linux-gnu-ar
+ARM64_CPPFLAGS = -isystem $(ARM64_ROOT)/usr/include -isystem $(ARM64_ROOT)/usr/include/aarch64-linux-gnu
+ARM64_LDFLAGS = $(ARM64_LIBRARIES:%=-L%) $(ARM64_LIBRARIES:%=-Wl,-rpath-link,%)
+ARM64_MAKE = $(MAKE) BUILD=$(BUILD)/arm64 $(ARM64_TOOLS) CPPFLAGS='$(ARM64_CPPFLAGS)' LDFLAGS='$(ARM64_LDFLAGS)'
 
 arm64-programs:
 	@tests/cross/sysroot.sh $(ARM64_ROOT)

@@ -9,7 +9,7 @@ root=$(realpath -m "$1")
 exec 9>"$root.lock"
 flock 9 # other checkouts share it
 
-mapfile -t libraries < <(tools/scripts/packages.sh libraries)
+mapfile -t libraries < <(tools/scripts/packages.sh libraries && echo libgomp1)
 [ "$(cat "$root/libraries" 2>/dev/null)" != "${libraries[*]}" ] || exit 0
 
 work=$(mktemp -d)
@@ -33,11 +33,16 @@ if ! apt-get -qq -c "$work/apt.conf" install --download-only --no-install-recomm
 fi
 
 rm -rf "$root"
-mkdir "$root"
+mkdir -p "$root/DEBIAN"
 for package in "$work"/cache/archives/*.deb; do
     case ${package##*/} in
-    libc6* | linux-libc-dev* | libgcc*) ;; # the cross compiler has its own, and the two must not mix
+    # The cross compiler has its own, and the two must not mix.
+    libc6* | linux-libc-dev* | libgcc* | libgomp*) dpkg-deb --extract "$package" "$root/runtime" ;;
     *) dpkg-deb --extract "$package" "$root" ;;
     esac
+    # dpkg-shlibdeps looks here for the package and the version that a library's symbols call for.
+    for list in shlibs symbols; do
+        dpkg-deb --info "$package" "$list" >>"$root/DEBIAN/$list" 2>/dev/null || true
+    done
 done
 echo "${libraries[*]}" >"$root/libraries"

@@ -187,7 +187,7 @@ static void test_unit_is_valid_and_sandboxed(void **state)
     const char *unit = support_scratch("slmd.service");
     support_run("sed \"s|/usr/local/bin/slmd|$(realpath %s)|\" systemd/slmd.service >%s",
                 support_program("slmd"), unit);
-    assert_string_equal(support_run("systemd-analyze verify %s 2>&1 | grep slmd", unit).out, "");
+    assert_string_equal(support_run("systemd-analyze verify --man=no %s 2>&1 | grep slmd", unit).out, "");
     assert_int_equal(support_run("systemd-analyze security --offline=true --threshold=20 %s", unit).status,
                      0);
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -66,10 +67,10 @@ static int start_afresh(void **state)
     return support_run("rm -rf %s && mkdir %s", directory, directory).status;
 }
 
-/* With an environment of its own, so that neither a real token nor a real proxy takes part. */
+/* With an environment of its own, so that no real token, proxy or installed service takes part. */
 static struct support_result pull_with(const char *variables, const char *arguments)
 {
-    return support_run("env -i HF_ENDPOINT=%s %s %s pull %s", http_url(hub), variables,
+    return support_run("env -i SLMD_STATE_DIR= HF_ENDPOINT=%s %s %s pull %s", http_url(hub), variables,
                        support_program("slmctl"), arguments);
 }
 
@@ -388,6 +389,28 @@ static void short_name_takes_publisher_gguf(void **state)
                      support_format("%s/qwen3-0.6b-q4_k_m.gguf", directory));
 }
 
+static void first_model_becomes_the_services(void **state)
+{
+    (void)state;
+    mirror("Qwen/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q4_K_M.gguf", model, N_MODEL);
+    mirror("acme/pump", "m.gguf", model, N_MODEL / 2);
+    const char *installed = support_format("SLMD_STATE_DIR=%s", directory);
+    const char *served = support_format("%s/model.gguf", directory);
+    mode_t mask = umask(077);
+    struct support_result first = pull_with(installed, ""), again = pull_with(installed, "");
+    struct support_result other = pull_with(installed, NAME);
+    umask(mask);
+
+    assert_succeeded(first, support_format("%s/qwen3-0.6b-q4_k_m.gguf", directory));
+    support_assert_contains(first.err, "systemctl start slmd");
+    support_assert_contains(again.err, "is up to date");
+    assert_null(strstr(again.err, "keeps"));
+    assert_succeeded(other, support_format("%s/" NAME, directory));
+    support_assert_contains(other.err, support_format("ln -sf " NAME " %s", served));
+    assert_file_holds(served, model, N_MODEL);
+    assert_string_equal(support_run("find %s/* ! -perm -o=r", directory).out, "");
+}
+
 static void finds_gguf_in_listing(void **state)
 {
     (void)state;
@@ -562,6 +585,7 @@ int main(void)
         TEST(yields_to_another_pull),
         TEST(uses_proxy),
         TEST(short_name_takes_publisher_gguf),
+        TEST(first_model_becomes_the_services),
         TEST(finds_gguf_in_listing),
         TEST(short_name_falls_back_to_converting),
         TEST(converts_shards_and_keeps_checkpoint),

@@ -66,7 +66,10 @@ static void make_in(const char *root, const char *target)
 
 static const char *files_in(const char *root)
 {
-    return support_run("cd '%s' && find . -type f -printf '%%P %%m\\n' | LC_ALL=C sort", root).out;
+    return support_run(
+               "cd '%s' && find . ! -type d ! -path '*/doc/slmd/*/*' -printf '%%P %%m\\n' | LC_ALL=C sort",
+               root)
+        .out;
 }
 
 static void install_follows_prefix_and_keeps_configuration(void **state)
@@ -77,13 +80,19 @@ static void install_follows_prefix_and_keeps_configuration(void **state)
     make_in(root, "install");
     assert_string_equal(files_in(root),
                         "etc/slmd/slmd.yaml 644\nopt/slm/bin/slmctl 755\nopt/slm/bin/slmd 755\n"
-                        "opt/slm/lib/systemd/system/slmd.service 644\n");
+                        "opt/slm/lib/systemd/system/slmd.service 644\n"
+                        "opt/slm/share/bash-completion/completions/slmctl 644\n"
+                        "opt/slm/share/bash-completion/completions/slmd 777\n"
+                        "opt/slm/share/doc/slmd/README.md 644\nopt/slm/share/man/man1/slmctl.1 644\n"
+                        "opt/slm/share/man/man5/slmd.yaml.5 644\nopt/slm/share/man/man8/slmd.8 644\n"
+                        "opt/slm/share/zsh/site-functions/_slmctl 644\n");
     support_assert_contains(
         support_read_file(support_format("%s/opt/slm/lib/systemd/system/slmd.service", root), NULL),
         "\nExecStart=/opt/slm/bin/slmd -c /etc/slmd/slmd.yaml\n");
     make_in(root, "uninstall");
     assert_string_equal(files_in(root), "");
 
+    make_in(root, "install");
     support_write_file(config, "node: mine\n", 11);
     make_in(root, "install");
     make_in(root, "uninstall");

@@ -10,15 +10,11 @@ default_model=qwen3-0.6b
 fallback_model=smollm2-360m
 PATH=$PATH:/usr/sbin
 
-work=$(mktemp -d)
-broker_pid=
-daemon_pid=
+# shellcheck source=tools/scripts/broker.sh
+source "$(dirname "$0")/broker.sh"
 
-stop() {
-    [ -n "$1" ] || return 0
-    kill "$1" 2>/dev/null || true
-    wait "$1" 2>/dev/null || true
-}
+work=$(mktemp -d)
+daemon_pid=
 
 clean_up() {
     trap '' INT TERM HUP PIPE
@@ -38,10 +34,10 @@ fail() {
     exit 1
 }
 
-# Sets $model. A short name that was pulled before needs no network.
+# Sets $model. A short name that was pulled before needs no network. An installed service is left alone.
 get_model() {
     model=$models/$1-q4_k_m.gguf
-    [ -f "$model" ] || model=$("$build/slmctl" pull --retries 2 -- "$1")
+    [ -f "$model" ] || model=$(SLMD_STATE_DIR='' "$build/slmctl" pull --retries 2 -- "$1")
 }
 
 choose_model() {
@@ -54,23 +50,6 @@ choose_model() {
         echo "The hub did not serve $default_model, so the demo takes $fallback_model instead."
         get_model "$fallback_model"
     fi
-}
-
-# Sets $port. Whether a port is free is known only by taking it.
-start_broker() {
-    for _ in {1..20}; do
-        port=$((20000 + RANDOM % 10000))
-        printf 'listener %s 127.0.0.1\nallow_anonymous true\n' "$port" >"$work/mosquitto.conf"
-        : >"$work/mosquitto.log"
-        mosquitto -c "$work/mosquitto.conf" >"$work/mosquitto.log" 2>&1 &
-        broker_pid=$!
-        while kill -0 "$broker_pid" 2>/dev/null; do
-            grep -q ' running$' "$work/mosquitto.log" && return 0
-            sleep 0.05
-        done
-        broker_pid=
-    done
-    fail "Mosquitto did not start:" "$(cat "$work/mosquitto.log")"
 }
 
 # Prints the next message on one of the node's topics, or nothing after $2 seconds.
@@ -105,7 +84,7 @@ choose_model || fail "" "The demo has no model. Connect to the network and try a
 echo "$model"
 
 step "Starting Mosquitto and slmd"
-start_broker
+start_broker "$work" || fail "Mosquitto did not start:" "$(cat "$work/mosquitto.log")"
 start_daemon
 
 step "$prompt"

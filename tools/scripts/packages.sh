@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo if not root.
-# Usage: packages.sh build|demo|test|cross|fuzz|lint|bench|ci    or, to list what tests link with: packages.sh libraries
+# Usage: packages.sh build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci
+# or, to list what tests link with: packages.sh libraries
 set -euo pipefail
 
 # Of a|b either will do, and a is the one to install.
@@ -10,6 +11,10 @@ build=(make gcc libc6-dev "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
 test=("${demo[@]}" libcmocka-dev openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
+deb=("${build[@]}" debhelper)
+deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
+package=("${deb_cross[@]}" qemu-user mosquitto mosquitto-clients git man-db lintian systemd zsh)
+systemd=("${deb[@]}" mmdebstrap e2fsprogs qemu-system-x86)
 bench=("${test[@]}" python3-pip g++ cmake ninja-build)
 fuzz=("${build[@]}" libcmocka-dev clang 'libclang-rt-dev|libclang-common-14-dev' python3)
 lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
@@ -20,6 +25,10 @@ demo) wanted=("${demo[@]}") ;;
 test) wanted=("${test[@]}") ;;
 cross) wanted=("${cross[@]}") ;;
 fuzz) wanted=("${fuzz[@]}") ;;
+deb) wanted=("${deb[@]}") ;;
+deb-cross) wanted=("${deb_cross[@]}") ;;
+package) wanted=("${package[@]}") ;;
+systemd) wanted=("${systemd[@]}") ;;
 bench) wanted=("${bench[@]}") ;;
 lint) wanted=("${lint[@]}") ;;
 ci) wanted=("${test[@]}" "${cross[@]}" "${fuzz[@]}" "${lint[@]}" python3-venv) ;;
@@ -28,7 +37,7 @@ libraries)
     exit 0
     ;;
 *)
-    echo "Usage: $0 build|demo|test|cross|fuzz|lint|bench|ci|libraries" >&2
+    echo "Usage: $0 build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci|libraries" >&2
     exit 2
     ;;
 esac

@@ -9,6 +9,7 @@
 #include "cli.h"
 #include "pull/checkpoint.h"
 #include "pull/fetch.h"
+#include "pull/service.h"
 #include "pull/source.h"
 
 #define MAX_TYPE 16
@@ -31,6 +32,8 @@ static int normalize_type(char normal[MAX_TYPE], const char *type, struct error 
 static int default_directory(char directory[PATH_MAX], struct error *err)
 {
     const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (service_takes_models())
+        return fetch_path(directory, err, "%s", service_directory());
     if (cache && *cache)
         return fetch_path(directory, err, "%s/slmd/models", cache);
     if (home && *home)
@@ -57,7 +60,7 @@ static int choose_path(struct pull *pull, const char *output, struct error *err)
         return -1;
     if (source->short_name)
         return fetch_path(pull->path, err, "%s/%s-%s.gguf", directory, source->short_name, pull->type);
-    /* In the cache the repository is part of the path, since many publishers use the same file names. */
+    /* By default the repository is part of the path, since many publishers use the same file names. */
     const char *repo = output ? "" : source->repo.name, *slash = output ? "" : "/";
     if (source->file[0])
         return fetch_path(pull->path, err, "%s/%s%s%s", directory, repo, slash, basename(source->file));
@@ -137,7 +140,7 @@ int pull_main(int argc, char **argv)
     bool list = false;
     const struct cli_option options[] = {
         { 'q', "type", CLI_STRING, &type, "TYPE", .help = "q4_k_m (the default), q4_0, q8_0, f16, f32..." },
-        { 'o', "output", CLI_STRING, &output, "PATH", .help = "file or directory (~/.cache/slmd/models)" },
+        { 'o', "output", CLI_STRING, &output, "PATH", .help = "file or directory" },
         { 0, "sha256", CLI_STRING, &pull.target.sha256, "HASH", .help = "accept only a file with this hash" },
         { 0, "revision", CLI_STRING, &revision, "REV", .help = "branch, tag or commit (main)" },
         { 0, "checkpoint", CLI_STRING, &pull.target.directory, "DIR", .help = "keep the checkpoint in DIR" },
@@ -149,7 +152,8 @@ int pull_main(int argc, char **argv)
         .about =
             "Fetches a model from Hugging Face and prints its path. NAME is a short name (" SOURCE_DEFAULT
             " by default),\nowner/repo or owner/repo/file.gguf. A checkpoint is converted. A broken "
-            "download resumes.\nHF_ENDPOINT, HF_TOKEN and the proxy variables are honoured.",
+            "download resumes.\nThe file goes to " SERVICE_DIRECTORY " if you may write there, else to "
+            "~/.cache/slmd/models.\nHF_ENDPOINT, HF_TOKEN and the proxy variables are honoured.",
         .options = options,
         .n_options = COUNT_OF(options),
         .max_operands = 1,
@@ -168,10 +172,11 @@ int pull_main(int argc, char **argv)
         normalize_type(pull.type, type, &err) != 0 || choose_path(&pull, output, &err) != 0)
         return cli_usage_error("%s", err.text);
 
+    service_prepare(pull.path);
     struct hub *hub = NULL;
     int status = hub_open(&hub, n_retries, &err) != 0 ? -1 : pull_model(hub, &pull, &err);
     hub_close(hub);
-    if (status != 0)
+    if (status != 0 || (!output && service_offer(pull.path, &err) != 0))
         return cli_fail(&err);
     puts(pull.path);
     return EXIT_SUCCESS;
