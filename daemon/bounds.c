@@ -22,6 +22,11 @@
 #define AUTO_CONTEXT 4096
 #define STORE_BYTES MIB /* some 1,500 short answers */
 
+/* Left to spare, so that most reloads need no new plan. */
+#define SPARE_TEXT_BYTES (8 * KIB)
+#define SPARE_SETTINGS_BYTES (256 * KIB)
+#define SPARE_INPUTS 72 /* of subscribed tasks */
+
 /* Measured on Debian 12, and about doubled. */
 #define START_HEAP_BYTES MIB /* the configuration, stdio, OpenMP, and the libraries for name lookup */
 #define STACK_BYTES MIB      /* touched by four threads; the deepest JSON takes a quarter of it */
@@ -53,31 +58,46 @@ static size_t settings_bytes(const struct generation *settings)
            tree_text_bytes(settings->tools);
 }
 
-/* Tasks take memory only where there are some. */
-static void allow_for_tasks(struct bounds *bounds, const struct config *config)
+size_t bounds_settings_bytes(const struct config *config)
+{
+    return config_bytes(config) + config->tasks->n_filters * SHARED_FILTER_SIZE;
+}
+
+size_t bounds_count_indexes(const struct config *config)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < config->tasks->n_tasks; i++)
+        count += config->tasks->tasks[i].documents != NULL;
+    return count;
+}
+
+/* After a reload the earlier settings and their indexes stay, for the requests that they accepted. */
+static void allow_for_tasks(struct bounds *bounds, const struct config *config, size_t spare_bytes)
 {
     const struct task_set *set = config->tasks;
-    size_t added_bytes = settings_bytes(&config->generation), n_indexes = 0,
-           n_task_bytes = config->json_bytes;
+    size_t added_bytes = settings_bytes(&config->generation);
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
         size_t n_passages = task->documents ? (size_t)task->max_passages : 0;
         size_t n_bytes =
             settings_bytes(&task->settings) + strlen(task->prompt) + tree_text_bytes(task->messages);
         added_bytes = max_size(added_bytes, n_bytes + TOPIC_SIZE + DOCUMENTS_PROMPT_BYTES(n_passages));
         bounds->n_passages = max_size(bounds->n_passages, n_passages);
-        n_indexes += task->documents != NULL;
-        n_task_bytes += sizeof *task + task->subscribe.n_items * SHARED_FILTER_SIZE;
     }
+    added_bytes += spare_bytes;
     bounds->text_bytes = bounds->request_bytes + added_bytes;
     bounds->json_bytes += JSON_BYTES_PER_ADDED_BYTE * added_bytes;
-    bounds->heap_bytes = documents_heap_bytes(n_indexes);
-    if (n_task_bytes > 0)
-        plan_add(&bounds->plan, "tasks", n_task_bytes);
-    if (n_indexes > 0)
-        plan_add(&bounds->plan, "documents", bounds->heap_bytes);
+    size_t own_bytes = bounds_settings_bytes(config);
+    bounds->settings_bytes = 2 * own_bytes + SPARE_SETTINGS_BYTES;
+    bounds->n_indexes = 2 * bounds_count_indexes(config);
+    size_t documents_bytes = documents_heap_bytes(bounds->n_indexes);
+    bounds->heap_bytes = documents_bytes + bounds->settings_bytes - own_bytes;
+    plan_add(&bounds->plan, "tasks", bounds->settings_bytes);
+    if (documents_bytes > 0)
+        plan_add(&bounds->plan, "documents", documents_bytes);
 }
 
-void bounds_init(struct bounds *bounds, const struct config *config)
+static void measure(struct bounds *bounds, const struct config *config, const struct bounds *before,
+                    size_t spare_bytes)
 {
     size_t n_parallel = (size_t)config->queue.n_parallel;
     size_t request_bytes = (size_t)config->queue.max_request_bytes;
@@ -90,13 +110,16 @@ void bounds_init(struct bounds *bounds, const struct config *config)
         .packet_bytes = max_size(4 * request_bytes, 256 * KIB),
     };
     plan_add(&bounds->plan, "program", system_code_bytes() + START_HEAP_BYTES);
-    allow_for_tasks(bounds, config);
+    allow_for_tasks(bounds, config, spare_bytes);
     bounds->final_bytes =
         bounds->answer_bytes + FINDINGS_CONFIDENCE_BYTES + bounds->n_passages * FINDINGS_SOURCE_BYTES;
-    size_t input_bytes = config->tasks->n_filters > 0 ? REPLY_INPUT_BYTES : 0;
-    bounds->reply_bytes = bounds->final_bytes + input_bytes + CONFIDENCE_TREE_BYTES + 32 * KIB;
+    size_t n_inputs =
+        config->tasks->n_filters > 0 ? bounds->n_slots : min_size(bounds->n_slots, SPARE_INPUTS);
+    bounds->reply_bytes = max_size(bounds->final_bytes + REPLY_INPUT_BYTES + CONFIDENCE_TREE_BYTES + 32 * KIB,
+                                   before->reply_bytes);
     bounds->outbox_bytes =
-        outbox_size(bounds->n_slots, n_parallel, bounds->final_bytes) + bounds->n_slots * input_bytes;
+        max_size(outbox_size(bounds->n_slots, n_parallel, bounds->final_bytes) + n_inputs * REPLY_INPUT_BYTES,
+                 before->outbox_bytes);
     if (config->queue.retry_window_ms > 0)
         bounds->store_bytes = max_size(STORE_BYTES, bounds->reply_bytes);
     size_t mqtt_bytes = mqtt_heap_bytes(bounds, config->mqtt.broker);
@@ -112,4 +135,23 @@ void bounds_init(struct bounds *bounds, const struct config *config)
     plan_add(&bounds->plan, "mqtt", mqtt_bytes);
     if (tls_bytes)
         plan_add(&bounds->plan, "tls", tls_bytes);
+}
+
+void bounds_init(struct bounds *bounds, const struct config *config)
+{
+    bounds_revise(bounds, config, &(struct bounds){ 0 });
+}
+
+void bounds_revise(struct bounds *bounds, const struct config *config, const struct bounds *before)
+{
+    measure(bounds, config, before, SPARE_TEXT_BYTES);
+}
+
+/* The other sizes follow from these. */
+bool bounds_suffice(const struct bounds *bounds, const struct config *config)
+{
+    struct bounds least;
+    measure(&least, config, bounds, 0);
+    return least.text_bytes <= bounds->text_bytes && least.n_passages <= bounds->n_passages &&
+           least.outbox_bytes <= bounds->outbox_bytes;
 }

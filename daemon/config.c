@@ -103,7 +103,8 @@ static int read_document(struct reader *r, const yaml_node_t *root, bool is_firs
         return error_set(r->err, ERR_INVALID,
                          "%s:%zu: expected `key: value` lines, with a space after the colon", r->config->file,
                          node_line(root));
-    if (read_section(r, "", root) || settle_generation(r->config, r->err) || task_config_read(r))
+    if (read_section(r, "", root) || (r->running && config_keep_fixed(r->config, r->running, r->err)) ||
+        settle_generation(r->config, r->err) || task_config_read(r))
         return -1;
     return check_default_task(r->config, r->err);
 }
@@ -126,7 +127,8 @@ static void point_out_no_break_space(const char *file, const char *text, size_t 
 }
 
 /* libyaml takes care of byte order marks, UTF-16 and line ends. */
-static int parse_text(struct config *config, const char *text, size_t n_bytes, struct error *err)
+static int parse_text(struct config *config, const struct config *running, const char *text, size_t n_bytes,
+                      struct error *err)
 {
     if (config_check_shape(config->file, text, n_bytes, err))
         return -1;
@@ -134,7 +136,7 @@ static int parse_text(struct config *config, const char *text, size_t n_bytes, s
     if (!yaml_parser_initialize(&parser))
         return error_set(err, ERR_MEMORY, "out of memory");
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, n_bytes);
-    struct reader r = { .config = config, .err = err };
+    struct reader r = { .config = config, .running = running, .err = err };
     int result = 0;
     for (bool is_first = true, more = true; more && result == 0; is_first = false) {
         if (!yaml_parser_load(&parser, &r.document)) {
@@ -153,7 +155,7 @@ static int parse_text(struct config *config, const char *text, size_t n_bytes, s
     return result;
 }
 
-static int read_file(struct config *config, struct error *err)
+static int read_file(struct config *config, const struct config *running, struct error *err)
 {
     char *text = malloc(MAX_FILE_BYTES + 1);
     FILE *file = text ? fopen(config->file, "rbe") : NULL;
@@ -164,7 +166,7 @@ static int read_file(struct config *config, struct error *err)
     else if (n_bytes > MAX_FILE_BYTES)
         result = error_set(err, ERR_INVALID, "%s: larger than 128 KiB, so not a configuration", config->file);
     else
-        result = parse_text(config, text, n_bytes, err);
+        result = parse_text(config, running, text, n_bytes, err);
     if (file)
         fclose(file);
     free(text);
@@ -178,7 +180,7 @@ static int blame_setting(struct error *err)
     return -1;
 }
 
-int config_load(struct config *config, const char *path, struct error *err)
+int config_reload(struct config *config, const char *path, const struct config *running, struct error *err)
 {
     if (key_set_defaults(config, err))
         return -1;
@@ -187,7 +189,12 @@ int config_load(struct config *config, const char *path, struct error *err)
     config->file = config_keep(config, "%s", path);
     if (!config->file)
         return error_set(err, ERR_MEMORY, "out of memory");
-    return read_file(config, err) ? blame_setting(err) : 0;
+    return read_file(config, running, err) ? blame_setting(err) : 0;
+}
+
+int config_load(struct config *config, const char *path, struct error *err)
+{
+    return config_reload(config, path, NULL, err);
 }
 
 int config_set(struct config *config, const char *key, const char *value, struct error *err)

@@ -57,6 +57,7 @@ struct config {
     int64_t telemetry_interval_ms;
     struct task_set *tasks;
 
+    const char *kept_keys;         /* a list of those whose change config_reload has left out, or NULL */
     const char *file;              /* or NULL */
     size_t lines[CONFIG_MAX_KEYS]; /* where the file sets each key; 0 where it does not */
     struct config_string *strings; /* owns all the text above */
@@ -68,6 +69,14 @@ struct config {
  * only `mqtt` will do for a client. ERR_SETTING names file, line and key; ERR_IO: the file cannot be read.
  * Call config_free whatever the outcome. */
 int config_load(struct config *config, const char *path, struct error *err);
+/* The same for a running daemon, unless `running` is NULL: the keys that need a restart get its values. */
+int config_reload(struct config *config, const char *path, const struct config *running, struct error *err);
+/* Copies the keys that need a restart, and notes in kept_keys those that differed. */
+int config_keep_fixed(struct config *config, const struct config *running, struct error *err);
+/* Whether the keys that start so, such as "model.", have the same values; they must be no lists or trees. */
+bool config_same_section(const struct config *a, const struct config *b, const char *start);
+/* About the memory that it holds. */
+size_t config_bytes(const struct config *config);
 /* Sets one key, such as "node" or "mqtt.tls.ca_file", from a command-line flag, checked as in a file. */
 int config_set(struct config *config, const char *key, const char *value, struct error *err);
 /* If the error's text starts with a key and a colon, puts the file and that key's line before it. */

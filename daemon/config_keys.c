@@ -174,6 +174,14 @@ void config_free(struct config *config)
     }
 }
 
+size_t config_bytes(const struct config *config)
+{
+    size_t n_bytes = sizeof *config + sizeof *config->tasks + config->json_bytes;
+    for (const struct config_string *string = config->strings; string; string = string->next)
+        n_bytes += strlen(string->text) + 4 * sizeof(void *); /* with malloc's overhead */
+    return n_bytes;
+}
+
 int key_set_defaults(struct config *config, struct error *err)
 {
     char host[HOST_NAME_MAX + 1] = "";
@@ -184,7 +192,12 @@ int key_set_defaults(struct config *config, struct error *err)
     return config->node && config->tasks ? 0 : error_set(err, ERR_MEMORY, "out of memory");
 }
 
-static struct key key_at(size_t index)
+size_t key_count(void)
+{
+    return N_KEYS;
+}
+
+struct key key_at(size_t index)
 {
     bool is_generation = index >= COUNT_OF(fields);
     struct key key = { .index = index };
@@ -300,12 +313,27 @@ static int set_number(const struct field *field, void *target, const char *text,
     return 0;
 }
 
+/* For a login's files. A relative one is a credential, if the service manager has handed over such a one. */
+static bool find_credential(const char **text, char path[PATH_MAX])
+{
+    static const char *const spellings[] = { "$CREDENTIALS_DIRECTORY/", "${CREDENTIALS_DIRECTORY}/" };
+    for (size_t i = 0; i < COUNT_OF(spellings); i++)
+        *text += strncmp(*text, spellings[i], strlen(spellings[i])) == 0 ? strlen(spellings[i]) : 0;
+    const char *directory = getenv("CREDENTIALS_DIRECTORY");
+    return directory && **text != '/' && snprintf(path, PATH_MAX, "%s/%s", directory, *text) < PATH_MAX &&
+           access(path, F_OK) == 0;
+}
+
 static int set_text(struct config *config, const struct field *field, const char **target, const char *text,
                     const char *file, struct error *err)
 {
     char url[BROKER_MAX_URL];
     if (field->type == FIELD_BROKER ? broker_parse_url(text, url, err) : field_check_text(field, text, err))
         return -1;
+    char credential[PATH_MAX];
+    if (field->type == FIELD_PATH && strncmp(field->name, "mqtt.", 5) == 0 &&
+        find_credential(&text, credential))
+        text = credential;
     const char *slash = file ? strrchr(file, '/') : NULL;
     if (field->type == FIELD_PATH && text[0] != '/' && slash)
         *target = config_keep(config, "%.*s/%s", (int)(slash - file), file, text);

@@ -14,6 +14,9 @@ struct key {
     size_t offset; /* into struct config */
 };
 
+size_t key_count(void);
+struct key key_at(size_t index);
+
 /* The errors of the three below leave the place and the key for the caller to add. */
 
 /* Fails for an unknown key, naming the nearest known one. */

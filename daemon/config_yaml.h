@@ -8,6 +8,7 @@
 
 struct reader {
     struct config *config;
+    const struct config *running; /* or NULL; see config_reload */
     yaml_document_t document;
     const yaml_node_t *tasks; /* read last, since they build on the rest */
     size_t fault_line;        /* of a mistake inside a value, or 0 */

@@ -53,7 +53,7 @@ static int find_route(const struct service *service, struct arrival *arrival)
     arrival->code = CODE_FORBIDDEN_TOPIC;
     if (!message->response_topic)
         return 0;
-    return route_set_response_topic(&arrival->route, service->config, message->response_topic,
+    return route_set_response_topic(&arrival->route, service->settings, message->response_topic,
                                     message->n_response_topic_bytes, &arrival->err);
 }
 
@@ -86,11 +86,12 @@ static int enqueue(struct service *service, struct arrival *arrival)
         return refuse(arrival, CODE_BUSY, "the queue is full (queue.max_waiting is %" PRId64 ")",
                       service->config->queue.max_waiting);
     }
+    request->settings = service->settings;
     request->promised_bytes = n_bytes;
     request->priority = arrival->priority;
     double expiry_ms = arrival->message->expires ? arrival->message->expiry_s * 1e3 : INFINITY;
     request->arrival_ms = arrival->at_ms;
-    request->deadline_ms = arrival->at_ms + fmin(expiry_ms, (double)service->config->queue.timeout_ms);
+    request->deadline_ms = arrival->at_ms + fmin(expiry_ms, (double)service->settings->queue.timeout_ms);
     pthread_cond_signal(&service->work);
     return 0;
 }
@@ -111,7 +112,8 @@ static int admit(struct service *service, struct arrival *arrival)
     if (done.text)
         return reply_replay(service, &arrival->route, done) ? 0 : refuse(arrival, CODE_BUSY, OUTBOX_FULL);
     /* Another member may be ready for a retry; but nobody sends a task's message again. */
-    if (service->phase == PHASE_LOADING && arrival->route.via_pool && !arrival->route.subscriber)
+    if (service->phase == PHASE_LOADING && service->ready_ms == 0 && arrival->route.via_pool &&
+        !arrival->route.subscriber)
         return refuse(arrival, CODE_BUSY, "the model is still loading");
     if (service->phase >= PHASE_STOPPING)
         return refuse(arrival, CODE_SHUTTING_DOWN, "the daemon is shutting down");
@@ -147,7 +149,7 @@ static void take_request(struct service *service, const struct mqtt_message *mes
 {
     struct arrival arrival = describe_arrival(message, via_pool);
     arrival.client_part = client_part;
-    arrival.priority = payload_find_priority(arrival.payload, (int)service->config->generation.priority);
+    arrival.priority = payload_find_priority(arrival.payload, (int)service->settings->generation.priority);
     arrival.route.has_own_id = payload_find_id(arrival.payload, arrival.route.id);
     if (arrival.route.has_own_id)
         arrival.route.digest = payload_digest(arrival.payload);
@@ -203,13 +205,15 @@ static void take_message(struct service *service, const struct mqtt_message *mes
 
 void intake_message(struct service *service, const struct mqtt_message *message)
 {
+    pthread_mutex_lock(&service->settings_lock);
     take_message(service, message, false);
     if (service->config->pool)
         take_message(service, message, true);
-    const struct task_set *set = service->config->tasks;
+    const struct task_set *set = service->settings->tasks;
     struct captures captures;
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
         if (wiring_match(task, message->topic, &captures))
             take_task_input(service, message, task);
     }
+    pthread_mutex_unlock(&service->settings_lock);
 }

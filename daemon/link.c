@@ -12,6 +12,7 @@
 #include "daemon/log.h"
 #include "daemon/reply.h"
 #include "daemon/report.h"
+#include "daemon/subscriptions.h"
 #include "daemon/system.h"
 #include "daemon/wake.h"
 
@@ -20,7 +21,6 @@
 #define LONGEST_DELAY_MS 5000
 #define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
 #define MAX_STRIKES 3
-#define MAX_OWN_FILTERS 4
 
 /* Tickets that no letter reaches. */
 #define TICKET_REPORT UINT64_MAX
@@ -32,9 +32,9 @@ struct link {
     struct service *service;
     struct mqtt *mqtt;
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE];
-    char (*filter_texts)[SHARED_FILTER_SIZE];
-    const char **filters;
-    size_t n_filters;
+    struct subscriptions *subscriptions;
+    uint64_t n_changes; /* of the service's, that the link has followed */
+    double interval_ms; /* between telemetry messages */
     char *will_text;
     struct mqtt_message will;
     struct heap_guard heap;
@@ -125,7 +125,7 @@ static void note_up(struct link *link)
     if (service->config->pool)
         log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", service->config->prefix,
                  service->config->pool);
-    system_notify("STATUS=connected to %s", broker);
+    system_set_status(PART_LINK, "connected to %s", broker);
     service_lock(service);
     service->stats.n_reconnects += link->up_since_ms > 0;
     service_unlock(service);
@@ -143,7 +143,7 @@ static void note_down(struct link *link, const struct error *cause)
     bool was_brief = monotonic_ms() - link->up_since_ms < STEADY_MS;
     if (strcmp(cause->text, link->last_failure.text) != 0) {
         log_line(LEVEL_WARNING, "%s %s; trying again", was_up ? "lost" : "cannot connect to", cause->text);
-        system_notify("STATUS=no connection to %s", cause->text);
+        system_set_status(PART_LINK, "no connection to %s", cause->text);
         link->last_failure = *cause;
     }
     if (was_up) {
@@ -234,7 +234,7 @@ static void publish_state(struct link *link, enum phase phase)
                        TICKET_REPORT))
         link->status = status;
     if (phase == PHASE_SERVING && monotonic_ms() >= link->telemetry_at_ms) {
-        double interval_ms = (double)service->config->telemetry_interval_ms;
+        double interval_ms = link->interval_ms;
         bool on_time = monotonic_ms() < link->telemetry_at_ms + interval_ms;
         link->telemetry_at_ms = (on_time ? link->telemetry_at_ms : monotonic_ms()) + interval_ms;
         publish_report(link, "telemetry", report_telemetry(service), 0);
@@ -276,11 +276,45 @@ static void publish_farewell(struct link *link)
         link->status = STATUS_DOWN;
 }
 
+/* After a reload, or when more is known of the model. What cannot be done now is tried at the next call. */
+static void follow_changes(struct link *link)
+{
+    struct service *service = link->service;
+    service_lock(service);
+    uint64_t n_changes = service->n_changes;
+    double interval_ms = (double)service->settings->telemetry_interval_ms;
+    struct subscriptions *next = n_changes != link->n_changes ? subscriptions_new(service->settings) : NULL;
+    service_unlock(service);
+    if (!next || !mqtt_set_filters(link->mqtt, next->filters, next->n_filters)) {
+        free(next);
+        return;
+    }
+    free(link->subscriptions);
+    link->subscriptions = next;
+    link->n_changes = n_changes;
+    link->interval_ms = interval_ms;
+    link->telemetry_at_ms = fmin(link->telemetry_at_ms, monotonic_ms() + interval_ms);
+    link->has_sent_info = false;
+}
+
+bool link_has_followed(struct link *link, uint64_t n_changes)
+{
+    return link->state != MQTT_UP || (link->n_changes >= n_changes && !mqtt_is_subscribing(link->mqtt));
+}
+
+void link_release_heap(struct link *link)
+{
+    heap_lift(&link->heap);
+    link->heap = (struct heap_guard){ 0 };
+    link->next_heap_check_ms = 0;
+}
+
 int link_run(struct link *link)
 {
     enum phase phase = service_phase(link->service);
     tend_heap(link, phase);
     tend_connection(link);
+    follow_changes(link);
     double next_ms = link->state == MQTT_DOWN ? link->connect_at_ms : INFINITY;
     if (link->state == MQTT_UP) {
         publish_state(link, phase);
@@ -302,54 +336,23 @@ int link_fd(const struct link *link)
     return mqtt_fd(link->mqtt);
 }
 
-/* Room for one more filter. */
-static char *add_filter(struct link *link)
-{
-    char *text = link->filter_texts[link->n_filters];
-    link->filters[link->n_filters++] = text;
-    return text;
-}
-
-/* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
- * pool hears its cancels, since only the broker knows which of them has the request. */
-static void choose_filters(struct link *link)
-{
-    const struct config *config = link->service->config;
-    route_node_topic(config, "cancel/#", add_filter(link));
-    route_node_topic(config, "request/#", add_filter(link));
-    for (size_t i = 0; i < config->tasks->n_filters; i++) {
-        if (config->pool)
-            route_shared_filter(config, config->tasks->filters[i], add_filter(link));
-        else
-            link->filters[link->n_filters++] = config->tasks->filters[i];
-    }
-    if (!config->pool)
-        return;
-    char requests[TOPIC_SIZE];
-    route_pool_topic(config, "cancel/#", add_filter(link));
-    route_pool_topic(config, "request/#", requests);
-    route_shared_filter(config, requests, add_filter(link));
-}
-
 static int open_connection(struct link *link, struct error *err)
 {
     const struct config *config = link->service->config;
     snprintf(link->client_id, sizeof link->client_id, "slmd-%s", config->node);
     route_node_topic(config, "status", link->status_topic);
-    size_t max_filters = MAX_OWN_FILTERS + config->tasks->n_filters;
-    link->filter_texts = calloc(max_filters, sizeof *link->filter_texts);
-    link->filters = calloc(max_filters, sizeof *link->filters);
+    link->subscriptions = subscriptions_new(link->service->settings);
+    link->interval_ms = (double)link->service->settings->telemetry_interval_ms;
     link->will_text = report_status(link->service, "down", "connection lost");
-    if (!link->will_text || !link->filter_texts || !link->filters)
+    if (!link->will_text || !link->subscriptions)
         return error_set(err, ERR_MEMORY, "out of memory");
-    choose_filters(link);
     link->will = (struct mqtt_message){ link->status_topic, link->will_text, strlen(link->will_text),
                                         .qos = 1, .retained = true };
     struct mqtt_options options = {
         .settings = &config->mqtt,
         .client_id = config->mqtt.client_id ? config->mqtt.client_id : link->client_id,
-        .filters = link->filters,
-        .n_filters = link->n_filters,
+        .filters = link->subscriptions->filters,
+        .n_filters = link->subscriptions->n_filters,
         .skip_retained = true,
         .will = &link->will,
         .max_packet_bytes = (uint32_t)link->service->bounds->packet_bytes,
@@ -383,7 +386,6 @@ void link_close(struct link *link)
     heap_lift(&link->heap);
     mqtt_close(link->mqtt);
     free(link->will_text);
-    free(link->filter_texts);
-    free(link->filters);
+    free(link->subscriptions);
     free(link);
 }

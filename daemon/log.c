@@ -1,6 +1,7 @@
 /* Writing log lines. The journal adds the time and the program's name, and takes "<3>" for a level. */
 #include "daemon/log.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -13,8 +14,16 @@
 #include "base/util.h"
 
 #define SELDOM_MS 60000
+#define WINDOW_MS 10000
+#define WINDOW_LINES 100
 
-static bool to_journal;
+static bool to_journal, is_muted;
+
+static struct {
+    pthread_mutex_t lock;
+    double end_ms;
+    size_t n_lines;
+} window = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* Children inherit JOURNAL_STREAM, so it counts only if it names our standard error. */
 void log_init(void)
@@ -40,9 +49,30 @@ static void write_line(enum log_level level, const char *text)
     (void)ignored;
 }
 
+static bool is_within_rate(enum log_level level)
+{
+    pthread_mutex_lock(&window.lock);
+    size_t n_left_out = 0;
+    if (monotonic_ms() >= window.end_ms) {
+        n_left_out = window.n_lines - min_size(window.n_lines, WINDOW_LINES);
+        window.n_lines = 0;
+        window.end_ms = monotonic_ms() + WINDOW_MS;
+    }
+    bool passes = level == LEVEL_ERROR || ++window.n_lines <= WINDOW_LINES;
+    pthread_mutex_unlock(&window.lock);
+    if (n_left_out > 0) {
+        char text[64];
+        snprintf(text, sizeof text, "%zu lines were left out of the log", n_left_out);
+        write_line(LEVEL_WARNING, text);
+    }
+    return passes;
+}
+
 __attribute__((format(printf, 2, 0))) static void format_line(enum log_level level, const char *fmt,
                                                               va_list args)
 {
+    if (is_muted || !is_within_rate(level))
+        return;
     char text[1024];
     vsnprintf(text, sizeof text, fmt, args);
     for (char *c = text; *c; c++) {
@@ -69,6 +99,11 @@ void log_seldom(double *next_ms, const char *fmt, ...)
     va_start(args, fmt);
     format_line(LEVEL_WARNING, fmt, args);
     va_end(args);
+}
+
+void log_mute(void)
+{
+    is_muted = true;
 }
 
 void log_from_signal(const char *text)

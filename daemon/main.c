@@ -12,7 +12,6 @@
 #include "daemon/log.h"
 #include "daemon/model_watch.h"
 #include "daemon/serve.h"
-#include "daemon/setup.h"
 #include "daemon/system.h"
 
 #define EXIT_USAGE 2
@@ -24,6 +23,7 @@ static const char usage[] =
     "      --check        validate, print the memory plan, and exit as a start would\n"
     "  -h, --help         show this text\n"
     "      --version      show the version\n\n"
+    "SIGHUP reloads the tasks, the defaults and the model.\n\n"
     "Exit status: 0 success, 1 a failure that a restart might cure, 2 wrong usage,\n"
     "78 a mistake in the configuration.\n";
 
@@ -94,71 +94,43 @@ static void print_plan(const struct engine_info *info, FILE *out)
     fflush(out);
 }
 
-static int check_plan(const struct engine *engine, const struct config *config, bool check_only,
-                      struct error *err)
+static int start(struct stage *stage, bool check_only, double start_ms, struct error *err)
 {
-    int result = engine_check_limit(engine, err);
-    if (check_only || result)
-        print_plan(engine_info(engine), check_only ? stdout : stderr);
-    if (result == 0)
-        return 0;
-    if (config->memory.limit_bytes) /* else the limit is the machine's, which may change */
-        err->code = ERR_SETTING;
-    return error_prefix(err, "memory.limit");
-}
-
-static void log_start(const struct engine_info *info)
-{
-    log_line(LEVEL_INFO,
-             "version %s loads %s (%s, %s): context %" PRIu32 ", %" PRIu32
-             " threads, %s, at most %.0f of %.0f MiB",
-             SLM_VERSION, info->model_name, info->family, info->quantization, info->context, info->n_threads,
-             info->cpu, (double)plan_total(&info->plan) / MIB, (double)info->limit_bytes / MIB);
-}
-
-static int start(const struct config *config, bool check_only, double start_ms, struct error *err)
-{
-    struct bounds bounds;
-    struct engine *engine = NULL;
-    struct translator translator = { 0 };
-    bounds_init(&bounds, config);
-    int result = 0;
-    if (check_settings(config, err) || setup_open_engine(&engine, config, &bounds, err) ||
-        check_plan(engine, config, check_only, err)) {
+    const struct config *config = &stage->edition->config;
+    if (check_settings(config, err)) {
         config_locate(config, err);
-        result = -1;
-    } else if (translator_open(&translator, config, &bounds, engine, err) ||
-               translator_admit_all(&translator, err)) {
-        result = -1;
-    } else if (!check_only) {
-        log_start(engine_info(engine));
-        result = serve(config, &bounds, &translator, start_ms, err);
+        return -1;
     }
-    translator_close(&translator);
-    engine_close(engine);
-    return result;
+    bounds_init(&stage->bounds, config);
+    int result = stage_open(stage, err);
+    struct error ignored;
+    if (stage->engine && (check_only || engine_check_limit(stage->engine, &ignored)))
+        print_plan(engine_info(stage->engine), check_only ? stdout : stderr);
+    return result || check_only ? result : serve(stage, start_ms, err);
 }
 
 int main(int argc, char **argv)
 {
     double start_ms = system_start_ms();
     struct arguments arguments = parse_arguments(argc, argv);
+    if (!arguments.check_only)
+        serve_hold_reloads();
     log_init();
     heap_init();
     json_pool_install();
     model_watch_catch_faults();
 
-    struct config config;
+    struct stage stage = { 0 };
     struct error err;
     int status = EXIT_SUCCESS;
-    if (config_load(&config, arguments.config_path, &err))
-        status = EX_CONFIG;
-    else if (start(&config, arguments.check_only, start_ms, &err))
+    if (edition_load(&stage.edition, arguments.config_path, NULL, &err))
+        status = err.code == ERR_MEMORY ? EXIT_FAILURE : EX_CONFIG;
+    else if (start(&stage, arguments.check_only, start_ms, &err))
         status = err.code == ERR_SETTING ? EX_CONFIG : EXIT_FAILURE;
     if (status != EXIT_SUCCESS) {
         log_line(LEVEL_ERROR, "%s", err.text);
         system_notify("STATUS=%s", err.text);
     }
-    config_free(&config);
+    stage_close(&stage);
     return status;
 }

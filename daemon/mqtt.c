@@ -192,6 +192,52 @@ static void subscribe(struct mqtt *mqtt, const char *filter)
         report_failure(mqtt, "cannot subscribe to %s: %s", filter, MQTTAsync_strerror(code));
 }
 
+bool mqtt_is_subscribing(struct mqtt *mqtt)
+{
+    pthread_mutex_lock(&mqtt->lock);
+    bool is_short = mqtt->news.n_subscribed < mqtt->options.n_filters;
+    pthread_mutex_unlock(&mqtt->lock);
+    return mqtt->state != MQTT_DOWN && mqtt->subscribing && is_short;
+}
+
+static bool is_among(const char *filter, const char *const *filters, size_t n_filters)
+{
+    while (n_filters > 0 && strcmp(filters[n_filters - 1], filter) != 0)
+        n_filters--;
+    return n_filters > 0;
+}
+
+/* The kept filters go first, as if they had just been granted. The dropped ones are given up last, so that no
+ * message falls between a filter and the one that replaces it. */
+bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters)
+{
+    if (mqtt_is_subscribing(mqtt))
+        return false;
+    const char *const *earlier = mqtt->options.filters;
+    size_t n_earlier = mqtt->options.n_filters, n_kept = 0;
+    bool is_live = mqtt->state != MQTT_DOWN && mqtt->subscribing;
+    for (size_t i = 0; is_live && i < n_filters; i++) {
+        const char *filter = filters[i];
+        if (is_among(filter, earlier, n_earlier)) {
+            memmove(filters + n_kept + 1, filters + n_kept, (i - n_kept) * sizeof *filters);
+            filters[n_kept++] = filter;
+        }
+    }
+    pthread_mutex_lock(&mqtt->lock);
+    mqtt->options.filters = filters;
+    mqtt->options.n_filters = n_filters;
+    mqtt->news.n_subscribed = n_kept;
+    pthread_mutex_unlock(&mqtt->lock);
+    for (size_t i = n_kept; is_live && i < n_filters; i++)
+        subscribe(mqtt, filters[i]);
+    for (size_t i = 0; is_live && i < n_earlier; i++) {
+        if (!is_among(earlier[i], filters, n_kept) &&
+            MQTTAsync_unsubscribe(mqtt->client, earlier[i], NULL) != MQTTASYNC_SUCCESS)
+            report_failure(mqtt, "cannot unsubscribe from %s", earlier[i]);
+    }
+    return true;
+}
+
 /* Nagle's algorithm would hold a first token back for 40 ms. paho neither switches it off nor shows its
  * socket, which is among a program's first descriptors; on anything but a TCP socket the call just fails. */
 static void send_without_delay(void)

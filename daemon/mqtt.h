@@ -82,6 +82,11 @@ int mqtt_fd(const struct mqtt *mqtt);
 enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err);
 /* mqtt_connect, then waits for the outcome: at most some ten seconds for each version tried. */
 int mqtt_connect_and_wait(struct mqtt *mqtt, struct error *err);
+/* Whether the broker has yet to answer a subscription. */
+bool mqtt_is_subscribing(struct mqtt *mqtt);
+/* Borrows these in place of the options' filters, and may reorder them. The connection stays, and so does
+ * each subscription that is in both lists. Does nothing, and returns false, while mqtt_is_subscribing. */
+bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters);
 struct mqtt_session mqtt_session(struct mqtt *mqtt);
 
 /* Copies the message and queues it. A ticket other than 0 is handed to on_published. ERR_INVALID: the broker

@@ -170,7 +170,8 @@ size_t queue_count(const struct queue *queue, enum request_state state)
 struct request *queue_next_to_read(const struct queue *queue)
 {
     struct request *r = queue->first;
-    while (r && (r->state != REQUEST_NEW || r->earlier))
+    while (r &&
+           (r->state != REQUEST_NEW || r->earlier || (queue->deferred && r->settings == queue->deferred)))
         r = r->next;
     return r;
 }

@@ -25,7 +25,8 @@ struct request {
     bool cancelled;
     uint64_t next_try; /* the KV pool has no room for it before the worker has counted so many events */
     int priority;
-    const struct task *task; /* or NULL; known once it is read */
+    const struct config *settings; /* that it was accepted under */
+    const struct task *task;       /* or NULL; known once it is read */
     double arrival_ms, deadline_ms;
     size_t promised_bytes; /* of the outbox, for its replies */
     size_t correlation_room;
@@ -39,8 +40,9 @@ struct queue {
     size_t slot_bytes, n_slots;
     size_t n_touched; /* slots beyond these have never been used, and are not resident */
     struct request *first, *unused;
-    const struct request *held; /* the worker is using it without the lock, so it must stay */
-    struct share *shares;       /* [n_slots] */
+    const struct request *held;    /* the worker is using it without the lock, so it must stay */
+    const struct config *deferred; /* requests with these settings are not read yet; or NULL */
+    struct share *shares;          /* [n_slots] */
     uint64_t last_turn;
 };
 

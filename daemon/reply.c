@@ -241,7 +241,7 @@ void reply_done(struct service *service, const struct route *route, const struct
     if (outcome->n_passages > 0)
         json_object_set_new(reply, "sources", findings_sources(outcome->passages, outcome->n_passages));
     struct letter *letter = post_final(service, route, REPLY_DONE, reply, outcome);
-    if (letter && route->has_own_id)
+    if (letter && route->has_own_id && !outcome->is_outdated)
         store_add(&service->store, route, (struct payload){ letter_payload(letter), letter->n_payload_bytes },
                   monotonic_ms());
 }

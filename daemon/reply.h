@@ -19,7 +19,8 @@ struct outcome {
     int64_t seed;
     struct sample sample;
     double queue_ms, total_ms;
-    bool is_json; /* the text is, by a schema */
+    bool is_outdated; /* a reload has come since its request, so it is not stored */
+    bool is_json;     /* the text is, by a schema */
     const struct engine_call *calls;
     const struct engine_confidence *confidences;
     const struct passage *passages;

@@ -50,13 +50,15 @@ char *report_status(const struct service *service, const char *status, const cha
     return dump(object);
 }
 
-static json_t *model_value(const struct engine_info *info)
+static json_t *model_value(const struct engine_info *info, const char *sha256)
 {
     json_t *model = json_object();
     put_text(model, "name", info->model_name);
     put_text(model, "family", info->family);
     put_text(model, "quantization", info->quantization);
     put_count(model, "bytes", info->model_bytes);
+    if (*sha256)
+        put_text(model, "sha256", sha256);
     put_text(model, "chat_format", info->chat_format);
     json_object_set_new(model, "can_think", json_boolean(info->can_think));
     return model;
@@ -77,7 +79,7 @@ static json_t *plan_value(const struct engine_info *info)
 
 static json_t *limits_value(const struct service *service)
 {
-    const struct config *config = service->config;
+    const struct config *config = service->settings;
     json_t *limits = json_object();
     put_count(limits, "parallel", (uint64_t)config->queue.n_parallel);
     put_count(limits, "max_waiting", (uint64_t)config->queue.max_waiting);
@@ -96,20 +98,25 @@ static json_t *tasks_value(const struct task_set *set)
     return names;
 }
 
-char *report_info(const struct service *service)
+char *report_info(struct service *service)
 {
+    service_lock(service);
     const struct engine_info *info = service->info;
     json_t *object = identify(json_pack("{ss}", "version", SLM_VERSION), service);
-    json_object_set_new(object, "model", model_value(info));
+    json_object_set_new(object, "model", model_value(info, service->model_sha256));
     put_text(object, "cpu", info->cpu);
     put_count(object, "threads", info->n_threads);
     put_count(object, "context", info->context);
     put_count(object, "kv_pool_tokens", info->kv_pool_tokens);
     json_object_set_new(object, "memory", plan_value(info));
     json_object_set_new(object, "limits", limits_value(service));
-    put_count(object, "telemetry_interval_ms", (uint64_t)service->config->telemetry_interval_ms);
-    json_object_set_new(object, "tasks", tasks_value(service->config->tasks));
+    put_count(object, "telemetry_interval_ms", (uint64_t)service->settings->telemetry_interval_ms);
+    json_object_set_new(object, "tasks", tasks_value(service->settings->tasks));
     put_text(object, "pool", service->config->pool);
+    put_count(object, "reloads", service->reload.n_applied);
+    if (service->reload.failure.code)
+        put_text(object, "reload_error", service->reload.failure.text);
+    service_unlock(service);
     return dump(object);
 }
 
@@ -124,7 +131,6 @@ static void put_process(json_t *object, const struct service *service)
     engine_read_rss(&rss_bytes, &peak_rss_bytes);
     put_count(object, "rss_bytes", rss_bytes);
     put_count(object, "peak_rss_bytes", peak_rss_bytes);
-    put_count(object, "limit_bytes", service->info->limit_bytes);
 
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
@@ -175,11 +181,12 @@ static void put_speeds(json_t *object, const struct stats *stats)
 char *report_telemetry(struct service *service)
 {
     json_t *object = identify(json_object(), service);
-    put_text(object, "model", service->info->model_name);
     put_process(object, service);
 
     service_lock(service);
     const struct queue *queue = &service->queue;
+    put_text(object, "model", service->info->model_name);
+    put_count(object, "limit_bytes", service->info->limit_bytes);
     put_figure(object, "ready_ms", service->ready_ms);
     put_count(object, "kv_used_bytes", service->stats.kv_used_bytes);
     put_count(object, "outbox_bytes", service->outbox.used_bytes);

@@ -6,8 +6,8 @@
 
 /* `reason` may be NULL. */
 char *report_status(const struct service *service, const char *status, const char *reason);
-char *report_info(const struct service *service);
-/* Takes the service's lock. */
+/* These two take the service's lock. */
+char *report_info(struct service *service);
 char *report_telemetry(struct service *service);
 
 #endif

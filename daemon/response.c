@@ -131,6 +131,7 @@ static void finish(struct response *response, const struct engine_event *event)
         .sample = { response->first_token_ms - request->arrival_ms, event->usage },
         .queue_ms = response->start_ms - request->arrival_ms,
         .total_ms = monotonic_ms() - request->arrival_ms,
+        .is_outdated = request->settings && request->settings != service->settings,
         .is_json = response->is_json,
         .calls = event->calls,
         .n_calls = event->n_calls,

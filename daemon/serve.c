@@ -34,21 +34,62 @@ static int open_signals(int *fd, struct error *err)
     return *fd < 0 ? error_set(err, ERR_IO, "signalfd: %s", strerror(errno)) : 0;
 }
 
-/* One turn of the loop. Returns whether a signal asked to stop. */
-static bool turn(struct service *service, struct link *link, int signal_fd)
+void serve_hold_reloads(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+}
+
+/* One turn of the loop. Returns the signal that came, or 0. */
+static int turn(struct service *service, struct link *link, int signal_fd, int timeout_ms)
 {
     struct pollfd fds[] = { { signal_fd, POLLIN, 0 },
                             { service->wake_fd, POLLIN, 0 },
                             { link_fd(link), POLLIN, 0 } };
-    poll(fds, COUNT_OF(fds), link_run(link));
+    poll(fds, COUNT_OF(fds), timeout_ms);
     wake_clear(service->wake_fd);
     watchdog_note_turn(service->watchdog);
+    if (service_wants_bounds(service)) {
+        link_release_heap(link);
+        service_grant_bounds(service);
+    }
     struct signalfd_siginfo info;
-    if (!fds[0].revents || read(signal_fd, &info, sizeof info) != sizeof info)
+    return fds[0].revents && read(signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+}
+
+static bool turn_asks_to_stop(struct service *service, struct link *link, int signal_fd)
+{
+    int signal_number = turn(service, link, signal_fd, link_run(link));
+    return signal_number != 0 && signal_number != SIGHUP;
+}
+
+static void begin_reload(struct service *service)
+{
+    system_notify("RELOADING=1\nMONOTONIC_USEC=%.0f", floor(monotonic_ms() * 1e3));
+    service_lock(service);
+    service->reload.is_asked = true;
+    pthread_cond_signal(&service->work);
+    service_unlock(service);
+}
+
+/* A reload is over when the broker has the new subscriptions too. Returns whether it is. */
+static bool end_reload(struct service *service, struct link *link)
+{
+    service_lock(service);
+    struct reload_state state = service->reload;
+    size_t n_tasks = service->settings->tasks->n_tasks;
+    uint64_t n_changes = service->n_changes;
+    bool is_over = !state.is_asked && !state.is_running && service->phase == PHASE_SERVING;
+    service_unlock(service);
+    if (!is_over || !link_has_followed(link, n_changes))
         return false;
-    if (info.ssi_signo == SIGHUP)
-        log_line(LEVEL_WARNING, "SIGHUP is ignored; restart the daemon to apply a new configuration");
-    return info.ssi_signo != SIGHUP;
+    if (!state.failure.code)
+        log_line(LEVEL_INFO, "reloaded, with %zu task%s", n_tasks, n_tasks == 1 ? "" : "s");
+    system_set_status(PART_RELOAD, "%s%s", state.failure.code ? "reload failed: " : "", state.failure.text);
+    system_notify("READY=1");
+    return true;
 }
 
 /* Readiness does not wait for the broker, or its outage would become a failed start. */
@@ -76,11 +117,11 @@ static void wind_down(struct service *service, struct link *link, int signal_fd)
     system_notify("STOPPING=1");
     bool impatient = false;
     while (service_phase(service) != PHASE_STOPPED)
-        impatient |= turn(service, link, signal_fd);
+        impatient |= turn_asks_to_stop(service, link, signal_fd);
     double end_ms = monotonic_ms() + (count_undelivered(service) > 0 ? DELIVERY_MS : FAREWELL_MS);
     while (!impatient && monotonic_ms() < end_ms && !link_has_signed_off(link)) {
         watchdog_note_round(service->watchdog); /* the worker has ended */
-        impatient = turn(service, link, signal_fd);
+        impatient = turn_asks_to_stop(service, link, signal_fd);
     }
     size_t n_lost = count_undelivered(service);
     if (n_lost > 0)
@@ -89,30 +130,42 @@ static void wind_down(struct service *service, struct link *link, int signal_fd)
 
 static void run(struct service *service, struct link *link, int signal_fd)
 {
-    bool announced = false;
+    bool announced = false, wants_reload = false, is_reloading = false;
     for (enum phase phase; (phase = service_phase(service)) < PHASE_STOPPING;) {
         if (phase == PHASE_SERVING && !announced) {
             announce_ready(service);
             announced = true;
         }
-        if (turn(service, link, signal_fd))
+        if (wants_reload && announced) {
+            begin_reload(service);
+            wants_reload = false;
+            is_reloading = true;
+        }
+        int timeout_ms = link_run(link);
+        if (is_reloading && end_reload(service, link))
+            is_reloading = false;
+        int signal_number = turn(service, link, signal_fd, timeout_ms);
+        if (signal_number == SIGHUP)
+            wants_reload = true;
+        else if (signal_number != 0)
             service_stop(service, NULL);
     }
     wind_down(service, link, signal_fd);
 }
 
-int serve(const struct config *config, const struct bounds *bounds, struct translator *translator,
-          double start_ms, struct error *err)
+/* `fixed` holds the keys that no reload changes. */
+static int serve_as(const struct config *fixed, struct stage *stage, double start_ms, struct error *err)
 {
     struct service service;
     struct link *link = NULL;
     struct worker *worker = NULL;
     int signal_fd = -1, result = -1;
-    if (service_open(&service, config, bounds, engine_info(translator->engine), err))
+    if (service_open(&service, fixed, &stage->bounds, engine_info(stage->engine), err))
         goto done;
+    service.settings = &stage->edition->config;
     service.start_ms = start_ms;
     if (open_signals(&signal_fd, err) || link_open(&link, &service, err) ||
-        watchdog_start(&service.watchdog, err) || worker_start(&worker, &service, translator, err))
+        watchdog_start(&service.watchdog, err) || worker_start(&worker, &service, stage, err))
         goto done;
     run(&service, link, signal_fd);
     *err = service.failure;
@@ -125,4 +178,13 @@ done:
     if (signal_fd >= 0)
         close(signal_fd);
     return result;
+}
+
+int serve(struct stage *stage, double start_ms, struct error *err)
+{
+    struct config fixed;
+    bool failed = config_load(&fixed, NULL, err) || config_keep_fixed(&fixed, &stage->edition->config, err) ||
+                  serve_as(&fixed, stage, start_ms, err);
+    config_free(&fixed);
+    return failed ? -1 : 0;
 }

@@ -2,11 +2,12 @@
 #ifndef SLMD_SERVE_H
 #define SLMD_SERVE_H
 
-#include "daemon/translator.h"
+#include "daemon/stage.h"
 
+/* Keeps a SIGHUP for serve, where it would otherwise end a daemon that is starting. */
+void serve_hold_reloads(void);
 /* Loads the opened engine and serves until SIGTERM or SIGINT, or until something fails. start_ms is when the
  * program began. No other thread may exist yet. */
-int serve(const struct config *config, const struct bounds *bounds, struct translator *translator,
-          double start_ms, struct error *err);
+int serve(struct stage *stage, double start_ms, struct error *err);
 
 #endif

@@ -28,6 +28,11 @@ void store_close(struct store *store)
     *store = (struct store){ 0 };
 }
 
+void store_empty(struct store *store)
+{
+    store->used_bytes = 0;
+}
+
 static struct entry *entry_at(const struct store *store, size_t offset)
 {
     return (struct entry *)(store->data + offset);

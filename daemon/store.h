@@ -13,6 +13,7 @@ struct store {
 /* A store of 0 bytes keeps nothing. */
 int store_open(struct store *store, size_t n_bytes, double window_ms, struct error *err);
 void store_close(struct store *store);
+void store_empty(struct store *store);
 /* Copies the message. What has outlived the window goes, and then the oldest, until there is room. */
 void store_add(struct store *store, const struct route *route, struct payload done, double now_ms);
 /* The message for that client, id and digest, valid until the next store_add; its text is NULL if there is

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "text/utf8.h"
 
 void system_notify(const char *fmt, ...)
 {
@@ -24,7 +25,7 @@ void system_notify(const char *fmt, ...)
     if (path[0] == '@') /* an abstract name */
         address.sun_path[0] = '\0';
 
-    char text[1024];
+    char text[2048];
     va_list args;
     va_start(args, fmt);
     vsnprintf(text, sizeof text, fmt, args);
@@ -36,6 +37,24 @@ void system_notify(const char *fmt, ...)
     sendto(fd, text, strlen(text), MSG_NOSIGNAL, (struct sockaddr *)&address,
            (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
     close(fd);
+}
+
+/* systemd takes a line break for the end of the status, and ignores one that is not UTF-8. */
+void system_set_status(enum status_part part, const char *fmt, ...)
+{
+    static char parts[N_STATUS_PARTS][640];
+    char *text = parts[part];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text, sizeof parts[part], fmt, args);
+    va_end(args);
+    size_t n_bytes = strlen(text);
+    for (size_t at = 0; (at += utf8_valid_bytes(text + at, n_bytes - at)) < n_bytes;)
+        text[at] = '?';
+    while ((text = strchr(text, '\n')))
+        *text = ' ';
+    system_notify("STATUS=%s%s%s", parts[PART_RELOAD], *parts[PART_RELOAD] && *parts[PART_LINK] ? "; " : "",
+                  parts[PART_LINK]);
 }
 
 /* The start of a file as a string, which is empty if the file cannot be read. */

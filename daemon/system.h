@@ -7,6 +7,9 @@
 
 /* Sends lines such as "READY=1" to the service manager, if there is one. */
 void system_notify(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+/* What `systemctl status` shows is made of these parts. Only the main thread sets them. */
+enum status_part { PART_RELOAD, PART_LINK, N_STATUS_PARTS };
+void system_set_status(enum status_part part, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
 /* When this program was started, on the clock of monotonic_ms. Call it first thing. */
 double system_start_ms(void);
 /* The CPU time that the calling thread has used. */

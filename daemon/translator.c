@@ -23,11 +23,20 @@ int translator_open(struct translator *translator, const struct config *config, 
     return translator->pool.data ? 0 : error_set(err, ERR_MEMORY, "out of memory for reading requests");
 }
 
+void translator_borrow(struct translator *translator, const struct config *config,
+                       const struct translator *lender)
+{
+    *translator = (struct translator){
+        .config = config, .engine = lender->engine, .pool = lender->pool, .borrows_pool = true
+    };
+}
+
 void translator_close(struct translator *translator)
 {
     for (size_t i = 0; i < TASKS_MAX; i++)
         documents_close(translator->indexes[i]);
-    free(translator->pool.data);
+    if (!translator->borrows_pool)
+        free(translator->pool.data);
     *translator = (struct translator){ 0 };
 }
 

@@ -10,6 +10,7 @@ struct translator {
     const struct config *config;
     struct engine *engine;
     struct json_pool pool;
+    bool borrows_pool;
     struct documents *indexes[TASKS_MAX]; /* by task; NULL for one without */
 };
 
@@ -22,6 +23,9 @@ struct translation {
 /* Call translator_close whatever the outcome. */
 int translator_open(struct translator *translator, const struct config *config, const struct bounds *bounds,
                     struct engine *engine, struct error *err);
+/* For another configuration, with the lender's engine and pool. A use of either ends the other's results. */
+void translator_borrow(struct translator *translator, const struct config *config,
+                       const struct translator *lender);
 void translator_close(struct translator *translator);
 /* Opens the task's documents, and fails, with file, line and key, if no payload could make it work. Once for
  * each task that is to be used. */

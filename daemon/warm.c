@@ -6,15 +6,10 @@
 #include "base/util.h"
 #include "daemon/log.h"
 
-static void finish_warming(struct service *service, struct engine *engine)
+static void submit_system_prompt(const struct translator *translator)
 {
-    while (service_phase(service) == PHASE_LOADING && engine_step(engine) > 0)
-        watchdog_note_round(service->watchdog);
-}
-
-void warm_system_prompt(struct service *service, struct engine *engine)
-{
-    const struct generation *settings = &service->config->generation;
+    const struct generation *settings = &translator->config->generation;
+    const struct engine_info *info = engine_info(translator->engine);
     if (!settings->system || !*settings->system || settings->raw)
         return;
     /* Some formats put the system prompt inside the first question, so there has to be one. */
@@ -23,23 +18,33 @@ void warm_system_prompt(struct service *service, struct engine *engine)
     const struct engine_request request = {
         .messages = messages,
         .n_messages = COUNT_OF(messages),
-        .think = settings->think && service->info->can_think,
+        .think = settings->think && info->can_think,
         .max_tokens = 1,
-        .sampling = service->info->sampling,
+        .sampling = info->sampling,
     };
     struct error err;
-    if (engine_warm(engine, &request, &err))
+    if (engine_warm(translator->engine, &request, &err))
         log_line(LEVEL_WARNING, "generation.system: requests that use it will fail: %s", err.text);
-    finish_warming(service, engine);
 }
 
-void warm_tasks(struct service *service, struct translator *translator)
+static void submit_task(struct translator *translator, const struct task *task)
 {
-    const struct task_set *set = service->config->tasks;
-    for (size_t i = 0; i < set->n_tasks && service_phase(service) == PHASE_LOADING; i++) {
-        struct error err;
-        if (translator_warm(translator, &set->tasks[i], &err))
-            log_line(LEVEL_WARNING, "task %s could not be warmed: %s", set->tasks[i].name, err.text);
-        finish_warming(service, translator->engine);
-    }
+    struct error err;
+    if (translator_warm(translator, task, &err))
+        log_line(LEVEL_WARNING, "task %s could not be warmed: %s", task->name, err.text);
+}
+
+size_t warm_count_prompts(const struct translator *translator)
+{
+    return 1 + translator->config->tasks->n_tasks;
+}
+
+void warm_prompt(struct service *service, struct translator *translator, size_t index)
+{
+    if (index == 0)
+        submit_system_prompt(translator);
+    else
+        submit_task(translator, &translator->config->tasks->tasks[index - 1]);
+    while (service_phase(service) < PHASE_STOPPING && engine_step(translator->engine) > 0)
+        watchdog_note_round(service->watchdog);
 }

@@ -8,9 +8,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/model_watch.h"
+#include "daemon/loading.h"
 #include "daemon/response.h"
-#include "daemon/wake.h"
 #include "daemon/warm.h"
 
 #define READING_MS 50      /* in one round, so that a flood of large requests cannot stall the streams */
@@ -19,16 +18,20 @@
 
 struct worker {
     struct service *service;
-    struct engine *engine;
-    struct translator *translator;
+    struct stage *stage;
     pthread_t thread;
-    struct model_watch watch;
+    struct reload reload;
+    struct model_hash *hash;
+    size_t n_cold_prompts; /* of the newest edition, still to be warmed */
     char *buffers;
     struct response responses[ENGINE_MAX_PARALLEL];
     size_t n_responses;
     uint64_t n_started;
     double step_ms;
 };
+
+/* For the listener, which the engine calls on the worker's thread. */
+static _Thread_local const struct model_watch *model;
 
 /* The response to that request; for NULL, an unused one. */
 static struct response *find_response(struct worker *worker, const struct request *request)
@@ -89,7 +92,7 @@ static void end_with_error(struct worker *worker, struct request *request, enum 
     if (response) {
         response->end_code = code;
         response->end_message = message;
-        engine_cancel(worker->engine, response->job);
+        engine_cancel(worker->stage->engine, response->job);
         return;
     }
     service_lock(service);
@@ -124,7 +127,7 @@ static int translate_request(struct worker *worker, const struct request *reques
     service_unlock(worker->service);
     struct source source = { request->payload, route.client, route.subscriber,
                              .topic = route.subscriber ? route.input_topic : NULL };
-    return translate(worker->translator, &source, out, err);
+    return translate(&edition_find(worker->stage->edition, request->settings)->translator, &source, out, err);
 }
 
 static void refuse(struct worker *worker, struct request *request, const struct translation *translation,
@@ -138,7 +141,7 @@ static void read_request(struct worker *worker, struct request *request)
     struct translation translation;
     struct error err;
     if (translate_request(worker, request, &translation, &err) ||
-        engine_validate(worker->engine, &translation.request, &err)) {
+        engine_validate(worker->stage->engine, &translation.request, &err)) {
         refuse(worker, request, &translation, &err);
         return;
     }
@@ -172,6 +175,25 @@ static bool set_running(struct service *service, struct request *request, bool r
     return true;
 }
 
+/* Nothing that a pass has computed goes out unless the model file was still the same after it. The next round
+ * then ends the service. */
+static void on_event(const struct engine_event *event)
+{
+    struct error changed;
+    struct response *response = event->user;
+    if (model_watch_check(model, &changed) == 0) {
+        response_on_event(event);
+    } else if (event->finish != FINISH_NONE) {
+        response->end_code = CODE_SHUTTING_DOWN;
+        response->end_message = "the model file was changed, and the daemon has to restart";
+        response_on_event(&(struct engine_event){ .user = response,
+                                                  .text = "",
+                                                  .thinking = "",
+                                                  .finish = FINISH_CANCELLED,
+                                                  .usage = event->usage });
+    }
+}
+
 /* False if the request has to go on waiting. */
 static bool start(struct worker *worker, struct request *request, struct response *response)
 {
@@ -190,7 +212,7 @@ static bool start(struct worker *worker, struct request *request, struct respons
     if (!has_room)
         return false;
     translation.request.user = response;
-    if (engine_submit(worker->engine, &translation.request, response_on_event, &response->job, &err) == 0) {
+    if (engine_submit(worker->stage->engine, &translation.request, on_event, &response->job, &err) == 0) {
         worker->n_started++;
         return true;
     }
@@ -243,12 +265,12 @@ static void start_waiting(struct worker *worker)
 static void step(struct worker *worker)
 {
     double start_ms = monotonic_ms();
-    engine_step(worker->engine);
+    engine_step(worker->stage->engine);
     worker->step_ms += monotonic_ms() - start_ms;
     for (struct response *response = worker->responses; response < worker->responses + worker->n_responses;
          response++) {
         if (response->request && response->is_full)
-            engine_cancel(worker->engine, response->job);
+            engine_cancel(worker->stage->engine, response->job);
     }
 }
 
@@ -257,11 +279,14 @@ static bool await_work(struct worker *worker, bool was_idle)
 {
     struct service *service = worker->service;
     service_lock(service);
-    service->stats.kv_used_bytes = engine_kv_used_bytes(worker->engine);
+    service->stats.kv_used_bytes = engine_kv_used_bytes(worker->stage->engine);
     service->stats.step_ms = worker->step_ms;
-    if (was_idle && service->phase == PHASE_SERVING && !queue_next_to_read(&service->queue)) {
-        double until_ms = monotonic_ms() + fmin(service->queue.first ? OUTBOX_POLL_MS : IDLE_CHECK_MS,
-                                                watchdog_round_ms(service->watchdog));
+    if (was_idle && service->phase == PHASE_SERVING && !queue_next_to_read(&service->queue) &&
+        (!service->reload.is_asked || worker->reload.is_switching)) {
+        double until_ms =
+            monotonic_ms() +
+            fmin(service->queue.first || worker->reload.is_switching ? OUTBOX_POLL_MS : IDLE_CHECK_MS,
+                 watchdog_round_ms(service->watchdog));
         struct timespec until = { (time_t)(until_ms / 1e3), (long)(fmod(until_ms, 1e3) * 1e6) };
         pthread_cond_timedwait(&service->work, &service->lock, &until);
     }
@@ -270,32 +295,66 @@ static bool await_work(struct worker *worker, bool was_idle)
     return serving;
 }
 
+/* The bounds may have changed with the model. */
+static int make_responses(struct worker *worker, struct error *err)
+{
+    size_t n_bytes = response_buffer_bytes(worker->service->bounds);
+    worker->buffers = malloc(worker->n_responses * n_bytes);
+    if (!worker->buffers)
+        return error_set(err, ERR_MEMORY, "out of memory for the worker");
+    for (size_t i = 0; i < worker->n_responses; i++)
+        response_init(&worker->responses[i], worker->service, worker->buffers + i * n_bytes);
+    return 0;
+}
+
+static int tend_reload(struct worker *worker, struct error *err)
+{
+    enum reload_news news = reload_tend(&worker->reload);
+    if (news == RELOAD_APPLIED)
+        worker->n_cold_prompts = warm_count_prompts(&worker->stage->edition->translator);
+    if (worker->reload.is_switching)
+        worker->n_cold_prompts = 0;
+    if (news != RELOAD_SWITCH_DUE)
+        return 0;
+    free(worker->buffers);
+    worker->buffers = NULL;
+    if (loading_switch(&worker->reload, &worker->hash, err) || make_responses(worker, err))
+        return -1;
+    loading_finish(worker->service);
+    return 0;
+}
+
+/* Only while nothing else is to be done: the cache is a matter of speed alone. */
+static bool warm_next(struct worker *worker)
+{
+    service_lock(worker->service);
+    bool is_due = worker->n_cold_prompts > 0 && !worker->service->queue.first;
+    service_unlock(worker->service);
+    if (is_due)
+        warm_prompt(worker->service, &worker->stage->edition->translator, --worker->n_cold_prompts);
+    return is_due;
+}
+
 static int serve(struct worker *worker, struct error *err)
 {
     for (bool was_idle = false; await_work(worker, was_idle);) {
         watchdog_note_round(worker->service->watchdog);
-        if (model_watch_check(&worker->watch, err))
+        if (model_watch_check(model, err) || tend_reload(worker, err))
             return -1;
+        if (service_phase(worker->service) != PHASE_SERVING)
+            break;
         read_new(worker);
         end_unwanted(worker);
         start_waiting(worker);
         let_go(worker->service);
-        was_idle = count_running(worker) == 0;
-        if (!was_idle)
+        if (count_running(worker) > 0) {
             step(worker);
+            was_idle = false;
+        } else {
+            was_idle = !warm_next(worker);
+        }
     }
     return 0;
-}
-
-static void announce(struct service *service, enum phase from, enum phase to)
-{
-    service_lock(service);
-    if (service->phase == from)
-        service->phase = to;
-    if (to == PHASE_SERVING)
-        service->ready_ms = monotonic_ms() - service->start_ms;
-    service_unlock(service);
-    wake_signal(service->wake_fd);
 }
 
 static struct request *oldest(const struct queue *queue)
@@ -309,58 +368,31 @@ static void *run(void *argument)
     struct service *service = worker->service;
     struct error err;
     pthread_setname_np(pthread_self(), "worker");
-    watchdog_note_loading(service->watchdog, true);
-    int result = engine_load(worker->engine, &err);
-    if (result == 0) {
-        warm_system_prompt(service, worker->engine);
-        warm_tasks(service, worker->translator);
-        watchdog_note_loading(service->watchdog, false);
-        announce(service, PHASE_LOADING, PHASE_SERVING);
-        result = serve(worker, &err);
-    }
-    if (result)
+    model = &worker->stage->watch;
+    bool failed = loading_start(service, worker->stage, &worker->hash, &err) || make_responses(worker, &err);
+    if (!failed)
+        loading_finish(service);
+    if (failed || serve(worker, &err))
         service_stop(service, &err);
     for (struct request *request; (request = pick(worker, oldest));)
         end_with_error(worker, request, CODE_SHUTTING_DOWN, "the daemon is shutting down", NULL);
-    announce(service, PHASE_STOPPING, PHASE_STOPPED);
+    model_hash_stop(worker->hash);
+    service_advance(service, PHASE_STOPPING, PHASE_STOPPED);
     return NULL;
 }
 
-static void worker_free(struct worker *worker)
-{
-    model_watch_close(&worker->watch);
-    free(worker->buffers);
-    free(worker);
-}
-
-static int prepare(struct worker *worker, struct error *err)
-{
-    struct service *service = worker->service;
-    const struct bounds *bounds = service->bounds;
-    if (model_watch_open(&worker->watch, service->config->model.path, err))
-        return -1;
-    worker->n_responses = (size_t)service->config->queue.n_parallel;
-    worker->buffers = malloc(worker->n_responses * response_buffer_bytes(bounds));
-    if (!worker->buffers)
-        return error_set(err, ERR_MEMORY, "out of memory for the worker");
-    for (size_t i = 0; i < worker->n_responses; i++)
-        response_init(&worker->responses[i], service, worker->buffers + i * response_buffer_bytes(bounds));
-    int code = pthread_create(&worker->thread, NULL, run, worker);
-    return code ? error_set(err, ERR_MEMORY, "cannot start a thread: %s", strerror(code)) : 0;
-}
-
-int worker_start(struct worker **out, struct service *service, struct translator *translator,
-                 struct error *err)
+int worker_start(struct worker **out, struct service *service, struct stage *stage, struct error *err)
 {
     struct worker *worker = calloc(1, sizeof *worker);
     if (!worker)
         return error_set(err, ERR_MEMORY, "out of memory for the worker");
-    worker->service = service;
-    worker->translator = translator;
-    worker->engine = translator->engine;
-    if (prepare(worker, err)) {
-        worker_free(worker);
-        return -1;
+    worker->service = worker->reload.service = service;
+    worker->stage = worker->reload.stage = stage;
+    worker->n_responses = (size_t)service->config->queue.n_parallel;
+    int code = pthread_create(&worker->thread, NULL, run, worker);
+    if (code) {
+        free(worker);
+        return error_set(err, ERR_MEMORY, "cannot start a thread: %s", strerror(code));
     }
     *out = worker;
     return 0;
@@ -371,5 +403,7 @@ void worker_join(struct worker *worker)
     if (!worker)
         return;
     pthread_join(worker->thread, NULL);
-    worker_free(worker);
+    model_watch_close(&worker->reload.watch);
+    free(worker->buffers);
+    free(worker);
 }

@@ -233,6 +233,11 @@ uint64_t engine_machine_limit(void)
     return machine_memory_limit("");
 }
 
+uint64_t engine_cgroup_limit(void)
+{
+    return machine_cgroup_memory("");
+}
+
 void engine_read_rss(uint64_t *rss_bytes, uint64_t *peak_rss_bytes)
 {
     machine_read_rss("", rss_bytes, peak_rss_bytes);

@@ -162,6 +162,8 @@ int engine_check_schema(const char *schema, struct error *err);
 const char *engine_chat_format_name(size_t index);
 /* The cgroup's memory limit, else 85% of all RAM. */
 uint64_t engine_machine_limit(void);
+/* The cgroup's alone, its ancestors' included; UINT64_MAX or near it if there is none. */
+uint64_t engine_cgroup_limit(void);
 /* This process's resident set, now and at its peak. Any thread may call it. */
 void engine_read_rss(uint64_t *rss_bytes, uint64_t *peak_rss_bytes);
 

@@ -164,6 +164,11 @@ uint32_t machine_cores(void)
     return machine_count_cores("", &allowed);
 }
 
+uint64_t machine_cgroup_memory(const char *root)
+{
+    return cgroup_limit(root, "memory", read_memory_limit);
+}
+
 uint64_t machine_memory_limit(const char *root)
 {
     char report[REPORT_BYTES];
@@ -171,7 +176,7 @@ uint64_t machine_memory_limit(const char *root)
     uint64_t ram_bytes = find_size(report, "MemTotal:");
     if (ram_bytes == 0) /* systemd's ProcSubset=pid hides the file */
         ram_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t limit_bytes = cgroup_limit(root, "memory", read_memory_limit);
+    uint64_t limit_bytes = machine_cgroup_memory(root);
     return limit_bytes < ram_bytes ? limit_bytes : ram_bytes * RAM_PERCENT / 100;
 }
 

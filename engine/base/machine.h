@@ -10,7 +10,9 @@
 uint32_t machine_count_cores(const char *root, const cpu_set_t *allowed);
 /* The same for this process's affinity mask. */
 uint32_t machine_cores(void);
-/* The lowest limit of the cgroup and its ancestors if that is below all RAM, else 85% of all RAM. */
+/* The lowest memory limit of the cgroup and its ancestors; UINT64_MAX or near it if they have none. */
+uint64_t machine_cgroup_memory(const char *root);
+/* That limit if it is below all RAM, else 85% of all RAM. */
 uint64_t machine_memory_limit(const char *root);
 /* The resident set, now and at its peak; 0 without /proc. */
 void machine_read_rss(const char *root, uint64_t *rss_bytes, uint64_t *peak_rss_bytes);

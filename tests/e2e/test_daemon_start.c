@@ -133,7 +133,7 @@ static void test_ready_without_a_broker(void **state)
                                    support_format("NOTIFY_SOCKET=%s", name));
         await_notification(fd, "READY=1");
         kill(rig->daemon.pid, SIGHUP);
-        daemon_await_log(&rig->daemon, "SIGHUP is ignored");
+        daemon_await_log(&rig->daemon, "reloaded");
         kill(rig->daemon.pid, SIGTERM);
         await_notification(fd, "STOPPING=1");
         daemon_stop(&rig->daemon);

@@ -10,7 +10,7 @@ static struct config config;
 static struct bounds bounds;
 static struct service service;
 static struct response response;
-static const struct engine_info info = { .model_name = "m" };
+static const struct engine_info info = { .model_name = "m", .quantization = "F32" };
 
 static void arrive(const char *id, size_t n_correlation_bytes)
 {

@@ -1,0 +1,43 @@
+/* Listing the node's, the pool's and the tasks' filters. */
+#include "daemon/subscriptions.h"
+
+#include <stdlib.h>
+
+#include "daemon/route.h"
+
+#define MAX_OWN_FILTERS 4
+
+/* Room for one more filter. */
+static char *add_filter(struct subscriptions *list, char *texts)
+{
+    char *text = texts + list->n_filters * SHARED_FILTER_SIZE;
+    list->filters[list->n_filters++] = text;
+    return text;
+}
+
+/* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
+ * pool hears its cancels, since only the broker knows which of them has the request. */
+struct subscriptions *subscriptions_new(const struct config *config)
+{
+    size_t max_filters = MAX_OWN_FILTERS + config->tasks->n_filters;
+    struct subscriptions *list =
+        calloc(1, sizeof *list + max_filters * (sizeof(char *) + SHARED_FILTER_SIZE));
+    if (!list)
+        return NULL;
+    char *texts = (char *)(list->filters + max_filters);
+    route_node_topic(config, "cancel/#", add_filter(list, texts));
+    route_node_topic(config, "request/#", add_filter(list, texts));
+    for (size_t i = 0; i < config->tasks->n_filters; i++) {
+        if (config->pool)
+            route_shared_filter(config, config->tasks->filters[i], add_filter(list, texts));
+        else
+            snprintf(add_filter(list, texts), SHARED_FILTER_SIZE, "%s", config->tasks->filters[i]);
+    }
+    if (!config->pool)
+        return list;
+    char requests[TOPIC_SIZE];
+    route_pool_topic(config, "cancel/#", add_filter(list, texts));
+    route_pool_topic(config, "request/#", requests);
+    route_shared_filter(config, requests, add_filter(list, texts));
+    return list;
+}

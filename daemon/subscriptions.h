@@ -1,0 +1,15 @@
+/* The filters that a configuration subscribes to. */
+#ifndef SLMD_SUBSCRIPTIONS_H
+#define SLMD_SUBSCRIPTIONS_H
+
+#include "daemon/config.h"
+
+struct subscriptions {
+    size_t n_filters;
+    const char *filters[]; /* their texts follow */
+};
+
+/* One block for free, which does not point into the configuration; NULL if there is no memory. */
+struct subscriptions *subscriptions_new(const struct config *config);
+
+#endif
