@@ -2,6 +2,7 @@
  * to lose messages, stall and die at chosen moments. */
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/daemon.h"
@@ -212,12 +213,44 @@ static void notices_node_dying(void **state)
     assert_ends(&asker, 1, "", "node gw went down");
 }
 
-static void notices_broker_dying(void **state)
+static void restart_broker(const struct asker *asker)
+{
+    client_close(&node);
+    broker_stop(&broker);
+    await_text(asker->err_path, "reconnecting");
+    broker_start(&broker);
+    node = client_open(&broker, true, "slm/+/+/slmctl");
+}
+
+/* The silence is too long to wait out, so it is the node's return that must bring the retry about. */
+static void asks_again_after_a_restart_of_the_broker(void **state)
+{
+    (void)state;
+    struct asker asker = ask_played_node("--silence 500 Why?");
+    send_token(&asker, 0, "text", "Check ");
+    await_text(asker.out_path, "Check ");
+    restart_broker(&asker);
+    announce("gw", UP);
+    expect_retry(&asker);
+    send_final(&asker, "done", "\"text\": \"Check it.\"");
+    assert_ends(&asker, 0, "Check it.\n", "lost the broker");
+}
+
+static void gives_up_on_a_node_that_does_not_follow_the_broker_back(void **state)
 {
     (void)state;
     struct asker asker = ask_played_node("Why?");
+    restart_broker(&asker);
+    sleep(10); /* of the 15 s that a node is given, so that the rest is within our patience */
+    assert_ends(&asker, 1, "", "not back at the broker");
+}
+
+static void gives_up_on_a_broker_that_stays_away(void **state)
+{
+    (void)state;
+    struct asker asker = ask_played_node("--node gw --timeout 5 Why?");
     broker_stop(&broker);
-    assert_ends(&asker, 1, "", "lost the broker");
+    assert_ends(&asker, 1, "", "the broker did not come back within 5 s");
     assert_refused("Why?", 1, support_format("cannot connect to the broker: %s", broker.url));
 }
 
@@ -317,7 +350,9 @@ int main(void)
         TEST(cancels_on_interrupt),
         TEST(cancels_on_timeout),
         TEST(notices_node_dying),
-        TEST(notices_broker_dying),
+        TEST(asks_again_after_a_restart_of_the_broker),
+        TEST(gives_up_on_a_node_that_does_not_follow_the_broker_back),
+        TEST(gives_up_on_a_broker_that_stays_away),
         TEST(waits_for_loading_node),
         TEST(explains_why_nobody_can_answer),
         TEST(refuses_bad_input),

@@ -140,6 +140,36 @@ static void test_every_request_is_answered_although_a_member_is_killed(void **st
                         "300\n");
 }
 
+/* Killed, the broker sends no wills; stopped politely, it does. The members are held meanwhile, so that load
+ * cannot finish early. */
+static void test_load_outlives_restarts_of_the_broker(void **state)
+{
+    struct rig *rig = start_pool(state, 2, "");
+    struct test_daemon load = { .log_path = process_new_file("load.log") };
+    load.pid = process_spawn(slmctl(rig, "load", "--node line --clients 8 --requests 600 -n 32 --json"),
+                             load.log_path);
+    static const int signals[] = { SIGKILL, SIGTERM };
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        for (int k = 0; k < 30; k++)
+            rig_next_final(rig);
+        for (int k = 0; k < 2; k++)
+            kill(members[k].pid, SIGSTOP);
+        client_close(&rig->client);
+        process_end(rig->broker.pid, signals[i]);
+        broker_start(&rig->broker);
+        rig->client = client_open(&rig->broker, true, "slm/+/response/#");
+        for (int k = 0; k < 2; k++)
+            kill(members[k].pid, SIGCONT);
+    }
+    while (!strstr(rig_next_final(rig).topic, "-599")) /* the last id, however slow the machine */
+        continue;
+    assert_int_equal(daemon_end(&load, 0), 0);
+    const char *log = support_read_file(load.log_path, NULL);
+    support_assert_contains(log, "reconnecting.");
+    support_assert_contains(strstr(log, "reconnecting.") + 1, "reconnecting.");
+    support_assert_contains(log, "\"done\": 600,");
+}
+
 static struct support_result load_prompts(const struct rig *rig, const char *text, const char *arguments)
 {
     const char *path = support_scratch("prompts");
@@ -206,6 +236,7 @@ int main(void)
         POOL_TEST(test_full_member_says_busy_and_every_member_hears_a_cancel),
         POOL_TEST(test_ask_moves_on_when_its_member_dies),
         POOL_TEST(test_every_request_is_answered_although_a_member_is_killed),
+        POOL_TEST(test_load_outlives_restarts_of_the_broker),
         RIG_TEST(test_load_reports_a_mix_of_prompts),
         RIG_TEST(test_load_refuses_bad_input_and_times_out),
     };

@@ -3,6 +3,8 @@
 #include "link.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -14,8 +16,11 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/system.h"
 
 #define MAX_POLL_MS 1000
+#define RECONNECT_PAUSE_MS 1000 /* hosted brokers allow a client one CONNECT a second */
+#define MAX_BACKLOG 10000 /* messages; beyond it those of QoS 0 are dropped, as when the output blocks */
 
 static const struct {
     const char *name, *key, *value_name, *help;
@@ -34,13 +39,16 @@ static const struct {
 struct link {
     struct mqtt *mqtt;
     struct mqtt_options options;
-    bool is_connected;
+    char client_id[32];
+    bool is_connected, was_connected;
+    double reconnect_ms; /* when the next attempt is due; infinite while one is under way */
+    int terminal_fd;     /* or -1 */
     int arrival_fd, signal_fd;
     json_t *current; /* the entry that the caller holds */
     json_t *outbox;  /* [topic, payload], oldest first */
     atomic_size_t n_unacknowledged;
     pthread_mutex_t lock;
-    json_t *inbox; /* under the lock: [topic, message] or [null, why a publish was refused], oldest first */
+    json_t *inbox; /* under the lock: [topic, message, retained] or [null, why a publish was refused] */
 };
 
 void link_describe_flags(struct link_flags *flags, struct cli_option *options)
@@ -77,11 +85,22 @@ static void deliver(struct link *link, json_t *entry)
     eventfd_write(link->arrival_fd, 1);
 }
 
+static bool has_room(struct link *link, const struct mqtt_message *message)
+{
+    pthread_mutex_lock(&link->lock);
+    size_t n_waiting = json_array_size(link->inbox);
+    pthread_mutex_unlock(&link->lock);
+    uint32_t max_bytes = link->options.max_packet_bytes;
+    return (message->qos > 0 || n_waiting < MAX_BACKLOG) && (!max_bytes || message->n_bytes <= max_bytes);
+}
+
 static void on_message(void *context, const struct mqtt_message *message)
 {
-    json_t *json = json_loadb(message->payload, message->n_bytes, 0, NULL);
-    if (json_is_object(json))
-        deliver(context, json_pack("[so]", message->topic, json));
+    if (!has_room(context, message))
+        return;
+    json_t *json = message->n_bytes ? json_loadb(message->payload, message->n_bytes, 0, NULL) : NULL;
+    if (json_is_object(json) || message->n_bytes == 0)
+        deliver(context, json_pack("[so?b]", message->topic, json, message->retained));
     else
         json_decref(json);
 }
@@ -98,37 +117,44 @@ static void on_published(void *context, uint64_t ticket, const char *refusal)
 }
 
 /* Before paho starts its threads, which inherit the mask. */
-static int catch_signals(void)
+static int catch_signals(bool has_terminal)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    if (has_terminal) {
+        sigaddset(&signals, SIGHUP);
+        sigaddset(&signals, SIGQUIT);
+    }
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     signal(SIGPIPE, SIG_IGN);
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-int link_open(struct link **out, const struct mqtt_settings *settings, const char *client_id,
-              const char *const *filters, size_t n_filters, struct error *err)
+int link_open(struct link **out, const struct link_options *options, struct error *err)
 {
     struct link *link = *out = malloc(sizeof *link);
     if (!link)
         return error_set(err, ERR_MEMORY, "out of memory");
     *link = (struct link){
-        .options = { .settings = settings,
-                     .client_id = client_id,
-                     .filters = filters,
-                     .n_filters = n_filters,
+        .options = { .settings = options->settings,
+                     .client_id = link->client_id,
+                     .filters = options->filters,
+                     .n_filters = options->n_filters,
+                     .max_packet_bytes = options->max_message_bytes,
                      .context = link,
                      .on_message = on_message,
                      .on_published = on_published },
         .arrival_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-        .signal_fd = catch_signals(),
+        .signal_fd = catch_signals(options->has_terminal),
+        .terminal_fd = options->has_terminal ? STDIN_FILENO : -1,
+        .reconnect_ms = INFINITY,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .inbox = json_array(),
         .outbox = json_array(),
     };
+    snprintf(link->client_id, sizeof link->client_id, "slmctl-%016" PRIx64, system_random());
     if (link->arrival_fd < 0 || link->signal_fd < 0 || !link->inbox)
         return error_set(err, ERR_IO, "cannot set up the connection: %s", strerror(errno));
     if (mqtt_open(&link->mqtt, &link->options, err) != 0)
@@ -166,16 +192,19 @@ static bool take_entry(struct link *link)
 
 static enum link_event read_entry(const json_t *entry, struct link_message *message, struct error *err)
 {
-    *message = (struct link_message){ json_string_value(json_array_get(entry, 0)), json_array_get(entry, 1) };
+    const json_t *body = json_array_get(entry, 1);
+    *message = (struct link_message){ .topic = json_string_value(json_array_get(entry, 0)),
+                                      .json = json_is_object(body) ? body : NULL,
+                                      .retained = json_is_true(json_array_get(entry, 2)) };
     if (message->topic)
         return LINK_MESSAGE;
-    return error_set(err, ERR_IO, "the broker refused the message: %s", json_string_value(message->json));
+    return error_set(err, ERR_IO, "the broker refused the message: %s", json_string_value(body));
 }
 
 /* Sends as many as may be on their way at once. A lost connection is for mqtt_poll to report. */
 static int send_waiting(struct link *link, struct error *err)
 {
-    for (const json_t *entry; (entry = json_array_get(link->outbox, 0));) {
+    for (const json_t *entry; link->is_connected && (entry = json_array_get(link->outbox, 0));) {
         const json_t *payload = json_array_get(entry, 1);
         struct mqtt_message message = { json_string_value(json_array_get(entry, 0)),
                                         json_string_value(payload), json_string_length(payload), .qos = 1 };
@@ -191,40 +220,77 @@ static int send_waiting(struct link *link, struct error *err)
     return 0;
 }
 
-static void sleep_until_news(const struct link *link, double limit_ms, bool heeds_signals)
+static void sleep_until_news(const struct link *link, double until_ms, bool heeds_user)
 {
     struct pollfd fds[] = {
-        { .fd = heeds_signals ? link->signal_fd : -1, .events = POLLIN },
+        { .fd = heeds_user ? link->signal_fd : -1, .events = POLLIN },
+        { .fd = heeds_user && link->was_connected ? link->terminal_fd : -1, .events = POLLIN },
         { .fd = mqtt_fd(link->mqtt), .events = POLLIN },
         { .fd = link->is_connected ? link->arrival_fd : -1, .events = POLLIN },
     };
-    poll(fds, COUNT_OF(fds), limit_ms < MAX_POLL_MS ? (int)limit_ms + 1 : MAX_POLL_MS);
+    poll(fds, COUNT_OF(fds), (int)fmin(fmax(until_ms - monotonic_ms(), 0) + 1, MAX_POLL_MS));
+}
+
+/* This and the next return LINK_TIMEOUT for no news. */
+static enum link_event check_user(const struct link *link)
+{
+    struct signalfd_siginfo signal_info;
+    struct pollfd terminal = { .fd = link->was_connected ? link->terminal_fd : -1, .events = POLLIN };
+    if (terminal.fd >= 0)
+        poll(&terminal, 1, 0);
+    if (read(link->signal_fd, &signal_info, sizeof signal_info) > 0 || (terminal.revents & ~POLLIN))
+        return LINK_INTERRUPTED;
+    return terminal.revents ? LINK_TERMINAL : LINK_TIMEOUT;
+}
+
+static enum link_event check_connection(struct link *link, struct error *err)
+{
+    if (monotonic_ms() >= link->reconnect_ms) {
+        link->reconnect_ms = INFINITY;
+        mqtt_connect(link->mqtt);
+    }
+    enum mqtt_state state = mqtt_poll(link->mqtt, err);
+    if (state == MQTT_DOWN && !link->was_connected)
+        return error_prefix(err, "cannot connect to the broker");
+    if (state == MQTT_DOWN && isinf(link->reconnect_ms)) {
+        mqtt_disconnect(link->mqtt);
+        link->n_unacknowledged = 0;
+        link->reconnect_ms = monotonic_ms() + RECONNECT_PAUSE_MS;
+    }
+    if (link->is_connected == (state == MQTT_UP))
+        return LINK_TIMEOUT;
+    link->is_connected = state == MQTT_UP;
+    link->was_connected = true;
+    if (link->is_connected)
+        return LINK_CONNECTED;
+    error_prefix(err, "lost the broker");
+    return LINK_LOST;
 }
 
 enum link_event link_wait(struct link *link, double deadline_ms, struct link_message *message,
                           struct error *err)
 {
     for (;;) {
-        struct signalfd_siginfo signal_info;
-        if (read(link->signal_fd, &signal_info, sizeof signal_info) > 0)
-            return LINK_INTERRUPTED;
-        double left_ms = deadline_ms - monotonic_ms();
-        if (left_ms <= 0)
-            return LINK_TIMEOUT;
+        enum link_event event = check_user(link);
+        if (event != LINK_TIMEOUT || monotonic_ms() >= deadline_ms)
+            return event;
         bool has_entry = link->is_connected && take_entry(link);
         if (send_waiting(link, err) != 0)
             return LINK_FAILED;
         if (has_entry)
             return read_entry(link->current, message, err);
-        enum mqtt_state state = mqtt_poll(link->mqtt, err);
-        if (state == MQTT_DOWN)
-            return error_prefix(err, link->is_connected ? "lost the broker" : "cannot connect to the broker");
-        if (state == MQTT_UP && !link->is_connected) {
-            link->is_connected = true;
-            return LINK_CONNECTED;
-        }
-        sleep_until_news(link, left_ms, true);
+        event = check_connection(link, err);
+        if (event != LINK_TIMEOUT)
+            return event;
+        sleep_until_news(link, fmin(deadline_ms, link->reconnect_ms), true);
     }
+}
+
+const char *link_split_topic(const char *topic, const char *prefix, struct payload *node)
+{
+    node->text = topic + min_size(strlen(prefix) + 1, strlen(topic));
+    node->n_bytes = strcspn(node->text, "/");
+    return node->text + node->n_bytes;
 }
 
 int link_publish(struct link *link, const char *topic, const char *payload, struct error *err)
@@ -242,6 +308,6 @@ void link_drain(struct link *link, double deadline_ms)
             continue;
         if (send_waiting(link, &ignored) != 0 || link->n_unacknowledged + json_array_size(link->outbox) == 0)
             return;
-        sleep_until_news(link, deadline_ms - monotonic_ms(), false);
+        sleep_until_news(link, deadline_ms, false);
     }
 }

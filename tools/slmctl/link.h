@@ -6,6 +6,7 @@
 
 #include "cli.h"
 #include "daemon/config.h"
+#include "daemon/payload.h"
 
 #define LINK_N_OPTIONS 9
 
@@ -20,25 +21,44 @@ void link_describe_flags(struct link_flags *flags, struct cli_option *options);
 int link_configure(struct config *config, const struct link_flags *flags, struct error *err);
 bool link_has_file(const struct link_flags *flags);
 
-enum link_event { LINK_FAILED = -1, LINK_CONNECTED, LINK_MESSAGE, LINK_TIMEOUT, LINK_INTERRUPTED };
+enum link_event {
+    LINK_FAILED = -1,
+    LINK_CONNECTED, /* before any message of that connection */
+    LINK_LOST,      /* *err says why. The link connects again by itself */
+    LINK_MESSAGE,
+    LINK_TIMEOUT,
+    LINK_INTERRUPTED,
+    LINK_TERMINAL, /* a key can be read */
+};
 
-/* Borrowed until the next wait. Payloads that are not JSON objects are passed over. */
+/* Borrowed until the next wait. Payloads that are neither a JSON object nor empty are passed over. */
 struct link_message {
     const char *topic;
-    const json_t *json;
+    const json_t *json; /* NULL for an empty payload, which clears a retained message */
+    bool retained;
+};
+
+struct link_options {
+    const struct mqtt_settings *settings;
+    const char *const *filters;
+    size_t n_filters;
+    uint32_t max_message_bytes; /* larger ones are passed over; 0: no limit */
+    bool has_terminal;          /* watch standard input, and take SIGHUP and SIGQUIT as events too */
 };
 
 struct link;
 
-/* Starts connecting and subscribing; the arguments are borrowed. From here on SIGINT and SIGTERM are events.
- */
-int link_open(struct link **out, const struct mqtt_settings *settings, const char *client_id,
-              const char *const *filters, size_t n_filters, struct error *err);
+/* Starts connecting and subscribing; what the options point to is borrowed. From here on SIGINT and SIGTERM
+ * are events. */
+int link_open(struct link **out, const struct link_options *options, struct error *err);
 void link_close(struct link *link);
-/* The deadline is on the clock of monotonic_ms. LINK_CONNECTED comes once, before any message. */
+/* The deadline is on the clock of monotonic_ms. It is a failure if the first connection cannot be made. */
 enum link_event link_wait(struct link *link, double deadline_ms, struct link_message *message,
                           struct error *err);
-/* At QoS 1 and in order. What the broker cannot take yet goes out during later waits. */
+/* The level after the prefix in a topic that has it. Returns the rest, such as "/status". */
+const char *link_split_topic(const char *topic, const char *prefix, struct payload *node);
+/* At QoS 1 and in order. What the broker cannot take yet goes out during later waits; what is on
+ * its way when the connection breaks may be lost. */
 int link_publish(struct link *link, const char *topic, const char *payload, struct error *err);
 /* Waits until the broker has acknowledged every publish, passing over what arrives. */
 void link_drain(struct link *link, double deadline_ms);

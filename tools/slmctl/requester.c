@@ -12,6 +12,8 @@
 #define FIRST_STATUS_MS 2000
 #define NEXT_STATUS_MS 250
 #define DRAIN_MS 2000
+#define RETURN_MS 15000 /* three of a daemon's longest pauses between attempts to connect */
+#define WILL_MS 2000    /* a broker that shuts down sends the nodes' wills just before it hangs up on us */
 
 const char *reply_string(const json_t *object, const char *key)
 {
@@ -67,7 +69,6 @@ static int take_node_from_file(struct requester *r, struct error *err)
 int requester_configure(struct requester *r, struct error *err)
 {
     snprintf(r->nonce, sizeof r->nonce, "%016" PRIx64, system_random());
-    snprintf(r->client_id, sizeof r->client_id, "slmctl-%s", r->nonce);
     r->statuses = json_object();
     r->infos = json_object();
     if (link_configure(&r->config, &r->flags, err) != 0 || check_level("node", r->node, err) != 0 ||
@@ -86,29 +87,6 @@ void requester_close(struct requester *r)
     config_free(&r->config);
 }
 
-enum link_event requester_next(struct requester *r, double until_ms, struct link_message *reply,
-                               struct error *err)
-{
-    *reply = (struct link_message){ 0 };
-    enum link_event event = link_wait(r->link, until_ms, reply, err);
-    if (event == LINK_INTERRUPTED) {
-        r->was_interrupted = true;
-        return error_set(err, ERR_IO, "cancelled");
-    }
-    if (event != LINK_MESSAGE)
-        return event;
-    const char *levels = reply->topic + strlen(r->config.prefix) + 1;
-    size_t length = strcspn(levels, "/");
-    bool is_status = strcmp(levels + length, "/status") == 0;
-    if (is_status || strcmp(levels + length, "/info") == 0) {
-        char node[NAME_SIZE];
-        snprintf(node, sizeof node, "%.*s", (int)length, levels);
-        json_object_set(is_status ? r->statuses : r->infos, node, (json_t *)reply->json);
-        reply->json = NULL;
-    }
-    return event;
-}
-
 int requester_publish(struct requester *r, const char *kind, const char *client, const char *payload,
                       struct error *err)
 {
@@ -117,17 +95,100 @@ int requester_publish(struct requester *r, const char *kind, const char *client,
     return link_publish(r->link, topic, payload, err);
 }
 
+/* Whether the node has that name, or is a member of that pool. */
+static bool is_part_of(const struct requester *r, const char *node, const char *name)
+{
+    return strcmp(node, name) == 0 ||
+           strcmp(reply_string(json_object_get(r->infos, node), "pool"), name) == 0;
+}
+
 /* Whether that node has the status, or a member of that pool. A NULL status is any. */
 static bool has_status(const struct requester *r, const char *name, const char *status)
 {
     for (void *at = json_object_iter(r->statuses); at; at = json_object_iter_next(r->statuses, at)) {
-        const char *node = json_object_iter_key(at);
-        const char *pool = reply_string(json_object_get(r->infos, node), "pool");
-        if ((strcmp(node, name) == 0 || strcmp(pool, name) == 0) &&
+        if (is_part_of(r, json_object_iter_key(at), name) &&
             (!status || strcmp(reply_string(json_object_iter_value(at), "status"), status) == 0))
             return true;
     }
     return false;
+}
+
+static bool is_will(const json_t *status)
+{
+    return strcmp(reply_string(status, "reason"), "connection lost") == 0;
+}
+
+static void excuse_until(struct requester *r, double until_ms)
+{
+    r->is_excused = true;
+    r->excused_until_ms = until_ms;
+}
+
+/* A broker may come back with old statuses or with none. The names stay, since r->node may be one. */
+static void note_loss(struct requester *r, const struct error *cause)
+{
+    fprintf(stderr, "%s; reconnecting.\n", cause->text);
+    for (void *at = json_object_iter(r->statuses); at; at = json_object_iter_next(r->statuses, at))
+        json_object_iter_set_new(r->statuses, at,
+                                 json_pack("{ss ss}", "status", "down", "reason", "not back at the broker"));
+    r->is_cut_off = true;
+    excuse_until(r, monotonic_ms() + 1e3 * r->timeout_s);
+}
+
+/* A node says that it is up whenever it connects. Of a pool, the first member counts. */
+static enum link_event note_status(struct requester *r, const char *node, const json_t *status, bool is_old)
+{
+    bool was_up = r->node && strcmp(node, r->node) != 0 && has_status(r, r->node, "up");
+    bool is_ours = r->node && is_part_of(r, node, r->node);
+    json_object_set(r->statuses, node, (json_t *)status);
+    if (is_ours && !r->is_excused && is_will(status) && !is_old)
+        excuse_until(r, monotonic_ms() + WILL_MS);
+    bool is_back = r->is_excused && is_ours && !was_up && has_status(r, r->node, "up");
+    return is_back ? LINK_CONNECTED : LINK_MESSAGE;
+}
+
+static enum link_event note_message(struct requester *r, struct link_message *message)
+{
+    struct payload level;
+    const char *kind = link_split_topic(message->topic, r->config.prefix, &level);
+    const json_t *json = message->json;
+    if (!json || (strcmp(kind, "/status") != 0 && strcmp(kind, "/info") != 0))
+        return LINK_MESSAGE;
+    char node[NAME_SIZE];
+    snprintf(node, sizeof node, "%.*s", (int)level.n_bytes, level.text);
+    message->json = NULL;
+    if (strcmp(kind, "/status") == 0)
+        return note_status(r, node, json, message->retained);
+    json_object_set(r->infos, node, (json_t *)json);
+    return LINK_MESSAGE;
+}
+
+enum link_event requester_next(struct requester *r, double until_ms, struct link_message *reply,
+                               struct error *err)
+{
+    *reply = (struct link_message){ 0 };
+    bool ends_excuse = r->is_excused && r->excused_until_ms < until_ms;
+    enum link_event event = link_wait(r->link, ends_excuse ? r->excused_until_ms : until_ms, reply, err);
+    switch (event) {
+    case LINK_INTERRUPTED:
+        r->was_interrupted = true;
+        return error_set(err, ERR_IO, "cancelled");
+    case LINK_LOST:
+        note_loss(r, err);
+        return LINK_MESSAGE;
+    case LINK_CONNECTED:
+        if (r->is_cut_off)
+            excuse_until(r, monotonic_ms() + RETURN_MS);
+        r->is_cut_off = false;
+        return LINK_MESSAGE;
+    case LINK_TIMEOUT:
+        r->is_excused &= !ends_excuse;
+        return ends_excuse ? LINK_MESSAGE : LINK_TIMEOUT;
+    case LINK_MESSAGE:
+        return note_message(r, reply);
+    default:
+        return event;
+    }
 }
 
 bool requester_has_lost(const struct requester *r, const char *node)
@@ -135,8 +196,15 @@ bool requester_has_lost(const struct requester *r, const char *node)
     return strcmp(reply_string(json_object_get(r->statuses, node), "status"), "down") == 0;
 }
 
+int requester_fail_cut_off(const struct requester *r, struct error *err)
+{
+    return error_set(err, ERR_IO, "the broker did not come back within %g s; see --timeout", r->timeout_s);
+}
+
 static int fail_for_status(const struct requester *r, const char *what, struct error *err)
 {
+    if (r->is_cut_off)
+        return requester_fail_cut_off(r, err);
     const json_t *status = json_object_get(r->statuses, r->node);
     const char *reason = reply_string(status, "reason");
     return error_set(err, ERR_IO, "%s %s %s%s%s", status ? "node" : "every member of the pool", r->node, what,
@@ -145,7 +213,7 @@ static int fail_for_status(const struct requester *r, const char *what, struct e
 
 int requester_check(const struct requester *r, struct error *err)
 {
-    bool lives = has_status(r, r->node, "up") || has_status(r, r->node, "loading");
+    bool lives = r->is_excused || has_status(r, r->node, "up") || has_status(r, r->node, "loading");
     return lives ? 0 : fail_for_status(r, "went down before it finished its answer", err);
 }
 
@@ -198,17 +266,21 @@ static int choose_node(struct requester *r, struct error *err)
 
 static int await_node(struct requester *r, double deadline_ms, struct error *err)
 {
-    for (bool has_said = false; !has_status(r, r->node, "up"); has_said = true) {
-        if (!has_status(r, r->node, "loading"))
+    for (bool has_said = false; !has_status(r, r->node, "up");) {
+        bool is_loading = has_status(r, r->node, "loading");
+        if (!is_loading && !r->is_excused)
             return fail_for_status(r, "is down", err);
-        if (!has_said)
+        if (is_loading && !has_said)
             fprintf(stderr, "%s is loading its model; waiting.\n", r->node);
+        has_said |= is_loading;
         struct link_message reply;
         enum link_event event = requester_next(r, deadline_ms, &reply, err);
         if (event == LINK_FAILED)
             return -1;
         if (event == LINK_TIMEOUT)
-            return error_set(err, ERR_IO, "%s is still loading after %g s", r->node, r->timeout_s);
+            return is_loading
+                       ? error_set(err, ERR_IO, "%s is still loading after %g s", r->node, r->timeout_s)
+                       : fail_for_status(r, "is down", err);
     }
     return 0;
 }
@@ -222,8 +294,8 @@ int requester_connect(struct requester *r, const char *replies, double deadline_
     snprintf(r->filter_texts[2], TOPIC_SIZE, "%s/+/status", prefix);
     for (size_t i = 0; i < COUNT_OF(r->filters); i++)
         r->filters[i] = r->filter_texts[i];
-    if (link_open(&r->link, &r->config.mqtt, r->client_id, r->filters, COUNT_OF(r->filters), err) != 0 ||
-        survey(r, wanted, deadline_ms, err) != 0)
+    const struct link_options options = { &r->config.mqtt, r->filters, .n_filters = COUNT_OF(r->filters) };
+    if (link_open(&r->link, &options, err) != 0 || survey(r, wanted, deadline_ms, err) != 0)
         return -1;
     if (wanted && has_status(r, wanted, NULL))
         r->node = wanted;

@@ -20,11 +20,14 @@ struct requester {
 
     const char *preferred_node; /* taken if there are several; or NULL */
     char nonce[17];             /* for ids that no other run uses */
-    char client_id[32], filter_texts[3][TOPIC_SIZE];
+    char filter_texts[3][TOPIC_SIZE];
     const char *filters[3];
     struct link *link;
     json_t *statuses, *infos; /* the latest of each node, by its name */
     bool was_interrupted;
+    bool is_cut_off; /* the broker is away */
+    bool is_excused; /* a node that is missing may only be on its way back to the broker */
+    double excused_until_ms;
 };
 
 /* Sets the defaults, and fills REQUESTER_N_OPTIONS entries. */
@@ -37,8 +40,9 @@ int requester_connect(struct requester *requester, const char *replies, double d
 /* Waits a moment for the broker to take what was published. */
 void requester_close(struct requester *requester);
 
-/* Waits for one event. After a status or an info, which it notes itself, reply->json is NULL. A signal fails.
- */
+/* Waits for one event; a signal fails. LINK_MESSAGE with a NULL reply->json is news that it has noted itself,
+ * after which requester_check is due. LINK_CONNECTED: after an outage, the node can be reached again, and
+ * what was sent before may be lost. */
 enum link_event requester_next(struct requester *requester, double until_ms, struct link_message *reply,
                                struct error *err);
 /* To B/<kind>/<client>. */
@@ -53,5 +57,7 @@ bool requester_has_lost(const struct requester *requester, const char *node);
 const char *reply_string(const json_t *object, const char *key);
 double reply_number(const json_t *final, const char *section, const char *key);
 bool reply_is_final(const json_t *reply);
+/* Fails, saying that the broker has stayed away. */
+int requester_fail_cut_off(const struct requester *requester, struct error *err);
 
 #endif

@@ -165,7 +165,7 @@ static int take_news(struct exchange *x, const json_t *reply)
         fprintf(stderr, "%s; trying again.\n", reply_string(json_object_get(reply, "error"), "message"));
     else if (reply && !reply_is_final(reply))
         take_token(x, reply);
-    if (requester_has_lost(x->requester, x->member)) {
+    if (!x->requester->is_cut_off && requester_has_lost(x->requester, x->member)) {
         x->member[0] = '\0';
         retry_note_loss(&x->retry);
     }
@@ -185,10 +185,14 @@ static const json_t *await_final(struct exchange *x)
             break;
         if (reply_is_final(reply.json) && !retry_after(&x->retry, reply.json))
             return reply.json;
-        if (event == LINK_MESSAGE)
+        if (event == LINK_CONNECTED)
+            retry_note_loss(&x->retry);
+        else if (event == LINK_MESSAGE)
             status = take_news(x, reply.json);
         else if (monotonic_ms() < x->deadline_ms)
             status = send_again(x);
+        else if (x->requester->is_cut_off)
+            status = requester_fail_cut_off(x->requester, &x->err);
         else
             status = error_set(&x->err, ERR_IO, "%s did not finish its answer within %g s; see --timeout",
                                x->requester->node, x->requester->timeout_s);

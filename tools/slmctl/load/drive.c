@@ -109,6 +109,14 @@ static int act_on_time(struct driver *d, struct client *client)
     return publish(d, client, "request", client->payload);
 }
 
+static void retry_all(const struct driver *d)
+{
+    for (struct client *client = d->clients; client < d->clients + d->load->n_clients; client++) {
+        if (client->payload)
+            retry_note_loss(&client->retry);
+    }
+}
+
 static int run_clients(struct driver *d)
 {
     struct requester *requester = &d->load->requester;
@@ -122,7 +130,9 @@ static int run_clients(struct driver *d)
         enum link_event event = requester_next(requester, due_ms(due), &reply, d->err);
         if (event == LINK_FAILED)
             return -1;
-        if (event == LINK_TIMEOUT)
+        if (event == LINK_CONNECTED)
+            retry_all(d);
+        else if (event == LINK_TIMEOUT)
             status = act_on_time(d, due);
         else
             status = reply.json ? take_reply(d, reply.json) : requester_check(requester, d->err);
