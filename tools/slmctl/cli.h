@@ -63,5 +63,6 @@ int pull_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 int score_main(int argc, char **argv);
 int tokenize_main(int argc, char **argv);
+int top_main(int argc, char **argv);
 
 #endif

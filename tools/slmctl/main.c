@@ -14,6 +14,7 @@ static const struct command {
     const char *job;
 } commands[] = {
     { "ask", ask_main, "ask a daemon over MQTT and stream its answer" },
+    { "top", top_main, "show a live table of the fleet" },
     { "load", load_main, "drive a node or a pool; throughput and latency percentiles" },
     { "pull", pull_main, "fetch a model from Hugging Face" },
     { "convert", convert_main, "turn a safetensors checkpoint into a GGUF file" },
