@@ -16,12 +16,12 @@ FUZZ_CHECKED = $(filter-out $(FUZZ_UNCHECKED),$(call sources,engine)) $(wildcard
     $(patsubst %,daemon/%.c,broker field json_pool misspelt payload question tools topic translator units)
 fuzz_objects = $(patsubst %.c,$(FUZZ)/obj/%.o,$(1))
 
-$(FUZZ)/obj/%.o: %.c tests/fuzz/fuzz.mk
+$(FUZZ)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(ALL_CPPFLAGS) $(FUZZ_FLAGS) -MMD -MP -c -o $@ $<
 
 # Not position-independent: ASan before clang 17 fails at random where the kernel randomizes 32 bits of addresses.
-$(FUZZ)/fuzz_%: $(call fuzz_objects,$(addprefix tests/fuzz/,fuzz_%.c harness.c checked_arena.c)) \
+$(FUZZ)/fuzz_%: $(call fuzz_objects,$(addprefix tests/fuzz/,fuzz_%.c harness.c checked_arena.c json_mutator.c)) \
     $(call fuzz_objects,$(FUZZ_CHECKED) tests/support/referee.c) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -no-pie -Wl,--as-needed -o $@ $^ -lcmocka $(DAEMON_LIBS) -lgomp
 

@@ -47,6 +47,11 @@ static void check_first_look(struct payload payload, const struct question *acce
     json_decref(root);
 }
 
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t n_bytes, size_t max_bytes, unsigned seed)
+{
+    return harness_mutate_json(data, n_bytes, max_bytes, 1, seed);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
 {
     if (n_bytes == 0 || n_bytes > bounds.request_bytes ||

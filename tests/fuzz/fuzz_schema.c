@@ -111,6 +111,11 @@ static void walk_tokens(const json_t *schema, struct slice steering)
     judge(schema, answer, (size_t)(end - answer));
 }
 
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t n_bytes, size_t max_bytes, unsigned seed)
+{
+    return harness_mutate_json(data, n_bytes, max_bytes, 0, seed);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
 {
     struct slice input = { (const char *)data, n_bytes };

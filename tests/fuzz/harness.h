@@ -4,9 +4,14 @@
 
 #include "text/chat.h"
 
-/* libFuzzer calls the first once, if a target has it, and the second for each input. */
+/* libFuzzer calls the first once, the second for each input and the third to make one. The second must be
+ * there. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t n_bytes, size_t max_bytes, unsigned seed);
+
+/* For the last of those: a change to the JSON from data[start] up to a NUL, or now and then to any bytes. */
+size_t harness_mutate_json(uint8_t *data, size_t n_bytes, size_t max_bytes, size_t start, unsigned seed);
 
 /* A property that must hold. If it does not, libFuzzer keeps the input. */
 #define REQUIRE(condition, detail)                                                                           \

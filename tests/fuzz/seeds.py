@@ -72,6 +72,8 @@ def schemas() -> Iterator[Any]:
             yield tool.get("function", tool).get("parameters", {})
     yield {"type": "array", "items": {"anyOf": [{"$ref": "#"}, {"enum": ["a", "ab", 1, 12]}]}, "maxItems": 3}
     yield {"type": ["number", "string"], "exclusiveMinimum": -0.5, "maximum": 12.25, "minLength": 2}
+    yield {"type": "integer", "maximum": 99, "exclusiveMaximum": 5, "anyOf": [{"const": 3}, {"minimum": -2}]}
+    yield {"properties": {"ab": {"maxLength": 2}, "b": {"type": "boolean"}}, "items": False, "minItems": 1}
     yield {"required": ["a"], "additionalProperties": {"type": "integer", "minimum": 7}}
 
 
@@ -93,6 +95,9 @@ def request_seeds() -> Iterator[bytes]:
         {"schema": {"enum": [1]}},
     ):
         requests.append(json.dumps({"id": "a", "prompt": "Hi", "top_p": 0.5} | extra))
+    settings = {"max_tokens": 9, "stop": ["a"], "seed": -1, "think": True, "system": "S", "temperature": 1}
+    requests.append(json.dumps({"id": 7, "prompt": "Hi", "response_format": {"type": "json_object"}}))
+    requests.append(json.dumps({"messages": [{"role": "user", "content": [{"text": "Hi"}]}]} | settings))
     for i, request in enumerate(requests):
         yield bytes([N_SUBSCRIBED_TASKS * len(FIXTURES) + i % len(FIXTURES)]) + request.encode()
     for task in range(N_SUBSCRIBED_TASKS):
