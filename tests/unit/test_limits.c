@@ -20,6 +20,7 @@
 #define MAX_SECONDS 5
 
 static struct config config;
+static struct question question;
 static struct error err;
 
 static void assert_quick(clock_t start)
@@ -184,7 +185,6 @@ static void assert_request(const char *text, const char *cause)
 {
     static _Alignas(void *) char room[MIB];
     struct json_pool pool = { .data = room, .n_bytes = sizeof room };
-    struct question question;
     struct source source = { .payload = { schemas_quote(text), strlen(text) } };
     assert_outcome(question_parse(&question, &source, &config, &pool, &err), cause);
 }
@@ -198,6 +198,9 @@ static void a_request_is_bounded(void **state)
     assert_request(support_format(nested, rig_repeat("[", 2048), rig_repeat("]", 2048)), "parsing depth");
     assert_request(support_format("{'prompt': 'a', 'id': '%128s'}", ""), NULL);
     assert_request(support_format("{'id': '%129s'}", ""), "longer than 128 bytes");
+    assert_request(support_format("{%s'prompt': 'a'}", numbered("'k%d': 0, ", 9)), NULL);
+    assert_int_equal(question.warnings.n_texts, 8);
+    assert_string_equal(question.warnings.texts[7], "and more warnings");
     assert_request(support_format("{'stop': [%s'a']}", rig_repeat("'a',", 16)), "more than 16 entries");
     assert_request(support_format("{'stop': '%257s'}", ""), "longer than 256 bytes");
     assert_request(
@@ -260,16 +263,33 @@ static void slmctl_stops_reading_at_its_limits(void **state)
 {
     (void)state;
     const char *model = support_tiny_model("qwen3", "f32");
+    const char *huge = write_text("config.json", "{");
+    assert_int_equal(truncate(huge, 128 * MIB + 1), 0);
+    const char *tasks = write_text("slmd.yaml", "tasks: {t: {}}");
+    int port, listener = support_listen(&port);
     const char *const cases[][2] = {
+        { support_format("ask --broker 127.0.0.1:%d - </dev/zero", port), "larger than 16777216 bytes" },
+        { support_format("load --broker 127.0.0.1:%d --prompts /dev/zero", port),
+          "larger than 268435456 bytes" },
+        { support_format("score -c %s -m %s --task t /dev/zero", tasks, model),
+          "larger than 67108864 bytes" },
+        { support_format("index -o %s %s", support_scratch("index.db"), huge),
+          "larger than 134217728 bytes" },
+        { support_format("convert %s -o %s", support_scratch(""), support_scratch("out.gguf")),
+          "larger than 134217728 bytes" },
         { support_format("run -m %s --schema /dev/zero Hi", model), "larger than 262144 bytes" },
         { support_format("run -m %s --raw </dev/zero", model), "larger than 262144 bytes" },
         { support_format("tokenize -m %s </dev/zero", model), "larger than 67108864 bytes" },
+        { support_format("eval -m %s --reference %s --text /dev/zero", model, model),
+          "larger than 16777216 bytes" },
+        { support_format("logits -m %s --ids /dev/zero -o -", model), "larger than 16777216 bytes" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct support_result result = support_run("%s %s", support_program("slmctl"), cases[i][0]);
         assert_int_equal(result.status, 1);
         support_assert_contains(result.err, cases[i][1]);
     }
+    close(listener);
 }
 
 int main(void)

@@ -68,6 +68,20 @@ static void test_slow_link_gets_tokens_coalesced(void **state)
     assert_int_equal(service.outbox.used_bytes + service.outbox.promised_bytes, 0);
 }
 
+static void test_streams_keep_to_their_rate(void **state)
+{
+    (void)state;
+    arrive("1", 0);
+    start_oldest();
+    size_t n_messages = 0;
+    double start_ms = monotonic_ms();
+    for (int i = 0; i < 1000; i++) {
+        response_on_event(&(struct engine_event){ .user = &response, .text = "a", .n_text_bytes = 1 });
+        n_messages += deliver() != NULL;
+    }
+    assert_in_range(n_messages, 1, 1 + (monotonic_ms() - start_ms) * 80 / 1000);
+}
+
 static void test_full_outbox_stops_admission(void **state)
 {
     (void)state;
@@ -187,6 +201,7 @@ int main(void)
     json_pool_install();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(test_slow_link_gets_tokens_coalesced, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_streams_keep_to_their_rate, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_full_outbox_stops_admission, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_accepted_request_keeps_its_room_in_a_flood, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_lost_connection_repeats_finals_only, set_up, tear_down),
