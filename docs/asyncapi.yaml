@@ -395,7 +395,7 @@ components:
     info:
       type: object
       required: [version, node, boot_id, model, cpu, threads, context, kv_pool_tokens, memory, limits, telemetry_interval_ms,
-                 tasks, pool]
+                 tasks, pool, reloads]
       properties:
         version: *text
         node: *text

@@ -132,7 +132,9 @@ static void prints_the_fleet_with_trouble_first(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         support_assert_contains(table, parts[i]);
-    assert_order(print(rig, "--wait 0 --sort tok/s"), "NODE n200 n199");
+    struct support_result head = support_run("(%s | head -3)", command(rig, "--wait 0 --sort tok/s"));
+    assert_order(head.out, "NODE n200 n199");
+    assert_string_equal(support_run("(%s | true)", command(rig, "--wait 0")).err, "");
     assert_order(print(rig, "--wait 0 --sort RAM --mqtt-version 3.1.1"), "NODE n120 n200");
     table = print(rig, "--wait 0 --sort node --filter 'LINE2 !0a1b2c3d'");
     assert_order(table, "NODE n20 n50 n80 n110 n140 n170 n200");
@@ -267,7 +269,8 @@ static void scrolls_sorts_filters_and_resizes(void **state)
 
 static void follows_changes_and_a_restart_of_the_broker(void **state)
 {
-    struct rig *rig = rig_start(state, support_tiny_model("qwen3", "f32"), "telemetry.interval: 200ms\n");
+    const char *model = support_tiny_model("qwen3", "f32");
+    struct rig *rig = rig_start(state, model, "telemetry.interval: 200ms\n");
     report(rig, "n1", "status", UP);
     report(rig, "n1", "info", "{'telemetry_interval_ms': 3600000}");
     report_load(rig, 1, 300, 0, 5);
@@ -280,6 +283,16 @@ static void follows_changes_and_a_restart_of_the_broker(void **state)
     await_screen(" 1.5M - new errors\n");
     report(rig, "odd", "status", "");
     await_screen("2 nodes, ");
+
+    const char *path = rig->daemon.config_path;
+    await_screen(support_format(" %.8s ", support_run("sha256sum %s", model).out));
+    const char *config = support_read_file(path, NULL);
+    support_write_file(path, "colour: red\n", 12);
+    kill(rig->daemon.pid, SIGHUP);
+    await_screen(" reload failed: ");
+    support_write_file(path, config, strlen(config));
+    kill(rig->daemon.pid, SIGHUP);
+    await_screen("\n gw up ");
 
     kill(rig->daemon.pid, SIGSTOP);
     await_screen("!gw stale ");

@@ -1,6 +1,7 @@
 /* slmctl top: listens to every node's reports, and shows them live or prints them once. */
 #include <locale.h>
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -166,6 +167,9 @@ static int print_once(struct top *top, struct error *err)
                          top->filters[0], top->config.mqtt.broker);
     if (top->fleet.has_overflowed)
         fprintf(stderr, "warning: only %d nodes are shown\n", FLEET_MAX_NODES);
+    link_close(top->link);
+    top->link = NULL;
+    signal(SIGPIPE, SIG_DFL); /* a reader such as head may leave early */
     return show(top, err);
 }
 
