@@ -84,8 +84,9 @@ bool broker_uses_websocket(const char *url)
     return strncmp(url, "ws", 2) == 0;
 }
 
-/* Up to size - 1 bytes of the file, with a NUL after them. */
-static int read_start(const char *key, const char *path, char *text, size_t size, struct error *err)
+/* Up to size - 1 bytes of the file, with a NUL after them. With is_text, they must hold no other. */
+static int read_start(const char *key, const char *path, char *text, size_t size, bool is_text,
+                      struct error *err)
 {
     FILE *file = fopen(path, "rbe");
     size_t n_bytes = file ? fread(text, 1, size - 1, file) : 0;
@@ -94,6 +95,8 @@ static int read_start(const char *key, const char *path, char *text, size_t size
         result = error_set(err, ERR_IO, "%s: cannot read %s: %s", key, path, strerror(errno));
     else if (n_bytes == 0)
         result = error_set(err, ERR_IO, "%s: %s is empty", key, path);
+    else if (is_text && memchr(text, '\0', n_bytes))
+        result = error_set(err, ERR_IO, "%s: %s is UTF-16 or not text; save it as UTF-8", key, path);
     text[n_bytes] = '\0';
     if (file)
         fclose(file);
@@ -103,15 +106,15 @@ static int read_start(const char *key, const char *path, char *text, size_t size
 /* The file's first line, without what editors put around it. */
 static int read_password(const char *path, char password[BROKER_MAX_PASSWORD], struct error *err)
 {
-    if (read_start("mqtt.password_file", path, password, BROKER_MAX_PASSWORD, err))
+    if (read_start("mqtt.password_file", path, password, BROKER_MAX_PASSWORD, true, err))
         return -1;
-    if (strncmp(password, "\xff\xfe", 2) == 0)
-        return error_set(err, ERR_IO, "mqtt.password_file: %s is UTF-16; save it as UTF-8", path);
     size_t end = strcspn(password, "\r\n");
     if (end == BROKER_MAX_PASSWORD - 1)
         return error_set(err, ERR_IO, "mqtt.password_file: the first line of %s is too long", path);
     password[end] = '\0';
     size_t start = bom_bytes(password, end);
+    if (start == end)
+        return error_set(err, ERR_IO, "mqtt.password_file: the first line of %s is empty", path);
     memmove(password, password + start, end - start + 1);
     return 0;
 }
@@ -124,7 +127,7 @@ static int check_tls_file(const char *url, const char *key, const char *path, st
         return error_set(err, ERR_SETTING, "%s: is set, but %s is not encrypted; write ssl:// or wss://", key,
                          url);
     char start[2];
-    return read_start(key, path, start, sizeof start, err);
+    return read_start(key, path, start, sizeof start, false, err);
 }
 
 int broker_check_login(const struct mqtt_settings *settings, char password[BROKER_MAX_PASSWORD],

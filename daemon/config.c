@@ -65,6 +65,9 @@ static int describe_syntax_error(const yaml_parser_t *parser, const char *file, 
     size_t line = parser->problem_mark.line + 1;
     if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
         return error_set(err, ERR_INVALID, "%s:%zu: a tab; YAML is indented with spaces", file, line);
+    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '`')
+        return error_set(err, ERR_INVALID, "%s:%zu: a backtick; remove Markdown's fence, or quote the text",
+                         file, line);
     if (!parser->context)
         return error_set(err, ERR_INVALID, "%s:%zu: not valid YAML: %s", file, line, parser->problem);
     return error_set(err, ERR_INVALID, "%s:%zu: not valid YAML: %s %s on line %zu", file, line,
@@ -110,13 +113,13 @@ static int read_document(struct reader *r, const yaml_node_t *root, bool is_firs
 }
 
 /* Text pasted from a web page or a word processor has these, and no editor shows them. After a key, one makes
- * the next line fail. */
+ * the next line fail, or the section's line above. */
 static void point_out_no_break_space(const char *file, const char *text, size_t n_bytes, struct error *err)
 {
     if (strlen(err->text) <= strlen(file))
         return;
     size_t blamed_line = strtoul(err->text + strlen(file) + 1, NULL, 10), found_line = 0;
-    for (size_t i = 0, line = 1; i + 1 < n_bytes && line <= blamed_line; line += text[i++] == '\n') {
+    for (size_t i = 0, line = 1; i + 1 < n_bytes && line <= blamed_line + 1; line += text[i++] == '\n') {
         if (line + 1 >= blamed_line && memcmp(text + i, "\xc2\xa0", 2) == 0)
             found_line = line;
     }

@@ -1,4 +1,5 @@
 /* slmd's command line, the checks that a start and --check share, and the exit status. */
+#include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -76,6 +77,10 @@ static int check_settings(const struct config *config, struct error *err)
         return error_set(err, ERR_SETTING,
                          "mqtt.pool: must differ from the node's name, whose topics it would share");
     int result = broker_check_login(&config->mqtt, password, err);
+    if (result == 0 && config->mqtt.password_file &&
+        (isblank((unsigned char)password[0]) || isblank((unsigned char)password[strlen(password) - 1])))
+        log_line(LEVEL_WARNING,
+                 "mqtt.password_file: the password starts or ends with a space, which is sent too");
     explicit_bzero(password, sizeof password);
     return result;
 }

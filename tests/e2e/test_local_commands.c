@@ -244,9 +244,23 @@ static void eval_refuses_what_it_cannot_compare(void **state)
     assert_fails(slmctl("eval", model, support_format("%s --window 9000", flags), "123"), 1, "trained for");
 }
 
+static void a_schema_is_read_from_a_file(void **state)
+{
+    (void)state;
+    static const char marked[] = "\xef\xbb\xbf{\"const\":\r\n7}\r\n", wide[] = "{\0}\0";
+    const char *path = support_scratch("schema.json");
+    const char *command = support_format("%s run -m %s --schema %s Hi", support_program("slmctl"),
+                                         support_tiny_model("qwen3", "f32"), path);
+    support_write_file(path, marked, sizeof marked - 1);
+    assert_string_equal(support_run("%s", command).out, "7\n");
+    support_write_file(path, wide, sizeof wide - 1);
+    support_assert_contains(support_run("%s", command).err, "schema.json is UTF-16");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_schema_is_read_from_a_file),
         cmocka_unit_test(a_real_model_answers_and_remembers),
         cmocka_unit_test(run_chats_as_the_engine_does),
         cmocka_unit_test(a_long_chat_forgets_its_start_and_says_so),

@@ -133,6 +133,8 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "model:\n\u00a0\u00a0path: x\n", "(line 2 holds a no-break space" },
         { "node:\u00a0x\nmodel:\n", "(line 1 holds a no-break space" },
         { "\nmemory.limit: 1\u00a0GB\n", "(line 2 holds a no-break space" },
+        { "model:\n  path:\u00a0x\n", "(line 2 holds a no-break space" },
+        { "```yaml\nnode: a\n```\n", ":1: a backtick" },
         { "model: x.gguf\n", ":1: model: is a section" },
         { "model:\n  - path: x\n", ":1: model: is a section, not a list" },
         { "node: [a]\n", ":1: node: must be a single value" },
@@ -209,6 +211,26 @@ static void test_password_is_the_first_line(void **state)
     }
 }
 
+static void assert_password_refused(const char *bytes, size_t n_bytes, const char *cause)
+{
+    char password[BROKER_MAX_PASSWORD];
+    support_write_file(support_scratch("password"), bytes, n_bytes);
+    assert_int_equal(broker_check_login(&config.mqtt, password, &err), -1);
+    support_assert_contains(err.text, cause);
+}
+
+static void test_doubtful_passwords_are_pointed_out(void **state)
+{
+    (void)state;
+    load("mqtt: {username: me, password_file: password}");
+    assert_password_refused("\xff\xfep\0w\0", 6, "UTF-16");
+    assert_password_refused("p\0w\0", 4, "UTF-16");
+    assert_password_refused("\r\npw", 4, "the first line");
+    support_write_file(support_scratch("password"), "pw \r\n", 5); /* as echo writes it on Windows */
+    support_assert_contains(support_run("%s --check -c %s", support_program("slmd"), config.file).err,
+                            "ends with a space");
+}
+
 /* With every commented key switched on, too. */
 static void test_shipped_file_is_valid(void **state)
 {
@@ -229,6 +251,7 @@ int main(void)
         cmocka_unit_test(test_complaints_name_file_line_and_key),
         cmocka_unit_test(test_broker_urls),
         cmocka_unit_test(test_password_is_the_first_line),
+        cmocka_unit_test(test_doubtful_passwords_are_pointed_out),
         cmocka_unit_test(test_shipped_file_is_valid),
     };
     int n_failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,11 +1,13 @@
 /* The limits in docs/limits.md that no module's own test reaches, and the inputs that cost most within them.
  */
+#include <fcntl.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "daemon/broker.h"
+#include "daemon/log.h"
 #include "daemon/question.h"
 #include "sample/schema/matcher.h"
 #include "tests/support/rig.h"
@@ -259,6 +261,23 @@ static void cases_are_bounded(void **state)
     }
 }
 
+/* The lines are written within one window, unless this is held up; then they may span two. */
+static void the_log_is_bounded(void **state)
+{
+    (void)state;
+    int kept = dup(STDERR_FILENO), file = open(write_text("log", ""), O_WRONLY | O_CLOEXEC);
+    assert_int_equal(dup2(file, STDERR_FILENO), STDERR_FILENO);
+    for (int i = 0; i < 1000; i++)
+        log_line(LEVEL_INFO, "a");
+    log_line(LEVEL_ERROR, "last");
+    dup2(kept, STDERR_FILENO);
+    close(kept);
+    close(file);
+    const char *log = support_read_file(support_scratch("log"), NULL);
+    assert_in_range(strlen(log) / strlen("slmd: a\n"), 100, 210);
+    support_assert_contains(log, "last");
+}
+
 static void slmctl_stops_reading_at_its_limits(void **state)
 {
     (void)state;
@@ -305,6 +324,7 @@ int main(void)
         cmocka_unit_test(a_model_is_bounded),
         cmocka_unit_test(a_header_is_bounded),
         cmocka_unit_test(cases_are_bounded),
+        cmocka_unit_test(the_log_is_bounded),
         cmocka_unit_test(slmctl_stops_reading_at_its_limits),
     };
     json_pool_install();

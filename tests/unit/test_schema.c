@@ -51,7 +51,7 @@ static void refusals_name_the_cause(void **state)
         { "{'type': 'string', 'enum': [1]}", "no value can satisfy" },
         { "{'type': 'integer', 'minimum': 1.2, 'maximum': 1.8}", "no value can satisfy" },
         { "{'type': 'number', 'minimum': 1, 'exclusiveMaximum': 1}", "no value can satisfy" },
-        { "{'required': ['a'], 'additionalProperties': false}", "no value can satisfy" },
+        { "{'required': ['a'], 'additionalProperties': false}", "no value can satisfy it: 'a' is required" },
         { "{'required': ['a'], 'properties': {'a': {'$ref': '#'}}}", "no value can satisfy" },
         { "{'required': ['a'], 'properties': {'a': {'type': 'string', 'minLength': 3, 'maxLength': 2}}}",
           "at /properties/a: no value can satisfy" },

@@ -278,6 +278,11 @@ static int run_with_schema(struct settings settings, const char *text)
     if (settings.schema[strspn(settings.schema, " \t\r\n")] != '{') {
         if (cli_read_file(settings.schema, MAX_TEXT_BYTES, &file, &n_bytes, &err) < 0)
             return cli_fail(&err);
+        if (strlen(file) != n_bytes) {
+            free(file);
+            error_format(&err, ERR_INVALID, "%s is UTF-16 or not text; save it as UTF-8", settings.schema);
+            return cli_fail(&err);
+        }
         settings.schema = file + bom_bytes(file, n_bytes);
     }
     int status = engine_check_schema(settings.schema, &err) < 0 ? cli_fail(&err) : run(&settings, text);

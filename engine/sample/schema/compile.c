@@ -198,8 +198,9 @@ static int fill_union(struct compiler *compiler, size_t index)
     return 0;
 }
 
-/* Down the required properties and items, the part that no value satisfies. */
-static const json_t *find_impossible(const struct compiler *compiler)
+/* Down the required properties and items, the part that no value satisfies. *forbidden gets a key of it
+ * that is required but not allowed, which is mostly a misspelling. */
+static const json_t *find_impossible(const struct compiler *compiler, const struct schema_link **forbidden)
 {
     const struct schema *schema = compiler->schema;
     const json_t *part = NULL;
@@ -212,11 +213,30 @@ static const json_t *find_impossible(const struct compiler *compiler)
         if (node->kind == NODE_ARRAY && schema->nodes[node->child].min_bytes == SCHEMA_IMPOSSIBLE)
             index = node->child;
         const struct schema_link *links = schema_links(schema, node);
-        for (size_t i = 0; i < node->n_links; i++)
-            if (links[i].is_required && schema->nodes[links[i].node].min_bytes == SCHEMA_IMPOSSIBLE)
-                index = links[i].node;
+        for (size_t i = 0; i < node->n_links; i++) {
+            if (!links[i].is_required || schema->nodes[links[i].node].min_bytes != SCHEMA_IMPOSSIBLE)
+                continue;
+            index = links[i].node;
+            if (compiler->demands[index].is_impossible) {
+                *forbidden = &links[i];
+                return part;
+            }
+        }
     }
     return part;
+}
+
+static int fail_impossible(struct compiler *compiler)
+{
+    const struct schema_link *forbidden = NULL;
+    const json_t *part = find_impossible(compiler, &forbidden);
+    if (!forbidden)
+        return compiler_fail(compiler, part, "no value can satisfy it");
+    struct slice key = schema_text(compiler->schema, forbidden);
+    return compiler_fail(
+        compiler, part,
+        "no value can satisfy it: %.*s is required, but not among the properties that it allows",
+        (int)(key.n_bytes - strlen(": ")), key.text);
 }
 
 static int check_shortest(struct compiler *compiler)
@@ -224,7 +244,7 @@ static int check_shortest(struct compiler *compiler)
     struct schema *schema = compiler->schema;
     shortest_measure(schema);
     if (schema->nodes[0].min_bytes == SCHEMA_IMPOSSIBLE)
-        return compiler_fail(compiler, find_impossible(compiler), "no value can satisfy it");
+        return fail_impossible(compiler);
     shortest_sort(schema);
     if (schema->nodes[0].min_bytes > SCHEMA_MAX_SHORTEST_BYTES)
         return too_large(compiler, SCHEMA_MAX_SHORTEST_BYTES, "bytes for its shortest answer");
