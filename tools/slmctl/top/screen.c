@@ -179,13 +179,10 @@ struct layout {
 static struct layout lay_out(const struct screen *screen, const struct table *table)
 {
     struct layout layout = { 0 };
-    const int max_widths[N_COLUMNS] = {
-        [COLUMN_NODE] = max_int(COLS / 5, MIN_NAME_WIDTH), [COLUMN_MODEL] = max_int(COLS / 7, MIN_NAME_WIDTH)
-    };
     for (int column = COLUMN_NODE, x = 1; column < N_COLUMNS;) {
         int width = table->widths[column], room = COLS - 1 - x;
-        if (max_widths[column])
-            width = min_int(width, max_widths[column]);
+        if (column == COLUMN_NODE || column == COLUMN_MODEL)
+            width = min_int(width, max_int(COLS / (column == COLUMN_NODE ? 5 : 7), MIN_NAME_WIDTH));
         bool may_be_cut =
             column <= screen->first_column || (column == N_COLUMNS - 1 && room >= MIN_NAME_WIDTH);
         if (room < (may_be_cut ? 1 : width))
