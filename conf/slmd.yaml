@@ -1,6 +1,7 @@
 # slmd's configuration. Only model.path is required. Commented values are the defaults, except
 # where marked "e.g.". A relative path is relative to this file. Check your changes with
 #     slmd -c /etc/slmd/slmd.yaml --check
+# and apply them with `systemctl reload slmd`; its log names the keys that need a restart.
 
 # node: gw1                   # e.g.; the default is the host name. Topics are <prefix>/<node>/...
 
@@ -13,7 +14,7 @@ model:
 
 memory:
   # limit: auto               # peak resident set, weights included, such as 768MiB or 1.5 GB;
-  #                           # auto: the cgroup's limit, else 85% of all RAM
+  #                           # auto: 85% of all RAM. A cgroup's limit replaces auto or a higher one
   # lock: false               # keep the weights from being paged out
 
 mqtt:
@@ -24,7 +25,7 @@ mqtt:
   # keepalive: 30s
   # pool: line3               # e.g.; also serve <prefix>/line3/..., together with other daemons
   # username: gw1             # e.g.
-  # password_file: /run/credentials/slmd.service/password       # e.g.; see slmd.service
+  # password_file: password   # e.g.; a LoadCredential= of the unit, else a file beside this one
   # tls: {ca_file: ca.pem, cert_file: gw1.pem, key_file: gw1.key} # e.g.; with ssl:// or wss://
   # response_prefixes: ["scada/{client}/replies/"]              # e.g.; allowed Response Topics
 

@@ -8,7 +8,7 @@
 
 #include "base/util.h"
 #include "tests/support/endless.h"
-#include "tests/support/rig.h"
+#include "tests/support/reloading.h"
 #include "tests/support/tiny.h"
 
 #define REQUEST_BYTES (256 * KIB)
@@ -229,12 +229,79 @@ static void test_huge_packet_under_3_1_1_costs_a_reconnect(void **state)
     assert_true(rig_memory(rig, "VmHWM") < limit_bytes);
 }
 
+static long count_descriptors(const struct rig *rig)
+{
+    return strtol(support_run("ls /proc/%d/fd | wc -l", (int)rig->daemon.pid).out, NULL, 10);
+}
+
+/* Requests come before, during and after each switch, with the queue's memory in use. Returns VmHWM. */
+static uint64_t roll_out_in_turn(struct rig *rig, const char *model, const char *source, int n_rollouts)
+{
+    for (int i = 0; i < n_rollouts; i++) {
+        assert_int_equal(support_run("cp %s %s.new && mv %s.new %s", source, model, model, model).status, 0);
+        for (int j = 0; j < 3; j++) {
+            rig_send(rig, support_format("%d-%d", i, j), SHORT);
+            if (j == 0)
+                kill(rig->daemon.pid, SIGHUP);
+            else if (j == 1)
+                reloading_await_lines(rig, "switching", i + 1);
+        }
+        for (int j = 0; j < 3; j++)
+            rig_expect(rig, NULL, NULL);
+        reloading_await_lines(rig, "reloaded", i + 1);
+    }
+    reloading_await_info(rig, "model.sha256",
+                         support_format("%.64s", support_run("sha256sum %s", model).out));
+    return rig_memory(rig, "VmHWM");
+}
+
+static void test_rollout_never_holds_both_models(void **state)
+{
+    skip_under_sanitizers();
+    const char *source = support_download("smollm2-135m-q4_k_m.gguf"), *model = support_scratch("model.gguf");
+    struct rig *rig = rig_start_broker(state, NULL);
+    assert_int_equal(support_run("cp %s %s", source, model).status, 0);
+    uint64_t limit_bytes = start_at_smallest_limit(rig, model, rig->broker.url,
+                                                   "model.context: 64\nqueue.max_request_size: 1KiB");
+    uint64_t peak_bytes = roll_out_in_turn(rig, model, source, 2);
+    print_message("limit %.0f MiB, VmHWM %.1f MiB after two rollouts\n", (double)limit_bytes / MIB,
+                  (double)peak_bytes / MIB);
+    assert_in_range(peak_bytes, limit_bytes - MAX_SLACK_BYTES, limit_bytes);
+}
+
+static void test_reloads_leave_nothing_behind(void **state)
+{
+    skip_under_sanitizers();
+    const char *model = support_endless_model(false);
+    struct rig *rig = rig_start(state, model, "");
+    uint64_t settled_bytes = 0;
+    long n_descriptors = 0;
+    for (int i = 0; i < 120; i++) { /* every fourth takes a switch */
+        const char *yaml = support_format(
+            "model.context: %d\ntasks: {a: {subscribe: in/%d, system: '%0100d'}}", 4096 + i / 4 % 2, i, i);
+        reloading_send(rig, model, yaml);
+        reloading_await_info(rig, "reloads", support_format("%d", i + 1));
+        rig_assert_serving(rig);
+        if (i == 19) {
+            settled_bytes = rig_memory(rig, "VmRSS");
+            n_descriptors = count_descriptors(rig);
+        }
+    }
+    uint64_t rss_bytes = rig_memory(rig, "VmRSS");
+    print_message("RSS %.2f MiB after 20 reloads and %.2f MiB after 120\n", (double)settled_bytes / MIB,
+                  (double)rss_bytes / MIB);
+    assert_in_range(rss_bytes, 0, settled_bytes + 512 * KIB);
+    assert_in_range(count_descriptors(rig), 0, n_descriptors + 1); /* it may be reading /proc */
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_tiny_model),
         RIG_TEST(test_real_model),
         RIG_TEST(test_mixed_load_gets_one_final_each_in_flat_memory),
+        RIG_TEST(test_rollout_never_holds_both_models),
+        RIG_TEST(test_reloads_leave_nothing_behind),
         RIG_TEST(test_oversized_packets_under_mqtt_5),
         RIG_TEST(test_huge_packet_under_3_1_1_costs_a_reconnect),
     };

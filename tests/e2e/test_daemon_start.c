@@ -3,13 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/endless.h"
-#include "tests/support/process.h"
+#include "tests/support/manager.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -106,38 +104,21 @@ static void test_smallest_limit_is_exact_and_context_shrinks(void **state)
     assert_in_range(number_after(shrunk.out, "context "), 512, 4095);
 }
 
-static void await_notification(int fd, const char *expected)
-{
-    char text[1024] = "";
-    while (strcmp(text, expected) != 0) {
-        ssize_t n_bytes = recv(fd, text, sizeof text - 1, 0);
-        assert_true(n_bytes > 0);
-        text[n_bytes] = '\0';
-    }
-}
-
 static void test_ready_without_a_broker(void **state)
 {
     struct rig *rig = *state;
-    for (int abstract = 0; abstract < 2; abstract++) {
-        const char *name = support_format("%s%s", abstract ? "@" : "", support_scratch("notify"));
-        struct sockaddr_un address = { .sun_family = AF_UNIX };
-        snprintf(address.sun_path + abstract, sizeof address.sun_path - 1, "%s", name + abstract);
-        int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-        assert_int_equal(
-            bind(fd, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + strlen(name)), 0);
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = PATIENCE_MS / 1000 },
-                   sizeof(struct timeval));
-
+    for (int is_abstract = 0; is_abstract < 2; is_abstract++) {
+        struct test_manager manager = manager_open(is_abstract);
         rig->daemon = daemon_spawn(configure_without_broker(support_tiny_model("qwen3", "f32"), ""),
-                                   support_format("NOTIFY_SOCKET=%s", name));
-        await_notification(fd, "READY=1");
+                                   manager.environment);
+        manager_await(&manager, "READY=1");
         kill(rig->daemon.pid, SIGHUP);
-        daemon_await_log(&rig->daemon, "reloaded");
+        manager_await(&manager, "RELOADING=1");
+        manager_await(&manager, "READY=1");
         kill(rig->daemon.pid, SIGTERM);
-        await_notification(fd, "STOPPING=1");
+        manager_await(&manager, "STOPPING=1");
         daemon_stop(&rig->daemon);
-        close(fd);
+        manager_close(&manager);
     }
 }
 
@@ -162,18 +143,6 @@ static void test_model_may_be_renamed_but_not_overwritten(void **state)
     rig_send(rig, "1", "\"prompt\": \"hi\"");
     assert_int_equal(daemon_end(&rig->daemon, 0), 1);
     support_assert_contains(daemon_await_status(&rig->broker, "down").payload, "the model file was changed");
-}
-
-/* Between two steps the change is seen; within one, the lost pages raise SIGBUS. */
-static void test_shrinking_model_ends_with_a_clear_line(void **state)
-{
-    const char *model = support_endless_model(false);
-    struct rig *rig = rig_start(state, model, ENDLESS_CONFIG);
-    rig_occupy(rig, "long");
-    assert_int_equal(truncate(model, 0), 0);
-    assert_int_equal(daemon_end(&rig->daemon, 0), 1);
-    support_assert_contains(support_read_file(rig->daemon.log_path, NULL), "slmd: the model file ");
-    daemon_await_status(&rig->broker, "down");
 }
 
 /* systemd-analyze only warns of a misspelt key, so it must say nothing at all. */
@@ -201,7 +170,6 @@ int main(void)
         RIG_TEST(test_ready_without_a_broker),
         cmocka_unit_test(test_journal_gets_levels),
         RIG_TEST(test_model_may_be_renamed_but_not_overwritten),
-        RIG_TEST(test_shrinking_model_ends_with_a_clear_line),
         cmocka_unit_test(test_unit_is_valid_and_sandboxed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -43,7 +43,9 @@ struct test_message reloading_await_info(const struct rig *rig, const char *path
     struct test_client monitor = client_open(&rig->broker, true, TEST_BASE "/info");
     for (;;) {
         struct test_message info = client_receive(&monitor);
-        const char *value = json_string_value(message_find(&info, path));
+        const json_t *found = message_find(&info, path);
+        const char *value = json_is_integer(found) ? support_format("%lld", json_integer_value(found))
+                                                   : json_string_value(found);
         if (value && strstr(value, text)) {
             client_close(&monitor);
             return info;

@@ -10,7 +10,7 @@ void reloading_send(struct rig *rig, const char *model, const char *yaml);
 void reloading_await_lines(const struct rig *rig, const char *text, int count);
 /* reloading_send, and the wait for its success. */
 void reloading_apply(struct rig *rig, const char *model, const char *yaml);
-/* Waits for a retained `info` with a string at that path, such as "model.name", that holds the text. */
+/* Waits for a retained `info` whose value at that path, such as "model.name", holds the text. */
 struct test_message reloading_await_info(const struct rig *rig, const char *path, const char *text);
 
 #endif
