@@ -59,11 +59,11 @@ restart_with() {
 }
 
 test_first_answer() {
-    dpkg --install /mnt/slmd.deb >/dev/null
+    dpkg --install /mnt/slmd.deb >/dev/console 2>&1
     cp "$config" /root/shipped.yaml
     expect_equal "$(property UnitFileState) $(property ActiveState)" "enabled inactive"
     busybox httpd -p 127.0.0.1:8080 -h /mnt/hub
-    (umask 077 && HF_ENDPOINT=http://127.0.0.1:8080 slmctl pull >/dev/null 2>&1)
+    (umask 077 && HF_ENDPOINT=http://127.0.0.1:8080 slmctl pull >/dev/console 2>&1)
     systemctl start slmd
     has SubState running
     passed "after slmctl pull, systemctl start slmd returns with no broker running"
@@ -122,9 +122,12 @@ test_rollout() {
 }
 
 test_truncated_model() {
+    rm "$models/model.gguf"
+    install -m 644 /mnt/other.gguf "$models/model.gguf"
+    restart_with ""
     truncate --size 1000 "$models/model.gguf"
     await logged "the model file"
-    await has NRestarts 2
+    await logged "restart counter is at 2"
     ln -sf qwen3-0.6b-q4_k_m.gguf "$models/model.gguf"
     await is_replaced
     expect_answer
@@ -217,10 +220,12 @@ test_removal() {
     passed "removing stops it and keeps the configuration; purging leaves only the models"
 }
 
-for step in first_answer sandbox kill reload configuration_error rollout truncated_model watchdog memory_max \
-    credential upgrade removal; do
+read -ra steps </mnt/steps
+((${#steps[@]})) || steps=(sandbox kill reload configuration_error rollout truncated_model watchdog memory_max
+    credential upgrade removal)
+for step in first_answer "${steps[@]}"; do
     cursor=$(journalctl --lines 0 --show-cursor --quiet | sed 's/^-- cursor: //')
     pid=$(property MainPID)
     "test_$step"
 done
-passed "all steps, on $(systemctl --version | sed -n 1p)"
+passed "the last step, on $(systemctl --version | sed -n 1p)"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Boots Debian with systemd under qemu, without a network, and runs guest.sh there on the package.
 # The processor is emulated, so this needs no KVM. The guest's console and journal go to LOG.
-# Usage, from the repository's root: run.sh DEB SLMCTL LOG
+# Usage, from the repository's root: run.sh DEB SLMCTL LOG    STEPS names the steps to run, in place of all.
 # shellcheck source=tests/package/checks.sh
 source tests/package/checks.sh
 
@@ -19,6 +19,7 @@ mkdir -p "$published"
 "$slmctl" convert tests/fixtures/qwen3 -q f32 -o "$published/Qwen3-0.6B-Q4_K_M.gguf" >/dev/null 2>&1
 "$slmctl" convert tests/fixtures/llama -q f32 -o "$work/disk/other.gguf" >/dev/null 2>&1
 cp "$deb" "$work/disk/slmd.deb"
+echo "${STEPS:-}" >"$work/disk/steps"
 cp tests/systemd/guest.sh tests/package/checks.sh "$work/disk"
 /sbin/mke2fs -q -t ext4 -d "$work/disk" "$work/disk.ext4" 32M >/dev/null
 
@@ -31,4 +32,4 @@ timeout --foreground 30m qemu-system-x86_64 -accel tcg -cpu Nehalem -m 512 -node
     -drive "file=$guest/root.ext4,format=raw,if=none,id=root" -device nvme-ns,drive=root \
     -drive "file=$work/disk.ext4,format=raw,if=none,id=test" -device nvme-ns,drive=test \
     -serial "file:$log" -serial stdio </dev/null | tee "$work/results"
-grep -q '^ok: all' "$work/results" || fail "the guest did not pass every step; see $log"
+grep -q '^ok: the last step' "$work/results" || fail "the guest did not pass every step; see $log"

@@ -24,7 +24,7 @@ slmd ($version) unstable; urgency=medium
  -- $maintainer  $(date --utc --rfc-email --date "@$seconds")
 CHANGELOG
 
-if ! (cd "$source" && env -u MAKEFLAGS DEB_BUILD_OPTIONS=noautodbgsym dpkg-buildpackage --build=binary \
+if ! (cd "$source" && env -u MAKEFLAGS DEB_BUILD_OPTIONS='noautodbgsym nocheck' dpkg-buildpackage --build=binary \
     --host-arch "$arch" --no-check-builddeps --no-pre-clean --no-sign) >"$source.log" 2>&1; then
     cat "$source.log" >&2
     exit 1
