@@ -45,4 +45,8 @@ for package in "$work"/cache/archives/*.deb; do
         dpkg-deb --info "$package" "$list" >>"$root/DEBIAN/$list" 2>/dev/null || true
     done
 done
+# A link that leads out of the directory would make the linker fall back on the static library.
+find "$root/usr/lib" -lname '/*' | while read -r link; do
+    ln -sfr "$root$(readlink "$link")" "$link"
+done
 echo "${libraries[*]}" >"$root/libraries"
