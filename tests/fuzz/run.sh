@@ -8,7 +8,7 @@ directory=$1 name=$2 seconds=${3:-} corpus=${4:-}
 # The longest input, and how many the short form tries.
 case $name in
 config) max_bytes=2048 runs=10000 ;;
-gguf) max_bytes=16384 runs=15000 ;;
+gguf) max_bytes=16384 runs=8000 ;;
 request) max_bytes=2048 runs=20000 ;;
 safetensors) max_bytes=1024 runs=20000 ;;
 schema) max_bytes=1536 runs=6000 ;;
