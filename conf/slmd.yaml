@@ -23,6 +23,7 @@ mqtt:
   # prefix: slm
   # client_id: slmd-gw1       # e.g.; the default is slmd-<node>
   # keepalive: 30s
+  # max_reconnect_delay: 5s
   # pool: line3               # e.g.; also serve <prefix>/line3/..., together with other daemons
   # username: gw1             # e.g.
   # password_file: password   # e.g.; a LoadCredential= of the unit, else a file beside this one

@@ -99,6 +99,7 @@ static const struct field fields[] = {
     { "mqtt.prefix", FIELD_TEXT, AT(prefix), .min = 1, .max = 256, .check = check_prefix },
     { "mqtt.client_id", FIELD_TEXT, AT(mqtt.client_id), .min = 1, .max = 256 },
     { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS },
+    { "mqtt.max_reconnect_delay", FIELD_DURATION, AT(mqtt.max_delay_ms), .min = 10, .max = HOUR_MS },
     { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level },
     { "mqtt.username", FIELD_TEXT, AT(mqtt.username), .min = 1, .max = 4096 },
     { "mqtt.password_file", FIELD_PATH, AT(mqtt.password_file), .min = 1, .max = PATH_MAX },
@@ -125,7 +126,7 @@ _Static_assert(N_KEYS <= CONFIG_MAX_KEYS, "config.lines has an entry for each ke
 
 static const struct config defaults = {
     .model.kv_type = "f16",
-    .mqtt = { .broker = "tcp://127.0.0.1:1883", .keepalive_ms = 30000 },
+    .mqtt = { .broker = "tcp://127.0.0.1:1883", .keepalive_ms = 30000, .max_delay_ms = 5000 },
     .prefix = "slm",
     .generation = { .max_tokens = 256,
                     .temperature = 0.6,

@@ -49,7 +49,7 @@ void heap_arm(struct heap_guard *guard, size_t allowance_bytes)
     /* Nothing is mapped where another allocator, such as a sanitizer's, has taken malloc's place. */
     if (mapped_bytes() == 0 || system_data_bytes() == 0)
         return;
-    *guard = (struct heap_guard){ allowance_bytes, mapped_bytes(), used_bytes(), used_bytes() };
+    *guard = (struct heap_guard){ allowance_bytes, mapped_bytes(), used_bytes() };
     heap_enforce(guard);
 }
 
@@ -68,15 +68,4 @@ void heap_enforce(const struct heap_guard *guard)
 bool heap_is_crowded(const struct heap_guard *guard)
 {
     return guard->allowance_bytes && used_bytes() > guard->base_used_bytes + guard->allowance_bytes / 4 * 3;
-}
-
-void heap_note_connected(struct heap_guard *guard)
-{
-    guard->connected_used_bytes = used_bytes();
-}
-
-bool heap_is_swollen(const struct heap_guard *guard)
-{
-    return guard->allowance_bytes &&
-           used_bytes() > guard->connected_used_bytes + guard->allowance_bytes / 5 * 2;
 }

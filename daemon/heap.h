@@ -1,6 +1,5 @@
-/* Keeping malloc's heap inside the plan. The daemon's own buffers are all reserved at start, but paho
- * allocates whatever length a broker announces, and a 3.1.1 broker cannot be told of a limit. A resource
- * limit makes that allocation fail, which costs a reconnect and nothing else. */
+/* Keeping malloc's heap inside the plan. The daemon's own buffers are all reserved at start, but the
+ * libraries allocate as they go. A resource limit makes whatever exceeds their allowance fail. */
 #ifndef SLMD_HEAP_H
 #define SLMD_HEAP_H
 
@@ -10,7 +9,6 @@
 struct heap_guard {
     size_t allowance_bytes; /* 0 until armed */
     size_t base_mapped_bytes, base_used_bytes;
-    size_t connected_used_bytes;
 };
 
 /* Sets malloc and thread stacks up for a resident set that can be planned. Before threads start. */
@@ -22,9 +20,5 @@ void heap_lift(const struct heap_guard *guard);
 void heap_enforce(const struct heap_guard *guard);
 /* Whether so much is held that ordinary messages may find no room. */
 bool heap_is_crowded(const struct heap_guard *guard);
-void heap_note_connected(struct heap_guard *guard);
-/* Whether this connection has read a packet so large that paho may have found no room to copy it. It then
- * drops the message unacknowledged, and a few of those make a broker stop sending. */
-bool heap_is_swollen(const struct heap_guard *guard);
 
 #endif

@@ -103,6 +103,9 @@ static int admit(struct service *service, struct arrival *arrival)
     if (payload_is_utf16(arrival->message->payload, arrival->message->n_bytes))
         return refuse(arrival, CODE_BAD_REQUEST, "the payload looks like UTF-16; send it as UTF-8");
     size_t size = queue_request_size(&arrival->route, arrival->payload);
+    if (arrival->payload.text + arrival->payload.n_bytes ==
+        arrival->message->payload + arrival->message->n_bytes)
+        size += arrival->message->n_cut_bytes; /* or it was only padding */
     if (size > service->bounds->request_bytes)
         return refuse(arrival, CODE_TOO_LARGE, "the request has %zu bytes; the limit is %zu", size,
                       service->bounds->request_bytes);

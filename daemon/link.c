@@ -7,9 +7,12 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/broker.h"
 #include "daemon/heap.h"
 #include "daemon/intake.h"
 #include "daemon/log.h"
+#include "daemon/paho_hooks.h"
+#include "daemon/probation.h"
 #include "daemon/reply.h"
 #include "daemon/report.h"
 #include "daemon/subscriptions.h"
@@ -18,13 +21,14 @@
 
 #define TICK_MS 1000
 #define FIRST_DELAY_MS 250
-#define LONGEST_DELAY_MS 5000
-#define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
-#define MAX_STRIKES 3
+#define WINDOW_POLL_MS 50 /* while telemetry waits for a place in the window */
+#define STEADY_MS 10000   /* a connection that ends sooner does not reset the delay */
 
 /* Tickets that no letter reaches. */
-#define TICKET_REPORT UINT64_MAX
+#define TICKET_STATUS UINT64_MAX
 #define TICKET_FAREWELL (UINT64_MAX - 1)
+#define TICKET_INFO (UINT64_MAX - 2)
+#define TICKET_TELEMETRY (UINT64_MAX - 3)
 
 enum status { STATUS_NONE, STATUS_LOADING, STATUS_UP, STATUS_DOWN };
 
@@ -38,6 +42,7 @@ struct link {
     char *will_text;
     struct mqtt_message will;
     struct heap_guard heap;
+    struct paho_hooks hooks; /* belongs to paho's receiving thread */
 
     enum mqtt_state state;
     double connect_at_ms, delay_ms, up_since_ms, next_heap_check_ms;
@@ -46,6 +51,8 @@ struct link {
 
     enum status status; /* as published on this connection */
     bool has_sent_info;
+    struct probation info, telemetry;
+    size_t n_tried_telemetry_bytes; /* the longest so far on this connection */
     double telemetry_at_ms, next_size_log_ms;
     double next_refusal_log_ms; /* under the service's lock */
     atomic_bool has_signed_off;
@@ -62,9 +69,19 @@ static void charge_thread(struct service *service)
     charged_ms = used_ms;
 }
 
-static void on_message(void *context, const struct mqtt_message *message)
+static void on_connected(void *context)
 {
-    intake_message(((struct link *)context)->service, message);
+    struct link *link = context;
+    paho_hooks_attach(&link->hooks, broker_uses_websocket(link->service->config->mqtt.broker),
+                      link->service->bounds->packet_bytes);
+}
+
+static void on_message(void *context, const struct mqtt_message *arrived)
+{
+    struct link *link = context;
+    struct mqtt_message message = *arrived;
+    message.n_cut_bytes = link->hooks.trim.n_cut_bytes;
+    intake_message(link->service, &message);
 }
 
 static void on_published(void *context, uint64_t ticket, const char *refusal)
@@ -84,6 +101,8 @@ static void on_published(void *context, uint64_t ticket, const char *refusal)
     service_unlock(service);
     if (ticket == TICKET_FAREWELL)
         link->has_signed_off = true;
+    if (ticket == TICKET_INFO || ticket == TICKET_TELEMETRY)
+        probation_note_accepted(ticket == TICKET_INFO ? &link->info : &link->telemetry);
     wake_signal(service->wake_fd);
 }
 
@@ -109,10 +128,19 @@ static void recall_letters(struct link *link, bool was_brief)
     service_lock(service);
     struct letter *suspect = outbox_first(&service->outbox, LETTER_SENT);
     bool has_no_terms = mqtt_session(link->mqtt).version != MQTT_5;
-    if (suspect && was_brief && has_no_terms && ++suspect->n_strikes == MAX_STRIKES)
+    if (suspect && was_brief && has_no_terms && ++suspect->n_strikes == PROBATION_STRIKES)
         withdraw(link, suspect, "it hangs up whenever that is sent");
     outbox_rewind(&service->outbox);
     service_unlock(service);
+}
+
+static void judge_report(struct link *link, struct probation *probation, const char *leaf)
+{
+    if (mqtt_session(link->mqtt).version == MQTT_5)
+        probation_note_accepted(probation);
+    else if (probation_note_hang_up(probation))
+        log_line(LEVEL_WARNING, "the %s is too large for the broker, which hangs up whenever it is sent",
+                 leaf);
 }
 
 static void note_up(struct link *link)
@@ -129,11 +157,11 @@ static void note_up(struct link *link)
     service_lock(service);
     service->stats.n_reconnects += link->up_since_ms > 0;
     service_unlock(service);
-    heap_note_connected(&link->heap);
     link->up_since_ms = monotonic_ms();
     link->last_failure.text[0] = '\0';
     link->status = STATUS_NONE; /* a restarted broker has forgotten both, and the will may have fired */
     link->has_sent_info = false;
+    link->n_tried_telemetry_bytes = 0;
 }
 
 /* A cause is logged once, however long it lasts. */
@@ -154,12 +182,15 @@ static void note_down(struct link *link, const struct error *cause)
         if (!was_brief)
             link->delay_ms = FIRST_DELAY_MS;
     }
+    link->delay_ms = fmin(link->delay_ms, (double)link->service->config->mqtt.max_delay_ms);
     /* The jitter keeps a fleet from returning to a restarted broker all at once. */
     link->connect_at_ms = monotonic_ms() + link->delay_ms * (0.75 + (double)(system_random() % 256) / 1024);
-    link->delay_ms = fmin(2 * link->delay_ms, LONGEST_DELAY_MS);
+    link->delay_ms *= 2;
     link->state = MQTT_DOWN;
     mqtt_disconnect(link->mqtt);
     recall_letters(link, was_up && was_brief);
+    judge_report(link, &link->info, "info");
+    judge_report(link, &link->telemetry, "telemetry");
 }
 
 /* paho starts its threads inside these calls while it connects, and their stacks count against the limit. */
@@ -184,8 +215,8 @@ static void tend_connection(struct link *link)
     link->state = state;
 }
 
-/* Only a new connection gets rid of a read buffer that an oversized message has swollen. If even that does
- * not help, paho has leaked, and only a new process does. */
+/* A new connection frees all that paho holds. If that does not help, a library has leaked, and only a new
+ * process does. */
 static void tend_heap(struct link *link, enum phase phase)
 {
     if (phase != PHASE_SERVING || monotonic_ms() < link->next_heap_check_ms)
@@ -193,12 +224,10 @@ static void tend_heap(struct link *link, enum phase phase)
     if (link->next_heap_check_ms == 0)
         heap_arm(&link->heap, link->service->bounds->heap_bytes);
     link->next_heap_check_ms = monotonic_ms() + TICK_MS;
-    bool is_unbounded = link->state == MQTT_UP && mqtt_session(link->mqtt).version != MQTT_5;
-    if (!heap_is_crowded(&link->heap) && !(is_unbounded && heap_is_swollen(&link->heap)))
+    if (!heap_is_crowded(&link->heap))
         return;
     struct error err;
-    error_format(&err, ERR_MEMORY,
-                 "%s: oversized messages have filled the MQTT buffers; give the broker a packet limit",
+    error_format(&err, ERR_MEMORY, "%s: the heap has outgrown its part of the memory plan",
                  link->service->config->mqtt.broker);
     if (link->state == MQTT_UP)
         note_down(link, &err);
@@ -212,7 +241,7 @@ static bool publish_report(struct link *link, const char *leaf, char *text, uint
     char topic[TOPIC_SIZE];
     route_node_topic(link->service->config, leaf, topic);
     struct mqtt_message message = { topic, text, text ? strlen(text) : 0, .qos = ticket != 0,
-                                    .retained = ticket != 0 };
+                                    .retained = ticket != 0 && ticket != TICKET_TELEMETRY };
     struct error err = { .code = ERR_MEMORY };
     bool sent = text && mqtt_publish(link->mqtt, &message, ticket, &err) == 0;
     if (!sent && err.code == ERR_INVALID)
@@ -221,23 +250,48 @@ static bool publish_report(struct link *link, const char *leaf, char *text, uint
     return sent || err.code == ERR_INVALID;
 }
 
+static void publish_info(struct link *link)
+{
+    link->info.is_pending = true;
+    link->has_sent_info = publish_report(link, "info", report_info(link->service), TICKET_INFO);
+    if (!link->has_sent_info)
+        link->info.is_pending = false;
+}
+
+/* Under 3.1.1 the longest so far goes at QoS 1, or nothing would show that the broker hangs up over it. */
+static bool publish_telemetry(struct link *link)
+{
+    char *text = report_telemetry(link->service);
+    size_t n_bytes = text ? strlen(text) : 0;
+    if (mqtt_session(link->mqtt).version == MQTT_5 || n_bytes <= link->n_tried_telemetry_bytes)
+        return publish_report(link, "telemetry", text, 0);
+    link->telemetry.is_pending = true;
+    bool sent = publish_report(link, "telemetry", text, TICKET_TELEMETRY);
+    if (sent)
+        link->n_tried_telemetry_bytes = n_bytes;
+    else
+        link->telemetry.is_pending = false;
+    return sent;
+}
+
 static void publish_state(struct link *link, enum phase phase)
 {
     struct service *service = link->service;
     enum status status = phase == PHASE_LOADING ? STATUS_LOADING : STATUS_UP;
     if (phase > PHASE_SERVING)
         return;
-    if (!link->has_sent_info)
-        link->has_sent_info = publish_report(link, "info", report_info(service), TICKET_REPORT);
+    if (!link->has_sent_info && !probation_is_barred(&link->info))
+        publish_info(link);
     if (link->status != status &&
         publish_report(link, "status", report_status(service, status == STATUS_UP ? "up" : "loading", NULL),
-                       TICKET_REPORT))
+                       TICKET_STATUS))
         link->status = status;
     if (phase == PHASE_SERVING && monotonic_ms() >= link->telemetry_at_ms) {
         double interval_ms = link->interval_ms;
         bool on_time = monotonic_ms() < link->telemetry_at_ms + interval_ms;
         link->telemetry_at_ms = (on_time ? link->telemetry_at_ms : monotonic_ms()) + interval_ms;
-        publish_report(link, "telemetry", report_telemetry(service), 0);
+        if (!probation_is_barred(&link->telemetry) && !publish_telemetry(link))
+            link->telemetry_at_ms = monotonic_ms() + WINDOW_POLL_MS;
     }
 }
 
@@ -309,6 +363,13 @@ void link_release_heap(struct link *link)
     link->next_heap_check_ms = 0;
 }
 
+/* If a 3.1.1 broker hangs up again, the one message that is on its way will be to blame. */
+static bool seeks_culprit(struct link *link)
+{
+    return mqtt_session(link->mqtt).version != MQTT_5 && link->n_brief_connections > 0 &&
+           monotonic_ms() - link->up_since_ms < STEADY_MS;
+}
+
 int link_run(struct link *link)
 {
     enum phase phase = service_phase(link->service);
@@ -317,6 +378,7 @@ int link_run(struct link *link)
     follow_changes(link);
     double next_ms = link->state == MQTT_DOWN ? link->connect_at_ms : INFINITY;
     if (link->state == MQTT_UP) {
+        mqtt_set_one_at_a_time(link->mqtt, seeks_culprit(link));
         publish_state(link, phase);
         if (publish_letters(link) && phase == PHASE_STOPPED && link->status != STATUS_DOWN)
             publish_farewell(link);
@@ -357,6 +419,7 @@ static int open_connection(struct link *link, struct error *err)
         .will = &link->will,
         .max_packet_bytes = (uint32_t)link->service->bounds->packet_bytes,
         .context = link,
+        .on_connected = on_connected,
         .on_message = on_message,
         .on_published = on_published,
     };

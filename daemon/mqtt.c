@@ -96,6 +96,8 @@ static void on_connect(void *context, MQTTAsync_successData *data)
 {
     (void)data;
     struct mqtt *mqtt = context;
+    if (mqtt->options.on_connected)
+        mqtt->options.on_connected(mqtt->options.context);
     pthread_mutex_lock(&mqtt->lock);
     mqtt->news.connected = true;
     pthread_mutex_unlock(&mqtt->lock);
@@ -348,9 +350,21 @@ static void start_attempt(struct mqtt *mqtt)
         report_failure(mqtt, "cannot start to connect: %s", MQTTAsync_strerror(code));
 }
 
+/* A file that is just being replaced leaves the old password in use. */
+static void renew_password(struct mqtt *mqtt)
+{
+    char password[BROKER_MAX_PASSWORD] = "";
+    struct error ignored;
+    if (broker_check_login(mqtt->options.settings, password, &ignored) == 0)
+        memcpy(mqtt->password, password, sizeof password);
+    explicit_bzero(password, sizeof password);
+}
+
 void mqtt_connect(struct mqtt *mqtt)
 {
     const struct mqtt_settings *settings = mqtt->options.settings;
+    renew_password(mqtt);
+    mqtt->doubts_refusal = mqtt->has_asked_twice = false;
     mqtt->version = settings->version == MQTT_3_1_1 ? MQTT_3_1_1 : MQTT_5;
     mqtt->terms = (struct mqtt_terms){
         .max_packet_bytes = PROTOCOL_MAX_PACKET_BYTES,
@@ -362,14 +376,29 @@ void mqtt_connect(struct mqtt *mqtt)
     start_attempt(mqtt);
 }
 
+/* A proxy also hangs up while the broker behind it is starting. So a hang-up stands for "no version 5" only
+ * if it comes again once the broker is known to be there. */
+static bool change_version(struct mqtt *mqtt, const struct mqtt_news *news)
+{
+    bool is_refused = news->hung_up || news->refusal == REFUSED_VERSION_3_1_1 ||
+                      news->refusal == MQTTREASONCODE_UNSUPPORTED_PROTOCOL_VERSION;
+    if (is_refused && mqtt->version == MQTT_5 && mqtt->options.settings->version == MQTT_AUTO) {
+        mqtt->version = MQTT_3_1_1;
+        mqtt->doubts_refusal = news->hung_up && !mqtt->has_asked_twice;
+        return true;
+    }
+    if (!news->connected || !mqtt->doubts_refusal)
+        return false;
+    mqtt->version = MQTT_5;
+    mqtt->doubts_refusal = false;
+    mqtt->has_asked_twice = true;
+    return true;
+}
+
 /* Gives up what the broker has objected to, if there is such a thing. Each can be given up only once. */
 static bool make_concession(struct mqtt *mqtt, const struct mqtt_news *news)
 {
-    bool wrong_version = news->hung_up || news->refusal == REFUSED_VERSION_3_1_1 ||
-                         news->refusal == MQTTREASONCODE_UNSUPPORTED_PROTOCOL_VERSION;
-    if (wrong_version && mqtt->version == MQTT_5 && mqtt->options.settings->version == MQTT_AUTO)
-        mqtt->version = MQTT_3_1_1;
-    else if (news->refusal == MQTTREASONCODE_RETAIN_NOT_SUPPORTED && mqtt->terms.may_retain)
+    if (news->refusal == MQTTREASONCODE_RETAIN_NOT_SUPPORTED && mqtt->terms.may_retain)
         mqtt->terms.may_retain = 0;
     else if (news->refusal == MQTTREASONCODE_QOS_NOT_SUPPORTED && mqtt->terms.max_qos)
         mqtt->terms.max_qos = 0;
@@ -402,7 +431,8 @@ enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err)
     struct mqtt_news news = mqtt->news;
     pthread_mutex_unlock(&mqtt->lock);
 
-    if (mqtt->state == MQTT_CONNECTING && !mqtt->subscribing && make_concession(mqtt, &news))
+    if (mqtt->state == MQTT_CONNECTING && !mqtt->subscribing &&
+        (change_version(mqtt, &news) || make_concession(mqtt, &news)))
         start_attempt(mqtt);
     else if (news.failed)
         mqtt->state = MQTT_DOWN;

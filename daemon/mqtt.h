@@ -24,6 +24,7 @@ struct mqtt_settings {
     const char *ca_file, *cert_file, *key_file;
     int64_t version; /* enum mqtt_version */
     int64_t keepalive_ms;
+    int64_t max_delay_ms; /* between the daemon's attempts to connect */
 };
 
 /* Only the topic has a terminator. Under 3.1.1 properties are neither sent nor received. */
@@ -31,6 +32,7 @@ struct mqtt_message {
     const char *topic;
     const char *payload;
     size_t n_bytes;
+    size_t n_cut_bytes; /* that the payload has lost on arrival, for being too long */
     int qos;
     bool retained;
     const char *correlation, *response_topic; /* or NULL */
@@ -49,6 +51,8 @@ struct mqtt_options {
     const struct mqtt_message *will; /* or NULL */
     uint32_t max_packet_bytes;       /* asked of a version 5 broker; 0: no limit */
     void *context;
+    /* On the thread that reads the connection, before it reads anything after the CONNACK. May be NULL. */
+    void (*on_connected)(void *context);
     void (*on_message)(void *context, const struct mqtt_message *message);
     /* A publish with a ticket was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the
      * broker rejected it. Nothing is reported of publishes that a lost connection took with it. May be NULL.
@@ -74,7 +78,7 @@ void mqtt_close(struct mqtt *mqtt);
 
 /* Drops the connection, politely if it is up, and frees all that paho holds for it. */
 void mqtt_disconnect(struct mqtt *mqtt);
-/* Starts one attempt, dropping any earlier connection. */
+/* Starts one attempt, dropping any earlier connection. The password and the TLS files are read anew. */
 void mqtt_connect(struct mqtt *mqtt);
 /* Readable when mqtt_poll has news. While connecting, poll at least once a second all the same. */
 int mqtt_fd(const struct mqtt *mqtt);
@@ -88,6 +92,8 @@ bool mqtt_is_subscribing(struct mqtt *mqtt);
  * each subscription that is in both lists. Does nothing, and returns false, while mqtt_is_subscribing. */
 bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters);
 struct mqtt_session mqtt_session(struct mqtt *mqtt);
+/* While set, a publish with a ticket waits for the outcome of the one before. */
+void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set);
 
 /* Copies the message and queues it. A ticket other than 0 is handed to on_published. ERR_INVALID: the broker
  * would end the connection over this message (its topic, or its size). ERR_IO: not now. */

@@ -38,7 +38,8 @@ struct mqtt {
     enum mqtt_state state;
     enum mqtt_version version;
     struct mqtt_terms terms;
-    bool subscribing;
+    bool subscribing, one_at_a_time;
+    bool doubts_refusal, has_asked_twice; /* of version 5, since mqtt_connect */
     double deadline_ms;
 
     pthread_mutex_t lock; /* for the rest. Never held across a call of paho, whose own lock callbacks hold. */

@@ -56,13 +56,18 @@ static struct mqtt_receipt *take_receipt(struct mqtt *mqtt, uint64_t ticket, siz
         if (!r->ticket)
             unused = r;
     }
-    if (n_pending > 0 &&
-        (n_pending >= mqtt->terms.max_in_flight || n_pending_bytes + n_bytes > MQTT_WINDOW_BYTES))
+    if (n_pending > 0 && (mqtt->one_at_a_time || n_pending >= mqtt->terms.max_in_flight ||
+                          n_pending_bytes + n_bytes > MQTT_WINDOW_BYTES))
         unused = NULL;
     if (unused)
         *unused = (struct mqtt_receipt){ mqtt, ticket, n_bytes };
     pthread_mutex_unlock(&mqtt->lock);
     return unused;
+}
+
+void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set)
+{
+    mqtt->one_at_a_time = is_set;
 }
 
 static uint64_t return_receipt(struct mqtt_receipt *receipt)

@@ -15,31 +15,12 @@
 #define N_SLOTS (64 + 4)
 #define MAX_SLACK_BYTES (32 * MIB)
 
-static bool has_sanitizer(void)
-{
-    return support_run("grep -q -e __asan_init -e __tsan_init %s", support_program("slmd")).status == 0;
-}
-
 static void skip_under_sanitizers(void)
 {
-    if (has_sanitizer()) {
+    if (rig_has_sanitizer()) {
         print_message("skipped: a sanitizer has memory of its own\n");
         skip();
     }
-}
-
-static uint64_t start_at_smallest_limit(struct rig *rig, const char *model, const char *url, const char *yaml)
-{
-    static const char label[] = "with these settings is ";
-    const char *plan =
-        support_run("%s -c %s --check", support_program("slmd"), daemon_configure(model, url, yaml)).out;
-    support_assert_contains(plan, label);
-    long limit_mib = strtol(strstr(plan, label) + strlen(label), NULL, 10);
-    rig->daemon = daemon_spawn(
-        daemon_configure(model, url, support_format("%s\nmemory.limit: %ldMiB", yaml, limit_mib)), NULL);
-    daemon_await_log(&rig->daemon, "ready");
-    daemon_await_status(&rig->broker, "up");
-    return (uint64_t)limit_mib * MIB;
 }
 
 /* Sends start, as many of `unit` as make it a request of the largest size, and end. */
@@ -106,7 +87,7 @@ static void assert_plan_true_and_tight(void **state, const char *model)
     const char *chosen = getenv("SLMD_MEMORY_CONTEXT");
     int context = chosen ? (int)strtol(chosen, NULL, 10) : 2048;
     struct rig *rig = rig_start_broker(state, NULL);
-    uint64_t limit_bytes = start_at_smallest_limit(
+    uint64_t limit_bytes = rig_start_at_smallest_limit(
         rig, model, rig->broker.url, support_format("model.context: %d\nmodel.threads: 2", context));
     send_worst_shapes(rig);
     send_worst_schemas(rig);
@@ -169,7 +150,7 @@ static void test_mixed_load_gets_one_final_each_in_flat_memory(void **state)
 {
     enum { N_REQUESTS = 2000, N_SETTLING = 500, N_UNDER_WAY = 48 };
     struct rig *rig = rig_start_broker(state, NULL);
-    uint64_t limit_bytes = start_at_smallest_limit(
+    uint64_t limit_bytes = rig_start_at_smallest_limit(
         rig, support_endless_model(false), rig->broker.url,
         "model.context: 1024\nqueue: {retry_window: 100ms, max_request_size: 1KiB}\n"
         "generation: {max_tokens: 6, top_k: 8, system: Be brief.}\ntelemetry.interval: 100ms");
@@ -197,36 +178,10 @@ static void test_mixed_load_gets_one_final_each_in_flat_memory(void **state)
     print_message("limit %.0f MiB, VmHWM %.2f MiB; RSS %.2f MiB after %d requests and %.2f MiB after %d\n",
                   (double)limit_bytes / MIB, (double)peak_bytes / MIB, (double)settled_bytes / MIB,
                   N_SETTLING, (double)last_bytes / MIB, N_REQUESTS);
-    if (has_sanitizer())
+    if (rig_has_sanitizer())
         return;
     assert_true(peak_bytes < limit_bytes);
     assert_true(last_bytes < settled_bytes + 512 * KIB);
-}
-
-/* The broker discards them, and Mosquitto then forgets to free their places in the receive window. */
-static void test_oversized_packets_under_mqtt_5(void **state)
-{
-    struct rig *rig = rig_start(state, support_tiny_model("qwen3", "f32"), "queue.max_request_size: 1KiB");
-    const char *oversized = rig_repeat("a", 300 * KIB);
-    for (int i = 0; i < 50; i++)
-        client_publish(&rig->client, MY_REQUESTS, oversized);
-    rig_assert_serving(rig);
-}
-
-static void test_huge_packet_under_3_1_1_costs_a_reconnect(void **state)
-{
-    skip_under_sanitizers();
-    struct rig *rig = rig_start_broker(state, NULL);
-    uint64_t limit_bytes = start_at_smallest_limit(rig, support_tiny_model("qwen3", "f32"), rig->broker.url,
-                                                   "mqtt.version: 3.1.1\ntelemetry.interval: 50ms");
-    /* Too large for any buffer; and two that leave no room for their copy, with or without room for more. */
-    const size_t sizes[] = { 100 * MIB, 4 * MIB, 3 * MIB };
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        client_publish(&rig->client, MY_REQUESTS, rig_repeat("a", sizes[i]));
-        rig_await_telemetry(rig, "reconnects_total", (double)i + 1);
-        rig_assert_serving(rig);
-    }
-    assert_true(rig_memory(rig, "VmHWM") < limit_bytes);
 }
 
 static long count_descriptors(const struct rig *rig)
@@ -261,8 +216,8 @@ static void test_rollout_never_holds_both_models(void **state)
     const char *source = support_download("smollm2-135m-q4_k_m.gguf"), *model = support_scratch("model.gguf");
     struct rig *rig = rig_start_broker(state, NULL);
     assert_int_equal(support_run("cp %s %s", source, model).status, 0);
-    uint64_t limit_bytes = start_at_smallest_limit(rig, model, rig->broker.url,
-                                                   "model.context: 64\nqueue.max_request_size: 1KiB");
+    uint64_t limit_bytes = rig_start_at_smallest_limit(rig, model, rig->broker.url,
+                                                       "model.context: 64\nqueue.max_request_size: 1KiB");
     uint64_t peak_bytes = roll_out_in_turn(rig, model, source, 2);
     print_message("limit %.0f MiB, VmHWM %.1f MiB after two rollouts\n", (double)limit_bytes / MIB,
                   (double)peak_bytes / MIB);
@@ -302,8 +257,6 @@ int main(void)
         RIG_TEST(test_mixed_load_gets_one_final_each_in_flat_memory),
         RIG_TEST(test_rollout_never_holds_both_models),
         RIG_TEST(test_reloads_leave_nothing_behind),
-        RIG_TEST(test_oversized_packets_under_mqtt_5),
-        RIG_TEST(test_huge_packet_under_3_1_1_costs_a_reconnect),
     };
     if (getenv("SLMD_MEMORY_MODEL"))
         cmocka_set_test_filter("test_real_model");

@@ -21,17 +21,21 @@ struct test_broker broker_new(const char *settings)
         broker.second_port = support_free_port();
     while (broker.second_port == broker.port);
     broker.url = support_format("tcp://127.0.0.1:%d", broker.port);
+    broker_configure(&broker, settings);
+    return broker;
+}
 
+void broker_configure(struct test_broker *broker, const char *settings)
+{
     /* Started by root, it would become another user, who could not read the scratch directory. */
     const struct passwd *user = getpwuid(geteuid());
     const char *text =
         support_format("user %s\nper_listener_settings true\nset_tcp_nodelay true\n"
                        "max_queued_messages 100000\nlistener %d 127.0.0.1\nallow_anonymous true\n"
                        "listener %d 127.0.0.1\n%s\n",
-                       user ? user->pw_name : "nobody", broker.port, broker.second_port,
+                       user ? user->pw_name : "nobody", broker->port, broker->second_port,
                        settings ? settings : "allow_anonymous true");
-    support_write_file(broker.config_path, text, strlen(text));
-    return broker;
+    support_write_file(broker->config_path, text, strlen(text));
 }
 
 void broker_start(struct test_broker *broker)
@@ -79,10 +83,19 @@ void broker_make_certificates(void)
     make_certificate("client", SIGNED);
 }
 
-const char *broker_make_passwords(const char *user, const char *password)
+const char *broker_tls_settings(const char *name)
+{
+    broker_make_certificates();
+    const char *stem = support_scratch(name);
+    return support_format("allow_anonymous true\ncafile %s\ncertfile %s.pem\nkeyfile %s.key\n",
+                          support_scratch("ca.pem"), stem, stem);
+}
+
+const char *broker_make_passwords(const char *users, const char *password)
 {
     const char *path = process_new_file("passwords");
     support_write_file(path, "", 0);
-    run_or_fail(support_format("mosquitto_passwd -b %s '%s' '%s'", path, user, password));
+    run_or_fail(support_format("for user in %s; do mosquitto_passwd -b %s $user '%s' || exit; done", users,
+                               path, password));
     return path;
 }

@@ -19,6 +19,8 @@ struct test_broker {
 /* Chooses the ports and starts nothing. The settings, or NULL, are lines of mosquitto.conf that follow the
  * second listener. */
 struct test_broker broker_new(const char *settings);
+/* Other settings, from the next start on. */
+void broker_configure(struct test_broker *broker, const char *settings);
 /* Returns when it accepts connections. A broker may be stopped and started again; it keeps nothing. */
 void broker_start(struct test_broker *broker);
 void broker_stop(struct test_broker *broker);
@@ -26,15 +28,17 @@ void broker_stop(struct test_broker *broker);
 /* Makes, once, in the scratch directory: ca.pem; server.pem (for localhost and 127.0.0.1), stranger.pem (for
  * another name) and client.pem, each with its .key; and other_ca.pem, which signed none of them. */
 void broker_make_certificates(void);
-/* A file for Mosquitto's password_file, with one user. */
-const char *broker_make_passwords(const char *user, const char *password);
+/* Settings for broker_new: anonymous TLS with one of those certificates, "server" or "stranger". */
+const char *broker_tls_settings(const char *name);
+/* A file for Mosquitto's password_file. The users, with spaces between them, share the password. */
+const char *broker_make_passwords(const char *users, const char *password);
 
 struct test_client {
     int fd;
     bool v5;
 };
 
-/* For sending, only topic and payload are needed. What is received lives until the program ends. */
+/* For sending, only topic and payload are needed. What is received lives until client_forget. */
 struct test_message {
     const char *topic, *payload;
     size_t n_bytes; /* 0: up to the payload's NUL */
@@ -48,10 +52,17 @@ struct test_message {
 
 /* Connects to the first port and, unless the filter is NULL, subscribes. */
 struct test_client client_open(const struct test_broker *broker, bool v5, const char *filter);
+/* The same on the second port, with MQTT 5 and a login. */
+struct test_client client_log_in(const struct test_broker *broker, const char *user, const char *password,
+                                 const char *filter);
+/* No message may be on its way to this client. */
+void client_subscribe(struct test_client *client, const char *filter);
 void client_close(struct test_client *client);
 void client_send(struct test_client *client, const struct test_message *message);
 void client_publish(struct test_client *client, const char *topic, const char *payload);
 struct test_message client_receive(struct test_client *client);
+/* Frees all that any client has received. */
+void client_forget(void);
 /* Passes over messages on other topics. */
 struct test_message client_await(struct test_client *client, const char *topic);
 

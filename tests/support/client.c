@@ -19,10 +19,15 @@ struct bytes {
     FILE *stream;
 };
 
-/* Keeps received data reachable until the program ends. */
+static json_t *kept; /* all that was received */
+
+void client_forget(void)
+{
+    json_array_clear(kept);
+}
+
 static json_t *keep(json_t *value)
 {
-    static json_t *kept;
     if (!kept)
         kept = json_array();
     json_array_append_new(kept, value);
@@ -106,7 +111,7 @@ static void expect_packet(struct test_client *client, enum packet_type type)
     assert_int_equal(receive_packet(client, &body, &n_bytes) >> 4, type);
 }
 
-static void subscribe(struct test_client *client, const char *filter)
+void client_subscribe(struct test_client *client, const char *filter)
 {
     struct bytes body;
     put_u16(bytes_open(&body), 1);
@@ -118,12 +123,11 @@ static void subscribe(struct test_client *client, const char *filter)
     expect_packet(client, SUBACK);
 }
 
-struct test_client client_open(const struct test_broker *broker, bool v5, const char *filter)
+static struct test_client connect_to(int port, bool v5, const char *user, const char *password,
+                                     const char *filter)
 {
     struct test_client client = { socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), v5 };
-    struct sockaddr_in address = {
-        AF_INET, htons((uint16_t)broker->port), { htonl(INADDR_LOOPBACK) }, { 0 }
-    };
+    struct sockaddr_in address = { AF_INET, htons((uint16_t)port), { htonl(INADDR_LOOPBACK) }, { 0 } };
     struct timeval patience = { .tv_sec = PATIENCE_MS / 1000 };
     setsockopt(client.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     setsockopt(client.fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
@@ -132,16 +136,31 @@ struct test_client client_open(const struct test_broker *broker, bool v5, const 
     struct bytes body;
     put_string(bytes_open(&body), "MQTT", 4);
     fputc(v5 ? 5 : 4, body.stream);
-    fputc(2, body.stream);   /* clean start */
-    put_u16(body.stream, 0); /* no keep-alive */
+    fputc(user ? 0xc2 : 2, body.stream); /* with a login or not, and a clean start */
+    put_u16(body.stream, 0);             /* no keep-alive */
     if (v5)
         fputc(0, body.stream);
     put_string(body.stream, "", 0); /* the broker makes up a client id */
+    if (user) {
+        put_string(body.stream, user, strlen(user));
+        put_string(body.stream, password, strlen(password));
+    }
     send_packet(&client, CONNECT, 0, &body);
     expect_packet(&client, CONNACK);
     if (filter)
-        subscribe(&client, filter);
+        client_subscribe(&client, filter);
     return client;
+}
+
+struct test_client client_open(const struct test_broker *broker, bool v5, const char *filter)
+{
+    return connect_to(broker->port, v5, NULL, NULL, filter);
+}
+
+struct test_client client_log_in(const struct test_broker *broker, const char *user, const char *password,
+                                 const char *filter)
+{
+    return connect_to(broker->second_port, true, user, password, filter);
 }
 
 void client_close(struct test_client *client)

@@ -42,6 +42,20 @@ struct rig *rig_start(void **state, const char *model, const char *yaml)
     return rig;
 }
 
+uint64_t rig_start_at_smallest_limit(struct rig *rig, const char *model, const char *url, const char *yaml)
+{
+    static const char label[] = "with these settings is ";
+    const char *plan =
+        support_run("%s -c %s --check", support_program("slmd"), daemon_configure(model, url, yaml)).out;
+    support_assert_contains(plan, label);
+    long limit_mib = strtol(strstr(plan, label) + strlen(label), NULL, 10);
+    rig->daemon = daemon_spawn(
+        daemon_configure(model, url, support_format("%s\nmemory.limit: %ldMiB", yaml, limit_mib)), NULL);
+    daemon_await_log(&rig->daemon, "ready");
+    daemon_await_status(&rig->broker, "up");
+    return (uint64_t)limit_mib * MIB;
+}
+
 void rig_send_as(struct rig *rig, const char *client, const char *id, const char *members)
 {
     client_publish(&rig->client, support_format(TEST_BASE "/request/%s", client),
@@ -128,6 +142,11 @@ uint64_t rig_memory(const struct rig *rig, const char *name)
     const char *line = support_run("grep ^%s: /proc/%d/status", name, (int)rig->daemon.pid).out;
     support_assert_contains(line, " kB");
     return strtoull(line + strlen(name) + 1, NULL, 10) * KIB;
+}
+
+bool rig_has_sanitizer(void)
+{
+    return support_run("grep -q -e __asan_init -e __tsan_init %s", support_program("slmd")).status == 0;
 }
 
 char *rig_repeat(const char *text, size_t count)

@@ -24,6 +24,8 @@ int rig_teardown(void **state);
 struct rig *rig_start_broker(void **state, const char *settings);
 /* The same, with a daemon on the first port, which is up when this returns. */
 struct rig *rig_start(void **state, const char *model, const char *yaml);
+/* Starts a daemon at the smallest memory limit that --check accepts, and returns that when it is up. */
+uint64_t rig_start_at_smallest_limit(struct rig *rig, const char *model, const char *url, const char *yaml);
 /* Publishes {"id": ID, MEMBERS}. */
 void rig_send(struct rig *rig, const char *id, const char *members);
 /* The same from another client. */
@@ -47,6 +49,8 @@ struct rig *rig_start_occupied(void **state, const char *yaml);
 struct test_message rig_await_telemetry(struct rig *rig, const char *key, double value);
 /* A line of /proc/PID/status, such as "VmHWM", in bytes. */
 uint64_t rig_memory(const struct rig *rig, const char *name);
+/* Whether slmd is built with one, and so has memory that is not in its plan. */
+bool rig_has_sanitizer(void);
 /* `text` that many times. */
 char *rig_repeat(const char *text, size_t count);
 

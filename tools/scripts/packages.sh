@@ -9,7 +9,7 @@ libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-
     libsqlite3-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 build=(make gcc libc6-dev "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
+test=("${demo[@]}" libcmocka-dev libfaketime openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
 deb=("${build[@]}" debhelper)
 deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)

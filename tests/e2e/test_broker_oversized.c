@@ -1,0 +1,114 @@
+/* Publishes far beyond the request limit, in each version and over each kind of connection, against a daemon
+ * at its smallest memory limit. */
+#include <signal.h>
+#include <string.h>
+
+#include "tests/support/outage.h"
+#include "tests/support/process.h"
+#include "tests/support/tiny.h"
+
+#define WEBSOCKETS "protocol websockets\nsocket_domain ipv4\n"
+
+struct flood {
+    int huge_bytes, oversized_bytes, n_oversized;
+};
+
+static const struct flood full = { 200000000, 1500000, 50 };
+
+/* The start of a request with the id "big". */
+static void publish(struct rig *rig, int n_bytes, const char *options)
+{
+    const char *path = support_scratch(support_format("%d.json", n_bytes));
+    assert_int_equal(
+        support_run("test -e %s || { printf '{\"id\": \"big\", \"prompt\": \"'; yes; } | head -c %d >%s",
+                    path, n_bytes, path)
+            .status,
+        0);
+    assert_int_equal(support_run("mosquitto_pub -h 127.0.0.1 -p %d -q 1 -t " MY_REQUESTS " -f %s %s",
+                                 rig->broker.port, path, options)
+                         .status,
+                     0);
+}
+
+static void expect_refusal(struct rig *rig, int n_bytes)
+{
+    support_assert_contains(rig_expect(rig, "big", "too_large").payload,
+                            support_format("has %d bytes", n_bytes));
+}
+
+/* An MQTT 5 broker discards them, and Mosquitto then forgets to free their places in the receive window. */
+static void assert_unharmed(struct rig *rig, struct flood flood, const char *scheme, const char *yaml)
+{
+    bool is_told = strstr(yaml, "3.1.1");
+    publish(rig, flood.oversized_bytes, "--retain"); /* replayed at every connect under 3.1.1 */
+    uint64_t limit_bytes = rig_start_at_smallest_limit(
+        rig, support_tiny_model("qwen3", "f32"),
+        support_format("%s://127.0.0.1:%d", scheme, rig->broker.second_port),
+        support_format("%s\ntelemetry.interval: 50ms\nqueue.max_waiting: 1", yaml));
+    publish(rig, flood.huge_bytes, "");
+    if (is_told)
+        expect_refusal(rig, flood.huge_bytes);
+    rig_assert_serving(rig);
+    struct footprint before = outage_footprint(rig);
+
+    publish(rig, flood.oversized_bytes, support_format("--repeat %d", flood.n_oversized));
+    for (int i = 0; is_told && i < flood.n_oversized; i++)
+        expect_refusal(rig, flood.oversized_bytes);
+    rig_assert_serving(rig);
+    rig_await_telemetry(rig, "reconnects_total", 0);
+    outage_assert_flat(rig, before);
+    if (!rig_has_sanitizer())
+        assert_in_range(rig_memory(rig, "VmHWM"), 0, limit_bytes);
+}
+
+static void test_under_5(void **state)
+{
+    assert_unharmed(rig_start_broker(state, NULL), full, "tcp", "mqtt.version: 5");
+}
+
+static void test_under_3_1_1(void **state)
+{
+    assert_unharmed(rig_start_broker(state, NULL), full, "tcp", "mqtt.version: 3.1.1");
+}
+
+static void test_under_3_1_1_with_tls(void **state)
+{
+    assert_unharmed(rig_start_broker(state, broker_tls_settings("server")), full, "ssl",
+                    "mqtt.version: 3.1.1\nmqtt.tls.ca_file: ca.pem");
+}
+
+/* Mosquitto writes 4 KiB to a WebSocket in each turn of its loop, and turns ten times a second when idle. So
+ * the flood is small, and other traffic keeps the loop turning. */
+static void assert_unharmed_over_websocket(struct rig *rig, const char *scheme, const char *yaml)
+{
+    pid_t chatter =
+        process_spawn(support_format("mosquitto_pub -h 127.0.0.1 -p %d -q 1 -t chatter -n --repeat 100000000",
+                                     rig->broker.port),
+                      process_new_file("chatter.log"));
+    assert_unharmed(rig, (struct flood){ 2000000, 300000, 3 }, scheme,
+                    support_format("mqtt.version: 3.1.1\nqueue.max_request_size: 1KiB\n%s", yaml));
+    process_end(chatter, SIGKILL);
+}
+
+static void test_under_3_1_1_with_websockets(void **state)
+{
+    assert_unharmed_over_websocket(rig_start_broker(state, WEBSOCKETS "allow_anonymous true"), "ws", "");
+}
+
+static void test_under_3_1_1_with_both(void **state)
+{
+    struct rig *rig = rig_start_broker(state, support_format(WEBSOCKETS "%s", broker_tls_settings("server")));
+    assert_unharmed_over_websocket(rig, "wss", "mqtt.tls.ca_file: ca.pem");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_under_5),
+        RIG_TEST(test_under_3_1_1),
+        RIG_TEST(test_under_3_1_1_with_tls),
+        RIG_TEST(test_under_3_1_1_with_websockets),
+        RIG_TEST(test_under_3_1_1_with_both),
+    };
+    return cmocka_run_group_tests(tests, outage_avoid_huge_pages, NULL);
+}
