@@ -103,6 +103,6 @@ clean:
 .PHONY: all synth packages demo test-programs downloads test sanitize clean
 .PHONY: lint lint-format lint-scripts lint-tidy
 .SECONDARY:
-include engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tools/bench/bench.mk
+include engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tests/soak/soak.mk tools/bench/bench.mk
 include tools/package/install.mk tools/package/package.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

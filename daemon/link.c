@@ -2,17 +2,16 @@
 #include "daemon/link.h"
 
 #include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
 #include "daemon/broker.h"
+#include "daemon/bulletin.h"
 #include "daemon/heap.h"
 #include "daemon/intake.h"
 #include "daemon/log.h"
 #include "daemon/paho_hooks.h"
-#include "daemon/probation.h"
 #include "daemon/reply.h"
 #include "daemon/report.h"
 #include "daemon/subscriptions.h"
@@ -21,16 +20,7 @@
 
 #define TICK_MS 1000
 #define FIRST_DELAY_MS 250
-#define WINDOW_POLL_MS 50 /* while telemetry waits for a place in the window */
-#define STEADY_MS 10000   /* a connection that ends sooner does not reset the delay */
-
-/* Tickets that no letter reaches. */
-#define TICKET_STATUS UINT64_MAX
-#define TICKET_FAREWELL (UINT64_MAX - 1)
-#define TICKET_INFO (UINT64_MAX - 2)
-#define TICKET_TELEMETRY (UINT64_MAX - 3)
-
-enum status { STATUS_NONE, STATUS_LOADING, STATUS_UP, STATUS_DOWN };
+#define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
 
 struct link {
     struct service *service;
@@ -38,7 +28,6 @@ struct link {
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE];
     struct subscriptions *subscriptions;
     uint64_t n_changes; /* of the service's, that the link has followed */
-    double interval_ms; /* between telemetry messages */
     char *will_text;
     struct mqtt_message will;
     struct heap_guard heap;
@@ -49,13 +38,9 @@ struct link {
     int n_brief_connections;
     struct error last_failure;
 
-    enum status status; /* as published on this connection */
-    bool has_sent_info;
-    struct probation info, telemetry;
-    size_t n_tried_telemetry_bytes; /* the longest so far on this connection */
-    double telemetry_at_ms, next_size_log_ms;
+    struct bulletin bulletin;
+    double next_size_log_ms;
     double next_refusal_log_ms; /* under the service's lock */
-    atomic_bool has_signed_off;
 };
 
 static _Thread_local double charged_ms;
@@ -81,6 +66,8 @@ static void on_message(void *context, const struct mqtt_message *arrived)
     struct link *link = context;
     struct mqtt_message message = *arrived;
     message.n_cut_bytes = link->hooks.trim.n_cut_bytes;
+    if (strcmp(message.topic, link->status_topic) == 0)
+        bulletin_note_status(&link->bulletin, &message);
     intake_message(link->service, &message);
 }
 
@@ -99,10 +86,7 @@ static void on_published(void *context, uint64_t ticket, const char *refusal)
                    letter ? "a reply" : "the status or info", refusal);
     }
     service_unlock(service);
-    if (ticket == TICKET_FAREWELL)
-        link->has_signed_off = true;
-    if (ticket == TICKET_INFO || ticket == TICKET_TELEMETRY)
-        probation_note_accepted(ticket == TICKET_INFO ? &link->info : &link->telemetry);
+    bulletin_note_published(&link->bulletin, ticket);
     wake_signal(service->wake_fd);
 }
 
@@ -134,15 +118,6 @@ static void recall_letters(struct link *link, bool was_brief)
     service_unlock(service);
 }
 
-static void judge_report(struct link *link, struct probation *probation, const char *leaf)
-{
-    if (mqtt_session(link->mqtt).version == MQTT_5)
-        probation_note_accepted(probation);
-    else if (probation_note_hang_up(probation))
-        log_line(LEVEL_WARNING, "the %s is too large for the broker, which hangs up whenever it is sent",
-                 leaf);
-}
-
 static void note_up(struct link *link)
 {
     struct service *service = link->service;
@@ -159,9 +134,7 @@ static void note_up(struct link *link)
     service_unlock(service);
     link->up_since_ms = monotonic_ms();
     link->last_failure.text[0] = '\0';
-    link->status = STATUS_NONE; /* a restarted broker has forgotten both, and the will may have fired */
-    link->has_sent_info = false;
-    link->n_tried_telemetry_bytes = 0;
+    bulletin_note_up(&link->bulletin);
 }
 
 /* A cause is logged once, however long it lasts. */
@@ -189,8 +162,7 @@ static void note_down(struct link *link, const struct error *cause)
     link->state = MQTT_DOWN;
     mqtt_disconnect(link->mqtt);
     recall_letters(link, was_up && was_brief);
-    judge_report(link, &link->info, "info");
-    judge_report(link, &link->telemetry, "telemetry");
+    bulletin_note_down(&link->bulletin);
 }
 
 /* paho starts its threads inside these calls while it connects, and their stacks count against the limit. */
@@ -235,66 +207,6 @@ static void tend_heap(struct link *link, enum phase phase)
         service_stop(link->service, &err);
 }
 
-/* Publishes and frees the text. Returns false if it should be tried again later. */
-static bool publish_report(struct link *link, const char *leaf, char *text, uint64_t ticket)
-{
-    char topic[TOPIC_SIZE];
-    route_node_topic(link->service->config, leaf, topic);
-    struct mqtt_message message = { topic, text, text ? strlen(text) : 0, .qos = ticket != 0,
-                                    .retained = ticket != 0 && ticket != TICKET_TELEMETRY };
-    struct error err = { .code = ERR_MEMORY };
-    bool sent = text && mqtt_publish(link->mqtt, &message, ticket, &err) == 0;
-    if (!sent && err.code == ERR_INVALID)
-        log_seldom(&link->next_size_log_ms, "cannot publish the %s: %s", leaf, err.text);
-    free(text);
-    return sent || err.code == ERR_INVALID;
-}
-
-static void publish_info(struct link *link)
-{
-    link->info.is_pending = true;
-    link->has_sent_info = publish_report(link, "info", report_info(link->service), TICKET_INFO);
-    if (!link->has_sent_info)
-        link->info.is_pending = false;
-}
-
-/* Under 3.1.1 the longest so far goes at QoS 1, or nothing would show that the broker hangs up over it. */
-static bool publish_telemetry(struct link *link)
-{
-    char *text = report_telemetry(link->service);
-    size_t n_bytes = text ? strlen(text) : 0;
-    if (mqtt_session(link->mqtt).version == MQTT_5 || n_bytes <= link->n_tried_telemetry_bytes)
-        return publish_report(link, "telemetry", text, 0);
-    link->telemetry.is_pending = true;
-    bool sent = publish_report(link, "telemetry", text, TICKET_TELEMETRY);
-    if (sent)
-        link->n_tried_telemetry_bytes = n_bytes;
-    else
-        link->telemetry.is_pending = false;
-    return sent;
-}
-
-static void publish_state(struct link *link, enum phase phase)
-{
-    struct service *service = link->service;
-    enum status status = phase == PHASE_LOADING ? STATUS_LOADING : STATUS_UP;
-    if (phase > PHASE_SERVING)
-        return;
-    if (!link->has_sent_info && !probation_is_barred(&link->info))
-        publish_info(link);
-    if (link->status != status &&
-        publish_report(link, "status", report_status(service, status == STATUS_UP ? "up" : "loading", NULL),
-                       TICKET_STATUS))
-        link->status = status;
-    if (phase == PHASE_SERVING && monotonic_ms() >= link->telemetry_at_ms) {
-        double interval_ms = link->interval_ms;
-        bool on_time = monotonic_ms() < link->telemetry_at_ms + interval_ms;
-        link->telemetry_at_ms = (on_time ? link->telemetry_at_ms : monotonic_ms()) + interval_ms;
-        if (!probation_is_barred(&link->telemetry) && !publish_telemetry(link))
-            link->telemetry_at_ms = monotonic_ms() + WINDOW_POLL_MS;
-    }
-}
-
 /* Returns whether the outbox is empty. */
 static bool publish_letters(struct link *link)
 {
@@ -321,15 +233,6 @@ static bool publish_letters(struct link *link)
     return is_empty;
 }
 
-/* A polite disconnect discards the will, so the daemon says `down` itself. */
-static void publish_farewell(struct link *link)
-{
-    const struct error *failure = &link->service->failure;
-    char *text = report_status(link->service, "down", failure->code ? failure->text : "stopped");
-    if (publish_report(link, "status", text, TICKET_FAREWELL))
-        link->status = STATUS_DOWN;
-}
-
 /* After a reload, or when more is known of the model. What cannot be done now is tried at the next call. */
 static void follow_changes(struct link *link)
 {
@@ -346,9 +249,7 @@ static void follow_changes(struct link *link)
     free(link->subscriptions);
     link->subscriptions = next;
     link->n_changes = n_changes;
-    link->interval_ms = interval_ms;
-    link->telemetry_at_ms = fmin(link->telemetry_at_ms, monotonic_ms() + interval_ms);
-    link->has_sent_info = false;
+    bulletin_note_change(&link->bulletin, interval_ms);
 }
 
 bool link_has_followed(struct link *link, uint64_t n_changes)
@@ -379,18 +280,16 @@ int link_run(struct link *link)
     double next_ms = link->state == MQTT_DOWN ? link->connect_at_ms : INFINITY;
     if (link->state == MQTT_UP) {
         mqtt_set_one_at_a_time(link->mqtt, seeks_culprit(link));
-        publish_state(link, phase);
-        if (publish_letters(link) && phase == PHASE_STOPPED && link->status != STATUS_DOWN)
-            publish_farewell(link);
-        if (phase == PHASE_SERVING)
-            next_ms = link->telemetry_at_ms;
+        next_ms = bulletin_publish(&link->bulletin, phase);
+        if (publish_letters(link) && phase == PHASE_STOPPED)
+            bulletin_sign_off(&link->bulletin);
     }
     return (int)ceil(fmax(0, fmin(next_ms - monotonic_ms(), TICK_MS)));
 }
 
 bool link_has_signed_off(const struct link *link)
 {
-    return link->has_signed_off;
+    return link->bulletin.has_signed_off;
 }
 
 int link_fd(const struct link *link)
@@ -404,7 +303,7 @@ static int open_connection(struct link *link, struct error *err)
     snprintf(link->client_id, sizeof link->client_id, "slmd-%s", config->node);
     route_node_topic(config, "status", link->status_topic);
     link->subscriptions = subscriptions_new(link->service->settings);
-    link->interval_ms = (double)link->service->settings->telemetry_interval_ms;
+    link->bulletin.interval_ms = (double)link->service->settings->telemetry_interval_ms;
     link->will_text = report_status(link->service, "down", "connection lost");
     if (!link->will_text || !link->subscriptions)
         return error_set(err, ERR_MEMORY, "out of memory");
@@ -431,13 +330,14 @@ int link_open(struct link **out, struct service *service, struct error *err)
     struct link *link = calloc(1, sizeof *link);
     if (!link)
         return error_set(err, ERR_MEMORY, "out of memory");
-    link->service = service;
+    link->service = link->bulletin.service = service;
     link->delay_ms = FIRST_DELAY_MS;
     charged_ms = system_thread_cpu_ms(); /* what came before was the start */
     if (open_connection(link, err)) {
         link_close(link);
         return -1;
     }
+    link->bulletin.mqtt = link->mqtt;
     *out = link;
     return 0;
 }

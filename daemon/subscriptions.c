@@ -4,8 +4,9 @@
 #include <stdlib.h>
 
 #include "daemon/route.h"
+#include "daemon/tasks/filter.h"
 
-#define MAX_OWN_FILTERS 4
+#define MAX_OWN_FILTERS 5
 
 /* Room for one more filter. */
 static char *add_filter(struct subscriptions *list, char *texts)
@@ -13,6 +14,19 @@ static char *add_filter(struct subscriptions *list, char *texts)
     char *text = texts + list->n_filters * SHARED_FILTER_SIZE;
     list->filters[list->n_filters++] = text;
     return text;
+}
+
+/* Two daemons of one name evict each other, unless they were given different client ids. Then only the status
+ * topic shows the other. A second subscription to it would bring a task each message twice. */
+static void watch_own_status(struct subscriptions *list, char *texts, const struct config *config)
+{
+    char status[TOPIC_SIZE];
+    route_node_topic(config, "status", status);
+    bool is_wanted = config->mqtt.client_id != NULL;
+    for (size_t i = 0; i < config->tasks->n_filters; i++)
+        is_wanted = is_wanted && !filter_overlaps(config->tasks->filters[i], status);
+    if (is_wanted)
+        snprintf(add_filter(list, texts), SHARED_FILTER_SIZE, "%s", status);
 }
 
 /* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
@@ -33,6 +47,7 @@ struct subscriptions *subscriptions_new(const struct config *config)
         else
             snprintf(add_filter(list, texts), SHARED_FILTER_SIZE, "%s", config->tasks->filters[i]);
     }
+    watch_own_status(list, texts, config);
     if (!config->pool)
         return list;
     char requests[TOPIC_SIZE];

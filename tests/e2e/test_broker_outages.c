@@ -117,6 +117,20 @@ static void test_twins_evict_each_other_and_lose_no_final(void **state)
     outage_assert_up(rig);
 }
 
+static void test_twin_with_another_client_id_is_noticed(void **state)
+{
+    const char *model = support_tiny_model("qwen3", "f32");
+    struct rig *rig = rig_start(state, model, "mqtt.client_id: first");
+    struct test_message up = daemon_await_status(&rig->broker, "up");
+    assert_null(strstr(support_read_file(rig->daemon.log_path, NULL), "another daemon"));
+    struct test_daemon twin =
+        daemon_spawn(daemon_configure(model, rig->broker.url, "mqtt.client_id: second"), NULL);
+    daemon_await_log(&rig->daemon, "another daemon has this node name");
+    daemon_stop(&twin); /* which says `down` for both */
+    assert_string_equal(daemon_await_status(&rig->broker, "up").payload, up.payload);
+    rig_assert_serving(rig);
+}
+
 /* Returns when the daemon's telemetry shows it, if there is a broker. */
 static void step_clock(struct rig *rig, int offset_s)
 {
@@ -181,6 +195,7 @@ int main(void)
         RIG_TEST(test_refused_subscription_under_3_1_1),
         RIG_TEST(test_will_reports_a_crash),
         RIG_TEST(test_twins_evict_each_other_and_lose_no_final),
+        RIG_TEST(test_twin_with_another_client_id_is_noticed),
         RIG_TEST(test_wall_clock_steps_change_nothing),
     };
     return cmocka_run_group_tests(tests, outage_avoid_huge_pages, NULL);
