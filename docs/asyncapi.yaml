@@ -138,7 +138,7 @@ operations:
     bindings: *retained
   reportTelemetry:
     action: send
-    summary: Every `telemetry.interval` while the node is up.
+    summary: Every `telemetry.interval` while the node is up. Under 3.1.1, the longest so far goes at QoS 1.
     channel: {$ref: "#/channels/telemetry"}
     bindings: *lossy
   runTask:

@@ -12,7 +12,7 @@
 #define FIRST_STATUS_MS 2000
 #define NEXT_STATUS_MS 250
 #define DRAIN_MS 2000
-#define RETURN_MS 15000 /* three of a daemon's longest pauses between attempts to connect */
+#define RETURN_MS 15000 /* three of a daemon's longest pauses between attempts to connect, by default */
 #define WILL_MS 2000    /* a broker that shuts down sends the nodes' wills just before it hangs up on us */
 
 const char *reply_string(const json_t *object, const char *key)
@@ -178,7 +178,7 @@ enum link_event requester_next(struct requester *r, double until_ms, struct link
         return LINK_MESSAGE;
     case LINK_CONNECTED:
         if (r->is_cut_off)
-            excuse_until(r, monotonic_ms() + RETURN_MS);
+            excuse_until(r, monotonic_ms() + fmax(RETURN_MS, 3 * (double)r->config.mqtt.max_delay_ms));
         r->is_cut_off = false;
         return LINK_MESSAGE;
     case LINK_TIMEOUT:
