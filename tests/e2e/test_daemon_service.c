@@ -9,7 +9,7 @@
 #include "tests/support/tiny.h"
 
 #define SECRET "xyzzy"
-#define LIMITED "memory.limit: 100MiB\ntelemetry.interval: 50ms"
+#define LIMITED "memory.limit: 300MiB\ntelemetry.interval: 50ms"
 
 static const char *tiny(void)
 {
@@ -57,15 +57,15 @@ static void assert_lower_limit_wins(void **state, const char *line, const char *
     support_assert_contains(result.err, "the cgroup's limit, which is below memory.limit");
     assert_int_equal(result.status, 1);
 
-    set_limit(file, 200);
+    set_limit(file, 400);
     rig->daemon = daemon_spawn(config, wrapper);
     daemon_await_status(&rig->broker, "up");
-    assert_limit(rig, 100);
-    set_limit(file, 80);
+    assert_limit(rig, 300);
+    set_limit(file, 200);
     reloading_apply(rig, tiny(), LIMITED);
-    daemon_await_log(&rig->daemon, "the cgroup's limit of 80 MiB is below memory.limit");
-    rig_await_telemetry(rig, "limit_bytes", 80 * MIB);
-    assert_limit(rig, 80);
+    daemon_await_log(&rig->daemon, "the cgroup's limit of 200 MiB is below memory.limit");
+    rig_await_telemetry(rig, "limit_bytes", 200 * MIB);
+    assert_limit(rig, 200);
     rig_assert_serving(rig);
 }
 
