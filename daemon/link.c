@@ -12,6 +12,7 @@
 #include "daemon/intake.h"
 #include "daemon/log.h"
 #include "daemon/paho_hooks.h"
+#include "daemon/probation.h"
 #include "daemon/reply.h"
 #include "daemon/report.h"
 #include "daemon/subscriptions.h"
@@ -39,8 +40,7 @@ struct link {
     struct error last_failure;
 
     struct bulletin bulletin;
-    double next_size_log_ms;
-    double next_refusal_log_ms; /* under the service's lock */
+    double next_size_log_ms, next_refusal_log_ms; /* under the service's lock */
 };
 
 static _Thread_local double charged_ms;
@@ -71,25 +71,6 @@ static void on_message(void *context, const struct mqtt_message *arrived)
     intake_message(link->service, &message);
 }
 
-static void on_published(void *context, uint64_t ticket, const char *refusal)
-{
-    struct link *link = context;
-    struct service *service = link->service;
-    service_lock(service);
-    charge_thread(service);
-    struct letter *letter = outbox_find(&service->outbox, ticket);
-    if (letter)
-        letter->state = LETTER_DONE;
-    if (refusal) {
-        service->stats.n_dropped += letter != NULL;
-        log_seldom(&link->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
-                   letter ? "a reply" : "the status or info", refusal);
-    }
-    service_unlock(service);
-    bulletin_note_published(&link->bulletin, ticket);
-    wake_signal(service->wake_fd);
-}
-
 /* Gives up on a letter's content. A final becomes a short error if it can. The caller holds the lock. */
 static void withdraw(struct link *link, struct letter *letter, const char *cause)
 {
@@ -105,15 +86,44 @@ static void withdraw(struct link *link, struct letter *letter, const char *cause
         service->stats.n_dropped += letter->is_final && !goes_on;
 }
 
-/* A 3.1.1 broker cannot announce its packet limit; it hangs up, and would do so at every repeat. */
+static void on_published(void *context, uint64_t ticket, const char *refusal)
+{
+    struct link *link = context;
+    struct service *service = link->service;
+    service_lock(service);
+    charge_thread(service);
+    struct letter *letter = outbox_find(&service->outbox, ticket);
+    if (letter)
+        letter->state = LETTER_DONE;
+    if (letter && refusal && strcmp(refusal, MQTT_TOO_LARGE) == 0) {
+        withdraw(link, letter, "it has refused it");
+    } else if (refusal) {
+        service->stats.n_dropped += letter != NULL;
+        log_seldom(&link->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
+                   letter ? "a reply" : "the status or info", refusal);
+    }
+    service_unlock(service);
+    bulletin_note_published(&link->bulletin, ticket);
+    wake_signal(service->wake_fd);
+}
+
+/* A broker may hang up over a letter, and would do so at every repeat: for its size under 3.1.1, which has no
+ * way to announce a limit, or for a topic that it does not allow. */
 static void recall_letters(struct link *link, bool was_brief)
 {
     struct service *service = link->service;
     service_lock(service);
     struct letter *suspect = outbox_first(&service->outbox, LETTER_SENT);
-    bool has_no_terms = mqtt_session(link->mqtt).version != MQTT_5;
-    if (suspect && was_brief && has_no_terms && ++suspect->n_strikes == PROBATION_STRIKES)
+    bool is_guilty = suspect && was_brief && ++suspect->n_strikes == PROBATION_STRIKES;
+    if (is_guilty && mqtt_session(link->mqtt).version != MQTT_5) {
         withdraw(link, suspect, "it hangs up whenever that is sent");
+    } else if (is_guilty) {
+        suspect->state = LETTER_DONE;
+        service->stats.n_dropped++;
+        log_seldom(&link->next_refusal_log_ms,
+                   "the broker hangs up at every reply to %s; check its ACL and its limits",
+                   letter_message(suspect).topic);
+    }
     outbox_rewind(&service->outbox);
     service_unlock(service);
 }
@@ -264,11 +274,10 @@ void link_release_heap(struct link *link)
     link->next_heap_check_ms = 0;
 }
 
-/* If a 3.1.1 broker hangs up again, the one message that is on its way will be to blame. */
-static bool seeks_culprit(struct link *link)
+/* If the broker hangs up again, the one message that is on its way will be to blame. */
+static bool seeks_culprit(const struct link *link)
 {
-    return mqtt_session(link->mqtt).version != MQTT_5 && link->n_brief_connections > 0 &&
-           monotonic_ms() - link->up_since_ms < STEADY_MS;
+    return link->n_brief_connections > 0 && monotonic_ms() - link->up_since_ms < STEADY_MS;
 }
 
 int link_run(struct link *link)

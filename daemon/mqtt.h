@@ -15,6 +15,9 @@
 #define MQTT_WINDOW_MESSAGES 16
 #define MQTT_WINDOW_BYTES (128 << 10)
 
+/* Among the refusals that on_published is given. */
+#define MQTT_TOO_LARGE "Packet too large"
+
 enum mqtt_version { MQTT_AUTO = 0, MQTT_3_1_1 = 4, MQTT_5 = 5 };
 
 struct mqtt_settings {

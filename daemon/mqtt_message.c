@@ -106,6 +106,8 @@ static void on_publish_failure5(void *context, MQTTAsync_failureData5 *data)
     if (data->code < 0)
         return;
     const char *reason = MQTTReasonCode_toString(data->reasonCode);
+    if (data->reasonCode == MQTTREASONCODE_PACKET_TOO_LARGE)
+        reason = MQTT_TOO_LARGE;
     report_outcome(context, reason ? reason : "no reason given");
 }
 

@@ -12,6 +12,7 @@
 
 enum front { REFUSES_5, HANGS_UP_ON_5, HANGS_UP_ONCE };
 
+/* Like a hosted broker at a topic beyond its limits, it hangs up at one that it does not like. */
 static void relay(int a, int b)
 {
     struct pollfd fds[] = { { a, POLLIN, 0 }, { b, POLLIN, 0 } };
@@ -19,6 +20,8 @@ static void relay(int a, int b)
     while (poll(fds, 2, -1) > 0) {
         int from = fds[0].revents ? a : b;
         ssize_t n_bytes = read(from, data, sizeof data);
+        if (n_bytes > 0 && from == a && memmem(data, (size_t)n_bytes, "/me/disliked", 12))
+            return;
         if (n_bytes <= 0 || send(from == a ? b : a, data, (size_t)n_bytes, MSG_NOSIGNAL) != n_bytes)
             return;
     }
@@ -44,21 +47,56 @@ static _Noreturn void serve_front(int listener, int broker_port, enum front fron
     }
 }
 
+/* And a daemon behind it, which is up when this returns. */
+static pid_t start_front(struct rig *rig, enum front front)
+{
+    int port, listener = support_listen(&port);
+    pid_t pid = fork();
+    if (pid == 0)
+        serve_front(listener, rig->broker.port, front);
+    close(listener);
+    outage_spawn(rig, "127.0.0.1", port, QUICK_RECONNECT "generation.stream: false", NULL);
+    outage_assert_up(rig);
+    return pid;
+}
+
 static void test_falls_back_to_3_1_1_only_if_it_must(void **state)
 {
     struct rig *rig = rig_start_broker(state, NULL);
     for (enum front front = REFUSES_5; front <= HANGS_UP_ONCE; front++) {
-        int port, listener = support_listen(&port);
-        pid_t pid = fork();
-        if (pid == 0)
-            serve_front(listener, rig->broker.port, front);
-        close(listener);
-        outage_spawn(rig, "127.0.0.1", port, "", NULL);
-        outage_assert_up(rig);
+        pid_t pid = start_front(rig, front);
         daemon_await_log(&rig->daemon, front == HANGS_UP_ONCE ? "with MQTT 5" : "with MQTT 3.1.1");
         daemon_stop(&rig->daemon);
         process_end(pid, SIGKILL);
     }
+}
+
+static void test_reply_that_the_broker_hangs_up_over_is_given_up(void **state)
+{
+    struct rig *rig = rig_start_broker(state, NULL);
+    for (int v5 = 0; v5 < 2; v5++) {
+        pid_t pid = start_front(rig, v5 ? HANGS_UP_ONCE : REFUSES_5);
+        kill(rig->daemon.pid, SIGSTOP); /* so that it reads both */
+        rig_send(rig, "disliked", SHORT);
+        rig_send(rig, "next", "\"prompt\": \"hi\", \"max_tokens\": 200, \"top_k\": 8");
+        kill(rig->daemon.pid, SIGCONT);
+        rig_expect(rig, "next", NULL);
+        daemon_await_log(&rig->daemon,
+                         v5 ? "hangs up at every reply to " MY_REPLIES "disliked" : "it hangs up whenever");
+        rig_assert_serving(rig);
+        daemon_stop(&rig->daemon);
+        process_end(pid, SIGKILL);
+    }
+}
+
+/* This limit is not announced, and costs no connection. */
+static void test_answer_that_the_broker_refuses_for_its_size(void **state)
+{
+    struct rig *rig = rig_start_broker(state, "allow_anonymous true\nmessage_size_limit 1500");
+    rig->daemon = daemon_start(&rig->broker, support_endless_model(false), "");
+    rig_send(rig, "big", "\"prompt\": \"hi\", \"top_k\": 8, \"max_tokens\": 1500, \"stream\": false");
+    support_assert_contains(rig_expect(rig, "big", "too_large").payload, "too large for the broker");
+    rig_assert_serving(rig);
 }
 
 static void test_answer_too_large_for_the_broker(void **state)
@@ -123,6 +161,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_falls_back_to_3_1_1_only_if_it_must),
+        RIG_TEST(test_reply_that_the_broker_hangs_up_over_is_given_up),
+        RIG_TEST(test_answer_that_the_broker_refuses_for_its_size),
         RIG_TEST(test_answer_too_large_for_the_broker),
         RIG_TEST(test_reports_too_large_for_the_broker),
         RIG_TEST(test_broker_with_narrow_terms),

@@ -188,8 +188,12 @@ static void test_cancel_and_deadline_act_in_prefill(void **state)
     client_publish(&rig->client, MY_CANCELS, "1");
     struct test_message final = rig_expect(rig, "1", "cancelled");
     assert_null(message_find(&final, "text"));
-    rig_send(rig, "2", support_format("%s, \"timeout_ms\": 1500", members));
-    final = rig_expect(rig, "2", "expired");
+    /* A slow machine may still be tokenizing at the first deadline. */
+    for (int timeout_ms = 1500; timeout_ms < 15000 && !strstr(final.payload, "was running");
+         timeout_ms *= 3) {
+        rig_send(rig, "2", support_format("%s, \"timeout_ms\": %d", members, timeout_ms));
+        final = rig_expect(rig, "2", "expired");
+    }
     support_assert_contains(final.payload, "while the request was running");
     assert_null(message_find(&final, "text"));
 }

@@ -3,7 +3,7 @@ SOAK_REQUESTS ?= 100000
 SOAK = $(BUILD)/tests/soak/soak
 TSAN = -O1 -g -fsanitize=thread
 TSAN_SOURCES = $(filter-out $(LEVEL_SOURCES),$(call sources,daemon engine))
-TSAN_TESTS = $(SOAK) $(addprefix $(BUILD)/tests/e2e/test_,daemon_queue daemon_reload broker_outages tasks)
+TSAN_TESTS = $(SOAK) $(addprefix $(BUILD)/tests/e2e/test_,daemon_queue daemon_reload daemon_rollout daemon_watchdog broker_outages)
 
 $(BUILD)/obj/tsan/%.o: %.c
 	@mkdir -p $(@D)
@@ -23,8 +23,7 @@ soak:
 tsan:
 	@tools/scripts/packages.sh test
 	@$(MAKE) $(SUBMAKE_FLAGS) $(BUILD)/tsan/slmd $(TSAN_TESTS)
-	@SLMD_TEST_LAUNCHERS=$(abspath $(BUILD)/tsan) SOAK_REQUESTS=2000 \
-	    TSAN_OPTIONS="halt_on_error=1:suppressions='$(CURDIR)/tests/soak/races.supp'" \
+	@SLMD_TEST_LAUNCHERS=$(abspath $(BUILD)/tsan) SOAK_REQUESTS=2000 TSAN_OPTIONS=halt_on_error=1 \
 	    tools/scripts/run-tests.sh $(TSAN_TESTS)
 
 .PHONY: soak tsan
