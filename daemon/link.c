@@ -267,6 +267,11 @@ bool link_has_followed(struct link *link, uint64_t n_changes)
     return link->state != MQTT_UP || (link->n_changes >= n_changes && !mqtt_is_subscribing(link->mqtt));
 }
 
+int link_check_subscriptions(struct link *link, struct error *err)
+{
+    return mqtt_check_filters(link->mqtt, err);
+}
+
 void link_release_heap(struct link *link)
 {
     heap_lift(&link->heap);

@@ -19,6 +19,7 @@
 #define ATTEMPT_TIMEOUT_S 10
 #define PROTOCOL_MAX_PACKET_BYTES 268435455
 #define REFUSED_VERSION_3_1_1 1 /* CONNACK's "unacceptable protocol version" */
+#define REFUSED_SUBSCRIPTION "the broker refused the subscription to %s; check its ACL"
 
 /* Keeps the first cause, which is the most telling. */
 __attribute__((format(printf, 2, 3))) static void report_failure(struct mqtt *mqtt, const char *fmt, ...)
@@ -162,8 +163,14 @@ static void report_subscribe_failure(struct mqtt *mqtt, int code)
     }
     pthread_mutex_lock(&mqtt->lock);
     const char *filter = mqtt->options.filters[mqtt->news.n_subscribed];
+    bool is_adding = mqtt->news.is_adding;
+    if (is_adding && !mqtt->news.refused[0])
+        snprintf(mqtt->news.refused, sizeof mqtt->news.refused, "%s", filter);
     pthread_mutex_unlock(&mqtt->lock);
-    report_failure(mqtt, "the broker refused the subscription to %s; check its ACL", filter);
+    if (is_adding)
+        on_subscribed(mqtt, NULL);
+    else
+        report_failure(mqtt, REFUSED_SUBSCRIPTION, filter);
 }
 
 static void on_subscribe_failure(void *context, MQTTAsync_failureData *data)
@@ -202,6 +209,14 @@ bool mqtt_is_subscribing(struct mqtt *mqtt)
     return mqtt->state != MQTT_DOWN && mqtt->subscribing && is_short;
 }
 
+int mqtt_check_filters(struct mqtt *mqtt, struct error *err)
+{
+    pthread_mutex_lock(&mqtt->lock);
+    int result = mqtt->news.refused[0] ? error_set(err, ERR_IO, REFUSED_SUBSCRIPTION, mqtt->news.refused) : 0;
+    pthread_mutex_unlock(&mqtt->lock);
+    return result;
+}
+
 static bool is_among(const char *filter, const char *const *filters, size_t n_filters)
 {
     while (n_filters > 0 && strcmp(filters[n_filters - 1], filter) != 0)
@@ -218,7 +233,9 @@ bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters)
     const char *const *earlier = mqtt->options.filters;
     size_t n_earlier = mqtt->options.n_filters, n_kept = 0;
     bool is_live = mqtt->state != MQTT_DOWN && mqtt->subscribing;
-    for (size_t i = 0; is_live && i < n_filters; i++) {
+    struct error refusal;
+    bool keeps_some = is_live && mqtt_check_filters(mqtt, &refusal) == 0; /* else all are asked for again */
+    for (size_t i = 0; keeps_some && i < n_filters; i++) {
         const char *filter = filters[i];
         if (is_among(filter, earlier, n_earlier)) {
             memmove(filters + n_kept + 1, filters + n_kept, (i - n_kept) * sizeof *filters);
@@ -229,11 +246,13 @@ bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters)
     mqtt->options.filters = filters;
     mqtt->options.n_filters = n_filters;
     mqtt->news.n_subscribed = n_kept;
+    mqtt->news.is_adding = is_live;
+    mqtt->news.refused[0] = '\0';
     pthread_mutex_unlock(&mqtt->lock);
     for (size_t i = n_kept; is_live && i < n_filters; i++)
         subscribe(mqtt, filters[i]);
     for (size_t i = 0; is_live && i < n_earlier; i++) {
-        if (!is_among(earlier[i], filters, n_kept) &&
+        if (!is_among(earlier[i], filters, n_filters) &&
             MQTTAsync_unsubscribe(mqtt->client, earlier[i], NULL) != MQTTASYNC_SUCCESS)
             report_failure(mqtt, "cannot unsubscribe from %s", earlier[i]);
     }

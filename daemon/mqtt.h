@@ -94,6 +94,8 @@ bool mqtt_is_subscribing(struct mqtt *mqtt);
 /* Borrows these in place of the options' filters, and may reorder them. The connection stays, and so does
  * each subscription that is in both lists. Does nothing, and returns false, while mqtt_is_subscribing. */
 bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters);
+/* Fails if the broker has refused one of those on this connection. */
+int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
 struct mqtt_session mqtt_session(struct mqtt *mqtt);
 /* While set, a publish with a ticket waits for the outcome of the one before. */
 void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set);

@@ -74,6 +74,16 @@ static void begin_reload(struct service *service)
     service_unlock(service);
 }
 
+static void report_refusal(struct service *service, struct error *refusal)
+{
+    error_format_prefix(refusal, "the new settings apply, but a task gets no messages");
+    log_line(LEVEL_ERROR, "reload failed in part: %s", refusal->text);
+    service_lock(service);
+    service->reload.failure = *refusal;
+    service_note_change(service);
+    service_unlock(service);
+}
+
 /* A reload is over when the broker has the new subscriptions too. Returns whether it is. */
 static bool end_reload(struct service *service, struct link *link)
 {
@@ -85,6 +95,8 @@ static bool end_reload(struct service *service, struct link *link)
     service_unlock(service);
     if (!is_over || !link_has_followed(link, n_changes))
         return false;
+    if (!state.failure.code && link_check_subscriptions(link, &state.failure))
+        report_refusal(service, &state.failure);
     if (!state.failure.code)
         log_line(LEVEL_INFO, "reloaded, with %zu task%s", n_tasks, n_tasks == 1 ? "" : "s");
     system_set_status(PART_RELOAD, "%s%s", state.failure.code ? "reload failed: " : "", state.failure.text);

@@ -118,6 +118,7 @@ static void test_reload_during_an_outage(void **state)
 {
     const char *model = support_endless_model(false);
     struct rig *rig = rig_start(state, model, "");
+    rig_assert_serving(rig);
     broker_stop(&rig->broker);
     daemon_await_log(&rig->daemon, "trying again");
     reloading_apply(rig, model, "tasks:\n" TASK("a", "in/a", 2));
@@ -126,6 +127,38 @@ static void test_reload_during_an_outage(void **state)
     struct test_client plant = client_open(&rig->broker, true, "out/#");
     client_publish(&plant, "in/a", "hot");
     assert_next_result(&plant, "out/a", 2);
+    client_close(&plant);
+}
+
+/* Mosquitto's plugin lets the daemon's own topics and in/a through, and no others. */
+static void test_refused_subscription_leaves_the_connection(void **state)
+{
+    const char *path = process_new_file("security.json");
+    const char *rules =
+        "{\"defaultACLAccess\": {\"publishClientSend\": true, \"publishClientReceive\": true, "
+        "\"subscribe\": false, \"unsubscribe\": true}, \"anonymousGroup\": \"g\", "
+        "\"groups\": [{\"groupname\": \"g\", \"roles\": [{\"rolename\": \"r\"}]}], "
+        "\"roles\": [{\"rolename\": \"r\", \"acls\": ["
+        "{\"acltype\": \"subscribePattern\", \"topic\": \"slm/#\", \"allow\": true}, "
+        "{\"acltype\": \"subscribePattern\", \"topic\": \"in/a\", \"allow\": true}]}]}";
+    support_write_file(path, rules, strlen(rules));
+    struct rig *rig = rig_start_broker(
+        state, support_format("allow_anonymous true\nplugin %splugin_opt_config_file %s",
+                              support_run("ls /usr/lib/*/mosquitto_dynamic_security.so").out, path));
+    const char *model = support_endless_model(false);
+    rig->broker.url = support_format("127.0.0.1:%d", rig->broker.second_port);
+    rig->daemon = daemon_start(&rig->broker, model, "");
+    struct test_client plant = client_open(&rig->broker, true, "out/#");
+    for (int i = 1; i <= 2; i++) {
+        reloading_send(rig, model, "tasks:\n" TASK("b", "in/b", 2) TASK("a", "in/a", 2));
+        reloading_await_lines(rig, "reload failed in part", i);
+        reloading_await_info(rig, "reload_error", "refused the subscription to in/b");
+        client_publish(&plant, "in/a", "hot");
+        assert_next_result(&plant, "out/a", 2);
+    }
+    reloading_apply(rig, model, "tasks:\n" TASK("a", "in/a", 2));
+    rig_assert_serving(rig);
+    assert_null(strstr(support_read_file(rig->daemon.log_path, NULL), "trying again"));
     client_close(&plant);
 }
 
@@ -228,6 +261,7 @@ int main(void)
         RIG_TEST(test_subscriptions_follow),
         RIG_TEST(test_shared_subscriptions_follow_under_3_1_1),
         RIG_TEST(test_reload_during_an_outage),
+        RIG_TEST(test_refused_subscription_leaves_the_connection),
         RIG_TEST(test_bad_file_changes_nothing_and_says_why),
         RIG_TEST(test_keys_that_need_a_restart_are_named_and_kept),
         RIG_TEST(test_tasks_that_outgrow_the_plan_get_a_new_one),

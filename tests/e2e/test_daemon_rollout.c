@@ -160,13 +160,16 @@ static void test_overwriting_is_noticed_though_the_time_is_put_back(void **state
     support_assert_contains(daemon_await_status(&rig->broker, "down").payload, "the model file was changed");
 }
 
-/* The harm meets a pass that is under way, since the daemon does little else. The text so far must be what
- * the whole file gives. */
+/* The harm mostly meets a pass that is under way, since without a stream the daemon does little else. The
+ * text so far must be what the whole file gives. */
 static void assert_harm_yields_no_wrong_text(void **state, const char *command)
 {
     const char *model = support_endless_model(false), *kept = support_endless_model(false);
-    struct rig *rig = rig_start(state, model, ENDLESS_CONFIG);
-    rig_occupy(rig, "long");
+    struct rig *rig = rig_start(state, model, ENDLESS_CONFIG "telemetry.interval: 200ms");
+    rig_send(rig, "long", ENDLESS_REQUEST ", \"stream\": false");
+    rig_send(rig, "beside", "\"prompt\": \"go\", \"max_tokens\": 300, \"stream\": false");
+    rig_expect(rig, "beside", NULL);
+    rig_await_telemetry(rig, "active_requests", 1);
     kill(rig->daemon.pid, SIGSTOP);
     assert_int_equal(support_run("f=%s; %s", model, command).status, 0);
     kill(rig->daemon.pid, SIGCONT);
