@@ -38,6 +38,9 @@ struct link {
     double connect_at_ms, delay_ms, up_since_ms, next_heap_check_ms;
     int n_brief_connections;
     struct error last_failure;
+    struct error refusal;   /* of a subscription that the connection goes on without, as last told */
+    double subscribe_at_ms; /* when that is asked for again; 0 if it is not yet set */
+    size_t packet_bytes;    /* a copy for paho's thread, since a switch rewrites the bounds */
 
     struct bulletin bulletin;
     double next_size_log_ms, next_refusal_log_ms; /* under the service's lock */
@@ -58,7 +61,13 @@ static void on_connected(void *context)
 {
     struct link *link = context;
     paho_hooks_attach(&link->hooks, broker_uses_websocket(link->service->config->mqtt.broker),
-                      link->service->bounds->packet_bytes);
+                      link->packet_bytes);
+}
+
+static bool can_lack(void *context, const char *filter)
+{
+    const struct link *link = context;
+    return !subscriptions_is_vital(link->service->config, filter);
 }
 
 static void on_message(void *context, const struct mqtt_message *arrived)
@@ -143,7 +152,7 @@ static void note_up(struct link *link)
     service->stats.n_reconnects += link->up_since_ms > 0;
     service_unlock(service);
     link->up_since_ms = monotonic_ms();
-    link->last_failure.text[0] = '\0';
+    link->last_failure.text[0] = link->refusal.text[0] = '\0';
     bulletin_note_up(&link->bulletin);
 }
 
@@ -262,6 +271,31 @@ static void follow_changes(struct link *link)
     bulletin_note_change(&link->bulletin, interval_ms);
 }
 
+/* One task's topic that the broker denies must not take the other tasks and the requests with it. */
+static void tend_subscriptions(struct link *link)
+{
+    if (mqtt_is_subscribing(link->mqtt))
+        return;
+    const struct mqtt_settings *settings = &link->service->config->mqtt;
+    struct error refusal = { 0 };
+    bool lacks_one = mqtt_check_filters(link->mqtt, &refusal) != 0;
+    if (strcmp(refusal.text, link->refusal.text) != 0) {
+        if (lacks_one)
+            log_line(LEVEL_WARNING, "%s; serving without it, and asking again", refusal.text);
+        else
+            log_line(LEVEL_INFO, "every subscription is granted");
+        system_set_status(PART_LINK, "connected to %s%s%s", settings->broker, lacks_one ? ", but " : "",
+                          refusal.text);
+        link->refusal = refusal;
+    }
+    if (lacks_one && link->subscribe_at_ms == 0) {
+        link->subscribe_at_ms = monotonic_ms() + (double)settings->max_delay_ms;
+    } else if (lacks_one && monotonic_ms() >= link->subscribe_at_ms) {
+        link->subscribe_at_ms = 0;
+        mqtt_set_filters(link->mqtt, link->subscriptions->filters, link->subscriptions->n_filters);
+    }
+}
+
 bool link_has_followed(struct link *link, uint64_t n_changes)
 {
     return link->state != MQTT_UP || (link->n_changes >= n_changes && !mqtt_is_subscribing(link->mqtt));
@@ -293,6 +327,7 @@ int link_run(struct link *link)
     follow_changes(link);
     double next_ms = link->state == MQTT_DOWN ? link->connect_at_ms : INFINITY;
     if (link->state == MQTT_UP) {
+        tend_subscriptions(link);
         mqtt_set_one_at_a_time(link->mqtt, seeks_culprit(link));
         next_ms = bulletin_publish(&link->bulletin, phase);
         if (publish_letters(link) && phase == PHASE_STOPPED)
@@ -330,9 +365,10 @@ static int open_connection(struct link *link, struct error *err)
         .n_filters = link->subscriptions->n_filters,
         .skip_retained = true,
         .will = &link->will,
-        .max_packet_bytes = (uint32_t)link->service->bounds->packet_bytes,
+        .max_packet_bytes = (uint32_t)link->packet_bytes,
         .context = link,
         .on_connected = on_connected,
+        .can_lack = can_lack,
         .on_message = on_message,
         .on_published = on_published,
     };
@@ -345,6 +381,7 @@ int link_open(struct link **out, struct service *service, struct error *err)
     if (!link)
         return error_set(err, ERR_MEMORY, "out of memory");
     link->service = link->bulletin.service = service;
+    link->packet_bytes = service->bounds->packet_bytes;
     link->delay_ms = FIRST_DELAY_MS;
     charged_ms = system_thread_cpu_ms(); /* what came before was the start */
     if (open_connection(link, err)) {

@@ -15,7 +15,7 @@ int link_fd(const struct link *link);
 int link_run(struct link *link);
 /* Whether so many of the service's changes have reached the broker, or there is no broker to tell. */
 bool link_has_followed(struct link *link, uint64_t n_changes);
-/* After that: fails if the broker has refused a subscription that a reload added. */
+/* After that: fails if the broker has refused a task's subscription. */
 int link_check_subscriptions(struct link *link, struct error *err);
 /* Lifts the bound on the heap while a model loads. It is measured anew when the service serves again. */
 void link_release_heap(struct link *link);

@@ -163,11 +163,11 @@ static void report_subscribe_failure(struct mqtt *mqtt, int code)
     }
     pthread_mutex_lock(&mqtt->lock);
     const char *filter = mqtt->options.filters[mqtt->news.n_subscribed];
-    bool is_adding = mqtt->news.is_adding;
-    if (is_adding && !mqtt->news.refused[0])
+    bool goes_on = mqtt->options.can_lack && mqtt->options.can_lack(mqtt->options.context, filter);
+    if (goes_on && !mqtt->news.refused[0])
         snprintf(mqtt->news.refused, sizeof mqtt->news.refused, "%s", filter);
     pthread_mutex_unlock(&mqtt->lock);
-    if (is_adding)
+    if (goes_on)
         on_subscribed(mqtt, NULL);
     else
         report_failure(mqtt, REFUSED_SUBSCRIPTION, filter);
@@ -246,7 +246,6 @@ bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters)
     mqtt->options.filters = filters;
     mqtt->options.n_filters = n_filters;
     mqtt->news.n_subscribed = n_kept;
-    mqtt->news.is_adding = is_live;
     mqtt->news.refused[0] = '\0';
     pthread_mutex_unlock(&mqtt->lock);
     for (size_t i = n_kept; is_live && i < n_filters; i++)

@@ -56,6 +56,8 @@ struct mqtt_options {
     void *context;
     /* On the thread that reads the connection, before it reads anything after the CONNACK. May be NULL. */
     void (*on_connected)(void *context);
+    /* Whether the connection is of use though the broker refuses this filter. NULL: it never is. */
+    bool (*can_lack)(void *context, const char *filter);
     void (*on_message)(void *context, const struct mqtt_message *message);
     /* A publish with a ticket was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the
      * broker rejected it. Nothing is reported of publishes that a lost connection took with it. May be NULL.
@@ -94,7 +96,7 @@ bool mqtt_is_subscribing(struct mqtt *mqtt);
 /* Borrows these in place of the options' filters, and may reorder them. The connection stays, and so does
  * each subscription that is in both lists. Does nothing, and returns false, while mqtt_is_subscribing. */
 bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters);
-/* Fails if the broker has refused one of those on this connection. */
+/* Fails if the connection lacks a filter, which the broker has refused. mqtt_set_filters then asks anew. */
 int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
 struct mqtt_session mqtt_session(struct mqtt *mqtt);
 /* While set, a publish with a ticket waits for the outcome of the one before. */

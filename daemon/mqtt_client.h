@@ -21,8 +21,7 @@ struct mqtt_news {
     size_t n_subscribed;
     struct mqtt_terms terms;
     char cause[256];
-    bool is_adding;    /* filters to a connection that is up, which a refusal then does not end */
-    char refused[256]; /* the first of those that was refused */
+    char refused[256]; /* the first filter that the connection goes on without */
 };
 
 /* A publish whose outcome is awaited; free while its ticket is 0. */

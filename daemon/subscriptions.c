@@ -2,7 +2,9 @@
 #include "daemon/subscriptions.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/util.h"
 #include "daemon/route.h"
 #include "daemon/tasks/filter.h"
 
@@ -55,4 +57,21 @@ struct subscriptions *subscriptions_new(const struct config *config)
     route_pool_topic(config, "request/#", requests);
     route_shared_filter(config, requests, add_filter(list, texts));
     return list;
+}
+
+bool subscriptions_is_vital(const struct config *config, const char *filter)
+{
+    char vital[4][SHARED_FILTER_SIZE] = { "" }, requests[TOPIC_SIZE];
+    route_node_topic(config, "cancel/#", vital[0]);
+    route_node_topic(config, "request/#", vital[1]);
+    if (config->pool) {
+        route_pool_topic(config, "cancel/#", vital[2]);
+        route_pool_topic(config, "request/#", requests);
+        route_shared_filter(config, requests, vital[3]);
+    }
+    for (size_t i = 0; i < COUNT_OF(vital); i++) {
+        if (strcmp(filter, vital[i]) == 0)
+            return true;
+    }
+    return false;
 }

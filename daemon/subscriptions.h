@@ -11,5 +11,7 @@ struct subscriptions {
 
 /* One block for free, which does not point into the configuration; NULL if there is no memory. */
 struct subscriptions *subscriptions_new(const struct config *config);
+/* Whether requests or cancels come by this filter. */
+bool subscriptions_is_vital(const struct config *config, const char *filter);
 
 #endif

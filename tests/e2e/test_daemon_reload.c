@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "tests/support/endless.h"
 #include "tests/support/manager.h"
+#include "tests/support/outage.h"
 #include "tests/support/process.h"
 #include "tests/support/reloading.h"
 
@@ -131,20 +132,27 @@ static void test_reload_during_an_outage(void **state)
 }
 
 /* Mosquitto's plugin lets the daemon's own topics and in/a through, and no others. */
-static void test_refused_subscription_leaves_the_connection(void **state)
+/* The second port grants the daemon's own topics, and of the tasks' only this one. */
+static const char *granting(const char *filter)
 {
     const char *path = process_new_file("security.json");
     const char *rules =
-        "{\"defaultACLAccess\": {\"publishClientSend\": true, \"publishClientReceive\": true, "
-        "\"subscribe\": false, \"unsubscribe\": true}, \"anonymousGroup\": \"g\", "
-        "\"groups\": [{\"groupname\": \"g\", \"roles\": [{\"rolename\": \"r\"}]}], "
-        "\"roles\": [{\"rolename\": \"r\", \"acls\": ["
-        "{\"acltype\": \"subscribePattern\", \"topic\": \"slm/#\", \"allow\": true}, "
-        "{\"acltype\": \"subscribePattern\", \"topic\": \"in/a\", \"allow\": true}]}]}";
+        support_format("{\"defaultACLAccess\": {\"publishClientSend\": true, \"publishClientReceive\": true, "
+                       "\"subscribe\": false, \"unsubscribe\": true}, \"anonymousGroup\": \"g\", "
+                       "\"groups\": [{\"groupname\": \"g\", \"roles\": [{\"rolename\": \"r\"}]}], "
+                       "\"roles\": [{\"rolename\": \"r\", \"acls\": ["
+                       "{\"acltype\": \"publishClientSend\", \"topic\": \"$CONTROL/#\", \"allow\": true}, "
+                       "{\"acltype\": \"subscribePattern\", \"topic\": \"slm/#\", \"allow\": true}, "
+                       "{\"acltype\": \"subscribePattern\", \"topic\": \"%s\", \"allow\": true}]}]}",
+                       filter);
     support_write_file(path, rules, strlen(rules));
-    struct rig *rig = rig_start_broker(
-        state, support_format("allow_anonymous true\nplugin %splugin_opt_config_file %s",
-                              support_run("ls /usr/lib/*/mosquitto_dynamic_security.so").out, path));
+    return support_format("allow_anonymous true\nplugin %splugin_opt_config_file %s",
+                          support_run("ls /usr/lib/*/mosquitto_dynamic_security.so").out, path);
+}
+
+static void test_refused_subscription_leaves_the_connection(void **state)
+{
+    struct rig *rig = rig_start_broker(state, granting("in/a"));
     const char *model = support_endless_model(false);
     rig->broker.url = support_format("127.0.0.1:%d", rig->broker.second_port);
     rig->daemon = daemon_start(&rig->broker, model, "");
@@ -160,6 +168,43 @@ static void test_refused_subscription_leaves_the_connection(void **state)
     rig_assert_serving(rig);
     assert_null(strstr(support_read_file(rig->daemon.log_path, NULL), "trying again"));
     client_close(&plant);
+}
+
+static void assert_refused_task_stops_nothing_else(void **state, const char *yaml)
+{
+    struct rig *rig = rig_start_broker(state, granting("in/a"));
+    outage_spawn(
+        rig, "127.0.0.1", rig->broker.second_port,
+        support_format(QUICK_RECONNECT "%s\ntasks:\n" TASK("b", "in/b", 3) TASK("a", "in/a", 2), yaml), NULL);
+    daemon_await_status(&rig->broker, "up");
+    outage_restart_broker(rig);
+    outage_assert_up(rig);
+    reloading_await_lines(rig, "refused the subscription to in/b; check its ACL; serving without it", 2);
+    struct test_client plant = client_open(&rig->broker, true, "out/#");
+    client_publish(&plant, "in/a", "hot");
+    assert_next_result(&plant, "out/a", 2);
+
+    const char *grant = "{\"commands\": [{\"command\": \"setDefaultACLAccess\", "
+                        "\"acls\": [{\"acltype\": \"subscribe\", \"allow\": true}]}]}";
+    assert_int_equal(
+        support_run("mosquitto_pub -h 127.0.0.1 -p %d -q 1 -t '$CONTROL/dynamic-security/v1' -m '%s'",
+                    rig->broker.second_port, grant)
+            .status,
+        0);
+    daemon_await_log(&rig->daemon, "every subscription is granted");
+    client_publish(&plant, "in/b", "hot");
+    assert_next_result(&plant, "out/b", 3);
+    client_close(&plant);
+}
+
+static void test_refused_task_stops_nothing_else_under_5(void **state)
+{
+    assert_refused_task_stops_nothing_else(state, "");
+}
+
+static void test_refused_task_stops_nothing_else_under_3_1_1(void **state)
+{
+    assert_refused_task_stops_nothing_else(state, "mqtt.version: 3.1.1");
 }
 
 static void test_bad_file_changes_nothing_and_says_why(void **state)
@@ -262,6 +307,8 @@ int main(void)
         RIG_TEST(test_shared_subscriptions_follow_under_3_1_1),
         RIG_TEST(test_reload_during_an_outage),
         RIG_TEST(test_refused_subscription_leaves_the_connection),
+        RIG_TEST(test_refused_task_stops_nothing_else_under_5),
+        RIG_TEST(test_refused_task_stops_nothing_else_under_3_1_1),
         RIG_TEST(test_bad_file_changes_nothing_and_says_why),
         RIG_TEST(test_keys_that_need_a_restart_are_named_and_kept),
         RIG_TEST(test_tasks_that_outgrow_the_plan_get_a_new_one),
