@@ -60,12 +60,22 @@ static const char *find_need_to_switch(const struct stage *stage, const struct c
     return fits_beside(stage, config) ? NULL : "the tasks need a new memory plan";
 }
 
+/* A cgroup counts the child's memory, and may have only the weights to take it from. */
+static int try_unlocked(struct reload *reload, struct edition *edition, struct error *err)
+{
+    struct error lock_err;
+    engine_set_locked(reload->stage->engine, false, &lock_err);
+    int result = trial_run(reload->service, edition, &reload->bounds, err);
+    if (engine_set_locked(reload->stage->engine, true, &lock_err))
+        log_line(LEVEL_WARNING, "%s", lock_err.text);
+    return result;
+}
+
 static int prepare_switch(struct reload *reload, struct edition *edition, struct error *err)
 {
     const struct config *config = &edition->config;
     bounds_revise(&reload->bounds, config, &reload->stage->bounds);
-    if (setup_watch_model(&reload->watch, config, err) ||
-        trial_run(reload->service, edition, &reload->bounds, err) ||
+    if (setup_watch_model(&reload->watch, config, err) || try_unlocked(reload, edition, err) ||
         model_watch_confirm(&reload->watch, config->model.path, err))
         return -1;
     reload->is_switching = true;

@@ -40,7 +40,8 @@ static _Noreturn void run_child(struct edition *edition, const struct bounds *bo
     set_apart();
     struct stage stage = { .edition = edition, .bounds = *bounds };
     struct error verdict = { 0 };
-    if (stage_open_engine(&stage, edition->config.model.path, &verdict) == 0)
+    if (stage_open_engine(&stage, edition->config.model.path, &verdict) == 0 &&
+        engine_set_locked(stage.engine, true, &verdict) == 0)
         verdict.code = ERR_NONE;
     _exit(write(verdict_fd, &verdict, sizeof verdict) == sizeof verdict ? EXIT_SUCCESS : EXIT_FAILURE);
 }

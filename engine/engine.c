@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "budget.h"
 #include "lineup.h"
+#include "model/storage.h"
 #include "sample/sampler.h"
 #include "sample/schema/schema.h"
 
@@ -170,6 +171,11 @@ int engine_load(struct engine *engine, struct error *err)
         model_load(engine->model, engine->info.context, engine->lock, err) < 0 || prepare(engine, err) < 0)
         return -1;
     return scheduler_load(engine->scheduler, err);
+}
+
+int engine_set_locked(struct engine *engine, bool is_locked, struct error *err)
+{
+    return engine->lock ? storage_set_locked(engine->model->storage, is_locked, err) : 0;
 }
 
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err)

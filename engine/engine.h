@@ -135,6 +135,9 @@ const struct engine_info *engine_info(const struct engine *engine);
 int engine_check_limit(const struct engine *engine, struct error *err);
 /* Checks the limit, allocates, makes the weights resident and warms up. Once, before the first submit. */
 int engine_load(struct engine *engine, struct error *err);
+/* With the option `lock`, lets the weights be paged out, or locks them again as they are used. It reads none,
+ * and before engine_load tells whether that may lock them. */
+int engine_set_locked(struct engine *engine, bool is_locked, struct error *err);
 
 /* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. It works before engine_load. */
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);

@@ -212,6 +212,26 @@ static int populate(const struct mapping *mapping, size_t page_bytes, struct err
     return 0;
 }
 
+static int unlockable(const struct model_storage *storage, struct error *err)
+{
+    return error_set(err, ERR_SETTING,
+                     "cannot lock %zu MiB of weights in memory: %s; raise LimitMEMLOCK in the service's "
+                     "unit (`ulimit -l` in a shell), or turn locking off",
+                     div_up(storage->resident_bytes, MIB), strerror(errno));
+}
+
+int storage_set_locked(struct model_storage *storage, bool is_locked, struct error *err)
+{
+    for (size_t i = 0; i < storage->n_mappings; i++) {
+        const struct mapping *mapping = &storage->mappings[i];
+        if (!is_locked)
+            munlock(mapping->base, mapping->n_bytes);
+        else if (mlock2(mapping->base, mapping->n_bytes, MLOCK_ONFAULT) < 0)
+            return unlockable(storage, err);
+    }
+    return 0;
+}
+
 int storage_load(struct model_storage *storage, bool lock, struct error *err)
 {
     for (size_t i = 0; i < storage->n_mappings; i++) {
@@ -219,11 +239,7 @@ int storage_load(struct model_storage *storage, bool lock, struct error *err)
         if (populate(mapping, storage->page_bytes, err) < 0)
             return -1;
         if (lock && mlock(mapping->base, mapping->n_bytes) < 0)
-            return error_set(
-                err, ERR_SETTING,
-                "cannot lock %zu MiB of weights in memory: %s; raise LimitMEMLOCK in the service's "
-                "unit (`ulimit -l` in a shell), or turn locking off",
-                div_up(storage->resident_bytes, MIB), strerror(errno));
+            return unlockable(storage, err);
     }
     /* Only now: a small read from a cold file caches small pages, where a huge one then cannot go. */
     for (size_t i = 0; i < storage->n_vectors; i++)

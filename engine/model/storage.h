@@ -25,5 +25,7 @@ int storage_map(struct model_storage *storage, struct error *err);
 /* After storage_map: the most that is ever resident. */
 uint64_t storage_resident_bytes(const struct model_storage *storage);
 int storage_load(struct model_storage *storage, bool lock, struct error *err);
+/* Reads nothing: a page that is not resident is locked when it is next used. */
+int storage_set_locked(struct model_storage *storage, bool is_locked, struct error *err);
 
 #endif

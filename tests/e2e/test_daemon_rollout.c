@@ -147,6 +147,44 @@ static void test_stop_during_a_rollout_gives_every_final(void **state)
     rig_expect(rig, "after", "shutting_down");
 }
 
+static void skip_without_mlock(void)
+{
+    if (!rig_has_sanitizer())
+        return;
+    print_message("skipped: the sanitizer turns mlock into a no-op\n");
+    skip();
+}
+
+/* The file is bad, so only the check can have unlocked them. */
+static void test_locked_weights_make_room_for_the_check(void **state)
+{
+    skip_without_mlock();
+    const char *model = support_endless_model(false);
+    struct rig *rig = rig_start(state, model, "memory.lock: true");
+    uint64_t locked_bytes = rig_memory(rig, "VmLck");
+    assert_true(locked_bytes > 0);
+    put_in_place(model, "sed s/im_start/im_begin/g");
+    for (double start_ms = monotonic_ms(); rig_memory(rig, "VmLck") > 0; kill(rig->daemon.pid, SIGHUP))
+        assert_true(monotonic_ms() - start_ms < PATIENCE_MS);
+    for (double start_ms = monotonic_ms(); rig_memory(rig, "VmLck") != locked_bytes;)
+        assert_true(process_keep_waiting(start_ms));
+    rig_assert_serving(rig);
+}
+
+static void test_lock_that_is_not_allowed_fails_only_the_reload(void **state)
+{
+    skip_without_mlock();
+    const char *model = support_endless_model(false);
+    struct rig *rig = rig_start_broker(state, NULL);
+    rig->daemon = daemon_spawn(daemon_configure(model, rig->broker.url, ""),
+                               support_format("prlimit --memlock=4096 %s",
+                                              geteuid() == 0 ? "setpriv --bounding-set=-ipc_lock" : ""));
+    daemon_await_status(&rig->broker, "up");
+    reloading_send(rig, model, "memory.lock: true");
+    daemon_await_log(&rig->daemon, "the model and the settings stay as they were: cannot lock");
+    rig_assert_serving(rig);
+}
+
 /* Size and time are as they were, as after `cp -p` of a file from a reproducible build. */
 static void test_overwriting_is_noticed_though_the_time_is_put_back(void **state)
 {
@@ -160,8 +198,8 @@ static void test_overwriting_is_noticed_though_the_time_is_put_back(void **state
     support_assert_contains(daemon_await_status(&rig->broker, "down").payload, "the model file was changed");
 }
 
-/* The harm mostly meets a pass that is under way, since without a stream the daemon does little else. The
- * text so far must be what the whole file gives. */
+/* A reload from a FIFO holds the worker between its look at the file and the next pass, so that pass runs on
+ * the harmed file. The text so far must be what the whole file gives. */
 static void assert_harm_yields_no_wrong_text(void **state, const char *command)
 {
     const char *model = support_endless_model(false), *kept = support_endless_model(false);
@@ -170,9 +208,13 @@ static void assert_harm_yields_no_wrong_text(void **state, const char *command)
     rig_send(rig, "beside", "\"prompt\": \"go\", \"max_tokens\": 300, \"stream\": false");
     rig_expect(rig, "beside", NULL);
     rig_await_telemetry(rig, "active_requests", 1);
-    kill(rig->daemon.pid, SIGSTOP);
-    assert_int_equal(support_run("f=%s; %s", model, command).status, 0);
-    kill(rig->daemon.pid, SIGCONT);
+    const char *config = rig->daemon.config_path;
+    assert_int_equal(
+        support_run("c=%s f=%s; mv $c $c.kept && mkfifo $c && kill -HUP %d && exec 3>$c && %s && "
+                    "echo '[' >&3 && mv $c.kept $c",
+                    config, model, (int)rig->daemon.pid, command)
+            .status,
+        0);
     struct test_message final = rig_expect(rig, "long", "shutting_down");
     assert_int_equal(daemon_end(&rig->daemon, 0), 1);
     support_assert_contains(support_read_file(rig->daemon.log_path, NULL), "slmd: the model file ");
@@ -245,6 +287,8 @@ int main(void)
         RIG_TEST(test_bad_model_leaves_the_old_one_serving),
         RIG_TEST(test_old_model_returns_if_the_new_one_is_spoilt_after_its_check),
         RIG_TEST(test_stop_during_a_rollout_gives_every_final),
+        RIG_TEST(test_locked_weights_make_room_for_the_check),
+        RIG_TEST(test_lock_that_is_not_allowed_fails_only_the_reload),
         RIG_TEST(test_overwriting_is_noticed_though_the_time_is_put_back),
         RIG_TEST(test_truncation_under_an_answer),
         RIG_TEST(test_overwriting_under_an_answer),
