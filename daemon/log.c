@@ -22,7 +22,8 @@ static bool to_journal, is_muted;
 static struct {
     pthread_mutex_t lock;
     double end_ms;
-    size_t n_lines;
+    size_t n_warnings, n_notes; /* apart, so that a flood of the one does not hide "ready" or "reloaded" */
+    size_t n_left_out;
 } window = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 /* Children inherit JOURNAL_STREAM, so it counts only if it names our standard error. */
@@ -54,11 +55,13 @@ static bool is_within_rate(enum log_level level)
     pthread_mutex_lock(&window.lock);
     size_t n_left_out = 0;
     if (monotonic_ms() >= window.end_ms) {
-        n_left_out = window.n_lines - min_size(window.n_lines, WINDOW_LINES);
-        window.n_lines = 0;
+        n_left_out = window.n_left_out;
+        window.n_warnings = window.n_notes = window.n_left_out = 0;
         window.end_ms = monotonic_ms() + WINDOW_MS;
     }
-    bool passes = level == LEVEL_ERROR || ++window.n_lines <= WINDOW_LINES;
+    size_t *n_lines = level == LEVEL_WARNING ? &window.n_warnings : &window.n_notes;
+    bool passes = level == LEVEL_ERROR || ++*n_lines <= WINDOW_LINES;
+    window.n_left_out += !passes;
     pthread_mutex_unlock(&window.lock);
     if (n_left_out > 0) {
         char text[64];

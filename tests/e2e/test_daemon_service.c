@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/process.h"
@@ -142,20 +143,42 @@ static void test_journal_has_levels_and_no_prompt_or_secret(void **state)
 }
 
 /* Every task has five warnings. */
-static void test_flood_of_lines_is_cut_short_but_for_errors(void **state)
+static const char *noisy_tasks(void)
 {
-    (void)state;
     const char *yaml = "tasks:\n";
     for (int i = 0; i < 60; i++)
         yaml = support_format("%s  t%d: {schema: {type: object, a: 1, b: 1, c: 1, d: 1, e: 1}}\n", yaml, i);
+    return yaml;
+}
+
+static void test_flood_of_lines_is_cut_short_but_for_errors(void **state)
+{
+    (void)state;
     const char *config = daemon_configure(tiny(), broker_new(NULL).url,
-                                          support_format("%s  last: {documents: absent.db}", yaml));
+                                          support_format("%s  last: {documents: absent.db}", noisy_tasks()));
     const char *log = support_run("%s -c %s --check", support_program("slmd"), config).err;
     int n_warnings = 0;
     for (const char *at = log; (at = strstr(at, "slmd: warning: ")); at++)
         n_warnings++;
     assert_in_range(n_warnings, 100, 201); /* it may take two windows */
     support_assert_contains(log, "tasks.last.documents");
+}
+
+/* The count comes with the first line after the flood's window, which a failed reload provides. */
+static void test_lines_left_out_are_counted(void **state)
+{
+    struct rig *rig = rig_start(state, tiny(), noisy_tasks());
+    daemon_await_log(&rig->daemon, "ready after");
+    support_write_file(rig->daemon.config_path, "[", 1);
+    const char *log = "";
+    for (double start_ms = monotonic_ms(); !strstr(log, " lines were left out of the log\n");
+         usleep(250000)) {
+        assert_true(process_keep_waiting(start_ms));
+        kill(rig->daemon.pid, SIGHUP);
+        log = support_read_file(rig->daemon.log_path, NULL);
+    }
+    const char *count = support_run("awk '/left out/ { print $3; exit }' %s", rig->daemon.log_path).out;
+    assert_in_range(strtol(count, NULL, 10), 1, 210);
 }
 
 static void assert_keys(const struct test_message *telemetry, const char *pattern, const char *names,
@@ -207,6 +230,7 @@ int main(void)
         RIG_TEST(test_credential_comes_before_the_file_beside_the_configuration),
         RIG_TEST(test_journal_has_levels_and_no_prompt_or_secret),
         cmocka_unit_test(test_flood_of_lines_is_cut_short_but_for_errors),
+        RIG_TEST(test_lines_left_out_are_counted),
         RIG_TEST(test_telemetry_has_every_key),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
