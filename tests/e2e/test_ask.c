@@ -146,6 +146,35 @@ static void reports_error_after_partial_text(void **state)
 
 #define BUSY "\"error\": {\"code\": \"busy\", \"message\": \"full\", \"retryable\": true}"
 
+#define CODES "a\\u001b[2J\\u009bb\\u0007\\r\u00e9"
+#define PLAIN "a?[2J?b?\u00e9"
+
+static void control_codes_are_kept_from_messages(void **state)
+{
+    (void)state;
+    struct asker asker = ask_played_node("Why?");
+    send_final(&asker, "error",
+               "\"text\": \"\\u001b\", \"warnings\": [\"" CODES "\"], \"sources\": [{\"document\": \"" CODES
+               "\", \"section\": \"" CODES "\"}], \"error\": {\"code\": \"x\", \"message\": \"" CODES "\"}");
+    assert_ends(&asker, 1, "\033\n",
+                "source: " PLAIN ", " PLAIN "\nwarning: " PLAIN "\nslmctl: x: " PLAIN "\n");
+    announce("gw", "{\"status\": \"down\", \"reason\": \"" CODES "\"}");
+    assert_refused("Why?", 1, "is down: " PLAIN "\n");
+}
+
+static void control_codes_are_kept_from_a_terminal(void **state)
+{
+    (void)state;
+    announce("gw", UP);
+    struct asker asker = { .err_path = process_new_file(".screen") };
+    asker.pid = process_spawn(support_format("script -qec '%s' /dev/null </dev/null", command("Why")),
+                              asker.err_path);
+    take_request(&asker);
+    send_final(&asker, "done", "\"text\": \"" CODES "\"");
+    assert_int_equal(process_end(asker.pid, 0), 0);
+    support_assert_contains(support_read_file(asker.err_path, NULL), PLAIN);
+}
+
 static void expect_retry(struct asker *asker)
 {
     const char *first = asker->request.payload;
@@ -345,6 +374,8 @@ int main(void)
         TEST(streams_then_completes_from_final),
         TEST(sends_only_given_fields),
         TEST(reports_error_after_partial_text),
+        TEST(control_codes_are_kept_from_messages),
+        TEST(control_codes_are_kept_from_a_terminal),
         TEST(retries_a_retryable_error_so_often),
         TEST(retries_on_silence_and_never_mixes_answers),
         TEST(cancels_on_interrupt),

@@ -20,9 +20,31 @@ struct getopt_tables {
     char letters[2 * MAX_OPTIONS + 4];
 };
 
+void cli_put_plain(const char *text, FILE *stream)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0; /* U+0080 to U+009F */
+        bool is_c0 = (*at < ' ' && *at != '\t' && *at != '\n') || *at == 0x7f;
+        if (*at != '\r')
+            fputc(is_c0 || is_c1 ? '?' : *at, stream);
+        at += is_c1;
+    }
+}
+
+void cli_remark(const char *fmt, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text, sizeof text, fmt, args);
+    va_end(args);
+    cli_put_plain(text, stderr);
+    fputc('\n', stderr);
+}
+
 int cli_fail(const struct error *err)
 {
-    fprintf(stderr, "slmctl: %s\n", err->text);
+    cli_remark("slmctl: %s", err->text);
     return EXIT_FAILURE;
 }
 

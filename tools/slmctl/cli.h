@@ -42,6 +42,11 @@ struct cli_syntax {
 /* argv[0] is the command's name. Returns the index of the first operand. Exits after --help, and with
  * EXIT_USAGE after saying what is wrong. */
 int cli_parse(const struct cli_syntax *syntax, int argc, char **argv);
+/* For text from outside, which must not steer a terminal. It keeps tabs and line feeds, drops carriage
+ * returns, and shows any other control code as '?'. */
+void cli_put_plain(const char *text, FILE *stream);
+/* A line on standard error, made plain in that way. */
+void cli_remark(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* Each prints "slmctl: ..." and returns the exit status: EXIT_FAILURE, or EXIT_USAGE. */
 int cli_fail(const struct error *err);
 int cli_usage_error(const char *fmt, ...) __attribute__((format(printf, 1, 2)));

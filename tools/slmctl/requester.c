@@ -271,7 +271,7 @@ static int await_node(struct requester *r, double deadline_ms, struct error *err
         if (!is_loading && !r->is_excused)
             return fail_for_status(r, "is down", err);
         if (is_loading && !has_said)
-            fprintf(stderr, "%s is loading its model; waiting.\n", r->node);
+            cli_remark("%s is loading its model; waiting.", r->node);
         has_said |= is_loading;
         struct link_message reply;
         enum link_event event = requester_next(r, deadline_ms, &reply, err);

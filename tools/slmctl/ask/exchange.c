@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 
@@ -57,7 +58,10 @@ static void print_part(struct printed *printed, const json_t *message, bool is_f
     text += is_final ? skip_printed(printed, text) : 0;
     if (!*text)
         return;
-    fputs(text, printed->stream);
+    if (isatty(fileno(printed->stream)))
+        cli_put_plain(text, printed->stream);
+    else
+        fputs(text, printed->stream);
     fflush(printed->stream);
     fputs(text, printed->copy);
     printed->is_mid_line = text[strlen(text) - 1] != '\n';
@@ -92,10 +96,11 @@ static void print_findings(const json_t *final)
     for (size_t i = 0; i < json_array_size(sources); i++) {
         const json_t *source = json_array_get(sources, i), *page = json_object_get(source, "page");
         const char *section = reply_string(source, "section");
-        fprintf(stderr, "source: %s", reply_string(source, "document"));
+        fputs("source: ", stderr);
+        cli_put_plain(reply_string(source, "document"), stderr);
         if (page)
             fprintf(stderr, ", page %.0f", json_number_value(page));
-        fprintf(stderr, "%s%s\n", *section ? ", " : "", section);
+        cli_remark("%s%s", *section ? ", " : "", section);
     }
 }
 
@@ -113,7 +118,7 @@ static int take_final(struct exchange *x, const json_t *final)
         print_findings(final);
     const json_t *warnings = json_object_get(final, "warnings"), *error = json_object_get(final, "error");
     for (size_t i = 0; json_is_string(json_array_get(warnings, i)); i++)
-        fprintf(stderr, "warning: %s\n", json_string_value(json_array_get(warnings, i)));
+        cli_remark("warning: %s", json_string_value(json_array_get(warnings, i)));
     if (error)
         return error_set(&x->err, ERR_IO, "%s: %s", reply_string(error, "code"),
                          reply_string(error, "message"));
@@ -162,7 +167,7 @@ static void cancel(struct exchange *x)
 static int take_news(struct exchange *x, const json_t *reply)
 {
     if (reply_is_final(reply) && x->retry.n_errors == 0)
-        fprintf(stderr, "%s; trying again.\n", reply_string(json_object_get(reply, "error"), "message"));
+        cli_remark("%s; trying again.", reply_string(json_object_get(reply, "error"), "message"));
     else if (reply && !reply_is_final(reply))
         take_token(x, reply);
     if (!x->requester->is_cut_off && requester_has_lost(x->requester, x->member)) {

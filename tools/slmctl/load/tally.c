@@ -139,8 +139,11 @@ static void print_table(json_t *report)
         printf("%-20s", json_object_iter_key(at));
         if (json_is_number(value))
             printf("  %.12g", json_number_value(value));
-        for (void *part = json_object_iter(value); part; part = json_object_iter_next(value, part))
-            printf("  %s %.12g", json_object_iter_key(part), json_number_value(json_object_iter_value(part)));
+        for (void *part = json_object_iter(value); part; part = json_object_iter_next(value, part)) {
+            fputs("  ", stdout);
+            cli_put_plain(json_object_iter_key(part), stdout);
+            printf(" %.12g", json_number_value(json_object_iter_value(part)));
+        }
         putchar('\n');
     }
 }
