@@ -19,10 +19,7 @@ static void expect_only(struct rig *rig, const struct test_message *request, con
 {
     client_send(&rig->client, request);
     assert_string_equal(client_receive(&rig->client).topic, request->topic);
-    struct test_message final;
-    do
-        final = client_receive(&rig->client);
-    while (strcmp(final.topic, TEST_BASE "/info") == 0); /* it comes again with the model's hash */
+    struct test_message final = client_receive(&rig->client);
     if (!starts_with(final.topic, start) || !strstr(final.payload, support_format("\"%s\"", outcome)))
         fail_msg("expected %s under %s, but %.200s got %.300s", outcome, start, final.topic, final.payload);
 }
@@ -32,6 +29,10 @@ static struct rig *start_overheard(void **state, const char *yaml)
     struct rig *rig = rig_start(
         state, support_tiny_model("qwen3", "f32"),
         support_format("generation: {stream: false, max_tokens: 1}\ntelemetry.interval: 1h\n%s", yaml));
+    struct test_client monitor = client_open(&rig->broker, true, TEST_BASE "/info");
+    while (!strstr(client_receive(&monitor).payload, "sha256"))
+        continue; /* the info comes again with the model's hash */
+    client_close(&monitor);
     rig_assert_serving(rig); /* the first telemetry has gone */
     client_close(&rig->client);
     rig->client = client_open(&rig->broker, true, "#");
