@@ -8,7 +8,7 @@ source tests/package/checks.sh
 amd64_deb=$1 arm64_deb=$2 arm64_root=$3 build=$4
 work=$(mktemp -d)
 PATH=$PATH:/usr/sbin
-question=(--temperature 0 --max-tokens 8 "Why does a pump cavitate?")
+question=(--temperature 1 --seed 7 --max-tokens 8 "Why does a pump cavitate?")
 # shellcheck source=tools/scripts/broker.sh
 source tools/scripts/broker.sh
 
@@ -56,7 +56,7 @@ is_up() {
 
 # The clone compiles everything but the kernels, which take longest, if the package's are of the same source.
 install_clone() {
-    git clone --quiet --depth 1 "file://$PWD" "$work/clone"
+    git -c advice.detachedHead=false clone --quiet --depth 1 "file://$PWD" "$work/clone"
     if git diff --quiet HEAD -- engine; then
         mkdir -p "$work/clone/build/obj/engine"
         cp -r "$build/obj/engine/kernels" "$work/clone/build/obj/engine"

@@ -31,7 +31,7 @@ package) wanted=("${package[@]}") ;;
 systemd) wanted=("${systemd[@]}") ;;
 bench) wanted=("${bench[@]}") ;;
 lint) wanted=("${lint[@]}") ;;
-ci) wanted=("${test[@]}" "${cross[@]}" "${fuzz[@]}" "${lint[@]}" python3-venv) ;;
+ci) wanted=("${test[@]}" "${cross[@]}" "${fuzz[@]}" "${package[@]}" "${lint[@]}" python3-venv) ;;
 libraries)
     printf '%s\n' "${libraries[@]%%|*}" libcmocka-dev
     exit 0
