@@ -74,6 +74,7 @@ def schemas() -> Iterator[Any]:
     yield {"type": ["number", "string"], "exclusiveMinimum": -0.5, "maximum": 12.25, "minLength": 2}
     yield {"type": "integer", "maximum": 99, "exclusiveMaximum": 5, "anyOf": [{"const": 3}, {"minimum": -2}]}
     yield {"properties": {"ab": {"maxLength": 2}, "b": {"type": "boolean"}}, "items": False, "minItems": 1}
+    yield {"type": "integer", "exclusiveMaximum": -1e18}  # its first answer is no double
     yield {"required": ["a"], "additionalProperties": {"type": "integer", "minimum": 7}}
 
 

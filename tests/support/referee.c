@@ -9,13 +9,15 @@
 
 #include "tests/support/support.h"
 
-/* Exact for integers too, which a double may not be. */
+/* A long double holds every 64-bit integer, which a double does not. */
+static long double exactly(const json_t *number)
+{
+    return json_is_integer(number) ? (long double)json_integer_value(number) : json_number_value(number);
+}
+
 static int compare(const json_t *a, const json_t *b)
 {
-    if (json_is_integer(a) && json_is_integer(b))
-        return (json_integer_value(a) > json_integer_value(b)) -
-               (json_integer_value(a) < json_integer_value(b));
-    return (json_number_value(a) > json_number_value(b)) - (json_number_value(a) < json_number_value(b));
+    return (exactly(a) > exactly(b)) - (exactly(a) < exactly(b));
 }
 
 static bool is_same(const json_t *a, const json_t *b)

@@ -177,6 +177,12 @@ static void numbers_reach_their_ends(void **state)
                  "0.0000000000000000000001", "!0.99999999999999999", "!0", "!0.0", "!1", "!1.0", "!0.",
                  "!.5");
     ASSERT_TEXTS("{'type': 'number', 'minimum': 2, 'exclusiveMinimum': true}", "2.01", "3", "!2", "!2.0");
+    ASSERT_TEXTS("{'type': 'integer', 'exclusiveMaximum': -1e18}", "-1000000000000000001",
+                 "!-1000000000000000000");
+    json_t *schema = json_pack("{sf}", "exclusiveMaximum", -1e18), *next = json_integer(-1000000000000000001);
+    assert_true(referee_accepts(schema, next));
+    json_decref(schema);
+    json_decref(next);
     ASSERT_TEXTS("{'type': 'number', 'minimum': 1e30}", "1e30", "!5");
     ASSERT_TEXTS("{'enum': [1, 12, 0.1, 2.0]}", "1", "12", "0.1", "2", "!120", "!0");
 }
