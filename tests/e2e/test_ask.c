@@ -311,6 +311,19 @@ static void explains_why_nobody_can_answer(void **state)
     assert_refused(support_format("-c %s Why?", config), 1, "node gw is down");
 }
 
+static void finds_its_node_while_statuses_keep_coming(void **state)
+{
+    (void)state;
+    pid_t chatter = process_spawn(support_format("mosquitto_pub -h 127.0.0.1 -p %d -t slm/gw/status -m '" UP
+                                                 "' --repeat 100000 --repeat-delay 0.01",
+                                                 broker.port),
+                                  process_new_file(".log"));
+    struct asker asker = ask_played_node("Why?");
+    process_end(chatter, SIGKILL);
+    send_final(&asker, "done", "\"text\": \"A\"");
+    assert_ends(&asker, 0, "A\n", "");
+}
+
 static void refuses_bad_input(void **state)
 {
     (void)state;
@@ -386,6 +399,7 @@ int main(void)
         TEST(gives_up_on_a_broker_that_stays_away),
         TEST(waits_for_loading_node),
         TEST(explains_why_nobody_can_answer),
+        TEST(finds_its_node_while_statuses_keep_coming),
         TEST(refuses_bad_input),
         TEST(asks_real_daemon),
         cmocka_unit_test(logs_in_over_tls),

@@ -229,8 +229,8 @@ static int survey(struct requester *r, const char *wanted, double deadline_ms, s
     while (event != LINK_FAILED && event != LINK_TIMEOUT &&
            !(wanted && (json_object_get(r->statuses, wanted) || has_status(r, wanted, "up")))) {
         event = requester_next(r, fmin(until_ms, deadline_ms), &reply, err);
-        if (!reply.json)
-            until_ms = monotonic_ms() + NEXT_STATUS_MS;
+        if (!reply.json) /* a lively fleet is never silent, so only what is retained prolongs the wait */
+            until_ms = fmin(reply.retained ? INFINITY : until_ms, monotonic_ms() + NEXT_STATUS_MS);
     }
     return event == LINK_FAILED ? -1 : 0;
 }
