@@ -198,7 +198,9 @@ test_credential() {
 
 # dpkg takes the same steps for the same version as for a newer one.
 test_upgrade() {
+    echo "# before the upgrade" >>"$config"
     dpkg --install /mnt/slmd.deb >/dev/null
+    expect_in "$(<"$config")" "before the upgrade"
     await has SubState running
     ! has MainPID "$pid" || fail "the old daemon still runs"
     await ask .text --max-tokens 4 "${login[@]}"
@@ -210,10 +212,11 @@ test_upgrade() {
 }
 
 test_removal() {
+    echo "# before the removal" >>"$config"
     dpkg --remove slmd >/dev/null
     [ ! -e "/proc/$pid" ] || fail "the daemon outlives its package"
-    expect_in "$(<"$config")" "mqtt.username: gw1"
-    rm -r /etc/slmd/password "${drop_in%/*}"
+    expect_in "$(<"$config")" "before the removal"
+    rm -rf /etc/slmd/password "${drop_in%/*}"
     dpkg --purge slmd >/dev/null 2>&1
     expect_equal "$(find /etc /usr /var/lib -name '*slmd*' -o -name '*slmctl*')" "$models"
     [ -s "$models/model.gguf" ] || fail "the model is gone"
