@@ -102,7 +102,9 @@ static int read_edition(struct reload *reload, struct error *err)
     struct stage *stage = reload->stage;
     struct edition *edition;
     if (edition_load(&edition, stage->edition->config.file, reload->service->config, err))
-        return -1;
+        return err->code == ERR_MEMORY
+                   ? error_prefix(err, "the file is too large for a reload, and takes a restart")
+                   : -1;
     const char *need = find_need_to_switch(stage, &edition->config);
     if (need ? prepare_switch(reload, edition, err) : stage_admit(stage, edition, err)) {
         edition_free(edition);

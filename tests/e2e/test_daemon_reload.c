@@ -283,6 +283,20 @@ static void test_tasks_that_outgrow_the_plan_get_a_new_one(void **state)
     assert_true(message_number(&final, "usage.cached_tokens") > 2000);
 }
 
+static void test_file_that_outgrows_the_heap_asks_for_a_restart(void **state)
+{
+    if (rig_has_sanitizer()) {
+        print_message("skipped: the sanitizer's heap has no bound\n");
+        skip();
+    }
+    const char *model = support_endless_model(false);
+    struct rig *rig = rig_start(state, model, "");
+    rig_assert_serving(rig);
+    reloading_send(rig, model, support_format("generation.schema: {enum: [%s1]}", rig_repeat("1,", 60000)));
+    reloading_await_info(rig, "reload_error", "takes a restart");
+    rig_assert_serving(rig);
+}
+
 /* A FIFO holds the daemon in its first read of the configuration. */
 static void test_signal_during_the_start_is_kept_for_later(void **state)
 {
@@ -312,6 +326,7 @@ int main(void)
         RIG_TEST(test_bad_file_changes_nothing_and_says_why),
         RIG_TEST(test_keys_that_need_a_restart_are_named_and_kept),
         RIG_TEST(test_tasks_that_outgrow_the_plan_get_a_new_one),
+        RIG_TEST(test_file_that_outgrows_the_heap_asks_for_a_restart),
         RIG_TEST(test_signal_during_the_start_is_kept_for_later),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
