@@ -7,8 +7,9 @@
 #include "daemon/findings.h"
 #include "daemon/system.h"
 
-/* Over all streams. Hosted brokers discard what exceeds 100 publishes a second. */
-#define STREAM_MESSAGES_PER_S 80
+/* Over all streams. Hosted brokers discard what exceeds 100 publishes a second, and each wakes three threads.
+ */
+#define STREAM_MESSAGES_PER_S 50
 
 size_t response_buffer_bytes(const struct bounds *bounds)
 {
