@@ -60,7 +60,7 @@ static void charge_thread(struct service *service)
 static void on_connected(void *context)
 {
     struct link *link = context;
-    paho_hooks_attach(&link->hooks, broker_uses_websocket(link->service->config->mqtt.broker),
+    paho_hooks_attach(&link->hooks, link->mqtt, broker_uses_websocket(link->service->config->mqtt.broker),
                       link->packet_bytes);
 }
 

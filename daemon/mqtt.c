@@ -125,10 +125,15 @@ static void on_connect5(void *context, MQTTAsync_successData5 *data)
     on_connect(context, NULL);
 }
 
+void mqtt_note_broken(struct mqtt *mqtt)
+{
+    report_failure(mqtt, "the connection broke");
+}
+
 static void on_connection_lost(void *context, char *cause)
 {
     (void)cause;
-    report_failure(context, "the connection broke");
+    mqtt_note_broken(context);
 }
 
 /* A version 5 broker's DISCONNECT comes here, and not to on_connection_lost. */
@@ -158,7 +163,7 @@ static void on_subscribed5(void *context, MQTTAsync_successData5 *data)
 static void report_subscribe_failure(struct mqtt *mqtt, int code)
 {
     if (code < 0) {
-        on_connection_lost(mqtt, NULL);
+        mqtt_note_broken(mqtt);
         return;
     }
     pthread_mutex_lock(&mqtt->lock);

@@ -85,6 +85,8 @@ void mqtt_close(struct mqtt *mqtt);
 void mqtt_disconnect(struct mqtt *mqtt);
 /* Starts one attempt, dropping any earlier connection. The password and the TLS files are read anew. */
 void mqtt_connect(struct mqtt *mqtt);
+/* Makes mqtt_poll report the connection as lost. Any thread may call this, a handler included. */
+void mqtt_note_broken(struct mqtt *mqtt);
 /* Readable when mqtt_poll has news. While connecting, poll at least once a second all the same. */
 int mqtt_fd(const struct mqtt *mqtt);
 /* Moves the attempt on. MQTT_UP: connected and subscribed. With MQTT_DOWN, *err says why. */

@@ -3,6 +3,7 @@
 #include "daemon/paho_hooks.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <openssl/ssl.h>
 #include <pthread.h>
 #include <string.h>
@@ -18,9 +19,11 @@
 static _Thread_local struct paho_hooks *attached;
 static int (*openssl_read)(SSL *ssl, void *data, int n_bytes);
 
-void paho_hooks_attach(struct paho_hooks *hooks, bool uses_websocket, size_t max_packet_bytes)
+void paho_hooks_attach(struct paho_hooks *hooks, struct mqtt *mqtt, bool uses_websocket,
+                       size_t max_packet_bytes)
 {
     memset(hooks, 0, sizeof *hooks);
+    hooks->mqtt = mqtt;
     hooks->uses_websocket = uses_websocket;
     hooks->trim.max_bytes = max_packet_bytes;
     attached = hooks;
@@ -34,6 +37,11 @@ static ssize_t read_trimmed(struct byte_source source, void *data, size_t n_byte
     ssize_t result = hooks->uses_websocket
                          ? reframe_read(&hooks->reframe, &hooks->trim, source, data, n_bytes)
                          : trim_read(&hooks->trim, source, data, n_bytes);
+    int cause = errno;
+    bool has_ended = result == 0 || (result < 0 && cause != EAGAIN && cause != EINTR);
+    if (has_ended && hooks->uses_websocket && !trim_is_between_packets(&hooks->trim))
+        mqtt_note_broken(hooks->mqtt);
+    errno = cause;
     attached = hooks;
     return result;
 }

@@ -101,6 +101,34 @@ static void test_under_3_1_1_with_both(void **state)
     assert_unharmed_over_websocket(rig, "wss", "mqtt.tls.ca_file: ca.pem");
 }
 
+/* The daemon has nothing to write meanwhile, so only its reading can tell it. */
+static void assert_survives_half_a_packet(struct rig *rig, const char *scheme, const char *yaml)
+{
+    const char *url = support_format("%s://127.0.0.1:%d", scheme, rig->broker.second_port);
+    const char *settings = support_format("mqtt.version: 3.1.1\ntelemetry.interval: 1h\n%s", yaml);
+    rig->daemon = daemon_spawn(daemon_configure(support_tiny_model("qwen3", "f32"), url, settings), NULL);
+    daemon_await_status(&rig->broker, "up");
+    rig_assert_serving(rig);
+    publish(rig, 20000000, "");
+    for (int i = 0; i < 10; i++) /* each turns Mosquitto's loop */
+        daemon_await_status(&rig->broker, "up");
+    broker_stop(&rig->broker);
+    daemon_await_log(&rig->daemon, "the connection broke");
+    broker_start(&rig->broker);
+    daemon_await_status(&rig->broker, "up");
+}
+
+static void test_websocket_ends_inside_a_packet(void **state)
+{
+    assert_survives_half_a_packet(rig_start_broker(state, WEBSOCKETS "allow_anonymous true"), "ws", "");
+}
+
+static void test_websocket_over_tls_ends_inside_a_packet(void **state)
+{
+    struct rig *rig = rig_start_broker(state, support_format(WEBSOCKETS "%s", broker_tls_settings("server")));
+    assert_survives_half_a_packet(rig, "wss", "mqtt.tls.ca_file: ca.pem");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -109,6 +137,8 @@ int main(void)
         RIG_TEST(test_under_3_1_1_with_tls),
         RIG_TEST(test_under_3_1_1_with_websockets),
         RIG_TEST(test_under_3_1_1_with_both),
+        RIG_TEST(test_websocket_ends_inside_a_packet),
+        RIG_TEST(test_websocket_over_tls_ends_inside_a_packet),
     };
     return cmocka_run_group_tests(tests, outage_avoid_huge_pages, NULL);
 }
