@@ -17,6 +17,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 TESTS = $(patsubst %.c,$(BUILD)/%,$(sort $(wildcard tests/*/test_*.c)))
 C_FILES = $(sort $(shell find engine daemon tools tests -name '*.[ch]'))
 SANITIZE = -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+# gcc 12's sanitizers fail at random where the kernel randomizes 32 bits of addresses.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # For the targets that first install their packages and then build, on all cores unless -j was given.
 SUBMAKE_FLAGS = --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
@@ -76,7 +78,7 @@ test: downloads
 
 sanitize: downloads
 	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE)' test-programs
-	@tools/scripts/run-tests.sh $(TESTS:$(BUILD)/%=$(BUILD)/asan/%)
+	@$(FIXED_ADDRESSES) tools/scripts/run-tests.sh $(TESTS:$(BUILD)/%=$(BUILD)/asan/%)
 
 lint:
 	@tools/scripts/packages.sh lint

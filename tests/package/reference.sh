@@ -12,7 +12,7 @@ source "$prefix/share/bash-completion/completions/slmd"
 # Any warning of the formatter is a failure.
 page() {
     local warnings
-    warnings=$(MANWIDTH=80 man --warnings --manpath "$prefix/share/man" "$1" 2>&1 >/dev/null)
+    warnings=$(LC_ALL=C.UTF-8 MANWIDTH=80 man --warnings --manpath "$prefix/share/man" "$1" 2>&1 >/dev/null)
     expect_equal "$warnings" ""
     LC_ALL=C.UTF-8 MANWIDTH=400 man --manpath "$prefix/share/man" "$1"
 }

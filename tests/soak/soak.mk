@@ -24,6 +24,6 @@ tsan:
 	@tools/scripts/packages.sh test
 	@$(MAKE) $(SUBMAKE_FLAGS) $(BUILD)/tsan/slmd $(TSAN_TESTS)
 	@SLMD_TEST_LAUNCHERS=$(abspath $(BUILD)/tsan) SOAK_REQUESTS=2000 TSAN_OPTIONS=halt_on_error=1 \
-	    tools/scripts/run-tests.sh $(TSAN_TESTS)
+	    $(FIXED_ADDRESSES) tools/scripts/run-tests.sh $(TSAN_TESTS)
 
 .PHONY: soak tsan

@@ -7,7 +7,7 @@ set -euo pipefail
 source=$1 version=$2 arch=$3 output=$4
 export SYSROOT=${5:+$(realpath "$5")}
 maintainer="${DEBFULLNAME:-The slmd authors} <${DEBEMAIL:-authors@slmd.invalid}>"
-seconds=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+seconds=${SOURCE_DATE_EPOCH:-$(git log -1 --no-show-signature --format=%ct 2>/dev/null || date +%s)}
 
 umask 022
 cp -r tools/package/debian "$source"

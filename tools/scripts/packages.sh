@@ -16,7 +16,8 @@ deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 package=("${deb_cross[@]}" qemu-user mosquitto mosquitto-clients git man-db lintian systemd zsh)
 systemd=("${deb[@]}" mmdebstrap e2fsprogs qemu-system-x86)
 bench=("${test[@]}" python3-pip g++ cmake ninja-build)
-fuzz=("${build[@]}" libcmocka-dev clang 'libclang-rt-dev|libclang-common-14-dev' python3)
+fuzz=("${build[@]}" libcmocka-dev clang python3)
+grep -qs jammy /etc/os-release || fuzz+=(libclang-rt-dev) # Ubuntu 22.04's clang brings it along
 lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
 
 case "${1:-}" in
