@@ -1,5 +1,5 @@
 # Only a level's own file is compiled with its instructions, so one binary runs on every processor.
-TARGET := $(shell $(CC) -dumpmachine)
+TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
 ifneq ($(filter x86_64%,$(TARGET)),)
 isa_sse = -mssse3
 isa_avx2 = -mavx2 -mfma -mf16c
