@@ -183,8 +183,29 @@ static void agrees_with_the_suite(void **state)
     assert_true(tally.n_invalid >= 150 && tally.n_valid >= 150);
 }
 
+/* Each level doubles the ways to reach the next. */
+static void referee_judges_a_branching_recursion(void **state)
+{
+    (void)state;
+    json_t *schema = json_loads(
+        "{\"type\": \"array\", \"items\": {\"$ref\": \"#\", \"anyOf\": [{\"$ref\": \"#\"}]}}", 0, NULL);
+    json_t *arrays = json_array(), *number = json_integer(1);
+    for (int i = 0; i < 60; i++) {
+        arrays = json_pack("[o]", arrays);
+        number = json_pack("[o]", number);
+    }
+    assert_true(referee_accepts(schema, arrays));
+    assert_false(referee_accepts(schema, number));
+    json_decref(schema);
+    json_decref(arrays);
+    json_decref(number);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(agrees_with_the_suite) };
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(agrees_with_the_suite),
+        cmocka_unit_test(referee_judges_a_branching_recursion),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
