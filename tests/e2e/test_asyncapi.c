@@ -48,14 +48,6 @@ static void record_until(const char *topic, const char *text)
     } while (strcmp(message.topic, topic) != 0 || !strstr(message.payload, text));
 }
 
-static struct test_message ask(struct rig *rig, const char *members, const char *code)
-{
-    static int n_asked;
-    const char *id = support_format("%d", ++n_asked);
-    rig_send(rig, id, draft_quotes(members));
-    return rig_expect(rig, id, code);
-}
-
 /* The daemon must know every field that the document has. */
 static void send_good_requests(struct rig *rig)
 {
@@ -76,7 +68,7 @@ static void send_good_requests(struct rig *rig)
         "'task': 'manual', 'prompt': 'Where is the valve?'",
     };
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
-        struct test_message done = ask(rig, requests[i], NULL);
+        struct test_message done = rig_ask(rig, requests[i], NULL);
         assert_null(message_find(&done, "warnings"));
     }
     for (int i = 0; i < 2; i++) {
@@ -106,10 +98,10 @@ static void send_bad_requests(struct rig *rig)
     }
     rig_send_as(rig, "careless", "odd", SHORT ", \"colour\": 1");
     rig_expect(rig, "odd", NULL);
-    ask(rig, support_format("'prompt': '%s'", rig_repeat("x", 40000)), "too_large");
-    ask(rig, support_format("'prompt': '%s'", rig_repeat("1 ", 2000)), "context_overflow");
-    ask(rig, SHORT ", 'task': 'none'", "unknown_task");
-    ask(rig, "'task': 'manual', 'prompt': 'zebra'", "no_sources");
+    rig_ask(rig, support_format("'prompt': '%s'", rig_repeat("x", 40000)), "too_large");
+    rig_ask(rig, support_format("'prompt': '%s'", rig_repeat("1 ", 2000)), "context_overflow");
+    rig_ask(rig, SHORT ", 'task': 'none'", "unknown_task");
+    rig_ask(rig, "'task': 'manual', 'prompt': 'zebra'", "no_sources");
 }
 
 static void use_other_topics(struct rig *rig)
@@ -161,13 +153,13 @@ static void record_interruptions(struct rig *rig)
                    draft_quotes("{'id': 1, " ENDLESS_REQUEST ", " THINKS "}"));
     record_until("slm/line/response/me/1/stream", "\"thinking\"");
     record_until("slm/line/response/me/1/stream", "\"text\"");
-    ask(rig, SHORT ", 'timeout_ms': 1", "expired");
+    rig_ask(rig, SHORT ", 'timeout_ms': 1", "expired");
     rig_send(rig, "waits", ENDLESS_REQUEST);
-    ask(rig, SHORT, "busy");
+    rig_ask(rig, SHORT, "busy");
     rig_cancel(rig, "waits");
     client_publish(&rig->client, "slm/line/cancel/me", "{\"id\": 1}");
     record_until("slm/line/response/me/1", "cancelled");
-    ask(rig, "'prompt': 'go', 'max_tokens': 200, " THINKS, NULL);
+    rig_ask(rig, "'prompt': 'go', 'max_tokens': 200, " THINKS, NULL);
     rig_occupy(rig, "last");
     daemon_stop(&rig->daemon);
     record_until(TEST_BASE "/status", "stopped");

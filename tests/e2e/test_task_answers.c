@@ -18,14 +18,6 @@ static struct rig *start(void **state, const char *yaml)
     return rig_start(state, support_tiny_model("qwen3", "f32"), draft_quotes(yaml));
 }
 
-static struct test_message ask(struct rig *rig, const char *members, const char *code)
-{
-    static int n_asked;
-    const char *id = support_format("%d", ++n_asked);
-    rig_send(rig, id, draft_quotes(members));
-    return rig_expect(rig, id, code);
-}
-
 static void assert_fits_the_schema(const json_t *answer)
 {
     const char *level = NULL;
@@ -43,7 +35,7 @@ static void test_a_schema_gives_json_and_confidence(void **state)
         "'response_format': {'type': 'json_schema', 'json_schema': {'name': 'x', 'schema': " SCHEMA "}}",
     };
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        struct test_message done = ask(rig, support_format("'prompt': 'hi', %s", forms[i]), NULL);
+        struct test_message done = rig_ask(rig, support_format("'prompt': 'hi', %s", forms[i]), NULL);
         assert_fits_the_schema(message_find(&done, "json"));
         json_t *parsed = json_loads(message_string(&done, "text"), 0, NULL);
         assert_true(json_equal(parsed, message_find(&done, "json")));
@@ -56,8 +48,8 @@ static void test_a_schema_gives_json_and_confidence(void **state)
     assert_true(json_is_true(message_find(&again, "replayed")));
     assert_fits_the_schema(message_find(&again, "json"));
 
-    struct test_message closed =
-        ask(rig, "'prompt': 'hi', 'max_tokens': 12, 'temperature': 2, 'schema': {'type': 'string'}", NULL);
+    struct test_message closed = rig_ask(
+        rig, "'prompt': 'hi', 'max_tokens': 12, 'temperature': 2, 'schema': {'type': 'string'}", NULL);
     assert_true(json_is_string(message_find(&closed, "json")));
 }
 
@@ -74,7 +66,7 @@ static void test_an_unusable_schema_is_refused(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct test_message error =
-            ask(rig, support_format("'prompt': 'hi', %s", cases[i][0]), "bad_request");
+            rig_ask(rig, support_format("'prompt': 'hi', %s", cases[i][0]), "bad_request");
         support_assert_contains(message_string(&error, "error.message"), cases[i][1]);
     }
     rig_assert_serving(rig);
@@ -115,7 +107,7 @@ static void test_bare_json_is_the_answer_or_the_calls(void **state)
     assert_int_equal(json_unpack(calls, "[{ss s{sb}}]", "name", &name, "arguments", "now", &now), 0);
     assert_string_equal(name, "halt");
 
-    struct test_message done = ask(rig, "'task': 'b', 'prompt': 'stop it'", NULL);
+    struct test_message done = rig_ask(rig, "'task': 'b', 'prompt': 'stop it'", NULL);
     assert_string_equal(message_string(&done, "finish_reason"), "tool_calls");
     assert_true(json_equal(calls, message_find(&done, "tool_calls")));
 }
@@ -141,12 +133,12 @@ static void test_documents_give_sources_and_follow_the_index(void **state)
                "# Faults\n\nE-042 means that the motor is hot.\n\n# Oil\n\nChange the oil yearly.\n");
     struct rig *rig =
         start(state, "tasks:\n  m: {documents: m.db, max_tokens: 2, prompt: 'Oil and motor: {payload}'}");
-    struct test_message done = ask(rig, "'task': 'm', 'prompt': 'What is E-042?'", NULL);
+    struct test_message done = rig_ask(rig, "'task': 'm', 'prompt': 'What is E-042?'", NULL);
     struct test_message source = source_at(&done, 0);
     assert_string_equal(message_string(&source, "document"), "pump.md");
     support_assert_contains(message_string(&source, "text"), "the motor is hot");
     assert_null(message_find(&source, "page"));
-    struct test_message declined = ask(rig, "'task': 'm', 'prompt': 'Where is the valve?'", "no_sources");
+    struct test_message declined = rig_ask(rig, "'task': 'm', 'prompt': 'Where is the valve?'", "no_sources");
     assert_string_equal(message_string(&declined, "task"), "m");
 
     index_text("valve.txt", "The valve is behind the cover.\n");
@@ -165,14 +157,14 @@ static void test_passages_give_way_to_a_short_context(void **state)
         index_text(support_format("gear%d.txt", i),
                    support_format("Gearbox %d %s", i, rig_repeat("turns ", 40)));
     struct rig *rig = start(state, "model.context: 400\ntasks:\n  m: {documents: m.db, max_tokens: 2}");
-    struct test_message done = ask(rig, "'task': 'm', 'prompt': 'gearbox'", NULL);
+    struct test_message done = rig_ask(rig, "'task': 'm', 'prompt': 'gearbox'", NULL);
     assert_in_range(json_array_size(message_find(&done, "sources")), 1, 2);
     support_assert_contains(done.payload, "passages were left out");
 
     /* One source that is too long as the search has joined it. */
     index_text("belt.md",
                support_format("# Belt\nTension it.\n# Spares\nA belt %s", rig_repeat("x y ", 220)));
-    done = ask(rig, "'task': 'm', 'prompt': 'belt'", NULL);
+    done = rig_ask(rig, "'task': 'm', 'prompt': 'belt'", NULL);
     support_assert_contains(done.payload, "Tension it.\"");
     support_assert_contains(done.payload, "passages were left out");
 }

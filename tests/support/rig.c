@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "tests/support/draft.h"
 #include "tests/support/endless.h"
 #include "tests/support/process.h"
 
@@ -86,6 +87,14 @@ struct test_message rig_expect(struct rig *rig, const char *id, const char *code
         fail_msg("expected %s for %s, but got %.600s", code ? code : "done", id ? id : "any id",
                  final.payload);
     return final;
+}
+
+struct test_message rig_ask(struct rig *rig, const char *members, const char *code)
+{
+    static int n_asked;
+    const char *id = support_format("%d", ++n_asked);
+    rig_send(rig, id, draft_quotes(members));
+    return rig_expect(rig, id, code);
 }
 
 void rig_assert_serving(struct rig *rig)
