@@ -2,7 +2,7 @@
 #include "daemon/misspelt.h"
 
 #include "base/util.h"
-#include "sample/schema/keywords.h"
+#include "schema/keywords.h"
 
 #define MAX_DEPTH 64 /* the engine has not yet refused a schema for its depth */
 

@@ -5,11 +5,11 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/field.h"
 #include "daemon/tasks/template.h"
 #include "daemon/tools.h"
-#include "text/utf8.h"
 
 struct parser {
     struct question *question;

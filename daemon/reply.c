@@ -5,11 +5,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/findings.h"
 #include "daemon/log.h"
 #include "daemon/wake.h"
-#include "text/utf8.h"
 
 static const struct {
     const char *name;

@@ -12,8 +12,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 
 void system_notify(const char *fmt, ...)
 {

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #define MAX_LEVELS 32 /* Mosquitto disconnects past 200 */
 

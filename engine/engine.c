@@ -7,11 +7,11 @@
 
 #include "base/machine.h"
 #include "base/util.h"
-#include "budget.h"
-#include "lineup.h"
+#include "generate/batch.h"
+#include "generate/budget.h"
 #include "model/storage.h"
 #include "sample/sampler.h"
-#include "sample/schema/schema.h"
+#include "schema/schema.h"
 
 #define DEFAULT_TEXT_BYTES (256 * KIB)
 

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/documents/rank.h"
-#include "text/utf8.h"
 
 /* One search of as many terms as a query holds, or the second connection while a file is being replaced. */
 #define SEARCH_BYTES (1536 * KIB)

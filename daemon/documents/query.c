@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "daemon/documents/common_words.h"
 #include "daemon/documents/thesaurus.h"
-#include "text/utf8.h"
 
 #define MAX_PARTS 8
 

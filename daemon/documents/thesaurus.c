@@ -4,8 +4,8 @@
 
 #include <string.h>
 
+#include "base/slice.h"
 #include "base/util.h"
-#include "text/slice.h"
 
 /* A comma ends a group, and a hyphen joins the two words of a phrase. Words are folded as terms are. */
 static const char groups[] =

@@ -3,7 +3,7 @@
 #define SLM_TEXT_CALL_SYNTAX_H
 
 #include "base/error.h"
-#include "text/slice.h"
+#include "base/slice.h"
 
 /* In the text of a call the quote marker is this byte, which UTF-8 never uses: spelling it out is no quote.
  */

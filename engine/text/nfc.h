@@ -2,7 +2,7 @@
 #ifndef SLM_TEXT_NFC_H
 #define SLM_TEXT_NFC_H
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* NFC makes UTF-8 at most three times as long (Unicode Standard Annex 15): U+1D160 becomes three of its size.
  */

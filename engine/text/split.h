@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 struct split_rule {
     const char *name;    /* the value of tokenizer.ggml.pre */

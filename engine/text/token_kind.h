@@ -3,7 +3,7 @@
 #ifndef SLM_TEXT_TOKEN_KIND_H
 #define SLM_TEXT_TOKEN_KIND_H
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* The values of tokenizer.ggml.token_type. */
 enum token_type {

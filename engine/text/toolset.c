@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 bool tool_is_name_byte(char byte)
 {

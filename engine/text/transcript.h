@@ -4,8 +4,8 @@
 #ifndef SLM_TEXT_TRANSCRIPT_H
 #define SLM_TEXT_TRANSCRIPT_H
 
+#include "base/utf8.h"
 #include "text/tokenizer.h"
-#include "text/utf8.h"
 
 struct transcript {
     struct tokenizer *tokenizer;

@@ -2,10 +2,10 @@
  * the weights, so that every mutation lands on something that is parsed. */
 #include <string.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "engine.h"
 #include "tests/fuzz/harness.h"
-#include "text/utf8.h"
 
 #define WEIGHT_BYTES (256 * KIB) /* enough for the largest tiny model */
 

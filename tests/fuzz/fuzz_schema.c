@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "sample/schema/constraint.h"
-#include "sample/schema/shortest.h"
+#include "schema/constraint.h"
+#include "schema/shortest.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/referee.h"
 

@@ -5,10 +5,10 @@
 
 #include <utf8proc.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "tests/fuzz/harness.h"
 #include "text/nfc.h"
-#include "text/utf8.h"
 #include "text/vocab.h"
 
 #define MAX_TEXT_BYTES 1024

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "base/utf8.h"
 #include "tests/support/support.h"
-#include "text/utf8.h"
 
 struct engine *generate_open(struct engine_options options)
 {

@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_SCHEMAS_H
 #define TESTS_SUPPORT_SCHEMAS_H
 
-#include "sample/schema/matcher.h"
+#include "schema/matcher.h"
 
 /* Uses every supported keyword now and then, and can always be satisfied. The caller releases it. */
 json_t *schemas_random(uint64_t *seed);

@@ -2,8 +2,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "answer.h"
 #include "base/util.h"
+#include "generate/detokenizer.h"
 #include "tests/support/support.h"
 
 #define FFFD "\xef\xbf\xbd"

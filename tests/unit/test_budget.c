@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "budget.h"
+#include "generate/budget.h"
 #include "tests/support/generate.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "call_schema.h"
-#include "calls.h"
+#include "generate/call_schema.h"
+#include "generate/tool_calls.h"
 #include "tests/support/chats.h"
 
 #define MAX_IDS 32768

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "tests/support/manuals.h"
-#include "text/utf8.h"
 
 static const char pump[] =
     "# Faults\n"

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "drafter.h"
+#include "generate/drafter.h"
 #include "tests/support/support.h"
 
 #define MAX_IDS 512

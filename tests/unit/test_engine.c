@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "format/gguf.h"
-#include "lineup.h"
+#include "generate/batch.h"
 #include "tests/support/generate.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"

@@ -9,7 +9,7 @@
 #include "daemon/broker.h"
 #include "daemon/log.h"
 #include "daemon/question.h"
-#include "sample/schema/matcher.h"
+#include "schema/matcher.h"
 #include "tests/support/rig.h"
 #include "tests/support/schemas.h"
 #include "tests/support/sketch.h"

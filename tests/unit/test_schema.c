@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "sample/schema/compiler.h"
-#include "sample/schema/mask.h"
-#include "sample/schema/pointer.h"
+#include "schema/compiler.h"
+#include "schema/mask.h"
+#include "schema/pointer.h"
 #include "tests/support/referee.h"
 #include "tests/support/schemas.h"
 #include "tests/support/tiny.h"

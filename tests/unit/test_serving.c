@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "lineup.h"
+#include "generate/batch.h"
 #include "tests/support/generate.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "sample/schema/mask.h"
+#include "schema/mask.h"
 #include "tools/slmctl/runner.h"
 
 #define CONTEXT 512

@@ -8,7 +8,7 @@
 
 #include "base/bom.h"
 #include "base/util.h"
-#include "prompt.h"
+#include "generate/prompt.h"
 #include "runner.h"
 
 #define MAX_TEXT_BYTES (16 * MIB)

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 #include "tools/slmctl/convert/tensors.h"
 #include "tools/slmctl/convert/vocabulary.h"
 

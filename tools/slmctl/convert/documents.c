@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 
 #include "base/bom.h"
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 #include "tools/slmctl/cli.h"
 
 #define MAX_DOCUMENT_BYTES (128 * MIB) /* four times Gemma's tokenizer.json */

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
-#include "text/utf8.h"
 
 static struct entry *append(struct catalog *catalog, const char *path, struct error *err)
 {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 #include "tools/slmctl/index/manual.h"
 
 #define MAX_GROWTH 4     /* bytes of UTF-8 for a byte of any encoding */

@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <utf8proc.h>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #define MAX_HEADING_BYTES 100
 

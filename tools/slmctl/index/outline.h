@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "text/slice.h"
+#include "base/slice.h"
 #include "tools/slmctl/index/manual.h"
 
 #define OUTLINE_LEVELS 7 /* the last is for headings that show no level */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* About 250 tokens of English, so that a passage, a question and an answer fit the shortest context. */
 #define MAX_BYTES 1000

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "text/slice.h"
+#include "base/slice.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/manual.h"
 

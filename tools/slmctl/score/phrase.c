@@ -5,8 +5,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/utf8.h"
 #include "daemon/documents/terms.h"
-#include "text/utf8.h"
 
 static void note_word(void *context, enum term_kind kind, const char *term)
 {

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "sample/schema/schema.h"
+#include "schema/schema.h"
 
 /* A property that is named "required" has a schema for its value, never a list. */
 static void drop_required(json_t *part)

@@ -1,0 +1,160 @@
+/* Every decoding job is in every pass, unless its probe has to wait for room. The rest of it goes to prompts
+ * or, if none is waiting, to drafts. */
+#include "generate/batch.h"
+
+#include <assert.h>
+
+#include "base/util.h"
+
+#define OLDEST_PROMPT_TOKENS 32 /* in every pass, so that shorter prompts cannot starve it */
+#define MIN_SHARED_TOKENS 16    /* fewer are computed twice, rather than waited for */
+#define MAX_GENERATED_TOKENS (FORWARD_MAX_TOKENS - OLDEST_PROMPT_TOKENS)
+
+static_assert(ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "decoding jobs must leave room for a prompt");
+static_assert(CHOICE_MAX_PROBE + ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "the oldest job's probe fits");
+static_assert(DRAFT_MAX_TOKENS <= KV_MAX_UNDO, "all drafts may be wrong");
+
+/* Jobs in one role, oldest first, and how many known tokens each gets into the pass. */
+struct group {
+    struct engine_job *jobs[ENGINE_MAX_PARALLEL];
+    uint32_t shares[ENGINE_MAX_PARALLEL];
+    size_t n_jobs;
+};
+
+/* Whether an older job is yet to compute a stretch that jobs[index] needs too. */
+static bool should_wait(struct engine_job *const *jobs, size_t index, const struct prefix_cache *cache)
+{
+    const struct engine_job *job = jobs[index];
+    for (size_t i = 0; i < index; i++) {
+        if (!job_is_prefilling(jobs[i]))
+            continue;
+        uint32_t n_shared =
+            prefix_cache_overlap(cache, job->ids, jobs[i]->ids, min_size(job->n_ids - 1, jobs[i]->n_ids));
+        if (n_shared >= max_size(job->n_computed, jobs[i]->n_computed) + MIN_SHARED_TOKENS)
+            return true;
+    }
+    return false;
+}
+
+/* A job has more than one token pending where some were known without a pass. Returns the total. */
+static uint32_t share_among_answers(struct group *group)
+{
+    uint32_t n_tokens = group->n_jobs;
+    for (size_t i = 0; i < group->n_jobs; i++) {
+        uint32_t n_pending = job_count_pending(group->jobs[i]), room = 1 + MAX_GENERATED_TOKENS - n_tokens;
+        group->shares[i] = n_pending <= room ? n_pending : job_is_probing(group->jobs[i]) ? 0 : room;
+        n_tokens += max_size(group->shares[i], 1) - 1;
+    }
+    return n_tokens;
+}
+
+/* Gives spare rows of logits to the constraints, each of which saves a pass. Returns the new total. */
+static uint32_t share_rows(const struct group *group, size_t n_rows, uint32_t n_tokens)
+{
+    for (size_t i = 0; i < group->n_jobs && n_rows < LINEUP_MIN_LOGITS; i++) {
+        struct engine_job *job = group->jobs[i];
+        if (group->shares[i] < job_count_pending(job))
+            continue;
+        uint32_t room = min_size(LINEUP_MIN_LOGITS - n_rows, MAX_GENERATED_TOKENS - n_tokens);
+        job->n_ahead = min_size(job_count_ahead(job), room);
+        n_rows += job->n_ahead;
+        n_tokens += job->n_ahead;
+    }
+    return n_tokens;
+}
+
+/* Of the prompts that have not had their turn, the one nearest its end. */
+static size_t find_shortest(const struct group *group, const bool *had_turn)
+{
+    size_t best = SIZE_MAX;
+    for (size_t i = 0; i < group->n_jobs; i++)
+        if (!had_turn[i] &&
+            (best == SIZE_MAX || job_count_pending(group->jobs[i]) < job_count_pending(group->jobs[best])))
+            best = i;
+    return best;
+}
+
+/* Short prompts may fill the pass: they soon add streams, with which all decoding gets cheaper. */
+static void share_among_prompts(struct group *group, uint32_t room, bool has_streams)
+{
+    uint32_t long_room = has_streams ? LINEUP_CHUNK_TOKENS : room;
+    bool had_turn[ENGINE_MAX_PARALLEL] = { false };
+    group->shares[0] = min_size(job_count_pending(group->jobs[0]), OLDEST_PROMPT_TOKENS);
+    room -= group->shares[0];
+    if (job_count_pending(group->jobs[0]) > LINEUP_CHUNK_TOKENS)
+        long_room -= group->shares[0];
+    for (size_t turn = 0; turn < group->n_jobs; turn++) {
+        size_t i = find_shortest(group, had_turn);
+        uint32_t n_pending = job_count_pending(group->jobs[i]);
+        uint32_t n_tokens = min_size(n_pending - group->shares[i], room);
+        if (n_pending > LINEUP_CHUNK_TOKENS) {
+            n_tokens = min_size(n_tokens, long_room);
+            long_room -= n_tokens;
+        }
+        group->shares[i] += n_tokens;
+        room -= n_tokens;
+        had_turn[i] = true;
+    }
+}
+
+/* Draft by draft, the likeliest first, for as long as they pay. */
+static void add_drafts(const struct group *group, uint32_t n_tokens)
+{
+    struct draft_pass pass = { n_tokens, (float)n_tokens };
+    if (n_tokens >= LINEUP_MIN_LOGITS)
+        return;
+    for (size_t i = 0; i < group->n_jobs; i++)
+        job_update_drafter(group->jobs[i]);
+    while (pass.n_tokens < LINEUP_MIN_LOGITS) {
+        struct engine_job *best = NULL;
+        float best_chance = 0;
+        for (size_t i = 0; i < group->n_jobs; i++) {
+            float chance = job_next_draft_chance(group->jobs[i]);
+            if (chance > best_chance) {
+                best = group->jobs[i];
+                best_chance = chance;
+            }
+        }
+        if (!best || !draft_pass_add(&pass, best_chance))
+            return;
+        best->n_drafts++;
+    }
+}
+
+static void add_spans(struct lineup *lineup, const struct group *group)
+{
+    for (size_t i = 0; i < group->n_jobs; i++) {
+        if (group->shares[i] == 0)
+            continue;
+        struct span span = job_next_span(group->jobs[i], group->shares[i]);
+        lineup->jobs[lineup->n_spans] = group->jobs[i];
+        lineup->spans[lineup->n_spans++] = span;
+        lineup->n_tokens += span.n_tokens;
+        lineup->n_prompt_tokens += span.is_prompt ? span.n_tokens : 0;
+        lineup->n_drafts += group->jobs[i]->n_drafts;
+    }
+}
+
+void lineup_fill(struct lineup *lineup, struct engine_job *const *jobs, size_t n_jobs,
+                 struct prefix_cache *cache)
+{
+    struct group answers = { 0 }, prompts = { 0 };
+    /* Before any span is made, since that lets go of sliding pages that a waiting job may need. */
+    for (size_t i = 0; i < n_jobs; i++) {
+        if (!job_is_prefilling(jobs[i])) {
+            answers.jobs[answers.n_jobs++] = jobs[i];
+        } else if (!should_wait(jobs, i, cache)) {
+            job_catch_up(jobs[i], cache);
+            prompts.jobs[prompts.n_jobs++] = jobs[i];
+        }
+    }
+    uint32_t n_generated =
+        share_rows(&answers, answers.n_jobs + prompts.n_jobs, share_among_answers(&answers));
+    if (prompts.n_jobs > 0)
+        share_among_prompts(&prompts, FORWARD_MAX_TOKENS - n_generated, answers.n_jobs > 0);
+    else
+        add_drafts(&answers, n_generated);
+    *lineup = (struct lineup){ 0 };
+    add_spans(lineup, &answers);
+    add_spans(lineup, &prompts);
+}

@@ -1,0 +1,41 @@
+/* Guesses how an answer goes on, from the last place where its latest tokens stood in the prompt or in the
+ * answer itself. It checks each guess against the real token, whether or not the guess went into a pass, and
+ * so learns for nothing how far this answer can be foreseen. */
+#ifndef SLM_GENERATE_DRAFTER_H
+#define SLM_GENERATE_DRAFTER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define DRAFT_MAX_TOKENS 7
+#define DRAFT_MATCH_CLASSES 6
+
+struct drafter {
+    uint32_t n_seen;    /* ids that it has followed */
+    uint32_t source;    /* the guess is the id at this position */
+    uint32_t n_matched; /* ids before the source that equal the latest ones; 0: no guess */
+    /* By the length of the match. Old guesses fade. */
+    float n_guesses[DRAFT_MATCH_CLASSES], n_right[DRAFT_MATCH_CLASSES];
+};
+
+/* What a pass of generated tokens holds so far. */
+struct draft_pass {
+    uint32_t n_tokens;
+    float n_expected; /* tokens of answers that it will yield */
+};
+
+void drafter_start(struct drafter *drafter, uint32_t n_prompt_ids);
+/* Reads the ids that are new since the last call. */
+void drafter_follow(struct drafter *drafter, const int32_t *ids, uint32_t n_ids);
+/* The chance that the next n_drafts guesses are all right. */
+float drafter_chance(const struct drafter *drafter, uint32_t n_drafts);
+/* Writes them after the ids that it has followed. */
+void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_drafts);
+
+/* The time of a pass of generated tokens, where that of one token is 1. */
+float draft_pass_cost(uint32_t n_tokens);
+/* Adds a draft with that chance, if the pass then yields more for its time. */
+bool draft_pass_add(struct draft_pass *pass, float chance);
+
+#endif

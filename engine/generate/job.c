@@ -1,0 +1,256 @@
+/* The life of a job, from its reservation to its last event. */
+#include "generate/job.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
+                 struct arena *arena)
+{
+    job->tokenizer = tokenizer;
+    job->ids = arena_take(arena, context * sizeof *job->ids);
+    job->constraint = arena_take(arena, sizeof *job->constraint);
+    answer_lay_out(&job->answer, tokenizer_max_piece_bytes(tokenizer), arena);
+    calls_lay_out(&job->calls, tokenizer, arena);
+}
+
+struct chat_thinking job_thinking(const struct chat *chat, const struct engine_request *request)
+{
+    static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
+    return request->raw ? undivided : chat_thinking(chat, request->think);
+}
+
+/* A raw answer continues the prompt's text, so it keeps its first space and is not divided. */
+static void start_answer(struct engine_job *job, const struct chat *chat,
+                         const struct engine_request *request)
+{
+    job->thinking = job_thinking(chat, request);
+    struct answer_rules rules = {
+        .stops = request->stops,
+        .n_stops = request->n_stops,
+        .thought_label = job->thinking.label,
+        .starts_in_thought = job->thinking.starts_open,
+        .drops_first_space = !request->raw && tokenizer_adds_space(job->tokenizer),
+    };
+    answer_start(&job->answer, &rules);
+    calls_start(&job->calls, chat, request, &job->constraint->rules.schema);
+}
+
+bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
+               const struct engine_request *request, const struct token_list *prompt,
+               engine_listener *listener, struct prefix_cache *cache)
+{
+    job->max_ids = min_size(prompt->n_ids + request->max_tokens, prompt->capacity);
+    /* The last token is always computed, for its logits. */
+    const struct kv_prefix *cached = prefix_cache_find(cache, prompt->ids, prompt->n_ids - 1);
+    job->sequence = kv_sequence_open_after(cache->pool, job->max_ids, cached);
+    if (!job->sequence)
+        return false;
+    memcpy(job->ids, prompt->ids, prompt->n_ids * sizeof *job->ids);
+    job->n_ids = prompt->n_ids;
+    job->n_computed = cached->n_positions;
+    job->n_drafts = job->n_ahead = job->n_final_ids = 0;
+    job->is_constrained = false;
+    job->speculates = request->speculate;
+    drafter_start(&job->drafter, job->n_ids);
+    job->sampling = request->sampling;
+    job->listener = listener;
+    job->user = request->user;
+    job->usage =
+        (struct engine_usage){ .n_prompt_tokens = prompt->n_ids, .n_cached_tokens = job->n_computed };
+    start_answer(job, encoder->chat, request);
+    return true;
+}
+
+void job_constrain(struct engine_job *job, const struct constraint_rules *rules)
+{
+    job->is_constrained = true;
+    constraint_start(job->constraint, rules);
+}
+
+void job_keep_schema(struct engine_job *job, const struct schema *schema)
+{
+    job->constraint->rules.schema = *schema;
+}
+
+bool job_is_prefilling(const struct engine_job *job)
+{
+    return job->n_computed < job->usage.n_prompt_tokens;
+}
+
+bool job_is_probing(const struct engine_job *job)
+{
+    return job->is_constrained && constraint_is_probing(job->constraint);
+}
+
+uint32_t job_count_pending(const struct engine_job *job)
+{
+    return job_is_probing(job) ? job->constraint->choice.depth : job->n_ids - job->n_computed;
+}
+
+uint32_t job_count_ahead(const struct engine_job *job)
+{
+    if (job_is_probing(job))
+        return job->constraint->choice.n_probe - job->constraint->choice.depth;
+    return job->is_constrained && job->constraint->guess >= 0 && job->n_ids + 1 < job->max_ids;
+}
+
+void job_catch_up(struct engine_job *job, struct prefix_cache *cache)
+{
+    const struct kv_prefix *cached = prefix_cache_find(cache, job->ids, job->n_ids - 1);
+    if (cached->n_positions <= job->n_computed)
+        return;
+    kv_sequence_skip(job->sequence, job->n_computed, cached);
+    job->usage.n_cached_tokens += cached->n_positions - job->n_computed;
+    job->n_computed = cached->n_positions;
+}
+
+void job_update_drafter(struct engine_job *job)
+{
+    if (!job->speculates)
+        return;
+    double start_ms = monotonic_ms();
+    drafter_follow(&job->drafter, job->ids, job->n_ids);
+    job->usage.missed_draft_ms += monotonic_ms() - start_ms;
+}
+
+float job_next_draft_chance(const struct engine_job *job)
+{
+    /* The last token that the job may generate is never computed. */
+    bool has_room = job->n_ids + job->n_drafts + 1 < job->max_ids;
+    bool is_steered = job->is_constrained && (job->constraint->phase == PHASE_CHOICE || job->n_ahead > 0);
+    return job->speculates && has_room && !is_steered ? drafter_chance(&job->drafter, job->n_drafts + 1) : 0;
+}
+
+static struct span probe_span(struct engine_job *job)
+{
+    uint32_t n_tokens = job_count_pending(job) + job->n_ahead;
+    kv_sequence_mark(job->sequence, job->n_ids);
+    return (struct span){ .kv = kv_sequence_prepare(job->sequence, job->n_ids, n_tokens),
+                          .ids = job->constraint->choice.probe,
+                          .n_tokens = n_tokens,
+                          .first_position = job->n_ids,
+                          .n_logits = 1 + job->n_ahead };
+}
+
+struct span job_next_span(struct engine_job *job, uint32_t max_tokens)
+{
+    if (job_is_probing(job))
+        return probe_span(job);
+    if (job->n_computed == job->usage.n_cached_tokens)
+        job->first_step_ms = monotonic_ms();
+    uint32_t n_tokens = min_size(job->n_ids - job->n_computed, max_tokens);
+    drafter_write(&job->drafter, job->ids, job->n_drafts);
+    if (job->n_ahead > 0)
+        job->ids[job->n_ids] = job->constraint->guess;
+    uint32_t n_unsure = job->n_drafts + job->n_ahead;
+    struct span span = {
+        .kv = kv_sequence_prepare(job->sequence, job->n_computed, n_tokens + n_unsure),
+        .ids = job->ids + job->n_computed,
+        .n_tokens = n_tokens + n_unsure,
+        .first_position = job->n_computed,
+        .n_logits = (job->n_computed + n_tokens == job->n_ids) + n_unsure,
+        .is_prompt = job_is_prefilling(job),
+    };
+    job->n_computed += n_tokens;
+    return span;
+}
+
+static void send_event(struct engine_job *job, enum engine_finish finish, const char *failure)
+{
+    struct engine_event event = {
+        .user = job->user,
+        .text = job->answer.text.bytes,
+        .n_text_bytes = job->answer.text.n_ready,
+        .thinking = job->answer.thinking.bytes,
+        .n_thinking_bytes = job->answer.thinking.n_ready,
+        .finish = finish,
+        .failure = failure,
+        .usage = job->usage,
+        .logits = job->logits,
+        .n_logits = job->n_logits,
+    };
+    if (job->is_constrained && (finish == FINISH_STOP || finish == FINISH_LENGTH)) {
+        event.confidences = job->constraint->confidences;
+        event.n_confidences = job->constraint->n_confidences;
+    }
+    if (finish == FINISH_TOOL_CALLS || finish == FINISH_LENGTH) {
+        event.calls = job->calls.found;
+        event.n_calls = job->calls.n_found;
+    }
+    if (finish != FINISH_NONE && job->calls.fault[0])
+        event.call_fault = job->calls.fault;
+    job->listener(&event);
+    job->logits = NULL;
+    job->n_logits = 0;
+    answer_drop_ready(&job->answer);
+}
+
+void job_end(struct engine_job *job, enum engine_finish finish, const char *failure)
+{
+    calls_finish(&job->calls, &job->answer);
+    if (finish == FINISH_STOP && job->calls.n_found > 0)
+        finish = FINISH_TOOL_CALLS;
+    answer_finish(&job->answer);
+    kv_sequence_close(job->sequence);
+    job->sequence = NULL;
+    send_event(job, finish, failure);
+}
+
+static void count_token(struct engine_job *job)
+{
+    double now_ms = monotonic_ms();
+    if (job->usage.n_completion_tokens++ == 0) {
+        job->first_token_ms = now_ms;
+        job->usage.prefill_ms = now_ms - job->first_step_ms;
+    }
+    job->usage.decode_ms = now_ms - job->first_token_ms;
+}
+
+static void add_to_answer(struct engine_job *job, int32_t id)
+{
+    if (id == job->thinking.open_id) {
+        answer_open_thought(&job->answer);
+    } else if (id == job->thinking.close_id) {
+        answer_close_thought(&job->answer);
+    } else {
+        calls_add_token(&job->calls, id, &job->answer);
+    }
+}
+
+static void end_constrained(struct engine_job *job)
+{
+    job_end(job, job->constraint->was_cut ? FINISH_LENGTH : FINISH_STOP, NULL);
+}
+
+void job_add_token(struct engine_job *job, int32_t id)
+{
+    job->ids[job->n_ids++] = id;
+    count_token(job);
+    bool is_end = tokenizer_is_end(job->tokenizer, id);
+    if (!is_end)
+        add_to_answer(job, id);
+    if (is_end || job->answer.stopped || calls_are_full(&job->calls))
+        job_end(job, FINISH_STOP, NULL);
+    else if (job->n_ids == job->n_final_ids)
+        end_constrained(job);
+    else if (job->n_ids == job->max_ids)
+        job_end(job, FINISH_LENGTH, NULL);
+    else
+        send_event(job, FINISH_NONE, NULL);
+}
+
+void job_follow_constraint(struct engine_job *job, const struct token_list *ids)
+{
+    if (job->constraint->phase == PHASE_FAILED) {
+        job_end(job, FINISH_FAILED, job->constraint->failure);
+        return;
+    }
+    if (job->constraint->phase == PHASE_DONE)
+        job->n_final_ids = ids->n_ids;
+    if (job->n_ids == job->n_final_ids)
+        end_constrained(job);
+    while (job->sequence && job->n_ids < ids->n_ids)
+        job_add_token(job, job->ids[job->n_ids]);
+}

@@ -1,0 +1,323 @@
+/* The scheduler: admits jobs, runs the pass that lineup.c fills, and turns its logits into tokens. */
+#include "generate/scheduler.h"
+
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "generate/batch.h"
+#include "generate/call_schema.h"
+#include "sample/sampler.h"
+
+#define UNREADABLE_MODEL "the model file can no longer be read"
+
+static_assert(SCHEMA_COMPILER_BYTES <= ENGINE_HEAP_BYTES, "only the compiler allocates");
+
+struct scheduler {
+    struct scheduler_setup setup;
+    struct forward *forward;
+    struct kv_pool *pool;
+    struct arena arena;
+    struct prefix_cache cache;
+    struct sampler sampler;
+    struct token_list prompt;       /* of the request checked last */
+    struct constraint_rules *rules; /* of that request too, if is_constrained */
+    bool is_constrained;
+    struct constraint_work work;
+    struct engine_job jobs[ENGINE_MAX_PARALLEL];
+    struct engine_job *running[ENGINE_MAX_PARALLEL]; /* oldest first */
+    size_t n_running;
+    double plain_pass_ms[LINEUP_MIN_LOGITS]; /* of late, by its tokens, with no prompt or draft; 0: unknown */
+};
+
+static void lay_out(struct scheduler *scheduler, struct arena *arena)
+{
+    struct tokenizer *tokenizer = scheduler->setup.encoder.tokenizer;
+    const struct kv_shape *kv = &scheduler->setup.kv;
+    scheduler->prompt.ids = arena_take(arena, kv->context * sizeof(int32_t));
+    scheduler->prompt.capacity = kv->context;
+    prefix_cache_lay_out(&scheduler->cache, scheduler->setup.model, kv, scheduler->pool, arena);
+    for (size_t i = 0; i < kv->n_sequences; i++)
+        job_lay_out(&scheduler->jobs[i], tokenizer, kv->context, arena);
+    uint32_t n_choices = min_size(tokenizer_used_size(tokenizer), scheduler->setup.model->n_vocab);
+    sampler_lay_out(&scheduler->sampler, n_choices, arena);
+    scheduler->rules = arena_take(arena, sizeof *scheduler->rules);
+    constraint_lay_out(&scheduler->work, tokenizer, &scheduler->sampler, arena);
+}
+
+static size_t arena_bytes(const struct scheduler_setup *setup)
+{
+    struct scheduler scheduler = { .setup = *setup };
+    lay_out(&scheduler, &scheduler.arena);
+    return scheduler.arena.used_bytes;
+}
+
+void scheduler_plan(const struct scheduler_setup *setup, struct plan *plan)
+{
+    plan_add(plan, "kv_pool", kv_pool_bytes(setup->model, &setup->kv));
+    plan_add(plan, "scratch", forward_bytes(setup->model, &setup->forward));
+    plan_add(plan, "sampling", sizeof(struct scheduler) + arena_bytes(setup) + ENGINE_HEAP_BYTES);
+}
+
+static int warm_up(struct scheduler *scheduler, struct error *err)
+{
+    static const int32_t id = 0;
+    struct kv_sequence *sequence = kv_sequence_open(scheduler->pool, 1);
+    struct span span = {
+        .kv = kv_sequence_prepare(sequence, 0, 1), .ids = &id, .n_tokens = 1, .n_logits = 1
+    };
+    const float *logits = forward_run(scheduler->forward, &span, 1);
+    kv_sequence_close(sequence);
+    return logits ? 0 : error_set(err, ERR_IO, UNREADABLE_MODEL);
+}
+
+int scheduler_new(struct scheduler **out, const struct scheduler_setup *setup, struct error *err)
+{
+    struct scheduler *scheduler = calloc(1, sizeof *scheduler);
+    if (!scheduler)
+        return error_set(err, ERR_MEMORY, "out of memory for the scheduler");
+    scheduler->setup = *setup;
+    if (arena_open(&scheduler->arena, arena_bytes(setup), err) < 0 ||
+        kv_pool_new(&scheduler->pool, setup->model, &setup->kv, err) < 0) {
+        scheduler_free(scheduler);
+        return -1;
+    }
+    lay_out(scheduler, &scheduler->arena);
+    *out = scheduler;
+    return 0;
+}
+
+int scheduler_load(struct scheduler *scheduler, struct error *err)
+{
+    assert(!scheduler->forward);
+    if (forward_new(&scheduler->forward, scheduler->setup.model, &scheduler->setup.forward, err) < 0)
+        return -1;
+    return warm_up(scheduler, err);
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+    if (!scheduler)
+        return;
+    forward_free(scheduler->forward);
+    kv_pool_free(scheduler->pool);
+    arena_close(&scheduler->arena);
+    free(scheduler);
+}
+
+/* Completes the rules, whose schema and frame are set, and checks that the shortest answer has room. */
+static int constrain(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    const struct prompt_encoder *encoder = &scheduler->setup.encoder;
+    const struct token_list *prompt = &scheduler->prompt;
+    struct constraint_rules *rules = scheduler->rules;
+    rules->is_call = !request->schema;
+    rules->thinking = job_thinking(encoder->chat, request);
+    rules->thinks = rules->thinking.starts_open || (request->think && rules->thinking.open_id >= 0);
+    rules->adds_space = !request->raw && tokenizer_adds_space(encoder->tokenizer);
+    size_t n_needed = constraint_min_tokens(rules, &scheduler->work);
+    if (n_needed == SIZE_MAX)
+        return error_set(err, ERR_INVALID, "schema: the model's vocabulary cannot spell its shortest answer");
+    if (request->max_tokens < n_needed)
+        return error_set(err, ERR_INVALID, "max_tokens is %u, but the shortest valid answer has %zu tokens",
+                         request->max_tokens, n_needed);
+    if (prompt->capacity - prompt->n_ids < n_needed)
+        return error_set(err, ERR_CONTEXT,
+                         "the prompt has %zu tokens and the shortest valid answer %zu; the context holds %zu",
+                         prompt->n_ids, n_needed, prompt->capacity);
+    scheduler->is_constrained = true;
+    return 0;
+}
+
+static int check_schema(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    if (request->n_stops > 0)
+        return error_set(err, ERR_INVALID, "stop cannot be used with a schema: it would cut the JSON short");
+    if (request->tools.n_tools > 0)
+        return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
+    if (schema_compile(&scheduler->rules->schema, request->schema, err) < 0)
+        return -1;
+    scheduler->rules->frame = (struct schema_frame){
+        .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true
+    };
+    return constrain(scheduler, request, err);
+}
+
+static int check_tools(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    struct constraint_rules *rules = scheduler->rules;
+    int result =
+        calls_constrain(&scheduler->setup.encoder, &request->tools, &rules->schema, &rules->frame, err);
+    return result == 1 ? constrain(scheduler, request, err) : result;
+}
+
+int scheduler_validate(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+{
+    scheduler->prompt.n_ids = 0;
+    scheduler->is_constrained = false;
+    if (prompt_encode(&scheduler->setup.encoder, request, &scheduler->prompt, err) < 0)
+        return -1;
+    if (request->schema)
+        return check_schema(scheduler, request, err);
+    return request->tools.n_tools > 0 ? check_tools(scheduler, request, err) : 0;
+}
+
+int scheduler_submit(struct scheduler *scheduler, const struct engine_request *request,
+                     engine_listener *listener, struct engine_job **out, struct error *err)
+{
+    if (scheduler_validate(scheduler, request, err) < 0)
+        return -1;
+    if (scheduler->n_running == scheduler->setup.kv.n_sequences)
+        return error_set(err, ERR_BUSY, "as many requests are running as may run together");
+    struct engine_job *job = scheduler->jobs;
+    while (job->sequence)
+        job++;
+    if (!job_start(job, &scheduler->setup.encoder, request, &scheduler->prompt, listener, &scheduler->cache))
+        return error_set(err, ERR_BUSY, "the running requests leave too little of the KV pool");
+    if (scheduler->is_constrained)
+        job_constrain(job, scheduler->rules);
+    else if (request->tools.n_tools > 0)
+        job_keep_schema(job, &scheduler->rules->schema);
+    scheduler->running[scheduler->n_running++] = job;
+    if (out)
+        *out = job;
+    return 0;
+}
+
+static void forget_ended_jobs(struct scheduler *scheduler)
+{
+    size_t n_kept = 0;
+    for (size_t i = 0; i < scheduler->n_running; i++)
+        if (scheduler->running[i]->sequence)
+            scheduler->running[n_kept++] = scheduler->running[i];
+    scheduler->n_running = n_kept;
+}
+
+/* What one draft added to a pass of pass_ms, by comparison with the latest passes that had none. Each is
+ * priced as the last, which is the dearest. */
+static double time_draft(struct scheduler *scheduler, const struct lineup *lineup, double pass_ms)
+{
+    uint32_t n_tokens = lineup->n_tokens, n_plain = n_tokens - lineup->n_drafts;
+    if (lineup->n_prompt_tokens > 0 || n_plain >= COUNT_OF(scheduler->plain_pass_ms))
+        return 0;
+    double *plain_ms = &scheduler->plain_pass_ms[n_plain];
+    if (lineup->n_drafts == 0) {
+        *plain_ms = *plain_ms > 0 ? (*plain_ms + pass_ms) / 2 : pass_ms;
+        return 0;
+    }
+    if (*plain_ms == 0)
+        return pass_ms / n_tokens;
+    float cost = draft_pass_cost(n_tokens);
+    return fmax(pass_ms - *plain_ms, 0) * (cost - draft_pass_cost(n_tokens - 1)) /
+           (cost - draft_pass_cost(n_plain));
+}
+
+/* Puts the tokens that follow from a row after the job's ids: one, or under a constraint any number. */
+static struct token_list pick(struct scheduler *scheduler, struct engine_job *job, float *logits)
+{
+    double start_ms = monotonic_ms();
+    struct token_list ids = { job->ids, job->max_ids, job->n_ids };
+    calls_mask(&job->calls, &job->answer, logits, scheduler->sampler.n_vocab);
+    if (job->is_constrained) {
+        constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
+    } else {
+        int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
+        if (id >= 0)
+            token_list_add(&ids, id);
+    }
+    if (job->usage.n_completion_tokens > 0)
+        job->usage.sampling_ms += monotonic_ms() - start_ms;
+    job->logits = ids.n_ids > job->n_ids ? logits : NULL;
+    job->n_logits = job->logits ? scheduler->sampler.n_vocab : 0;
+    return ids;
+}
+
+static void add_picked(struct engine_job *job, const struct token_list *ids)
+{
+    if (job->is_constrained)
+        job_follow_constraint(job, ids);
+    else if (ids->n_ids > job->n_ids)
+        job_add_token(job, job->ids[job->n_ids]);
+    else
+        job_end(job, FINISH_FAILED, SAMPLER_FAILURE);
+}
+
+/* Picks each token as it would without drafts. One that equals its draft has been computed already, so the
+ * next row holds its logits. The next pass overwrites what the other drafts left in the KV cache. */
+static void take_tokens(struct scheduler *scheduler, struct engine_job *job, float *logits, double draft_ms)
+{
+    uint32_t drafts_end = job->n_ids + job->n_drafts + job->n_ahead;
+    bool has_drafts = job->n_drafts > 0;
+    double missed_before_ms = job->usage.missed_draft_ms;
+    job->usage.n_drafted_tokens += job->n_drafts;
+    job->n_drafts = job->n_ahead = 0;
+    for (bool has_row = true; has_row; logits += scheduler->setup.model->n_vocab) {
+        int32_t draft = job->n_ids < drafts_end ? job->ids[job->n_ids] : -1;
+        struct token_list ids = pick(scheduler, job, logits);
+        bool is_accepted = ids.n_ids > job->n_ids && job->ids[job->n_ids] == draft;
+        job->n_computed += is_accepted;
+        job->usage.n_accepted_tokens += is_accepted && has_drafts;
+        if (has_drafts)
+            job->usage.missed_draft_ms = missed_before_ms + draft_ms * (drafts_end - job->n_computed);
+        add_picked(job, &ids);
+        has_row = is_accepted && job->sequence && job->n_computed == job->n_ids;
+    }
+}
+
+/* Only the last row can settle the choice, and so add tokens. */
+static void take_probe(struct scheduler *scheduler, struct engine_job *job, float *logits, uint32_t n_rows)
+{
+    kv_sequence_rewind(job->sequence);
+    job->n_ahead = 0;
+    for (size_t row = 0; row < n_rows; row++) {
+        struct token_list ids = pick(scheduler, job, logits + row * scheduler->setup.model->n_vocab);
+        job_follow_constraint(job, &ids);
+    }
+}
+
+static void use_pass(struct scheduler *scheduler, const struct lineup *lineup, float *logits, double pass_ms)
+{
+    double draft_ms = time_draft(scheduler, lineup, pass_ms);
+    for (size_t i = 0; i < lineup->n_spans; i++) {
+        const struct span *span = &lineup->spans[i];
+        struct engine_job *job = lineup->jobs[i];
+        if (span->is_prompt)
+            prefix_cache_add(&scheduler->cache, job->ids, job->n_computed, span->kv);
+        else
+            job->usage.forward_ms += pass_ms;
+        if (job_is_probing(job))
+            take_probe(scheduler, job, logits, span->n_logits);
+        else if (span->n_logits > 0)
+            take_tokens(scheduler, job, logits, draft_ms);
+        logits += (size_t)span->n_logits * scheduler->setup.model->n_vocab;
+    }
+}
+
+size_t scheduler_step(struct scheduler *scheduler)
+{
+    if (scheduler->n_running == 0)
+        return 0;
+    struct lineup lineup;
+    lineup_fill(&lineup, scheduler->running, scheduler->n_running, &scheduler->cache);
+    double start_ms = monotonic_ms();
+    float *logits = forward_run(scheduler->forward, lineup.spans, lineup.n_spans);
+    if (logits)
+        use_pass(scheduler, &lineup, logits, monotonic_ms() - start_ms);
+    for (size_t i = 0; !logits && i < lineup.n_spans; i++)
+        job_end(lineup.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
+    forget_ended_jobs(scheduler);
+    return scheduler->n_running;
+}
+
+void scheduler_cancel(struct scheduler *scheduler, struct engine_job *job)
+{
+    assert(job->sequence);
+    job_end(job, FINISH_CANCELLED, NULL);
+    forget_ended_jobs(scheduler);
+}
+
+uint64_t scheduler_kv_used_bytes(const struct scheduler *scheduler)
+{
+    return kv_used_bytes(scheduler->pool);
+}

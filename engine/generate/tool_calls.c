@@ -1,0 +1,340 @@
+/* A JSON call ends with its last brace, and the others with their closing marker. Every call is then parsed
+ * as JSON and validated, whether or not a constraint has led the model through it. */
+#include "generate/tool_calls.h"
+
+#include <ctype.h>
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/util.h"
+
+#define TEXTS_BYTES (TOOLS_MAX_ARGUMENT_BYTES + TOOLS_MAX_CALLS * (TOOL_MAX_NAME_BYTES + 2))
+#define NEVER_UTF8 '\xff'
+/* In `held`, like CALL_QUOTE. */
+#define CALL_OPEN '\xf9'
+#define CALL_CLOSE '\xfa'
+
+static const char symbols[CALL_N_MARKERS] = { CALL_OPEN, CALL_CLOSE, CALL_QUOTE };
+
+void calls_lay_out(struct calls *calls, const struct tokenizer *tokenizer, struct arena *arena)
+{
+    calls->tokenizer = tokenizer;
+    calls->held = arena_take(arena, TOOL_MAX_CALL_BYTES);
+    calls->texts = arena_take(arena, TEXTS_BYTES);
+}
+
+int32_t calls_marker_id(const struct call_syntax *syntax, const struct tokenizer *tokenizer,
+                        enum call_marker marker)
+{
+    return syntax->markers[marker] ? tokenizer_find_marker(tokenizer, syntax->markers[marker]) : -1;
+}
+
+void calls_start(struct calls *calls, const struct chat *chat, const struct engine_request *request,
+                 const struct schema *schema)
+{
+    const struct toolset *tools = &request->tools;
+    *calls = (struct calls){ .tokenizer = calls->tokenizer,
+                             .held = calls->held,
+                             .texts = calls->texts,
+                             .schema = schema,
+                             .banned_id = -1 };
+    if (tools->n_tools == 0)
+        return;
+    const struct call_syntax *syntax = calls->syntax = chat_call_syntax(chat);
+    for (size_t i = 0; i < CALL_N_MARKERS; i++)
+        calls->marker_ids[i] = calls_marker_id(syntax, calls->tokenizer, i);
+    if (tools->choice == TOOL_CHOICE_NONE) {
+        calls->banned_id = calls->marker_ids[MARKER_OPEN];
+        return;
+    }
+    calls->phase = CALLS_BETWEEN;
+    calls->is_named = tools->choice == TOOL_CHOICE_NAMED;
+    calls->must_call = tools->choice != TOOL_CHOICE_AUTO && syntax->notation != NOTATION_JSON;
+    calls->thought_id = request->think ? chat_thinking(chat, true).open_id : -1;
+    if (calls->must_call && calls->is_named)
+        snprintf(calls->head, sizeof calls->head, "%s%s%s", syntax->before_name, tools->chosen,
+                 syntax->after_name);
+}
+
+/* --- tool_choice --- */
+
+/* Leaves the tokens that spell the start of `text`, or all of it and more. */
+static void mask_to_text(const struct calls *calls, const char *text, float *logits, uint32_t n_logits)
+{
+    size_t n_text_bytes = strlen(text);
+    for (uint32_t id = 0; id < n_logits; id++) {
+        size_t n_bytes;
+        const char *piece = tokenizer_piece(calls->tokenizer, (int32_t)id, &n_bytes);
+        if (n_bytes == 0 || memcmp(piece, text, min_size(n_bytes, n_text_bytes)) != 0)
+            logits[id] = -INFINITY;
+    }
+}
+
+void calls_mask(const struct calls *calls, const struct answer *answer, float *logits, uint32_t n_logits)
+{
+    if ((uint32_t)calls->banned_id < n_logits)
+        logits[calls->banned_id] = -INFINITY;
+    if (calls->must_call) {
+        for (int32_t id = 0; id < (int32_t)n_logits; id++)
+            if (answer->in_thought ? tokenizer_is_end(calls->tokenizer, id)
+                                   : id != calls->marker_ids[MARKER_OPEN] && id != calls->thought_id)
+                logits[id] = -INFINITY;
+    } else if (calls->phase == CALLS_INSIDE && calls->n_held_bytes - calls->start < strlen(calls->head)) {
+        mask_to_text(calls, calls->head + calls->n_held_bytes - calls->start, logits, n_logits);
+    }
+}
+
+/* --- Judging a call --- */
+
+/* Seventeen digits always give a number back, but make 0.1 into 0.10000000000000001. */
+static size_t exact_flags(const json_t *arguments)
+{
+    char text[TOOLS_MAX_ARGUMENT_BYTES];
+    size_t n_bytes = json_dumpb(arguments, text, sizeof text, JSON_REAL_PRECISION(DBL_DIG));
+    json_t *parsed = json_loadb(text, min_size(n_bytes, sizeof text), 0, NULL);
+    bool is_exact = json_equal(parsed, arguments);
+    json_decref(parsed);
+    return JSON_REAL_PRECISION(is_exact ? DBL_DIG : DBL_DECIMAL_DIG);
+}
+
+static int keep(struct calls *calls, const json_t *call, struct error *err)
+{
+    const char *name = json_string_value(json_object_get(call, "name"));
+    const json_t *arguments = json_object_get(call, calls->syntax->arguments_key);
+    if (!json_is_object(arguments))
+        return error_set(err, ERR_INVALID, "its arguments are not an object");
+    if (calls->n_found == TOOLS_MAX_CALLS)
+        return error_set(err, ERR_INVALID, "an answer has at most %d calls", TOOLS_MAX_CALLS);
+    size_t flags = exact_flags(arguments), n_bytes = json_dumpb(arguments, NULL, 0, flags);
+    if (n_bytes == 0 || calls->n_argument_bytes + n_bytes > TOOLS_MAX_ARGUMENT_BYTES)
+        return error_set(err, ERR_INVALID, "an answer has at most %d bytes of arguments",
+                         TOOLS_MAX_ARGUMENT_BYTES);
+    char *text = calls->texts + calls->n_argument_bytes + calls->n_found * (TOOL_MAX_NAME_BYTES + 2);
+    json_dumpb(arguments, text, n_bytes, flags);
+    text[n_bytes] = '\0';
+    snprintf(text + n_bytes + 1, TOOL_MAX_NAME_BYTES + 1, "%s", name);
+    calls->found[calls->n_found++] = (struct engine_call){ .name = text + n_bytes + 1, .arguments = text };
+    calls->n_argument_bytes += n_bytes;
+    return 0;
+}
+
+static int validate(const struct calls *calls, json_t *call, struct error *err)
+{
+    json_t *value = calls->syntax->is_list ? json_pack("[O]", call) : json_incref(call);
+    int result =
+        value ? schema_validate(calls->schema, value, err) : error_set(err, ERR_MEMORY, "out of memory");
+    json_decref(value);
+    if (result < 0 && err->code == ERR_INVALID)
+        return error_set(err, ERR_INVALID, "it fits no tool that may be called");
+    return result;
+}
+
+/* One call, or a list of them, which is kept whole or not at all. */
+static int keep_json(struct calls *calls, struct slice text, struct error *err)
+{
+    json_t *root = json_loadb(text.text, text.n_bytes, JSON_REJECT_DUPLICATES, NULL);
+    size_t n_found = calls->n_found, n_argument_bytes = calls->n_argument_bytes;
+    size_t n_calls = json_is_array(root) ? json_array_size(root) : 1;
+    int result = root ? 0 : error_set(err, ERR_INVALID, "it is not well formed");
+    for (size_t i = 0; i < n_calls && result == 0; i++) {
+        json_t *call = json_is_array(root) ? json_array_get(root, i) : root;
+        result = validate(calls, call, err) < 0 ? -1 : keep(calls, call, err);
+    }
+    json_decref(root);
+    if (result < 0) {
+        calls->n_found = n_found;
+        calls->n_argument_bytes = n_argument_bytes;
+    }
+    return result;
+}
+
+static int keep_held(struct calls *calls, struct error *err)
+{
+    struct slice text = { calls->held + calls->start, calls->n_held_bytes - calls->start };
+    if (calls->syntax->notation == NOTATION_JSON)
+        return keep_json(calls, text, err);
+    if (text.n_bytes > 0 && text.text[text.n_bytes - 1] == CALL_CLOSE)
+        text.n_bytes--;
+    char json[2 * TOOL_MAX_CALL_BYTES];
+    size_t n_bytes = sizeof json;
+    if (call_to_json(calls->syntax->notation, text, json, &n_bytes, err) < 0)
+        return -1;
+    return keep_json(calls, (struct slice){ json, n_bytes }, err);
+}
+
+/* --- Holding back and letting go --- */
+
+static struct slice spell(const struct calls *calls, const char *symbol)
+{
+    const char *found = memchr(symbols, *symbol, sizeof symbols);
+    return found ? slice_of(calls->syntax->markers[found - symbols]) : (struct slice){ symbol, 1 };
+}
+
+static void drop_held(struct calls *calls)
+{
+    calls->n_held_bytes = calls->n_spelt_bytes = calls->start = 0;
+}
+
+static void add_text(struct answer *answer, struct slice text)
+{
+    if (!answer->stopped)
+        answer_add(answer, text.text, text.n_bytes);
+}
+
+/* What was held back is text after all. `fault` is NULL if it had not begun as a call. */
+static void release(struct calls *calls, const char *fault, struct answer *answer)
+{
+    if (fault && !calls->fault[0])
+        snprintf(calls->fault, sizeof calls->fault, "%.*s", (int)sizeof calls->fault - 1, fault);
+    for (size_t i = 0; i < calls->n_held_bytes; i++)
+        add_text(answer, spell(calls, &calls->held[i]));
+    drop_held(calls);
+    calls->phase = CALLS_TEXT;
+    calls->is_marked = false;
+}
+
+static void end_call(struct calls *calls, struct answer *answer)
+{
+    struct error err;
+    if (keep_held(calls, &err) < 0) {
+        release(calls, err.text, answer);
+        return;
+    }
+    drop_held(calls);
+    calls->phase = CALLS_BETWEEN;
+    calls->is_marked &= calls->syntax->notation == NOTATION_JSON;
+    calls->follows_call = true;
+    answer_skip_markup(answer);
+}
+
+/* False if there is no room, in which case all has become text. */
+static bool hold(struct calls *calls, char symbol, struct answer *answer)
+{
+    struct slice spelt = spell(calls, &symbol);
+    if (calls->n_spelt_bytes + spelt.n_bytes > TOOL_MAX_CALL_BYTES) {
+        release(calls, calls->phase == CALLS_INSIDE ? "it is too long" : NULL, answer);
+        add_text(answer, spelt);
+        return false;
+    }
+    calls->held[calls->n_held_bytes++] = symbol;
+    calls->n_spelt_bytes += spelt.n_bytes;
+    return true;
+}
+
+/* Whether this byte closes the outermost brace. */
+static bool ends_object(struct json_scan *scan, char byte)
+{
+    if (scan->in_string) {
+        scan->in_string = scan->is_escaped || byte != '"';
+        scan->is_escaped = !scan->is_escaped && byte == '\\';
+        return false;
+    }
+    scan->in_string = byte == '"';
+    scan->depth += byte == '{';
+    return byte == '}' && --scan->depth == 0;
+}
+
+static void put_inside(struct calls *calls, char symbol, struct answer *answer)
+{
+    bool is_json = calls->syntax->notation == NOTATION_JSON;
+    if (hold(calls, symbol, answer) &&
+        (symbol == CALL_CLOSE || (is_json && ends_object(&calls->scan, symbol))))
+        end_call(calls, answer);
+}
+
+static void begin_call(struct calls *calls)
+{
+    calls->phase = CALLS_INSIDE;
+    calls->start = calls->n_held_bytes;
+    calls->scan = (struct json_scan){ 0 };
+}
+
+static void put_opening(struct calls *calls, struct answer *answer)
+{
+    if (calls->phase == CALLS_INSIDE)
+        end_call(calls, answer);
+    if (!hold(calls, CALL_OPEN, answer))
+        return;
+    calls->is_marked = true;
+    calls->must_call = calls->follows_call = false;
+    calls->phase = CALLS_BETWEEN;
+    if (calls->syntax->notation != NOTATION_JSON)
+        begin_call(calls);
+}
+
+/* Before a call a bracket may open a list. After one come the list's commas and its end, or semicolons. */
+static void put_between(struct calls *calls, char symbol, struct answer *answer)
+{
+    bool takes_json = calls->is_marked || calls->syntax->may_be_unmarked;
+    if (takes_json && symbol == '{') {
+        begin_call(calls);
+        put_inside(calls, symbol, answer);
+    } else if (takes_json && calls->follows_call &&
+               (symbol == CALL_CLOSE || (symbol && strchr(",;]", symbol)))) {
+        drop_held(calls);
+        calls->is_marked &= symbol != CALL_CLOSE;
+    } else if (isspace((unsigned char)symbol) || (takes_json && symbol == '[')) {
+        hold(calls, symbol, answer);
+    } else {
+        release(calls, calls->is_marked && !calls->follows_call ? "it is not well formed" : NULL, answer);
+        add_text(answer, spell(calls, &symbol));
+    }
+}
+
+static void put_symbol(struct calls *calls, char symbol, struct answer *answer)
+{
+    if (symbol == CALL_OPEN)
+        put_opening(calls, answer);
+    else if (calls->phase == CALLS_INSIDE)
+        put_inside(calls, symbol, answer);
+    else if (calls->phase == CALLS_BETWEEN)
+        put_between(calls, symbol, answer);
+    else
+        add_text(answer, spell(calls, &symbol));
+}
+
+void calls_add_token(struct calls *calls, int32_t id, struct answer *answer)
+{
+    size_t n_bytes;
+    const char *piece = tokenizer_piece(calls->tokenizer, id, &n_bytes);
+    if (calls->phase == CALLS_OFF || answer->in_thought) {
+        calls->thought_id = -1; /* one is enough */
+        answer_add(answer, piece, n_bytes);
+        return;
+    }
+    for (size_t i = 0; i < CALL_N_MARKERS; i++) {
+        if (id == calls->marker_ids[i]) {
+            put_symbol(calls, symbols[i], answer);
+            return;
+        }
+    }
+    for (size_t i = 0; i < n_bytes && !answer->stopped; i++)
+        put_symbol(calls, memchr(symbols, piece[i], sizeof symbols) ? NEVER_UTF8 : piece[i], answer);
+}
+
+bool calls_are_full(const struct calls *calls)
+{
+    return calls->n_found >= (calls->is_named ? 1 : TOOLS_MAX_CALLS);
+}
+
+static bool holds_only_space(const struct calls *calls)
+{
+    for (size_t i = 0; i < calls->n_held_bytes; i++)
+        if (!isspace((unsigned char)calls->held[i]))
+            return false;
+    return true;
+}
+
+/* A call that lacks only its closing marker is whole. */
+void calls_finish(struct calls *calls, struct answer *answer)
+{
+    struct error ignored;
+    if (calls->phase == CALLS_INSIDE ? keep_held(calls, &ignored) == 0
+                                     : calls->follows_call && holds_only_space(calls))
+        drop_held(calls);
+    else if (calls->phase == CALLS_INSIDE || (calls->is_marked && !calls->follows_call))
+        release(calls, "the answer ended before it did", answer);
+    else
+        release(calls, NULL, answer);
+}

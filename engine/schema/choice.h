@@ -1,0 +1,57 @@
+/* Scores the values of an enum or a boolean as wholes, so that the choice among them, and its confidence, do
+ * not hang on how their first tokens happen to overlap. Where values run to several tokens the model has to
+ * be fed each in turn, as a probe that is then taken back. */
+#ifndef SLM_SCHEMA_CHOICE_H
+#define SLM_SCHEMA_CHOICE_H
+
+#include "schema/lexicon.h"
+#include "schema/matcher.h"
+
+#define CHOICE_MAX_OPTIONS (SCHEMA_MAX_LITERALS + 1)
+#define CHOICE_MAX_PROBE 64 /* tokens */
+
+/* How an option's score ends, after its exact tokens. */
+enum option_tail {
+    TAIL_NONE,
+    /* The model would join the last token to what follows, or "high" has to be told from "highest": any token
+     * counts that starts as the last one does. */
+    TAIL_TOKEN,
+    TAIL_NUMBER, /* 1 has to be told from 12: any token counts that ends a number */
+};
+
+struct option {
+    struct slice text;
+    double score;     /* log probability of the steps scored so far, and so a bound on the whole */
+    uint64_t way;     /* a hash of those steps */
+    int32_t next_id;  /* the token of the next step */
+    uint16_t n_exact; /* tokens, the common ones included */
+    uint8_t n_steps, n_scored;
+    uint8_t tail;
+    bool is_value; /* and not the bracket that leaves an array empty */
+};
+
+struct choice {
+    struct slice pending; /* the text before the options, borrowed */
+    size_t n_common;      /* tokens with which all options start */
+    bool has_confidence;
+    /* The next row of logits is the one after the common tokens and probe[0, depth). */
+    int32_t probe[CHOICE_MAX_PROBE];
+    size_t n_probe, depth;
+    uint64_t way;
+    size_t n_options;
+    struct option options[CHOICE_MAX_OPTIONS];
+};
+
+/* Whether the next value can only be a literal, and is one to score. */
+bool choice_is_next(const struct matcher *matcher);
+/* max_tokens, the common ones included, is the room for probes. False if an option cannot be spelled. */
+bool choice_open(struct choice *choice, const struct matcher *matcher, struct slice pending,
+                 size_t max_tokens, struct lexicon *lexicon);
+/* Leaves the pending text and the option in the lexicon, its n_exact tokens first. */
+bool choice_spell(const struct choice *choice, const struct option *option, struct lexicon *lexicon);
+/* Takes the next row. Returns whether the scores are final. */
+bool choice_score(struct choice *choice, const float *logits, struct lexicon *lexicon);
+/* Its share of the probability of all values. */
+double choice_confidence(const struct choice *choice, const struct option *option);
+
+#endif

@@ -1,0 +1,337 @@
+/* The keywords of JSON Schema, from draft 4 to 2020-12. One that no draft knows is an annotation. */
+#include "schema/keywords.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "schema/numeral.h"
+
+#define MAX_PLACE_BYTES 256
+#define MAX_SEGMENT_BYTES 512
+
+static const struct {
+    const char *name;
+    unsigned bits;
+} types[] = {
+    { "null", TYPE_NULL },       { "boolean", TYPE_BOOLEAN },
+    { "integer", TYPE_INTEGER }, { "number", TYPE_INTEGER | TYPE_DECIMAL },
+    { "string", TYPE_STRING },   { "array", TYPE_ARRAY },
+    { "object", TYPE_OBJECT },
+};
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+static unsigned type_bits(const json_t *name)
+{
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (is_text(name, types[i].name))
+            return types[i].bits;
+    return 0;
+}
+
+static bool is_list_of(const json_t *value, bool (*is_item)(const json_t *))
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!is_item(json_array_get(value, i)))
+            return false;
+    return json_is_array(value);
+}
+
+static bool is_anything(const json_t *value)
+{
+    return value != NULL;
+}
+
+static bool is_string(const json_t *value)
+{
+    return json_is_string(value);
+}
+
+static bool is_number(const json_t *value)
+{
+    return json_is_number(value);
+}
+
+static bool is_object(const json_t *value)
+{
+    return json_is_object(value);
+}
+
+static bool is_false(const json_t *value)
+{
+    return json_is_false(value);
+}
+
+static bool is_schema(const json_t *value)
+{
+    return json_is_object(value) || json_is_boolean(value);
+}
+
+static bool is_type_name(const json_t *value)
+{
+    return type_bits(value) != 0;
+}
+
+static bool is_type(const json_t *value)
+{
+    size_t n_names = json_array_size(value);
+    return is_type_name(value) ||
+           (n_names > 0 && n_names <= COUNT_OF(types) && is_list_of(value, is_type_name));
+}
+
+static bool is_list(const json_t *value)
+{
+    return json_is_array(value);
+}
+
+static bool is_string_list(const json_t *value)
+{
+    return is_list_of(value, is_string);
+}
+
+static bool is_schema_list(const json_t *value)
+{
+    return json_array_size(value) > 0 && is_list_of(value, is_schema);
+}
+
+static bool is_count(const json_t *value)
+{
+    double number = json_number_value(value);
+    return json_is_number(value) && number >= 0 && number == floor(number);
+}
+
+/* Draft 4 and OpenAPI 3.0 write a flag beside the bound. */
+static bool is_bound_or_flag(const json_t *value)
+{
+    return json_is_number(value) || json_is_boolean(value);
+}
+
+/* Pydantic before 2.9 wraps a $ref so, where it has a description or a default. */
+static bool is_wrapped_ref(const json_t *value)
+{
+    const json_t *first = json_array_get(value, 0);
+    return json_array_size(value) == 1 && json_object_size(first) == 1 &&
+           json_is_string(json_object_get(first, "$ref"));
+}
+
+/* Zod says so of a record's keys. */
+static bool is_any_string(const json_t *value)
+{
+    return json_is_true(value) ||
+           (json_object_size(value) == 1 && is_text(json_object_get(value, "type"), "string"));
+}
+
+static bool is_idle_format(const json_t *value)
+{
+    return is_text(value, "int64") || is_text(value, "float") || is_text(value, "double") ||
+           is_text(value, "password");
+}
+
+static const struct keyword {
+    const char *name;
+    bool (*accepts)(const json_t *value); /* NULL: never */
+    const char *wanted;                   /* NULL: any other value is not supported */
+    unsigned topic;
+} keywords[] = {
+    { "type", is_type,
+      "null, boolean, integer, number, string, array or object as a string, or a list of them", ABOUT_VALUE },
+    { "enum", is_list, "a list", ABOUT_VALUE },
+    { "const", is_anything, "a value", ABOUT_VALUE },
+    { "minLength", is_count, "a whole number from 0", ABOUT_VALUE },
+    { "maxLength", is_count, "a whole number from 0", ABOUT_VALUE },
+    { "minimum", is_number, "a number", ABOUT_VALUE },
+    { "maximum", is_number, "a number", ABOUT_VALUE },
+    { "exclusiveMinimum", is_bound_or_flag, "a number", ABOUT_VALUE },
+    { "exclusiveMaximum", is_bound_or_flag, "a number", ABOUT_VALUE },
+    { "items", is_schema, "one schema for all items", ABOUT_ARRAY },
+    { "minItems", is_count, "a whole number from 0", ABOUT_ARRAY },
+    { "maxItems", is_count, "a whole number from 0", ABOUT_ARRAY },
+    { "properties", is_object, "an object", ABOUT_OBJECT },
+    { "required", is_string_list, "a list of names", ABOUT_OBJECT },
+    { "additionalProperties", is_schema, "true, false or a schema", ABOUT_OBJECT },
+    { "anyOf", is_schema_list, "a list of one or more schemas", ABOUT_OTHER_SCHEMAS },
+    { "$ref", is_string, "a string", ABOUT_OTHER_SCHEMAS },
+    { "allOf", is_wrapped_ref, NULL, ABOUT_OTHER_SCHEMAS },
+    { .name = "uniqueItems", .accepts = is_false },
+    { .name = "propertyNames", .accepts = is_any_string },
+    { .name = "format", .accepts = is_idle_format },
+    { .name = "$dynamicRef" },
+    { .name = "$recursiveRef" },
+    { .name = "additionalItems" },
+    { .name = "contains" },
+    { .name = "dependencies" },
+    { .name = "dependentRequired" },
+    { .name = "dependentSchemas" },
+    { .name = "else" },
+    { .name = "if" },
+    { .name = "maxContains" },
+    { .name = "maxProperties" },
+    { .name = "minContains" },
+    { .name = "minProperties" },
+    { .name = "multipleOf" },
+    { .name = "not" },
+    { .name = "oneOf" },
+    { .name = "pattern" },
+    { .name = "patternProperties" },
+    { .name = "prefixItems" },
+    { .name = "then" },
+    { .name = "unevaluatedItems" },
+    { .name = "unevaluatedProperties" },
+};
+
+bool keywords_is_known(const char *name)
+{
+    static const char *const annotations[] = {
+        "$anchor",          "$comment", "$defs",       "$dynamicAnchor",  "$id",
+        "$recursiveAnchor", "$schema",  "$vocabulary", "contentEncoding", "contentMediaType",
+        "contentSchema",    "default",  "definitions", "deprecated",      "description",
+        "examples",         "id",       "readOnly",    "title",           "writeOnly"
+    };
+    bool is_known = strncmp(name, "x-", 2) == 0;
+    for (size_t i = 0; i < COUNT_OF(annotations); i++)
+        is_known |= strcmp(name, annotations[i]) == 0;
+    for (size_t i = 0; i < COUNT_OF(keywords); i++)
+        is_known |= strcmp(name, keywords[i].name) == 0;
+    return is_known;
+}
+
+int keywords_check(const json_t *part, struct error *err)
+{
+    if (!is_schema(part))
+        return error_set(err, ERR_INVALID, "a schema must be an object, true or false");
+    for (const struct keyword *keyword = keywords; keyword < keywords + COUNT_OF(keywords); keyword++) {
+        const json_t *value = json_object_get(part, keyword->name);
+        if (!value || (keyword->accepts && keyword->accepts(value)))
+            continue;
+        if (keyword->wanted)
+            return error_set(err, ERR_INVALID, "\"%s\" must be %s", keyword->name, keyword->wanted);
+        return error_set(err, ERR_INVALID, "the keyword \"%s\" is not supported%s", keyword->name,
+                         strcmp(keyword->name, "oneOf") == 0 ? "; use anyOf" : "");
+    }
+    return 0;
+}
+
+unsigned keywords_topics(const json_t *part)
+{
+    unsigned topics = 0;
+    for (const struct keyword *keyword = keywords; keyword->topic; keyword++)
+        if (json_object_get(part, keyword->name))
+            topics |= keyword->topic;
+    return topics;
+}
+
+unsigned keywords_types(const json_t *part)
+{
+    const json_t *type = json_object_get(part, "type");
+    unsigned bits = type_bits(type);
+    for (size_t i = 0; i < json_array_size(type); i++)
+        bits |= type_bits(json_array_get(type, i));
+    return bits;
+}
+
+/* One character of a URI fragment. */
+static char take_character(const char **cursor)
+{
+    const char *at = *cursor;
+    if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
+        return *(*cursor)++;
+    *cursor += 3;
+    return (char)strtol((char[]){ at[1], at[2], '\0' }, NULL, 16);
+}
+
+/* Follows the segment of a JSON Pointer that starts after *cursor's slash. */
+static const json_t *descend(const json_t *parent, const char **cursor)
+{
+    char name[MAX_SEGMENT_BYTES];
+    size_t n_bytes = 0;
+    for (++*cursor; **cursor != '\0' && **cursor != '/'; n_bytes++) {
+        if (n_bytes + 1 == sizeof name)
+            return NULL;
+        name[n_bytes] = take_character(cursor);
+        if (name[n_bytes] == '~' && (**cursor == '0' || **cursor == '1'))
+            name[n_bytes] = take_character(cursor) == '0' ? '~' : '/';
+    }
+    name[n_bytes] = '\0';
+    if (json_is_array(parent) && n_bytes > 0 && strspn(name, "0123456789") == n_bytes)
+        return json_array_get(parent, strtoul(name, NULL, 10));
+    return json_object_get(parent, name);
+}
+
+int keywords_follow(const json_t *part, const json_t *document, const json_t **target, struct error *err)
+{
+    const char *ref = json_string_value(json_object_get(part, "$ref"));
+    *target = NULL;
+    if (!ref)
+        return 0;
+    if (ref[0] != '#' || (ref[1] != '\0' && ref[1] != '/'))
+        return error_set(err, ERR_INVALID, "a $ref must be local, such as \"#/$defs/name\", not \"%s\"", ref);
+    *target = document;
+    for (const char *cursor = ref + 1; *target && *cursor != '\0';)
+        *target = descend(*target, &cursor);
+    return *target ? 0 : error_set(err, ERR_INVALID, "the $ref \"%s\" leads nowhere", ref);
+}
+
+static void narrow_count(const json_t *min, const json_t *max, struct schema_node *node)
+{
+    if (min)
+        node->count.min = (uint32_t)fmax(node->count.min, fmin(json_number_value(min), UINT32_MAX));
+    if (max)
+        node->count.max = (uint32_t)fmin(node->count.max, json_number_value(max));
+}
+
+static void narrow_end(const json_t *inclusive, const json_t *exclusive, bool is_upper,
+                       struct schema_node *node)
+{
+    if (inclusive)
+        numeral_bound(node, inclusive, is_upper, json_is_true(exclusive));
+    if (json_is_number(exclusive))
+        numeral_bound(node, exclusive, is_upper, true);
+}
+
+void keywords_narrow(const json_t *part, struct schema_node *node)
+{
+    if (node->kind == NODE_STRING) {
+        narrow_count(json_object_get(part, "minLength"), json_object_get(part, "maxLength"), node);
+    } else if (node->kind == NODE_ARRAY) {
+        narrow_count(json_object_get(part, "minItems"), json_object_get(part, "maxItems"), node);
+    } else {
+        narrow_end(json_object_get(part, "minimum"), json_object_get(part, "exclusiveMinimum"), false, node);
+        narrow_end(json_object_get(part, "maximum"), json_object_get(part, "exclusiveMaximum"), true, node);
+    }
+}
+
+/* Appends the way from `value` to `part` to place[n_bytes], as far as there is room. */
+static bool find_place(const json_t *value, const json_t *part, char *place, size_t n_bytes)
+{
+    place[n_bytes] = '\0';
+    if (value == part)
+        return true;
+    size_t room = MAX_PLACE_BYTES - n_bytes;
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        size_t n_added = snprintf(place + n_bytes, room, "/%zu", i);
+        if (n_added < room && find_place(json_array_get(value, i), part, place, n_bytes + n_added))
+            return true;
+    }
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)value, key, member) {
+        size_t n_added = snprintf(place + n_bytes, room, "/%s", key);
+        if (n_added < room && find_place(member, part, place, n_bytes + n_added))
+            return true;
+    }
+    return false;
+}
+
+int keywords_blame(const json_t *root, const json_t *part, struct error *err)
+{
+    char place[MAX_PLACE_BYTES];
+    /* All nulls are one value to Jansson, so the first would get the blame. */
+    bool is_found = part && !json_is_null(part) && find_place(root, part, place, 0) && place[0] != '\0';
+    return is_found ? error_prefix(err, "schema at %s", place) : error_prefix(err, "schema");
+}

@@ -1,0 +1,154 @@
+/* Masking without running the matcher on most of the vocabulary. In a string, a table says which tokens are
+ * plain text of what length. Elsewhere few tokens have two first bytes that can come next. */
+#include "schema/mask.h"
+
+#include <math.h>
+
+#include "base/util.h"
+#include "schema/choice.h"
+
+#define BLOCK_TOKENS 16
+#define ANY_LENGTH (LEXICON_NOT_PLAIN - 1)
+
+enum verdict { VERDICT_NO = 0, VERDICT_UNKNOWN, VERDICT_MAYBE };
+
+static bool skip_common(struct slice *text, struct slice *expected)
+{
+    size_t n_common = min_size(text->n_bytes, expected->n_bytes);
+    if (memcmp(text->text, expected->text, n_common) != 0)
+        return false;
+    *text = slice_from(*text, n_common);
+    *expected = slice_from(*expected, n_common);
+    return true;
+}
+
+bool mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left)
+{
+    *left = *rule;
+    if (!skip_common(&text, &left->pending))
+        return false;
+    for (size_t turn = 0; text.n_bytes > 0; turn ^= 1, text = slice_from(text, 1)) {
+        if (matcher_has_ended(left->matcher))
+            return skip_common(&text, &left->after) && text.n_bytes == 0;
+        if ((rule->stops_at_choice && choice_is_next(left->matcher)) ||
+            !matcher_step(left->matcher, text.text[0], &mask->matchers[turn]))
+            return false;
+        left->matcher = &mask->matchers[turn];
+    }
+    return true;
+}
+
+static bool allows_text(struct mask *mask, const struct mask_rule *rule, struct slice text)
+{
+    struct mask_rule left;
+    return mask_follow(mask, rule, text, &left);
+}
+
+static bool may_end(const struct mask_rule *rule)
+{
+    return rule->pending.n_bytes == 0 && matcher_may_end(rule->matcher);
+}
+
+bool mask_allows(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, int32_t id)
+{
+    for (size_t i = 0; i < lexicon->n_ends; i++)
+        if (id == lexicon->ends[i])
+            return may_end(rule);
+    return lexicon->heads[id] != 0 && allows_text(mask, rule, lexicon_piece(lexicon, id));
+}
+
+static void judge_first_bytes(struct mask *mask, const struct mask_rule *rule)
+{
+    for (int byte = 0; byte < 256; byte++) {
+        bool may_start = allows_text(mask, rule, (struct slice){ &(char){ (char)byte }, 1 });
+        memset(mask->verdicts + (byte << 8), may_start ? VERDICT_UNKNOWN : VERDICT_NO, 256);
+    }
+}
+
+/* For a token whose head has not been ruled out. */
+static bool passes(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, int32_t id)
+{
+    struct slice piece = lexicon_piece(lexicon, id);
+    uint8_t *verdict = &mask->verdicts[lexicon->heads[id]];
+    /* A head that ends in zero stands for one byte. */
+    if (*verdict == VERDICT_UNKNOWN && (lexicon->heads[id] & 255) != 0)
+        *verdict = allows_text(mask, rule, (struct slice){ piece.text, 2 }) ? VERDICT_MAYBE : VERDICT_NO;
+    return *verdict != VERDICT_NO && allows_text(mask, rule, piece);
+}
+
+/* How many plain characters some reading has room for. *is_all: longer plain tokens cannot pass otherwise. */
+static uint8_t plain_room(const struct mask_rule *rule, bool *is_all)
+{
+    const struct matcher *matcher = rule->matcher;
+    size_t room = 0, n_strings = 0;
+    for (size_t i = 0; i < matcher->n_readings && rule->pending.n_bytes == 0; i++) {
+        const struct reading *reading = &matcher->readings[i];
+        if ((reading->step != STEP_STRING && reading->step != STEP_FREE_KEY) ||
+            reading->quoted.part != QUOTED_BETWEEN)
+            continue;
+        uint32_t max =
+            reading->step == STEP_STRING ? matcher->schema->nodes[reading->node].count.max : UINT32_MAX;
+        room = max_size(room, max - reading->quoted.n_characters);
+        n_strings++;
+    }
+    *is_all = n_strings == matcher->n_readings || room >= ANY_LENGTH;
+    return min_size(room, ANY_LENGTH);
+}
+
+static void mask_string(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
+                        uint8_t room, float *logits)
+{
+    const uint8_t *lengths = lexicon->plain_lengths, *end = lengths + lexicon->n_vocab;
+    if (room < ANY_LENGTH) {
+#pragma omp simd
+        for (size_t id = 0; id < (size_t)(end - lengths); id++)
+            logits[id] += ((lengths[id] > room) & (lengths[id] != LEXICON_NOT_PLAIN)) ? -INFINITY : 0;
+    }
+    for (const uint8_t *at = lengths; (at = memchr(at, LEXICON_NOT_PLAIN, end - at)); at++) {
+        int32_t id = (int32_t)(at - lengths);
+        if (mask->verdicts[lexicon->heads[id]] == VERDICT_NO || !passes(mask, lexicon, rule, id))
+            logits[id] = -INFINITY;
+    }
+}
+
+/* Masks a block if all its heads are ruled out, as most are: one branch, and vector stores. */
+static bool drop_block(const struct mask *mask, const uint16_t *heads, float *logits)
+{
+    unsigned verdicts = VERDICT_NO;
+#pragma GCC unroll 16
+    for (size_t i = 0; i < BLOCK_TOKENS; i++)
+        verdicts |= mask->verdicts[heads[i]];
+    if (verdicts != VERDICT_NO)
+        return false;
+#pragma GCC unroll 16
+    for (size_t i = 0; i < BLOCK_TOKENS; i++)
+        logits[i] = -INFINITY;
+    return true;
+}
+
+static void mask_by_heads(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
+                          uint8_t room, float *logits)
+{
+    for (int32_t first = 0, n_vocab = (int32_t)lexicon->n_vocab; first < n_vocab; first += BLOCK_TOKENS) {
+        if (first + BLOCK_TOKENS <= n_vocab && drop_block(mask, lexicon->heads + first, logits + first))
+            continue;
+        for (int32_t id = first; id < first + BLOCK_TOKENS && id < n_vocab; id++)
+            if (mask->verdicts[lexicon->heads[id]] == VERDICT_NO ||
+                (lexicon->plain_lengths[id] > room && !passes(mask, lexicon, rule, id)))
+                logits[id] = -INFINITY;
+    }
+}
+
+void mask_apply(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, float *logits)
+{
+    float end_logits[LEXICON_MAX_ENDS];
+    size_t n_ends = may_end(rule) ? lexicon->n_ends : 0;
+    for (size_t i = 0; i < n_ends; i++)
+        end_logits[i] = logits[lexicon->ends[i]];
+    judge_first_bytes(mask, rule);
+    bool is_string;
+    uint8_t room = plain_room(rule, &is_string);
+    (is_string ? mask_string : mask_by_heads)(mask, lexicon, rule, room, logits);
+    for (size_t i = 0; i < n_ends; i++)
+        logits[lexicon->ends[i]] = end_logits[i];
+}

@@ -1,0 +1,30 @@
+/* Which tokens may come next. */
+#ifndef SLM_SCHEMA_MASK_H
+#define SLM_SCHEMA_MASK_H
+
+#include "schema/lexicon.h"
+#include "schema/matcher.h"
+
+/* What the text must go on with: `pending`, what the matcher allows, and then `after`. */
+struct mask_rule {
+    struct slice pending, after;
+    const struct matcher *matcher;
+    bool stops_at_choice; /* no token may reach into a value that a choice settles */
+};
+
+/* Working memory. */
+struct mask {
+    struct matcher matchers[2];
+    uint8_t verdicts[1 << 16]; /* by a token's head */
+};
+
+/* False if the rule forbids the text. Otherwise *left is the rule for what follows, valid until the mask is
+ * used again. The rule's matcher is not one of the mask's. */
+bool mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left);
+/* An end token is allowed where the value may end. */
+bool mask_allows(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, int32_t id);
+/* Sets the logit of each token that mask_allows refuses to minus infinity. */
+void mask_apply(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
+                float *logits);
+
+#endif
