@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "daemon/reply.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/endless.h"
 #include "tests/support/manuals.h"
 #include "tests/support/process.h"
@@ -93,7 +93,7 @@ static void send_bad_requests(struct rig *rig)
         SHORT ", 'tools': [{}]",
     };
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
-        rig_send_as(rig, "careless", "bad", draft_quotes(requests[i]));
+        rig_send_as(rig, "careless", "bad", double_quotes(requests[i]));
         rig_expect(rig, "bad", "bad_request");
     }
     rig_send_as(rig, "careless", "odd", SHORT ", \"colour\": 1");
@@ -124,9 +124,9 @@ static void record_answers(struct rig *rig)
     manuals_index("-o m.db pump.md valve.pdf");
     rig->daemon = daemon_start(
         &rig->broker, support_tiny_model("qwen3", "f32"),
-        draft_quotes("model.context: 1024\ngeneration.max_tokens: 64\ntelemetry.interval: 500ms\n"
-                     "mqtt.response_prefixes: [responseTopic/]\n"
-                     "queue: {max_request_size: 32KiB, parallel: 1}\n" TASKS));
+        double_quotes("model.context: 1024\ngeneration.max_tokens: 64\ntelemetry.interval: 500ms\n"
+                      "mqtt.response_prefixes: [responseTopic/]\n"
+                      "queue: {max_request_size: 32KiB, parallel: 1}\n" TASKS));
     record_until(TEST_BASE "/info", "sha256");
     send_good_requests(rig);
     send_bad_requests(rig);
@@ -150,7 +150,7 @@ static void record_interruptions(struct rig *rig)
     rig->daemon = daemon_start(&rig->broker, support_endless_model(true),
                                ENDLESS_CONFIG "mqtt.pool: line\nqueue: {parallel: 1, max_waiting: 1}\n");
     client_publish(&rig->client, "slm/line/request/me",
-                   draft_quotes("{'id': 1, " ENDLESS_REQUEST ", " THINKS "}"));
+                   double_quotes("{'id': 1, " ENDLESS_REQUEST ", " THINKS "}"));
     record_until("slm/line/response/me/1/stream", "\"thinking\"");
     record_until("slm/line/response/me/1/stream", "\"text\"");
     rig_ask(rig, SHORT ", 'timeout_ms': 1", "expired");
@@ -202,9 +202,10 @@ static void real_messages_agree_with_the_document(void **state)
     record_interruptions(rig);
     /* Some cannot be provoked at will, so each code is also put into an error of the usual shape. */
     for (enum reply_code code = 0; code < N_REPLY_CODES; code++) {
-        const char *error = draft_quotes(support_format("{'type': 'error', 'id': '1', 'node': 'gw', 'error': "
-                                                        "{'code': '%s', 'message': '', 'retryable': true}}",
-                                                        reply_code_name(code)));
+        const char *error =
+            double_quotes(support_format("{'type': 'error', 'id': '1', 'node': 'gw', 'error': "
+                                         "{'code': '%s', 'message': '', 'retryable': true}}",
+                                         reply_code_name(code)));
         record(&(struct test_message){ MY_REPLIES "1", error, strlen(error), .qos = 1 });
     }
     assert_int_equal(fclose(recording), 0);

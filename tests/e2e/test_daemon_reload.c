@@ -5,7 +5,7 @@
 
 #include "base/util.h"
 #include "tests/support/endless.h"
-#include "tests/support/manager.h"
+#include "tests/support/fake_systemd.h"
 #include "tests/support/outage.h"
 #include "tests/support/process.h"
 #include "tests/support/reloading.h"
@@ -211,10 +211,10 @@ static void test_bad_file_changes_nothing_and_says_why(void **state)
 {
     const char *model = support_endless_model(false);
     struct rig *rig = rig_start_broker(state, NULL);
-    struct test_manager manager = manager_open(false);
+    struct fake_systemd manager = fake_systemd_open(false);
     rig->daemon = daemon_spawn(daemon_configure(model, rig->broker.url, "generation.max_tokens: 3"),
                                manager.environment);
-    manager_await(&manager, "READY=1");
+    fake_systemd_await(&manager, "READY=1");
     daemon_await_status(&rig->broker, "up");
     assert_false(is_replayed(rig, "stored", 3));
     const char *const cases[][2] = {
@@ -230,23 +230,23 @@ static void test_bad_file_changes_nothing_and_says_why(void **state)
             reloading_send(rig, model, cases[i][0]);
         else
             assert_int_equal(unlink(rig->daemon.config_path) || kill(rig->daemon.pid, SIGHUP), 0);
-        manager_await(&manager, "RELOADING=1\nMONOTONIC_USEC=");
-        const char *status = manager_await(&manager, "STATUS=reload failed: ");
+        fake_systemd_await(&manager, "RELOADING=1\nMONOTONIC_USEC=");
+        const char *status = fake_systemd_await(&manager, "STATUS=reload failed: ");
         support_assert_contains(status, cases[i][1]);
         support_assert_contains(status, "; connected to");
-        manager_await(&manager, "READY=1");
+        fake_systemd_await(&manager, "READY=1");
         daemon_await_log(&rig->daemon, cases[i][1]);
         reloading_await_info(rig, "reload_error", cases[i][1]);
         assert_true(is_replayed(rig, "stored", 3));
         assert_false(is_replayed(rig, support_format("new%zu", i), 3));
     }
     reloading_send(rig, model, "generation.max_tokens: 4");
-    manager_await(&manager, "STATUS=connected to");
-    manager_await(&manager, "READY=1");
+    fake_systemd_await(&manager, "STATUS=connected to");
+    fake_systemd_await(&manager, "READY=1");
     assert_false(is_replayed(rig, "stored", 4));
     struct test_message info = reloading_await_info(rig, "node", TEST_NODE);
     assert_null(message_find(&info, "reload_error"));
-    manager_close(&manager);
+    fake_systemd_close(&manager);
 }
 
 static void test_keys_that_need_a_restart_are_named_and_kept(void **state)

@@ -7,7 +7,7 @@
 
 #include "base/util.h"
 #include "tests/support/endless.h"
-#include "tests/support/manager.h"
+#include "tests/support/fake_systemd.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -108,17 +108,17 @@ static void test_ready_without_a_broker(void **state)
 {
     struct rig *rig = *state;
     for (int is_abstract = 0; is_abstract < 2; is_abstract++) {
-        struct test_manager manager = manager_open(is_abstract);
+        struct fake_systemd manager = fake_systemd_open(is_abstract);
         rig->daemon = daemon_spawn(configure_without_broker(support_tiny_model("qwen3", "f32"), ""),
                                    manager.environment);
-        manager_await(&manager, "READY=1");
+        fake_systemd_await(&manager, "READY=1");
         kill(rig->daemon.pid, SIGHUP);
-        manager_await(&manager, "RELOADING=1");
-        manager_await(&manager, "READY=1");
+        fake_systemd_await(&manager, "RELOADING=1");
+        fake_systemd_await(&manager, "READY=1");
         kill(rig->daemon.pid, SIGTERM);
-        manager_await(&manager, "STOPPING=1");
+        fake_systemd_await(&manager, "STOPPING=1");
         daemon_stop(&rig->daemon);
-        manager_close(&manager);
+        fake_systemd_close(&manager);
     }
 }
 

@@ -8,37 +8,37 @@
 #include <sys/wait.h>
 
 #include "tests/support/endless.h"
-#include "tests/support/manager.h"
+#include "tests/support/fake_systemd.h"
 #include "tests/support/rig.h"
 
 #define PERIOD_MS 400
 #define PING "WATCHDOG=1"
 
-static struct test_manager manager;
+static struct fake_systemd manager;
 
 static struct rig *start_watched(void **state, const char *variables)
 {
     struct rig *rig = rig_start_broker(state, NULL);
-    manager = manager_open(false);
+    manager = fake_systemd_open(false);
     rig->daemon = daemon_spawn(
         daemon_configure(support_endless_model(false), rig->broker.url, ENDLESS_CONFIG),
         support_format("%s WATCHDOG_USEC=%d %s", manager.environment, PERIOD_MS * 1000, variables));
-    manager_await(&manager, "READY=1");
+    fake_systemd_await(&manager, "READY=1");
     daemon_await_status(&rig->broker, "up");
     return rig;
 }
 
 static int teardown(void **state)
 {
-    manager_close(&manager);
+    fake_systemd_close(&manager);
     return rig_teardown(state);
 }
 
 static void assert_fed(void)
 {
-    manager_drain(&manager, PING);
+    fake_systemd_drain(&manager, PING);
     for (int i = 0; i < 6; i++)
-        manager_await(&manager, PING);
+        fake_systemd_await(&manager, PING);
 }
 
 /* Stops one thread and no other, as a debugger does. */
@@ -69,7 +69,7 @@ static int count_pings_in_silence(void)
 {
     int n_pings = 0;
     while (n_pings < 6 && poll(&(struct pollfd){ manager.fd, POLLIN, 0 }, 1, 3 * PERIOD_MS) > 0)
-        n_pings += manager_drain(&manager, PING);
+        n_pings += fake_systemd_drain(&manager, PING);
     return n_pings;
 }
 
@@ -82,7 +82,7 @@ static void test_stuck_worker_starves_it(void **state)
             rig_occupy(rig, "long");
         assert_fed();
         freeze(worker);
-        manager_drain(&manager, PING);
+        fake_systemd_drain(&manager, PING);
         int n_pings = count_pings_in_silence();
         daemon_await_log(&rig->daemon, "inference makes no progress");
         thaw(worker);
@@ -113,7 +113,7 @@ static void test_fed_while_the_main_thread_is_held_up(void **state)
     int n_pings = 0;
     for (int n_tries = 0; n_tries < 6 && n_pings < 6; n_tries++) {
         freeze(rig->daemon.pid);
-        manager_drain(&manager, PING);
+        fake_systemd_drain(&manager, PING);
         n_pings = count_pings_in_silence();
         thaw(rig->daemon.pid);
         assert_fed();

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/daemon.h"
-#include "tests/support/draft.h"
 #include "tests/support/endless.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
@@ -20,7 +20,7 @@
 static struct support_result score(const char *config, const char *arguments, const char *cases)
 {
     const char *path = support_scratch("cases.jsonl");
-    support_write_file(path, draft_quotes(cases), strlen(cases));
+    support_write_file(path, double_quotes(cases), strlen(cases));
     return support_run("%s score -c %s %s %s", support_program("slmctl"), config, arguments, path);
 }
 
@@ -41,14 +41,14 @@ static void test_fields_are_counted_beside_the_commonest_answer(void **state)
     support_assert_contains(result.out, "Whole answer            1 of 4     25%      2  50%\n"
                                         "  n                     2 of 3     67%      2  67%\n"
                                         "  a                     1 of 4     25%      3  75%\n");
-    support_assert_contains(result.out, draft_quotes("Miss on line 3\n  input      '2'\n"
-                                                     "  expected   {'n': 9, 'a': 'y'}\n"
-                                                     "  got        {'a': 'x', 'n': 9}\n"));
+    support_assert_contains(result.out, double_quotes("Miss on line 3\n  input      '2'\n"
+                                                      "  expected   {'n': 9, 'a': 'y'}\n"
+                                                      "  got        {'a': 'x', 'n': 9}\n"));
     assert_null(strstr(result.out, "line 1"));
     result = score(tiny_config(), "--task json --min-accuracy 0.3 --json", cases);
     assert_int_equal(result.status, 1);
     support_assert_contains(result.out,
-                            draft_quotes("'cases': 4, 'right': 1, 'accuracy': 0.25, 'baseline': 0.5"));
+                            double_quotes("'cases': 4, 'right': 1, 'accuracy': 0.25, 'baseline': 0.5"));
 }
 
 static void test_calls_must_be_equal(void **state)

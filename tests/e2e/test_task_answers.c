@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -15,7 +15,7 @@
 
 static struct rig *start(void **state, const char *yaml)
 {
-    return rig_start(state, support_tiny_model("qwen3", "f32"), draft_quotes(yaml));
+    return rig_start(state, support_tiny_model("qwen3", "f32"), double_quotes(yaml));
 }
 
 static void assert_fits_the_schema(const json_t *answer)
@@ -43,7 +43,7 @@ static void test_a_schema_gives_json_and_confidence(void **state)
         double confidence = message_number(&done, "confidence./level");
         assert_true(confidence > 0 && confidence < 1);
     }
-    rig_send(rig, "2", draft_quotes(support_format("'prompt': 'hi', %s", forms[1])));
+    rig_send(rig, "2", double_quotes(support_format("'prompt': 'hi', %s", forms[1])));
     struct test_message again = rig_expect(rig, "2", NULL);
     assert_true(json_is_true(message_find(&again, "replayed")));
     assert_fits_the_schema(message_find(&again, "json"));

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/endless.h"
 #include "tests/support/process.h"
 #include "tests/support/rig.h"
@@ -56,7 +56,7 @@ static void test_a_payload_is_only_data(void **state)
 {
     struct rig *rig = start(state, ALARMS "prompt: '{payload}'}");
     const char *payload =
-        draft_quotes("{'id': 'mine', 'max_tokens': 9, 'raw': true, 'task': 'u', 'prompt': '{1}'}");
+        double_quotes("{'id': 'mine', 'max_tokens': 9, 'raw': true, 'task': 'u', 'prompt': '{1}'}");
     client_send(&plant, &(struct test_message){ "in/l1/alarm", payload,
                                                 .response_topic = TEST_BASE "/response/t/x" });
     struct test_message done = expect_at("out/l1/gw");

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/process.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
@@ -20,7 +20,7 @@ static const char *tmux_socket;
 static void report(struct rig *rig, const char *node, const char *leaf, const char *json)
 {
     client_send(&rig->client, &(struct test_message){ .topic = support_format("slm/%s/%s", node, leaf),
-                                                      .payload = draft_quotes(json),
+                                                      .payload = double_quotes(json),
                                                       .retained = true });
 }
 

@@ -22,7 +22,7 @@ $(FUZZ)/obj/%.o: %.c
 
 # Not position-independent: ASan before clang 17 fails at random where the kernel randomizes 32 bits of addresses.
 $(FUZZ)/fuzz_%: $(call fuzz_objects,$(addprefix tests/fuzz/,fuzz_%.c harness.c checked_arena.c json_mutator.c)) \
-    $(call fuzz_objects,$(FUZZ_CHECKED) tests/support/referee.c) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
+    $(call fuzz_objects,$(FUZZ_CHECKED) tests/support/validator.c) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -no-pie -Wl,--as-needed -o $@ $^ -lcmocka $(DAEMON_LIBS) -lgomp
 
 $(FUZZ)/seeds.made: tests/fuzz/seeds.py $(BUILD)/slmctl $(wildcard tests/recorded/* conf/*.yaml conf/*/*.yaml)

@@ -7,7 +7,7 @@
 #include "schema/constraint.h"
 #include "schema/shortest.h"
 #include "tests/fuzz/harness.h"
-#include "tests/support/referee.h"
+#include "tests/support/validator.h"
 
 #define MAX_STEPS 256
 #define MAX_TOKENS 96
@@ -49,7 +49,7 @@ static void judge(const json_t *schema, char *answer, size_t n_bytes)
     answer[n_bytes] = '\0';
     json_t *value = json_loadb(answer, n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
     REQUIRE(value, answer);
-    REQUIRE(referee_accepts(schema, value), answer);
+    REQUIRE(validator_accepts(schema, value), answer);
     REQUIRE(schema_validate(&rules.schema, value, &err) == 0, answer);
     json_decref(value);
 }

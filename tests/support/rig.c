@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/endless.h"
 #include "tests/support/process.h"
 
@@ -93,7 +93,7 @@ struct test_message rig_ask(struct rig *rig, const char *members, const char *co
 {
     static int n_asked;
     const char *id = support_format("%d", ++n_asked);
-    rig_send(rig, id, draft_quotes(members));
+    rig_send(rig, id, double_quotes(members));
     return rig_expect(rig, id, code);
 }
 

@@ -35,7 +35,7 @@ struct test_message rig_next_final(struct rig *rig);
 /* The next final, which must have that id and be that error; or be `done`, for a NULL code. A NULL id is any.
  */
 struct test_message rig_expect(struct rig *rig, const char *id, const char *code);
-/* rig_send under a new id, with the members as for draft_quotes, and then rig_expect. */
+/* rig_send under a new id, with the members as for double_quotes, and then rig_expect. */
 struct test_message rig_ask(struct rig *rig, const char *members, const char *code);
 /* Sends a short request and expects it done, with no other final before it. */
 void rig_assert_serving(struct rig *rig);

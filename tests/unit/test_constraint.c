@@ -4,9 +4,9 @@
 
 #include "base/util.h"
 #include "tests/support/generate.h"
-#include "tests/support/referee.h"
 #include "tests/support/schemas.h"
 #include "tests/support/tiny.h"
+#include "tests/support/validator.h"
 #include "tests/support/vocabulary.h"
 #include "tools/slmctl/runner.h"
 
@@ -64,7 +64,7 @@ static json_t *assert_valid(const struct engine_request *request, const struct o
 {
     json_t *schema = json_loads(request->schema, 0, NULL);
     json_t *value = json_loads(outcome->text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
-    if (!value || !referee_accepts(schema, value))
+    if (!value || !validator_accepts(schema, value))
         fail_msg("%s with %u tokens, for %s", outcome->text, request->max_tokens, request->schema);
     assert_true(outcome->finish == FINISH_STOP || outcome->finish == FINISH_LENGTH);
     assert_true(outcome->usage.n_completion_tokens <= request->max_tokens);
@@ -83,7 +83,7 @@ static void log_verdict(const json_t *schema, const json_t *value)
     FILE *log = path && value ? fopen(path, "a") : NULL;
     if (!log)
         return;
-    json_t *line = json_pack("[OOb]", schema, value, referee_accepts(schema, value));
+    json_t *line = json_pack("[OOb]", schema, value, validator_accepts(schema, value));
     json_dumpf(line, log, 0);
     fputc('\n', log);
     fclose(log);

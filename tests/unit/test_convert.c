@@ -5,16 +5,15 @@
 
 #include "base/util.h"
 #include "format/gguf.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
 #include "tools/slmctl/convert/convert.h"
 #include "tools/slmctl/convert/mix.h"
 
-static const char *convert(const char *draft, const char *name)
+static const char *convert(const char *copy, const char *name)
 {
-    const struct convert_options options = { draft, support_scratch("draft.gguf"), "f32", name,
-                                             .quiet = true };
+    const struct convert_options options = { copy, support_scratch("copy.gguf"), "f32", name, .quiet = true };
     struct error err;
     if (convert_checkpoint(&options, &err) < 0)
         fail_msg("%s", err.text);
@@ -29,9 +28,9 @@ static struct gguf *open_model(const char *path)
     return file;
 }
 
-static void assert_converts_like(const char *draft, const char *fixture)
+static void assert_converts_like(const char *copy, const char *fixture)
 {
-    const char *path = convert(draft, support_format("tiny-%s", fixture));
+    const char *path = convert(copy, support_format("tiny-%s", fixture));
     struct support_result result = support_run("cmp %s %s", path, support_tiny_model(fixture, "f32"));
     if (result.status != 0)
         fail_msg("%s: %s", fixture, result.out);
@@ -77,30 +76,30 @@ static void reads_the_spellings_of_other_versions(void **state)
         { "llama3", "tokenizer_config.json", "{'eos_token':null,'bos_token':null}" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *draft = draft_new(cases[i][0]);
-        draft_patch(draft, cases[i][1], cases[i][2]);
-        assert_converts_like(draft, cases[i][0]);
+        const char *copy = checkpoint_copy_new(cases[i][0]);
+        checkpoint_copy_patch(copy, cases[i][1], cases[i][2]);
+        assert_converts_like(copy, cases[i][0]);
     }
 }
 
 static void reads_files_saved_on_windows(void **state)
 {
     (void)state;
-    const char *draft = draft_new("qwen3");
+    const char *copy = checkpoint_copy_new("qwen3");
     const char *script =
         "sed -i '1s/{/{\"model_max_length\": 1000000000000000019884624838656,/' tokenizer_config.json;"
         "sed -i -z 's/\\n/\\r\\n/g; s/^/\\xef\\xbb\\xbf/' *.json *.jinja";
-    assert_int_equal(support_run("cd %s && %s", draft, script).status, 0);
-    support_assert_contains(support_read_file(support_format("%s/config.json", draft), NULL),
+    assert_int_equal(support_run("cd %s && %s", copy, script).status, 0);
+    support_assert_contains(support_read_file(support_format("%s/config.json", copy), NULL),
                             "\xef\xbb\xbf{\r\n");
-    assert_converts_like(draft, "qwen3");
+    assert_converts_like(copy, "qwen3");
 }
 
-static void copy_tensor(struct draft_tensor *tensors, const char *from, const char *to)
+static void copy_tensor(struct checkpoint_copy_tensor *tensors, const char *from, const char *to)
 {
-    struct draft_tensor copy = *draft_tensor(tensors, from);
+    struct checkpoint_copy_tensor copy = *checkpoint_copy_tensor(tensors, from);
     copy.name = to;
-    *draft_tensor(tensors, to) = copy;
+    *checkpoint_copy_tensor(tensors, to) = copy;
 }
 
 static void takes_the_text_model_out_of_a_multimodal_one(void **state)
@@ -108,55 +107,56 @@ static void takes_the_text_model_out_of_a_multimodal_one(void **state)
     (void)state;
     static const char *const prefixes[] = { "model.language_model.", "language_model.model." };
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        const char *draft = draft_new("gemma4"), *path = support_format("%s/config.json", draft);
+        const char *copy = checkpoint_copy_new("gemma4"), *path = support_format("%s/config.json", copy);
         const char *config =
             support_format("{\"model_type\":\"gemma4\",\"hidden_size\":8,\"text_config\":%s}",
                            support_read_file(path, NULL));
         support_write_file(path, config, strlen(config));
-        struct draft_tensor *tensors = draft_read_tensors(draft);
+        struct checkpoint_copy_tensor *tensors = checkpoint_copy_read_tensors(copy);
         copy_tensor(tensors, "model.layers.0.self_attn.k_proj.weight",
                     "model.layers.3.self_attn.k_proj.weight");
         copy_tensor(tensors, "model.norm.weight", "model.layers.0.self_attn.rotary_emb.inv_freq");
-        for (struct draft_tensor *tensor = tensors; tensor->name; tensor++)
+        for (struct checkpoint_copy_tensor *tensor = tensors; tensor->name; tensor++)
             tensor->name = support_format("%s%s", prefixes[i], tensor->name + strlen("model."));
         copy_tensor(tensors, tensors[0].name, "model.vision_tower.encoder.layers.0.mlp.up_proj.weight");
-        draft_write_tensors(draft, tensors);
-        assert_converts_like(draft, "gemma4");
+        checkpoint_copy_write_tensors(copy, tensors);
+        assert_converts_like(copy, "gemma4");
     }
 }
 
 static void keeps_a_tied_head_only_if_it_differs(void **state)
 {
     (void)state;
-    const char *draft = draft_new("qwen3");
-    struct draft_tensor *tensors = draft_read_tensors(draft);
+    const char *copy = checkpoint_copy_new("qwen3");
+    struct checkpoint_copy_tensor *tensors = checkpoint_copy_read_tensors(copy);
     copy_tensor(tensors, "model.embed_tokens.weight", "lm_head.weight");
-    draft_write_tensors(draft, tensors);
-    assert_converts_like(draft, "qwen3");
+    checkpoint_copy_write_tensors(copy, tensors);
+    assert_converts_like(copy, "qwen3");
 
-    tensors = draft_read_tensors(draft);
-    struct draft_tensor *head = draft_tensor(tensors, "lm_head.weight");
+    tensors = checkpoint_copy_read_tensors(copy);
+    struct checkpoint_copy_tensor *head = checkpoint_copy_tensor(tensors, "lm_head.weight");
     ((char *)head->data)[head->n_bytes - 2] ^= 1;
-    draft_write_tensors(draft, tensors);
-    struct gguf *file = open_model(convert(draft, NULL));
+    checkpoint_copy_write_tensors(copy, tensors);
+    struct gguf *file = open_model(convert(copy, NULL));
     assert_non_null(gguf_find_tensor(file, "output.weight"));
     gguf_close(file);
 
     ((char *)head->data)[head->n_bytes - 2] ^= 1;
-    draft_tensor(tensors, "model.embed_tokens.weight")->data = NULL;
-    draft_write_tensors(draft, tensors);
-    assert_converts_like(draft, "qwen3");
+    checkpoint_copy_tensor(tensors, "model.embed_tokens.weight")->data = NULL;
+    checkpoint_copy_write_tensors(copy, tensors);
+    assert_converts_like(copy, "qwen3");
 }
 
 static void writes_what_generation_needs(void **state)
 {
     (void)state;
-    const char *draft = draft_new("llama");
-    draft_patch(draft, "generation_config.json",
-                "{'temperature':0.25,'top_k':20,'repetition_penalty':1.5,'eos_token_id':[7,9]}");
-    draft_patch(draft, "tokenizer_config.json",
-                "{'chat_template':[{'name':'default','template':'A'},{'name':'rag','template':'B'}]}");
-    struct gguf *file = open_model(convert(draft, "pump"));
+    const char *copy = checkpoint_copy_new("llama");
+    checkpoint_copy_patch(copy, "generation_config.json",
+                          "{'temperature':0.25,'top_k':20,'repetition_penalty':1.5,'eos_token_id':[7,9]}");
+    checkpoint_copy_patch(
+        copy, "tokenizer_config.json",
+        "{'chat_template':[{'name':'default','template':'A'},{'name':'rag','template':'B'}]}");
+    struct gguf *file = open_model(convert(copy, "pump"));
     assert_text(file, "general.name", "pump");
     assert_text(file, "tokenizer.chat_template", "A");
     assert_true(gguf_f32_at(value_of(file, "general.sampling.temp"), 0) == 0.25f);
@@ -204,9 +204,9 @@ static void recognises_each_tokenizer(void **state)
         gguf_close(file);
     }
     /* By its structure, whatever the architecture. */
-    const char *draft = draft_new("llama");
-    assert_int_equal(support_run("cp tests/fixtures/qwen3/tokenizer* %s", draft).status, 0);
-    struct gguf *file = open_model(convert(draft, NULL));
+    const char *copy = checkpoint_copy_new("llama");
+    assert_int_equal(support_run("cp tests/fixtures/qwen3/tokenizer* %s", copy).status, 0);
+    struct gguf *file = open_model(convert(copy, NULL));
     assert_text(file, "tokenizer.ggml.pre", "qwen2");
     gguf_close(file);
 }
@@ -252,21 +252,21 @@ static void reorders_heads_across_bands(void **state)
     static float values[WIDTH * WIDTH], written[WIDTH * WIDTH];
     for (size_t i = 0; i < COUNT_OF(values); i++)
         values[i] = (float)i;
-    const char *draft = draft_new("llama");
-    draft_patch(draft, "config.json",
-                "{'hidden_size':1088,'intermediate_size':1088,'num_attention_heads':17,"
-                "'num_key_value_heads':17,'num_hidden_layers':1}");
-    struct draft_tensor *tensors = draft_read_tensors(draft);
-    for (struct draft_tensor *tensor = tensors; tensor->name; tensor++) {
+    const char *copy = checkpoint_copy_new("llama");
+    checkpoint_copy_patch(copy, "config.json",
+                          "{'hidden_size':1088,'intermediate_size':1088,'num_attention_heads':17,"
+                          "'num_key_value_heads':17,'num_hidden_layers':1}");
+    struct checkpoint_copy_tensor *tensors = checkpoint_copy_read_tensors(copy);
+    for (struct checkpoint_copy_tensor *tensor = tensors; tensor->name; tensor++) {
         size_t n_rows = strstr(tensor->name, "norm") ? 1 : strstr(tensor->name, "embed") ? TINY_VOCAB : WIDTH;
-        *tensor = (struct draft_tensor){ tensor->name, "F32",
-                                         n_rows == 1 ? "[1088]" : support_format("[%zu,1088]", n_rows),
-                                         strstr(tensor->name, "layers.1") ? NULL : values,
-                                         n_rows * WIDTH * sizeof(float) };
+        *tensor = (struct checkpoint_copy_tensor){
+            tensor->name, "F32", n_rows == 1 ? "[1088]" : support_format("[%zu,1088]", n_rows),
+            strstr(tensor->name, "layers.1") ? NULL : values, n_rows * WIDTH * sizeof(float)
+        };
     }
-    draft_write_tensors(draft, tensors);
+    checkpoint_copy_write_tensors(copy, tensors);
 
-    struct gguf *file = open_model(convert(draft, NULL));
+    struct gguf *file = open_model(convert(copy, NULL));
     const struct gguf_tensor *query = gguf_find_tensor(file, "blk.0.attn_q.weight");
     assert_true(gguf_read_at(gguf_fd(file), written, sizeof written, query->offset));
     gguf_close(file);

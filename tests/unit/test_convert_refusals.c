@@ -4,7 +4,7 @@
 
 #include "base/half.h"
 #include "base/util.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/support.h"
 #include "tools/slmctl/convert/convert.h"
 
@@ -14,24 +14,24 @@ struct refusal {
     const char *fixture, *change, *message;
 };
 
-static void assert_refused(const char *draft, const char *message)
+static void assert_refused(const char *copy, const char *message)
 {
     const char *output = support_scratch("earlier.gguf");
     support_write_file(output, "earlier", strlen("earlier"));
-    const struct convert_options options = { draft, output, "q8_0", .quiet = true };
+    const struct convert_options options = { copy, output, "q8_0", .quiet = true };
     struct error err;
     if (convert_checkpoint(&options, &err) == 0)
         fail_msg("converted, where \"%s\" was expected", message);
-    support_assert_contains(err.text, draft_quotes(message));
+    support_assert_contains(err.text, double_quotes(message));
     assert_string_equal(support_read_file(output, NULL), "earlier");
 }
 
 static void assert_patches_refused(const char *file, const struct refusal *cases, size_t n_cases)
 {
     for (size_t i = 0; i < n_cases; i++) {
-        const char *draft = draft_new(cases[i].fixture);
-        draft_patch(draft, file, cases[i].change);
-        assert_refused(draft, cases[i].message);
+        const char *copy = checkpoint_copy_new(cases[i].fixture);
+        checkpoint_copy_patch(copy, file, cases[i].change);
+        assert_refused(copy, cases[i].message);
     }
 }
 
@@ -60,9 +60,9 @@ static void refuses_what_is_no_whole_checkpoint(void **state)
         { "llama3", "sed -i 's|\"model-00003|\"../model-00003|' *.index.json", "not a plain file name" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *draft = draft_new(cases[i].fixture);
-        assert_int_equal(support_run("cd %s && %s", draft, cases[i].change).status, 0);
-        assert_refused(draft, cases[i].message);
+        const char *copy = checkpoint_copy_new(cases[i].fixture);
+        assert_int_equal(support_run("cd %s && %s", copy, cases[i].change).status, 0);
+        assert_refused(copy, cases[i].message);
     }
     assert_refused("tests/fixtures/nothing", "No such file");
     assert_refused("tests/fixtures/llama/model.safetensors", "give the directory");
@@ -157,24 +157,25 @@ static void refuses_foreign_tensors(void **state)
         { "model.norm.weight", "I16", "tensor model.norm.weight is I16" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *draft = draft_new("llama");
-        struct draft_tensor *tensors = draft_read_tensors(draft);
+        const char *copy = checkpoint_copy_new("llama");
+        struct checkpoint_copy_tensor *tensors = checkpoint_copy_read_tensors(copy);
         uint16_t zeros[64] = { 0 };
-        *draft_tensor(tensors, cases[i][0]) =
-            (struct draft_tensor){ cases[i][0], cases[i][1], "[64]", zeros, sizeof zeros };
-        draft_write_tensors(draft, tensors);
-        assert_refused(draft, cases[i][2]);
+        *checkpoint_copy_tensor(tensors, cases[i][0]) =
+            (struct checkpoint_copy_tensor){ cases[i][0], cases[i][1], "[64]", zeros, sizeof zeros };
+        checkpoint_copy_write_tensors(copy, tensors);
+        assert_refused(copy, cases[i][2]);
     }
 }
 
 static const char *draft_with_value(float value)
 {
-    const char *draft = draft_new("llama");
-    struct draft_tensor *tensors = draft_read_tensors(draft), *tensor = draft_tensor(tensors, UP_PROJ);
+    const char *copy = checkpoint_copy_new("llama");
+    struct checkpoint_copy_tensor *tensors = checkpoint_copy_read_tensors(copy),
+                                  *tensor = checkpoint_copy_tensor(tensors, UP_PROJ);
     uint16_t bits = bfloat_from_float(value);
     memcpy((char *)tensor->data + tensor->n_bytes - sizeof bits, &bits, sizeof bits);
-    draft_write_tensors(draft, tensors);
-    return draft;
+    checkpoint_copy_write_tensors(copy, tensors);
+    return copy;
 }
 
 static void refuses_values_that_the_type_cannot_hold(void **state)
@@ -192,7 +193,7 @@ static void refuses_values_that_the_type_cannot_hold(void **state)
 static void the_command_reports_and_leaves_nothing(void **state)
 {
     (void)state;
-    const char *draft = draft_with_value(NAN), *listing = support_run("ls -lA %s", draft).out;
+    const char *copy = draft_with_value(NAN), *listing = support_run("ls -lA %s", copy).out;
     static const struct {
         const char *type, *output, *message;
         int status;
@@ -204,10 +205,10 @@ static void the_command_reports_and_leaves_nothing(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct support_result result = support_run("%s convert %s -q %s -o %s/%s", support_program("slmctl"),
-                                                   draft, cases[i].type, draft, cases[i].output);
+                                                   copy, cases[i].type, copy, cases[i].output);
         assert_int_equal(result.status, cases[i].status);
         support_assert_contains(result.err, cases[i].message);
-        assert_string_equal(support_run("ls -lA %s", draft).out, listing);
+        assert_string_equal(support_run("ls -lA %s", copy).out, listing);
     }
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 #include "engine.h"
-#include "tests/support/sketch.h"
+#include "tests/support/gguf_stub.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
 
@@ -55,7 +55,7 @@ static void a_model_that_cannot_run_is_shown_with_the_reason(void **state)
 {
     (void)state;
     struct support_result result =
-        inspect(sketch_write(SKETCH_LLAMA "general.architecture=mamba"), "--tensors", 1);
+        inspect(gguf_stub_write(STUB_LLAMA "general.architecture=mamba"), "--tensors", 1);
     support_assert_contains(result.out, "family        mamba\n");
     support_assert_contains(result.out, "  6 x 8\n");
     support_assert_contains(result.err, "\"mamba\" is not supported");

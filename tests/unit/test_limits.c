@@ -10,9 +10,9 @@
 #include "daemon/log.h"
 #include "daemon/question.h"
 #include "schema/matcher.h"
+#include "tests/support/gguf_stub.h"
 #include "tests/support/rig.h"
 #include "tests/support/schemas.h"
-#include "tests/support/sketch.h"
 #include "tests/support/tiny.h"
 #include "tests/support/vocabulary.h"
 #include "text/vocab.h"
@@ -214,17 +214,17 @@ static void a_model_is_bounded(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        { SKETCH_LLAMA ".block_count=257", "to 256" },
-        { SKETCH_LLAMA ".embedding_length=32769", "to 32768" },
-        { SKETCH_LLAMA ".feed_forward_length=131073", "to 131072" },
-        { SKETCH_LLAMA ".attention.head_count=257", "to 256" },
-        { SKETCH_LLAMA ".attention.key_length=514", "to 512" },
-        { SKETCH_LLAMA ".context_length=16777217", "to 16777216" },
-        { SKETCH_LLAMA "token_embd:1x1048577", "the limit is 1048576" },
-        { SKETCH_GEMMA4 ".embedding_length_per_layer_input=2049", "to 2048" },
+        { STUB_LLAMA ".block_count=257", "to 256" },
+        { STUB_LLAMA ".embedding_length=32769", "to 32768" },
+        { STUB_LLAMA ".feed_forward_length=131073", "to 131072" },
+        { STUB_LLAMA ".attention.head_count=257", "to 256" },
+        { STUB_LLAMA ".attention.key_length=514", "to 512" },
+        { STUB_LLAMA ".context_length=16777217", "to 16777216" },
+        { STUB_LLAMA "token_embd:1x1048577", "the limit is 1048576" },
+        { STUB_GEMMA4 ".embedding_length_per_layer_input=2049", "to 2048" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_outcome(sketch_load(sketch_write(cases[i][0]), 32, &err) ? 0 : -1, cases[i][1]);
+        assert_outcome(gguf_stub_load(gguf_stub_write(cases[i][0]), 32, &err) ? 0 : -1, cases[i][1]);
 }
 
 /* The zeros of a sparse file are a long key, or many empty strings. */

@@ -11,14 +11,14 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "tests/support/sketch.h"
+#include "tests/support/gguf_stub.h"
 #include "tests/support/support.h"
 
 /* Three tables of 4 MiB, of which only the output matrix is read in full. */
 #define LARGE_SKETCH                                                                                         \
-    SKETCH_GEMMA4 "token_embd:8x131072 output:8x131072 .embedding_length_per_layer_input=4 "                 \
-                  "per_layer_token_embd:8x131072 per_layer_model_proj:8x8 per_layer_proj_norm:4 "            \
-                  "*.inp_gate:8x4 *.proj:4x8"
+    STUB_GEMMA4 "token_embd:8x131072 output:8x131072 .embedding_length_per_layer_input=4 "                   \
+                "per_layer_token_embd:8x131072 per_layer_model_proj:8x8 per_layer_proj_norm:4 "              \
+                "*.inp_gate:8x4 *.proj:4x8"
 
 /* The reader and the loader allocate through the two functions below, which replace the C library's. */
 static long n_allocations_left = -1; /* until one fails; negative: none will */
@@ -71,7 +71,7 @@ static struct model *open_unloaded(const char *path)
 static void tables_stay_out_of_memory_and_the_plan_is_tight(void **state)
 {
     (void)state;
-    const char *path = sketch_write(LARGE_SKETCH);
+    const char *path = gguf_stub_write(LARGE_SKETCH);
     struct model *model = open_unloaded(path);
     assert_int_equal(resident_bytes_of(path), 0);
     struct error err;
@@ -91,7 +91,7 @@ static void tables_stay_out_of_memory_and_the_plan_is_tight(void **state)
 static void a_file_that_shrinks_fails_its_lookups(void **state)
 {
     (void)state;
-    const char *path = sketch_write(SKETCH_LLAMA "output:8x5");
+    const char *path = gguf_stub_write(STUB_LLAMA "output:8x5");
     struct model *model = open_unloaded(path);
     float row[8], buffer[8];
     assert_true(model_lookup(model, &model->embedding, 4, buffer, row));
@@ -113,7 +113,7 @@ static void a_refused_lock_names_the_remedy(void **state)
     capabilities[0].effective &= ~(1u << CAP_IPC_LOCK); /* with it, root ignores the limit */
     assert_int_equal(syscall(SYS_capset, &header, capabilities), 0);
     assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 0, 0 }), 0);
-    struct model *model = open_unloaded(sketch_write(SKETCH_LLAMA));
+    struct model *model = open_unloaded(gguf_stub_write(STUB_LLAMA));
     struct error err;
     assert_int_equal(model_load(model, 32, true, &err), -1);
     support_assert_contains(err.text, "LimitMEMLOCK");
@@ -123,13 +123,13 @@ static void a_refused_lock_names_the_remedy(void **state)
 static void each_allocation_may_fail(void **state)
 {
     (void)state;
-    const char *path = sketch_write(SKETCH_GEMMA4);
+    const char *path = gguf_stub_write(STUB_GEMMA4);
     struct model *model = NULL;
     long n_failures = 0;
     for (; !model; n_failures++) {
         struct error err;
         n_allocations_left = n_failures;
-        model = sketch_load(path, 32, &err);
+        model = gguf_stub_load(path, 32, &err);
         bool has_failed = n_allocations_left < 0;
         n_allocations_left = -1;
         assert_true(model ? !has_failed : has_failed && err.code == ERR_MEMORY);
@@ -150,7 +150,7 @@ static void assert_within_file(const struct model *model, const struct matrix *m
 static bool load_damaged(const char *path)
 {
     struct error err = { ERR_NONE, "" };
-    struct model *model = sketch_load(path, 32, &err);
+    struct model *model = gguf_stub_load(path, 32, &err);
     if (!model) {
         assert_true(err.code == ERR_INVALID || err.code == ERR_UNSUPPORTED);
         return false;
@@ -167,11 +167,11 @@ static bool load_damaged(const char *path)
 static void damaged_headers_are_refused_or_harmless(void **state)
 {
     (void)state;
-    static const char *const sketches[] = { SKETCH_PHI3, SKETCH_GEMMA4, SKETCH_LFM2 };
+    static const char *const stubs[] = { STUB_PHI3, STUB_GEMMA4, STUB_LFM2 };
     static const uint8_t edges[] = { 0, 1, 2, 9, 0x7f, 0x80, 0xff };
     uint64_t seed = 1;
-    for (size_t s = 0; s < COUNT_OF(sketches); s++) {
-        const char *path = sketch_write(sketches[s]), *original = support_read_file(path, NULL);
+    for (size_t s = 0; s < COUNT_OF(stubs); s++) {
+        const char *path = gguf_stub_write(stubs[s]), *original = support_read_file(path, NULL);
         int fd = open(path, O_WRONLY), n_loaded = 0;
         const size_t n_header_bytes = 2560;
         for (int round = 0; round < 3000; round++) {

@@ -6,7 +6,7 @@
 #include "daemon/bounds.h"
 #include "daemon/question.h"
 #include "daemon/route.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 
 static struct config config;
@@ -17,7 +17,7 @@ static struct error err;
 
 static struct payload payload_of(const char *text)
 {
-    return payload_unwrap(draft_quotes(text), strlen(text));
+    return payload_unwrap(double_quotes(text), strlen(text));
 }
 
 static int parse(const char *text)

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/support.h"
 
 #define ENTRY(name, dtype, shape, range)                                                                     \
@@ -18,7 +18,7 @@ static const char *write_file(const char *header, size_t n_data_bytes)
     uint8_t bytes[1024];
     uint64_t n_header_bytes = strlen(header);
     memcpy(bytes, &n_header_bytes, 8);
-    memcpy(bytes + 8, draft_quotes(header), n_header_bytes);
+    memcpy(bytes + 8, double_quotes(header), n_header_bytes);
     for (size_t i = 0; i < n_data_bytes; i++)
         bytes[8 + n_header_bytes + i] = (uint8_t)i;
     const char *path = support_scratch("file.safetensors");

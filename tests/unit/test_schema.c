@@ -7,9 +7,9 @@
 #include "schema/compiler.h"
 #include "schema/mask.h"
 #include "schema/pointer.h"
-#include "tests/support/referee.h"
 #include "tests/support/schemas.h"
 #include "tests/support/tiny.h"
+#include "tests/support/validator.h"
 #include "tests/support/vocabulary.h"
 
 static void assert_refused(const char *text, const char *part)
@@ -180,7 +180,7 @@ static void numbers_reach_their_ends(void **state)
     ASSERT_TEXTS("{'type': 'integer', 'exclusiveMaximum': -1e18}", "-1000000000000000001",
                  "!-1000000000000000000");
     json_t *schema = json_pack("{sf}", "exclusiveMaximum", -1e18), *next = json_integer(-1000000000000000001);
-    assert_true(referee_accepts(schema, next));
+    assert_true(validator_accepts(schema, next));
     json_decref(schema);
     json_decref(next);
     ASSERT_TEXTS("{'type': 'number', 'minimum': 1e30}", "1e30", "!5");
@@ -272,7 +272,7 @@ static void every_start_has_a_valid_end(void **state)
                 break; /* at the limit of depth */
             text[whole.n_bytes] = '\0';
             json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
-            if (!value || !referee_accepts(source, value) || !schemas_match(&schema, text) ||
+            if (!value || !validator_accepts(source, value) || !schemas_match(&schema, text) ||
                 schema_validate(&schema, value, &err) < 0)
                 fail_msg("round %d, after %zu bytes: %s for %s", round, n_bytes, text, json_dumps(source, 0));
             json_decref(value);

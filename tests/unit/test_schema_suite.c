@@ -1,13 +1,14 @@
-/* The JSON Schema Test Suite, draft 2020-12, against the matcher, schema_validate and the tests' own referee.
+/* The JSON Schema Test Suite, draft 2020-12, against the matcher, schema_validate and the tests' own
+ * validator.
  */
 #include <glob.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "tests/support/referee.h"
 #include "tests/support/schemas.h"
 #include "tests/support/support.h"
+#include "tests/support/validator.h"
 
 struct tally {
     size_t n_refused_groups, n_invalid, n_valid, n_spelled_out;
@@ -127,12 +128,12 @@ static void check_case(const json_t *group, const json_t *test, const struct sch
     bool spelled_out = schemas && matches(&schemas[1], value, true);
     bool as_typed = schemas && matches(&schemas[1], value, false);
     bool validates = schemas && schema_validate(&schemas[1], value, &err) == 0;
-    bool referee = referee_accepts(json_object_get(group, "schema"), value);
-    if (spelled_out != is_valid || validates != is_valid || referee != is_valid ||
+    bool validator = validator_accepts(json_object_get(group, "schema"), value);
+    if (spelled_out != is_valid || validates != is_valid || validator != is_valid ||
         (!is_valid && (as_given || as_typed)))
-        fail_msg("%s, %s: valid %d, as given %d, spelled out %d, as typed %d, validated %d, referee %d",
+        fail_msg("%s, %s: valid %d, as given %d, spelled out %d, as typed %d, validated %d, validator %d",
                  dump(json_object_get(group, "description")), dump(json_object_get(test, "description")),
-                 is_valid, as_given, spelled_out, as_typed, validates, referee);
+                 is_valid, as_given, spelled_out, as_typed, validates, validator);
     tally->n_invalid += !is_valid;
     tally->n_valid += is_valid;
     tally->n_spelled_out += is_valid && !as_given;
@@ -184,7 +185,7 @@ static void agrees_with_the_suite(void **state)
 }
 
 /* Each level doubles the ways to reach the next. */
-static void referee_judges_a_branching_recursion(void **state)
+static void validator_judges_a_branching_recursion(void **state)
 {
     (void)state;
     json_t *schema = json_loads(
@@ -194,8 +195,8 @@ static void referee_judges_a_branching_recursion(void **state)
         arrays = json_pack("[o]", arrays);
         number = json_pack("[o]", number);
     }
-    assert_true(referee_accepts(schema, arrays));
-    assert_false(referee_accepts(schema, number));
+    assert_true(validator_accepts(schema, arrays));
+    assert_false(validator_accepts(schema, number));
     json_decref(schema);
     json_decref(arrays);
     json_decref(number);
@@ -205,7 +206,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_the_suite),
-        cmocka_unit_test(referee_judges_a_branching_recursion),
+        cmocka_unit_test(validator_judges_a_branching_recursion),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "daemon/setup.h"
 #include "daemon/translator.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -61,7 +61,7 @@ static void start(const char *tasks, const char *rest)
 
 static int try_ask(const char *client, const char *text)
 {
-    return translate(&translator, &(struct source){ { draft_quotes(text), strlen(text) }, .client = client },
+    return translate(&translator, &(struct source){ { double_quotes(text), strlen(text) }, .client = client },
                      &out, &err);
 }
 
@@ -112,7 +112,7 @@ static void test_yaml_becomes_json_with_its_types_and_order(void **state)
     const char *list = "['on','off','yes','no','NO',true,false,'true',null,null,'null']";
     assert_string_equal(
         text,
-        draft_quotes(support_format(
+        double_quotes(support_format(
             "{'z':%s,'y':[1,-2,3,31,0.5,1000.0,0.5,'4','0042','1.2.3','E-042','1e','12:30','inf','-',''],"
             "'type':['string','null'],'1':{'type':'null','const':null},'again':%s}",
             list, list)));

@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 #include "daemon/tasks/template.h"
-#include "tests/support/draft.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/support.h"
 
 #define MAX_WORDS 400
@@ -125,7 +125,7 @@ static const char *fill(const char *template, const char *payload, bool payload_
 {
     static char text[256];
     static struct error err;
-    payload = draft_quotes(payload);
+    payload = double_quotes(payload);
     json_t *tree = json_loads(payload, 0, NULL);
     struct template_values values = {
         "gw", "plant/l1/alarm", { { { "l1", 2 } }, 1 }, { payload, strlen(payload) }, tree, payload_only

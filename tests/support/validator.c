@@ -1,6 +1,6 @@
 /* Each keyword as the specification words it. test_schema_suite.c holds it to the JSON Schema Test Suite, and
  * tools/verify/check_answers.py to Python's jsonschema. */
-#include "tests/support/referee.h"
+#include "tests/support/validator.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -85,13 +85,13 @@ static const json_t *resolve(const json_t *root, const char *ref)
     return root ? root : json_false(); /* the engine does not read parts that no valid value reaches */
 }
 
-struct referee {
+struct validator {
     const json_t *root;
     json_t
         *verdicts; /* by the addresses of schema and value; without them, recursive schemas take for ever */
 };
 
-static bool accepts(struct referee *referee, const json_t *schema, const json_t *value);
+static bool accepts(struct validator *validator, const json_t *schema, const json_t *value);
 
 static bool keeps_bound(const char *keyword, const json_t *bound, const json_t *value)
 {
@@ -111,7 +111,8 @@ static bool keeps_bound(const char *keyword, const json_t *bound, const json_t *
            !(strcmp(keyword, "exclusiveMaximum") == 0 && order >= 0);
 }
 
-static bool keeps_list(struct referee *referee, const char *keyword, const json_t *list, const json_t *value)
+static bool keeps_list(struct validator *validator, const char *keyword, const json_t *list,
+                       const json_t *value)
 {
     bool is_any = strcmp(keyword, "enum") == 0 || strcmp(keyword, "anyOf") == 0;
     size_t n_kept = 0;
@@ -120,7 +121,7 @@ static bool keeps_list(struct referee *referee, const char *keyword, const json_
         if (strcmp(keyword, "enum") == 0)
             n_kept += is_same(item, value);
         else if (strcmp(keyword, "anyOf") == 0 || strcmp(keyword, "allOf") == 0)
-            n_kept += accepts(referee, item, value);
+            n_kept += accepts(validator, item, value);
         else if (strcmp(keyword, "required") == 0 && json_is_object(value))
             n_kept += json_object_get(value, json_string_value(item)) != NULL;
         else
@@ -129,7 +130,7 @@ static bool keeps_list(struct referee *referee, const char *keyword, const json_
     return is_any ? n_kept > 0 : n_kept == json_array_size(list);
 }
 
-static bool keeps_all(struct referee *referee, const json_t *schema, const json_t *value)
+static bool keeps_all(struct validator *validator, const json_t *schema, const json_t *value)
 {
     bool is_valid = !json_is_false(schema);
     const char *key;
@@ -140,35 +141,35 @@ static bool keeps_all(struct referee *referee, const json_t *schema, const json_
         else if (strcmp(key, "const") == 0)
             is_valid &= is_same(member, value);
         else if (strcmp(key, "$ref") == 0)
-            is_valid &= accepts(referee, resolve(referee->root, json_string_value(member)), value);
+            is_valid &= accepts(validator, resolve(validator->root, json_string_value(member)), value);
         else if (json_is_array(member))
-            is_valid &= keeps_list(referee, key, member, value);
+            is_valid &= keeps_list(validator, key, member, value);
         else if (json_is_number(member))
             is_valid &= keeps_bound(key, member, value);
     }
     for (size_t i = 0; schema && i < json_array_size(value); i++)
-        is_valid &= accepts(referee, json_object_get(schema, "items"), json_array_get(value, i));
+        is_valid &= accepts(validator, json_object_get(schema, "items"), json_array_get(value, i));
     json_object_foreach ((json_t *)value, key, member) {
         const json_t *declared = json_object_get(json_object_get(schema, "properties"), key);
         is_valid &=
-            accepts(referee, declared ? declared : json_object_get(schema, "additionalProperties"), member);
+            accepts(validator, declared ? declared : json_object_get(schema, "additionalProperties"), member);
     }
     return is_valid;
 }
 
-static bool accepts(struct referee *referee, const json_t *schema, const json_t *value)
+static bool accepts(struct validator *validator, const json_t *schema, const json_t *value)
 {
     char key[48];
     snprintf(key, sizeof key, "%p %p", (const void *)schema, (const void *)value);
-    if (!json_object_get(referee->verdicts, key))
-        json_object_set_new(referee->verdicts, key, json_boolean(keeps_all(referee, schema, value)));
-    return json_is_true(json_object_get(referee->verdicts, key));
+    if (!json_object_get(validator->verdicts, key))
+        json_object_set_new(validator->verdicts, key, json_boolean(keeps_all(validator, schema, value)));
+    return json_is_true(json_object_get(validator->verdicts, key));
 }
 
-bool referee_accepts(const json_t *schema, const json_t *value)
+bool validator_accepts(const json_t *schema, const json_t *value)
 {
-    struct referee referee = { schema, json_object() };
-    bool is_valid = accepts(&referee, schema, value);
-    json_decref(referee.verdicts);
+    struct validator validator = { schema, json_object() };
+    bool is_valid = accepts(&validator, schema, value);
+    json_decref(validator.verdicts);
     return is_valid;
 }

@@ -1,5 +1,5 @@
 /* A datagram socket in the scratch directory, or under an abstract name. */
-#include "tests/support/manager.h"
+#include "tests/support/fake_systemd.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,7 +10,7 @@
 #include "base/util.h"
 #include "tests/support/process.h"
 
-struct test_manager manager_open(bool is_abstract)
+struct fake_systemd fake_systemd_open(bool is_abstract)
 {
     const char *path = process_new_file("notify");
     struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -20,23 +20,23 @@ struct test_manager manager_open(bool is_abstract)
     assert_int_equal(bind(fd, (struct sockaddr *)&address, (socklen_t)n_bytes), 0);
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = PATIENCE_MS / 1000 },
                sizeof(struct timeval));
-    return (struct test_manager){ fd, support_format("NOTIFY_SOCKET=%s%s", is_abstract ? "@" : "", path) };
+    return (struct fake_systemd){ fd, support_format("NOTIFY_SOCKET=%s%s", is_abstract ? "@" : "", path) };
 }
 
-void manager_close(struct test_manager *manager)
+void fake_systemd_close(struct fake_systemd *manager)
 {
     close(manager->fd);
     manager->fd = -1;
 }
 
-static const char *receive(const struct test_manager *manager, int flags)
+static const char *receive(const struct fake_systemd *manager, int flags)
 {
     char text[1024];
     ssize_t n_bytes = recv(manager->fd, text, sizeof text, flags);
     return n_bytes < 0 ? NULL : support_format("%.*s", (int)n_bytes, text);
 }
 
-const char *manager_await(const struct test_manager *manager, const char *start)
+const char *fake_systemd_await(const struct fake_systemd *manager, const char *start)
 {
     double start_ms = monotonic_ms();
     for (const char *text; monotonic_ms() - start_ms < PATIENCE_MS && (text = receive(manager, 0));) {
@@ -47,7 +47,7 @@ const char *manager_await(const struct test_manager *manager, const char *start)
     return "";
 }
 
-int manager_drain(const struct test_manager *manager, const char *text)
+int fake_systemd_drain(const struct fake_systemd *manager, const char *text)
 {
     int count = 0;
     for (const char *received; (received = receive(manager, MSG_DONTWAIT));)

@@ -1,5 +1,5 @@
-/* Parsing and writing sketches. */
-#include "tests/support/sketch.h"
+/* Parsing and writing stubs. */
+#include "tests/support/gguf_stub.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -29,10 +29,10 @@ static struct word *word_named(struct words *words, const char *name)
     return &words->items[words->n_items++];
 }
 
-static void parse(struct words *words, const char *sketch)
+static void parse(struct words *words, const char *stub)
 {
     char *rest = NULL;
-    for (char *text = strtok_r(support_format("%s", sketch), " ", &rest); text;
+    for (char *text = strtok_r(support_format("%s", stub), " ", &rest); text;
          text = strtok_r(NULL, " ", &rest)) {
         char *end = text + strcspn(text, "=:"), kind = *end;
         *end = '\0';
@@ -91,11 +91,11 @@ static void put_values(struct gguf_writer *writer, const struct word *word)
     }
 }
 
-const char *sketch_write(const char *sketch)
+const char *gguf_stub_write(const char *stub)
 {
     struct words words = { .n_items = 0 };
-    parse(&words, sketch);
-    const char *path = support_scratch("sketch.gguf"),
+    parse(&words, stub);
+    const char *path = support_scratch("stub.gguf"),
                *prefix = word_named(&words, "general.architecture")->value;
     struct word *end = words.items + words.n_items;
     struct gguf_writer *writer;
@@ -116,7 +116,7 @@ const char *sketch_write(const char *sketch)
     return path;
 }
 
-struct model *sketch_load(const char *path, uint32_t context, struct error *err)
+struct model *gguf_stub_load(const char *path, uint32_t context, struct error *err)
 {
     struct gguf *file;
     struct model *model = NULL;

@@ -1,11 +1,11 @@
 /* A JSON Schema validator for the keywords that the engine supports. It reads the schema as it stands, and
  * shares no code with the engine. */
-#ifndef TESTS_SUPPORT_REFEREE_H
-#define TESTS_SUPPORT_REFEREE_H
+#ifndef TESTS_SUPPORT_VALIDATOR_H
+#define TESTS_SUPPORT_VALIDATOR_H
 
 #include <jansson.h>
 #include <stdbool.h>
 
-bool referee_accepts(const json_t *schema, const json_t *value);
+bool validator_accepts(const json_t *schema, const json_t *value);
 
 #endif
