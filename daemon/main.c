@@ -7,13 +7,13 @@
 #include <sysexits.h>
 
 #include "base/util.h"
-#include "daemon/broker.h"
-#include "daemon/heap.h"
-#include "daemon/json_pool.h"
-#include "daemon/log.h"
-#include "daemon/model_watch.h"
-#include "daemon/serve.h"
-#include "daemon/system.h"
+#include "daemon/core/model_watch.h"
+#include "daemon/loop.h"
+#include "daemon/mqtt/url.h"
+#include "daemon/util/heap.h"
+#include "daemon/util/json_pool.h"
+#include "daemon/util/log.h"
+#include "daemon/util/system.h"
 
 #define EXIT_USAGE 2
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/reply.h"
+#include "daemon/core/reply.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/endless.h"
 #include "tests/support/manuals.h"

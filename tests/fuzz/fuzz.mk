@@ -12,8 +12,9 @@ FUZZ_FLAGS = -std=c11 -ffp-contract=off -O1 -gline-tables-only -fno-omit-frame-p
 # What reads input is compiled again, with the checks. The rest, such as the kernels, comes from the usual libraries.
 FUZZ_UNCHECKED = engine/kernels/% engine/quant/encode.c engine/quant/fit.c engine/format/gguf_writer.c \
     engine/model/forward.c $(filter-out %/plan.c %/error.c,$(wildcard engine/base/*.c))
-FUZZ_CHECKED = $(filter-out $(FUZZ_UNCHECKED),$(call sources,engine)) $(wildcard daemon/config*.c daemon/tasks/*.c) \
-    $(patsubst %,daemon/%.c,broker field json_pool misspelt payload question tools topic translator units)
+FUZZ_CHECKED = $(filter-out $(FUZZ_UNCHECKED),$(call sources,engine)) \
+    $(call sources,daemon/config daemon/request) daemon/mqtt/url.c daemon/mqtt/topic.c daemon/mqtt/filter.c \
+    daemon/util/json_pool.c daemon/util/units.c
 fuzz_objects = $(patsubst %.c,$(FUZZ)/obj/%.o,$(1))
 
 $(FUZZ)/obj/%.o: %.c

@@ -1,8 +1,8 @@
 /* A configuration file. A refusal names the file, and what is accepted can be written out as JSON. */
 #include <string.h>
 
-#include "daemon/tasks/task.h"
-#include "daemon/tasks/wiring.h"
+#include "daemon/config/task.h"
+#include "daemon/config/task_graph.h"
 #include "tests/fuzz/harness.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -21,9 +21,9 @@ static void check_no_echo(const struct config *config, const struct task *task, 
     snprintf(input, sizeof input, "%s", filter);
     for (char *c = input; (c = strpbrk(c, "+#"));)
         *c = 'x';
-    REQUIRE(wiring_match(task, input, &captures), input);
-    if (task->publish && wiring_output_topic(task, config->node, input, output, &err) == 0)
-        REQUIRE(!wiring_match(task, output, &captures), output);
+    REQUIRE(task_match(task, input, &captures), input);
+    if (task->publish && task_output_topic(task, config->node, input, output, &err) == 0)
+        REQUIRE(!task_match(task, output, &captures), output);
 }
 
 static void check(const struct config *config)

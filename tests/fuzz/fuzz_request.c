@@ -2,8 +2,8 @@
  * model, and whether it is a request or a message for a task. */
 #include <string.h>
 
-#include "daemon/setup.h"
-#include "daemon/translator.h"
+#include "daemon/request/build.h"
+#include "daemon/request/setup.h"
 #include "tests/fuzz/harness.h"
 
 #define N_SUBSCRIBED_TASKS 2
@@ -30,7 +30,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 }
 
 /* Admission finds the id and the priority without a parser, and must agree with one. */
-static void check_first_look(struct payload payload, const struct question *accepted)
+static void check_first_look(struct slice payload, const struct question *accepted)
 {
     char id[NAME_SIZE], parsed_id[NAME_SIZE];
     struct error err;

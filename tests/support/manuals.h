@@ -2,7 +2,7 @@
 #ifndef TESTS_MANUALS_H
 #define TESTS_MANUALS_H
 
-#include "daemon/documents/documents.h"
+#include "daemon/search/documents.h"
 #include "tests/support/support.h"
 
 struct found {

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/broker.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
+#include "daemon/mqtt/url.h"
 #include "tests/support/support.h"
 
 static struct config config;

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "daemon/broker.h"
-#include "daemon/log.h"
-#include "daemon/question.h"
+#include "daemon/mqtt/url.h"
+#include "daemon/request/parse.h"
+#include "daemon/util/log.h"
 #include "schema/matcher.h"
 #include "tests/support/gguf_stub.h"
 #include "tests/support/rig.h"

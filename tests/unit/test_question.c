@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/bounds.h"
-#include "daemon/question.h"
-#include "daemon/route.h"
+#include "daemon/core/sizing.h"
+#include "daemon/front/route.h"
+#include "daemon/request/parse.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 
@@ -15,7 +15,7 @@ static struct json_pool pool;
 static struct question question;
 static struct error err;
 
-static struct payload payload_of(const char *text)
+static struct slice payload_of(const char *text)
 {
     return payload_unwrap(double_quotes(text), strlen(text));
 }
@@ -37,7 +37,7 @@ static void test_plain_text_is_the_prompt(void **state)
 {
     (void)state;
     static const char padded[] = "\xef\xbb\xbf[1] Why {not}?\0\xff\xff\0";
-    struct payload payload = payload_unwrap(padded, sizeof padded);
+    struct slice payload = payload_unwrap(padded, sizeof padded);
     assert_int_equal(question_parse(&question, &(struct source){ .payload = payload }, &config, &pool, &err),
                      0);
     assert_message(0, ROLE_SYSTEM, "Be brief.");
@@ -145,7 +145,7 @@ static void test_densest_chat_fits_and_worst_shape_does_not(void **state)
 static void test_pool_may_run_out_anywhere(void **state)
 {
     (void)state;
-    struct payload payload = payload_of(
+    struct slice payload = payload_of(
         support_format("{'stop': ['x'], 'messages': [{'role': 'user', 'content': [{'text': '%s'}]}]}",
                        rig_repeat("\\n", 200)));
     struct json_pool small = { .data = pool.data };

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/intake.h"
-#include "daemon/response.h"
+#include "daemon/core/stream.h"
+#include "daemon/front/intake.h"
 #include "tests/support/rig.h"
 
 static struct config config;
@@ -147,7 +147,7 @@ static bool is_stored(const char *client, int id, double now_ms)
 static void test_store_forgets_the_oldest_and_the_outdated(void **state)
 {
     (void)state;
-    struct payload done = { rig_repeat("x", 10 * KIB), 10 * KIB };
+    struct slice done = { rig_repeat("x", 10 * KIB), 10 * KIB };
     struct route route = { .client = "me", .digest = 7 };
     for (int id = 0; id < 300; id++) {
         snprintf(route.id, sizeof route.id, "%d", id);

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/setup.h"
-#include "daemon/translator.h"
+#include "daemon/request/build.h"
+#include "daemon/request/setup.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"

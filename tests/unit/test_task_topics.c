@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/tasks/template.h"
+#include "daemon/config/template.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/support.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "daemon/tools.h"
+#include "daemon/request/parse_tools.h"
 #include "tests/support/chats.h"
 #include "text/toolset.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/reframe.h"
+#include "daemon/mqtt/reframe.h"
 #include "tests/support/support.h"
 
 #define MAX_BYTES 40000 /* more than one new frame holds */

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "daemon/system.h"
+#include "daemon/util/system.h"
 
 #define MAX_POLL_MS 1000
 #define RECONNECT_PAUSE_MS 1000 /* hosted brokers allow a client one CONNECT a second */
@@ -286,7 +286,7 @@ enum link_event link_wait(struct link *link, double deadline_ms, struct link_mes
     }
 }
 
-const char *link_split_topic(const char *topic, const char *prefix, struct payload *node)
+const char *link_split_topic(const char *topic, const char *prefix, struct slice *node)
 {
     node->text = topic + min_size(strlen(prefix) + 1, strlen(topic));
     node->n_bytes = strcspn(node->text, "/");

@@ -5,8 +5,8 @@
 #include <jansson.h>
 
 #include "cli.h"
-#include "daemon/config.h"
-#include "daemon/payload.h"
+#include "daemon/config/config.h"
+#include "daemon/request/peek.h"
 
 #define LINK_N_OPTIONS 9
 
@@ -56,7 +56,7 @@ void link_close(struct link *link);
 enum link_event link_wait(struct link *link, double deadline_ms, struct link_message *message,
                           struct error *err);
 /* The level after the prefix in a topic that has it. Returns the rest, such as "/status". */
-const char *link_split_topic(const char *topic, const char *prefix, struct payload *node);
+const char *link_split_topic(const char *topic, const char *prefix, struct slice *node);
 /* At QoS 1 and in order. What the broker cannot take yet goes out during later waits; what is on
  * its way when the connection breaks may be lost. */
 int link_publish(struct link *link, const char *topic, const char *payload, struct error *err);

@@ -16,7 +16,7 @@ static const char default_prompts[] =
     "The level in tank 2 rises although its inlet valve is reported closed. What could be wrong?\n";
 
 /* A line is a request as the daemon reads one: an object, or the prompt itself. */
-static int add_prompt(json_t *prompts, struct payload line, struct error *err)
+static int add_prompt(json_t *prompts, struct slice line, struct error *err)
 {
     json_error_t fault;
     json_t *request = payload_is_object(line)
@@ -29,7 +29,7 @@ static int add_prompt(json_t *prompts, struct payload line, struct error *err)
 }
 
 /* Not a prompt such as "[ALARM] Pump 3". */
-static bool is_json_list(struct payload file)
+static bool is_json_list(struct slice file)
 {
     if (file.n_bytes == 0 || file.text[0] != '[')
         return false;
@@ -37,7 +37,7 @@ static bool is_json_list(struct payload file)
     return next == '{' || next == '"' || next == ']';
 }
 
-static int add_list(json_t *prompts, const char *name, struct payload file, struct error *err)
+static int add_list(json_t *prompts, const char *name, struct slice file, struct error *err)
 {
     json_error_t fault;
     json_t *list = json_loadb(file.text, file.n_bytes, JSON_REJECT_DUPLICATES, &fault);
@@ -59,7 +59,7 @@ static int add_lines(json_t *prompts, const char *name, const char *text, struct
     const char *line_end = strchr(text, '\n') ? "\n" : "\r";
     for (size_t number = 1; *text; number++) {
         size_t n_line_bytes = strcspn(text, line_end);
-        struct payload line = payload_trim(payload_unwrap(text, n_line_bytes));
+        struct slice line = payload_trim(payload_unwrap(text, n_line_bytes));
         if (line.n_bytes > 0 && add_prompt(prompts, line, err) != 0)
             return error_prefix(err, "%s:%zu", name, number);
         text += n_line_bytes + (text[n_line_bytes] != '\0');
@@ -71,7 +71,7 @@ static int add_prompts(json_t *prompts, const char *name, const char *text, size
 {
     if (strlen(text) != n_bytes)
         return error_set(err, ERR_INVALID, "%s holds a NUL byte; it must be UTF-8 text", name);
-    struct payload file = payload_unwrap(text, n_bytes);
+    struct slice file = payload_unwrap(text, n_bytes);
     if (is_json_list(payload_trim(file)) ? add_list(prompts, name, file, err)
                                          : add_lines(prompts, name, text, err))
         return -1;

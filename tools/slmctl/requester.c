@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/system.h"
+#include "daemon/util/system.h"
 
 /* MQTT does not say when the retained statuses have all come, so a silence has to. */
 #define FIRST_STATUS_MS 2000
@@ -149,7 +149,7 @@ static enum link_event note_status(struct requester *r, const char *node, const 
 
 static enum link_event note_message(struct requester *r, struct link_message *message)
 {
-    struct payload level;
+    struct slice level;
     const char *kind = link_split_topic(message->topic, r->config.prefix, &level);
     const json_t *json = message->json;
     if (!json || (strcmp(kind, "/status") != 0 && strcmp(kind, "/info") != 0))

@@ -2,7 +2,7 @@
 #ifndef SLMCTL_REQUESTER_H
 #define SLMCTL_REQUESTER_H
 
-#include "daemon/route.h"
+#include "daemon/front/route.h"
 #include "link.h"
 #include "retry.h"
 

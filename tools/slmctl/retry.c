@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "daemon/system.h"
+#include "daemon/util/system.h"
 
 #define FIRST_PAUSE_MS 100
 #define LONGEST_PAUSE_MS 5000

@@ -6,10 +6,10 @@
 
 #include "base/util.h"
 #include "cli.h"
-#include "daemon/findings.h"
-#include "daemon/reply.h"
-#include "daemon/setup.h"
-#include "daemon/translator.h"
+#include "daemon/core/reply.h"
+#include "daemon/request/build.h"
+#include "daemon/request/result.h"
+#include "daemon/request/setup.h"
 #include "score/summary.h"
 
 struct arguments {

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "daemon/documents/database.h"
-#include "daemon/documents/documents.h"
+#include "daemon/search/database.h"
+#include "daemon/search/documents.h"
 
 struct catalog {
     struct entry {

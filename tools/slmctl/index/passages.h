@@ -2,7 +2,7 @@
 #ifndef SLMCTL_INDEX_PASSAGES_H
 #define SLMCTL_INDEX_PASSAGES_H
 
-#include "daemon/documents/documents.h"
+#include "daemon/search/documents.h"
 #include "tools/slmctl/index/outline.h"
 
 /* passage->document is not filled in, and pages count from 1. A failure ends the cutting. */

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/documents/terms.h"
+#include "daemon/search/terms.h"
 #include "tools/slmctl/index/passages.h"
 
 static int fail_to_write(const struct update *update, struct error *err)

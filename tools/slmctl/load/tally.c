@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "daemon/reply.h"
+#include "daemon/core/reply.h"
 #include "tools/slmctl/requester.h"
 
 int tally_open(struct tally *tally, size_t n_requests, struct error *err)

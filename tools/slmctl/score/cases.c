@@ -6,7 +6,7 @@
 
 #include "../cli.h"
 #include "base/util.h"
-#include "daemon/payload.h"
+#include "daemon/request/peek.h"
 #include "phrase.h"
 #include "reach.h"
 
@@ -91,8 +91,8 @@ static json_t *expect_json(json_t *value, const json_t *schema, struct error *er
     return json_incref(value);
 }
 
-static int read_case(struct test_case *item, struct payload line, enum case_kind kind,
-                     const struct task *task, struct error *err)
+static int read_case(struct test_case *item, struct slice line, enum case_kind kind, const struct task *task,
+                     struct error *err)
 {
     json_error_t error;
     item->object = json_loadb(line.text, line.n_bytes, JSON_REJECT_DUPLICATES, &error);
@@ -138,8 +138,7 @@ static int read_lines(struct cases *cases, const char *path, const char *text, c
 {
     for (size_t number = 1; *text; number++) {
         size_t n_bytes = strcspn(text, "\r\n");
-        struct payload line =
-            payload_trim(payload_unwrap(text, n_bytes)); /* joined files have several marks */
+        struct slice line = payload_trim(payload_unwrap(text, n_bytes)); /* joined files have several marks */
         text += n_bytes + (strncmp(text + n_bytes, "\r\n", 2) == 0 ? 2 : text[n_bytes] != '\0');
         if (line.n_bytes == 0)
             continue;

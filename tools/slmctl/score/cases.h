@@ -2,7 +2,7 @@
 #ifndef SLMCTL_SCORE_CASES_H
 #define SLMCTL_SCORE_CASES_H
 
-#include "daemon/tasks/task.h"
+#include "daemon/config/task.h"
 
 enum case_kind { CASES_JSON, CASES_CALLS, CASES_TEXT };
 

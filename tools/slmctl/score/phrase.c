@@ -6,7 +6,7 @@
 #include <utf8proc.h>
 
 #include "base/utf8.h"
-#include "daemon/documents/terms.h"
+#include "daemon/search/terms.h"
 
 static void note_word(void *context, enum term_kind kind, const char *term)
 {

@@ -123,7 +123,7 @@ static void note_telemetry(struct node *node, const json_t *report, double now_m
 
 void fleet_note(struct fleet *fleet, const char *prefix, const struct link_message *message, double now_ms)
 {
-    struct payload level;
+    struct slice level;
     const char *kind = link_split_topic(message->topic, prefix, &level);
     if (level.n_bytes == 0 || level.n_bytes >= NAME_SIZE)
         return;

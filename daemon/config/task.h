@@ -1,0 +1,48 @@
+/* Tasks: named settings that a request may call for, or that answer the messages on a plant's own topics. */
+#ifndef SLMD_CONFIG_TASK_H
+#define SLMD_CONFIG_TASK_H
+
+#include "daemon/config/config.h"
+
+#define TASKS_MAX 64
+#define TASK_MAX_KEYS 32
+
+enum task_output { OUTPUT_REPLY, OUTPUT_JSON, OUTPUT_TEXT };
+
+/* Its texts and trees belong to the configuration. */
+struct task {
+    const char *name;           /* usable as one topic level */
+    struct generation settings; /* over the configuration's */
+    const char *prompt;         /* a template */
+    const json_t *messages;     /* turns that go before the question, or NULL */
+    const char *documents;      /* the path of an index, or NULL */
+    int64_t max_passages;
+    struct string_list clients;   /* who may call it by name */
+    bool is_public;               /* everyone may */
+    struct string_list subscribe; /* filters, with the node's name filled in */
+    const char *publish;          /* a template, or NULL */
+    const char *output_name;
+    enum task_output output;
+    size_t line, lines[TASK_MAX_KEYS]; /* where the file sets it, and each of its keys; 0 where it does not */
+};
+
+/* Nothing changes it once it is read, and nothing outside it describes a task. */
+struct task_set {
+    struct task tasks[TASKS_MAX];
+    size_t n_tasks;
+    /* What to subscribe to. They cover the tasks' filters and do not overlap, so a message comes once. */
+    const char *filters[TASKS_MAX * CONFIG_MAX_LIST];
+    size_t n_filters;
+};
+
+/* NULL if there is none of that name. */
+const struct task *task_find(const struct task_set *set, const char *name);
+/* The same for a requester, who must be among its clients; NULL stands for the operator. */
+const struct task *task_call(const struct task_set *set, const char *name, const char *client,
+                             struct error *err);
+/* Puts "file:line: tasks.<name>.<key>: " before the error. The key may be NULL. Yields -1. */
+int task_blame(const struct config *config, const struct task *task, const char *key, struct error *err);
+/* The key that an error's text begins with, if the task sets it; else NULL. */
+const char *task_key_named(const struct task *task, const struct error *err);
+
+#endif

@@ -1,0 +1,130 @@
+/* Reply topics. Replies are published with the daemon's rights, so a requester's say in them is kept narrow.
+ */
+#include "daemon/front/route.h"
+
+#include <string.h>
+
+#include "base/util.h"
+
+int route_set_client(struct route *route, const char *rest, struct error *err)
+{
+    rest += *rest == '/';
+    size_t n_bytes = strcspn(rest, "/");
+    const char *fault = topic_level_fault(rest, n_bytes);
+    if (fault)
+        snprintf(route->client, sizeof route->client, "default");
+    else
+        snprintf(route->client, sizeof route->client, "%.*s", (int)n_bytes, rest);
+    if (rest[n_bytes])
+        return error_set(err, ERR_INVALID,
+                         "the client's name in the topic must be one level, but holds a slash");
+    return fault && n_bytes > 0 ? error_set(err, ERR_INVALID, "the client's name in the topic %s", fault) : 0;
+}
+
+/* Moves *text past `start`, if it begins with that. */
+static bool take(const char **text, const char *start)
+{
+    bool found = strncmp(*text, start, strlen(start)) == 0;
+    *text += found ? strlen(start) : 0;
+    return found;
+}
+
+/* Whole levels only, or the prefix for client "a" would cover the topics of client "ab". */
+static bool lies_under(const char *topic, const char *pattern, const char *client, const char *node)
+{
+    bool matches = true;
+    while (*pattern && matches) {
+        if (take(&pattern, "{client}"))
+            matches = take(&topic, client);
+        else if (take(&pattern, "{node}"))
+            matches = take(&topic, node);
+        else
+            matches = *topic++ == *pattern++;
+    }
+    return matches && (pattern[-1] == '/' || *topic == '/' || *topic == '\0');
+}
+
+/* Whether it is one of any node's own topics, where a reply would make a loop or a false status. */
+static bool is_reserved(const char *topic, const struct config *config)
+{
+    static const char *const leaves[] = {
+        "/request", "/cancel", "/response", "/status", "/info", "/telemetry"
+    };
+    if (!take(&topic, config->prefix) || !take(&topic, "/"))
+        return false;
+    topic += strcspn(topic, "/");
+    for (size_t i = 0; i < COUNT_OF(leaves); i++) {
+        if (take(&topic, leaves[i]))
+            return *topic == '/' || *topic == '\0';
+    }
+    return false;
+}
+
+static bool is_allowed(const char *topic, const char *own_prefix, const char *client,
+                       const struct config *config)
+{
+    if (take(&topic, own_prefix))
+        return true;
+    if (topic[0] == '$' || is_reserved(topic, config))
+        return false;
+    for (size_t i = 0; i < config->response_prefixes.n_items; i++) {
+        if (lies_under(topic, config->response_prefixes.items[i], client, config->node))
+            return true;
+    }
+    return false;
+}
+
+static const char *addressee(const struct route *route, const struct config *config)
+{
+    return route->via_pool ? config->pool : config->node;
+}
+
+int route_set_response_topic(struct route *route, const struct config *config, const char *topic,
+                             size_t n_bytes, struct error *err)
+{
+    const char *fault = topic_fault(topic, n_bytes);
+    if (fault)
+        return error_set(err, ERR_INVALID, "the Response Topic %s", fault);
+    char own_prefix[TOPIC_SIZE];
+    snprintf(own_prefix, sizeof own_prefix, "%s/%s/response/%s/", config->prefix, addressee(route, config),
+             route->client);
+    snprintf(route->response_topic, sizeof route->response_topic, "%.*s", (int)n_bytes, topic);
+    if (is_allowed(route->response_topic, own_prefix, route->client, config))
+        return 0;
+    route->response_topic[0] = '\0';
+    return error_set(err, ERR_INVALID,
+                     "the Response Topic must lie under %s or one of mqtt.response_prefixes", own_prefix);
+}
+
+bool route_is_bare(const struct route *route)
+{
+    return route->subscriber && route->subscriber->output != OUTPUT_REPLY;
+}
+
+void route_reply_topic(const struct route *route, const struct config *config, enum reply_kind kind,
+                       char topic[TOPIC_SIZE])
+{
+    /* A plant's topic gets nothing but what its task promises. */
+    bool is_aside =
+        (route->subscriber && kind == REPLY_TOKEN) || (route_is_bare(route) && kind == REPLY_ERROR);
+    if (route->response_topic[0] && !is_aside)
+        memcpy(topic, route->response_topic, TOPIC_SIZE);
+    else
+        snprintf(topic, TOPIC_SIZE, "%s/%s/response/%s/%s%s", config->prefix, addressee(route, config),
+                 route->client, route->id, kind == REPLY_TOKEN ? "/stream" : "");
+}
+
+void route_node_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])
+{
+    snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, config->node, leaf);
+}
+
+void route_pool_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])
+{
+    snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, config->pool, leaf);
+}
+
+void route_shared_filter(const struct config *config, const char *filter, char shared[SHARED_FILTER_SIZE])
+{
+    snprintf(shared, SHARED_FILTER_SIZE, "$share/%s/%s", config->pool, filter);
+}

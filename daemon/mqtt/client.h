@@ -1,0 +1,111 @@
+/* One MQTT connection, over paho's asynchronous client: login, TLS with host name checking, version 5 falling
+ * back to 3.1.1, and subscriptions made anew on every connect. When to connect again is the caller's choice.
+ * One thread makes all these calls; the handlers run on paho's threads, and must neither block nor call back.
+ */
+#ifndef SLMD_MQTT_CLIENT_H
+#define SLMD_MQTT_CLIENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Publishes with a ticket that may be on their way at once; one message may be larger by itself. */
+#define MQTT_WINDOW_MESSAGES 16
+#define MQTT_WINDOW_BYTES (128 << 10)
+
+/* Among the refusals that on_published is given. */
+#define MQTT_TOO_LARGE "Packet too large"
+
+enum mqtt_version { MQTT_AUTO = 0, MQTT_3_1_1 = 4, MQTT_5 = 5 };
+
+struct mqtt_settings {
+    const char *broker;    /* as paho wants it: tcp://, ssl://, ws:// or wss://, with a port */
+    const char *client_id; /* NULL: the caller's own choice */
+    const char *username, *password_file;
+    const char *ca_file, *cert_file, *key_file;
+    int64_t version; /* enum mqtt_version */
+    int64_t keepalive_ms;
+    int64_t max_delay_ms; /* between the daemon's attempts to connect */
+};
+
+/* Only the topic has a terminator. Under 3.1.1 properties are neither sent nor received. */
+struct mqtt_message {
+    const char *topic;
+    const char *payload;
+    size_t n_bytes;
+    size_t n_cut_bytes; /* that the payload has lost on arrival, for being too long */
+    int qos;
+    bool retained;
+    const char *correlation, *response_topic; /* or NULL */
+    size_t n_correlation_bytes, n_response_topic_bytes;
+    bool expires;
+    uint32_t expiry_s;
+};
+
+/* All of it is borrowed until mqtt_close. */
+struct mqtt_options {
+    const struct mqtt_settings *settings;
+    const char *client_id;
+    const char *const *filters; /* subscribed in this order, at QoS 1 */
+    size_t n_filters;
+    bool skip_retained;              /* deliver no message that the broker replays on subscribing */
+    const struct mqtt_message *will; /* or NULL */
+    uint32_t max_packet_bytes;       /* asked of a version 5 broker; 0: no limit */
+    void *context;
+    /* On the thread that reads the connection, before it reads anything after the CONNACK. May be NULL. */
+    void (*on_connected)(void *context);
+    /* Whether the connection is of use though the broker refuses this filter. NULL: it never is. */
+    bool (*can_lack)(void *context, const char *filter);
+    void (*on_message)(void *context, const struct mqtt_message *message);
+    /* A publish with a ticket was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the
+     * broker rejected it. Nothing is reported of publishes that a lost connection took with it. May be NULL.
+     */
+    void (*on_published)(void *context, uint64_t ticket, const char *refusal);
+};
+
+enum mqtt_state { MQTT_DOWN, MQTT_CONNECTING, MQTT_UP };
+
+/* What the broker agreed to; valid while the connection is up. */
+struct mqtt_session {
+    enum mqtt_version version;
+    uint32_t max_packet_bytes;
+};
+
+struct mqtt;
+
+/* Checks the settings and their files, and connects to nothing yet. It removes the proxy variables from the
+ * environment, since paho would send even a loopback connection there, so call it before starting threads. */
+int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct error *err);
+/* Disconnects politely, which discards the will. */
+void mqtt_close(struct mqtt *mqtt);
+
+/* Drops the connection, politely if it is up, and frees all that paho holds for it. */
+void mqtt_disconnect(struct mqtt *mqtt);
+/* Starts one attempt, dropping any earlier connection. The password and the TLS files are read anew. */
+void mqtt_connect(struct mqtt *mqtt);
+/* Makes mqtt_poll report the connection as lost. Any thread may call this, a handler included. */
+void mqtt_note_broken(struct mqtt *mqtt);
+/* Readable when mqtt_poll has news. While connecting, poll at least once a second all the same. */
+int mqtt_fd(const struct mqtt *mqtt);
+/* Moves the attempt on. MQTT_UP: connected and subscribed. With MQTT_DOWN, *err says why. */
+enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err);
+/* mqtt_connect, then waits for the outcome: at most some ten seconds for each version tried. */
+int mqtt_connect_and_wait(struct mqtt *mqtt, struct error *err);
+/* Whether the broker has yet to answer a subscription. */
+bool mqtt_is_subscribing(struct mqtt *mqtt);
+/* Borrows these in place of the options' filters, and may reorder them. The connection stays, and so does
+ * each subscription that is in both lists. Does nothing, and returns false, while mqtt_is_subscribing. */
+bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters);
+/* Fails if the connection lacks a filter, which the broker has refused. mqtt_set_filters then asks anew. */
+int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
+struct mqtt_session mqtt_session(struct mqtt *mqtt);
+/* While set, a publish with a ticket waits for the outcome of the one before. */
+void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set);
+
+/* Copies the message and queues it. A ticket other than 0 is handed to on_published. ERR_INVALID: the broker
+ * would end the connection over this message (its topic, or its size). ERR_IO: not now. */
+int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t ticket, struct error *err);
+
+#endif

@@ -1,0 +1,24 @@
+/* The broker's address and what it takes to log in there. */
+#ifndef SLMD_MQTT_URL_H
+#define SLMD_MQTT_URL_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "daemon/mqtt/client.h"
+
+#define BROKER_MAX_URL 512
+#define BROKER_MAX_PASSWORD 8192 /* room for a signed token */
+
+/* Turns any accepted form into the one of struct mqtt_settings. An error never quotes the text, which may
+ * hold a password. */
+int broker_parse_url(const char *text, char url[BROKER_MAX_URL], struct error *err);
+bool broker_uses_tls(const char *url);
+bool broker_uses_websocket(const char *url);
+
+/* Checks that the settings agree (ERR_SETTING) and that their files can be read (ERR_IO), and fetches the
+ * password, if there is one. An error's text starts with the key that it blames. */
+int broker_check_login(const struct mqtt_settings *settings, char password[BROKER_MAX_PASSWORD],
+                       struct error *err);
+
+#endif

@@ -1,0 +1,353 @@
+/* Reading a request: plain text, or an object whose every field is checked here, once. */
+#include "daemon/request/parse.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/utf8.h"
+#include "base/util.h"
+#include "daemon/config/field.h"
+#include "daemon/config/template.h"
+#include "daemon/request/parse_tools.h"
+
+struct parser {
+    struct question *question;
+    struct json_pool *pool;
+    struct error *err;
+};
+
+void warnings_add(struct warnings *warnings, const char *fmt, ...)
+{
+    char text[sizeof warnings->texts[0]];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text, sizeof text, fmt, args);
+    va_end(args);
+    for (size_t i = 0; i < warnings->n_texts; i++) {
+        if (strcmp(warnings->texts[i], text) == 0)
+            return;
+    }
+    if (warnings->n_texts < MAX_WARNINGS)
+        memcpy(warnings->texts[warnings->n_texts++], text, sizeof text);
+    else
+        snprintf(warnings->texts[MAX_WARNINGS - 1], sizeof text, "and more warnings");
+}
+
+/* NULL for a member that is absent or null. */
+static json_t *member(const json_t *object, const char *name)
+{
+    json_t *value = json_object_get(object, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+int question_fail_json(const struct json_pool *pool, const json_error_t *error, struct error *err)
+{
+    if (pool->exhausted || !error)
+        return error_set(err, ERR_LIMIT,
+                         "the request has too many JSON values: reading it takes over %zu KiB",
+                         (size_t)(pool->n_bytes / KIB));
+    enum json_error_code code = json_error_code(error);
+    bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
+    return error_set(err, ERR_INVALID, "invalid JSON at line %d, column %d: %s", error->line, error->column,
+                     has_nul ? "a string must not hold \\u0000" : error->text);
+}
+
+static int read_number(const struct field *field, const json_t *value, void *target, struct error *err)
+{
+    double number = json_number_value(value);
+    if (field->type == FIELD_INTEGER && (!json_is_number(value) || number != floor(number)))
+        return error_set(err, ERR_INVALID, "must be an integer");
+    if (!json_is_number(value))
+        return error_set(err, ERR_INVALID, "must be a number");
+    if (field_check_number(field, number, err))
+        return -1;
+    if (field->type == FIELD_INTEGER)
+        *(int64_t *)target = (int64_t)number;
+    else
+        *(double *)target = number;
+    return 0;
+}
+
+static int read_text(const struct field *field, const json_t *value, const char **target, struct error *err)
+{
+    if (!json_is_string(value))
+        return error_set(err, ERR_INVALID, "must be a string%s",
+                         field->type == FIELD_LIST ? " or a list of strings" : "");
+    *target = json_string_value(value);
+    return field_check_text(field, *target, err);
+}
+
+static int read_list(const struct field *field, const json_t *value, struct string_list *list,
+                     struct error *err)
+{
+    list->n_items = json_is_array(value) ? json_array_size(value) : 1;
+    if (list->n_items > CONFIG_MAX_LIST)
+        return error_set(err, ERR_INVALID, "must not have more than %d entries", CONFIG_MAX_LIST);
+    for (size_t i = 0; i < list->n_items; i++) {
+        if (read_text(field, json_is_array(value) ? json_array_get(value, i) : value, &list->items[i], err))
+            return -1;
+    }
+    return 0;
+}
+
+static int read_setting(const struct field *field, const json_t *value, void *target, struct error *err)
+{
+    switch (field->type) {
+    case FIELD_FLAG:
+        *(bool *)target = json_is_true(value);
+        return json_is_boolean(value) ? 0 : error_set(err, ERR_INVALID, "must be true or false");
+    case FIELD_INTEGER:
+    case FIELD_REAL:
+        return read_number(field, value, target, err);
+    case FIELD_TEXT:
+        return read_text(field, value, target, err);
+    case FIELD_LIST:
+        return read_list(field, value, target, err);
+    default:
+        *(const json_t **)target = value;
+        return 0;
+    }
+}
+
+static int read_member(struct parser *p, const char *name, const json_t *value)
+{
+    char id[NAME_SIZE];
+    if (strcmp(name, "id") == 0)
+        return payload_read_id(value, id, p->err);
+    if (strcmp(name, "prompt") == 0 || strcmp(name, "messages") == 0)
+        return 0;
+    for (const struct field *field = generation_fields; field < generation_fields + N_GENERATION_FIELDS;
+         field++) {
+        struct error fault;
+        if (strcmp(name, field->name) != 0)
+            continue;
+        if (read_setting(field, value, (char *)&p->question->settings + field->offset, &fault))
+            return error_set(p->err, fault.code, "%s %s", name, fault.text);
+        return 0;
+    }
+    warnings_add(&p->question->warnings, "unknown field: %s", name);
+    return 0;
+}
+
+/* Reads every member, so that an error still comes with all the warnings, and reports the first fault. */
+static int read_members(struct parser *p, json_t *object)
+{
+    struct error later_fault;
+    struct parser rest = { p->question, p->pool, &later_fault };
+    int result = 0;
+    for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
+        const json_t *value = json_object_iter_value(it);
+        if (!json_is_null(value) && read_member(result ? &rest : p, json_object_iter_key(it), value))
+            result = -1;
+    }
+    return result;
+}
+
+static int read_role(const json_t *value, enum role *role, struct error *err)
+{
+    static const char *const names[] = {
+        [ROLE_SYSTEM] = "system", [ROLE_USER] = "user", [ROLE_ASSISTANT] = "assistant", [ROLE_TOOL] = "tool"
+    };
+    for (size_t i = 0; json_is_string(value) && i < COUNT_OF(names); i++) {
+        *role = (enum role)i;
+        if (strcmp(json_string_value(value), names[i]) == 0)
+            return 0;
+    }
+    return error_set(err, ERR_INVALID, "role must be system, user, assistant or tool");
+}
+
+/* OpenAI's other form of content: [{"type": "text", "text": ...}, ...], whose texts are joined. */
+static int read_parts(struct parser *p, const json_t *parts, struct message *message)
+{
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *text = member(json_array_get(parts, i), "text");
+        if (!json_is_string(text))
+            return error_set(p->err, ERR_UNSUPPORTED,
+                             "content[%zu] is not a text part; only text is supported", i);
+        n_bytes += json_string_length(text);
+    }
+    char *joined = json_pool_take(p->pool, n_bytes);
+    if (!joined)
+        return question_fail_json(p->pool, NULL, p->err);
+    message->text = joined;
+    message->n_bytes = n_bytes;
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *text = member(json_array_get(parts, i), "text");
+        joined = mempcpy(joined, json_string_value(text), json_string_length(text));
+    }
+    return 0;
+}
+
+static int read_message(struct parser *p, json_t *object, struct message *message)
+{
+    if (!json_is_object(object))
+        return error_set(p->err, ERR_INVALID, "must be an object with role and content");
+    for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
+        const char *name = json_object_iter_key(it);
+        if (member(object, name) && strcmp(name, "role") != 0 && strcmp(name, "content") != 0 &&
+            !tools_is_message_key(name))
+            warnings_add(&p->question->warnings, "unknown field: messages[].%s", name);
+    }
+    *message = message_of(ROLE_USER, "", 0);
+    if (read_role(member(object, "role"), &message->role, p->err))
+        return -1;
+    const json_t *content = member(object, "content");
+    if (!content && json_array_size(member(object, "tool_calls")) > 0)
+        return 0;
+    if (json_is_array(content))
+        return read_parts(p, content, message);
+    message->text = json_string_value(content);
+    message->n_bytes = json_string_length(content);
+    return message->text ? 0 : error_set(p->err, ERR_INVALID, "content must be a string");
+}
+
+static int append_messages(struct parser *p, const json_t *list, size_t first, size_t end)
+{
+    struct question *question = p->question;
+    for (size_t i = first; i < end; i++) {
+        if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++]))
+            return error_prefix(p->err, "messages[%zu]", i);
+    }
+    return tools_read_history(list, first, end, question->messages + question->n_messages - end, p->pool,
+                              p->err);
+}
+
+/* Makes room for the messages, and puts in what goes before them: the system prompt, which is the first of
+ * `own_system` if that list is given, and the task's messages. */
+static int begin_chat(struct parser *p, size_t n_messages, const json_t *own_system)
+{
+    struct question *question = p->question;
+    const char *system = question->settings.raw ? NULL : question->settings.system;
+    const json_t *examples = question->task && !question->settings.raw ? question->task->messages : NULL;
+    question->messages =
+        json_pool_take(p->pool, (1 + json_array_size(examples) + n_messages) * sizeof *question->messages);
+    if (!question->messages)
+        return question_fail_json(p->pool, NULL, p->err);
+    if (!own_system && system && *system)
+        question->messages[question->n_messages++] = message_of(ROLE_SYSTEM, system, strlen(system));
+    if (append_messages(p, own_system, 0, own_system != NULL) ||
+        append_messages(p, examples, 0, json_array_size(examples)))
+        return -1;
+    question->first_own = question->n_messages;
+    return 0;
+}
+
+static int read_prompt(struct parser *p, struct slice prompt)
+{
+    if (begin_chat(p, 1, NULL))
+        return -1;
+    p->question->messages[p->question->n_messages++] = message_of(ROLE_USER, prompt.text, prompt.n_bytes);
+    return 0;
+}
+
+static int read_messages(struct parser *p, const json_t *root, const json_t *list)
+{
+    struct question *question = p->question;
+    if (json_array_size(list) == 0)
+        return error_set(p->err, ERR_INVALID, "messages must be a list of at least one message");
+    if (json_is_true(member(root, "raw")))
+        return error_set(p->err, ERR_INVALID, "raw completes a prompt, and cannot be used with messages");
+    question->settings.raw = false;
+
+    const char *first_role = json_string_value(member(json_array_get(list, 0), "role"));
+    bool has_own_system = first_role && strcmp(first_role, "system") == 0;
+    if (has_own_system && member(root, "system"))
+        return error_set(p->err, ERR_INVALID,
+                         "system is given, and messages begins with a system message too");
+    if (begin_chat(p, json_array_size(list), has_own_system ? list : NULL))
+        return -1;
+    return append_messages(p, list, has_own_system, json_array_size(list));
+}
+
+static void adopt_task(struct question *question, const struct task *task)
+{
+    question->task = task;
+    question->settings = task->settings;
+}
+
+/* `root` is NULL for plain text, which may still have the configuration's default task. */
+static int choose_task(struct parser *p, const json_t *root, const struct config *config, const char *client)
+{
+    const json_t *value = member(root, "task");
+    if (value && !json_is_string(value))
+        return error_set(p->err, ERR_INVALID, "task must be a string");
+    const char *name = value ? json_string_value(value) : config->generation.task;
+    if (!name)
+        return 0;
+    const struct task *task = task_call(config->tasks, name, client, p->err);
+    if (!task) {
+        p->question->refusal = CODE_UNKNOWN_TASK;
+        return -1;
+    }
+    adopt_task(p->question, task);
+    return 0;
+}
+
+static int read_settings(struct parser *p, json_t *root)
+{
+    struct generation *settings = &p->question->settings, below = *settings;
+    if (read_members(p, root))
+        return -1;
+    settings->keeps_temperature |= member(root, "temperature") != NULL;
+    if (member(root, "stream"))
+        settings->stream_asked = settings->stream;
+    return generation_settle(settings, &below, p->err);
+}
+
+static bool has_fixed_prompt(const struct task *task)
+{
+    struct template_needs needs;
+    struct error impossible;
+    return task && template_check(task->prompt, &needs, &impossible) == 0 && !needs.payload;
+}
+
+static int read_object(struct parser *p, json_t *root)
+{
+    if (read_settings(p, root))
+        return -1;
+    const json_t *prompt = member(root, "prompt"), *messages = member(root, "messages");
+    if (prompt && messages)
+        return error_set(p->err, ERR_INVALID, "give either prompt or messages, not both");
+    if (messages)
+        return read_messages(p, root, messages);
+    if (!prompt && has_fixed_prompt(p->question->task))
+        return read_prompt(p, (struct slice){ "", 0 });
+    if (!prompt)
+        return error_set(p->err, ERR_INVALID, "the request has neither prompt nor messages");
+    if (!json_is_string(prompt))
+        return error_set(p->err, ERR_INVALID, "prompt must be a string");
+    struct slice text = { json_string_value(prompt), json_string_length(prompt) };
+    if ((p->question->settings.raw ? text : payload_trim(text)).n_bytes == 0)
+        return error_set(p->err, ERR_INVALID, "prompt is empty");
+    if (p->question->settings.raw && member(root, "system"))
+        return error_set(p->err, ERR_INVALID, "system has no place in a raw prompt");
+    return read_prompt(p, text);
+}
+
+int question_parse(struct question *question, const struct source *source, const struct config *config,
+                   struct json_pool *pool, struct error *err)
+{
+    *question = (struct question){ .settings = config->generation, .refusal = CODE_BAD_REQUEST };
+    if (source->task)
+        adopt_task(question, source->task);
+    struct parser p = { question, pool, err };
+    struct slice payload = source->payload;
+    size_t n_valid_bytes = utf8_valid_bytes(payload.text, payload.n_bytes);
+    if (n_valid_bytes != payload.n_bytes)
+        return error_set(err, ERR_INVALID, "the request is not valid UTF-8: byte 0x%02x at offset %zu",
+                         (unsigned char)payload.text[n_valid_bytes], n_valid_bytes);
+    if (payload_trim(payload).n_bytes == 0)
+        return error_set(err, ERR_INVALID, "the request is empty");
+    json_pool_empty(pool);
+    if (source->task)
+        return read_prompt(&p, payload);
+    if (!payload_is_object(payload))
+        return choose_task(&p, NULL, config, source->client) ? -1 : read_prompt(&p, payload);
+    json_error_t error;
+    json_t *root = json_pool_parse_more(pool, payload.text, payload.n_bytes, JSON_REJECT_DUPLICATES, &error);
+    if (!root)
+        return question_fail_json(pool, &error, err);
+    return choose_task(&p, root, config, source->client) ? -1 : read_object(&p, root);
+}

@@ -1,0 +1,191 @@
+/* Only the shape of the JSON is checked here. Names, schemas and limits are the engine's business. */
+#include "daemon/request/parse_tools.h"
+
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/request/misspelt.h"
+
+static const json_t *member(const json_t *object, const char *name)
+{
+    const json_t *value = json_object_get(object, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
+}
+
+static int fail_exhausted(struct error *err)
+{
+    return error_set(err, ERR_LIMIT, "the request has too many JSON values to read its tools and calls");
+}
+
+/* The object that has the name, inside the wrapper if there is one. */
+static int unwrap(const json_t *object, const json_t **function, const char **name, struct error *err)
+{
+    if (member(object, "type") && !is_text(member(object, "type"), "function"))
+        return error_set(err, ERR_UNSUPPORTED, "type must be function");
+    *function = member(object, "function") ? member(object, "function") : object;
+    *name = json_string_value(member(*function, "name"));
+    return *name ? 0 : error_set(err, ERR_INVALID, "must be an object that gives a function's name");
+}
+
+static void warn_of_unknown(const json_t *function, struct warnings *warnings)
+{
+    /* Arguments are always held to their schema, so `strict` changes nothing. */
+    static const char *const known[] = { "type", "name", "description", "parameters", "strict" };
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)function, key, value) {
+        bool is_known = json_is_null(value);
+        for (size_t i = 0; i < COUNT_OF(known); i++)
+            is_known |= strcmp(key, known[i]) == 0;
+        if (!is_known)
+            warnings_add(warnings, "unknown field: tools[].%s", key);
+    }
+}
+
+static int read_tool(const json_t *object, struct warnings *warnings, struct tool *tool, struct error *err)
+{
+    const json_t *function;
+    if (unwrap(object, &function, &tool->name, err))
+        return -1;
+    warn_of_unknown(function, warnings);
+    tool->parameters = member(function, "parameters");
+    misspelt_warn(tool->parameters, warnings);
+    tool->description = json_string_value(member(function, "description"));
+    if (member(function, "description") && !tool->description)
+        return error_set(err, ERR_INVALID, "description must be a string");
+    return 0;
+}
+
+static int read_choice(const json_t *choice, struct toolset *out, struct error *err)
+{
+    static const char *const words[] = {
+        [TOOL_CHOICE_AUTO] = "auto", [TOOL_CHOICE_NONE] = "none", [TOOL_CHOICE_REQUIRED] = "required"
+    };
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        out->choice = (enum tool_choice)i;
+        if (is_text(choice, words[i]))
+            return 0;
+    }
+    const json_t *function;
+    out->choice = TOOL_CHOICE_NAMED;
+    if (unwrap(choice, &function, &out->chosen, err) == 0)
+        return 0;
+    return error_set(err, ERR_INVALID,
+                     "tool_choice must be auto, none, required or "
+                     "{\"type\": \"function\", \"function\": {\"name\": ...}}");
+}
+
+int tools_read(const json_t *tools, const json_t *choice, struct json_pool *pool, struct warnings *warnings,
+               struct toolset *out, struct error *err)
+{
+    if (tools && !json_is_array(tools))
+        return error_set(err, ERR_INVALID, "tools must be a list");
+    struct tool *list = json_pool_take(pool, json_array_size(tools) * sizeof *list);
+    if (!list)
+        return fail_exhausted(err);
+    *out = (struct toolset){ .tools = list, .n_tools = json_array_size(tools) };
+    for (size_t i = 0; i < out->n_tools; i++)
+        if (read_tool(json_array_get(tools, i), warnings, &list[i], err))
+            return error_prefix(err, "tools[%zu]", i);
+    return choice ? read_choice(choice, out, err) : 0;
+}
+
+bool tools_is_message_key(const char *key)
+{
+    return strcmp(key, "tool_calls") == 0 || strcmp(key, "tool_call_id") == 0;
+}
+
+/* OpenAI has the arguments as JSON inside a string. */
+static int read_call(const json_t *object, struct json_pool *pool, struct past_call *call, struct error *err)
+{
+    const json_t *function;
+    if (unwrap(object, &function, &call->name, err))
+        return -1;
+    call->arguments = member(function, "arguments");
+    if (!call->arguments || json_is_string(call->arguments)) {
+        const char *text =
+            json_string_length(call->arguments) > 0 ? json_string_value(call->arguments) : "{}";
+        json_error_t error;
+        call->arguments = json_pool_parse_more(pool, text, strlen(text), JSON_REJECT_DUPLICATES, &error);
+    }
+    if (pool->exhausted)
+        return fail_exhausted(err);
+    if (!json_is_object(call->arguments))
+        return error_set(err, ERR_INVALID, "arguments must be a JSON object, or a string that holds one");
+    return 0;
+}
+
+static int read_calls(const json_t *list, struct json_pool *pool, struct message *message, struct error *err)
+{
+    if (!json_is_array(list) || json_array_size(list) > TOOLS_MAX_CALLS)
+        return error_set(err, ERR_INVALID, "tool_calls must be a list of at most %d calls", TOOLS_MAX_CALLS);
+    struct past_call *calls = json_pool_take(pool, json_array_size(list) * sizeof *calls);
+    if (!calls)
+        return fail_exhausted(err);
+    message->calls = calls;
+    message->n_calls = json_array_size(list);
+    for (size_t i = 0; i < message->n_calls; i++)
+        if (read_call(json_array_get(list, i), pool, &calls[i], err))
+            return error_prefix(err, "tool_calls[%zu]", i);
+    return 0;
+}
+
+/* The first call without a result that has this id, or with no id any. The number of calls if none. */
+static size_t find_unanswered(const json_t *calls, const struct message *results, const json_t *id)
+{
+    size_t i = 0;
+    while (i < json_array_size(calls) &&
+           (results[i].tool_name || (id && !json_equal(id, member(json_array_get(calls, i), "id")))))
+        i++;
+    return i;
+}
+
+/* Pairs the calls of messages[*index] with the results after it, and leaves *index at the last of those. An
+ * example may have none. */
+static int pair_results(const json_t *list, struct message *messages, size_t *index, size_t end,
+                        struct error *err)
+{
+    struct message *caller = &messages[*index], results[TOOLS_MAX_CALLS] = { 0 };
+    const json_t *calls = member(json_array_get(list, *index), "tool_calls");
+    size_t caller_index = *index;
+    while (*index + 1 < end && messages[*index + 1].role == ROLE_TOOL) {
+        const json_t *id = member(json_array_get(list, ++*index), "tool_call_id");
+        size_t k = find_unanswered(calls, results, id);
+        if (k == caller->n_calls)
+            return error_set(err, ERR_INVALID,
+                             "messages[%zu]: %s no call of messages[%zu] that lacks a result", *index,
+                             id ? "tool_call_id names" : "there is", caller_index);
+        results[k] = messages[*index];
+        results[k].tool_name = caller->calls[k].name;
+    }
+    if (*index == caller_index)
+        return 0;
+    size_t k = find_unanswered(calls, results, NULL);
+    if (k < caller->n_calls)
+        return error_set(err, ERR_INVALID,
+                         "messages[%zu]: no tool message follows with the result of tool_calls[%zu]",
+                         caller_index, k);
+    memcpy(caller + 1, results, caller->n_calls * sizeof *results);
+    return 0;
+}
+
+int tools_read_history(const json_t *list, size_t first, size_t end, struct message *messages,
+                       struct json_pool *pool, struct error *err)
+{
+    for (size_t i = first; i < end; i++) {
+        const json_t *object = json_array_get(list, i), *calls = member(object, "tool_calls");
+        if (member(object, "tool_call_id"))
+            return error_set(err, ERR_INVALID,
+                             "messages[%zu]: tool_call_id belongs in a tool message that follows a call", i);
+        if (calls && read_calls(calls, pool, &messages[i], err))
+            return error_prefix(err, "messages[%zu]", i);
+        if (messages[i].n_calls > 0 && pair_results(list, messages, &i, end, err))
+            return -1;
+    }
+    return 0;
+}

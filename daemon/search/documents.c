@@ -1,0 +1,259 @@
+/* An open index: following its file, bounding SQLite's heap, and turning a ranking into passages. */
+#include "daemon/search/documents.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/utf8.h"
+#include "base/util.h"
+#include "daemon/search/rank.h"
+
+/* One search of as many terms as a query holds, or the second connection while a file is being replaced. */
+#define SEARCH_BYTES (1536 * KIB)
+/* A connection: its page cache, its schema and its lookaside buffers. */
+#define CONNECTION_BYTES ((DATABASE_CACHE_KIB + 192) * KIB)
+#define MAX_JOINED_HITS 16 /* a neighbour that ranks lower is not worth its tokens */
+#define JOINT "\n\n"
+
+struct documents {
+    sqlite3 *db;
+    struct stat seen; /* what was at the path when it was last tried; zero for nothing */
+    char path[];
+};
+
+/* SQLite has one limit for the whole process. */
+static atomic_size_t n_open;
+
+size_t documents_heap_bytes(size_t n_indexes)
+{
+    return n_indexes ? SEARCH_BYTES + n_indexes * CONNECTION_BYTES : 0;
+}
+
+static void limit_heap(size_t n_indexes)
+{
+    /* An eighth is left for malloc's headers and gaps, which SQLite does not count. */
+    sqlite3_int64 n_bytes = (sqlite3_int64)documents_heap_bytes(n_indexes) / 8 * 7;
+    sqlite3_hard_heap_limit64(n_bytes);
+    sqlite3_soft_heap_limit64(n_bytes);
+}
+
+static void copy_text(char *to, size_t capacity, sqlite3_stmt *row, int column)
+{
+    const char *text = database_text(row, column);
+    size_t n_bytes = utf8_valid_bytes(text, strnlen(text, capacity - 1));
+    memcpy(to, text, n_bytes);
+    to[n_bytes] = '\0';
+}
+
+static int read_passage(sqlite3_stmt *row, int64_t id, struct passage *passage, struct error *err)
+{
+    sqlite3 *db = sqlite3_db_handle(row);
+    sqlite3_reset(row);
+    sqlite3_bind_int64(row, 1, id);
+    int step = sqlite3_step(row);
+    if (step != SQLITE_ROW)
+        return step == SQLITE_DONE ? error_set(err, ERR_INVALID, "the index is damaged: a passage is missing")
+                                   : database_fail(db, err);
+    copy_text(passage->document, sizeof passage->document, row, 0);
+    passage->page = (uint32_t)sqlite3_column_int(row, 1);
+    copy_text(passage->section, sizeof passage->section, row, 2);
+    copy_text(passage->text, sizeof passage->text, row, 3);
+    passage->best_at = 0;
+    passage->best_bytes = (uint32_t)strlen(passage->text);
+    return sqlite3_errcode(db) == SQLITE_NOMEM ? database_fail(db, err) : 0;
+}
+
+/* Manuals repeat their warnings, and two revisions of one share most of their text. */
+static bool is_repeat(const struct passage *passages, size_t n_passages, const char *text)
+{
+    /* As whole paragraphs: "5 bar" does not repeat "15 bar". */
+    for (const struct passage *p = passages; p < passages + n_passages; p++)
+        for (const char *at = p->text; *text && (at = strstr(at, text)); at++) {
+            const char *end = at + strlen(text);
+            if ((at == p->text || at[-1] == '\n') && (!*end || strncmp(end, JOINT, strlen(JOINT)) == 0))
+                return true;
+        }
+    return false;
+}
+
+/* Text of another section may only follow, under its own heading, so that `section` stays true. */
+static bool join(struct passage *source, const struct passage *next, bool is_before)
+{
+    size_t n_bytes = strlen(source->text), n_more = next->best_bytes + strlen(JOINT);
+    if (n_bytes + n_more >= sizeof source->text || next->page != source->page ||
+        strcmp(next->document, source->document) != 0 ||
+        (is_before && strcmp(next->section, source->section) != 0))
+        return false;
+    if (is_before) {
+        memmove(source->text + n_more, source->text, n_bytes + 1);
+        memcpy(stpcpy(source->text, next->text), JOINT, n_more - next->best_bytes);
+        source->best_at += (uint32_t)n_more;
+    } else {
+        stpcpy(stpcpy(source->text + n_bytes, JOINT), next->text);
+    }
+    return true;
+}
+
+/* Adds the hits on either side of passages[last], which is hit `best`, the better first. An answer often runs
+ * over a cut, and this way it takes one source. */
+static int join_neighbours(sqlite3_stmt *row, struct ranking *ranking, size_t best, struct passage *passages,
+                           size_t last, struct error *err)
+{
+    int64_t from = ranking->hits[best].passage, to = from;
+    for (size_t i = best + 1; i < min_size(ranking->n_hits, MAX_JOINED_HITS); i++) {
+        struct hit *hit = &ranking->hits[i];
+        bool is_before = hit->passage < from && hit->passage + 1 == from;
+        struct passage next = { 0 };
+        if (hit->is_joined || !(is_before || (hit->passage > to && hit->passage - 1 == to)))
+            continue;
+        if (read_passage(row, hit->passage, &next, err) < 0)
+            return -1;
+        if (is_repeat(passages, last + 1, next.text) || !join(&passages[last], &next, is_before))
+            continue;
+        hit->is_joined = true;
+        *(is_before ? &from : &to) = hit->passage;
+        i = best; /* a better hit may be a neighbour now */
+    }
+    return 0;
+}
+
+static int search(sqlite3 *db, const char *question, size_t question_bytes, struct passage *passages,
+                  size_t max_passages, struct error *err)
+{
+    struct query query;
+    struct ranking ranking;
+    sqlite3_stmt *row;
+    query_parse(&query, question, question_bytes);
+    if (rank_passages(db, &query, &ranking, err) < 0 ||
+        database_prepare(
+            db,
+            "SELECT name, page, section, text FROM passages JOIN documents ON documents.id = document"
+            " WHERE passages.id = ?",
+            &row, err) < 0)
+        return -1;
+    size_t n_passages = 0;
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < ranking.n_hits && n_passages < max_passages; i++) {
+        if (ranking.hits[i].is_joined)
+            continue;
+        status = read_passage(row, ranking.hits[i].passage, &passages[n_passages], err);
+        if (status == 0 && !is_repeat(passages, n_passages, passages[n_passages].text))
+            status = join_neighbours(row, &ranking, i, passages, n_passages++, err);
+    }
+    sqlite3_finalize(row);
+    return status < 0 ? -1 : (int)n_passages;
+}
+
+/* Switches to the file at the path, if a trial search of it works. */
+static int reopen(struct documents *documents, struct error *err)
+{
+    static const char trial[] = "trial";
+    struct passage passage;
+    sqlite3 *db;
+    if (database_open(&db, documents->path, err) < 0)
+        return -1;
+    if (rank_install(db, err) < 0 || search(db, trial, strlen(trial), &passage, 1, err) < 0) {
+        sqlite3_close(db);
+        return error_prefix(err, "%s", documents->path);
+    }
+    sqlite3_close(documents->db);
+    documents->db = db;
+    return 0;
+}
+
+/* The time of the last change of status also moves when an unreadable file is made readable. */
+static bool notice_change(struct documents *documents)
+{
+    struct stat before = documents->seen, *now = &documents->seen;
+    if (stat(documents->path, now) < 0)
+        *now = (struct stat){ 0 };
+    return now->st_dev != before.st_dev || now->st_ino != before.st_ino || now->st_size != before.st_size ||
+           now->st_ctim.tv_sec != before.st_ctim.tv_sec || now->st_ctim.tv_nsec != before.st_ctim.tv_nsec;
+}
+
+int documents_open(struct documents **documents, const char *path, struct error *err)
+{
+    size_t path_bytes = strlen(path) + 1;
+    struct documents *opened = calloc(1, sizeof *opened + path_bytes);
+    *documents = NULL;
+    if (!opened)
+        return error_set(err, ERR_MEMORY, "out of memory opening %s", path);
+    memcpy(opened->path, path, path_bytes);
+    limit_heap(++n_open);
+    notice_change(opened);
+    if (reopen(opened, err) < 0) {
+        documents_close(opened);
+        return -1;
+    }
+    *documents = opened;
+    return 0;
+}
+
+void documents_close(struct documents *documents)
+{
+    if (!documents)
+        return;
+    sqlite3_close(documents->db);
+    free(documents);
+    limit_heap(--n_open);
+}
+
+int documents_refresh(struct documents *documents, struct error *err)
+{
+    if (!notice_change(documents))
+        return 0;
+    return reopen(documents, err) < 0 ? -1 : 1;
+}
+
+int documents_search(struct documents *documents, const char *question, size_t question_bytes,
+                     struct passage *passages, size_t max_passages, struct error *err)
+{
+    int n_passages = search(documents->db, question, question_bytes, passages, max_passages, err);
+    return n_passages < 0 ? error_prefix(err, "%s", documents->path) : n_passages;
+}
+
+bool documents_narrow(struct passage *passages, size_t n_passages)
+{
+    bool was_joined = false;
+    for (struct passage *p = passages; p < passages + n_passages; p++) {
+        was_joined |= p->best_bytes < strlen(p->text);
+        memmove(p->text, p->text + p->best_at, p->best_bytes);
+        p->text[p->best_bytes] = '\0';
+        p->best_at = 0;
+    }
+    return was_joined;
+}
+
+/* Counts what does not fit, too. */
+static size_t put(char *prompt, size_t capacity, size_t at, struct slice part)
+{
+    if (at < capacity) {
+        size_t n_bytes = min_size(part.n_bytes, capacity - at - 1);
+        memcpy(prompt + at, part.text, n_bytes);
+        prompt[at + n_bytes] = '\0';
+    }
+    return at + part.n_bytes;
+}
+
+size_t documents_prompt(char *prompt, size_t capacity, const struct passage *passages, size_t n_passages,
+                        const char *question, size_t question_bytes)
+{
+    size_t at = put(prompt, capacity, 0, slice_of("Excerpts from the manual:\n\n"));
+    /* The best comes last, since a small model heeds most what is next to the question. */
+    for (size_t i = n_passages; i-- > 0;) {
+        const struct passage *passage = &passages[i];
+        if (passage->section[0]) {
+            at = put(prompt, capacity, at, slice_of("["));
+            at = put(prompt, capacity, at, slice_of(passage->section));
+            at = put(prompt, capacity, at, slice_of("]\n"));
+        }
+        at = put(prompt, capacity, at, slice_of(passage->text));
+        at = put(prompt, capacity, at, slice_of("\n\n"));
+    }
+    at = put(prompt, capacity, at, slice_of("Using only these excerpts, answer the question.\nQuestion: "));
+    return put(prompt, capacity, at, (struct slice){ question, question_bytes });
+}

@@ -1,0 +1,58 @@
+/* Answering from manuals: searching an index that `slmctl index` made, and wording the prompt. An index is
+ * used by one thread at a time. docs/manuals.md describes the file and the ranking. */
+#ifndef SLMD_SEARCH_DOCUMENTS_H
+#define SLMD_SEARCH_DOCUMENTS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define DOCUMENTS_MAX_PASSAGES 8 /* of one search */
+/* Sizes of strings, with their NUL. */
+#define PASSAGE_DOCUMENT_BYTES 256
+#define PASSAGE_SECTION_BYTES 192
+#define PASSAGE_TEXT_BYTES 1501
+/* The most that documents_prompt adds to a question, with the NUL. */
+#define DOCUMENTS_PROMPT_BYTES(n_passages)                                                                   \
+    (256 + (n_passages) * (size_t)(PASSAGE_SECTION_BYTES + PASSAGE_TEXT_BYTES + 8))
+
+/* Valid UTF-8, and a copy: it outlives the search and the index. */
+struct passage {
+    char document[PASSAGE_DOCUMENT_BYTES];
+    uint32_t page;                       /* from 1; 0 in a document that has no pages */
+    char section[PASSAGE_SECTION_BYTES]; /* the headings above it, or "" */
+    char text[PASSAGE_TEXT_BYTES];
+    uint32_t best_at, best_bytes; /* the part of the text that matched best; the rest was joined to it */
+};
+
+struct documents;
+
+/* What SQLite may take from malloc while that many indexes are open, for the memory plan; 0 for none. SQLite
+ * is held to it: a search that needs more fails with ERR_MEMORY. */
+size_t documents_heap_bytes(size_t n_indexes);
+
+/* Fails with ERR_IO if the file cannot be read, ERR_INVALID if it is no index or damaged, and ERR_UNSUPPORTED
+ * if a later release wrote it. The text names the path. */
+int documents_open(struct documents **documents, const char *path, struct error *err);
+void documents_close(struct documents *documents);
+/* Costs one stat, so call it before each search. Returns 1 after switching to a file that has replaced the
+ * index, and 0 if nothing changed. On -1, which comes once for each change, the new file is unusable or
+ * missing, and the one that was open stays in use. */
+int documents_refresh(struct documents *documents, struct error *err);
+
+/* Fills in the best passages, best first, and returns how many: 0 means "no sources", -1 a failure. The
+ * question is any bytes, and never query syntax. */
+int documents_search(struct documents *documents, const char *question, size_t question_bytes,
+                     struct passage *passages, size_t max_passages, struct error *err);
+
+/* Takes away what the search has joined to the passages, for a short context. Returns whether there was any.
+ */
+bool documents_narrow(struct passage *passages, size_t n_passages);
+
+/* Writes the user's turn: the passages, then the question. Returns its length as snprintf does. */
+size_t documents_prompt(char *prompt, size_t capacity, const struct passage *passages, size_t n_passages,
+                        const char *question, size_t question_bytes);
+
+#endif

@@ -1,0 +1,82 @@
+/* Jansson's allocator: the calling thread's pool if it has entered one, else malloc. */
+#include "daemon/util/json_pool.h"
+
+#include <stdlib.h>
+
+#include "base/util.h"
+
+static _Thread_local struct json_pool *current;
+
+void *json_pool_take(struct json_pool *pool, size_t n_bytes)
+{
+    size_t start = round_up(pool->used_bytes, sizeof(void *));
+    if (start > pool->n_bytes || n_bytes > pool->n_bytes - start) {
+        pool->exhausted = true;
+        return NULL;
+    }
+    pool->used_bytes = start + n_bytes;
+    return pool->data + start;
+}
+
+static void *allocate(size_t n_bytes)
+{
+    if (!current)
+        return malloc(n_bytes);
+    void *block = json_pool_take(current, n_bytes);
+    if (!block && current->escape)
+        longjmp(*current->escape, 1);
+    return block;
+}
+
+static void release(void *block)
+{
+    if (!current)
+        free(block);
+}
+
+void json_pool_install(void)
+{
+    json_set_alloc_funcs(allocate, release);
+    json_object_seed(0);
+}
+
+void json_pool_empty(struct json_pool *pool)
+{
+    pool->used_bytes = 0;
+    pool->exhausted = false;
+    pool->escape = NULL;
+}
+
+void json_pool_enter(struct json_pool *pool)
+{
+    json_pool_empty(pool);
+    current = pool;
+}
+
+void json_pool_leave(void)
+{
+    current = NULL;
+}
+
+/* Jansson's scanner ignores a failed allocation and then reads past its buffer, so it must never see one. It
+ * holds nothing outside the pool, which makes it safe to jump out of. */
+json_t *json_pool_parse_more(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
+                             json_error_t *error)
+{
+    jmp_buf escape;
+    json_t *volatile root = NULL;
+    current = pool;
+    pool->escape = &escape;
+    if (setjmp(escape) == 0)
+        root = json_loadb(text, n_bytes, flags, error);
+    pool->escape = NULL;
+    json_pool_leave();
+    return root;
+}
+
+json_t *json_pool_parse(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
+                        json_error_t *error)
+{
+    json_pool_empty(pool);
+    return json_pool_parse_more(pool, text, n_bytes, flags, error);
+}

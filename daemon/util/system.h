@@ -1,0 +1,25 @@
+/* What the daemon asks of the operating system, and tells systemd. */
+#ifndef SLMD_UTIL_SYSTEM_H
+#define SLMD_UTIL_SYSTEM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Sends lines such as "READY=1" to the service manager, if there is one. */
+void system_notify(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+/* What `systemctl status` shows is made of these parts. Only the main thread sets them. */
+enum status_part { PART_RELOAD, PART_LINK, N_STATUS_PARTS };
+void system_set_status(enum status_part part, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
+/* When this program was started, on the clock of monotonic_ms. Call it first thing. */
+double system_start_ms(void);
+/* The CPU time that the calling thread has used. */
+double system_thread_cpu_ms(void);
+/* The private writable memory that is mapped, which is what RLIMIT_DATA bounds; 0 if unknown. */
+uint64_t system_data_bytes(void);
+/* The size of the program and its libraries, were every page of them resident. */
+uint64_t system_code_bytes(void);
+/* False if the board reports none. */
+bool system_temperature(double *celsius);
+uint64_t system_random(void);
+
+#endif
