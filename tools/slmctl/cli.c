@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #define MAX_OPTIONS 48
 #define FIRST_LONG_CODE 256 /* getopt_long's code for option i is this plus i, beyond any letter */
@@ -20,15 +21,43 @@ struct getopt_tables {
     char letters[2 * MAX_OPTIONS + 4];
 };
 
+/* The control codes, and the marks that override the direction of the text after them. */
+static bool steers_terminal(int32_t c)
+{
+    return utf8proc_category(c) == UTF8PROC_CATEGORY_CC || (c >= 0x202a && c <= 0x202e) ||
+           (c >= 0x2066 && c <= 0x2069);
+}
+
+static void put_escaped(const char *text, bool keeps_lines, FILE *stream)
+{
+    while (*text) {
+        int32_t c;
+        ssize_t n_bytes = utf8proc_iterate((const uint8_t *)text, -1, &c);
+        if (n_bytes > 0 && (!steers_terminal(c) || (keeps_lines && (c == '\t' || c == '\n'))))
+            fwrite(text, 1, (size_t)n_bytes, stream);
+        else if (!keeps_lines || c != '\r')
+            fputc('?', stream);
+        text += n_bytes > 0 ? n_bytes : 1;
+    }
+}
+
 void cli_put_plain(const char *text, FILE *stream)
 {
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0; /* U+0080 to U+009F */
-        bool is_c0 = (*at < ' ' && *at != '\t' && *at != '\n') || *at == 0x7f;
-        if (*at != '\r')
-            fputc(is_c0 || is_c1 ? '?' : *at, stream);
-        at += is_c1;
+    put_escaped(text, true, stream);
+}
+
+void cli_put_name(const char *text, FILE *stream)
+{
+    put_escaped(text, false, stream);
+}
+
+void cli_exit(int status)
+{
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS) {
+        fprintf(stderr, "slmctl: cannot write to standard output: %s\n", strerror(errno));
+        status = EXIT_FAILURE;
     }
+    exit(status);
 }
 
 void cli_remark(const char *fmt, ...)
@@ -86,7 +115,7 @@ static _Noreturn void show_help(const struct cli_syntax *syntax)
     for (size_t i = 0; i < syntax->n_options; i++)
         print_option(&syntax->options[i]);
     print_option(&help_option);
-    exit(EXIT_SUCCESS);
+    cli_exit(EXIT_SUCCESS);
 }
 
 /* --help comes last, so that a command may have -h for something else. */

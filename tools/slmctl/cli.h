@@ -43,8 +43,12 @@ struct cli_syntax {
  * EXIT_USAGE after saying what is wrong. */
 int cli_parse(const struct cli_syntax *syntax, int argc, char **argv);
 /* For text from outside, which must not steer a terminal. It keeps tabs and line feeds, drops carriage
- * returns, and shows any other control code as '?'. */
+ * returns, and shows any other control code, and any byte that is not UTF-8, as '?'. */
 void cli_put_plain(const char *text, FILE *stream);
+/* The same for what must stay on its line: tabs and line ends become '?' too. */
+void cli_put_name(const char *text, FILE *stream);
+/* Exits, with a failure if standard output could not be written. */
+_Noreturn void cli_exit(int status);
 /* A line on standard error, made plain in that way. */
 void cli_remark(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* Each prints "slmctl: ..." and returns the exit status: EXIT_FAILURE, or EXIT_USAGE. */

@@ -1,5 +1,4 @@
 /* slmctl, the operator's tool: picks the command that the first argument names. */
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,11 +61,5 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return EXIT_USAGE;
     }
-    int status = dispatch(argc - 1, argv + 1);
-    /* A result that did not reach a full disk is no success. */
-    if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS) {
-        fprintf(stderr, "slmctl: cannot write to standard output: %s\n", strerror(errno));
-        return EXIT_FAILURE;
-    }
-    return status;
+    cli_exit(dispatch(argc - 1, argv + 1));
 }
