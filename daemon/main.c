@@ -74,8 +74,8 @@ static int check_settings(const struct config *config, struct error *err)
 {
     char password[BROKER_MAX_PASSWORD];
     if (config->pool && strcmp(config->pool, config->node) == 0)
-        return error_set(err, ERR_SETTING,
-                         "mqtt.pool: must differ from the node's name, whose topics it would share");
+        return error_set_blame(err, ERR_SETTING, "mqtt.pool",
+                               "must differ from the node's name, whose topics it would share");
     int result = broker_check_login(&config->mqtt, password, err);
     if (result == 0 && config->mqtt.password_file &&
         (isblank((unsigned char)password[0]) || isblank((unsigned char)password[strlen(password) - 1])))

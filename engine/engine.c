@@ -29,11 +29,11 @@ struct engine {
 static int fill_defaults(struct engine_options *options, struct error *err)
 {
     if (options->n_threads > ENGINE_MAX_THREADS)
-        return error_set(err, ERR_SETTING, "threads: %u are too many; the limit is %d", options->n_threads,
-                         ENGINE_MAX_THREADS);
+        return error_set_blame(err, ERR_SETTING, "threads", "%u are too many; the limit is %d",
+                               options->n_threads, ENGINE_MAX_THREADS);
     if (options->n_parallel > ENGINE_MAX_PARALLEL)
-        return error_set(err, ERR_SETTING, "parallel: %u requests are too many; the limit is %d",
-                         options->n_parallel, ENGINE_MAX_PARALLEL);
+        return error_set_blame(err, ERR_SETTING, "parallel", "%u requests are too many; the limit is %d",
+                               options->n_parallel, ENGINE_MAX_PARALLEL);
     if (options->n_threads == 0)
         options->n_threads = min_size(machine_cores(), ENGINE_MAX_THREADS);
     if (options->n_parallel == 0)

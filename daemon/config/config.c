@@ -90,7 +90,7 @@ static int check_default_task(const struct config *config, struct error *err)
 {
     if (!config->generation.task || task_call(config->tasks, config->generation.task, NULL, err))
         return 0;
-    error_format_prefix(err, "generation.task");
+    error_blame(err, "generation.task");
     config_locate(config, err);
     return -1;
 }
@@ -114,11 +114,9 @@ static int read_document(struct reader *r, const yaml_node_t *root, bool is_firs
 
 /* Text pasted from a web page or a word processor has these, and no editor shows them. After a key, one makes
  * the next line fail, or the section's line above. */
-static void point_out_no_break_space(const char *file, const char *text, size_t n_bytes, struct error *err)
+static void point_out_no_break_space(const char *text, size_t n_bytes, struct error *err)
 {
-    if (strlen(err->text) <= strlen(file))
-        return;
-    size_t blamed_line = strtoul(err->text + strlen(file) + 1, NULL, 10), found_line = 0;
+    size_t blamed_line = err->line, found_line = 0;
     for (size_t i = 0, line = 1; i + 1 < n_bytes && line <= blamed_line + 1; line += text[i++] == '\n') {
         if (line + 1 >= blamed_line && memcmp(text + i, "\xc2\xa0", 2) == 0)
             found_line = line;
@@ -144,6 +142,7 @@ static int parse_text(struct config *config, const struct config *running, const
     for (bool is_first = true, more = true; more && result == 0; is_first = false) {
         if (!yaml_parser_load(&parser, &r.document)) {
             result = describe_syntax_error(&parser, config->file, text, err);
+            err->line = parser.problem_mark.line + 1;
             break;
         }
         const yaml_node_t *root = yaml_document_get_root_node(&r.document);
@@ -154,7 +153,7 @@ static int parse_text(struct config *config, const struct config *running, const
     }
     yaml_parser_delete(&parser);
     if (result)
-        point_out_no_break_space(config->file, text, n_bytes, err);
+        point_out_no_break_space(text, n_bytes, err);
     return result;
 }
 
@@ -212,16 +211,27 @@ int config_set(struct config *config, const char *key, const char *value, struct
     return 0;
 }
 
-void config_locate(const struct config *config, struct error *err)
+int config_locate(const struct config *config, struct error *err)
 {
-    char name[KEY_MAX_NAME];
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(err->text, ":"), err->text);
     struct key key;
     struct error unknown;
-    if (!config->file || key_find(&key, name, &unknown))
-        return;
-    if (config->lines[key.index])
-        error_format_prefix(err, "%s:%zu", config->file, config->lines[key.index]);
-    else
-        error_format_prefix(err, "%s", config->file);
+    if (!config->file || key_find(&key, err->key, &unknown))
+        return -1;
+    err->line = config->lines[key.index];
+    if (!err->line)
+        return error_prefix(err, "%s", config->file);
+    return error_prefix(err, "%s:%u", config->file, err->line);
+}
+
+int config_locate_model(const struct config *config, struct error *err)
+{
+    char name[KEY_MAX_NAME];
+    snprintf(name, sizeof name, "model.%s", err->key);
+    struct key key;
+    struct error unknown;
+    bool is_option = key_find(&key, name, &unknown) == 0;
+    if (is_option)
+        error_drop_key_prefix(err);
+    error_blame(err, is_option ? name : "model.path");
+    return config_locate(config, err);
 }

@@ -80,8 +80,10 @@ bool config_same_section(const struct config *a, const struct config *b, const c
 size_t config_bytes(const struct config *config);
 /* Sets one key, such as "node" or "mqtt.tls.ca_file", from a command-line flag, checked as in a file. */
 int config_set(struct config *config, const char *key, const char *value, struct error *err);
-/* If the error's text starts with a key and a colon, puts the file and that key's line before it. */
-void config_locate(const struct config *config, struct error *err);
+/* If the error blames a key of the configuration, puts the file and that key's line before it. Yields -1. */
+int config_locate(const struct config *config, struct error *err);
+/* The same for a failure of engine_open, which blames one of its options or else model.path. */
+int config_locate_model(const struct config *config, struct error *err);
 void config_free(struct config *config);
 
 #endif

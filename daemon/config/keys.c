@@ -129,7 +129,7 @@ static const struct config defaults = {
     .mqtt = { .broker = "tcp://127.0.0.1:1883", .keepalive_ms = 30000, .max_delay_ms = 5000 },
     .prefix = "slm",
     .generation = { .max_tokens = 256,
-                    .temperature = 0.6,
+                    .temperature = -1,
                     .top_k = -1,
                     .top_p = -1,
                     .min_p = -1,

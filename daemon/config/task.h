@@ -42,7 +42,7 @@ const struct task *task_call(const struct task_set *set, const char *name, const
                              struct error *err);
 /* Puts "file:line: tasks.<name>.<key>: " before the error. The key may be NULL. Yields -1. */
 int task_blame(const struct config *config, const struct task *task, const char *key, struct error *err);
-/* The key that an error's text begins with, if the task sets it; else NULL. */
-const char *task_key_named(const struct task *task, const struct error *err);
+/* The same for an error of the engine or the request parser, by the key that it may have recorded. */
+int task_locate(const struct config *config, const struct task *task, struct error *err);
 
 #endif

@@ -52,19 +52,17 @@ static size_t line_of_key(const struct task *task, const char *key)
 int task_blame(const struct config *config, const struct task *task, const char *key, struct error *err)
 {
     size_t line = key ? line_of_key(task, key) : 0;
-    return error_prefix(err, "%s:%zu: tasks.%s%s%s", config->file, line ? line : task->line, task->name,
-                        key ? "." : "", key ? key : "");
+    err->line = line ? line : task->line;
+    return error_prefix(err, "%s:%u: tasks.%s%s%s", config->file, err->line, task->name, key ? "." : "",
+                        key ? key : "");
 }
 
-const char *task_key_named(const struct task *task, const struct error *err)
+int task_locate(const struct config *config, const struct task *task, struct error *err)
 {
-    size_t n_bytes = strspn(err->text, "abcdefghijklmnopqrstuvwxyz_");
-    for (size_t i = 0; i < N_KEYS; i++) {
-        const char *key = field_at(i)->name;
-        if (task->lines[i] && strlen(key) == n_bytes && memcmp(key, err->text, n_bytes) == 0)
-            return key;
-    }
-    return NULL;
+    if (!line_of_key(task, err->key))
+        return task_blame(config, task, NULL, err);
+    error_drop_key_prefix(err);
+    return task_blame(config, task, err->key, err);
 }
 
 static int find_key(const char *name, size_t *index, struct error *err)

@@ -48,8 +48,8 @@ const yaml_node_t *reader_label(struct reader *r, const yaml_node_pair_t *pair)
 
 int reader_blame(struct reader *r, const yaml_node_t *label, const char *name)
 {
-    return error_prefix(r->err, "%s:%zu: %s", r->config->file,
-                        r->fault_line ? r->fault_line : node_line(label), name);
+    r->err->line = r->fault_line ? r->fault_line : node_line(label);
+    return error_prefix(r->err, "%s:%u: %s", r->config->file, r->err->line, name);
 }
 
 static int check_no_nul(struct reader *r, const yaml_node_t *node)

@@ -13,7 +13,7 @@ static int check_plan(const struct engine *engine, const struct config *config, 
         return error_prefix(err, "the cgroup's limit, which is below memory.limit");
     if (config->memory.limit_bytes) /* else the limit is the machine's, which may change */
         err->code = ERR_SETTING;
-    return error_prefix(err, "memory.limit");
+    return error_blame(err, "memory.limit");
 }
 
 int stage_admit(struct stage *stage, struct edition *edition, struct error *err)
@@ -25,11 +25,10 @@ int stage_admit(struct stage *stage, struct edition *edition, struct error *err)
 int stage_open_engine(struct stage *stage, const char *model_path, struct error *err)
 {
     const struct config *config = &stage->edition->config;
-    if (setup_open_file(&stage->engine, model_path, config, &stage->bounds, err) ||
-        check_plan(stage->engine, config, err)) {
-        config_locate(config, err);
+    if (setup_open_file(&stage->engine, model_path, config, &stage->bounds, err))
         return -1;
-    }
+    if (check_plan(stage->engine, config, err))
+        return config_locate(config, err);
     if (translator_open(&stage->lender, NULL, &stage->bounds, stage->engine, err))
         return -1;
     return stage_admit(stage, stage->edition, err);

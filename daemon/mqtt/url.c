@@ -92,11 +92,11 @@ static int read_start(const char *key, const char *path, char *text, size_t size
     size_t n_bytes = file ? fread(text, 1, size - 1, file) : 0;
     int result = 0;
     if (!file || ferror(file))
-        result = error_set(err, ERR_IO, "%s: cannot read %s: %s", key, path, strerror(errno));
+        result = error_set_blame(err, ERR_IO, key, "cannot read %s: %s", path, strerror(errno));
     else if (n_bytes == 0)
-        result = error_set(err, ERR_IO, "%s: %s is empty", key, path);
+        result = error_set_blame(err, ERR_IO, key, "%s is empty", path);
     else if (is_text && memchr(text, '\0', n_bytes))
-        result = error_set(err, ERR_IO, "%s: %s is UTF-16 or not text; save it as UTF-8", key, path);
+        result = error_set_blame(err, ERR_IO, key, "%s is UTF-16 or not text; save it as UTF-8", path);
     text[n_bytes] = '\0';
     if (file)
         fclose(file);
@@ -110,11 +110,11 @@ static int read_password(const char *path, char password[BROKER_MAX_PASSWORD], s
         return -1;
     size_t end = strcspn(password, "\r\n");
     if (end == BROKER_MAX_PASSWORD - 1)
-        return error_set(err, ERR_IO, "mqtt.password_file: the first line of %s is too long", path);
+        return error_set_blame(err, ERR_IO, "mqtt.password_file", "the first line of %s is too long", path);
     password[end] = '\0';
     size_t start = bom_bytes(password, end);
     if (start == end)
-        return error_set(err, ERR_IO, "mqtt.password_file: the first line of %s is empty", path);
+        return error_set_blame(err, ERR_IO, "mqtt.password_file", "the first line of %s is empty", path);
     memmove(password, password + start, end - start + 1);
     return 0;
 }
@@ -124,8 +124,8 @@ static int check_tls_file(const char *url, const char *key, const char *path, st
     if (!path)
         return 0;
     if (!broker_uses_tls(url))
-        return error_set(err, ERR_SETTING, "%s: is set, but %s is not encrypted; write ssl:// or wss://", key,
-                         url);
+        return error_set_blame(err, ERR_SETTING, key,
+                               "is set, but %s is not encrypted; write ssl:// or wss://", url);
     char start[2];
     return read_start(key, path, start, sizeof start, false, err);
 }
@@ -134,9 +134,9 @@ int broker_check_login(const struct mqtt_settings *settings, char password[BROKE
                        struct error *err)
 {
     if (settings->password_file && !settings->username)
-        return error_set(err, ERR_SETTING, "mqtt.password_file: needs mqtt.username too");
+        return error_set_blame(err, ERR_SETTING, "mqtt.password_file", "needs mqtt.username too");
     if (settings->key_file && !settings->cert_file)
-        return error_set(err, ERR_SETTING, "mqtt.tls.key_file: needs mqtt.tls.cert_file too");
+        return error_set_blame(err, ERR_SETTING, "mqtt.tls.key_file", "needs mqtt.tls.cert_file too");
     if (check_tls_file(settings->broker, "mqtt.tls.ca_file", settings->ca_file, err) ||
         check_tls_file(settings->broker, "mqtt.tls.cert_file", settings->cert_file, err) ||
         check_tls_file(settings->broker, "mqtt.tls.key_file", settings->key_file, err))

@@ -240,7 +240,7 @@ static struct engine_request request_for(const struct question *question, const 
         .max_tokens = (uint32_t)settings->max_tokens,
         .stops = settings->stop.items,
         .n_stops = settings->stop.n_items,
-        .sampling = { .temperature = (float)settings->temperature,
+        .sampling = { .temperature = (float)or_recommended(settings->temperature, info->sampling.temperature),
                       .top_k = (uint32_t)or_recommended((double)settings->top_k, info->sampling.top_k),
                       .top_p = (float)or_recommended(settings->top_p, info->sampling.top_p),
                       .min_p = (float)or_recommended(settings->min_p, info->sampling.min_p),
@@ -298,13 +298,7 @@ int translator_admit_task(struct translator *translator, const struct task *task
 {
     if (task->documents && documents_open(index_of(translator, task), task->documents, err))
         return task_blame(translator->config, task, "documents", err);
-    if (try_settings(translator, task, err) == 0)
-        return 0;
-    const char *key = task_key_named(task, err);
-    size_t n_key_bytes = key ? strlen(key) : 0;
-    if (key && strncmp(err->text + n_key_bytes, ": ", 2) == 0) /* task_blame names it again */
-        memmove(err->text, err->text + n_key_bytes + 2, strlen(err->text) - n_key_bytes - 1);
-    return task_blame(translator->config, task, key, err);
+    return try_settings(translator, task, err) ? task_locate(translator->config, task, err) : 0;
 }
 
 int translator_admit_all(struct translator *translator, struct error *err)
@@ -313,7 +307,7 @@ int translator_admit_all(struct translator *translator, struct error *err)
     const struct generation *defaults = &config->generation;
     bool is_constrained = defaults->schema || defaults->tools || defaults->tool_choice;
     if ((is_constrained || defaults->system) && !defaults->task && try_settings(translator, NULL, err)) {
-        error_format_prefix(err, is_constrained ? "generation" : "generation.system");
+        error_blame(err, is_constrained ? "generation" : "generation.system");
         config_locate(config, err);
         return -1;
     }

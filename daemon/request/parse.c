@@ -207,8 +207,10 @@ static int append_messages(struct parser *p, const json_t *list, size_t first, s
 {
     struct question *question = p->question;
     for (size_t i = first; i < end; i++) {
-        if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++]))
-            return error_prefix(p->err, "messages[%zu]", i);
+        if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++])) {
+            error_format_prefix(p->err, "messages[%zu]", i);
+            return error_about(p->err, "messages");
+        }
     }
     return tools_read_history(list, first, end, question->messages + question->n_messages - end, p->pool,
                               p->err);

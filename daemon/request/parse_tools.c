@@ -75,23 +75,25 @@ static int read_choice(const json_t *choice, struct toolset *out, struct error *
     out->choice = TOOL_CHOICE_NAMED;
     if (unwrap(choice, &function, &out->chosen, err) == 0)
         return 0;
-    return error_set(err, ERR_INVALID,
-                     "tool_choice must be auto, none, required or "
-                     "{\"type\": \"function\", \"function\": {\"name\": ...}}");
+    return error_set_about(err, ERR_INVALID, "tool_choice",
+                           "tool_choice must be auto, none, required or "
+                           "{\"type\": \"function\", \"function\": {\"name\": ...}}");
 }
 
 int tools_read(const json_t *tools, const json_t *choice, struct json_pool *pool, struct warnings *warnings,
                struct toolset *out, struct error *err)
 {
     if (tools && !json_is_array(tools))
-        return error_set(err, ERR_INVALID, "tools must be a list");
+        return error_set_about(err, ERR_INVALID, "tools", "tools must be a list");
     struct tool *list = json_pool_take(pool, json_array_size(tools) * sizeof *list);
     if (!list)
         return fail_exhausted(err);
     *out = (struct toolset){ .tools = list, .n_tools = json_array_size(tools) };
     for (size_t i = 0; i < out->n_tools; i++)
-        if (read_tool(json_array_get(tools, i), warnings, &list[i], err))
-            return error_prefix(err, "tools[%zu]", i);
+        if (read_tool(json_array_get(tools, i), warnings, &list[i], err)) {
+            error_format_prefix(err, "tools[%zu]", i);
+            return error_about(err, "tools");
+        }
     return choice ? read_choice(choice, out, err) : 0;
 }
 
@@ -157,9 +159,9 @@ static int pair_results(const json_t *list, struct message *messages, size_t *in
         const json_t *id = member(json_array_get(list, ++*index), "tool_call_id");
         size_t k = find_unanswered(calls, results, id);
         if (k == caller->n_calls)
-            return error_set(err, ERR_INVALID,
-                             "messages[%zu]: %s no call of messages[%zu] that lacks a result", *index,
-                             id ? "tool_call_id names" : "there is", caller_index);
+            return error_set_about(err, ERR_INVALID, "messages",
+                                   "messages[%zu]: %s no call of messages[%zu] that lacks a result", *index,
+                                   id ? "tool_call_id names" : "there is", caller_index);
         results[k] = messages[*index];
         results[k].tool_name = caller->calls[k].name;
     }
@@ -167,9 +169,9 @@ static int pair_results(const json_t *list, struct message *messages, size_t *in
         return 0;
     size_t k = find_unanswered(calls, results, NULL);
     if (k < caller->n_calls)
-        return error_set(err, ERR_INVALID,
-                         "messages[%zu]: no tool message follows with the result of tool_calls[%zu]",
-                         caller_index, k);
+        return error_set_about(err, ERR_INVALID, "messages",
+                               "messages[%zu]: no tool message follows with the result of tool_calls[%zu]",
+                               caller_index, k);
     memcpy(caller + 1, results, caller->n_calls * sizeof *results);
     return 0;
 }
@@ -180,10 +182,13 @@ int tools_read_history(const json_t *list, size_t first, size_t end, struct mess
     for (size_t i = first; i < end; i++) {
         const json_t *object = json_array_get(list, i), *calls = member(object, "tool_calls");
         if (member(object, "tool_call_id"))
-            return error_set(err, ERR_INVALID,
-                             "messages[%zu]: tool_call_id belongs in a tool message that follows a call", i);
-        if (calls && read_calls(calls, pool, &messages[i], err))
-            return error_prefix(err, "messages[%zu]", i);
+            return error_set_about(
+                err, ERR_INVALID, "messages",
+                "messages[%zu]: tool_call_id belongs in a tool message that follows a call", i);
+        if (calls && read_calls(calls, pool, &messages[i], err)) {
+            error_format_prefix(err, "messages[%zu]", i);
+            return error_about(err, "messages");
+        }
         if (messages[i].n_calls > 0 && pair_results(list, messages, &i, end, err))
             return -1;
     }

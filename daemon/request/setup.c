@@ -5,20 +5,6 @@
 
 #include "base/util.h"
 
-/* The engine names an option as it knows it; the person knows it by its key. */
-static int blame_model_key(struct error *err)
-{
-    static const char *const keys[] = { "model.context", "model.chat_format", "model.threads" };
-    for (size_t i = 0; err->code == ERR_SETTING && i < COUNT_OF(keys); i++) {
-        const char *option = strchr(keys[i], '.') + 1;
-        if (strncmp(err->text, option, strlen(option)) == 0 && err->text[strlen(option)] == ':') {
-            struct error cause = *err;
-            return error_set(err, ERR_SETTING, "model.%s", cause.text);
-        }
-    }
-    return error_prefix(err, "model.path");
-}
-
 bool setup_limit_is_overruled(const struct config *config)
 {
     return engine_cgroup_limit() < (uint64_t)config->memory.limit_bytes;
@@ -32,14 +18,14 @@ static uint64_t limit_bytes(const struct config *config)
 
 static int require_path(const char *path, struct error *err)
 {
-    return path ? 0 : error_set(err, ERR_SETTING, "model.path: is required");
+    return path ? 0 : error_set_blame(err, ERR_SETTING, "model.path", "is required");
 }
 
 int setup_open_file(struct engine **engine, const char *path, const struct config *config,
                     const struct bounds *bounds, struct error *err)
 {
     if (require_path(path, err))
-        return -1;
+        return config_locate(config, err);
     struct engine_options options = {
         .model_path = path,
         .chat_format = config->model.chat_format,
@@ -57,7 +43,7 @@ int setup_open_file(struct engine **engine, const char *path, const struct confi
         options.raw_only = true; /* a base model has no chat format, and raw prompts need none */
         result = engine_open(engine, &options, err);
     }
-    return result ? blame_model_key(err) : 0;
+    return result ? config_locate_model(config, err) : 0;
 }
 
 int setup_open_engine(struct engine **engine, const struct config *config, const struct bounds *bounds,
@@ -71,7 +57,7 @@ int setup_watch_model(struct model_watch *watch, const struct config *config, st
     if (require_path(config->model.path, err) == 0) {
         if (model_watch_open(watch, config->model.path, err) == 0)
             return 0;
-        error_format_prefix(err, "model.path");
+        error_blame(err, "model.path");
     }
     config_locate(config, err);
     return -1;

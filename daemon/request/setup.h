@@ -5,7 +5,7 @@
 #include "daemon/core/model_watch.h"
 #include "daemon/core/sizing.h"
 
-/* The error starts with the key to blame, for config_locate. */
+/* The error has its file, line and key. */
 int setup_open_engine(struct engine **engine, const struct config *config, const struct bounds *bounds,
                       struct error *err);
 /* The same, with the model at another path. */

@@ -9,6 +9,8 @@
 #include <sys/auxv.h>
 #endif
 
+#include "base/error.h"
+
 static const char *const level_names[CPU_LEVELS] = {
     [CPU_SCALAR] = "scalar",     [CPU_SSE] = "sse",         [CPU_AVX2] = "avx2",
     [CPU_AVX_VNNI] = "avx_vnni", [CPU_AVX512] = "avx512",   [CPU_AVX512_VNNI] = "avx512_vnni",

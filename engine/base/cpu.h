@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+struct error;
 
 /* Within one architecture, a later level is preferred to an earlier one. */
 enum cpu_level {

@@ -66,12 +66,12 @@ static size_t most_shared_pages(struct budget *budget, uint32_t context)
 static int check_context(uint32_t context, uint32_t trained, struct error *err)
 {
     if (context > trained)
-        return error_set(err, ERR_SETTING,
-                         "context: %u tokens are more than the %u that the model was trained for", context,
-                         trained);
+        return error_set_blame(err, ERR_SETTING, "context",
+                               "%u tokens are more than the %u that the model was trained for", context,
+                               trained);
     if (context < MIN_CONTEXT || context > ENGINE_MAX_CONTEXT)
-        return error_set(err, ERR_SETTING, "context: must be from %d to %u tokens, not %u", MIN_CONTEXT,
-                         ENGINE_MAX_CONTEXT, context);
+        return error_set_blame(err, ERR_SETTING, "context", "must be from %d to %u tokens, not %u",
+                               MIN_CONTEXT, ENGINE_MAX_CONTEXT, context);
     return 0;
 }
 

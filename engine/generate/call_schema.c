@@ -94,7 +94,7 @@ int calls_constrain(const struct prompt_encoder *encoder, const struct toolset *
     if (check_parameters(tools, out, err) < 0)
         return -1;
     if (compile(syntax, first, is_named ? 1 : tools->n_tools, out, err) < 0)
-        return error_prefix(err, "tools");
+        return error_blame(err, "tools");
     if (syntax->notation != NOTATION_JSON || tools->choice == TOOL_CHOICE_NONE)
         return 0;
     *frame = (struct schema_frame){

@@ -37,7 +37,7 @@ static int check_messages(const struct engine_request *request, size_t max_text_
 static int check_tools(const struct engine_request *request, struct error *err)
 {
     if (request->tools.n_tools > 0 && request->raw)
-        return error_set(err, ERR_INVALID, "tools have no place in a raw prompt");
+        return error_set_about(err, ERR_INVALID, "tools", "tools have no place in a raw prompt");
     return toolset_check(&request->tools, request->messages, request->n_messages, err);
 }
 
@@ -49,12 +49,12 @@ static int check_stops(const struct engine_request *request, struct error *err)
     for (size_t i = 0; i < request->n_stops; i++) {
         size_t n_bytes = strlen(request->stops[i]);
         if (n_bytes == 0)
-            return error_set(err, ERR_INVALID, "stop string %zu is empty", i + 1);
+            return error_set_about(err, ERR_INVALID, "stop", "stop string %zu is empty", i + 1);
         if (n_bytes > ENGINE_MAX_STOP_BYTES)
-            return error_set(err, ERR_INVALID, "stop string %zu has %zu bytes; the limit is %d", i + 1,
-                             n_bytes, ENGINE_MAX_STOP_BYTES);
+            return error_set_about(err, ERR_INVALID, "stop", "stop string %zu has %zu bytes; the limit is %d",
+                                   i + 1, n_bytes, ENGINE_MAX_STOP_BYTES);
         if (utf8_valid_bytes(request->stops[i], n_bytes) != n_bytes)
-            return error_set(err, ERR_INVALID, "stop string %zu is not valid UTF-8", i + 1);
+            return error_set_about(err, ERR_INVALID, "stop", "stop string %zu is not valid UTF-8", i + 1);
     }
     return 0;
 }

@@ -118,10 +118,12 @@ static int constrain(struct scheduler *scheduler, const struct engine_request *r
     rules->adds_space = !request->raw && tokenizer_adds_space(encoder->tokenizer);
     size_t n_needed = constraint_min_tokens(rules, &scheduler->work);
     if (n_needed == SIZE_MAX)
-        return error_set(err, ERR_INVALID, "schema: the model's vocabulary cannot spell its shortest answer");
+        return error_set_blame(err, ERR_INVALID, "schema",
+                               "the model's vocabulary cannot spell its shortest answer");
     if (request->max_tokens < n_needed)
-        return error_set(err, ERR_INVALID, "max_tokens is %u, but the shortest valid answer has %zu tokens",
-                         request->max_tokens, n_needed);
+        return error_set_about(err, ERR_INVALID, "max_tokens",
+                               "max_tokens is %u, but the shortest valid answer has %zu tokens",
+                               request->max_tokens, n_needed);
     if (prompt->capacity - prompt->n_ids < n_needed)
         return error_set(err, ERR_CONTEXT,
                          "the prompt has %zu tokens and the shortest valid answer %zu; the context holds %zu",
@@ -133,7 +135,8 @@ static int constrain(struct scheduler *scheduler, const struct engine_request *r
 static int check_schema(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
 {
     if (request->n_stops > 0)
-        return error_set(err, ERR_INVALID, "stop cannot be used with a schema: it would cut the JSON short");
+        return error_set_about(err, ERR_INVALID, "stop",
+                               "stop cannot be used with a schema: it would cut the JSON short");
     if (request->tools.n_tools > 0)
         return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
     if (schema_compile(&scheduler->rules->schema, request->schema, err) < 0)

@@ -288,8 +288,8 @@ int schema_compile_tree(struct schema *schema, const json_t *root, const json_t 
 static int check_size(struct slice text, struct error *err)
 {
     if (text.n_bytes > SCHEMA_MAX_BYTES)
-        return error_set(err, ERR_INVALID, "schema: it has %zu bytes; the limit is %d", text.n_bytes,
-                         SCHEMA_MAX_BYTES);
+        return error_set_blame(err, ERR_INVALID, "schema", "it has %zu bytes; the limit is %d", text.n_bytes,
+                               SCHEMA_MAX_BYTES);
     int n_values = 1, depth = 0;
     bool in_string = false;
     for (size_t i = 0; i < text.n_bytes && depth <= MAX_TEXT_DEPTH; i++) {
@@ -302,11 +302,11 @@ static int check_size(struct slice text, struct error *err)
         depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
     }
     if (depth > MAX_TEXT_DEPTH)
-        return error_set(err, ERR_INVALID, "schema: it is too deep: its text may nest %d objects and arrays",
-                         MAX_TEXT_DEPTH);
+        return error_set_blame(err, ERR_INVALID, "schema",
+                               "it is too deep: its text may nest %d objects and arrays", MAX_TEXT_DEPTH);
     if (n_values > SCHEMA_MAX_VALUES)
-        return error_set(err, ERR_INVALID, "schema: it is too large: its text has more than %d values",
-                         SCHEMA_MAX_VALUES);
+        return error_set_blame(err, ERR_INVALID, "schema",
+                               "it is too large: its text has more than %d values", SCHEMA_MAX_VALUES);
     return 0;
 }
 
@@ -317,8 +317,8 @@ int schema_compile(struct schema *schema, const char *text, struct error *err)
     json_error_t error;
     json_t *root = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
     if (!root)
-        return error_set(err, ERR_INVALID, "schema: not valid JSON at line %d, column %d: %s", error.line,
-                         error.column, error.text);
+        return error_set_blame(err, ERR_INVALID, "schema", "not valid JSON at line %d, column %d: %s",
+                               error.line, error.column, error.text);
     int result = schema_compile_tree(schema, root, NULL, 0, err);
     json_decref(root);
     return result;

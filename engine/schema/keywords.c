@@ -333,5 +333,8 @@ int keywords_blame(const json_t *root, const json_t *part, struct error *err)
     char place[MAX_PLACE_BYTES];
     /* All nulls are one value to Jansson, so the first would get the blame. */
     bool is_found = part && !json_is_null(part) && find_place(root, part, place, 0) && place[0] != '\0';
-    return is_found ? error_prefix(err, "schema at %s", place) : error_prefix(err, "schema");
+    if (!is_found)
+        return error_blame(err, "schema");
+    error_format_prefix(err, "schema at %s", place);
+    return error_about(err, "schema");
 }

@@ -111,9 +111,9 @@ static int ask_for_format(const char *problem, struct error *err)
     for (size_t i = 0; chat_format_name(i) && n_bytes < sizeof names; i++)
         n_bytes += (size_t)snprintf(names + n_bytes, sizeof names - n_bytes, "%s%s", i ? ", " : "",
                                     chat_format_name(i));
-    return error_set(err, ERR_SETTING,
-                     "chat_format: %s; set model.chat_format (for slmctl, --chat-format) to one of %s",
-                     problem, names);
+    return error_set_blame(err, ERR_SETTING, "chat_format",
+                           "%s; set model.chat_format (for slmctl, --chat-format) to one of %s", problem,
+                           names);
 }
 
 static int find_named(const struct chat_format **out, const char *name, const struct tokenizer *tokenizer,

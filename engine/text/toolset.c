@@ -92,10 +92,12 @@ static int check_size(const struct toolset *tools, struct error *err)
 static int check_choice(const struct toolset *tools, struct error *err)
 {
     if (tools->choice == TOOL_CHOICE_REQUIRED && tools->n_tools == 0)
-        return error_set(err, ERR_INVALID, "tool_choice is required, but there are no tools");
+        return error_set_about(err, ERR_INVALID, "tool_choice",
+                               "tool_choice is required, but there are no tools");
     if (tools->choice == TOOL_CHOICE_NAMED && !is_declared(tools->tools, tools->n_tools, tools->chosen))
-        return error_set(err, ERR_INVALID, "tool_choice names %.*s, which is not among the tools",
-                         TOOL_MAX_NAME_BYTES, tools->chosen);
+        return error_set_about(err, ERR_INVALID, "tool_choice",
+                               "tool_choice names %.*s, which is not among the tools", TOOL_MAX_NAME_BYTES,
+                               tools->chosen);
     return 0;
 }
 
@@ -120,8 +122,10 @@ int toolset_check(const struct toolset *tools, const struct message *messages, s
     if (tools->n_tools > TOOLS_MAX)
         return error_set(err, ERR_INVALID, "there are %zu tools; the limit is %d", tools->n_tools, TOOLS_MAX);
     for (size_t i = 0; i < tools->n_tools; i++)
-        if (check_tool(tools->tools, i, err) < 0)
-            return error_prefix(err, "tools[%zu]", i);
+        if (check_tool(tools->tools, i, err) < 0) {
+            error_format_prefix(err, "tools[%zu]", i);
+            return error_about(err, "tools");
+        }
     for (size_t i = 0; i < n_messages; i++)
         if (check_message(&messages[i], err) < 0)
             return error_prefix(err, "message %zu", i + 1);

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "base/half.h"
 #include "tests/kernels/levels.h"
 

@@ -33,7 +33,7 @@ static void test_defaults_are_those_of_the_manual(void **state)
     assert_string_equal(config.prefix, "slm");
     assert_int_equal(config.mqtt.keepalive_ms, 30000);
     assert_int_equal(config.generation.max_tokens, 256);
-    assert_true(config.generation.temperature == 0.6 && config.generation.stream && !config.generation.think);
+    assert_true(config.generation.temperature < 0 && config.generation.stream && !config.generation.think);
     assert_int_equal(config.generation.seed, 42);
     assert_int_equal(config.queue.n_parallel, 4);
     assert_int_equal(config.queue.max_waiting, 64);

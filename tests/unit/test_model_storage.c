@@ -149,7 +149,7 @@ static void assert_within_file(const struct model *model, const struct matrix *m
 /* True if the file still loads. */
 static bool load_damaged(const char *path)
 {
-    struct error err = { ERR_NONE, "" };
+    struct error err = { 0 };
     struct model *model = gguf_stub_load(path, 32, &err);
     if (!model) {
         assert_true(err.code == ERR_INVALID || err.code == ERR_UNSUPPORTED);

@@ -165,10 +165,8 @@ static int score(const struct config *config, const struct arguments *arguments,
     struct engine *engine = NULL;
     struct translator translator = { 0 };
     int result = cases_read(&cases, arguments->cases_path, task, err);
-    if (result == 0 && setup_open_engine(&engine, config, &bounds, err)) {
-        config_locate(config, err);
-        result = -1;
-    }
+    if (result == 0)
+        result = setup_open_engine(&engine, config, &bounds, err);
     if (result == 0 && (translator_open(&translator, config, &bounds, engine, err) ||
                         run_cases(&translator, task, &cases, arguments->as_json, err) ||
                         check_bar(&cases, arguments->min_accuracy, err)))
