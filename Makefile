@@ -89,6 +89,7 @@ lint-format:
 
 lint-scripts:
 	shellcheck .ci/run $(shell find tools tests -name '*.sh')
+	tools/scripts/check-manual.py
 	ruff check --quiet .
 	ruff format --quiet --diff .
 

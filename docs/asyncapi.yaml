@@ -417,7 +417,7 @@ components:
         kv_pool_tokens: {type: integer, description: Tokens for all.}
         memory:
           type: object
-          description: The plan, item by item; see memory.md.
+          description: The memory plan, item by item; see configuration.md.
           required: [total_bytes, limit_bytes]
           properties: {total_bytes: *count, limit_bytes: *count}
           patternProperties: {_bytes$: *count}
@@ -457,9 +457,9 @@ components:
         rss_bytes: *count
         peak_rss_bytes: *count
         limit_bytes: *count
-        kv_used_bytes: *count
-        outbox_bytes: *count
-        major_faults: *count
+        kv_used_bytes: {type: integer, minimum: 0, description: The part of the KV cache that running requests hold.}
+        outbox_bytes: {type: integer, minimum: 0, description: Replies that the broker does not have yet.}
+        major_faults: {type: integer, minimum: 0, description: "If it grows while serving, weights are being read from disk again."}
         cpu_seconds_total: *figure
         temperature_c: {type: number, description: Where the board reports one.}
         queue_depth: *count
@@ -467,7 +467,7 @@ components:
         requests_total: *count
         replayed_total: *count
         reconnects_total: *count
-        dropped_total: *count
+        dropped_total: {type: integer, minimum: 0, description: Replies that found no room or that the broker refused.}
         errors_total: *count
         errors_bad_request_total: *count
         errors_too_large_total: *count
@@ -489,7 +489,7 @@ components:
         ttft_p95_ms: *figure
         prefill_tok_s: *figure
         decode_tok_s: *figure
-        step_seconds_total: *figure
-        sample_seconds_total: *figure
-        publish_seconds_total: *figure
-        draft_wasted_seconds_total: *figure
+        step_seconds_total: {type: number, minimum: 0, description: Wall time in the engine.}
+        sample_seconds_total: {type: number, minimum: 0, description: The part of that spent on choosing tokens.}
+        publish_seconds_total: {type: number, minimum: 0, description: CPU time spent on writing and sending replies.}
+        draft_wasted_seconds_total: {type: number, minimum: 0, description: Time lost to wrong guesses of `speculate`.}

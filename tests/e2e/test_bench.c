@@ -39,7 +39,7 @@ static void the_report_judges_the_targets(void **state)
     support_write_file(results, lines, strlen(lines));
     struct support_result result =
         support_run("mkdir %s && cp docs/performance.md %s && tools/bench/bench.py --report --results %s "
-                    "--docs %s >/dev/null && tr -s ' ' <%s/performance.md",
+                    "--docs %s | tr -s ' ' && tr -s ' ' <%s/performance.md",
                     docs, docs, results, docs, docs);
     assert_string_equal(result.err, "");
     support_assert_contains(result.out, "| Qwen3 0.6B Q4_K_M † | 3 | 400 ±38% | 40% | 100 ±50% | 4.00× |");
@@ -47,6 +47,7 @@ static void the_report_judges_the_targets(void **state)
     /* One meets it by its ratio, and one by its share of the bandwidth. */
     support_assert_contains(result.out, "| 2× llama.cpp | 2 of 2 files meet it; the lowest is 1.50× | met |");
     support_assert_contains(result.out, "| Decode at depth 8192 | 2× llama.cpp | – | not measured |");
+    support_assert_contains(strstr(result.out, "<!-- bench:summary -->"), "† | 400 (4.00×) | 90.0 (1.50×) |");
     support_assert_contains(result.out, "## Method");
     support_assert_contains(support_read_file(support_format("%s/speed.svg", docs), NULL), ">A &amp; B, 2 ");
 }

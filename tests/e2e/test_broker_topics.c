@@ -1,5 +1,5 @@
-/* Where replies can go: no Response Topic, id or client name leads elsewhere, and the ACL of docs/broker.md
- * lets through what it should and nothing more. */
+/* Where replies can go: no Response Topic, id or client name leads elsewhere, and the ACL of
+ * docs/operation.md lets through what it should and nothing more. */
 #include <string.h>
 
 #include "base/util.h"
@@ -160,7 +160,7 @@ static void test_ids_and_client_names_under_3_1_1(void **state)
 static struct rig *start_with_documented_acl(void **state)
 {
     const char *acl =
-        support_run("sed -n '/^# \\/etc\\/mosquitto\\/acl$/,/^```/p' docs/broker.md | grep -v '^```'").out;
+        support_run("sed -n '/^# \\/etc\\/mosquitto\\/acl$/,/^```/p' docs/operation.md | grep -v '^```'").out;
     support_assert_contains(acl, "user gw1");
     support_write_file(support_scratch("acl"), acl, strlen(acl));
     support_write_file(support_scratch("password"), PASSWORD, strlen(PASSWORD));

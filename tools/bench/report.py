@@ -1,4 +1,4 @@
-"""The tables: printed, and written between their marks in performance.md."""
+"""The tables. All are printed, and those that have a mark in performance.md are written there too."""
 
 import re
 from collections import Counter
@@ -17,12 +17,32 @@ LIMITS = {
 }
 
 
-def machine(results: Results) -> str:
+def conditions(results: Results) -> str:
     setup = results.records[-1]["setup"]
-    text = (
+    return (
         f"{setup['processor']}, {setup['threads']} threads at level `{setup['level']}`; "
         f"prompts of {setup['prefill']} tokens, {setup['decode']} tokens decoded."
     )
+
+
+def summary(results: Results) -> str:
+    cases = results.cases("speed")
+    rows = [
+        [
+            case.model.label,
+            *(f"{number(case.median(OURS, part))} ({times(case.ratio(part, LLAMA))})" for part in PARTS),
+            mebibytes(case.median(OURS, "peak_rss_bytes")),
+        ]
+        for case in cases
+    ]
+    if len(cases) > 1:
+        means = (times(geometric_mean(case.ratio(part, LLAMA) for case in cases)) for part in PARTS)
+        rows.append(["Geometric mean", *means, ""])
+    return f"{conditions(results)}\n\n{table(['Model', 'Prefill', 'Decode', 'Peak RAM, MiB'], rows)}"
+
+
+def machine(results: Results) -> str:
+    text = conditions(results)
     cases = results.cases("speed") + results.cases("depth")
     if not cases:
         return text
@@ -42,7 +62,7 @@ def speed_cells(case: Case, part: str, peers: list[str]) -> list[str]:
 
 
 def speed_head(peers: list[str]) -> list[str]:
-    return [OURS, "Of the limit", *(title for peer in peers for title in (peer, "Ratio"))]
+    return [OURS, "Of the peak", *(title for peer in peers for title in (peer, "Ratio"))]
 
 
 def speeds(results: Results, part: str) -> str:
@@ -165,6 +185,7 @@ def tables(results: Results) -> dict[str, str]:
     drafts = {"plain": "Quoting, without speculation", "drafted": "With speculation"}
     verdicts = [verdict.row() for verdict in targets.verdicts(results)]
     return {
+        "summary": summary(results),
         "machine": machine(results),
         "prefill": speeds(results, "prefill"),
         "decode": speeds(results, "decode"),
@@ -194,12 +215,16 @@ def show(results: Results) -> None:
 
 def publish(results: Results, docs: Path) -> None:
     page = docs / "performance.md"
-    text = page.read_text()
-    for name, content in tables(results).items():
-        place = re.search(rf"<!-- bench:{name} -->\n(.*?)<!-- /bench -->", text, re.DOTALL)
-        if not place:
-            raise BenchError(f"{page} has no <!-- bench:{name} --> and <!-- /bench -->")
-        text = f"{text[: place.start(1)]}\n{content}\n\n{text[place.end(1) :]}"
-    page.write_text(text)
+    contents = tables(results)
+
+    def fill(place: re.Match[str]) -> str:
+        name = place[1]
+        if name not in contents:
+            raise BenchError(f"{page} asks for the table {name}, which does not exist")
+        return f"<!-- bench:{name} -->\n\n{contents[name]}\n\n<!-- /bench -->"
+
+    page.write_text(
+        re.sub(r"<!-- bench:(\w+) -->.*?<!-- /bench -->", fill, page.read_text(), flags=re.DOTALL)
+    )
     if results.cases("speed"):
         (docs / "speed.svg").write_text(chart.draw(results))

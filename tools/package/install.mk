@@ -25,7 +25,7 @@ install: all
 	install -D -m 644 tools/package/completion/bash.sh "$(INSTALLED_COMPLETIONS)/slmctl"
 	ln -sf slmctl "$(INSTALLED_COMPLETIONS)/slmd"
 	install -D -m 644 tools/package/completion/zsh "$(DESTDIR)$(ZSHDIR)/_slmctl"
-	find README.md docs conf systemd -type f ! -name '*.db' \
+	find README.md CHANGELOG.md docs conf systemd -type f ! -name '*.db' \
 	    -exec install -D -m 644 {} "$(INSTALLED_SHARE)/doc/slmd/{}" \;
 
 # A configuration that was edited stays, and so do models.

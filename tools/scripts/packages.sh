@@ -7,7 +7,7 @@ set -euo pipefail
 # Of a|b either will do, and a is the one to install.
 libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
     libsqlite3-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
-build=(make gcc libc6-dev "${libraries[@]}")
+build=(make gcc libc6-dev lowdown "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
 test=("${demo[@]}" libcmocka-dev libfaketime openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
@@ -18,7 +18,7 @@ systemd=("${deb[@]}" mmdebstrap e2fsprogs qemu-system-x86)
 bench=("${test[@]}" python3-pip g++ cmake ninja-build)
 fuzz=("${build[@]}" libcmocka-dev clang python3)
 grep -qs jammy /etc/os-release || fuzz+=(libclang-rt-dev) # Ubuntu 22.04's clang brings it along
-lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck)
+lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck python3)
 
 case "${1:-}" in
 build) wanted=("${build[@]}") ;;

@@ -1,10 +1,6 @@
 # Turns a --help text into Markdown: a program's whole page, or one command's part if `command` is set.
 function entry(term, meaning) {
-    gsub(/\|/, "\\|", meaning)
-    if (!in_table)
-        print "\n| | |\n|---|---|"
-    in_table = 1
-    printf "| `%s` | %s |\n", term, meaning
+    printf "\n`%s`\n: %s\n\n", term, meaning
 }
 
 NR == 1 { print command ? "\n### " command "\n" : "## Synopsis\n" }
@@ -20,4 +16,4 @@ in_usage { in_usage = 0; if (!command) print "## Description\n" }
     next
 }
 
-{ in_table = 0; print }
+{ print }

@@ -31,7 +31,16 @@ expand() {
     done
 }
 
+# Tables are too wide for a terminal, so each row becomes a definition, and a middle column is a key's default.
+# Headings move up a level, since the page's title is no heading here.
+reshape() {
+    sed -E -e '/^\|/ { N; /\n\|-/d; P; D; }' |
+        sed -E -e 's/^## (.*)/# \U\1/; s/^### /## /' \
+            -e 's/^\| ([^|]+) \| ([^|]+) \| ([^|]+) \|$/\1\n: \3 (default: \2)\n/' \
+            -e 's/^\| ([^|]+) \|( \|)? ([^|]+) \|$/\1\n: \3\n/'
+}
+
 name=${page%.*}
 version=$("$programs/slmd" --version)
-printf '.nr HY 0\n.TH %s %s "" "%s"\n.nh\n.ad l\n' "${name^^}" "${page##*.}" "$version"
-expand <"$here/$page.md" | awk -f "$here/roff.awk"
+printf '.nr HY 0\n.TH %s %s "" "%s"\n.nh\n.ad l\n.ftr C B\n' "${name^^}" "${page##*.}" "$version"
+expand <"$here/$page.md" | reshape | lowdown -Tman --out-no-smarty --parse-no-metadata --parse-no-autolink
