@@ -11,7 +11,7 @@
 #include "generate/budget.h"
 #include "model/storage.h"
 #include "sample/sampler.h"
-#include "schema/schema.h"
+#include "schema/keywords.h"
 
 #define DEFAULT_TEXT_BYTES (256 * KIB)
 
@@ -160,7 +160,7 @@ int engine_check_limit(const struct engine *engine, struct error *err)
                      info->min_limit_bytes / MIB);
 }
 
-static int prepare(struct engine *engine, struct error *err)
+static int need_scheduler(struct engine *engine, struct error *err)
 {
     return engine->scheduler ? 0 : scheduler_new(&engine->scheduler, &engine->setup, err);
 }
@@ -168,7 +168,8 @@ static int prepare(struct engine *engine, struct error *err)
 int engine_load(struct engine *engine, struct error *err)
 {
     if (engine_check_limit(engine, err) < 0 ||
-        model_load(engine->model, engine->info.context, engine->lock, err) < 0 || prepare(engine, err) < 0)
+        model_load(engine->model, engine->info.context, engine->lock, err) < 0 ||
+        need_scheduler(engine, err) < 0)
         return -1;
     return scheduler_load(engine->scheduler, err);
 }
@@ -178,20 +179,50 @@ int engine_set_locked(struct engine *engine, bool is_locked, struct error *err)
     return engine->lock ? storage_set_locked(engine->model->storage, is_locked, err) : 0;
 }
 
+int engine_prepare(struct engine *engine, const struct engine_request *request, struct engine_prepared **out,
+                   struct error *err)
+{
+    return need_scheduler(engine, err) < 0 ? -1 : scheduler_prepare(engine->scheduler, request, out, err);
+}
+
+void engine_prepared_free(struct engine_prepared *prepared)
+{
+    free(prepared);
+}
+
+size_t engine_prepared_bytes(const struct engine_prepared *prepared)
+{
+    return prepared->n_bytes;
+}
+
+int engine_start(struct engine *engine, const struct engine_prepared *prepared, engine_listener *listener,
+                 void *user, struct engine_job **job, struct error *err)
+{
+    return scheduler_start(engine->scheduler, prepared, listener, user, job, err);
+}
+
+int engine_start_warm(struct engine *engine, const struct engine_prepared *prepared, struct error *err)
+{
+    return scheduler_start(engine->scheduler, prepared, NULL, NULL, NULL, err);
+}
+
 int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err)
 {
-    return prepare(engine, err) < 0 ? -1 : scheduler_validate(engine->scheduler, request, err);
+    struct engine_prepared *prepared = NULL;
+    int result = engine_prepare(engine, request, &prepared, err);
+    engine_prepared_free(prepared);
+    return result;
 }
 
 int engine_submit(struct engine *engine, const struct engine_request *request, engine_listener *listener,
                   struct engine_job **job, struct error *err)
 {
-    return scheduler_submit(engine->scheduler, request, listener, job, err);
-}
-
-static void ignore(const struct engine_event *event)
-{
-    (void)event;
+    struct engine_prepared *prepared;
+    if (engine_prepare(engine, request, &prepared, err) < 0)
+        return -1;
+    int result = engine_start(engine, prepared, listener, request->user, job, err);
+    engine_prepared_free(prepared);
+    return result;
 }
 
 int engine_warm(struct engine *engine, const struct engine_request *request, struct error *err)
@@ -201,7 +232,7 @@ int engine_warm(struct engine *engine, const struct engine_request *request, str
     shortest.schema = NULL;
     if (shortest.tools.choice != TOOL_CHOICE_NONE) /* the same prompt, with no call to find room for */
         shortest.tools.choice = TOOL_CHOICE_AUTO;
-    return engine_submit(engine, &shortest, ignore, NULL, err);
+    return engine_submit(engine, &shortest, NULL, NULL, err);
 }
 
 size_t engine_step(struct engine *engine)
@@ -227,6 +258,12 @@ int engine_check_schema(const char *schema, struct error *err)
     int result = schema_compile(compiled, schema, err);
     free(compiled);
     return result;
+}
+
+void engine_visit_unknown_keywords(const struct json_t *schema,
+                                   void (*visit)(void *context, const char *keyword), void *context)
+{
+    keywords_visit_unknown(schema, visit, context);
 }
 
 const char *engine_chat_format_name(size_t index)

@@ -1,5 +1,6 @@
 /* The engine's public interface: open a model inside a memory limit, submit requests, step until they end.
- * The engine never prints or exits. One thread at a time uses an engine; it brings its own for the maths. */
+ * The engine never prints or exits. One thread at a time uses an engine, and one more may prepare requests
+ * meanwhile; the engine brings its own threads for the maths. */
 #ifndef SLM_ENGINE_H
 #define SLM_ENGINE_H
 
@@ -53,7 +54,9 @@ struct engine_info {
     uint64_t min_limit_bytes; /* the smallest limit that these options accept, in whole MiB */
 };
 
-/* Everything is copied by engine_submit. */
+struct engine_prepared;
+
+/* Everything is copied by engine_prepare and engine_submit. */
 struct engine_request {
     const struct message *messages;
     size_t n_messages;
@@ -66,7 +69,12 @@ struct engine_request {
     const char *schema;   /* a JSON Schema that the answer will satisfy, as terminated text; or NULL */
     struct toolset tools; /* zeroed: none */
     struct engine_sampling sampling;
-    void *user; /* handed back in events */
+    void *user; /* handed back in the events of engine_submit */
+    /* A cache hit shows in n_cached_tokens and in the timing, so it would tell what others have asked. A
+     * request therefore reuses, or waits for, only the prompts of its own owner, and those of other owners as
+     * far as its tokens agree with `shared`: a prompt that is no secret, prepared by this engine; or NULL. */
+    uint64_t owner;
+    const struct engine_prepared *shared;
 };
 
 enum engine_finish {
@@ -139,17 +147,33 @@ int engine_load(struct engine *engine, struct error *err);
  * and before engine_load tells whether that may lock them. */
 int engine_set_locked(struct engine *engine, bool is_locked, struct error *err);
 
-/* Fails as engine_submit would, except with ERR_BUSY, and starts nothing. It works before engine_load. */
-int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);
-/* Admits a request, reserving all that it needs to finish. ERR_BUSY: try again after a job has had its
- * first or its last event. ERR_CONTEXT gives both counts. The job, which may be NULL if not wanted, is valid
+/* Checks, tokenizes and compiles a request into one block that borrows nothing, and that only this engine can
+ * start. ERR_CONTEXT gives both counts. It works before engine_load. Once the engine is loaded, one other
+ * thread may call it while jobs are started, stepped and cancelled; only jobs with a schema or tools can be
+ * held up by it, between two passes, and never while a listener runs. The plan covers one block, finished or
+ * in the making: whoever keeps more counts them with engine_prepared_bytes. */
+int engine_prepare(struct engine *engine, const struct engine_request *request, struct engine_prepared **out,
+                   struct error *err);
+/* Accepts NULL, and may follow engine_close. */
+void engine_prepared_free(struct engine_prepared *prepared);
+size_t engine_prepared_bytes(const struct engine_prepared *prepared);
+/* Admits a request, reserving all that it needs to finish, and copies it. ERR_BUSY, the only failure: try
+ * again after a job has had its first or its last event. The job, which may be NULL if not wanted, is valid
  * until its last event. */
+int engine_start(struct engine *engine, const struct engine_prepared *prepared, engine_listener *listener,
+                 void *user, struct engine_job **job, struct error *err);
+/* Starts a job without events, which only leaves the request's prompt in the prefix cache: step until it has
+ * ended. Later prompts hit as far as they agree with it, so its last message is the fixed start of theirs, or
+ * any one character. With no owner, the prompt is stored as one that others will name as `shared`. */
+int engine_start_warm(struct engine *engine, const struct engine_prepared *prepared, struct error *err);
+
+/* engine_prepare alone, and followed by engine_start or engine_start_warm, for a request that is used once.
+ */
+int engine_validate(struct engine *engine, const struct engine_request *request, struct error *err);
 int engine_submit(struct engine *engine, const struct engine_request *request, engine_listener *listener,
                   struct engine_job **job, struct error *err);
-/* Submits a job without events, which only leaves the request's prompt in the prefix cache: step until it has
- * ended. Later prompts hit as far as they agree with it, so its last message is the fixed start of theirs, or
- * any one character. */
 int engine_warm(struct engine *engine, const struct engine_request *request, struct error *err);
+
 /* One forward pass: tokens for each decoding job, and a chunk of the waiting prompts. Listeners are called
  * from here. Returns the number of jobs still running. */
 size_t engine_step(struct engine *engine);
@@ -161,6 +185,10 @@ uint64_t engine_kv_used_bytes(const struct engine *engine);
 /* ERR_INVALID if no model could be given this schema, naming the keyword or the limit. Any thread may call it
  * that lets Jansson use malloc. Whether max_tokens is enough depends on the model: engine_validate tells. */
 int engine_check_schema(const char *schema, struct error *err);
+/* JSON Schema ignores a keyword that it does not know, so a misspelt one would lift a bound in silence. This
+ * visits each in a schema, which may be NULL or malformed. */
+void engine_visit_unknown_keywords(const struct json_t *schema,
+                                   void (*visit)(void *context, const char *keyword), void *context);
 /* The chat formats by index; NULL past the last. */
 const char *engine_chat_format_name(size_t index);
 /* The cgroup's memory limit, else 85% of all RAM. */

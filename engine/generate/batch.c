@@ -28,8 +28,8 @@ static bool should_wait(struct engine_job *const *jobs, size_t index, const stru
     for (size_t i = 0; i < index; i++) {
         if (!job_is_prefilling(jobs[i]))
             continue;
-        uint32_t n_shared =
-            prefix_cache_overlap(cache, job->ids, jobs[i]->ids, min_size(job->n_ids - 1, jobs[i]->n_ids));
+        uint32_t n_shared = prefix_cache_overlap(cache, job->key, job->ids, jobs[i]->key, jobs[i]->ids,
+                                                 min_size(job->n_ids - 1, jobs[i]->n_ids));
         if (n_shared >= max_size(job->n_computed, jobs[i]->n_computed) + MIN_SHARED_TOKENS)
             return true;
     }

@@ -10,68 +10,73 @@ void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint
 {
     job->tokenizer = tokenizer;
     job->ids = arena_take(arena, context * sizeof *job->ids);
+    job->context = context;
+    job->schema = arena_take(arena, sizeof *job->schema);
     job->constraint = arena_take(arena, sizeof *job->constraint);
     answer_lay_out(&job->answer, tokenizer_max_piece_bytes(tokenizer), arena);
     calls_lay_out(&job->calls, tokenizer, arena);
 }
 
-struct chat_thinking job_thinking(const struct chat *chat, const struct engine_request *request)
-{
-    static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
-    return request->raw ? undivided : chat_thinking(chat, request->think);
-}
-
 /* A raw answer continues the prompt's text, so it keeps its first space and is not divided. */
-static void start_answer(struct engine_job *job, const struct chat *chat,
-                         const struct engine_request *request)
+static void start_answer(struct engine_job *job, const struct engine_prepared *prepared)
 {
-    job->thinking = job_thinking(chat, request);
+    const char *stops[ENGINE_MAX_STOPS];
+    prepared_list_stops(prepared, stops);
+    job->thinking = prepared->rules.thinking;
     struct answer_rules rules = {
-        .stops = request->stops,
-        .n_stops = request->n_stops,
+        .stops = stops,
+        .n_stops = prepared->n_stops,
         .thought_label = job->thinking.label,
         .starts_in_thought = job->thinking.starts_open,
-        .drops_first_space = !request->raw && tokenizer_adds_space(job->tokenizer),
+        .drops_first_space = !prepared->raw && tokenizer_adds_space(job->tokenizer),
     };
     answer_start(&job->answer, &rules);
-    calls_start(&job->calls, chat, request, &job->constraint->rules.schema);
 }
 
-bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
-               const struct engine_request *request, const struct token_list *prompt,
-               engine_listener *listener, struct prefix_cache *cache)
+/* A job that only warms the cache has neither constraint nor tools. */
+static void start_schema(struct engine_job *job, const struct engine_prepared *prepared,
+                         const struct chat *chat)
 {
-    job->max_ids = min_size(prompt->n_ids + request->max_tokens, prompt->capacity);
+    struct toolset tools = { .n_tools = job->listener ? prepared->n_tools : 0,
+                             .choice = prepared->tool_choice,
+                             .chosen = prepared->chosen_tool };
+    calls_start(&job->calls, chat, &tools, prepared->think, job->schema);
+    if (prepared->has_schema)
+        prepared_copy_schema(prepared, job->schema);
+    job->is_constrained = job->listener && prepared->is_constrained;
+    if (job->is_constrained) {
+        struct constraint_rules rules = prepared->rules;
+        rules.schema = job->schema;
+        constraint_start(job->constraint, &rules);
+    }
+}
+
+bool job_start(struct engine_job *job, const struct engine_prepared *prepared, const struct chat *chat,
+               engine_listener *listener, void *user, struct prefix_cache *cache)
+{
+    job->max_ids =
+        prepared->n_ids + min_size(listener ? prepared->max_tokens : 1, job->context - prepared->n_ids);
+    job->key = prepared->key;
+    if (!listener && job->key.owner == 0)
+        job->key.n_shared = prepared->n_ids;
     /* The last token is always computed, for its logits. */
-    const struct kv_prefix *cached = prefix_cache_find(cache, prompt->ids, prompt->n_ids - 1);
+    const struct kv_prefix *cached = prefix_cache_find(cache, job->key, prepared->ids, prepared->n_ids - 1);
     job->sequence = kv_sequence_open_after(cache->pool, job->max_ids, cached);
     if (!job->sequence)
         return false;
-    memcpy(job->ids, prompt->ids, prompt->n_ids * sizeof *job->ids);
-    job->n_ids = prompt->n_ids;
+    memcpy(job->ids, prepared->ids, prepared->n_ids * sizeof *job->ids);
+    job->n_ids = prepared->n_ids;
     job->n_computed = cached->n_positions;
     job->n_drafts = job->n_ahead = job->n_final_ids = 0;
-    job->is_constrained = false;
-    job->speculates = request->speculate;
+    job->speculates = prepared->speculate;
     drafter_start(&job->drafter, job->n_ids);
-    job->sampling = request->sampling;
+    job->sampling = prepared->sampling;
     job->listener = listener;
-    job->user = request->user;
-    job->usage =
-        (struct engine_usage){ .n_prompt_tokens = prompt->n_ids, .n_cached_tokens = job->n_computed };
-    start_answer(job, encoder->chat, request);
+    job->user = user;
+    job->usage = (struct engine_usage){ .n_prompt_tokens = job->n_ids, .n_cached_tokens = job->n_computed };
+    start_answer(job, prepared);
+    start_schema(job, prepared, chat);
     return true;
-}
-
-void job_constrain(struct engine_job *job, const struct constraint_rules *rules)
-{
-    job->is_constrained = true;
-    constraint_start(job->constraint, rules);
-}
-
-void job_keep_schema(struct engine_job *job, const struct schema *schema)
-{
-    job->constraint->rules.schema = *schema;
 }
 
 bool job_is_prefilling(const struct engine_job *job)
@@ -98,7 +103,7 @@ uint32_t job_count_ahead(const struct engine_job *job)
 
 void job_catch_up(struct engine_job *job, struct prefix_cache *cache)
 {
-    const struct kv_prefix *cached = prefix_cache_find(cache, job->ids, job->n_ids - 1);
+    const struct kv_prefix *cached = prefix_cache_find(cache, job->key, job->ids, job->n_ids - 1);
     if (cached->n_positions <= job->n_computed)
         return;
     kv_sequence_skip(job->sequence, job->n_computed, cached);
@@ -181,15 +186,31 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
     }
     if (finish != FINISH_NONE && job->calls.fault[0])
         event.call_fault = job->calls.fault;
-    job->listener(&event);
+    if (job->listener)
+        job->listener(&event);
     job->logits = NULL;
     job->n_logits = 0;
     answer_drop_ready(&job->answer);
 }
 
+/* A call is parsed as JSON, on the heap that preparing a request uses too. Other jobs never wait. */
+static void lock_for_calls(struct engine_job *job)
+{
+    if (job->calls.syntax)
+        pthread_mutex_lock(job->work_lock);
+}
+
+static void unlock_for_calls(struct engine_job *job)
+{
+    if (job->calls.syntax)
+        pthread_mutex_unlock(job->work_lock);
+}
+
 void job_end(struct engine_job *job, enum engine_finish finish, const char *failure)
 {
+    lock_for_calls(job);
     calls_finish(&job->calls, &job->answer);
+    unlock_for_calls(job);
     if (finish == FINISH_STOP && job->calls.n_found > 0)
         finish = FINISH_TOOL_CALLS;
     answer_finish(&job->answer);
@@ -215,7 +236,9 @@ static void add_to_answer(struct engine_job *job, int32_t id)
     } else if (id == job->thinking.close_id) {
         answer_close_thought(&job->answer);
     } else {
+        lock_for_calls(job);
         calls_add_token(&job->calls, id, &job->answer);
+        unlock_for_calls(job);
     }
 }
 

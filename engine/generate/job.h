@@ -2,22 +2,24 @@
 #ifndef SLM_GENERATE_JOB_H
 #define SLM_GENERATE_JOB_H
 
+#include <pthread.h>
+
 #include "generate/detokenizer.h"
 #include "generate/drafter.h"
-#include "generate/prompt.h"
+#include "generate/prepared.h"
 #include "generate/tool_calls.h"
-#include "model/prefix_cache.h"
-#include "schema/constraint.h"
 
 struct engine_job {
     struct kv_sequence *sequence; /* NULL while the job is not running */
     int32_t *ids;                 /* [context]: the prompt, the generated tokens, and drafts */
-    uint32_t n_ids, max_ids;
+    uint32_t n_ids, max_ids, context;
+    struct prefix_key key;
     uint32_t n_computed; /* positions that the KV cache holds; the other ids go into the next pass */
     uint32_t n_drafts;   /* in the pass at hand, after the n_ids */
     bool speculates;
     struct drafter drafter;
 
+    struct schema *schema; /* of the constraint, or of the tools */
     bool is_constrained;
     struct constraint *constraint;
     uint32_t n_ahead;     /* like n_drafts, for tokens of the constraint's: its guess, or more of its probe */
@@ -28,8 +30,9 @@ struct engine_job {
     struct chat_thinking thinking;
     struct answer answer;
     struct calls calls;
+    pthread_mutex_t *work_lock; /* the scheduler's */
 
-    engine_listener *listener;
+    engine_listener *listener; /* NULL: the job only warms the cache */
     void *user;
     struct engine_usage usage;
     double first_step_ms, first_token_ms;
@@ -40,16 +43,9 @@ struct engine_job {
 /* Takes the buffers from `arena`. */
 void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
                  struct arena *arena);
-/* How the answer to a request is divided. */
-struct chat_thinking job_thinking(const struct chat *chat, const struct engine_request *request);
 /* False if the pool has no room for the uncached prompt and the longest answer that the request allows. */
-bool job_start(struct engine_job *job, const struct prompt_encoder *encoder,
-               const struct engine_request *request, const struct token_list *prompt,
-               engine_listener *listener, struct prefix_cache *cache);
-/* After job_start. */
-void job_constrain(struct engine_job *job, const struct constraint_rules *rules);
-/* After job_start, for a request with tools that no constraint leads: its calls are only validated. */
-void job_keep_schema(struct engine_job *job, const struct schema *schema);
+bool job_start(struct engine_job *job, const struct engine_prepared *prepared, const struct chat *chat,
+               engine_listener *listener, void *user, struct prefix_cache *cache);
 bool job_is_prefilling(const struct engine_job *job);
 /* Whether its next span is a probe, which is all taken back after the pass. */
 bool job_is_probing(const struct engine_job *job);

@@ -7,7 +7,6 @@
 
 #include "base/util.h"
 #include "generate/batch.h"
-#include "generate/call_schema.h"
 #include "sample/sampler.h"
 
 #define UNREADABLE_MODEL "the model file can no longer be read"
@@ -21,11 +20,11 @@ struct scheduler {
     struct arena arena;
     struct prefix_cache cache;
     struct sampler sampler;
-    struct token_list prompt;       /* of the request checked last */
-    struct constraint_rules *rules; /* of that request too, if is_constrained */
-    bool is_constrained;
     struct constraint_work work;
-    struct engine_job jobs[ENGINE_MAX_PARALLEL];
+    /* Held to prepare a request, and by a job that needs what that uses: the working memory of the tokenizer
+     * and of the constraints, or the ENGINE_HEAP_BYTES for parsing JSON. */
+    pthread_mutex_t work_lock;
+    struct engine_job *jobs;                         /* [kv.n_sequences] */
     struct engine_job *running[ENGINE_MAX_PARALLEL]; /* oldest first */
     size_t n_running;
     double plain_pass_ms[LINEUP_MIN_LOGITS]; /* of late, by its tokens, with no prompt or draft; 0: unknown */
@@ -35,14 +34,16 @@ static void lay_out(struct scheduler *scheduler, struct arena *arena)
 {
     struct tokenizer *tokenizer = scheduler->setup.encoder.tokenizer;
     const struct kv_shape *kv = &scheduler->setup.kv;
-    scheduler->prompt.ids = arena_take(arena, kv->context * sizeof(int32_t));
-    scheduler->prompt.capacity = kv->context;
     prefix_cache_lay_out(&scheduler->cache, scheduler->setup.model, kv, scheduler->pool, arena);
-    for (size_t i = 0; i < kv->n_sequences; i++)
-        job_lay_out(&scheduler->jobs[i], tokenizer, kv->context, arena);
+    scheduler->jobs = arena_take(arena, kv->n_sequences * sizeof *scheduler->jobs);
+    for (size_t i = 0; i < kv->n_sequences; i++) {
+        struct engine_job job = { .work_lock = &scheduler->work_lock };
+        job_lay_out(&job, tokenizer, kv->context, arena);
+        if (scheduler->jobs)
+            scheduler->jobs[i] = job;
+    }
     uint32_t n_choices = min_size(tokenizer_used_size(tokenizer), scheduler->setup.model->n_vocab);
     sampler_lay_out(&scheduler->sampler, n_choices, arena);
-    scheduler->rules = arena_take(arena, sizeof *scheduler->rules);
     constraint_lay_out(&scheduler->work, tokenizer, &scheduler->sampler, arena);
 }
 
@@ -57,7 +58,9 @@ void scheduler_plan(const struct scheduler_setup *setup, struct plan *plan)
 {
     plan_add(plan, "kv_pool", kv_pool_bytes(setup->model, &setup->kv));
     plan_add(plan, "scratch", forward_bytes(setup->model, &setup->forward));
-    plan_add(plan, "sampling", sizeof(struct scheduler) + arena_bytes(setup) + ENGINE_HEAP_BYTES);
+    plan_add(plan, "sampling",
+             sizeof(struct scheduler) + arena_bytes(setup) + prepared_max_bytes(setup->kv.context) +
+                 ENGINE_HEAP_BYTES);
 }
 
 static int warm_up(struct scheduler *scheduler, struct error *err)
@@ -78,6 +81,7 @@ int scheduler_new(struct scheduler **out, const struct scheduler_setup *setup, s
     if (!scheduler)
         return error_set(err, ERR_MEMORY, "out of memory for the scheduler");
     scheduler->setup = *setup;
+    pthread_mutex_init(&scheduler->work_lock, NULL);
     if (arena_open(&scheduler->arena, arena_bytes(setup), err) < 0 ||
         kv_pool_new(&scheduler->pool, setup->model, &setup->kv, err) < 0) {
         scheduler_free(scheduler);
@@ -103,85 +107,30 @@ void scheduler_free(struct scheduler *scheduler)
     forward_free(scheduler->forward);
     kv_pool_free(scheduler->pool);
     arena_close(&scheduler->arena);
+    pthread_mutex_destroy(&scheduler->work_lock);
     free(scheduler);
 }
 
-/* Completes the rules, whose schema and frame are set, and checks that the shortest answer has room. */
-static int constrain(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+int scheduler_prepare(struct scheduler *scheduler, const struct engine_request *request,
+                      struct engine_prepared **out, struct error *err)
 {
-    const struct prompt_encoder *encoder = &scheduler->setup.encoder;
-    const struct token_list *prompt = &scheduler->prompt;
-    struct constraint_rules *rules = scheduler->rules;
-    rules->is_call = !request->schema;
-    rules->thinking = job_thinking(encoder->chat, request);
-    rules->thinks = rules->thinking.starts_open || (request->think && rules->thinking.open_id >= 0);
-    rules->adds_space = !request->raw && tokenizer_adds_space(encoder->tokenizer);
-    size_t n_needed = constraint_min_tokens(rules, &scheduler->work);
-    if (n_needed == SIZE_MAX)
-        return error_set_blame(err, ERR_INVALID, "schema",
-                               "the model's vocabulary cannot spell its shortest answer");
-    if (request->max_tokens < n_needed)
-        return error_set_about(err, ERR_INVALID, "max_tokens",
-                               "max_tokens is %u, but the shortest valid answer has %zu tokens",
-                               request->max_tokens, n_needed);
-    if (prompt->capacity - prompt->n_ids < n_needed)
-        return error_set(err, ERR_CONTEXT,
-                         "the prompt has %zu tokens and the shortest valid answer %zu; the context holds %zu",
-                         prompt->n_ids, n_needed, prompt->capacity);
-    scheduler->is_constrained = true;
-    return 0;
+    const struct scheduler_setup *setup = &scheduler->setup;
+    pthread_mutex_lock(&scheduler->work_lock);
+    int result = prepared_new(out, request, &setup->encoder, setup->kv.context, &scheduler->work, err);
+    pthread_mutex_unlock(&scheduler->work_lock);
+    return result;
 }
 
-static int check_schema(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
+int scheduler_start(struct scheduler *scheduler, const struct engine_prepared *prepared,
+                    engine_listener *listener, void *user, struct engine_job **out, struct error *err)
 {
-    if (request->n_stops > 0)
-        return error_set_about(err, ERR_INVALID, "stop",
-                               "stop cannot be used with a schema: it would cut the JSON short");
-    if (request->tools.n_tools > 0)
-        return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
-    if (schema_compile(&scheduler->rules->schema, request->schema, err) < 0)
-        return -1;
-    scheduler->rules->frame = (struct schema_frame){
-        .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true
-    };
-    return constrain(scheduler, request, err);
-}
-
-static int check_tools(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
-{
-    struct constraint_rules *rules = scheduler->rules;
-    int result =
-        calls_constrain(&scheduler->setup.encoder, &request->tools, &rules->schema, &rules->frame, err);
-    return result == 1 ? constrain(scheduler, request, err) : result;
-}
-
-int scheduler_validate(struct scheduler *scheduler, const struct engine_request *request, struct error *err)
-{
-    scheduler->prompt.n_ids = 0;
-    scheduler->is_constrained = false;
-    if (prompt_encode(&scheduler->setup.encoder, request, &scheduler->prompt, err) < 0)
-        return -1;
-    if (request->schema)
-        return check_schema(scheduler, request, err);
-    return request->tools.n_tools > 0 ? check_tools(scheduler, request, err) : 0;
-}
-
-int scheduler_submit(struct scheduler *scheduler, const struct engine_request *request,
-                     engine_listener *listener, struct engine_job **out, struct error *err)
-{
-    if (scheduler_validate(scheduler, request, err) < 0)
-        return -1;
     if (scheduler->n_running == scheduler->setup.kv.n_sequences)
         return error_set(err, ERR_BUSY, "as many requests are running as may run together");
     struct engine_job *job = scheduler->jobs;
     while (job->sequence)
         job++;
-    if (!job_start(job, &scheduler->setup.encoder, request, &scheduler->prompt, listener, &scheduler->cache))
+    if (!job_start(job, prepared, scheduler->setup.encoder.chat, listener, user, &scheduler->cache))
         return error_set(err, ERR_BUSY, "the running requests leave too little of the KV pool");
-    if (scheduler->is_constrained)
-        job_constrain(job, scheduler->rules);
-    else if (request->tools.n_tools > 0)
-        job_keep_schema(job, &scheduler->rules->schema);
     scheduler->running[scheduler->n_running++] = job;
     if (out)
         *out = job;
@@ -223,7 +172,9 @@ static struct token_list pick(struct scheduler *scheduler, struct engine_job *jo
     struct token_list ids = { job->ids, job->max_ids, job->n_ids };
     calls_mask(&job->calls, &job->answer, logits, scheduler->sampler.n_vocab);
     if (job->is_constrained) {
+        pthread_mutex_lock(&scheduler->work_lock);
         constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
+        pthread_mutex_unlock(&scheduler->work_lock);
     } else {
         int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
         if (id >= 0)
@@ -286,7 +237,7 @@ static void use_pass(struct scheduler *scheduler, const struct lineup *lineup, f
         const struct span *span = &lineup->spans[i];
         struct engine_job *job = lineup->jobs[i];
         if (span->is_prompt)
-            prefix_cache_add(&scheduler->cache, job->ids, job->n_computed, span->kv);
+            prefix_cache_add(&scheduler->cache, job->key, job->ids, job->n_computed, span->kv);
         else
             job->usage.forward_ms += pass_ms;
         if (job_is_probing(job))

@@ -3,7 +3,7 @@
 #ifndef SLM_GENERATE_SCHEDULER_H
 #define SLM_GENERATE_SCHEDULER_H
 
-#include "generate/prompt.h"
+#include "generate/prepared.h"
 #include "model/kv.h"
 
 struct scheduler_setup {
@@ -17,16 +17,18 @@ struct scheduler;
 
 /* Adds to `plan` all that the next two allocate. */
 void scheduler_plan(const struct scheduler_setup *setup, struct plan *plan);
-/* Enough for scheduler_validate; the weights are not touched. */
+/* Enough for scheduler_prepare; the weights are not touched. */
 int scheduler_new(struct scheduler **out, const struct scheduler_setup *setup, struct error *err);
 /* The model is loaded. Runs one token through it, so that the first request finds everything warm. */
 int scheduler_load(struct scheduler *scheduler, struct error *err);
 void scheduler_free(struct scheduler *scheduler);
 
 /* These do what engine.h says of the functions with the same verbs. */
-int scheduler_validate(struct scheduler *scheduler, const struct engine_request *request, struct error *err);
-int scheduler_submit(struct scheduler *scheduler, const struct engine_request *request,
-                     engine_listener *listener, struct engine_job **out, struct error *err);
+int scheduler_prepare(struct scheduler *scheduler, const struct engine_request *request,
+                      struct engine_prepared **out, struct error *err);
+/* Without a listener, as engine_start_warm. */
+int scheduler_start(struct scheduler *scheduler, const struct engine_prepared *prepared,
+                    engine_listener *listener, void *user, struct engine_job **out, struct error *err);
 size_t scheduler_step(struct scheduler *scheduler);
 void scheduler_cancel(struct scheduler *scheduler, struct engine_job *job);
 uint64_t scheduler_kv_used_bytes(const struct scheduler *scheduler);

@@ -30,10 +30,9 @@ int32_t calls_marker_id(const struct call_syntax *syntax, const struct tokenizer
     return syntax->markers[marker] ? tokenizer_find_marker(tokenizer, syntax->markers[marker]) : -1;
 }
 
-void calls_start(struct calls *calls, const struct chat *chat, const struct engine_request *request,
+void calls_start(struct calls *calls, const struct chat *chat, const struct toolset *tools, bool think,
                  const struct schema *schema)
 {
-    const struct toolset *tools = &request->tools;
     *calls = (struct calls){ .tokenizer = calls->tokenizer,
                              .held = calls->held,
                              .texts = calls->texts,
@@ -51,7 +50,7 @@ void calls_start(struct calls *calls, const struct chat *chat, const struct engi
     calls->phase = CALLS_BETWEEN;
     calls->is_named = tools->choice == TOOL_CHOICE_NAMED;
     calls->must_call = tools->choice != TOOL_CHOICE_AUTO && syntax->notation != NOTATION_JSON;
-    calls->thought_id = request->think ? chat_thinking(chat, true).open_id : -1;
+    calls->thought_id = think ? chat_thinking(chat, true).open_id : -1;
     if (calls->must_call && calls->is_named)
         snprintf(calls->head, sizeof calls->head, "%s%s%s", syntax->before_name, tools->chosen,
                  syntax->after_name);

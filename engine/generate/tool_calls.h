@@ -43,8 +43,9 @@ struct calls {
 
 /* Takes the buffers from `arena`. */
 void calls_lay_out(struct calls *calls, const struct tokenizer *tokenizer, struct arena *arena);
-/* `schema` is what calls_constrain made of the request's tools, and is borrowed until the answer ends. */
-void calls_start(struct calls *calls, const struct chat *chat, const struct engine_request *request,
+/* `schema` is what calls_constrain made of the tools, and is borrowed until the answer ends. Of the
+ * toolset, only the count and the choice are read. */
+void calls_start(struct calls *calls, const struct chat *chat, const struct toolset *tools, bool think,
                  const struct schema *schema);
 /* Rules out the tokens that tool_choice forbids next, as far as the schema's constraint does not. */
 void calls_mask(const struct calls *calls, const struct answer *answer, float *logits, uint32_t n_logits);

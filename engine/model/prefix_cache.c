@@ -1,5 +1,6 @@
 /* The prefix cache is a tree with a node per page. The pool evicts pages as it needs them and tells nobody:
- * a node has only tickets, and gets new ones when its ids are computed again. */
+ * a node has only tickets, and gets new ones when its ids are computed again. Each owner has nodes of its
+ * own, even for equal ids, except for the pages that lie wholly within a key's n_shared. */
 #include "model/prefix_cache.h"
 
 #include <assert.h>
@@ -11,6 +12,8 @@ struct prefix_node {
     struct prefix_node *parent, *first_child, *next_sibling;
     struct kv_ticket tickets[KV_KINDS];
     uint64_t used_at; /* by the cache's clock; never before that of a child */
+    uint64_t owner;   /* who computed it first */
+    bool is_shared;   /* all who may share this page go through this node, and not through an equal one */
     uint32_t n_ids;   /* only a node with a whole page has children */
     int32_t ids[KV_PAGE_TOKENS];
 };
@@ -41,15 +44,29 @@ static uint32_t usable(const struct prefix_cache *cache, uint32_t n_ids)
     return cache->model->n_conv_layers > 0 ? n_ids - n_ids % KV_PAGE_TOKENS : n_ids;
 }
 
-uint32_t prefix_cache_overlap(const struct prefix_cache *cache, const int32_t *a, const int32_t *b,
-                              uint32_t n_ids)
+/* How many of the n_ids from position `at` on the key may take from that owner. */
+static uint32_t allowed(struct prefix_key key, uint64_t owner, uint32_t at, uint32_t n_ids)
 {
-    return usable(cache, count_equal(a, b, n_ids));
+    return owner == key.owner ? n_ids : min_size(n_ids, key.n_shared > at ? key.n_shared - at : 0);
 }
 
-static uint32_t count_shared(const struct prefix_node *node, const int32_t *ids, uint32_t n_ids)
+uint32_t prefix_cache_overlap(const struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
+                              struct prefix_key other_key, const int32_t *other_ids, uint32_t n_ids)
 {
-    return count_equal(node->ids, ids, min_size(node->n_ids, n_ids));
+    return usable(cache, count_equal(ids, other_ids, allowed(key, other_key.owner, 0, n_ids)));
+}
+
+/* `ids` are the n_ids of a prompt from position `at` on. */
+static uint32_t count_matching(const struct prefix_node *node, struct prefix_key key, uint32_t at,
+                               const int32_t *ids, uint32_t n_ids)
+{
+    return count_equal(node->ids, ids, allowed(key, node->owner, at, min_size(node->n_ids, n_ids)));
+}
+
+/* Of two nodes that match, whether the first is the one to go on from. */
+static bool is_better(const struct prefix_node *node, const struct prefix_node *best)
+{
+    return !best || node->n_ids > best->n_ids || (node->is_shared && !best->is_shared);
 }
 
 static bool lacks(const struct prefix_cache *cache, const struct prefix_node *node, enum kv_kind kind)
@@ -68,7 +85,8 @@ static void note_pages(struct prefix_cache *cache, const struct prefix_node *nod
         cache->found.pages[kind][entry] = kv_page_find(cache->pool, kind, node->tickets[kind]);
 }
 
-const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids)
+const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct prefix_key key,
+                                          const int32_t *ids, uint32_t n_ids)
 {
     const struct prefix_node *parent = cache->nodes, *last = NULL;
     uint32_t n_found = 0;
@@ -76,13 +94,14 @@ const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, const int3
     for (uint32_t at = 0; parent && at < n_ids; at += KV_PAGE_TOKENS) {
         const struct prefix_node *whole = NULL;
         for (const struct prefix_node *node = parent->first_child; node; node = node->next_sibling) {
-            uint32_t n_shared = count_shared(node, ids + at, n_ids - at), end = usable(cache, at + n_shared);
+            uint32_t n_matching = count_matching(node, key, at, ids + at, n_ids - at);
+            uint32_t end = usable(cache, at + n_matching);
             if (end > max_size(n_found, at) && is_complete(cache, node) &&
                 kv_first_page(cache->model, KV_SLIDING, end) >= first_sliding) {
                 n_found = end;
                 last = node;
             }
-            if (n_shared == KV_PAGE_TOKENS && !lacks(cache, node, KV_FULL))
+            if (n_matching == KV_PAGE_TOKENS && !lacks(cache, node, KV_FULL) && is_better(node, whole))
                 whole = node;
         }
         if (whole)
@@ -114,18 +133,21 @@ static struct prefix_node *recycle_node(struct prefix_cache *cache)
     return oldest;
 }
 
-/* The child for a page of ids: one that has them, or only their start, or else a new one. */
+/* The child for a page of ids: one that has them, or only their start, or else a new one. Another
+ * owner's must be whole, since that owner would see what is added to it. */
 static struct prefix_node *child_for(struct prefix_cache *cache, struct prefix_node *parent,
-                                     const int32_t *ids, uint32_t n_ids)
+                                     struct prefix_key key, uint32_t at, const int32_t *ids, uint32_t n_ids)
 {
     struct prefix_node *best = NULL;
     for (struct prefix_node *node = parent->first_child; node; node = node->next_sibling)
-        if (count_shared(node, ids, n_ids) == node->n_ids && (!best || node->n_ids > best->n_ids))
+        if (count_matching(node, key, at, ids, n_ids) ==
+                (node->owner == key.owner ? node->n_ids : KV_PAGE_TOKENS) &&
+            is_better(node, best))
             best = node;
     if (best)
         return best;
     best = cache->n_nodes < cache->max_nodes ? &cache->nodes[cache->n_nodes++] : recycle_node(cache);
-    *best = (struct prefix_node){ .parent = parent, .next_sibling = parent->first_child };
+    *best = (struct prefix_node){ .parent = parent, .next_sibling = parent->first_child, .owner = key.owner };
     parent->first_child = best;
     return best;
 }
@@ -146,7 +168,7 @@ static void fill_node(struct prefix_cache *cache, struct prefix_node *node, cons
     node->used_at = cache->clock;
 }
 
-void prefix_cache_add(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids,
+void prefix_cache_add(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids, uint32_t n_ids,
                       const struct kv_view *view)
 {
     struct prefix_node *node = cache->nodes;
@@ -154,7 +176,8 @@ void prefix_cache_add(struct prefix_cache *cache, const int32_t *ids, uint32_t n
     cache->clock++;
     for (uint32_t at = 0; at < n_ids; at += KV_PAGE_TOKENS) {
         uint32_t n_in_page = min_size(n_ids - at, KV_PAGE_TOKENS);
-        node = child_for(cache, node, ids + at, n_in_page);
+        node = child_for(cache, node, key, at, ids + at, n_in_page);
+        node->is_shared |= n_in_page == KV_PAGE_TOKENS && at + KV_PAGE_TOKENS <= key.n_shared;
         fill_node(cache, node, ids + at, n_in_page, view, at / KV_PAGE_TOKENS);
     }
 }

@@ -9,6 +9,13 @@
 
 struct prefix_node;
 
+/* Whose prompt it is. It may reuse what its owner computed, and what anybody did of its first n_shared ids.
+ */
+struct prefix_key {
+    uint64_t owner;
+    uint32_t n_shared;
+};
+
 struct prefix_cache {
     const struct model *model;
     struct kv_pool *pool;
@@ -22,12 +29,13 @@ struct prefix_cache {
 void prefix_cache_lay_out(struct prefix_cache *cache, const struct model *model, const struct kv_shape *shape,
                           struct kv_pool *pool, struct arena *arena);
 /* The longest prefix of `ids` that a sequence can go on from. Valid until the pool or the cache is used. */
-const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids);
+const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct prefix_key key,
+                                          const int32_t *ids, uint32_t n_ids);
 /* Records that the pages of `view` hold `ids`, as far as the sequence still has them. */
-void prefix_cache_add(struct prefix_cache *cache, const int32_t *ids, uint32_t n_ids,
+void prefix_cache_add(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids, uint32_t n_ids,
                       const struct kv_view *view);
-/* How many of the first n_ids of two prompts one can take from the other. */
-uint32_t prefix_cache_overlap(const struct prefix_cache *cache, const int32_t *a, const int32_t *b,
-                              uint32_t n_ids);
+/* How many of the first n_ids a prompt can take from another. */
+uint32_t prefix_cache_overlap(const struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
+                              struct prefix_key other_key, const int32_t *other_ids, uint32_t n_ids);
 
 #endif

@@ -37,7 +37,7 @@ static size_t count_frame(const struct constraint_rules *rules, struct constrain
     const char *gap = gap_before_frame(rules);
     char lead[MAX_LEAD_BYTES];
     find_lead(rules, gap, lead);
-    matcher_start(work->mask->matchers, &rules->schema);
+    matcher_start(work->mask->matchers, rules->schema);
     struct mask_rule rule = { slice_of(lead), slice_of(rules->frame.after), work->mask->matchers, false };
     if (!value_plan(&rule, work->rest) ||
         !lexicon_spell(lexicon, (struct slice){ work->rest->text, work->rest->n_bytes }, slice_of("")))

@@ -11,7 +11,7 @@
 #include "text/chat.h"
 
 struct constraint_rules {
-    struct schema schema;
+    const struct schema *schema; /* borrowed until the answer ends */
     struct schema_frame frame;
     /* A call is cut off rather than closed with arguments that the model did not mean, and has no confidence.
      */

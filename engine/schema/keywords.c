@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "schema/numeral.h"
 
+#define MAX_VISIT_DEPTH 64 /* of a schema that the compiler has not yet refused for its depth */
 #define MAX_PLACE_BYTES 256
 #define MAX_SEGMENT_BYTES 512
 
@@ -199,6 +200,35 @@ bool keywords_is_known(const char *name)
     for (size_t i = 0; i < COUNT_OF(keywords); i++)
         is_known |= strcmp(name, keywords[i].name) == 0;
     return is_known;
+}
+
+static void visit_unknown(const json_t *part, int depth, void (*visit)(void *context, const char *keyword),
+                          void *context)
+{
+    static const char *const groups[] = { "properties", "$defs", "definitions", "anyOf" };
+    if (!json_is_object(part) || depth == MAX_VISIT_DEPTH)
+        return;
+    const char *key;
+    json_t *member;
+    json_object_foreach ((json_t *)part, key, member) {
+        if (!keywords_is_known(key))
+            visit(context, key);
+    }
+    visit_unknown(json_object_get(part, "items"), depth + 1, visit, context);
+    visit_unknown(json_object_get(part, "additionalProperties"), depth + 1, visit, context);
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        json_t *group = json_object_get(part, groups[i]);
+        json_object_foreach (group, key, member)
+            visit_unknown(member, depth + 1, visit, context);
+        for (size_t j = 0; j < json_array_size(group); j++)
+            visit_unknown(json_array_get(group, j), depth + 1, visit, context);
+    }
+}
+
+void keywords_visit_unknown(const json_t *schema, void (*visit)(void *context, const char *keyword),
+                            void *context)
+{
+    visit_unknown(schema, 0, visit, context);
 }
 
 int keywords_check(const json_t *part, struct error *err)

@@ -24,6 +24,9 @@ int keywords_check(const json_t *part, struct error *err);
 
 /* Whether a draft defines it, supported or not, or it is marked as an extension by "x-". */
 bool keywords_is_known(const char *name);
+/* Visits the others, in a schema and in its subschemas. Any of them may be malformed. */
+void keywords_visit_unknown(const json_t *schema, void (*visit)(void *context, const char *keyword),
+                            void *context);
 
 /* These take a part that has been checked. */
 unsigned keywords_topics(const json_t *part);

@@ -252,7 +252,7 @@ static void advance(struct turn *turn)
 void value_begin(struct turn *turn, const char *lead)
 {
     struct constraint *constraint = turn->constraint;
-    matcher_start(&constraint->matcher, &constraint->rules.schema);
+    matcher_start(&constraint->matcher, constraint->rules.schema);
     struct mask_rule rule = { slice_of(lead), slice_of(constraint->rules.frame.after), &constraint->matcher,
                               false };
     value_plan(&rule, &constraint->rest);

@@ -13,7 +13,9 @@
 #define MAX_TOKENS 96
 #define MAX_ANSWER_BYTES (MAX_STEPS + SCHEMA_MAX_SHORTEST_BYTES)
 
+static struct schema compiled;
 static struct constraint_rules rules = {
+    .schema = &compiled,
     .frame = { .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true },
     .thinking = { .open_id = -1, .close_id = -1, .label = "" },
 };
@@ -50,7 +52,7 @@ static void judge(const json_t *schema, char *answer, size_t n_bytes)
     json_t *value = json_loadb(answer, n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
     REQUIRE(value, answer);
     REQUIRE(validator_accepts(schema, value), answer);
-    REQUIRE(schema_validate(&rules.schema, value, &err) == 0, answer);
+    REQUIRE(schema_validate(&compiled, value, &err) == 0, answer);
     json_decref(value);
 }
 
@@ -64,7 +66,7 @@ static void walk_bytes(const json_t *schema, struct slice steering)
 {
     static struct matcher matchers[2];
     static char answer[MAX_ANSWER_BYTES + 1];
-    matcher_start(&matchers[0], &rules.schema);
+    matcher_start(&matchers[0], &compiled);
     for (size_t n = 0;; n++) {
         const struct matcher *now = &matchers[n % 2];
         struct matcher *next = &matchers[1 - n % 2];
@@ -122,7 +124,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
     char *text = strndup(input.text, n_bytes);
     struct slice steering = slice_from(input, min_size(strlen(text) + 1, n_bytes));
     struct error err = { 0 };
-    if (schema_compile(&rules.schema, text, &err) == 0) {
+    if (schema_compile(&compiled, text, &err) == 0) {
         json_t *schema = json_loads(text, JSON_DECODE_ANY, NULL);
         REQUIRE(schema, "what is not JSON was compiled");
         bool by_tokens = steering.n_bytes > 0 && steering.text[0] == '\1';

@@ -85,7 +85,7 @@ static void start(struct reader *r)
     answer_start(&r->answer, &(struct answer_rules){ .stops = r->request.stops,
                                                      .n_stops = r->request.n_stops,
                                                      .thought_label = "" });
-    calls_start(&r->calls, r->chat, &r->request, &r->schema);
+    calls_start(&r->calls, r->chat, &r->request.tools, r->request.think, &r->schema);
     r->text[0] = r->found[0] = '\0';
 }
 

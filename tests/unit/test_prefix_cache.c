@@ -23,6 +23,7 @@ struct rig {
 
 struct walker {
     struct kv_sequence *sequence;
+    struct prefix_key key;
     int32_t ids[CONTEXT];
     uint32_t tags[CONTEXT];
     uint32_t n_prompt, n_positions, position;
@@ -60,7 +61,8 @@ static void compose(struct walker *walker, uint64_t topic, uint32_t n_common, ui
 
 static bool admit(struct rig *rig, struct walker *walker)
 {
-    const struct kv_prefix *prefix = prefix_cache_find(&rig->cache, walker->ids, walker->n_prompt - 1);
+    const struct kv_prefix *prefix =
+        prefix_cache_find(&rig->cache, walker->key, walker->ids, walker->n_prompt - 1);
     walker->position = prefix->n_positions;
     walker->sequence = kv_sequence_open_after(rig->pool, walker->n_positions, prefix);
     return walker->sequence != NULL;
@@ -89,7 +91,7 @@ static void walk(struct rig *rig, struct walker *walker, uint32_t n_right, uint3
     }
     walker->position = end;
     if (first < walker->n_prompt)
-        prefix_cache_add(&rig->cache, walker->ids, end, view);
+        prefix_cache_add(&rig->cache, walker->key, walker->ids, end, view);
 }
 
 /* Returns how much was cached. */
@@ -186,7 +188,8 @@ static void compose_at_random(struct walker *walker, uint64_t *seed)
 /* Returns the positions that it could skip. */
 static uint32_t read_prompt(struct rig *rig, struct walker *walker, uint64_t *seed)
 {
-    const struct kv_prefix *prefix = prefix_cache_find(&rig->cache, walker->ids, walker->n_prompt - 1);
+    const struct kv_prefix *prefix =
+        prefix_cache_find(&rig->cache, walker->key, walker->ids, walker->n_prompt - 1);
     uint32_t n_skipped = prefix->n_positions > walker->position ? prefix->n_positions - walker->position : 0;
     if (n_skipped > 0)
         kv_sequence_skip(walker->sequence, walker->position, prefix);

@@ -1,0 +1,185 @@
+/* A block starts with room for the longest prompt and the largest schema. The request is tokenized and
+ * compiled into that room, and the block is then packed and shrunk. */
+#include "generate/prepared.h"
+
+#include <malloc.h>
+#include <stdalign.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "generate/call_schema.h"
+
+/* What pack_schema writes first. */
+struct table_sizes {
+    size_t n_nodes, n_links, n_text_bytes;
+};
+
+/* Where the schema is compiled: past all that precedes its packed tables. */
+static size_t schema_offset(uint32_t context)
+{
+    size_t n_bytes = sizeof(struct engine_prepared) + context * sizeof(int32_t) +
+                     ENGINE_MAX_STOPS * (ENGINE_MAX_STOP_BYTES + 1) + sizeof(struct table_sizes);
+    return round_up(n_bytes, alignof(struct schema));
+}
+
+size_t prepared_max_bytes(uint32_t context)
+{
+    return schema_offset(context) + sizeof(struct schema);
+}
+
+/* Completes the rules, whose frame is set, and checks that the shortest answer has room. */
+static int constrain(struct engine_prepared *prepared, const struct schema *schema, uint32_t context,
+                     struct constraint_work *work, struct error *err)
+{
+    struct constraint_rules *rules = &prepared->rules;
+    rules->is_call = prepared->n_tools > 0;
+    rules->thinks = rules->thinking.starts_open || (prepared->think && rules->thinking.open_id >= 0);
+    rules->adds_space = !prepared->raw && tokenizer_adds_space(work->lexicon.tokenizer);
+    rules->schema = schema;
+    size_t n_needed = constraint_min_tokens(rules, work);
+    rules->schema = NULL;
+    if (n_needed == SIZE_MAX)
+        return error_set(err, ERR_INVALID, "schema: the model's vocabulary cannot spell its shortest answer");
+    if (prepared->max_tokens < n_needed)
+        return error_set(err, ERR_INVALID, "max_tokens is %u, but the shortest valid answer has %zu tokens",
+                         prepared->max_tokens, n_needed);
+    if (context - prepared->n_ids < n_needed)
+        return error_set(err, ERR_CONTEXT,
+                         "the prompt has %u tokens and the shortest valid answer %zu; the context holds %u",
+                         prepared->n_ids, n_needed, context);
+    prepared->is_constrained = true;
+    return 0;
+}
+
+/* For a request with a schema or tools. Returns what calls_constrain does. */
+static int compile(const struct engine_request *request, const struct prompt_encoder *encoder,
+                   struct schema *schema, struct schema_frame *frame, struct error *err)
+{
+    if (!request->schema)
+        return calls_constrain(encoder, &request->tools, schema, frame, err);
+    if (request->n_stops > 0)
+        return error_set(err, ERR_INVALID, "stop cannot be used with a schema: it would cut the JSON short");
+    if (request->tools.n_tools > 0)
+        return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
+    *frame = (struct schema_frame){
+        .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true
+    };
+    return schema_compile(schema, request->schema, err) < 0 ? -1 : 1;
+}
+
+static uint32_t count_shared(const struct engine_prepared *prepared, const struct engine_prepared *shared)
+{
+    uint32_t n_ids = shared ? min_size(prepared->n_ids, shared->n_ids) : 0, n_equal = 0;
+    while (n_equal < n_ids && prepared->ids[n_equal] == shared->ids[n_equal])
+        n_equal++;
+    return n_equal;
+}
+
+/* The request has passed prompt_encode, and its ids are in the block. */
+static void copy_settings(struct engine_prepared *prepared, const struct engine_request *request,
+                          const struct chat *chat)
+{
+    static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
+    prepared->key = (struct prefix_key){ request->owner, count_shared(prepared, request->shared) };
+    prepared->sampling = request->sampling;
+    prepared->max_tokens = request->max_tokens;
+    prepared->raw = request->raw;
+    prepared->think = request->think;
+    prepared->speculate = request->speculate;
+    prepared->rules.thinking = request->raw ? undivided : chat_thinking(chat, request->think);
+    prepared->n_tools = request->tools.n_tools;
+    prepared->tool_choice = request->tools.choice;
+    if (request->tools.n_tools > 0 && request->tools.choice == TOOL_CHOICE_NAMED)
+        snprintf(prepared->chosen_tool, sizeof prepared->chosen_tool, "%s", request->tools.chosen);
+}
+
+static char *append(char *end, const void *bytes, size_t n_bytes)
+{
+    memmove(end, bytes, n_bytes);
+    return end + n_bytes;
+}
+
+/* The schema lies after `end` in the same block, and is overwritten. */
+static char *pack_schema(char *end, const struct schema *schema)
+{
+    struct table_sizes sizes = { schema->n_nodes, schema->n_links, schema->n_text_bytes };
+    end = append(end, &sizes, sizeof sizes);
+    end = append(end, schema->nodes, sizes.n_nodes * sizeof *schema->nodes);
+    end = append(end, schema->links, sizes.n_links * sizeof *schema->links);
+    return append(end, schema->text, sizes.n_text_bytes);
+}
+
+/* Returns the bytes of the block that are in use. */
+static size_t pack(struct engine_prepared *prepared, const struct engine_request *request,
+                   const struct schema *schema)
+{
+    char *stops = (char *)(prepared->ids + prepared->n_ids), *end = stops;
+    for (size_t i = 0; i < request->n_stops; i++)
+        end = append(end, request->stops[i], strlen(request->stops[i]) + 1);
+    prepared->n_stops = request->n_stops;
+    prepared->n_stop_bytes = end - stops;
+    return (schema ? pack_schema(end, schema) : end) - (char *)prepared;
+}
+
+/* `schema` is NULL for a request that needs none. */
+static int fill(struct engine_prepared *prepared, struct schema *schema, const struct engine_request *request,
+                const struct prompt_encoder *encoder, uint32_t context, struct constraint_work *work,
+                struct error *err)
+{
+    struct token_list prompt = { .ids = prepared->ids, .capacity = context };
+    if (prompt_encode(encoder, request, &prompt, err) < 0)
+        return -1;
+    prepared->n_ids = prompt.n_ids;
+    copy_settings(prepared, request, encoder->chat);
+    int result = schema ? compile(request, encoder, schema, &prepared->rules.frame, err) : 0;
+    return result == 1 ? constrain(prepared, schema, context, work, err) : result;
+}
+
+int prepared_new(struct engine_prepared **out, const struct engine_request *request,
+                 const struct prompt_encoder *encoder, uint32_t context, struct constraint_work *work,
+                 struct error *err)
+{
+    bool has_schema = request->schema || request->tools.n_tools > 0;
+    struct engine_prepared *prepared =
+        malloc(has_schema ? prepared_max_bytes(context) : schema_offset(context));
+    if (!prepared)
+        return error_set(err, ERR_MEMORY, "out of memory for the request");
+    *prepared = (struct engine_prepared){ .has_schema = has_schema };
+    struct schema *schema = has_schema ? (void *)((char *)prepared + schema_offset(context)) : NULL;
+    if (fill(prepared, schema, request, encoder, context, work, err) < 0) {
+        free(prepared);
+        return -1;
+    }
+    struct engine_prepared *shrunk =
+        realloc(prepared, max_size(pack(prepared, request, schema), sizeof *shrunk));
+    *out = shrunk ? shrunk : prepared;
+    (*out)->n_bytes = malloc_usable_size(*out);
+    return 0;
+}
+
+void prepared_list_stops(const struct engine_prepared *prepared, const char **stops)
+{
+    const char *stop = (const char *)(prepared->ids + prepared->n_ids);
+    for (size_t i = 0; i < prepared->n_stops; i++, stop += strlen(stop) + 1)
+        stops[i] = stop;
+}
+
+static const char *take(const char *packed, void *bytes, size_t n_bytes)
+{
+    memcpy(bytes, packed, n_bytes);
+    return packed + n_bytes;
+}
+
+void prepared_copy_schema(const struct engine_prepared *prepared, struct schema *schema)
+{
+    struct table_sizes sizes;
+    const char *packed = (const char *)(prepared->ids + prepared->n_ids) + prepared->n_stop_bytes;
+    packed = take(packed, &sizes, sizeof sizes);
+    packed = take(packed, schema->nodes, sizes.n_nodes * sizeof *schema->nodes);
+    packed = take(packed, schema->links, sizes.n_links * sizeof *schema->links);
+    take(packed, schema->text, sizes.n_text_bytes);
+    schema->n_nodes = sizes.n_nodes;
+    schema->n_links = sizes.n_links;
+    schema->n_text_bytes = sizes.n_text_bytes;
+}
