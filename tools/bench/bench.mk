@@ -1,13 +1,10 @@
 # The comparison with other engines. BENCH holds further options; tools/bench/bench.py --help lists them.
-BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-schema $(BUILD)/bench-limits $(BUILD)/bench-work
-
-$(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(BUILD)/libengine.a
-	$(LINK) $(ENGINE_LIBS)
+BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-schema
 
 $(BUILD)/bench-schema: $(BUILD)/obj/tools/bench/schema.o $(BUILD)/libslmctl.a $(BUILD)/libengine.a
 	$(LINK) $(ENGINE_LIBS)
 
-test-programs: $(BUILD)/bench-schema $(BUILD)/bench-limits $(BUILD)/bench-work
+test-programs: $(BUILD)/bench-schema
 
 bench-programs:
 	@tools/scripts/packages.sh bench

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures slmd against other engines on the same files, and reports each target as met or missed.
+"""Measures slmd against other engines on the same files, and reports the ratios.
 
 It goes round by round and keeps every finished case, so it can be stopped, and run again to go on.
 docs/performance.md describes the method.
@@ -8,6 +8,7 @@ docs/performance.md describes the method.
 import argparse
 import fnmatch
 import hashlib
+import json
 import os
 import platform
 import re
@@ -24,7 +25,7 @@ import report
 import serving
 from engines import Peer, Sizes
 from models import CACHE, GEMMA3_SMALL, MODELS, QUICK_MODELS, QWEN3_LARGE, QWEN3_SMALL, SMOLLM2_360M, Model
-from process import BenchError, say
+from process import BenchError, run, say
 from results import LLAMA, Results, Values
 
 ABOVE_AVX2 = ("avx_vnni", "avx512", "avx512_vnni")
@@ -138,12 +139,14 @@ def prepare(arguments: argparse.Namespace) -> tuple[local.Bench, str]:
         *(model for name in arguments.sections for model in models_of(name, arguments)),
     ]:
         model.get(arguments.build)
-    limits = local.read_limits(arguments.build, QWEN3_SMALL, arguments.threads)
-    applies = {"avx2": limits["cpu"] in ABOVE_AVX2, "contention": len(local.two_cores()) == 2}
+    threads = ["-t", arguments.threads] if arguments.threads else []
+    probe = ["bench", "-m", QWEN3_SMALL.path, *threads, "-p", 0, "-n", 0, "--json"]
+    machine = json.loads(run(arguments.build / "slmctl", *probe).output)
+    applies = {"avx2": machine["cpu"] in ABOVE_AVX2, "contention": len(local.two_cores()) == 2}
     arguments.sections = [name for name in arguments.sections if applies.get(name, True)]
     avx2_peer = build_llama("avx2", arguments.tune_all) if "avx2" in arguments.sections else None
-    sizes = Sizes(limits["threads"], arguments.prefill, arguments.decode)
-    return local.Bench(arguments.build, sizes, peers, avx2_peer, QWEN3_SMALL), limits["cpu"]
+    sizes = Sizes(machine["threads"], arguments.prefill, arguments.decode)
+    return local.Bench(arguments.build, sizes, peers, avx2_peer), machine["cpu"]
 
 
 def describe_setup(bench: local.Bench, level: str) -> dict:

@@ -18,7 +18,6 @@ class Bench:
     sizes: Sizes
     peers: list[Peer]  # llama.cpp first
     avx2_peer: Peer | None
-    large_file: Model  # for the read bandwidth
     round: int = 0
 
     def in_turn(self, *engines: Ours | Peer) -> Iterator[Ours | Peer]:
@@ -27,21 +26,9 @@ class Bench:
         yield from engines[first:] + engines[:first]
 
 
-def read_limits(build: Path, model: Model, threads: int, *wrapper: str) -> dict:
-    return json.loads(run(*wrapper, build / "bench-limits", model.path, threads).output)
-
-
-def count_work(bench: Bench, model: Model, sizes: Sizes) -> dict:
-    return json.loads(
-        run(bench.build / "bench-work", model.path, sizes.prefill, sizes.decode, sizes.depth).output
-    )
-
-
 def compare(bench: Bench, model: Model, sizes: Sizes, peers: list[Peer], *wrapper: str) -> Values:
-    values = {"work": count_work(bench, model, sizes)}
+    values = {}
     for engine in bench.in_turn(Ours(bench.build, *wrapper), *peers):
-        if isinstance(engine, Ours):
-            values["limits"] = read_limits(bench.build, bench.large_file, sizes.threads, *wrapper)
         try:
             speeds = engine.measure(model, sizes)
         except BenchError as error:

@@ -71,17 +71,6 @@ class Background:
         with open(f"/proc/{self.child.pid}/status") as status:
             return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM:"))
 
-    def resident_bytes_of(self, path: os.PathLike) -> int:
-        """How much of that file is mapped and in the resident set."""
-        total, inside, name = 0, False, os.path.realpath(path)
-        with open(f"/proc/{self.child.pid}/smaps") as mappings:
-            for line in mappings:
-                if not line.split()[0].endswith(":"):
-                    inside = line.rstrip("\n").endswith(name)
-                elif inside and line.startswith("Rss:"):
-                    total += int(line.split()[1]) * 1024
-        return total
-
 
 @contextmanager
 def background(*command: object) -> Iterator[Background]:

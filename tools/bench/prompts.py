@@ -34,5 +34,3 @@ QUOTING = """Repeat this procedure word for word:
 4. Check the mechanical seal for cracks, and replace it if it is worn.
 5. Tighten the bolts crosswise to 45 Nm and open the inlet valve slowly.
 6. Start the pump at low speed and watch the housing for leaks for five minutes."""
-
-FREE_TEXTS = ["Explain how a PID controller works.", "Write a short story about a night shift."]

@@ -1,23 +1,16 @@
-"""The tables. All are printed, and those that have a mark in performance.md are written there too."""
+"""The tables: all are printed, and those that have marks in performance.md are written there."""
 
 import re
 from collections import Counter
 from pathlib import Path
 
 import chart
-import targets
 from figures import NOTHING, geometric_mean, mebibytes, number, percent, table, times, with_spread
 from process import BenchError
 from results import LLAMA, OURS, PARTS, Case, Results
 
-LIMITS = {
-    "bytes_s": "Reading a mapped file, GB/s",
-    "int8_macs_s": "int8 multiply-adds, G/s",
-    "float_macs_s": "float32 multiply-adds, G/s",
-}
 
-
-def conditions(results: Results) -> str:
+def machine(results: Results) -> str:
     setup = results.records[-1]["setup"]
     return (
         f"{setup['processor']}, {setup['threads']} threads at level `{setup['level']}`; "
@@ -36,45 +29,27 @@ def summary(results: Results) -> str:
         for case in cases
     ]
     if len(cases) > 1:
-        means = (times(geometric_mean(case.ratio(part, LLAMA) for case in cases)) for part in PARTS)
+        means = [times(geometric_mean(case.ratio(part, LLAMA) for case in cases)) for part in PARTS]
         rows.append(["Geometric mean", *means, ""])
-    return f"{conditions(results)}\n\n{table(['Model', 'Prefill', 'Decode', 'Peak RAM, MiB'], rows)}"
-
-
-def machine(results: Results) -> str:
-    text = conditions(results)
-    cases = results.cases("speed") + results.cases("depth")
-    if not cases:
-        return text
-    limits = [
-        {"giga": {key: values["limits"][key] / 1e9 for key in LIMITS}} for c in cases for values in c.rounds
-    ]
-    pooled = Case(cases[0].model, 0, limits)
-    rows = [[title, with_spread(pooled, "giga", key)] for key, title in LIMITS.items()]
-    return f"{text}\n\n{table(['Limit', 'Measured'], rows)}"
+    return f"{machine(results)}\n\n{table(['Model', 'Prefill', 'Decode', 'Peak RAM, MiB'], rows)}"
 
 
 def speed_cells(case: Case, part: str, peers: list[str]) -> list[str]:
-    cells = [with_spread(case, OURS, part), percent(case.share_of_limit(part))]
+    cells = [with_spread(case, OURS, part)]
     for peer in peers:
         cells += [with_spread(case, peer, part), times(case.ratio(part, peer))]
     return cells
 
 
 def speed_head(peers: list[str]) -> list[str]:
-    return [OURS, "Of the peak", *(title for peer in peers for title in (peer, "Ratio"))]
+    return [OURS, *(title for peer in peers for title in (peer, "Ratio"))]
 
 
 def speeds(results: Results, part: str) -> str:
     cases, peers = results.cases("speed"), results.peers()
     rows = [[case.model.label, str(len(case.rounds)), *speed_cells(case, part, peers)] for case in cases]
     if len(cases) > 1:
-        means = [
-            "Geometric mean",
-            "",
-            "",
-            percent(geometric_mean(case.share_of_limit(part) for case in cases)),
-        ]
+        means = ["Geometric mean", "", ""]
         for peer in peers:
             means += ["", times(geometric_mean(case.ratio(part, peer) for case in cases))]
         rows.append(means)
@@ -134,12 +109,11 @@ def daemon(results: Results) -> str:
         [
             case.model.label,
             mebibytes(case.median(OURS, "peak_rss_bytes")),
-            mebibytes(case.median(OURS, "extra_bytes")),
             percent(case.median(OURS, "overhead")),
         ]
         for case in results.cases("daemon")
     ]
-    return table(["", "Peak RSS, MiB", "Beyond weights and KV cache", "Sampling and publishing"], rows)
+    return table(["", "Peak RSS, MiB", "Sampling and publishing"], rows)
 
 
 def decode_speeds(cases: list[Case], titles: dict[str, str]) -> str:
@@ -183,14 +157,12 @@ def tables(results: Results) -> dict[str, str]:
         "crowded": "Four threads, two cores",
     }
     drafts = {"plain": "Quoting, without speculation", "drafted": "With speculation"}
-    verdicts = [verdict.row() for verdict in targets.verdicts(results)]
     return {
         "summary": summary(results),
-        "machine": machine(results),
         "prefill": speeds(results, "prefill"),
         "decode": speeds(results, "decode"),
         "depth": against_llama(results.cases("depth")),
-        "avx2": against_llama(targets.avx2_cases(results)),
+        "avx2": against_llama(results.cases("avx2")),
         "settings": settings(results),
         "start": start(results),
         "memory": memory(results),
@@ -199,7 +171,6 @@ def tables(results: Results) -> dict[str, str]:
         "serving": serving(results),
         "speculation": decode_speeds(results.cases("speculation"), drafts),
         "schema": schema(results),
-        "targets": table(["Measure", "Target", "Measured", ""], verdicts),
     }
 
 
@@ -215,13 +186,12 @@ def show(results: Results) -> None:
 
 def publish(results: Results, docs: Path) -> None:
     page = docs / "performance.md"
-    contents = tables(results)
+    known = tables(results)
 
-    def fill(place: re.Match[str]) -> str:
-        name = place[1]
-        if name not in contents:
-            raise BenchError(f"{page} asks for the table {name}, which does not exist")
-        return f"<!-- bench:{name} -->\n\n{contents[name]}\n\n<!-- /bench -->"
+    def fill(place: re.Match) -> str:
+        if place[1] not in known:
+            raise BenchError(f"{page} asks for a table {place[1]}; there are {', '.join(known)}")
+        return f"<!-- bench:{place[1]} -->\n\n{known[place[1]]}\n\n<!-- /bench -->"
 
     page.write_text(
         re.sub(r"<!-- bench:(\w+) -->.*?<!-- /bench -->", fill, page.read_text(), flags=re.DOTALL)

@@ -48,14 +48,6 @@ class Case:
         """Taken within each round, as the machine's speed drifts between them."""
         return middle(self.samples(lambda values: values[who][what] / values[other][what]))
 
-    def share_of_limit(self, part: str) -> float | None:
-        def share(values: Values) -> float:
-            work, limits = values["work"], values["limits"]
-            kinds = ["int8_macs", "float_macs"] if part == "prefill" else ["bytes"]
-            return values[OURS][part] * sum(work[kind] / limits[f"{kind}_s"] for kind in kinds)
-
-        return middle(self.samples(share))
-
 
 class Results:
     """Sees only the lines whose `setup` includes the given one; the others stay in the file."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import prompts
 import servers
 from engines import Sizes, recall, remember
-from local import Bench, count_work
+from local import Bench
 from models import Model
 from process import BenchError, say
 from results import LLAMA, OURS, Values
@@ -39,23 +39,16 @@ def decode_seconds(final: dict) -> float:
 def daemon(bench: Bench, model: Model, sizes: Sizes) -> Values:
     """A prompt of more than one batch touches all scratch memory. Sampling is left at its defaults."""
     request = {"prompt": prompts.RULES[:750], "raw": True, "max_tokens": min(32, sizes.decode)}
-    work = count_work(bench, model, sizes)
     with servers.slmd(bench.build, model, sizes.threads) as server:
         [final] = server.load([request]).finals
-        peak_bytes, weight_bytes = (
-            server.process.peak_rss_bytes(),
-            server.process.resident_bytes_of(model.path),
-        )
+        peak_bytes = server.process.peak_rss_bytes()
         timers = server.telemetry()
-    usage = final["usage"]
-    kv_bytes = work["kv_bytes"] * (usage["prompt_tokens"] + usage["completion_tokens"])
     figures = {
         "peak_rss_bytes": peak_bytes,
-        "extra_bytes": peak_bytes - weight_bytes - kv_bytes,
         "overhead": (timers["sample_seconds_total"] + timers["publish_seconds_total"])
         / decode_seconds(final),
     }
-    return {OURS: figures, "work": work}
+    return {OURS: figures}
 
 
 def serve(server: servers.Slmd | servers.LlamaServer, openings: list[str], sizes: Sizes) -> dict:
@@ -66,8 +59,6 @@ def serve(server: servers.Slmd | servers.LlamaServer, openings: list[str], sizes
     )
     figures = {"burst_s": burst.seconds, "burst_tokens": burst.n_tokens}
     figures["peak_rss_bytes"] = server.process.peak_rss_bytes()
-    if burst.finals:
-        figures["least_cached"] = min(final["usage"]["cached_tokens"] for final in burst.finals)
     plain = greedy | {"raw": True, "max_tokens": sizes.decode, "speculate": False}
     single, *batch = [plain | {"prompt": text} for text in openings]
     return figures | {"single": server.load([single]).decode_tok_s, "batch": server.load(batch).decode_tok_s}
@@ -110,12 +101,6 @@ def speculation(bench: Bench, model: Model, sizes: Sizes) -> Values:
             settings = {"temperature": 0, "max_tokens": sizes.decode, "speculate": name == "drafted"}
             [final] = server.load([settings | {"prompt": prompts.QUOTING}]).finals
             values[name] = {"decode": final["timing"]["decode_tok_s"], "text": final["text"]}
-        settings = {"max_tokens": sizes.decode, "speculate": True}
-        before = server.telemetry()
-        finals = [server.load([settings | {"prompt": text}]).finals[0] for text in prompts.FREE_TEXTS]
-        wasted_seconds = (
-            server.telemetry()["draft_wasted_seconds_total"] - before["draft_wasted_seconds_total"]
-        )
     if values["plain"]["text"] != values["drafted"]["text"]:
         raise BenchError(f"speculation changed the answer: {values}")
-    return values | {"free": {"missed": wasted_seconds / sum(map(decode_seconds, finals))}}
+    return values
