@@ -3,6 +3,7 @@
 #define TESTS_KERNELS_LEVELS_H
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/kernels.h"
 #include "tests/support/support.h"
@@ -39,8 +40,7 @@ static inline void *poisoned(size_t n_bytes)
     void *memory = NULL;
     if (posix_memalign(&memory, 64, n_bytes) != 0)
         abort();
-    for (size_t i = 0; i < n_bytes; i++)
-        ((uint8_t *)memory)[i] = 0xff;
+    memset(memory, 0xff, n_bytes);
     return memory;
 }
 

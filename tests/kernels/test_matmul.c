@@ -25,9 +25,10 @@ static bool is_moderate(const float *values, size_t n)
 
 /* Random bytes are valid codes of every type; only blocks with wild scales are drawn again. With `fill` from
  * 0 to 255 most bytes have that value, which drives the codes to their extremes. */
-static void fill_block(enum quant_type type, uint8_t *block, float *decoded, int fill)
+static void draw_block(enum quant_type type, uint8_t *block, int fill)
 {
     const struct quant_info *info = quant_info(type);
+    float decoded[MAX_COLS];
     do {
         for (size_t i = 0; i < info->block_bytes; i++) {
             bool random = fill < 0 || support_random(&random_state) % info->block_bytes < 2;
@@ -57,8 +58,16 @@ static struct problem problem_new(enum quant_type type, uint32_t n_cols, int fil
     struct problem p = { .w = { data, type, n_cols, N_ROWS, row_bytes },
                          .decoded = poisoned(sizeof(float) * N_ROWS * n_cols),
                          .x = poisoned(sizeof(float) * MAX_TOKENS * n_cols) };
-    for (size_t b = 0; b < N_ROWS * n_cols / info->block_values; b++)
-        fill_block(type, data + b * info->block_bytes, p.decoded + b * info->block_values, fill);
+    /* An extreme block can take thousands of draws, so a few of them are repeated. */
+    size_t n_blocks = N_ROWS * n_cols / info->block_values, n_drawn = fill < 0 ? n_blocks : 7;
+    for (size_t b = 0; b < n_blocks; b++) {
+        uint8_t *block = data + b * info->block_bytes;
+        if (b < n_drawn)
+            draw_block(type, block, fill);
+        else
+            memcpy(block, block - n_drawn * info->block_bytes, info->block_bytes);
+        quant_decode(type, block, p.decoded + b * info->block_values, info->block_values);
+    }
     for (size_t t = 0; t < MAX_TOKENS; t++)
         fill_activations(p.x + t * n_cols, n_cols, fill >= 0);
     return p;
