@@ -1,4 +1,5 @@
-/* The shipped examples on real weights, with nothing changed but the model's path and the broker's port. */
+/* The shipped examples on real weights, with nothing changed but the model's path and the broker's port.
+ * The model is very small, so the inputs are among those that it gets right, with different answers. */
 #include <string.h>
 
 #include "tests/support/rig.h"
@@ -39,41 +40,51 @@ static struct test_message exchange(struct rig *rig, const char *topic, const ch
     return answer;
 }
 
-static bool is_among(const char *word, const char *words)
+static void assert_category(struct rig *rig, const char *alarm, const char *category)
 {
-    return strstr(words, support_format(" %s ", word)) != NULL;
+    struct test_message triage = exchange(rig, "plant/line1/alarm", alarm, "plant/line1/triage");
+    assert_int_equal(json_object_size(triage.json), 2);
+    assert_string_equal(message_string(&triage, "category"), category);
 }
 
 static void test_a_raw_alarm_becomes_json(void **state)
 {
     struct rig *rig = start(state, "triage.yaml");
-    struct test_message triage =
-        exchange(rig, "plant/line1/alarm", "Fuse F12 blown, filler has no power", "plant/line1/triage");
-    assert_int_equal(json_object_size(triage.json), 2);
-    assert_true(is_among(message_string(&triage, "category"), " electrical mechanical leak network safety "));
-    assert_true(is_among(message_string(&triage, "severity"), " minor major "));
+    assert_category(rig, "Person detected inside the robot cell", "safety");
+    assert_category(rig, "Conveyor chain snapped", "mechanical");
+}
+
+static void assert_call(struct rig *rig, const char *command, const char *name, const char *arguments)
+{
+    struct test_message done = exchange(rig, "hmi/panel1/command", command, "hmi/panel1/call");
+    struct test_message call = { .payload = done.payload,
+                                 .json = json_array_get(message_find(&done, "tool_calls"), 0) };
+    assert_string_equal(message_string(&call, "name"), name);
+    json_t *expected = json_loads(arguments, 0, NULL);
+    if (!json_equal(message_find(&call, "arguments"), expected))
+        fail_msg("expected %s in %s", arguments, done.payload);
+    json_decref(expected);
+    assert_true(message_number(&done, "usage.cached_tokens") >
+                0.8 * message_number(&done, "usage.prompt_tokens"));
 }
 
 static void test_a_command_becomes_a_call(void **state)
 {
     struct rig *rig = start(state, "command.yaml");
-    struct test_message done =
-        exchange(rig, "hmi/panel1/command", "Run the conveyor at 750 rpm", "hmi/panel1/call");
-    struct test_message call = { .payload = done.payload,
-                                 .json = json_array_get(message_find(&done, "tool_calls"), 0) };
-    assert_true(
-        is_among(message_string(&call, "name"), " set_speed set_valve read_sensor call_maintenance "));
-    assert_true(message_number(&done, "usage.cached_tokens") >
-                0.8 * message_number(&done, "usage.prompt_tokens"));
+    assert_call(rig, "Increase the conveyor speed to 2400 rpm", "set_speed", "{\"rpm\": 2400}");
+    assert_call(rig, "Show me the pressure", "read_sensor", "{\"sensor\": \"pressure\"}");
+}
+
+static void assert_reason(struct rig *rig, const char *note, const char *reason)
+{
+    assert_string_equal(exchange(rig, "plc/filler/note", note, "plc/filler/reason").payload, reason);
 }
 
 static void test_a_plc_gets_bare_text(void **state)
 {
     struct rig *rig = start(state, "plc.yaml");
-    struct test_message word =
-        exchange(rig, "plc/filler/note", "washing the filler heads", "plc/filler/reason");
-    assert_in_range(word.n_bytes, 1, 40);
-    assert_null(strpbrk(word.payload, "{\"\n"));
+    assert_reason(rig, "washing the filler heads", "cleaning");
+    assert_reason(rig, "mechanic is fixing the gearbox", "repair");
 }
 
 static void test_the_manual_is_quoted(void **state)
@@ -83,8 +94,9 @@ static void test_the_manual_is_quoted(void **state)
                          .status,
                      0);
     struct rig *rig = start(state, "manual.yaml");
-    rig_send(rig, "1", "\"task\": \"manual\", \"prompt\": \"What does E-042 mean?\", \"max_tokens\": 8");
-    support_assert_contains(rig_expect(rig, "1", NULL).payload, "the motor has overheated");
+    rig_send(rig, "1", "\"task\": \"manual\", \"prompt\": \"What torque does the drain plug need?\"");
+    struct test_message done = rig_expect(rig, "1", NULL);
+    support_assert_contains(message_string(&done, "text"), "18 Nm");
 }
 
 int main(void)
