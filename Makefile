@@ -14,11 +14,7 @@ LINK = $(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) -o $@ $(filter %.o,$^) $(f
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-TESTS = $(patsubst %.c,$(BUILD)/%,$(sort $(wildcard tests/*/test_*.c)))
 C_FILES = $(sort $(shell find engine daemon tools tests -name '*.[ch]'))
-SANITIZE = -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-# gcc 12's sanitizers fail at random where the kernel randomizes 32 bits of addresses.
-FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # For the targets that first install their packages and then build, on all cores unless -j was given.
 SUBMAKE_FLAGS = --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
@@ -28,15 +24,20 @@ $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ISA_FLAGS) -MMD -MP -c -o $@ $<
 
-$(BUILD)/libengine.a: $(call objects,$(call sources,engine))
+# The SIMD kernels take most of a build's time, so a sanitized build takes them from the usual one.
+LEVEL_BUILD ?= $(BUILD)
+LEVEL_SOURCES = $(wildcard engine/kernels/x86/*.c engine/kernels/arm/*.c)
+DAEMON_ARCHIVES = $(BUILD)/libdaemon.a $(BUILD)/libengine.a
+
+$(BUILD)/libengine.a: $(LEVEL_SOURCES:%.c=$(LEVEL_BUILD)/obj/%.o) \
+    $(call objects,$(filter-out $(LEVEL_SOURCES),$(call sources,engine)))
 $(BUILD)/libdaemon.a: $(call objects,$(filter-out daemon/main.c,$(call sources,daemon)))
 $(BUILD)/libslmctl.a: $(call objects,$(filter-out tools/slmctl/main.c,$(call sources,tools/slmctl)))
-$(BUILD)/libsupport.a: $(call objects,$(call sources,tests/support))
 $(BUILD)/%.a:
 	@mkdir -p $(@D)
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/slmd: $(call objects,daemon/main.c) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
+$(BUILD)/slmd: $(call objects,daemon/main.c) $(DAEMON_ARCHIVES)
 	$(LINK) $(DAEMON_LIBS)
 
 $(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
@@ -44,10 +45,6 @@ $(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(BUILD)/libdaemon
 
 $(BUILD)/synth: $(call objects,$(call sources,tools/synth) tools/slmctl/convert/mix.c) $(BUILD)/libengine.a
 	$(LINK) $(ENGINE_LIBS)
-
-$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(addprefix $(BUILD)/lib,support.a slmctl.a daemon.a engine.a)
-	@mkdir -p $(@D)
-	$(LINK) -lcmocka $(SLMCTL_LIBS)
 
 synth: $(BUILD)/synth
 
@@ -64,48 +61,40 @@ demo:
 	@$(MAKE) $(SUBMAKE_FLAGS) all
 	@tools/scripts/demo.sh $(BUILD)
 
-test-programs: all $(BUILD)/synth $(TESTS)
-
-downloads:
-	@tools/scripts/packages.sh test
-	@echo "Building"
-	@$(MAKE) $(SUBMAKE_FLAGS) $(BUILD)/slmctl
-	@tools/scripts/downloads.sh $(BUILD)/slmctl
-
-test: downloads
-	@$(MAKE) $(SUBMAKE_FLAGS) test-programs
-	@tools/scripts/run-tests.sh $(TESTS)
-
-sanitize: downloads
-	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/asan CFLAGS='$(SANITIZE)' test-programs
-	@$(FIXED_ADDRESSES) tools/scripts/run-tests.sh $(TESTS:$(BUILD)/%=$(BUILD)/asan/%)
-
 lint:
 	@tools/scripts/packages.sh lint
-	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going --output-sync lint-format lint-scripts lint-tidy
+	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going --output-sync lint-format lint-includes lint-scripts lint-tidy
 
 lint-format:
 	clang-format --dry-run --Werror $(C_FILES)
 
-lint-scripts:
+lint-includes:
+	tools/scripts/check-includes.py
+
+lint-scripts: venv
 	shellcheck .ci/run $(shell find tools tests -name '*.sh')
 	tools/scripts/check-manual.py
-	ruff check --quiet .
-	ruff format --quiet --diff .
+	.venv/bin/ruff check --quiet .
+	.venv/bin/ruff format --quiet --diff .
 
-lint-tidy: $(patsubst %.c,$(BUILD)/lint/%.ok,$(filter %.c,$(C_FILES)))
+# The static analyzer takes nearly all of clang-tidy's time. It gives up on a function after this many states;
+# `make test-all` allows it the 225,000 of its default.
+TIDY_NODES ?= 10000
+TIDY = $(BUILD)/lint/$(TIDY_NODES)
+lint-tidy: $(patsubst %.c,$(TIDY)/%.ok,$(filter %.c,$(C_FILES)))
 
-$(BUILD)/lint/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
+$(TIDY)/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- -std=c11 $(ALL_CPPFLAGS) $(call isa_flags,$<) >$@.log 2>&1 || { cat $@.log; false; }
+	clang-tidy --quiet $< -- -std=c11 $(ALL_CPPFLAGS) $(call isa_flags,$<) \
+	    -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) >$@.log 2>&1 || { cat $@.log; false; }
 	@mv $@.log $@
 
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all synth packages demo test-programs downloads test sanitize clean
-.PHONY: lint lint-format lint-scripts lint-tidy
+.PHONY: all synth packages demo clean
+.PHONY: lint lint-format lint-includes lint-scripts lint-tidy
 .SECONDARY:
-include engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tests/soak/soak.mk tools/bench/bench.mk
+include tests/tests.mk engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tests/soak/soak.mk tools/bench/bench.mk
 include tools/package/install.mk tools/package/package.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -21,11 +21,6 @@ arm64-programs:
 	@tests/cross/sysroot.sh $(ARM64_ROOT)
 	@+$(ARM64_MAKE) $(addprefix $(BUILD)/arm64/,slmd $(CROSS_PROGRAMS))
 
-arm64-instructions:
-	@tools/scripts/packages.sh cross
-	@+$(ARM64_MAKE) $(patsubst %,$(BUILD)/arm64/obj/engine/kernels/arm/%.o,neon dotprod)
-	@tools/bench/instructions.py $(patsubst %,$(BUILD)/arm64/obj/engine/kernels/arm/%.o,neon dotprod)
-
 # The x86 levels that qemu lacks, with SIMDe for their instructions. Their objects come before the engine's
 # library, and so replace its own. They are compiled from a copy that calls SIMDe.
 SIMDE = $(BUILD)/simde
@@ -42,13 +37,13 @@ $(SIMDE_LEVELS:%=$(SIMDE)/%.o): $(SIMDE)/%.o: $(SIMDE_SOURCES) tests/cross/simde
 	$(CC) -I$(SIMDE)/source $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(isa_avx2) -Og -g0 -fno-strict-aliasing -Wno-psabi \
 	    -include tests/cross/simde.h -c -o $@ $(SIMDE)/source/kernels/x86/$*.c
 
-$(SIMDE)/slmctl: $(SIMDE_OBJECTS) $(call objects,tools/slmctl/main.c) $(addprefix $(BUILD)/lib,slmctl.a daemon.a engine.a)
+$(SIMDE)/slmctl: $(SIMDE_OBJECTS) $(call objects,tools/slmctl/main.c) $(BUILD)/libslmctl.a $(DAEMON_ARCHIVES)
 	$(LINK) $(SLMCTL_LIBS)
 
-$(SIMDE)/tests/%: $(SIMDE_OBJECTS) $(BUILD)/obj/tests/%.o $(addprefix $(BUILD)/lib,support.a slmctl.a daemon.a engine.a)
+$(SIMDE)/tests/%: $(SIMDE_OBJECTS) $(BUILD)/obj/tests/%.o $(TEST_ARCHIVES)
 	@mkdir -p $(@D)
 	$(LINK) -lcmocka $(SLMCTL_LIBS)
 
 simde-programs: $(addprefix $(SIMDE)/,$(CROSS_PROGRAMS))
 
-.PHONY: test-cross arm64-programs arm64-instructions simde-programs
+.PHONY: test-cross arm64-programs simde-programs

@@ -18,7 +18,6 @@ KERNEL_FLAGS = -fno-strict-aliasing $(call isa_flags,$<)
 
 # Unrolled and inlined, a level takes minutes to compile with a sanitizer or with full debugging information.
 # So a sanitized build has it twice: as plain loops, checked, for tests/kernels/, and unchecked for the rest.
-LEVEL_SOURCES = $(wildcard engine/kernels/x86/*.c engine/kernels/arm/*.c)
 $(call objects,$(LEVEL_SOURCES)): ISA_FLAGS = $(KERNEL_FLAGS) -O2 -g1 -fno-sanitize=all
 ifneq ($(findstring -fsanitize,$(CFLAGS)),)
 $(filter $(BUILD)/tests/kernels/%,$(TESTS)): $(LEVEL_SOURCES:%.c=$(BUILD)/obj/checked/%.o)

@@ -1,5 +1,5 @@
-/* What surrounds the programs: slmctl's command line, make install, the test runner and the model generator.
- */
+/* What surrounds the programs: slmctl's command line, make install, the test runner, the check of includes
+ * and the model generator. */
 #include <math.h>
 #include <string.h>
 
@@ -118,12 +118,62 @@ static void runner_counts_every_outcome(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *script = support_format("#!/bin/sh\n%s\n", cases[i][0]);
         support_write_file(other, script, strlen(script));
-        struct support_result result = support_run(
-            "test -e %s || cp %s %s; chmod +x %s %s; TEST_TIMEOUT=3 tools/scripts/run-tests.sh %s %s", sound,
-            other, sound, sound, other, sound, other);
+        struct support_result result = support_run("test -e %s || cp %s %s; chmod +x %s %s; TEST_NO_SKIPS= "
+                                                   "TEST_TIMEOUT=3 tools/scripts/run-tests.sh %s %s",
+                                                   sound, other, sound, sound, other, sound, other);
         support_assert_contains(result.out, cases[i][2]);
         assert_string_equal(result.out + strlen(result.out) - strlen(cases[i][1]), cases[i][1]);
         assert_int_equal(result.status, !strstr(cases[i][1], " 0 failed"));
+    }
+}
+
+static void runner_can_forbid_skips(void **state)
+{
+    (void)state;
+    const char *path = support_scratch("skips");
+    const char script[] = "#!/bin/sh\n" PASSES "echo '[ RUN      ] b'; echo '[  SKIPPED ] b'\n";
+    support_write_file(path, script, strlen(script));
+    struct support_result result =
+        support_run("chmod +x %s; TEST_NO_SKIPS=1 tools/scripts/run-tests.sh %s", path, path);
+    support_assert_contains(result.out, "SKIPPED b\n1 passed, 1 failed\n");
+    assert_int_equal(result.status, 1);
+}
+
+/* In a small tree that keeps the rules, with one more include. */
+static struct support_result check_includes(const char *file, const char *header)
+{
+    return support_run(
+        "(check=$PWD/tools/scripts/check-includes.py; cd $(mktemp -d %s) && "
+        "add() { mkdir -p $(dirname $1) && echo \"#include $2\" >>$1; } && "
+        "for part in daemon daemon/front daemon/core daemon/request daemon/config daemon/mqtt daemon/search "
+        "daemon/util engine/base engine/text engine/model tools/slmctl; do add $part/a.h '<stdio.h>'; done "
+        "&& "
+        "add daemon/mqtt/client.h '<stdio.h>' && add daemon/core/a.h '\"daemon/config/a.h\"' && "
+        "add engine/model/a.h '\"text/a.h\"' && add engine/text/a.h '\"base/a.h\"' && add %s '%s' && $check)",
+        support_scratch("tree-XXXXXX"), file, header);
+}
+
+static void includes_must_point_one_way(void **state)
+{
+    (void)state;
+    const char *cases[][3] = {
+        { "daemon/core/b.c", "\"daemon/front/a.h\"", "not below daemon/core" },
+        { "daemon/util/b.c", "\"../config/a.h\"", "daemon/config/a.h, which is not below daemon/util" },
+        { "daemon/front/b.c", "\"daemon/a.h\"", "not below daemon/front" },
+        { "daemon/mqtt/b.c", "\"daemon/search/a.h\"", "not below daemon/mqtt" },
+        { "daemon/b.c", "\"model/a.h\"", "engine/model/a.h, which is not below daemon" },
+        { "daemon/new/b.c", "<stdio.h>", "daemon/new has no row" },
+        { "daemon/core/b.c", "<MQTTAsync.h>", "MQTTAsync.h, which daemon/core may not use" },
+        { "daemon/config/a.h", "\"daemon/mqtt/client.h\"", "client.h, which daemon/core may not use" },
+        { "tools/slmctl/b.c", "\"daemon/core/a.h\"", "which tools may not use" },
+        { "engine/text/b.c", "\"daemon/util/a.h\"", "which engine may not use" },
+        { "engine/base/b.c", "\"model/a.h\"", "a cycle" },
+    };
+    assert_int_equal(check_includes("daemon/front/b.c", "\"daemon/mqtt/client.h\"").status, 0);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct support_result result = check_includes(cases[i][0], cases[i][1]);
+        support_assert_contains(result.err, cases[i][2]);
+        assert_int_equal(result.status, 1);
     }
 }
 
@@ -159,6 +209,8 @@ int main(void)
         cmocka_unit_test(wrong_usage_is_named),
         cmocka_unit_test(install_follows_prefix_and_keeps_configuration),
         cmocka_unit_test(runner_counts_every_outcome),
+        cmocka_unit_test(runner_can_forbid_skips),
+        cmocka_unit_test(includes_must_point_one_way),
         cmocka_unit_test(random_model_gives_sane_logits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,8 +13,8 @@ FUZZ_FLAGS = -std=c11 -ffp-contract=off -O1 -gline-tables-only -fno-omit-frame-p
 FUZZ_UNCHECKED = engine/kernels/% engine/quant/encode.c engine/quant/fit.c engine/format/gguf_writer.c \
     engine/model/forward.c $(filter-out %/plan.c %/error.c,$(wildcard engine/base/*.c))
 FUZZ_CHECKED = $(filter-out $(FUZZ_UNCHECKED),$(call sources,engine)) \
-    $(call sources,daemon/config daemon/request) daemon/mqtt/url.c daemon/mqtt/topic.c daemon/mqtt/filter.c \
-    daemon/util/json_pool.c daemon/util/units.c
+    $(call sources,daemon/config daemon/request) \
+    $(wildcard $(patsubst %,daemon/%.c,mqtt/url mqtt/topic mqtt/filter util/json_pool util/units))
 fuzz_objects = $(patsubst %.c,$(FUZZ)/obj/%.o,$(1))
 
 $(FUZZ)/obj/%.o: %.c
@@ -23,7 +23,7 @@ $(FUZZ)/obj/%.o: %.c
 
 # Not position-independent: ASan before clang 17 fails at random where the kernel randomizes 32 bits of addresses.
 $(FUZZ)/fuzz_%: $(call fuzz_objects,$(addprefix tests/fuzz/,fuzz_%.c harness.c checked_arena.c json_mutator.c)) \
-    $(call fuzz_objects,$(FUZZ_CHECKED) tests/support/validator.c) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
+    $(call fuzz_objects,$(FUZZ_CHECKED) tests/support/validator.c) $(DAEMON_ARCHIVES)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -no-pie -Wl,--as-needed -o $@ $^ -lcmocka $(DAEMON_LIBS) -lgomp
 
 $(FUZZ)/seeds.made: tests/fuzz/seeds.py $(BUILD)/slmctl $(wildcard tests/recorded/* conf/*.yaml conf/*/*.yaml)

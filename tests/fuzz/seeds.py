@@ -156,11 +156,9 @@ def main(slmctl: str, directory: Path) -> None:
         schema_seeds(),
         [*members(words_in(*SCHEMA_SOURCES)), '"$ref":"#"', "#/$defs/", "~1", "%22"],
     )
-    request_words = words_in("daemon/config/field.c", "daemon/request/parse.c", "daemon/request/parse_tools.c", *SCHEMA_SOURCES)
+    request_words = words_in("daemon/config/field.c", "daemon/request/parse*.c", *SCHEMA_SOURCES)
     write(seeds, "request", request_seeds(), members(request_words) + added_tokens())
-    keys = words_in(
-        "daemon/config/keys.c", "daemon/config/field.c", "daemon/util/units.c", "daemon/mqtt/url.c", "daemon/config/task*.c"
-    )
+    keys = words_in("daemon/config/*.c", "daemon/util/units.c", "daemon/mqtt/url.c")
     write(
         seeds, "config", config_seeds(), [key.split(".")[-1] or key for key in keys] + YAML_WORDS + JSON_WORDS
     )

@@ -26,4 +26,6 @@ tsan:
 	@SLMD_TEST_LAUNCHERS=$(abspath $(BUILD)/tsan) SOAK_REQUESTS=2000 TSAN_OPTIONS=halt_on_error=1 \
 	    $(FIXED_ADDRESSES) tools/scripts/run-tests.sh $(TSAN_TESTS)
 
+test-programs: $(SOAK)
+
 .PHONY: soak tsan

@@ -186,9 +186,8 @@ static const char *download_cache(void)
     return chosen && *chosen ? chosen : support_format("%s/.cache/slmd/tests", home ? home : ".");
 }
 
-const char *support_download(const char *name)
+static const char *find_or_skip(const char *path)
 {
-    const char *path = support_format("%s/%s", download_cache(), name);
     if (access(path, R_OK) == 0)
         return path;
     const char *required = getenv("SLMD_REQUIRE_DOWNLOADS");
@@ -197,6 +196,17 @@ const char *support_download(const char *name)
     print_message("skipped: %s has not been downloaded\n", path);
     skip();
     abort();
+}
+
+const char *support_download(const char *name)
+{
+    return find_or_skip(support_format("%s/%s", download_cache(), name));
+}
+
+const char *support_python(void)
+{
+    find_or_skip(".venv/requirements.txt"); /* written last */
+    return ".venv/bin/python";
 }
 
 int support_listen(int *port)

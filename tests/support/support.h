@@ -32,6 +32,8 @@ void support_assert_contains(const char *text, const char *part);
 /* A downloaded file or directory in the tests' cache, such as "smollm2-135m-q4_k_m.gguf". If it is not there
  * the test is skipped, saying so, or fails where SLMD_REQUIRE_DOWNLOADS is set. */
 const char *support_download(const char *name);
+/* A Python that has the packages of tests/requirements.txt. Without it the test skips or fails likewise. */
+const char *support_python(void);
 /* A free TCP port on the loopback address. */
 int support_free_port(void);
 /* A socket that listens on such a port. */

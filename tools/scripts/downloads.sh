@@ -50,7 +50,8 @@ fetch_source() {
     rm -rf "$work"
     mkdir -p "$work"
     echo "Fetching the source of $1 with pip" >&2
-    python3 -m pip download --quiet "${pip_options[@]}" --no-deps --no-binary "${1%==*}" --dest "$work" "$1" &&
+    .venv/bin/pip download --quiet --disable-pip-version-check "${pip_options[@]}" --no-deps \
+        --no-binary "${1%==*}" --dest "$work" "$1" &&
         tar -xf "$work"/*.tar.gz -C "$work" --no-same-owner --strip-components 1 --wildcards "*/$2" &&
         mv "$work/$2" "$cache/$3" &&
         rm -rf "$work"

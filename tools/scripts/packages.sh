@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo if not root.
-# Usage: packages.sh build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci
+# Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo or su if not root.
+# Usage: packages.sh build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci|all
 # or, to list what tests link with: packages.sh libraries
 set -euo pipefail
 
@@ -9,16 +9,17 @@ libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-
     libsqlite3-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 build=(make gcc libc6-dev lowdown "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev libfaketime openssl python3 python3-jsonschema python3-yaml poppler-utils tmux)
+test=("${demo[@]}" libcmocka-dev libfaketime openssl python3-venv python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
 deb=("${build[@]}" debhelper)
 deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 package=("${deb_cross[@]}" qemu-user mosquitto mosquitto-clients git man-db lintian systemd zsh)
 systemd=("${deb[@]}" mmdebstrap e2fsprogs qemu-system-x86)
-bench=("${test[@]}" python3-pip g++ cmake ninja-build)
+bench=("${test[@]}" g++ cmake ninja-build)
 fuzz=("${build[@]}" libcmocka-dev clang python3)
 grep -qs jammy /etc/os-release || fuzz+=(libclang-rt-dev) # Ubuntu 22.04's clang brings it along
-lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck python3)
+lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck python3-venv)
+ci=("${test[@]}" "${lint[@]}" systemd) # for systemd-analyze
 
 case "${1:-}" in
 build) wanted=("${build[@]}") ;;
@@ -32,13 +33,14 @@ package) wanted=("${package[@]}") ;;
 systemd) wanted=("${systemd[@]}") ;;
 bench) wanted=("${bench[@]}") ;;
 lint) wanted=("${lint[@]}") ;;
-ci) wanted=("${test[@]}" "${cross[@]}" "${fuzz[@]}" "${package[@]}" "${lint[@]}" python3-venv) ;;
+ci) wanted=("${ci[@]}") ;;
+all) wanted=("${ci[@]}" "${cross[@]}" "${fuzz[@]}" "${package[@]}") ;;
 libraries)
     printf '%s\n' "${libraries[@]%%|*}" libcmocka-dev
     exit 0
     ;;
 *)
-    echo "Usage: $0 build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci|libraries" >&2
+    echo "Usage: $0 build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci|all|libraries" >&2
     exit 2
     ;;
 esac
@@ -55,19 +57,28 @@ for choices in "${wanted[@]}"; do
 done
 [ ${#missing[@]} -gt 0 ] || exit 0
 
+# Runs a shell command. Debian has no sudo where root was given a password.
 as_root() {
-    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+    if [ "$(id -u)" -eq 0 ]; then
+        sh -c "$1"
+    elif command -v sudo >/dev/null; then
+        sudo sh -c "$1"
+    else
+        echo "This needs root's password." >&2
+        su --login --command "$1"
+    fi
 }
 
-echo "Installing ${missing[*]}" >&2
-as_root apt-get update -qq || true # one broken source need not stop the rest
-if ! as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null; then
-    echo "Could not install them. With a network, and as root, run: apt-get install ${missing[*]}" >&2
-    exit 1
-fi
-
+# One broken source need not stop the rest, so the update may fail.
+install="apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends ${missing[*]}"
 # The package starts a system-wide broker, which nobody asked for: the demo and the tests run their own.
 if [[ " ${missing[*]} " == *" mosquitto "* && -d /run/systemd/system ]]; then
-    as_root systemctl disable --quiet --now mosquitto || true
-    echo "Mosquitto's own service is left off. To use it: systemctl enable --now mosquitto" >&2
+    install+=" && { systemctl disable --quiet --now mosquitto || true; }"
+    echo "Mosquitto's own service will be left off. To use it: systemctl enable --now mosquitto" >&2
+fi
+
+echo "Installing ${missing[*]}" >&2
+if ! as_root "$install" >/dev/null; then
+    echo "Could not install them. With a network, and as root, run: apt-get install ${missing[*]}" >&2
+    exit 1
 fi

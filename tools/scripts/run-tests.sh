@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs cmocka programs side by side, shows what failed and what was skipped, and adds up the results.
 # Usage: run-tests.sh PROGRAM...    Each program's whole output stays in PROGRAM.log.
-# TEST_TIMEOUT is one program's time limit in seconds, and TEST_JOBS the number that run at once.
+# TEST_TIMEOUT is one program's time limit in seconds. TEST_JOBS is the number that run at once: three for each
+# core, since many mostly wait. With TEST_NO_SKIPS set, a skipped test counts as failed.
 set -euo pipefail
 
 run_one() {
@@ -11,7 +12,7 @@ run_one() {
     env -u CMOCKA_MESSAGE_OUTPUT timeout --foreground --kill-after 10 "${TEST_TIMEOUT:-600}" "$program" \
         </dev/null >"$program.log" 2>&1 || status=$?
     LC_ALL=C awk -v program="$program" -v status="$status" -v seconds="$SECONDS" -v counts="$program.counts" \
-        -f "$scripts/test-summary.awk" "$program.log"
+        -v no_skips="${TEST_NO_SKIPS:-}" -f "$scripts/test-summary.awk" "$program.log"
 }
 
 scripts=$(dirname "$0")
@@ -20,7 +21,7 @@ export LSAN_OPTIONS="suppressions='$PWD/tests/support/leaks.supp':print_suppress
 export -f run_one
 rm -f "${@/%/.counts}"
 # shellcheck disable=SC2016
-printf '%s\0' "$@" | xargs -0 -n 1 -P "${TEST_JOBS:-$(nproc)}" bash -c 'run_one "$1"' run_one
+printf '%s\0' "$@" | xargs -0 -n 1 -P "${TEST_JOBS:-$((3 * $(nproc)))}" bash -c 'run_one "$1"' run_one
 
 awk '{ passed += $1; failed += $2; skipped += $3 }
      END { printf "%d passed, %d failed%s\n", passed, failed, skipped ? ", " skipped " skipped" : ""; exit failed > 0 }' \

@@ -2,7 +2,10 @@
 # and writes "passed failed skipped" to the file that `counts` names. A crash counts as a failure.
 /\[ RUN      \] / { test = $NF; output = ""; next }
 test && /\[       OK \] / { passed++; test = output = ""; next }
-test && /\[  SKIPPED \] / { skipped++; notes = notes "  SKIPPED " test "\n" output; test = output = ""; next }
+test && /\[  SKIPPED \] / {
+    if (no_skips) failed++; else skipped++
+    notes = notes "  SKIPPED " test "\n" output; test = output = ""; next
+}
 test && /\[  FAILED  \] / { failed++; notes = notes "  FAILED " test "\n" output; test = output = ""; next }
 { output = output "    " $0 "\n" }
 END {
