@@ -14,12 +14,10 @@ struct test_broker broker_new(const char *settings)
 {
     struct test_broker broker = {
         .port = support_free_port(),
+        .second_port = support_free_port(),
         .config_path = process_new_file("mosquitto.conf"),
         .log_path = process_new_file("mosquitto.log"),
     };
-    do
-        broker.second_port = support_free_port();
-    while (broker.second_port == broker.port);
     broker.url = support_format("tcp://127.0.0.1:%d", broker.port);
     broker_configure(&broker, settings);
     return broker;

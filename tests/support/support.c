@@ -209,22 +209,30 @@ const char *support_python(void)
     return ".venv/bin/python";
 }
 
-int support_listen(int *port)
+static int bind_free_port(int *port)
 {
     struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
     socklen_t length = sizeof address;
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 ||
         getsockname(fd, (struct sockaddr *)&address, &length) != 0)
         give_up("cannot find a free port: %s", strerror(errno));
     *port = ntohs(address.sin_port);
     return fd;
 }
 
+int support_listen(int *port)
+{
+    int fd = bind_free_port(port);
+    assert_int_equal(listen(fd, SOMAXCONN), 0);
+    return fd;
+}
+
+/* The socket stays bound, so the kernel gives the port to no other test, even while a broker is stopped. */
 int support_free_port(void)
 {
-    int port;
-    close(support_listen(&port));
+    int port, fd = bind_free_port(&port);
+    assert_int_equal(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)), 0);
     return port;
 }
 

@@ -34,7 +34,7 @@ void support_assert_contains(const char *text, const char *part);
 const char *support_download(const char *name);
 /* A Python that has the packages of tests/requirements.txt. Without it the test skips or fails likewise. */
 const char *support_python(void);
-/* A free TCP port on the loopback address. */
+/* A TCP port on the loopback address that refuses connections, until a server binds it with SO_REUSEADDR. */
 int support_free_port(void);
 /* A socket that listens on such a port. */
 int support_listen(int *port);
