@@ -13,6 +13,9 @@
 /* Offsets in SQLite's file header, whose numbers are big-endian. */
 enum { AT_PAGE_SIZE = 16, AT_N_PAGES = 28, AT_USER_VERSION = 60, AT_APPLICATION_ID = 68, HEADER_BYTES = 100 };
 
+/* For reading a file that may be damaged. */
+#define DISTRUST "PRAGMA trusted_schema=OFF; PRAGMA cell_size_check=ON;"
+
 static const char schema[] =
     "CREATE TABLE documents(id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, name TEXT NOT NULL,"
     " pages INTEGER NOT NULL);"
@@ -46,7 +49,7 @@ static int check_header(const unsigned char *header, uint64_t file_bytes, const 
     return 0;
 }
 
-static int check_file(const char *path, struct error *err)
+int database_check(const char *path, struct error *err)
 {
     unsigned char header[HEADER_BYTES] = { 0 };
     struct stat status;
@@ -73,12 +76,9 @@ static int connect_to(sqlite3 **db, const char *path, int flags, const char *set
 int database_open(sqlite3 **db, const char *path, struct error *err)
 {
     char setup[160];
-    snprintf(
-        setup, sizeof setup,
-        "PRAGMA trusted_schema=OFF; PRAGMA cell_size_check=ON; PRAGMA mmap_size=0; PRAGMA cache_size=-%d",
-        DATABASE_CACHE_KIB);
+    snprintf(setup, sizeof setup, DISTRUST "PRAGMA mmap_size=0; PRAGMA cache_size=-%d", DATABASE_CACHE_KIB);
     *db = NULL;
-    if (check_file(path, err) < 0)
+    if (database_check(path, err) < 0)
         return -1;
     if (connect_to(db, path, SQLITE_OPEN_READONLY, setup, err) == 0)
         return 0;
@@ -90,10 +90,10 @@ int database_open(sqlite3 **db, const char *path, struct error *err)
 int database_create(sqlite3 **db, const char *path, struct error *err)
 {
     /* A file that is not finished is thrown away, so it needs no journal. */
-    char setup[sizeof schema + 160];
+    char setup[sizeof schema + 256];
     snprintf(setup, sizeof setup,
-             "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN; PRAGMA application_id=%d;"
-             "PRAGMA user_version=%d; %s",
+             DISTRUST "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN;"
+                      "PRAGMA application_id=%d; PRAGMA user_version=%d; %s",
              DATABASE_APPLICATION_ID, DATABASE_VERSION, schema);
     return connect_to(db, path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, setup, err);
 }
@@ -111,9 +111,7 @@ int database_fail(sqlite3 *db, struct error *err)
     case SQLITE_ERROR:
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:
-        return error_set(err, ERR_INVALID,
-                         "the index is damaged (%s); delete it and index the documents again",
-                         sqlite3_errmsg(db));
+        return error_set(err, ERR_INVALID, "the index is damaged (%s)", sqlite3_errmsg(db));
     default:
         return error_set(err, ERR_IO, "%s", sqlite3_errmsg(db));
     }

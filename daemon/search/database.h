@@ -14,6 +14,8 @@
 enum database_column { COLUMN_TEXT, COLUMN_SECTION, COLUMN_DOCUMENT, N_COLUMNS };
 
 /* Fails as documents_open does. A file that is not ours is never handed to SQLite. */
+int database_check(const char *path, struct error *err);
+/* Checks the file, and opens it to read. */
 int database_open(sqlite3 **db, const char *path, struct error *err);
 /* Makes the tables in a new file, inside a transaction that the caller commits. Close *db on failure too. */
 int database_create(sqlite3 **db, const char *path, struct error *err);

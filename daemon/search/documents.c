@@ -1,12 +1,14 @@
 /* An open index: following its file, bounding SQLite's heap, and turning a ranking into passages. */
 #include "daemon/search/documents.h"
 
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/utf8.h"
 #include "base/util.h"
@@ -21,7 +23,9 @@
 
 struct documents {
     sqlite3 *db;
-    struct stat seen; /* what was at the path when it was last tried; zero for nothing */
+    int fd;             /* of the same file, to see whether it is written over; -1 for none */
+    struct stat opened; /* what it was like then */
+    struct stat seen;   /* what was at the path when it was last tried; zero for nothing */
     char path[];
 };
 
@@ -148,6 +152,34 @@ static int search(sqlite3 *db, const char *question, size_t question_bytes, stru
     return status < 0 ? -1 : (int)n_passages;
 }
 
+static void close_file(struct documents *documents)
+{
+    sqlite3_close(documents->db);
+    if (documents->fd >= 0)
+        close(documents->fd);
+}
+
+static bool is_overwritten(const struct documents *documents)
+{
+    const struct stat *then = &documents->opened;
+    struct stat now;
+    return fstat(documents->fd, &now) == 0 &&
+           (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+}
+
+/* Some programs give a copy its full size first, so the size does not show that it is whole. */
+static int check_pages(sqlite3 *db, struct error *err)
+{
+    sqlite3_stmt *row;
+    if (database_prepare(db, "PRAGMA quick_check(1)", &row, err) < 0)
+        return -1;
+    int step = sqlite3_step(row);
+    bool is_whole = step == SQLITE_ROW ? strcmp(database_text(row, 0), "ok") == 0 : step == SQLITE_NOMEM;
+    sqlite3_finalize(row);
+    return is_whole ? 0 : error_set(err, ERR_INVALID, "the index is not whole; is it still being copied?");
+}
+
 /* Switches to the file at the path, if a trial search of it works. */
 static int reopen(struct documents *documents, struct error *err)
 {
@@ -156,12 +188,15 @@ static int reopen(struct documents *documents, struct error *err)
     sqlite3 *db;
     if (database_open(&db, documents->path, err) < 0)
         return -1;
-    if (rank_install(db, err) < 0 || search(db, trial, strlen(trial), &passage, 1, err) < 0) {
+    if ((is_overwritten(documents) && check_pages(db, err) < 0) || rank_install(db, err) < 0 ||
+        search(db, trial, strlen(trial), &passage, 1, err) < 0) {
         sqlite3_close(db);
         return error_prefix(err, "%s", documents->path);
     }
-    sqlite3_close(documents->db);
+    close_file(documents);
     documents->db = db;
+    documents->fd = open(documents->path, O_PATH | O_CLOEXEC);
+    documents->opened = documents->seen;
     return 0;
 }
 
@@ -183,6 +218,7 @@ int documents_open(struct documents **documents, const char *path, struct error 
     if (!opened)
         return error_set(err, ERR_MEMORY, "out of memory opening %s", path);
     memcpy(opened->path, path, path_bytes);
+    opened->fd = -1;
     limit_heap(++n_open);
     notice_change(opened);
     if (reopen(opened, err) < 0) {
@@ -197,23 +233,30 @@ void documents_close(struct documents *documents)
 {
     if (!documents)
         return;
-    sqlite3_close(documents->db);
+    close_file(documents);
     free(documents);
     limit_heap(--n_open);
 }
 
 int documents_refresh(struct documents *documents, struct error *err)
 {
-    if (!notice_change(documents))
+    bool has_changed = notice_change(documents);
+    if (!has_changed && !is_overwritten(documents))
         return 0;
-    return reopen(documents, err) < 0 ? -1 : 1;
+    if (reopen(documents, err) == 0)
+        return 1;
+    return has_changed ? -1 : 0;
 }
 
 int documents_search(struct documents *documents, const char *question, size_t question_bytes,
                      struct passage *passages, size_t max_passages, struct error *err)
 {
     int n_passages = search(documents->db, question, question_bytes, passages, max_passages, err);
-    return n_passages < 0 ? error_prefix(err, "%s", documents->path) : n_passages;
+    if (is_overwritten(documents)) /* asked afterwards, since a copy may begin during the search */
+        return error_set(err, ERR_IO, "the index is being written over, and is not whole yet");
+    if (n_passages < 0 && err->code != ERR_MEMORY)
+        err->code = ERR_IO;
+    return n_passages;
 }
 
 bool documents_narrow(struct passage *passages, size_t n_passages)

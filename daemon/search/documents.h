@@ -39,11 +39,13 @@ int documents_open(struct documents **documents, const char *path, struct error 
 void documents_close(struct documents *documents);
 /* Costs one stat, so call it before each search. Returns 1 after switching to a file that has replaced the
  * index, and 0 if nothing changed. On -1, which comes once for each change, the new file is unusable or
- * missing, and the one that was open stays in use. */
+ * missing, and the one that was open stays in use, unless it was written over. */
 int documents_refresh(struct documents *documents, struct error *err);
 
 /* Fills in the best passages, best first, and returns how many: 0 means "no sources", -1 a failure. The
- * question is any bytes, and never query syntax. */
+ * question is any bytes, and never query syntax. An index that is damaged, or has been written over in place
+ * and is not yet whole, gives ERR_IO until documents_refresh finds it whole. The text is for the log, and
+ * names no path. */
 int documents_search(struct documents *documents, const char *question, size_t question_bytes,
                      struct passage *passages, size_t max_passages, struct error *err);
 

@@ -272,6 +272,16 @@ static int count_sources(struct documents *documents, const char *question)
     return n_found;
 }
 
+static void assert_search_fails(struct documents *documents)
+{
+    struct passage passage;
+    struct error err;
+    assert_int_equal(documents_search(documents, "belt", 4, &passage, 1, &err), -1);
+    assert_int_equal(err.code, ERR_IO);
+    assert_null(strstr(err.text, "live.db"));
+    assert_null(strstr(err.text, "delete"));
+}
+
 static void a_replaced_file_is_noticed_and_a_bad_one_is_not_used(void **state)
 {
     (void)state;
@@ -300,9 +310,17 @@ static void a_replaced_file_is_noticed_and_a_bad_one_is_not_used(void **state)
     /* Copied over the open file, as cp and scp do. */
     size_t n_bytes;
     const char *bytes = support_read_file(support_scratch("pump.db"), &n_bytes);
+    support_write_file(path, bytes, n_bytes);
+    assert_int_equal(documents_refresh(documents, &err), 1);
     support_write_file(path, bytes, n_bytes / 2);
+    assert_search_fails(documents);
     assert_int_equal(documents_refresh(documents, &err), -1);
     support_assert_contains(err.text, "cut short");
+    assert_search_fails(documents);
+    assert_int_equal(truncate(path, (off_t)n_bytes), 0); /* as a copy that takes its full size first */
+    assert_int_equal(documents_refresh(documents, &err), -1);
+    assert_int_equal(documents_refresh(documents, &err), 0);
+    assert_search_fails(documents);
     support_write_file(path, bytes, n_bytes);
     assert_int_equal(documents_refresh(documents, &err), 1);
     assert_int_equal(count_sources(documents, "belt"), 0);
@@ -324,10 +342,10 @@ static void damage_gives_an_error_or_valid_passages(void **state)
         struct passage passages[3];
         struct error err;
         int n_found = documents_open(&documents, support_scratch("damaged.db"), &err);
-        if (n_found == 0)
-            n_found = documents_search(documents, question, strlen(question), passages, 3, &err);
         if (n_found < 0)
             support_assert_contains(err.text, "damaged.db");
+        else if ((n_found = documents_search(documents, question, strlen(question), passages, 3, &err)) < 0)
+            assert_true(err.code == ERR_IO || err.code == ERR_MEMORY);
         n_errors += n_found < 0;
         for (int i = 0; i < n_found; i++)
             assert_int_equal(utf8_valid_bytes(passages[i].text, strlen(passages[i].text)),
