@@ -32,13 +32,9 @@ static void every_way_of_saving_gives_the_same_passages(void **state)
         "sed 's/80/\\x1b[1;32m80\\x1b[0m/'",
         "cat; printf '\\032'",
         "cat; head -c 512 /dev/zero",
-        "iconv -f UTF-8 -t CP1252",
-        "sed 's/€/\\x80/'",
         "sed 's/ 80/\\xc2\\xa080/'",
         "sed 's/$/\\r/' | iconv -f UTF-8 -t UTF-16",
         "printf '\\376\\377'; iconv -f UTF-8 -t UTF-16BE",
-        "iconv -f UTF-8 -t UTF-16LE",
-        "iconv -f UTF-8 -t UTF-16BE",
         "iconv -f UTF-8 -t UTF-32",
     };
     const char *original =
@@ -49,14 +45,15 @@ static void every_way_of_saving_gives_the_same_passages(void **state)
         if (strcmp(passages, "0|Öl|Öl\n\nGröße 5 – bis 80 °C.\nEs kostet 9 €.\n0|Ende|Ende\nAus.\n") != 0)
             fail_msg("%s gave %s", filters[i], passages);
     }
-    save_as("saved.md", original, "iconv -f UTF-8 -t CP1252");
-    support_assert_contains(manuals_index("-o one.db saved.md").err, "read as Windows-1252");
 }
 
 static void other_encodings_are_asked_for_and_not_guessed(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
+        { "CP1250", "Sprawdź ciśnienie oleju." },
+        { "CP1252", "Größe 5 – bis 80 °C." },
+        { "UTF-16LE", "Check the oil." },
         { "CP1251", "Проверьте давление масла." },
         { "GB18030", "每三个月更换一次润滑油，并检查冷却水的压力。" },
         { "CP932", "フィルターは毎月交換してください。" },

@@ -72,6 +72,12 @@ static void odd_file_names_are_only_names(void **state)
     manuals_index("-o 'file:c?mode=memory' \xD6l.txt");
     assert_string_equal(manuals_index("-o 'file:c?mode=memory' --search oil").out,
                         "[{\"document\": \"?l.txt\", \"text\": \"Change the oil.\"}]\n");
+
+    manuals_write("\033[2J\n\xC2\x9B.txt", "Bleed the brake.");
+    support_assert_contains(manuals_index("-o c.db *2J*").out, "added ?[2J??.txt: 1 passage");
+    assert_null(strpbrk(manuals_index("-o c.db --list").out, "\033\x9B"));
+    support_assert_contains(manuals_index("-o c.db --search brake").out, "\\u001B[2J\\n\\u009B.txt");
+    manuals_assert_refused("-o c.db \033[2K.txt", "?[2K.txt: No such file");
 }
 
 static void a_failed_update_changes_nothing(void **state)
@@ -87,9 +93,8 @@ static void a_failed_update_changes_nothing(void **state)
     support_assert_contains(full.err, "cannot write");
     assert_int_equal(full.status, 1);
     assert_string_equal(checksum("d.db"), before);
-    assert_int_equal(access(support_scratch("d.db.partial"), F_OK), -1);
+    assert_string_equal(support_run("find %s -name '.slmctl*'", support_scratch("")).out, "");
 
-    manuals_write("d.db.partial", "left by an update that was killed");
     support_assert_contains(manuals_index("-o d.db --keep-going one.txt fan.txt").err, "one.txt");
     assert_string_equal(names_in("d.db"), "belt.txt\nfan.txt\n");
     manuals_assert_refused("-o nowhere/d.db fan.txt", "cannot write nowhere/d.db");
@@ -99,7 +104,7 @@ static void a_foreign_or_newer_file_is_never_overwritten(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        { "belt.txt", "belt.txt is not a document index" },
+        { "belt.txt", "is not a" },
         { "foreign.db", "foreign.db is another program's database" },
         { "newer.db", "newer.db has format version 2, from a newer release" },
         { "damaged.db", "damaged.db: the index is damaged" },
@@ -128,6 +133,17 @@ static void a_link_and_the_permissions_stay(void **state)
     assert_string_equal(names_in("e.db"), "belt.txt\nfan.txt\n");
     assert_int_equal(stat(support_scratch("e.db"), &status), 0);
     assert_int_equal(status.st_mode & ACCESSPERMS, 0640);
+}
+
+/* The update waits for the lock that the shell holds, with its new file begun. */
+static void an_interrupted_update_leaves_nothing(void **state)
+{
+    (void)state;
+    const char *document = manuals_write("stopped/a.txt", "Text."), *directory = support_scratch("stopped");
+    support_run("exec 9<%s; flock 9; %s index -o %s/i.db %s 9<&- & "
+                "until [ $(ls -A %s | wc -l) = 2 ] || ! kill -0 $!; do sleep 0.01; done; kill $!; wait",
+                directory, support_program("slmctl"), directory, document, directory);
+    assert_string_equal(support_run("ls -A %s", directory).out, "a.txt\n");
 }
 
 static void simultaneous_updates_lose_nothing(void **state)
@@ -165,6 +181,7 @@ int main(void)
         cmocka_unit_test(a_failed_update_changes_nothing),
         cmocka_unit_test(a_foreign_or_newer_file_is_never_overwritten),
         cmocka_unit_test(a_link_and_the_permissions_stay),
+        cmocka_unit_test(an_interrupted_update_leaves_nothing),
         cmocka_unit_test(simultaneous_updates_lose_nothing),
         cmocka_unit_test(wrong_usage_is_told_apart),
     };

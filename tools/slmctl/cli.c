@@ -51,6 +51,21 @@ void cli_put_name(const char *text, FILE *stream)
     put_escaped(text, false, stream);
 }
 
+void cli_print_json(const json_t *value, size_t flags)
+{
+    char *text = json_dumps(value, flags);
+    int32_t c;
+    ssize_t n_bytes;
+    for (char *at = text; at && (n_bytes = utf8proc_iterate((uint8_t *)at, -1, &c)) > 0 && c; at += n_bytes) {
+        if (steers_terminal(c))
+            printf("\\u%04X", (unsigned)c);
+        else
+            fwrite(at, 1, (size_t)n_bytes, stdout);
+    }
+    putchar('\n');
+    free(text);
+}
+
 void cli_exit(int status)
 {
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS) {

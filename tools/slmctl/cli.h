@@ -2,6 +2,7 @@
 #ifndef SLMCTL_CLI_H
 #define SLMCTL_CLI_H
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -47,6 +48,8 @@ int cli_parse(const struct cli_syntax *syntax, int argc, char **argv);
 void cli_put_plain(const char *text, FILE *stream);
 /* The same for what must stay on its line: tabs and line ends become '?' too. */
 void cli_put_name(const char *text, FILE *stream);
+/* A line of JSON on standard output, in which every control code is an escape sequence. */
+void cli_print_json(const json_t *value, size_t flags);
 /* Exits, with a failure if standard output could not be written. */
 _Noreturn void cli_exit(int status);
 /* A line on standard error, made plain in that way. */

@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/search/documents.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/update.h"
 
-struct request {
+struct arguments {
     const char *index_path, *encoding;
     bool list, remove, search, keep_going;
     uint32_t max_passages;
@@ -15,24 +16,40 @@ struct request {
     size_t n_operands;
 };
 
-static void print_entry(const char *verb, const struct entry *entry)
+/* The rows hold a verb, a name, the numbers of pages and passages, and a path. */
+static int print_documents(sqlite3 *db, const char *sql, struct error *err)
 {
-    printf("%s%s: ", verb, entry->name);
-    if (entry->n_pages)
-        printf("%u page%s, ", entry->n_pages, entry->n_pages == 1 ? "" : "s");
-    printf("%u passage%s, from %s\n", entry->n_passages, entry->n_passages == 1 ? "" : "s", entry->path);
+    sqlite3_stmt *row;
+    if (database_prepare(db, sql, &row, err) < 0)
+        return -1;
+    while (sqlite3_step(row) == SQLITE_ROW) {
+        const char *verb = database_text(row, 0), *name = database_text(row, 1);
+        int n_pages = sqlite3_column_int(row, 2), n_passages = sqlite3_column_int(row, 3);
+        fputs(verb, stdout);
+        cli_put_name(name, stdout);
+        fputs(": ", stdout);
+        if (n_pages)
+            printf("%d page%s, ", n_pages, n_pages == 1 ? "" : "s");
+        printf("%d passage%s, from ", n_passages, n_passages == 1 ? "" : "s");
+        cli_put_name(database_text(row, 4), stdout);
+        putchar('\n');
+        if (strcmp(verb, "added ") == 0 && strchr(name, '/'))
+            cli_remark("slmctl: warning: %s shares its file name with another document, and both are kept; "
+                       "--remove drops one that is out of date",
+                       name);
+    }
+    return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(db, err);
 }
 
-static int list_documents(const struct request *request, struct error *err)
+static int list_documents(const char *path, struct error *err)
 {
-    struct catalog catalog = { 0 };
+    const char *sql =
+        "SELECT '', name, pages, (SELECT count(*) FROM passages WHERE document = documents.id), path"
+        " FROM documents ORDER BY path";
     sqlite3 *db;
-    if (database_open(&db, request->index_path, err) < 0)
+    if (database_open(&db, path, err) < 0)
         return -1;
-    int status = catalog_load(&catalog, db, err) < 0 ? error_prefix(err, "%s", request->index_path) : 0;
-    for (size_t i = 0; status == 0 && i < catalog.n_entries; i++)
-        print_entry("", &catalog.entries[i]);
-    catalog_free(&catalog);
+    int status = print_documents(db, sql, err) < 0 ? error_prefix(err, "%s", path) : 0;
     sqlite3_close(db);
     return status;
 }
@@ -44,22 +61,23 @@ static void print_passages(const struct passage *passages, int n_passages)
         json_array_append_new(sources, json_pack("{s:s, s:o*, s:s*, s:s}", "document", p->document, "page",
                                                  p->page ? json_integer(p->page) : NULL, "section",
                                                  p->section[0] ? p->section : NULL, "text", p->text));
-    json_dumpf(sources, stdout, 0);
-    putchar('\n');
+    cli_print_json(sources, 0);
     json_decref(sources);
 }
 
-static int search_documents(const struct request *request, struct error *err)
+static int search_documents(const struct arguments *arguments, struct error *err)
 {
     struct documents *documents;
     struct passage passages[DOCUMENTS_MAX_PASSAGES];
-    int n_found = documents_open(&documents, request->index_path, err);
-    for (size_t i = 0; n_found >= 0 && i < request->n_operands; i++) {
-        const char *question = request->operands[i];
+    int n_found = documents_open(&documents, arguments->index_path, err);
+    for (size_t i = 0; n_found >= 0 && i < arguments->n_operands; i++) {
+        const char *question = arguments->operands[i];
         n_found =
-            documents_search(documents, question, strlen(question), passages, request->max_passages, err);
+            documents_search(documents, question, strlen(question), passages, arguments->max_passages, err);
         if (n_found >= 0)
             print_passages(passages, n_found);
+        else
+            error_format_prefix(err, "%s", arguments->index_path);
     }
     documents_close(documents);
     return n_found < 0 ? -1 : 0;
@@ -79,114 +97,85 @@ static int add_document(struct update *update, const char *given, const char *en
 {
     struct manual manual = { 0 };
     struct outline outline = { 0 };
-    char *path = catalog_absolute_path(given);
+    char path[PATH_MAX];
+    bool is_found = update_absolute_path(path, given);
     int status = 0;
-    if (!path)
+    if (!is_found)
         error_format(err, ERR_IO, "%s", strerror(errno));
-    if (!path || manual_read(&manual, path, encoding, err) < 0 || outline_read(&outline, &manual, err) < 0 ||
-        require_text(&outline, err) < 0) {
-        fprintf(stderr, "slmctl: %s: %s\n", given, err->text);
+    if (!is_found || manual_read(&manual, path, encoding, err) < 0 ||
+        outline_read(&outline, &manual, err) < 0 || require_text(&outline, err) < 0) {
+        cli_remark("slmctl: %s: %s", given, err->text);
         ++*n_unreadable;
     } else {
         if (manual.warning[0])
-            fprintf(stderr, "slmctl: warning: %s: %s\n", given, manual.warning);
+            cli_remark("slmctl: warning: %s: %s", given, manual.warning);
         status = update_add(update, path, &outline, manual.has_pages, err);
     }
     free(outline.lines);
     free(manual.text);
-    free(path);
     return status;
 }
 
-static int add_documents(struct update *update, const struct request *request, struct error *err)
+static int add_documents(struct update *update, const struct arguments *arguments, struct error *err)
 {
     size_t n_unreadable = 0;
-    for (size_t i = 0; i < request->n_operands; i++)
-        if (add_document(update, request->operands[i], request->encoding, &n_unreadable, err) < 0)
+    for (size_t i = 0; i < arguments->n_operands; i++)
+        if (add_document(update, arguments->operands[i], arguments->encoding, &n_unreadable, err) < 0)
             return -1;
-    if (n_unreadable == request->n_operands)
-        return error_set(err, ERR_INVALID, "nothing was written to %s", request->index_path);
-    if (n_unreadable > 0 && !request->keep_going)
+    if (n_unreadable == arguments->n_operands)
+        return error_set(err, ERR_INVALID, "nothing was written to %s", arguments->index_path);
+    if (n_unreadable > 0 && !arguments->keep_going)
         return error_set(err, ERR_INVALID, "nothing was written to %s; --keep-going indexes what can be read",
-                         request->index_path);
+                         arguments->index_path);
     return 0;
 }
 
-static int remove_documents(struct update *update, const struct request *request, struct error *err)
-{
-    if (!update->old)
-        return error_set(err, ERR_IO, "there is no index at %s", request->index_path);
-    for (size_t i = 0; i < request->n_operands; i++) {
-        struct entry *entry = catalog_find(&update->catalog, request->operands[i], err);
-        if (!entry)
-            return -1;
-        entry->state = ENTRY_REMOVED;
-    }
-    return 0;
-}
-
-static void print_changes(const struct catalog *catalog)
-{
-    for (size_t i = 0; i < catalog->n_entries; i++) {
-        const struct entry *entry = &catalog->entries[i];
-        if (entry->state != ENTRY_KEPT)
-            print_entry(entry->state == ENTRY_REMOVED ? "removed "
-                        : entry->id                   ? "replaced "
-                                                      : "added ",
-                        entry);
-        if (entry->state == ENTRY_READ && !entry->id && strchr(entry->name, '/'))
-            fprintf(stderr,
-                    "slmctl: warning: %s shares its file name with another document, and both are kept; "
-                    "--remove drops one that is out of date\n",
-                    entry->name);
-    }
-}
-
-static int change_index(const struct request *request, struct error *err)
+static int change_index(const struct arguments *arguments, struct error *err)
 {
     struct update update;
-    int status = update_begin(&update, request->index_path, err);
-    if (status == 0)
-        status =
-            request->remove ? remove_documents(&update, request, err) : add_documents(&update, request, err);
+    int status = update_begin(&update, arguments->index_path, err);
+    for (size_t i = 0; status == 0 && arguments->remove && i < arguments->n_operands; i++)
+        status = update_remove(&update, arguments->operands[i], err);
+    if (status == 0 && !arguments->remove)
+        status = add_documents(&update, arguments, err);
     if (status == 0)
         status = update_commit(&update, err);
     if (status == 0)
-        print_changes(&update.catalog);
+        status = print_documents(update.db, "SELECT * FROM changes", err);
     update_end(&update);
     return status;
 }
 
 /* Returns an exit status, having said what is wrong. */
-static int check_usage(const struct request *request)
+static int check_usage(const struct arguments *arguments)
 {
-    if (request->list + request->remove + request->search > 1)
+    if (arguments->list + arguments->remove + arguments->search > 1)
         return cli_usage_error("give only one of --list, --remove and --search");
-    if (request->list && request->n_operands > 0)
+    if (arguments->list && arguments->n_operands > 0)
         return cli_usage_error("--list takes no argument");
-    if (!request->list && request->n_operands == 0)
-        return cli_usage_error("name at least one %s", request->search ? "question" : "document");
-    if (!request->index_path[0])
+    if (!arguments->list && arguments->n_operands == 0)
+        return cli_usage_error("name at least one %s", arguments->search ? "question" : "document");
+    if (!arguments->index_path[0])
         return cli_usage_error("--output needs the name of a file");
-    if (request->encoding && !manual_knows_encoding(request->encoding))
-        return cli_usage_error("unknown encoding '%s'; 'iconv -l' lists them", request->encoding);
+    if (arguments->encoding && !manual_knows_encoding(arguments->encoding))
+        return cli_usage_error("unknown encoding '%s'; 'iconv -l' lists them", arguments->encoding);
     return EXIT_SUCCESS;
 }
 
 int index_main(int argc, char **argv)
 {
-    struct request request = { .max_passages = 3 };
+    struct arguments arguments = { .max_passages = 3 };
     const struct cli_option options[] = {
-        { 'o', "output", CLI_STRING, &request.index_path, "FILE", "the index", .required = true },
-        { 0, "encoding", CLI_STRING, &request.encoding, "NAME",
-          .help = "of text files that are neither Unicode nor Windows-1252, as iconv names it" },
-        { 'k', "keep-going", CLI_FLAG, &request.keep_going,
+        { 'o', "output", CLI_STRING, &arguments.index_path, "FILE", "the index", .required = true },
+        { 0, "encoding", CLI_STRING, &arguments.encoding, "NAME",
+          .help = "of text files that are not UTF-8, as iconv names it: CP1252, GB18030..." },
+        { 'k', "keep-going", CLI_FLAG, &arguments.keep_going,
           .help = "leave out documents that cannot be read" },
-        { 0, "remove", CLI_FLAG, &request.remove, .help = "remove the documents, given by name or path" },
-        { 0, "list", CLI_FLAG, &request.list, .help = "show the documents in the index" },
-        { 0, "search", CLI_FLAG, &request.search,
+        { 0, "remove", CLI_FLAG, &arguments.remove, .help = "remove the documents, given by name or path" },
+        { 0, "list", CLI_FLAG, &arguments.list, .help = "show the documents in the index" },
+        { 0, "search", CLI_FLAG, &arguments.search,
           .help = "take each argument as a question, and print its sources as a line of JSON" },
-        { 'n', "max-passages", CLI_U32, &request.max_passages, "N", "for --search (3)", .min = 1,
+        { 'n', "max-passages", CLI_U32, &arguments.max_passages, "N", "for --search (3)", .min = 1,
           .max = DOCUMENTS_MAX_PASSAGES },
     };
     const struct cli_syntax syntax = {
@@ -200,15 +189,15 @@ int index_main(int argc, char **argv)
         .max_operands = INT_MAX,
     };
     int first = cli_parse(&syntax, argc, argv);
-    request.operands = argv + first;
-    request.n_operands = (size_t)(argc - first);
-    int status = check_usage(&request);
+    arguments.operands = argv + first;
+    arguments.n_operands = (size_t)(argc - first);
+    int status = check_usage(&arguments);
     if (status != EXIT_SUCCESS)
         return status;
 
     struct error err;
-    status = request.list     ? list_documents(&request, &err)
-             : request.search ? search_documents(&request, &err)
-                              : change_index(&request, &err);
+    status = arguments.list     ? list_documents(arguments.index_path, &err)
+             : arguments.search ? search_documents(&arguments, &err)
+                                : change_index(&arguments, &err);
     return status < 0 ? cli_fail(&err) : EXIT_SUCCESS;
 }

@@ -1,7 +1,8 @@
-/* Tells a document's type, and cleans its text. */
+/* Tells a document's type, converts its text to UTF-8, and cleans it. */
 #include "tools/slmctl/index/manual.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,9 +10,11 @@
 #include <sys/stat.h>
 #include <utf8proc.h>
 
+#include "base/bom.h"
 #include "tools/slmctl/cli.h"
 
 #define HEAD_BYTES 1024 /* a PDF's mark may come anywhere in them */
+#define MAX_GROWTH 4    /* bytes of UTF-8 for a byte of any encoding */
 
 static bool has_extension(const char *path, const char *extension)
 {
@@ -99,13 +102,64 @@ static int read_head(const char *path, char head[HEAD_BYTES + 1], struct error *
     return n_bytes > 0 ? 0 : error_set(err, ERR_INVALID, "the file is empty");
 }
 
+bool manual_knows_encoding(const char *encoding)
+{
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    return (intptr_t)converter != -1 && iconv_close(converter) == 0 && encoding[0];
+}
+
+/* A byte order mark wins over what the user has named for all files. */
+static const char *choose_encoding(const char *bytes, size_t n_bytes, const char *named)
+{
+    if (n_bytes >= 2 && (memcmp(bytes, "\xFF\xFE", 2) == 0 || memcmp(bytes, "\xFE\xFF", 2) == 0))
+        return n_bytes >= 4 && memcmp(bytes, "\xFF\xFE\0\0", 4) == 0 ? "UTF-32" : "UTF-16";
+    return named && !bom_bytes(bytes, n_bytes) ? named : "UTF-8";
+}
+
+/* Tabs, line ends, page ends and terminal colours are text; so is padding at the end. */
+static bool is_binary(const char *text, size_t n_bytes)
+{
+    size_t n_controls = 0;
+    while (n_bytes > 0 && !text[n_bytes - 1])
+        n_bytes--;
+    for (size_t i = 0; i < n_bytes; i++)
+        n_controls += (unsigned char)text[i] < ' ' && (text[i] < '\t' || text[i] > '\r') && text[i] != '\033';
+    return n_controls > 2 + n_bytes / 50;
+}
+
+static int decode(struct manual *manual, char *bytes, size_t n_bytes, const char *encoding, struct error *err)
+{
+    size_t room = MAX_GROWTH * n_bytes;
+    char *end = manual->text = calloc(room + 1, 1);
+    if (!end)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return error_set(err, ERR_UNSUPPORTED, "this system cannot convert from %s", encoding);
+    bool is_valid = iconv(converter, &bytes, &n_bytes, &end, &room) != (size_t)-1 &&
+                    iconv(converter, NULL, NULL, &end, &room) != (size_t)-1;
+    iconv_close(converter);
+    manual->n_bytes = (size_t)(end - manual->text);
+    if (is_binary(manual->text, manual->n_bytes))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "this is a binary file, or text whose encoding --encoding must name");
+    if (is_valid)
+        return 0;
+    size_t line = 1;
+    for (const char *at = manual->text; at < end; at++)
+        line += *at == '\n' || (*at == '\r' && at[1] != '\n');
+    return error_set(err, ERR_INVALID,
+                     "line %zu is not %s; name the file's encoding with --encoding, such as CP1252", line,
+                     encoding);
+}
+
 static int read_text(struct manual *manual, const char *path, const char *encoding, struct error *err)
 {
     char *bytes;
     size_t n_bytes;
     if (cli_read_file(path, MANUAL_MAX_BYTES, &bytes, &n_bytes, err) < 0)
         return -1;
-    int status = manual_decode(manual, bytes, n_bytes, encoding, err);
+    int status = decode(manual, bytes, n_bytes, choose_encoding(bytes, n_bytes, encoding), err);
     free(bytes);
     manual->is_markdown = has_extension(path, "md") || has_extension(path, "markdown");
     return status;

@@ -15,17 +15,16 @@ struct manual {
     size_t n_bytes;
     bool is_markdown;
     bool has_pages;    /* which '\f' ends */
-    char warning[256]; /* what was guessed or left out, or "" */
+    char warning[256]; /* what was left out, or "" */
 };
 
-/* `path` is absolute, and an error's text does not repeat it. `encoding`, a name that iconv knows or NULL, is
- * that of a text file without a byte order mark. The caller frees manual->text, after a failure too. */
+/* `path` is absolute, and an error's text does not repeat it. `encoding`, a name that iconv knows, is
+ * that of a text file without a byte order mark; UTF-8 if NULL. The caller frees manual->text, after a
+ * failure too. */
 int manual_read(struct manual *manual, const char *path, const char *encoding, struct error *err);
 bool manual_knows_encoding(const char *encoding);
 
-/* The two readers behind it. They leave control characters in. */
-int manual_decode(struct manual *manual, const char *bytes, size_t n_bytes, const char *encoding,
-                  struct error *err);
+/* Part of manual_read. It leaves control characters in. */
 int manual_extract_pdf(struct manual *manual, const char *path, struct error *err);
 
 #endif

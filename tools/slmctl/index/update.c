@@ -1,243 +1,241 @@
-/* Writes the new file: the documents that were read, then the passages of those that the old file keeps. All
- * terms are made afresh, so an update also brings an older format up to date. */
+/* Writes the new file: the documents that were read, then those that the old file keeps. All names and terms
+ * are made afresh, so an update also brings an older format up to date. */
 #include "tools/slmctl/index/update.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "daemon/search/terms.h"
+#include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/passages.h"
 
-static int fail_to_write(const struct update *update, struct error *err)
-{
-    return error_set(err, ERR_IO, "cannot write %s: %s", update->path, strerror(errno));
-}
+/* `earlier` lists the documents of the old file. */
+static const char begin_sql[] =
+    "PRAGMA temp_store=MEMORY;"
+    "CREATE TEMP TABLE earlier(id, path TEXT PRIMARY KEY, name TEXT, pages, passages, is_removed);"
+    "CREATE INDEX earlier_by_name ON earlier(name)";
 
-static int fail_in_sqlite(const struct update *update, struct error *err)
-{
-    int error_number = update->new ? sqlite3_system_errno(update->new) : 0;
-    return error_set(err, ERR_IO, "cannot write %s: %s", update->path,
-                     error_number ? strerror(error_number) : sqlite3_errmsg(update->new));
-}
+static const char load_old_sql[] =
+    "INSERT INTO earlier SELECT id, path, name, pages,"
+    " (SELECT count(*) FROM old.passages WHERE document = documents.id), 0 FROM old.documents";
 
-/* A link is followed, so that it is the index which is replaced and not the link. */
-static int lock_directory(struct update *update, const char *path, struct error *err)
-{
-    char *resolved = realpath(path, NULL);
-    if (!resolved && !(resolved = catalog_absolute_path(path)))
-        return error_set(err, ERR_IO, "cannot write %s: %s", path, strerror(errno));
-    snprintf(update->path, sizeof update->path, "%s", resolved);
-    snprintf(update->partial_path, sizeof update->partial_path, "%s.partial", update->path);
-    strrchr(resolved, '/')[1] = '\0';
-    update->directory_fd = open(resolved, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(resolved);
-    if (update->directory_fd < 0)
-        return fail_to_write(update, err);
-    if (flock(update->directory_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
-        fprintf(stderr, "slmctl: waiting for another update in the directory of %s\n", path);
-        if (flock(update->directory_fd, LOCK_EX) < 0)
-            return fail_to_write(update, err);
-    }
-    return 0;
-}
+static const char keep_documents_sql[] = "INSERT OR IGNORE INTO documents SELECT NULL, path, '', pages FROM "
+                                         "earlier WHERE NOT is_removed ORDER BY path";
 
-/* An empty file, as mktemp leaves, holds nothing to lose. */
-static int load_old(struct update *update, struct error *err)
-{
-    struct stat status;
-    if (stat(update->path, &status) < 0 ? errno == ENOENT : S_ISREG(status.st_mode) && status.st_size == 0)
-        return 0;
-    if (database_open(&update->old, update->path, err) < 0)
-        return -1;
-    return catalog_load(&update->catalog, update->old, err) < 0 ? error_prefix(err, "%s", update->path) : 0;
-}
+/* The documents with an id of up to ?1 were read in this update. */
+static const char keep_passages_sql[] =
+    "INSERT INTO passages SELECT NULL, kept.id, page, section, text FROM documents AS kept"
+    " CROSS JOIN earlier USING (path) CROSS JOIN old.passages AS p ON p.document = earlier.id"
+    " WHERE kept.id > ?1 ORDER BY kept.id, p.id";
 
-/* The daemon must still be able to read it. Only root can give a file away; others keep at least the group.
- */
-static int copy_permissions(const struct update *update, int fd)
-{
-    struct stat old;
-    if (stat(update->path, &old) < 0)
-        return 0;
-    if (fchown(fd, old.st_uid, old.st_gid) < 0 && fchown(fd, (uid_t)-1, old.st_gid) < 0)
-        fprintf(stderr, "slmctl: warning: %s loses its owner and group: %s\n", update->path, strerror(errno));
-    return fchmod(fd, old.st_mode & ACCESSPERMS);
-}
+/* As blobs, since a path need not be UTF-8. Beside min(), SQLite takes `tail` from the row that has it. */
+static const char name_documents_sql[] =
+    "WITH RECURSIVE tails(document, tail) AS (SELECT id, CAST(path AS BLOB) FROM documents UNION ALL"
+    "  SELECT document, substr(tail, instr(tail, x'2F') + 1) FROM tails WHERE instr(tail, x'2F')),"
+    " unshared AS (SELECT document, tail FROM tails GROUP BY tail HAVING count(*) = 1),"
+    " shortest AS (SELECT document, tail, min(length(tail)) FROM unshared GROUP BY document)"
+    "UPDATE documents SET name = as_name(tail) FROM shortest WHERE id = document";
 
-int update_begin(struct update *update, const char *path, struct error *err)
+static const char note_changes_sql[] =
+    "CREATE TEMP TABLE changes AS"
+    " SELECT 'removed ' AS verb, name, pages, passages, path FROM earlier WHERE is_removed UNION ALL"
+    " SELECT iif(path IN (SELECT path FROM earlier), 'replaced ', 'added '), name, pages,"
+    "  (SELECT count(*) FROM passages WHERE document = documents.id), path FROM documents WHERE id <= ?1";
+
+/* With the terms merged into one tree, a search needs one cursor for each, whatever the index's size. */
+static const char finish_sql[] =
+    "INSERT INTO terms(rowid, text, section, document)"
+    " SELECT passages.id, as_terms(text), as_terms(section), as_terms(file_stem(path))"
+    " FROM passages CROSS JOIN documents ON documents.id = document ORDER BY passages.id;"
+    "INSERT INTO terms(terms) VALUES('optimize'); COMMIT";
+
+static const char *text_of(sqlite3_value *value)
 {
-    *update = (struct update){ .directory_fd = -1 };
-    if (lock_directory(update, path, err) < 0 || load_old(update, err) < 0)
-        return -1;
-    unlink(update->partial_path); /* of an update that was killed */
-    int fd = open(update->partial_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, update->old ? 0600 : 0666);
-    if (fd < 0)
-        return fail_to_write(update, err);
-    close(fd);
-    update->is_partial = true;
-    if (database_create(&update->new, update->partial_path, err) < 0 ||
-        database_prepare(update->new,
-                         "INSERT INTO passages(document, page, section, text) VALUES(?, ?, ?, ?)",
-                         &update->insert_passage, err) < 0 ||
-        database_prepare(update->new, "INSERT INTO terms(rowid, text, section, document) VALUES(?, ?, ?, ?)",
-                         &update->insert_terms, err) < 0)
-        return fail_in_sqlite(update, err);
-    return 0;
+    const unsigned char *text = sqlite3_value_text(value);
+    return text ? (const char *)text : "";
 }
 
 static void append_term(void *terms, enum term_kind kind, const char *term)
 {
     (void)kind;
-    sqlite3_str_appendall(terms, term);
-    sqlite3_str_appendchar(terms, 1, ' ');
+    sqlite3_str_appendf(terms, "%s ", term);
 }
 
-static bool bind_terms(sqlite3_stmt *insert, enum database_column column, const char *text, size_t n_bytes)
+static void as_terms(sqlite3_context *context, int n_values, sqlite3_value **values)
 {
+    (void)n_values;
     sqlite3_str *terms = sqlite3_str_new(NULL);
-    terms_scan(text, n_bytes, append_term, terms);
+    terms_scan(text_of(values[0]), strlen(text_of(values[0])), append_term, terms);
     bool is_whole = sqlite3_str_errcode(terms) == SQLITE_OK;
-    return sqlite3_bind_text(insert, 2 + (int)column, sqlite3_str_finish(terms), -1, sqlite3_free) ==
-               SQLITE_OK &&
-           is_whole;
+    sqlite3_result_text(context, sqlite3_str_finish(terms), -1, sqlite3_free);
+    if (!is_whole)
+        sqlite3_result_error_nomem(context);
 }
 
-static bool run(sqlite3_stmt *statement)
+static void file_stem(sqlite3_context *context, int n_values, sqlite3_value **values)
 {
-    return sqlite3_step(statement) == SQLITE_DONE && sqlite3_reset(statement) == SQLITE_OK;
+    (void)n_values;
+    const char *name = basename(text_of(values[0])), *dot = strrchr(name, '.');
+    sqlite3_result_text(context, name, dot ? (int)(dot - name) : -1, SQLITE_TRANSIENT);
 }
 
-static int64_t new_id(const struct update *update, const struct entry *entry)
+/* A name goes into JSON, so it must be UTF-8. */
+static void as_name(sqlite3_context *context, int n_values, sqlite3_value **values)
 {
-    return entry - update->catalog.entries + 1;
+    (void)n_values;
+    char name[PASSAGE_DOCUMENT_BYTES];
+    const char *tail = text_of(values[0]);
+    size_t n_bytes = min_size(strlen(tail), sizeof name - 1);
+    memcpy(name, tail + strlen(tail) - n_bytes, n_bytes + 1);
+    for (size_t at = 0; (at += utf8_valid_bytes(name + at, n_bytes - at)) < n_bytes;)
+        name[at] = '?';
+    sqlite3_result_text(context, name, -1, SQLITE_TRANSIENT);
 }
 
-static int insert(struct update *update, uint32_t page, const char *section, const char *text,
-                  struct error *err)
+/* Only the old file can be damaged. */
+static int fail(const struct update *update, struct error *err)
 {
-    sqlite3_stmt *passage = update->insert_passage, *terms = update->insert_terms;
-    const char *name = basename(update->entry->path), *dot = strrchr(name, '.');
-    sqlite3_bind_int64(passage, 1, new_id(update, update->entry));
-    sqlite3_bind_int64(passage, 2, update->entry->n_pages ? page : 0);
-    sqlite3_bind_text(passage, 3, section, -1, SQLITE_STATIC);
-    sqlite3_bind_text(passage, 4, text, -1, SQLITE_STATIC);
-    if (!run(passage))
-        return fail_in_sqlite(update, err);
-    sqlite3_bind_int64(terms, 1, sqlite3_last_insert_rowid(update->new));
-    if (!bind_terms(terms, COLUMN_TEXT, text, strlen(text)) ||
-        !bind_terms(terms, COLUMN_SECTION, section, strlen(section)) ||
-        !bind_terms(terms, COLUMN_DOCUMENT, name, dot ? (size_t)(dot - name) : strlen(name)))
-        return error_set(err, ERR_MEMORY, "%s", strerror(ENOMEM));
-    update->entry->n_passages++;
-    return run(terms) ? 0 : fail_in_sqlite(update, err);
+    database_fail(update->db, err);
+    if (err->code == ERR_INVALID)
+        return error_set(err, ERR_INVALID,
+                         "%s: the index is damaged (%s); delete it and index the documents again",
+                         update->output.name, sqlite3_errmsg(update->db));
+    errno = err->code == ERR_IO ? sqlite3_system_errno(update->db) : 0;
+    return errno ? output_error(&update->output, err)
+                 : error_prefix(err, "cannot write %s", update->output.name);
 }
 
-static int insert_cut(void *update, const struct passage *passage, struct error *err)
+static int run_script(const struct update *update, const char *sql, struct error *err)
 {
-    return insert(update, passage->page, passage->section, passage->text, err);
+    return sqlite3_exec(update->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail(update, err);
+}
+
+/* Runs one statement, in which ?1 is update->document, ?2 the number, and ?3 and ?4 are the texts. */
+static int run(const struct update *update, const char *sql, uint32_t number, const char *first,
+               const char *second, struct error *err)
+{
+    sqlite3_stmt *statement;
+    if (sqlite3_prepare_v2(update->db, sql, -1, &statement, NULL) != SQLITE_OK)
+        return fail(update, err);
+    sqlite3_bind_int64(statement, 1, update->document);
+    sqlite3_bind_int64(statement, 2, number);
+    sqlite3_bind_text(statement, 3, first, -1, SQLITE_STATIC);
+    sqlite3_bind_text(statement, 4, second, -1, SQLITE_STATIC);
+    int status = sqlite3_step(statement) == SQLITE_DONE ? 0 : fail(update, err);
+    sqlite3_finalize(statement);
+    return status;
+}
+
+/* A link keeps its own name, so that pointing it at a new revision replaces the old one. */
+bool update_absolute_path(char absolute[PATH_MAX], const char *path)
+{
+    char given[PATH_MAX], directory[PATH_MAX];
+    const char *name = basename(path);
+    snprintf(given, sizeof given, "%.*s.", (int)(name - path), path);
+    if (!realpath(given, directory))
+        return false;
+    errno = ENAMETOOLONG;
+    return snprintf(absolute, PATH_MAX, "%s/%s", directory[1] ? directory : "", name) < PATH_MAX;
+}
+
+static int lock_directory(struct update *update, const char *path, struct error *err)
+{
+    char directory[PATH_MAX];
+    snprintf(directory, sizeof directory, "%.*s", (int)(basename(path) - path), path);
+    update->directory_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (update->directory_fd < 0)
+        return output_error(&update->output, err);
+    if (flock(update->directory_fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+        return 0;
+    cli_remark("slmctl: waiting for another update in the directory of %s", update->output.name);
+    return flock(update->directory_fd, LOCK_EX) == 0 ? 0 : output_error(&update->output, err);
+}
+
+/* An empty file, as mktemp leaves, holds nothing to lose. */
+static int load_old(struct update *update, const char *path, struct error *err)
+{
+    struct stat status;
+    update->has_old = stat(path, &status) < 0 ? errno != ENOENT : status.st_size > 0;
+    if (!update->has_old)
+        return 0;
+    if (database_check(update->output.name, err) < 0 ||
+        run(update, "ATTACH ?3 AS old", 0, path, NULL, err) < 0)
+        return -1;
+    return run_script(update, load_old_sql, err);
+}
+
+int update_begin(struct update *update, const char *path, struct error *err)
+{
+    char target[PATH_MAX];
+    *update = (struct update){ .directory_fd = -1 };
+    if (output_open(&update->output, path, OUTPUT_INDEX, NULL, 0, err) < 0)
+        return -1;
+    if (!update_absolute_path(target, update->output.target))
+        return output_error(&update->output, err);
+    if (lock_directory(update, target, err) < 0)
+        return -1;
+    if (database_create(&update->db, update->output.temporary, err) < 0 ||
+        sqlite3_create_function(update->db, "as_terms", 1, SQLITE_UTF8, NULL, as_terms, NULL, NULL) ||
+        sqlite3_create_function(update->db, "as_name", 1, SQLITE_UTF8, NULL, as_name, NULL, NULL) ||
+        sqlite3_create_function(update->db, "file_stem", 1, SQLITE_UTF8, NULL, file_stem, NULL, NULL))
+        return fail(update, err);
+    return run_script(update, begin_sql, err) < 0 ? -1 : load_old(update, target, err);
+}
+
+static int add_passage(void *context, const struct passage *passage, struct error *err)
+{
+    const struct update *update = context;
+    return run(update, "INSERT INTO passages VALUES(NULL, ?1, ?2, ?3, ?4)",
+               update->has_pages ? passage->page : 0, passage->section, passage->text, err);
 }
 
 int update_add(struct update *update, const char *path, const struct outline *outline, bool has_pages,
                struct error *err)
 {
-    struct entry *entry = update->entry = catalog_enter(&update->catalog, path, err);
-    if (!entry)
+    const char *sql = "INSERT OR IGNORE INTO documents VALUES(?1 + 1, ?3, '', ?2)";
+    if (run(update, sql, has_pages ? outline->n_pages : 0, path, NULL, err) < 0)
         return -1;
-    if (entry->state == ENTRY_READ)
+    if (sqlite3_changes(update->db) == 0)
         return 0;
-    entry->state = ENTRY_READ;
-    entry->n_pages = has_pages ? outline->n_pages : 0;
-    entry->n_passages = 0;
-    return passages_cut(outline, insert_cut, update, err);
+    update->document++;
+    update->has_pages = has_pages;
+    return passages_cut(outline, add_passage, update, err);
 }
 
-static int copy_passages(struct update *update, struct entry *entry, struct error *err)
+int update_remove(struct update *update, const char *name, struct error *err)
 {
-    sqlite3_stmt *row;
-    if (database_prepare(update->old,
-                         "SELECT page, section, text FROM passages WHERE document = ? ORDER BY id", &row,
-                         err) < 0)
-        return error_prefix(err, "%s", update->path);
-    sqlite3_bind_int64(row, 1, entry->id);
-    update->entry = entry;
-    entry->n_passages = 0;
-    int status = 0, step;
-    while (status == 0 && (step = sqlite3_step(row)) == SQLITE_ROW)
-        status = insert(update, (uint32_t)sqlite3_column_int(row, 0), database_text(row, 1),
-                        database_text(row, 2), err);
-    if (status == 0 && step != SQLITE_DONE) {
-        database_fail(update->old, err);
-        status = error_prefix(err, "%s", update->path);
-    }
-    sqlite3_finalize(row);
-    return status;
-}
-
-static int write_documents(struct update *update, struct error *err)
-{
-    sqlite3_stmt *document;
-    if (database_prepare(update->new, "INSERT INTO documents VALUES(?, ?, ?, ?)", &document, err) < 0)
+    const char *sql = "UPDATE earlier SET is_removed = 1"
+                      " WHERE path = coalesce((SELECT path FROM earlier WHERE name = ?3), ?4)";
+    char path[PATH_MAX];
+    if (!update->has_old)
+        return error_set(err, ERR_IO, "there is no index at %s", update->output.name);
+    if (run(update, sql, 0, name, update_absolute_path(path, name) ? path : name, err) < 0)
         return -1;
-    int status = 0;
-    for (size_t i = 0; status == 0 && i < update->catalog.n_entries; i++) {
-        struct entry *entry = &update->catalog.entries[i];
-        if (entry->state == ENTRY_REMOVED)
-            continue;
-        sqlite3_bind_int64(document, 1, new_id(update, entry));
-        sqlite3_bind_text(document, 2, entry->path, -1, SQLITE_STATIC);
-        sqlite3_bind_text(document, 3, entry->name, -1, SQLITE_STATIC);
-        sqlite3_bind_int64(document, 4, entry->n_pages);
-        if (!run(document))
-            status = fail_in_sqlite(update, err);
-        else if (entry->state == ENTRY_KEPT)
-            status = copy_passages(update, entry, err);
-    }
-    sqlite3_finalize(document);
-    return status;
-}
-
-static int put_in_place(struct update *update, struct error *err)
-{
-    int fd = open(update->partial_path, O_RDONLY | O_CLOEXEC);
-    int status = fd < 0 || copy_permissions(update, fd) < 0 || fsync(fd) < 0 ||
-                         rename(update->partial_path, update->path) < 0
-                     ? fail_to_write(update, err)
-                     : 0;
-    if (fd >= 0)
-        close(fd);
-    if (status == 0) {
-        update->is_partial = false;
-        fsync(update->directory_fd); /* not every file system can */
-    }
-    return status;
+    if (sqlite3_changes(update->db) == 0)
+        return error_set(err, ERR_INVALID, "the index has no document named %s; --list shows the names",
+                         name);
+    return 0;
 }
 
 int update_commit(struct update *update, struct error *err)
 {
-    catalog_name_entries(&update->catalog);
-    if (write_documents(update, err) < 0)
+    if (run_script(update, keep_documents_sql, err) < 0 ||
+        (update->has_old && run(update, keep_passages_sql, 0, NULL, NULL, err) < 0) ||
+        run_script(update, name_documents_sql, err) < 0 ||
+        run(update, note_changes_sql, 0, NULL, NULL, err) < 0 || run_script(update, finish_sql, err) < 0)
         return -1;
-    /* With the terms merged into one tree, a search needs one cursor for each, whatever the index's size. */
-    if (sqlite3_exec(update->new, "INSERT INTO terms(terms) VALUES('optimize'); COMMIT", NULL, NULL, NULL) !=
-        SQLITE_OK)
-        return fail_in_sqlite(update, err);
-    return put_in_place(update, err);
+    return output_commit(&update->output, err);
 }
 
 void update_end(struct update *update)
 {
-    sqlite3_finalize(update->insert_passage);
-    sqlite3_finalize(update->insert_terms);
-    sqlite3_close(update->new);
-    sqlite3_close(update->old);
-    if (update->is_partial)
-        unlink(update->partial_path);
+    sqlite3_close(update->db);
+    output_close(&update->output);
     if (update->directory_fd >= 0)
         close(update->directory_fd);
-    catalog_free(&update->catalog);
 }
