@@ -51,6 +51,18 @@ static void test_fields_are_counted_beside_the_commonest_answer(void **state)
                             double_quotes("'cases': 4, 'right': 1, 'accuracy': 0.25, 'baseline': 0.5"));
 }
 
+static void test_the_commonest_answer_is_found_among_many(void **state)
+{
+    (void)state;
+    const char *cases = "";
+    for (int i = 0; i < 50; i++)
+        cases = support_format("%s{'input': '\\u009b2J', 'expected': {'n': %d}}\n", cases,
+                               10 + (i < 45 ? i : 45));
+    const char *out = score(tiny_config(), "--task json", cases).out;
+    support_assert_contains(out, "0 of 50     0%      5  10%");
+    support_assert_contains(out, "\\u009B2J");
+}
+
 static void test_calls_must_be_equal(void **state)
 {
     (void)state;
@@ -180,6 +192,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_fields_are_counted_beside_the_commonest_answer),
+        cmocka_unit_test(test_the_commonest_answer_is_found_among_many),
         cmocka_unit_test(test_calls_must_be_equal),
         RIG_TEST(test_text_is_what_the_daemon_says),
         cmocka_unit_test(test_a_text_must_be_there_as_whole_words),

@@ -8,10 +8,10 @@
 #include "base/util.h"
 #include "daemon/request/peek.h"
 #include "phrase.h"
-#include "reach.h"
+#include "schema/schema.h"
 
 #define MAX_FILE_BYTES (64 * MIB)
-#define MAX_CASES 10000 /* the baseline compares each with each */
+#define MAX_CANDIDATES 32 /* the commonest expected answers, which are tried as the baseline */
 
 static bool is_words(const json_t *value)
 {
@@ -120,15 +120,43 @@ static int read_case(struct test_case *item, struct slice line, enum case_kind k
     return item->expected ? 0 : -1;
 }
 
-static bool is_in_reach(const json_t *expected, enum case_kind kind, const struct task *task)
+/* A property that is named "required" has a schema for its value, never a list. */
+static void drop_required(json_t *part)
+{
+    const char *key;
+    json_t *member;
+    if (json_is_array(json_object_get(part, "required")))
+        json_object_del(part, "required");
+    json_object_foreach (part, key, member)
+        drop_required(member);
+    for (size_t i = 0; i < json_array_size(part); i++)
+        drop_required(json_array_get(part, i));
+}
+
+/* The value may lack required fields. A schema that does not compile is the engine's to report. */
+static bool schema_allows(const json_t *schema, const json_t *value)
+{
+    struct schema *compiled = malloc(sizeof *compiled);
+    json_t *lenient = json_deep_copy(schema);
+    drop_required(lenient);
+    struct error err;
+    bool allows = !compiled || !lenient || schema_compile_tree(compiled, lenient, NULL, 0, &err) < 0 ||
+                  schema_validate(compiled, value, &err) == 0;
+    json_decref(lenient);
+    free(compiled);
+    return allows;
+}
+
+/* A slip in a label would count as a miss of the model's. */
+static bool is_possible(const json_t *expected, enum case_kind kind, const struct task *task)
 {
     if (kind == CASES_JSON)
-        return (task->documents && json_is_null(expected)) || reach_allows(task->settings.schema, expected);
+        return (task->documents && json_is_null(expected)) || schema_allows(task->settings.schema, expected);
     bool allows = true;
     for (size_t i = 0; allows && kind == CASES_CALLS && i < json_array_size(expected); i++) {
         const json_t *call = json_array_get(expected, i);
         const json_t *tool = find_tool(json_object_get(call, "name"), task->settings.tools);
-        allows = reach_allows(json_object_get(tool, "parameters"), json_object_get(call, "arguments"));
+        allows = schema_allows(json_object_get(tool, "parameters"), json_object_get(call, "arguments"));
     }
     return allows;
 }
@@ -148,9 +176,8 @@ static int read_lines(struct cases *cases, const char *path, const char *text, c
         item->line = number;
         if (read_case(item, line, cases->kind, task, err))
             return error_prefix(err, "%s:%zu", path, number);
-        if (!is_in_reach(item->expected, cases->kind, task))
-            fprintf(stderr, "warning: %s:%zu: the task's schema does not allow what is expected\n", path,
-                    number);
+        if (!is_possible(item->expected, cases->kind, task))
+            cli_remark("warning: %s:%zu: the task's schema does not allow what is expected", path, number);
     }
     return cases->n_items > 0 ? 0 : error_set(err, ERR_INVALID, "%s: holds no cases", path);
 }
@@ -217,24 +244,23 @@ static bool holds(const json_t *answer, const char *text)
     return found;
 }
 
-static bool have_same_names(const json_t *calls, const json_t *others)
+/* A new reference to what a field stands for in an answer; for calls, that is the list of their names. */
+static json_t *part_of(enum case_kind kind, json_t *answer, const char *field)
 {
-    bool same = json_is_array(others) && json_array_size(calls) == json_array_size(others);
-    for (size_t i = 0; same && i < json_array_size(calls); i++)
-        same = json_equal(json_object_get(json_array_get(calls, i), "name"),
-                          json_object_get(json_array_get(others, i), "name"));
-    return same;
+    if (field && kind == CASES_JSON)
+        return json_incref(json_object_get(answer, field));
+    if (!field || !json_is_array(answer))
+        return json_incref(answer);
+    json_t *names = json_array();
+    for (size_t i = 0; i < json_array_size(answer); i++)
+        json_array_append(names, json_object_get(json_array_get(answer, i), field));
+    return names;
 }
 
-static bool satisfies(enum case_kind kind, const json_t *expected, const json_t *answer, const char *field)
+static bool satisfies(enum case_kind kind, const json_t *expected, const json_t *answer)
 {
-    if (json_is_null(expected))
-        return json_is_null(answer);
-    if (kind == CASES_CALLS)
-        return field ? have_same_names(expected, answer) : agrees(expected, answer, false);
-    if (kind == CASES_JSON)
-        return field ? agrees(json_object_get(expected, field), json_object_get(answer, field), true)
-                     : agrees(expected, answer, true);
+    if (kind != CASES_TEXT || json_is_null(expected))
+        return agrees(expected, answer, kind == CASES_JSON);
     bool right = true;
     for (size_t i = 0; right && i < json_array_size(expected); i++)
         right = holds(answer, json_string_value(json_array_get(expected, i)));
@@ -243,7 +269,7 @@ static bool satisfies(enum case_kind kind, const json_t *expected, const json_t 
 
 bool cases_is_right(const struct cases *cases, const struct test_case *item)
 {
-    return satisfies(cases->kind, item->expected, item->answer, NULL);
+    return satisfies(cases->kind, item->expected, item->answer);
 }
 
 json_t *cases_fields(const struct cases *cases)
@@ -256,25 +282,54 @@ json_t *cases_fields(const struct cases *cases)
     return fields;
 }
 
-static bool has_say(const struct cases *cases, const struct test_case *item, const char *field)
+/* For each value in the list, at its first place, how often it occurs. */
+static void count_alike(const json_t *values, uint32_t counts[MAX_CASES])
 {
-    return !field || cases->kind != CASES_JSON || json_object_get(item->expected, field);
+    json_t *places = json_object();
+    for (size_t i = 0; i < json_array_size(values); i++) {
+        char *text = json_dumps(json_array_get(values, i), JSON_ENCODE_ANY | JSON_SORT_KEYS);
+        const json_t *first = json_object_get(places, text);
+        counts[first ? (size_t)json_integer_value(first) : i]++;
+        if (!first)
+            json_object_set_new(places, text, json_integer((json_int_t)i));
+        free(text);
+    }
+    json_decref(places);
+}
+
+/* An answer may also satisfy cases that expect less, so the commonest one need not score best. */
+static size_t baseline(enum case_kind kind, const json_t *expected)
+{
+    uint32_t counts[MAX_CASES] = { 0 };
+    size_t n_cases = json_array_size(expected), n_best = 0;
+    count_alike(expected, counts);
+    for (size_t n_tried = 0; n_tried < MAX_CANDIDATES; n_tried++) {
+        size_t candidate = 0, n_right = 0;
+        for (size_t i = 0; i < n_cases; i++)
+            candidate = counts[i] > counts[candidate] ? i : candidate;
+        if (counts[candidate] == 0)
+            break;
+        counts[candidate] = 0;
+        for (size_t i = 0; i < n_cases; i++)
+            n_right += satisfies(kind, json_array_get(expected, i), json_array_get(expected, candidate));
+        n_best = max_size(n_best, n_right);
+    }
+    return n_best;
 }
 
 struct tally cases_tally(const struct cases *cases, const char *field)
 {
     struct tally tally = { 0 };
-    const struct test_case *end = cases->items + cases->n_items;
-    for (const struct test_case *item = cases->items; item < end; item++) {
-        if (!has_say(cases, item, field))
-            continue;
-        tally.n_cases++;
-        tally.n_right += satisfies(cases->kind, item->expected, item->answer, field);
-        size_t n_same = 0;
-        for (const struct test_case *other = cases->items; other < end; other++)
-            n_same += has_say(cases, other, field) &&
-                      satisfies(cases->kind, other->expected, item->expected, field);
-        tally.n_commonest = max_size(tally.n_commonest, n_same);
+    json_t *all_expected = json_array();
+    for (const struct test_case *item = cases->items; item < cases->items + cases->n_items; item++) {
+        json_t *expected = part_of(cases->kind, item->expected, field);
+        json_t *answer = part_of(cases->kind, item->answer, field);
+        tally.n_cases += expected != NULL;
+        tally.n_right += expected && satisfies(cases->kind, expected, answer);
+        json_array_append_new(all_expected, expected);
+        json_decref(answer);
     }
+    tally.n_commonest = baseline(cases->kind, all_expected);
+    json_decref(all_expected);
     return tally;
 }

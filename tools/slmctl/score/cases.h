@@ -4,6 +4,8 @@
 
 #include "daemon/config/task.h"
 
+#define MAX_CASES 10000
+
 enum case_kind { CASES_JSON, CASES_CALLS, CASES_TEXT };
 
 /* An answer, and what is expected, is a JSON value: the parsed answer, a list of calls, or the text (which

@@ -5,24 +5,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/slmctl/cli.h"
+
 #define JSON_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(12))
+
+static int compare_times(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
 
 /* By nearest rank, over the cases that ran to an answer; 0 if none did. */
 static double percentile(const struct cases *cases, double share, bool of_first_token)
 {
-    const struct test_case *end = cases->items + cases->n_items;
-    double least = INFINITY;
-    for (const struct test_case *item = cases->items; item < end; item++) {
-        double ms = of_first_token ? item->ttft_ms : item->total_ms;
-        size_t n_timed = 0, n_within = 0;
-        for (const struct test_case *other = cases->items; other < end; other++) {
-            n_timed += other->total_ms > 0;
-            n_within += other->total_ms > 0 && (of_first_token ? other->ttft_ms : other->total_ms) <= ms;
-        }
-        if (item->total_ms > 0 && (double)n_within >= share * (double)n_timed)
-            least = fmin(least, ms);
-    }
-    return isinf(least) ? 0 : round(least);
+    double times_ms[MAX_CASES];
+    size_t n_times = 0;
+    for (const struct test_case *item = cases->items; item < cases->items + cases->n_items; item++)
+        if (item->total_ms > 0)
+            times_ms[n_times++] = of_first_token ? item->ttft_ms : item->total_ms;
+    qsort(times_ms, n_times, sizeof *times_ms, compare_times);
+    return n_times ? round(times_ms[(size_t)ceil(share * (double)n_times) - 1]) : 0;
 }
 
 static void print_value(const char *label, const json_t *value)
@@ -30,8 +31,7 @@ static void print_value(const char *label, const json_t *value)
     if (!value)
         return;
     printf("  %-11s", label);
-    json_dumpf(value, stdout, JSON_FLAGS);
-    putchar('\n');
+    cli_print_json(value, JSON_FLAGS);
 }
 
 static void print_miss(const struct test_case *item)
@@ -48,8 +48,9 @@ static void print_miss(const struct test_case *item)
 
 static void print_row(const char *label, struct tally tally)
 {
-    printf("%-20s %4zu of %-4zu %3.0f%%   %4zu %3.0f%%\n", label, tally.n_right, tally.n_cases,
-           100.0 * (double)tally.n_right / (double)tally.n_cases, tally.n_commonest,
+    cli_put_name(label, stdout);
+    printf("%*s %4zu of %-4zu %3.0f%%   %4zu %3.0f%%\n", 20 - (int)strnlen(label, 20), "", tally.n_right,
+           tally.n_cases, 100.0 * (double)tally.n_right / (double)tally.n_cases, tally.n_commonest,
            100.0 * (double)tally.n_commonest / (double)tally.n_cases);
 }
 
@@ -60,8 +61,9 @@ void summary_print(const struct cases *cases, const struct task *task, const str
             print_miss(&cases->items[i]);
     }
     struct tally whole = cases_tally(cases, NULL);
-    printf("%sTask %s on %s (%s)\n%-23s%-18s%s\n", whole.n_right < whole.n_cases ? "\n" : "", task->name,
-           info->model_name, info->quantization, "", "Right", "Commonest answer");
+    printf("%sTask %s on ", whole.n_right < whole.n_cases ? "\n" : "", task->name);
+    cli_put_name(info->model_name, stdout);
+    printf(" (%s)\n%-23s%-18s%s\n", info->quantization, "", "Right", "Commonest answer");
     print_row("Whole answer", whole);
     json_t *fields = cases_fields(cases);
     for (void *it = json_object_iter(fields); it; it = json_object_iter_next(fields, it)) {
@@ -95,7 +97,6 @@ void summary_print_json(const struct cases *cases, const struct task *task, cons
     json_object_set_new(summary, "latency_p50_ms", json_real(percentile(cases, 0.5, false)));
     json_object_set_new(summary, "latency_p95_ms", json_real(percentile(cases, 0.95, false)));
     json_object_set_new(summary, "ttft_p50_ms", json_real(percentile(cases, 0.5, true)));
-    json_dumpf(summary, stdout, JSON_FLAGS);
-    putchar('\n');
+    cli_print_json(summary, JSON_FLAGS);
     json_decref(summary);
 }
