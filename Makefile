@@ -43,8 +43,8 @@ $(BUILD)/slmd: $(call objects,daemon/main.c) $(DAEMON_ARCHIVES)
 $(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
 	$(LINK) $(SLMCTL_LIBS)
 
-$(BUILD)/synth: $(call objects,$(call sources,tools/synth) tools/slmctl/convert/mix.c) $(BUILD)/libengine.a
-	$(LINK) $(ENGINE_LIBS)
+$(BUILD)/synth: $(call objects,$(call sources,tools/synth)) $(addprefix $(BUILD)/lib,slmctl.a daemon.a engine.a)
+	$(LINK) $(SLMCTL_LIBS)
 
 synth: $(BUILD)/synth
 

@@ -1,16 +1,12 @@
-/* The GGUF writer. Output goes to a temporary file, whose counts are filled in once the header is complete.
- */
+/* The GGUF writer. The counts are filled in once the header is complete. */
 #include "format/gguf_writer.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -18,9 +14,8 @@
 #define COUNTS_OFFSET 8 /* after the magic and the version */
 
 struct gguf_writer {
-    char *path, *temporary_path;
+    const char *name;
     FILE *stream;
-    bool has_temporary; /* temporary_path names our file */
     struct error failure;
     uint64_t position, n_entries, n_tensors;
     uint64_t *tensor_bytes; /* [n_tensors] */
@@ -39,7 +34,7 @@ static void fail(struct gguf_writer *writer)
 {
     if (!has_failed(writer))
         error_format(&writer->failure, errno == ENOMEM ? ERR_MEMORY : ERR_IO, "cannot write %s: %s",
-                     writer->path, strerror(errno));
+                     writer->name, strerror(errno));
 }
 
 static int report(const struct gguf_writer *writer, struct error *err)
@@ -79,81 +74,25 @@ static void put_padding(struct gguf_writer *writer)
     put_bytes(writer, zeros, round_up(writer->position, sizeof zeros) - writer->position);
 }
 
-static int open_directory_of(const char *path, int flags)
+int gguf_writer_open(struct gguf_writer **out, FILE *stream, const char *name, struct error *err)
 {
-    char *copy = strdup(path);
-    int fd = copy ? open(dirname(copy), flags | O_CLOEXEC, 0666) : -1;
-    free(copy);
-    return fd;
-}
-
-static void descriptor_path(int fd, char *path, size_t n_bytes)
-{
-    snprintf(path, n_bytes, "/proc/self/fd/%d", fd);
-}
-
-/* Where the file system allows it the file has no name yet, so that a killed process leaves nothing. */
-static int open_temporary(struct gguf_writer *writer)
-{
-    unlink(writer->temporary_path); /* left by a dead process with our id */
-    int fd = access("/proc/self/fd", X_OK) == 0 ? open_directory_of(writer->path, O_TMPFILE | O_WRONLY) : -1;
-    if (fd < 0) {
-        fd = open(writer->temporary_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        writer->has_temporary = fd >= 0;
-    }
-    return fd;
-}
-
-static int open_stream(struct gguf_writer *writer, struct error *err)
-{
-    struct stat status;
-    if (stat(writer->path, &status) == 0 && !S_ISREG(status.st_mode))
-        return error_set(err, ERR_IO, "cannot write %s: it is %s", writer->path,
-                         S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
-    int fd = open_temporary(writer);
-    writer->stream = fd >= 0 ? fdopen(fd, "w") : NULL;
-    if (!writer->stream) {
-        fail(writer);
-        if (fd >= 0)
-            close(fd);
-    }
-    return report(writer, err);
-}
-
-int gguf_writer_open(struct gguf_writer **out, const char *path, struct error *err)
-{
-    *out = NULL;
-    size_t n_name_bytes = strlen(path) + 32;
-    struct gguf_writer *writer = calloc(1, sizeof *writer);
-    if (!writer || !(writer->path = strdup(path)) || !(writer->temporary_path = malloc(n_name_bytes))) {
-        error_format(err, ERR_MEMORY, "out of memory");
-        goto fail;
-    }
-    snprintf(writer->temporary_path, n_name_bytes, "%s.%ld.tmp", path, (long)getpid());
-    if (open_stream(writer, err) < 0)
-        goto fail;
+    struct gguf_writer *writer = *out = calloc(1, sizeof *writer);
+    if (!writer)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    writer->stream = stream;
+    writer->name = name;
     put_bytes(writer, "GGUF", 4);
     put_word(writer, 3);
     put_count(writer, 0);
     put_count(writer, 0);
-    *out = writer;
     return 0;
-fail:
-    gguf_writer_close(writer);
-    return -1;
 }
 
 void gguf_writer_close(struct gguf_writer *writer)
 {
     if (!writer)
         return;
-    if (writer->stream)
-        fclose(writer->stream);
-    if (writer->has_temporary)
-        unlink(writer->temporary_path);
     free(writer->tensor_bytes);
-    free(writer->temporary_path);
-    free(writer->path);
     free(writer);
 }
 
@@ -281,36 +220,13 @@ int gguf_put_data(struct gguf_writer *writer, const void *data, size_t n_bytes, 
     return report(writer, err);
 }
 
-/* After a power cut, `path` is the old file or the whole new one. */
-static int commit(struct gguf_writer *writer)
-{
-    int fd = fileno(writer->stream);
-    if (fflush(writer->stream) != 0 || fsync(fd) < 0)
-        return -1;
-    char unnamed[32];
-    descriptor_path(fd, unnamed, sizeof unnamed);
-    if (!writer->has_temporary &&
-        linkat(AT_FDCWD, unnamed, AT_FDCWD, writer->temporary_path, AT_SYMLINK_FOLLOW) < 0)
-        return -1;
-    writer->has_temporary = true;
-    if (rename(writer->temporary_path, writer->path) < 0)
-        return -1;
-    writer->has_temporary = false;
-    int directory = open_directory_of(writer->path, O_RDONLY | O_DIRECTORY);
-    if (directory >= 0) { /* not every file system syncs directories */
-        fsync(directory);
-        close(directory);
-    }
-    return 0;
-}
-
 int gguf_writer_finish(struct gguf_writer *writer, struct error *err)
 {
     end_header(writer);
     if (!has_failed(writer) && writer->n_tensors_done < writer->n_tensors)
         error_format(&writer->failure, ERR_INVALID, "%s: only %" PRIu64 " of %" PRIu64 " tensors have data",
-                     writer->path, writer->n_tensors_done, writer->n_tensors);
-    if (!has_failed(writer) && commit(writer) < 0)
+                     writer->name, writer->n_tensors_done, writer->n_tensors);
+    if (!has_failed(writer) && fflush(writer->stream) != 0)
         fail(writer);
     return report(writer, err);
 }

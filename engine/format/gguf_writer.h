@@ -3,13 +3,14 @@
 #ifndef SLM_FORMAT_GGUF_WRITER_H
 #define SLM_FORMAT_GGUF_WRITER_H
 
+#include <stdio.h>
+
 #include "format/gguf.h"
 
 struct gguf_writer;
 
-/* Writes beside `path`; only a successful gguf_writer_finish renames the result into place. */
-int gguf_writer_open(struct gguf_writer **out, const char *path, struct error *err);
-/* Removes an unfinished file. */
+/* Borrows an empty stream that can seek, and the name by which errors call it. */
+int gguf_writer_open(struct gguf_writer **out, FILE *stream, const char *name, struct error *err);
 void gguf_writer_close(struct gguf_writer *writer);
 
 void gguf_put_u32(struct gguf_writer *writer, const char *key, uint32_t value);

@@ -204,9 +204,25 @@ static void wrong_hash_leaves_old_file(void **state)
     redirect_to_network(WRONG_HASH);
     assert_failed(pull(NAME), support_format("SHA-256 %s, and should have " WRONG_HASH, model_hash));
     assert_int_not_equal(access(partial, F_OK), 0);
-    support_write_file(output, "old", 3);
+    support_write_file(output, "GGUF old", 8);
     assert_int_equal(pull(NAME).status, 1);
-    assert_file_holds(output, "old", 3);
+    assert_file_holds(output, "GGUF old", 8);
+}
+
+static void keeps_another_kind_of_file_and_a_link_and_the_mode(void **state)
+{
+    (void)state;
+    redirect_to_network(model_hash);
+    support_write_file(output, "model: {}", 9);
+    support_assert_contains(pull(NAME).err, "it is not a GGUF file");
+    assert_file_holds(output, "model: {}", 9);
+    assert_int_equal(http_count(hub, "HTTP/"), 0);
+
+    support_run("cd %s && echo GGUF >real && chmod 640 real && ln -sf real out.gguf", directory);
+    assert_succeeded(pull(NAME), output);
+    assert_file_holds(support_format("%s/real", directory), model, N_MODEL);
+    assert_string_equal(support_run("cd %s && stat -c '%%n %%a' $(ls -A)", directory).out,
+                        "out.gguf 777\nreal 640\n");
 }
 
 static void pins_hash(void **state)
@@ -460,7 +476,7 @@ static void short_name_falls_back_to_converting(void **state)
     int n_downloads = http_count(hub, "GET ");
     assert_converted(pull("qwen3-0.6b -q q8_0"), "Qwen3-0.6B");
     assert_int_equal(http_count(hub, "GET "), n_downloads);
-    support_write_file(output, "damaged", 7);
+    support_write_file(output, "GGUF damaged", 12);
     assert_converted(pull("qwen3-0.6b -q q8_0"), "Qwen3-0.6B");
 
     unlink(output);
@@ -527,7 +543,7 @@ static void refuses_shard_outside_directory(void **state)
     const char *index = "{\"weight_map\": {\"a\": \"../stray\"}}";
     mirror("acme/pump", "model.safetensors.index.json", index, strlen(index));
     mirror_files("acme/pump", FIXTURE "/{config,tokenizer}.json");
-    assert_failed(pull("acme/pump"), "outside its directory");
+    assert_failed(pull("acme/pump"), "not a plain file name");
     assert_int_equal(http_count(hub, "stray"), 0);
 }
 
@@ -571,6 +587,7 @@ int main(void)
         TEST(does_not_believe_network_etag),
         TEST(fetches_again_only_what_is_wrong),
         TEST(wrong_hash_leaves_old_file),
+        TEST(keeps_another_kind_of_file_and_a_link_and_the_mode),
         TEST(pins_hash),
         TEST(resumes_while_there_is_headway),
         TEST(resumes_earlier_run),

@@ -100,7 +100,9 @@ const char *gguf_stub_write(const char *stub)
     struct word *end = words.items + words.n_items;
     struct gguf_writer *writer;
     struct error err;
-    assert_int_equal(gguf_writer_open(&writer, path, &err), 0);
+    remove(path); /* the one before may still be mapped */
+    FILE *stream = fopen(path, "we");
+    assert_int_equal(gguf_writer_open(&writer, stream, path, &err), 0);
     for (struct word *word = words.items; word < end; word++)
         if (word->kind == '=')
             put_key(writer, support_format("%s%s", *word->name == '.' ? prefix : "", word->name),
@@ -113,6 +115,7 @@ const char *gguf_stub_write(const char *stub)
             put_values(writer, word);
     assert_int_equal(gguf_writer_finish(writer, &err), 0);
     gguf_writer_close(writer);
+    fclose(stream);
     return path;
 }
 

@@ -155,7 +155,9 @@ const char *vocabulary_write(json_t *vocabulary)
     const char *path = support_scratch("vocabulary.gguf"), *name;
     struct gguf_writer *writer = NULL;
     struct error err;
-    if (gguf_writer_open(&writer, path, &err) < 0)
+    remove(path); /* the one before may still be mapped */
+    FILE *stream = fopen(path, "we");
+    if (gguf_writer_open(&writer, stream, path, &err) < 0)
         fail_msg("%s", err.text);
     json_t *value;
     json_object_foreach (vocabulary, name, value) {
@@ -173,6 +175,7 @@ const char *vocabulary_write(json_t *vocabulary)
     if (gguf_writer_finish(writer, &err) < 0)
         fail_msg("%s", err.text);
     gguf_writer_close(writer);
+    fclose(stream);
     json_decref(vocabulary);
     return path;
 }

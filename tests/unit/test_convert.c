@@ -9,7 +9,7 @@
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
 #include "tools/slmctl/convert/convert.h"
-#include "tools/slmctl/convert/mix.h"
+#include "tools/slmctl/convert/tensors.h"
 
 static const char *convert(const char *copy, const char *name)
 {
@@ -165,6 +165,11 @@ static void writes_what_generation_needs(void **state)
     assert_null(gguf_find(file, "general.sampling.top_p"));
     assert_int_equal(gguf_integer_at(value_of(file, "tokenizer.ggml.eos_token_ids"), 1), 9);
     gguf_close(file);
+
+    checkpoint_copy_patch(copy, "generation_config.json", "{'do_sample':false}");
+    file = open_model(convert(copy, "pump"));
+    assert_true(gguf_f32_at(value_of(file, "general.sampling.temp"), 0) == 0);
+    gguf_close(file);
 }
 
 static void names_the_model_after_its_directory(void **state)
@@ -211,15 +216,15 @@ static void recognises_each_tokenizer(void **state)
     gguf_close(file);
 }
 
-static enum quant_type type_in_layer(const char *mix, const char *stem, uint64_t n_cols, int layer)
+static enum quant_type type_in_layer(const char *mix, const char *stem, uint32_t n_cols, int layer)
 {
-    struct mix_tally tally = { 0 };
-    enum quant_type type = QUANT_COUNT;
-    for (int i = 0; i < 16; i++)
-        mix_count(&tally, support_format("blk.%d.%s.weight", i, stem));
-    for (int i = 0; i <= layer; i++)
-        type = mix_choose(mix_find(mix), &tally, support_format("blk.%d.%s.weight", i, stem), 2, n_cols);
-    return type;
+    struct tensor tensors[16];
+    for (int i = 0; i < 16; i++) {
+        tensors[i] = (struct tensor){ .n_dims = 2, .n_cols = n_cols };
+        snprintf(tensors[i].name, sizeof tensors[i].name, "blk.%d.%s.weight", i, stem);
+    }
+    mix_choose_types(mix_find(mix), &(struct tensor_list){ tensors, 16 });
+    return tensors[layer].type;
 }
 
 static void mixes_types_as_published_files_do(void **state)
@@ -235,13 +240,17 @@ static void mixes_types_as_published_files_do(void **state)
     assert_int_equal(type_in_layer("q4_k_m", "attn_q", 40, 0), QUANT_F16);
     assert_int_equal(type_in_layer("f16", "shortconv.conv", 3, 0), QUANT_F32);
 
-    const struct mix *mix = mix_find("q4_0");
-    struct mix_tally tally = { 0 };
-    assert_int_equal(mix_choose(mix, &tally, "token_embd.weight", 2, 256), QUANT_Q6_K);
-    mix_count(&tally, "output.weight");
-    assert_int_equal(mix_choose(mix, &tally, "token_embd.weight", 2, 256), QUANT_Q4_0);
-    assert_int_equal(mix_choose(mix, &tally, "output.weight", 2, 256), QUANT_Q6_K);
-    assert_int_equal(mix_choose(mix, &tally, "output_norm.weight", 1, 256), QUANT_F32);
+    struct tensor tensors[] = {
+        { "token_embd.weight", .n_dims = 2, .n_cols = 256 },
+        { "output_norm.weight", .n_dims = 1, .n_cols = 256 },
+        { "output.weight", .n_dims = 2, .n_cols = 256 },
+    };
+    mix_choose_types(mix_find("q4_0"), &(struct tensor_list){ tensors, 2 });
+    assert_int_equal(tensors[0].type, QUANT_Q6_K);
+    mix_choose_types(mix_find("q4_0"), &(struct tensor_list){ tensors, 3 });
+    assert_int_equal(tensors[0].type, QUANT_Q4_0);
+    assert_int_equal(tensors[1].type, QUANT_F32);
+    assert_int_equal(tensors[2].type, QUANT_Q6_K);
 }
 
 /* 17 heads of 64 make a matrix longer than a band, whose natural end lies inside a head. */

@@ -17,13 +17,13 @@ struct refusal {
 static void assert_refused(const char *copy, const char *message)
 {
     const char *output = support_scratch("earlier.gguf");
-    support_write_file(output, "earlier", strlen("earlier"));
+    support_write_file(output, "GGUF earlier", strlen("GGUF earlier"));
     const struct convert_options options = { copy, output, "q8_0", .quiet = true };
     struct error err;
     if (convert_checkpoint(&options, &err) == 0)
         fail_msg("converted, where \"%s\" was expected", message);
     support_assert_contains(err.text, double_quotes(message));
-    assert_string_equal(support_read_file(output, NULL), "earlier");
+    assert_string_equal(support_read_file(output, NULL), "GGUF earlier");
 }
 
 static void assert_patches_refused(const char *file, const struct refusal *cases, size_t n_cases)
@@ -200,7 +200,7 @@ static void the_command_reports_and_leaves_nothing(void **state)
     } cases[] = {
         { "q3", "out.gguf", "unknown type \"q3\"", 2 },
         { "f16", "out.gguf", "holds NaN", 1 },
-        { "f16", "model.safetensors", "write to a .gguf", 1 },
+        { "f16", "model.safetensors", "it is not a GGUF file", 1 },
         { "f16", "nowhere/out.gguf", "nowhere/out.gguf", 1 },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -210,6 +210,21 @@ static void the_command_reports_and_leaves_nothing(void **state)
         support_assert_contains(result.err, cases[i].message);
         assert_string_equal(support_run("ls -lA %s", copy).out, listing);
     }
+}
+
+static void the_command_keeps_a_link_and_the_mode(void **state)
+{
+    (void)state;
+    const char *directory = support_scratch("linked");
+    support_run("mkdir %s && cd %s && echo GGUF >real && chmod 640 real && ln -s real link", directory,
+                directory);
+    assert_int_equal(
+        support_run("%s convert tests/fixtures/llama -o %s/link", support_program("slmctl"), directory)
+            .status,
+        0);
+    assert_string_equal(
+        support_run("cd %s && stat -c '%%n %%a' $(ls -A) && find real -size +2", directory).out,
+        "link 777\nreal 640\nreal\n");
 }
 
 int main(void)
@@ -222,6 +237,7 @@ int main(void)
         cmocka_unit_test(refuses_foreign_tensors),
         cmocka_unit_test(refuses_values_that_the_type_cannot_hold),
         cmocka_unit_test(the_command_reports_and_leaves_nothing),
+        cmocka_unit_test(the_command_keeps_a_link_and_the_mode),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

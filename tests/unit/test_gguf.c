@@ -1,9 +1,7 @@
 /* The GGUF writer and reader: a round trip, a failing disk, and files that are foreign or damaged. */
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,11 +14,11 @@
 
 static const char sample_data[NORM_BYTES + MATRIX_BYTES] = "twelve bytes, and then two rows of Q8_0 blocks";
 
-static struct gguf_writer *start_sample(const char *path)
+static struct gguf_writer *start_sample(FILE *stream)
 {
     struct gguf_writer *writer;
     struct error err;
-    assert_int_equal(gguf_writer_open(&writer, path, &err), 0);
+    assert_int_equal(gguf_writer_open(&writer, stream, "sample", &err), 0);
     gguf_put_u32(writer, "general.alignment", 32);
     gguf_put_u32(writer, "split.count", 1);
     gguf_put_i32(writer, "key.a", -7);
@@ -38,12 +36,15 @@ static struct gguf_writer *start_sample(const char *path)
 static const char *write_sample(void)
 {
     const char *path = support_scratch("sample.gguf");
-    struct gguf_writer *writer = start_sample(path);
+    remove(path); /* the one before may still be mapped */
+    FILE *stream = fopen(path, "we");
+    struct gguf_writer *writer = start_sample(stream);
     struct error err;
     for (size_t done = 0; done < sizeof sample_data; done += 5)
         assert_int_equal(gguf_put_data(writer, sample_data + done, 5, &err), 0);
     assert_int_equal(gguf_writer_finish(writer, &err), 0);
     gguf_writer_close(writer);
+    fclose(stream);
     return path;
 }
 
@@ -124,11 +125,13 @@ static void values_copy_into_a_file_without_tensors(void **state)
     const char *path = support_scratch("copy.gguf");
     struct gguf_writer *writer;
     struct error err;
-    assert_int_equal(gguf_writer_open(&writer, path, &err), 0);
+    FILE *stream = fopen(path, "we");
+    assert_int_equal(gguf_writer_open(&writer, stream, path, &err), 0);
     gguf_put_value(writer, "words", gguf_find(source, "words"));
     gguf_put_value(writer, "last", gguf_find(source, "key.a"));
     assert_int_equal(gguf_writer_finish(writer, &err), 0);
     gguf_writer_close(writer);
+    fclose(stream);
     struct gguf *copy = open_good(path);
     assert_memory_equal(gguf_find(copy, "words")->data, gguf_find(source, "words")->data, 8 + 3 + 8);
     assert_true(gguf_integer_at(gguf_find(copy, "last"), 0) == -7);
@@ -136,36 +139,25 @@ static void values_copy_into_a_file_without_tensors(void **state)
     gguf_close(source);
 }
 
-static void a_failed_write_leaves_the_old_file_and_nothing_else(void **state)
+static void missing_data_and_a_full_disk_are_failures(void **state)
 {
     (void)state;
-    const char *directory = support_scratch("out"), *path = support_scratch("out/model.gguf");
-    assert_int_equal(mkdir(directory, 0700), 0);
-    support_write_file(path, "old", 3);
     struct error err;
-    struct gguf_writer *writer = start_sample(path);
+    FILE *stream = tmpfile();
+    struct gguf_writer *writer = start_sample(stream);
     assert_int_equal(gguf_put_data(writer, sample_data, NORM_BYTES + 1, &err), 0);
     assert_int_equal(gguf_writer_finish(writer, &err), -1);
     support_assert_contains(err.text, "only 1 of 2 tensors");
     gguf_writer_close(writer);
+    fclose(stream);
 
-    struct rlimit usual; /* a size limit stands in for a full disk */
-    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
-    signal(SIGXFSZ, SIG_IGN);
-    writer = start_sample(path);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 400, usual.rlim_max });
+    stream = fopen("/dev/full", "we");
+    writer = start_sample(stream);
     gguf_put_data(writer, sample_data, sizeof sample_data, &err);
-    int status = gguf_writer_finish(writer, &err);
-    setrlimit(RLIMIT_FSIZE, &usual);
+    assert_int_equal(gguf_writer_finish(writer, &err), -1);
+    support_assert_contains(err.text, strerror(ENOSPC));
     gguf_writer_close(writer);
-    assert_int_equal(status, -1);
-    support_assert_contains(err.text, strerror(EFBIG));
-    assert_string_equal(support_run("cd %s && ls -A && cat *", directory).out, "model.gguf\nold");
-
-    assert_int_equal(gguf_writer_open(&writer, directory, &err), -1);
-    support_assert_contains(err.text, "a directory");
-    assert_int_equal(gguf_writer_open(&writer, support_scratch("absent/model.gguf"), &err), -1);
-    support_assert_contains(err.text, strerror(ENOENT));
+    fclose(stream);
 }
 
 #define BYTES(literal) literal, sizeof(literal) - 1
@@ -257,7 +249,7 @@ int main(void)
         cmocka_unit_test(metadata_round_trips),
         cmocka_unit_test(tensors_round_trip),
         cmocka_unit_test(values_copy_into_a_file_without_tensors),
-        cmocka_unit_test(a_failed_write_leaves_the_old_file_and_nothing_else),
+        cmocka_unit_test(missing_data_and_a_full_disk_are_failures),
         cmocka_unit_test(foreign_files_are_named),
         cmocka_unit_test(each_kind_of_damage_is_named),
         cmocka_unit_test(truncation_is_noticed_at_every_byte),

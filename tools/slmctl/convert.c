@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/convert/tensors.h"
 
 int convert_main(int argc, char **argv)
 {
@@ -26,7 +27,7 @@ int convert_main(int argc, char **argv)
         .max_operands = 1,
     };
     job.directory = argv[cli_parse(&syntax, argc, argv)];
-    if (!convert_knows_type(job.type))
+    if (!mix_find(job.type))
         return cli_usage_error("unknown type \"%s\"; use " CONVERT_TYPES, job.type);
 
     struct error err;
@@ -34,6 +35,6 @@ int convert_main(int argc, char **argv)
         return cli_fail(&err);
     struct stat status;
     if (!job.quiet && stat(job.output, &status) == 0)
-        fprintf(stderr, "wrote %s (%.1f MiB)\n", job.output, (double)status.st_size / MIB);
+        cli_remark("wrote %s (%.1f MiB)", job.output, (double)status.st_size / MIB);
     return EXIT_SUCCESS;
 }

@@ -7,6 +7,7 @@
 
 #include "synth.h"
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/output.h"
 
 static int usage(void)
 {
@@ -16,7 +17,7 @@ static int usage(void)
         "file named below, from llama.cpp's models directory, or that directory.\n\nShapes:\n",
         stderr);
     for (size_t i = 0; shape_at(i); i++)
-        fprintf(stderr, "  %-16s%s\n", shape_at(i)->name, shape_at(i)->dialect->source);
+        fprintf(stderr, "  %-16s%s\n", shape_at(i)->name, shape_at(i)->vocabulary->file);
     return EXIT_USAGE;
 }
 
@@ -32,40 +33,35 @@ static int open_vocabulary(struct gguf **out, const char *path, const struct sha
 {
     char file[PATH_MAX];
     struct stat info;
-    snprintf(file, sizeof file, "%s/%s", path, shape->dialect->source);
+    snprintf(file, sizeof file, "%s/%s", path, shape->vocabulary->file);
     return gguf_open(out, stat(path, &info) == 0 && S_ISDIR(info.st_mode) ? file : path, err);
 }
 
-static void put_general_keys(struct gguf_writer *writer, const struct shape *shape, const struct mix *mix)
-{
-    char name[64];
-    snprintf(name, sizeof name, "%s (random weights)", shape->name);
-    gguf_put_string(writer, "general.architecture", shape->architecture);
-    gguf_put_string(writer, "general.type", "model");
-    gguf_put_string(writer, "general.name", name);
-    gguf_put_u32(writer, "general.file_type", mix->file_type);
-    gguf_put_u32(writer, "general.quantization_version", 2);
-}
-
 static int synthesize(const struct shape *shape, const struct mix *mix, const char *vocabulary_path,
-                      const char *output, struct error *err)
+                      const char *path, struct error *err)
 {
     struct gguf *vocabulary = NULL;
     struct gguf_writer *writer = NULL;
-    static struct random_tensors tensors;
+    struct output output = { 0 };
+    struct architecture arch;
+    struct tensor_list tensors = { 0 };
+    char name[64];
+    snprintf(name, sizeof name, "%s (random weights)", shape->name);
     int status = -1;
-    if (open_vocabulary(&vocabulary, vocabulary_path, shape, err) != 0 ||
-        gguf_writer_open(&writer, output, err) != 0)
+    if (shape_read(&arch, shape, err) != 0 || tensors_plan(&tensors, &arch, NULL, mix, err) != 0 ||
+        open_vocabulary(&vocabulary, vocabulary_path, shape, err) != 0 ||
+        output_open(&output, path, OUTPUT_GGUF, &vocabulary_path, 1, err) != 0 ||
+        gguf_writer_open(&writer, output.stream, path, err) != 0)
         goto done;
-    synth_list_tensors(&tensors, shape, mix);
-    put_general_keys(writer, shape, mix);
-    synth_put_keys(writer, shape);
+    metadata_write(&arch, name, mix, writer);
     if (synth_put_vocabulary(writer, shape, vocabulary, err) == 0 &&
-        synth_put_weights(writer, &tensors, err) == 0)
-        status = gguf_writer_finish(writer, err);
+        synth_put_weights(writer, &tensors, arch.family, err) == 0 && gguf_writer_finish(writer, err) == 0)
+        status = output_commit(&output, err);
 done:
     gguf_writer_close(writer);
+    output_close(&output);
     gguf_close(vocabulary);
+    free(tensors.items);
     return status;
 }
 

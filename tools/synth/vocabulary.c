@@ -125,19 +125,20 @@ static void copy_key(struct gguf_writer *writer, const struct gguf *source, cons
         gguf_put_value(writer, key, value);
 }
 
-static void put_settings(struct gguf_writer *writer, const struct dialect *dialect, const struct gguf *source)
+static void put_settings(struct gguf_writer *writer, const struct vocabulary_patch *patch,
+                         const struct gguf *source)
 {
     copy_key(writer, source, "tokenizer.ggml.model");
     copy_key(writer, source, "tokenizer.ggml.add_space_prefix");
     copy_key(writer, source, "tokenizer.ggml.unknown_token_id");
-    if (dialect->pre)
-        gguf_put_string(writer, "tokenizer.ggml.pre", dialect->pre);
+    if (patch->pre)
+        gguf_put_string(writer, "tokenizer.ggml.pre", patch->pre);
     else
         copy_key(writer, source, "tokenizer.ggml.pre");
-    gguf_put_u32(writer, "tokenizer.ggml.bos_token_id", dialect->bos_id);
-    gguf_put_u32(writer, "tokenizer.ggml.eos_token_id", dialect->eos_id);
-    gguf_put_bool(writer, "tokenizer.ggml.add_bos_token", dialect->add_bos);
-    gguf_put_string(writer, "tokenizer.chat_template", dialect->chat_template);
+    gguf_put_u32(writer, "tokenizer.ggml.bos_token_id", patch->bos_id);
+    gguf_put_u32(writer, "tokenizer.ggml.eos_token_id", patch->eos_id);
+    gguf_put_bool(writer, "tokenizer.ggml.add_bos_token", patch->add_bos);
+    gguf_put_string(writer, "tokenizer.chat_template", patch->chat_template);
 }
 
 int synth_put_vocabulary(struct gguf_writer *writer, const struct shape *shape, const struct gguf *source,
@@ -151,10 +152,10 @@ int synth_put_vocabulary(struct gguf_writer *writer, const struct shape *shape, 
         .pad_texts = calloc(shape->n_vocab, sizeof *v.pad_texts),
     };
     int status = v.texts && v.types && v.scores && v.pad_texts
-                     ? copy_tokens(&v, shape->dialect->markers, source, err)
+                     ? copy_tokens(&v, shape->vocabulary->markers, source, err)
                      : error_set(err, ERR_MEMORY, "out of memory for the vocabulary");
     if (status == 0) {
-        put_settings(writer, shape->dialect, source);
+        put_settings(writer, shape->vocabulary, source);
         gguf_put_array(writer, "tokenizer.ggml.tokens", GGUF_STRING, v.texts, v.n_tokens);
         gguf_put_array(writer, "tokenizer.ggml.token_type", GGUF_I32, v.types, v.n_tokens);
         if (gguf_find(source, "tokenizer.ggml.scores"))

@@ -8,6 +8,7 @@
 #include "synth.h"
 
 #define POOL_VALUES ((size_t)1 << 18)
+#define LOGIT_DEVIATION 2.0f
 #define MAX_POOLS 16
 #define CHUNK_BYTES ((size_t)1 << 18)
 
@@ -33,14 +34,14 @@ static float random_normal(struct generator *g)
     return (float)(radius * cos(2 * M_PI * erand48(g->seed)));
 }
 
-static const struct pool *find_pool(struct generator *g, const struct random_tensor *tensor)
+static const struct pool *find_pool(struct generator *g, const struct tensor *tensor)
 {
     for (size_t i = 0; i < min_size(g->n_pools, MAX_POOLS); i++)
         if (g->pools[i].type == tensor->type && g->pools[i].n_cols == tensor->n_cols)
             return &g->pools[i];
     /* Each block has its negative in the pool, or all rows would lean the same way. */
     for (size_t i = 0; i < POOL_VALUES / 2; i++) {
-        g->values[i] = random_normal(g) * tensor->deviation;
+        g->values[i] = random_normal(g) / sqrtf((float)tensor->n_cols);
         g->values[POOL_VALUES / 2 + i] = -g->values[i];
     }
     struct pool *pool = &g->pools[g->n_pools++ % MAX_POOLS];
@@ -50,7 +51,8 @@ static const struct pool *find_pool(struct generator *g, const struct random_ten
     return pool;
 }
 
-static int put_matrix(struct generator *g, const struct random_tensor *tensor, struct error *err)
+/* Every matrix keeps the size of its input, so the final norm alone sets the spread of the logits. */
+static int put_matrix(struct generator *g, const struct tensor *tensor, struct error *err)
 {
     const struct pool *pool = find_pool(g, tensor);
     size_t piece_values = max_size(quant_info(tensor->type)->block_values, QUANT_GROUP_VALUES);
@@ -68,28 +70,45 @@ static int put_matrix(struct generator *g, const struct random_tensor *tensor, s
     return 0;
 }
 
-static int put_floats(struct generator *g, const struct random_tensor *tensor, struct error *err)
+/* A vector or a convolution's kernel. */
+static int put_floats(struct generator *g, const struct tensor *tensor, enum family_id family,
+                      struct error *err)
 {
+    float mean = 1, deviation = 0.1f, unit = 1 / sqrtf((float)tensor->n_cols);
+    if (strstr(tensor->name, "output_norm") || strstr(tensor->name, "token_embd_norm")) {
+        /* With weights of either sign, a tied model does not simply predict the token that it has just read.
+         */
+        mean = 0;
+        deviation = LOGIT_DEVIATION;
+    } else if (tensor->n_dims == 2 || strstr(tensor->name, ".bias")) {
+        mean = 0;
+        deviation = unit;
+    } else if (family == GEMMA4 && strstr(tensor->name, "attn_k_norm")) {
+        /* Gemma 4 does not scale its attention scores, and leaves that to this weight. */
+        mean = unit;
+        deviation = unit / 10;
+    }
     size_t n_values = (size_t)tensor->n_cols * tensor->n_rows;
     for (size_t i = 0; i < n_values; i++)
-        g->values[i] = tensor->mean + random_normal(g) * tensor->deviation;
-    return gguf_put_data(g->writer, tensor->values ? tensor->values : g->values, n_values * sizeof(float),
-                         err);
+        g->values[i] = tensor->values ? tensor->values[i] : mean + random_normal(g) * deviation;
+    return gguf_put_data(g->writer, g->values, n_values * sizeof(float), err);
 }
 
-int synth_put_weights(struct gguf_writer *writer, const struct random_tensors *list, struct error *err)
+int synth_put_weights(struct gguf_writer *writer, const struct tensor_list *list, enum family_id family,
+                      struct error *err)
 {
     struct generator *g = calloc(1, sizeof *g);
     if (!g)
         return error_set(err, ERR_MEMORY, "out of memory for the random blocks");
     g->writer = writer;
     g->seed[2] = 1;
-    const struct random_tensor *end = list->items + list->n_items;
-    for (const struct random_tensor *t = list->items; t < end; t++)
+    const struct tensor *end = list->items + list->n_items;
+    for (const struct tensor *t = list->items; t < end; t++)
         gguf_put_tensor(writer, t->name, t->type, t->n_dims, (const uint64_t[]){ t->n_cols, t->n_rows });
     int status = 0;
-    for (const struct random_tensor *t = list->items; t < end && status == 0; t++)
-        status = t->is_matrix ? put_matrix(g, t, err) : put_floats(g, t, err);
+    for (const struct tensor *t = list->items; t < end && status == 0; t++)
+        status = t->n_dims == 2 && t->n_cols >= QUANT_GROUP_VALUES ? put_matrix(g, t, err)
+                                                                   : put_floats(g, t, family, err);
     free(g);
     return status;
 }

@@ -4,7 +4,7 @@
 
 #include "format/gguf_writer.h"
 #include "model/model.h"
-#include "tools/slmctl/convert/documents.h"
+#include "tools/slmctl/convert/checkpoint.h"
 
 #define MAX_LAYERS 256
 #define MAX_ROPE_PAIRS (MODEL_MAX_HEAD_SIZE / 2)
@@ -62,6 +62,5 @@ struct architecture {
 int architecture_read(struct architecture *arch, const json_t *config, struct error *err);
 /* Part of architecture_read; needs the family and the sizes. */
 void architecture_read_rope(struct architecture *arch, struct fields config);
-void architecture_write(const struct architecture *arch, struct gguf_writer *writer);
 
 #endif

@@ -1,7 +1,7 @@
 /* A conversion from start to end: check all that can be checked, then write keys and tensors. */
 #include "tools/slmctl/convert/convert.h"
 
-#include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,24 +9,7 @@
 #include "base/util.h"
 #include "tools/slmctl/convert/tensors.h"
 #include "tools/slmctl/convert/vocabulary.h"
-
-#define QUANTIZATION_VERSION 2
-
-bool convert_knows_type(const char *type)
-{
-    return mix_find(type) != NULL;
-}
-
-/* A slip of the shell's completion must not replace the only copy of a fine-tuned model. */
-static int check_output_name(const char *path, struct error *err)
-{
-    static const char *const patterns[] = { "*.safetensors", "*.json", "*.jinja" };
-    for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        if (fnmatch(patterns[i], path, 0) == 0)
-            return error_set(err, ERR_INVALID, "%s is named like a file of a checkpoint; write to a .gguf",
-                             path);
-    return 0;
-}
+#include "tools/slmctl/output.h"
 
 /* The directory's own name, or the repository's for .../models--OWNER--NAME/snapshots/COMMIT in the cache of
  * the Hugging Face libraries. Cuts up `path`. */
@@ -42,8 +25,8 @@ static const char *name_from_path(char *path)
     return name;
 }
 
-static void put_general(struct gguf_writer *writer, const struct convert_options *options,
-                        const struct architecture *arch, const struct mix *mix)
+static void put_metadata(struct gguf_writer *writer, const struct convert_options *options,
+                         const struct architecture *arch, const struct mix *mix)
 {
     char path[PATH_MAX];
     const char *name = options->name;
@@ -51,11 +34,7 @@ static void put_general(struct gguf_writer *writer, const struct convert_options
         name = name_from_path(path);
     if (!name || !*name || utf8_valid_bytes(name, strlen(name)) != strlen(name))
         name = arch->name;
-    gguf_put_string(writer, "general.architecture", arch->name);
-    gguf_put_string(writer, "general.type", "model");
-    gguf_put_string(writer, "general.name", name);
-    gguf_put_u32(writer, "general.file_type", mix->file_type);
-    gguf_put_u32(writer, "general.quantization_version", QUANTIZATION_VERSION);
+    metadata_write(arch, name, mix, writer);
 }
 
 static int put_sampling(struct gguf_writer *writer, const json_t *generation, struct error *err)
@@ -71,10 +50,13 @@ static int put_sampling(struct gguf_writer *writer, const json_t *generation, st
     };
     struct fields fields = { generation, err };
     err->code = ERR_NONE;
+    bool is_greedy = !field_flag(fields, "do_sample", true);
     for (size_t i = 0; i < COUNT_OF(reals); i++) {
         const json_t *value = member(generation, reals[i].field);
         double number = json_number_value(value);
-        if (json_is_number(value) && number >= 0 && number <= reals[i].max)
+        if (is_greedy && strcmp(reals[i].field, "temperature") == 0)
+            gguf_put_f32(writer, reals[i].key, 0);
+        else if (json_is_number(value) && number >= 0 && number <= reals[i].max)
             gguf_put_f32(writer, reals[i].key, (float)number);
         else if (value)
             fields_complain(fields, ERR_INVALID, "%s must be a number from 0 to %g", reals[i].field,
@@ -85,7 +67,7 @@ static int put_sampling(struct gguf_writer *writer, const json_t *generation, st
     return err->code == ERR_NONE ? 0 : error_prefix(err, "generation_config.json");
 }
 
-int convert_checkpoint(const struct convert_options *options, struct error *err)
+int convert_to_stream(const struct convert_options *options, FILE *stream, struct error *err)
 {
     const struct mix *mix = mix_find(options->type);
     if (!mix)
@@ -97,16 +79,14 @@ int convert_checkpoint(const struct convert_options *options, struct error *err)
     char label[32];
     snprintf(label, sizeof label, "converting to %s", mix->name);
     int status = -1;
-    if (check_output_name(options->output, err) < 0 ||
-        checkpoint_read_config(&checkpoint, options->directory, err) < 0 ||
+    if (checkpoint_read_config(&checkpoint, options->directory, err) < 0 ||
         architecture_read(&arch, checkpoint.config, err) < 0 ||
         checkpoint_open_weights(&checkpoint, err) < 0 ||
         tensors_plan(&tensors, &arch, &checkpoint, mix, err) < 0 ||
-        gguf_writer_open(&writer, options->output, err) < 0)
+        gguf_writer_open(&writer, stream, options->output, err) < 0)
         goto done;
 
-    put_general(writer, options, &arch, mix);
-    architecture_write(&arch, writer);
+    put_metadata(writer, options, &arch, mix);
     if (put_sampling(writer, checkpoint.generation, err) < 0 ||
         vocabulary_convert(&checkpoint, &arch, writer, err) < 0 ||
         tensors_write(&tensors, writer, options->quiet ? NULL : label, err) < 0)
@@ -116,5 +96,17 @@ done:
     gguf_writer_close(writer);
     free(tensors.items);
     checkpoint_close(&checkpoint);
+    return status;
+}
+
+/* No file of a checkpoint is a GGUF file, so none can be replaced. */
+int convert_checkpoint(const struct convert_options *options, struct error *err)
+{
+    struct output output;
+    int status = -1;
+    if (output_open(&output, options->output, OUTPUT_GGUF, NULL, 0, err) == 0 &&
+        convert_to_stream(options, output.stream, err) == 0)
+        status = output_commit(&output, err);
+    output_close(&output);
     return status;
 }

@@ -46,7 +46,7 @@ static float largest_value(const struct tensor *tensor)
 /* False if the row has a value that the type cannot hold. */
 static bool encode_row(const struct encoder *encoder, const struct tensor *tensor, size_t first, size_t row)
 {
-    enum quant_type source_type = tensor->source->tensor->type;
+    enum quant_type source_type = tensor->weight->tensor->type;
     size_t n_cols = tensor->n_cols;
     float *values = encoder->values + row * n_cols;
     const uint8_t *source = encoder->source + source_row(tensor, row) * quant_row_bytes(source_type, n_cols);
@@ -70,7 +70,7 @@ static bool encode_row(const struct encoder *encoder, const struct tensor *tenso
 
 static int explain_bad_value(const struct tensor *tensor, const float *values, struct error *err)
 {
-    const char *name = tensor->source->tensor->name;
+    const char *name = tensor->weight->tensor->name;
     while (fabsf(*values) <= largest_value(tensor))
         values++;
     if (!isfinite(*values))
@@ -94,7 +94,7 @@ static void show_progress(struct encoder *encoder)
 static int write_band(struct encoder *encoder, const struct tensor *tensor, size_t first, size_t n_rows,
                       struct error *err)
 {
-    const struct weight *weight = tensor->source;
+    const struct weight *weight = tensor->weight;
     size_t row_bytes = quant_row_bytes(weight->tensor->type, tensor->n_cols);
     if (safetensors_read(weight->file, weight->tensor, first * row_bytes, encoder->source, n_rows * row_bytes,
                          err) < 0)
@@ -113,7 +113,7 @@ static int write_band(struct encoder *encoder, const struct tensor *tensor, size
 
 static int write_tensor(struct encoder *encoder, const struct tensor *tensor, struct error *err)
 {
-    if (!tensor->source)
+    if (!tensor->weight)
         return gguf_put_data(encoder->writer, tensor->values, tensor->n_cols * sizeof *tensor->values, err);
     importance_begin(&encoder->importance, tensor);
     size_t step = band_rows(tensor);
@@ -141,7 +141,7 @@ int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, co
         gguf_put_tensor(writer, tensor->name, tensor->type, tensor->n_dims,
                         (const uint64_t[]){ tensor->n_cols, tensor->n_rows });
         n_values = max_size(n_values, band_rows(tensor) * tensor->n_cols);
-        encoder.n_total += tensor->source ? (uint64_t)tensor->n_rows * tensor->n_cols : 0;
+        encoder.n_total += tensor->weight ? (uint64_t)tensor->n_rows * tensor->n_cols : 0;
     }
     struct arena arena = { 0 };
     take_buffers(&encoder, &arena, n_values);

@@ -1,7 +1,9 @@
 /* Writing an architecture as the GGUF keys that llama.cpp and our loader read. */
 #include <stdio.h>
 
-#include "tools/slmctl/convert/architecture.h"
+#include "tools/slmctl/convert/tensors.h"
+
+#define QUANTIZATION_VERSION 2
 
 struct keys {
     const struct architecture *arch;
@@ -88,8 +90,15 @@ static void put_rope(struct keys *keys)
         put_size(keys, "rope.scaling.original_context_length", rope->original_context);
 }
 
-void architecture_write(const struct architecture *arch, struct gguf_writer *writer)
+void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
+                    struct gguf_writer *writer)
 {
+    gguf_put_string(writer, "general.architecture", arch->name);
+    gguf_put_string(writer, "general.type", "model");
+    gguf_put_string(writer, "general.name", name);
+    gguf_put_u32(writer, "general.file_type", mix->file_type);
+    gguf_put_u32(writer, "general.quantization_version", QUANTIZATION_VERSION);
+
     struct keys keys = { .arch = arch, .writer = writer };
     put_size(&keys, "block_count", arch->n_layers);
     put_size(&keys, "context_length", arch->context);

@@ -1,10 +1,11 @@
 /* The mixes of tensor types, and their fall-backs for rows that are not made of whole blocks. */
-#include "tools/slmctl/convert/mix.h"
-
 #include <fnmatch.h>
 #include <strings.h>
 
 #include "base/util.h"
+#include "tools/slmctl/convert/tensors.h"
+
+enum mix_role { MIX_MATRIX, MIX_EXACT, MIX_HALF, MIX_EMBEDDING, MIX_OUTPUT, MIX_VALUE, MIX_DOWN, MIX_ROLES };
 
 static const struct mix mixes[] = {
     { "Q4_K_M", 15, QUANT_Q4_K, QUANT_Q6_K, QUANT_Q6_K }, { "Q4_0", 2, QUANT_Q4_0, QUANT_Q4_0, QUANT_Q6_K },
@@ -72,14 +73,13 @@ static enum quant_type fitting_type(enum quant_type type, uint64_t n_cols)
     return type;
 }
 
-void mix_count(struct mix_tally *tally, const char *name)
+void mix_choose_types(const struct mix *mix, struct tensor_list *list)
 {
-    tally->n_counted[role_of(name)]++;
-}
-
-enum quant_type mix_choose(const struct mix *mix, struct mix_tally *tally, const char *name, uint32_t n_dims,
-                           uint64_t n_cols)
-{
-    enum mix_role role = n_dims == 1 ? MIX_EXACT : role_of(name);
-    return fitting_type(wanted_type(mix, role, tally->n_chosen[role]++, tally->n_counted), n_cols);
+    size_t counts[MIX_ROLES] = { 0 }, n_chosen[MIX_ROLES] = { 0 };
+    for (size_t i = 0; i < list->n_items; i++)
+        counts[role_of(list->items[i].name)]++;
+    for (struct tensor *tensor = list->items; tensor < list->items + list->n_items; tensor++) {
+        enum mix_role role = tensor->n_dims == 1 ? MIX_EXACT : role_of(tensor->name);
+        tensor->type = fitting_type(wanted_type(mix, role, n_chosen[role]++, counts), tensor->n_cols);
+    }
 }

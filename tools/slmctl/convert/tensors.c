@@ -39,15 +39,17 @@ enum trait {
 
 struct rule {
     unsigned families;
-    const char *name, *source; /* ".weight" is implied unless they end in ".bias" or "_scalar" */
+    const char *name, *weight_name; /* ".weight" is implied unless they end in ".bias" or "_scalar" */
     enum size cols, rows;
     unsigned traits;
 };
 
 #define ALL ALL_FAMILIES
 
-static const struct rule embedding_rule = { ALL, "token_embd", "embed_tokens", EMBD, VOCAB, 0 };
-static const struct rule output_rule = { ALL, "output", "lm_head", EMBD, VOCAB, 0 };
+static const struct rule embedding_rules[] = {
+    { ALL, "token_embd", "embed_tokens", EMBD, VOCAB, 0 },
+    { ALL, "output", "lm_head", EMBD, VOCAB, 0 },
+};
 
 static const struct rule global_rules[] = {
     { ALL & ~LFM2, "output_norm", "norm", EMBD, ONE, 0 },
@@ -104,7 +106,7 @@ struct planner {
     const struct architecture *arch;
     struct checkpoint *checkpoint;
     uint32_t sizes[SIZES];
-    char prefix[16], source_prefix[24]; /* of the current layer; empty before the first */
+    char prefix[16], weight_prefix[24]; /* of the current layer; empty before the first */
 };
 
 static void set_sizes(struct planner *planner, uint32_t layer)
@@ -144,12 +146,12 @@ static void spell_shape(char *dst, size_t capacity, const uint64_t *shape, uint3
         n_bytes += snprintf(dst + n_bytes, capacity - n_bytes, "%s%" PRIu64, i ? ", " : "", shape[i]);
 }
 
-static int check_source(const struct tensor *tensor, const struct rule *rule, struct error *err)
+static int check_weight(const struct tensor *tensor, const struct rule *rule, struct error *err)
 {
-    const struct safetensors_tensor *source = tensor->source->tensor;
-    if (source->type == QUANT_COUNT)
+    const struct safetensors_tensor *weight = tensor->weight->tensor;
+    if (weight->type == QUANT_COUNT)
         return error_set(err, ERR_UNSUPPORTED, "tensor %s is %s; only BF16, F16 and F32 can be converted",
-                         source->name, source->dtype);
+                         weight->name, weight->dtype);
     uint64_t shape[3];
     uint32_t n_dims = 0;
     if (tensor->n_dims == 2)
@@ -157,16 +159,16 @@ static int check_source(const struct tensor *tensor, const struct rule *rule, st
     if (rule->cols == TAPS) /* a convolution's inputs per channel */
         shape[n_dims++] = 1;
     shape[n_dims++] = tensor->n_cols;
-    if (source->n_dims == n_dims && memcmp(source->shape, shape, n_dims * sizeof *shape) == 0)
+    if (weight->n_dims == n_dims && memcmp(weight->shape, shape, n_dims * sizeof *shape) == 0)
         return 0;
     char actual[96], expected[96];
-    spell_shape(actual, sizeof actual, source->shape, source->n_dims);
+    spell_shape(actual, sizeof actual, weight->shape, weight->n_dims);
     spell_shape(expected, sizeof expected, shape, n_dims);
-    return error_set(err, ERR_INVALID, "tensor %s has shape [%s], but config.json implies [%s]", source->name,
+    return error_set(err, ERR_INVALID, "tensor %s has shape [%s], but config.json implies [%s]", weight->name,
                      actual, expected);
 }
 
-static int add_tensor(struct planner *planner, const struct rule *rule, const struct weight *source,
+static int add_tensor(struct planner *planner, const struct rule *rule, const struct weight *weight,
                       struct error *err)
 {
     const struct architecture *arch = planner->arch;
@@ -175,7 +177,7 @@ static int add_tensor(struct planner *planner, const struct rule *rule, const st
         .n_dims = rule->rows == ONE ? 1 : 2,
         .n_cols = planner->sizes[rule->cols],
         .n_rows = planner->sizes[rule->rows],
-        .source = source,
+        .weight = weight,
         /* Gemma 3's vectors are all norms, which it stores as their difference from 1. */
         .offset = arch->family == GEMMA3 && rule->rows == ONE ? 1 : 0,
         .scale = rule->traits & QUERY_NORM ? (float)arch->query_scale : 1,
@@ -183,7 +185,7 @@ static int add_tensor(struct planner *planner, const struct rule *rule, const st
         .interleave_rows = arch->family == LLAMA && rule->traits & ROTATED ? arch->head_size : 0,
     };
     spell_name(tensor->name, sizeof tensor->name, planner->prefix, rule->name);
-    return check_source(tensor, rule, err);
+    return weight ? check_weight(tensor, rule, err) : 0;
 }
 
 static int apply_rules(struct planner *planner, const struct rule *rules, size_t n_rules, struct error *err)
@@ -192,16 +194,15 @@ static int apply_rules(struct planner *planner, const struct rule *rules, size_t
         if (!(rule->families & planner->arch->family))
             continue;
         char name[96];
-        spell_name(name, sizeof name, planner->source_prefix, rule->source);
-        if (!planner->sizes[rule->cols] || !planner->sizes[rule->rows]) {
-            if (rule->traits & KEY_VALUE)
-                checkpoint_claim(planner->checkpoint, name);
-            continue;
-        }
-        const struct weight *source = checkpoint_claim(planner->checkpoint, name);
-        if (!source && !(rule->traits & OPTIONAL))
+        spell_name(name, sizeof name, planner->weight_prefix, rule->weight_name);
+        bool exists = planner->sizes[rule->cols] && planner->sizes[rule->rows];
+        const struct weight *weight = NULL;
+        if (planner->checkpoint && (exists || rule->traits & KEY_VALUE))
+            weight = checkpoint_claim(planner->checkpoint, name);
+        bool is_missing = planner->checkpoint && !weight;
+        if (exists && is_missing && !(rule->traits & OPTIONAL))
             return error_set(err, ERR_INVALID, "the checkpoint lacks tensor %s", name);
-        if (source && add_tensor(planner, rule, source, err) < 0)
+        if (exists && !is_missing && add_tensor(planner, rule, weight, err) < 0)
             return -1;
     }
     return 0;
@@ -229,15 +230,16 @@ static int same_weights(const struct weight *a, const struct weight *b, struct e
  * the head alone, transformers unties them, and so do we. */
 static int add_embeddings(struct planner *planner, struct error *err)
 {
+    int tied = planner->arch->tied;
+    if (!planner->checkpoint)
+        return apply_rules(planner, embedding_rules, tied ? 1 : 2, err);
     const struct weight *input = checkpoint_claim(planner->checkpoint, "embed_tokens.weight");
     const struct weight *output = checkpoint_claim(planner->checkpoint, "lm_head.weight");
-    int tied = planner->arch->tied;
     if (tied && input && output && (tied = same_weights(input, output, err)) < 0)
         return -1;
     if (tied && (input || output))
-        return add_tensor(planner, &embedding_rule, input ? input : output, err);
-    return apply_rules(planner, &embedding_rule, 1, err) < 0 ? -1
-                                                             : apply_rules(planner, &output_rule, 1, err);
+        return add_tensor(planner, embedding_rules, input ? input : output, err);
+    return apply_rules(planner, embedding_rules, 2, err);
 }
 
 static void add_rope_tables(struct tensor_list *list, const struct rope_settings *rope)
@@ -264,15 +266,6 @@ static int refuse_unknown(const struct planner *planner, struct error *err)
     return 0;
 }
 
-static void choose_types(struct tensor_list *list, const struct mix *mix)
-{
-    struct mix_tally tally = { 0 };
-    for (size_t i = 0; i < list->n_items; i++)
-        mix_count(&tally, list->items[i].name);
-    for (struct tensor *tensor = list->items; tensor < list->items + list->n_items; tensor++)
-        tensor->type = mix_choose(mix, &tally, tensor->name, tensor->n_dims, tensor->n_cols);
-}
-
 int tensors_plan(struct tensor_list *list, const struct architecture *arch, struct checkpoint *checkpoint,
                  const struct mix *mix, struct error *err)
 {
@@ -289,10 +282,10 @@ int tensors_plan(struct tensor_list *list, const struct architecture *arch, stru
     for (uint32_t layer = 0; layer < arch->n_layers; layer++) {
         set_sizes(&planner, layer);
         snprintf(planner.prefix, sizeof planner.prefix, "blk.%u.", layer);
-        snprintf(planner.source_prefix, sizeof planner.source_prefix, "layers.%u.", layer);
+        snprintf(planner.weight_prefix, sizeof planner.weight_prefix, "layers.%u.", layer);
         if (apply_rules(&planner, layer_rules, COUNT_OF(layer_rules), err) < 0)
             return -1;
     }
-    choose_types(list, mix);
-    return refuse_unknown(&planner, err);
+    mix_choose_types(mix, list);
+    return checkpoint ? refuse_unknown(&planner, err) : 0;
 }

@@ -4,16 +4,22 @@
 
 #include "tools/slmctl/convert/architecture.h"
 #include "tools/slmctl/convert/checkpoint.h"
-#include "tools/slmctl/convert/mix.h"
+
+/* The types of a file's matrices, as in published GGUF files of the same name. */
+struct mix {
+    const char *name;   /* "Q4_K_M" */
+    uint32_t file_type; /* general.file_type */
+    enum quant_type usual, favoured, output;
+};
 
 struct tensor {
     char name[64];
     enum quant_type type;
     uint32_t n_dims, n_cols, n_rows;
-    const struct weight *source; /* NULL: `values` holds the only row */
-    const float *values;
-    float offset, scale;      /* a stored value is (source + offset) * scale */
-    uint32_t interleave_rows; /* if not 0: in each head of so many rows, the two halves are interleaved */
+    const struct weight *weight; /* that it is made from */
+    const float *values;         /* or else its only row; synth's tensors may have neither */
+    float offset, scale;         /* a stored value is (weight + offset) * scale */
+    uint32_t interleave_rows;    /* if not 0: in each head of so many rows, the two halves are interleaved */
 };
 
 struct tensor_list {
@@ -21,12 +27,21 @@ struct tensor_list {
     size_t n_items;
 };
 
-/* Lists the model's tensors, and checks that the checkpoint has exactly those. */
+/* In any letter case; NULL if unknown. */
+const struct mix *mix_find(const char *name);
+/* Sets the type of each tensor, which depends on the others. Those of the layers must be in order. */
+void mix_choose_types(const struct mix *mix, struct tensor_list *list);
+
+/* Lists the model's tensors, and checks that the checkpoint, unless it is NULL, has exactly those. */
 int tensors_plan(struct tensor_list *list, const struct architecture *arch, struct checkpoint *checkpoint,
                  const struct mix *mix, struct error *err);
 
 /* Writes the descriptions and the data, after the last key. `progress` is a label, or NULL for silence. */
 int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, const char *progress,
                   struct error *err);
+
+/* The keys that describe the model, which come first. */
+void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
+                    struct gguf_writer *writer);
 
 #endif

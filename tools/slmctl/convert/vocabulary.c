@@ -37,6 +37,13 @@ static bool is_like(const char *text, const char *pattern)
     return fnmatch(pattern, text, 0) == 0;
 }
 
+/* -1 unless the value is the id of a token. */
+static int32_t as_id(const struct vocabulary *vocab, const json_t *value)
+{
+    uint32_t id;
+    return as_whole_number(value, vocab->n_tokens - 1, &id) ? (int32_t)id : -1;
+}
+
 static int read_model_tokens(struct vocabulary *vocab, struct error *err)
 {
     json_t *ids = member(vocab->model, "vocab");
@@ -44,15 +51,15 @@ static int read_model_tokens(struct vocabulary *vocab, struct error *err)
         return error_set(err, ERR_INVALID, "model.vocab is missing or empty");
     for (void *it = json_object_iter(ids); it; it = json_object_iter_next(ids, it)) {
         const char *text = json_object_iter_key(it);
-        uint32_t id;
-        if (!as_whole_number(json_object_iter_value(it), vocab->n_tokens - 1, &id))
+        int32_t id = as_id(vocab, json_object_iter_value(it));
+        if (id < 0)
             return error_set(
                 err, ERR_INVALID,
                 "the id of \"%s\" is not below the model's vocab_size of %u; is this the model's "
                 "own tokenizer?",
                 text, vocab->n_tokens);
         if (vocab->tokens[id].text)
-            return error_set(err, ERR_INVALID, "two tokens have the id %u", id);
+            return error_set(err, ERR_INVALID, "two tokens have the id %d", id);
         vocab->tokens[id] = (struct gguf_string){ text, strlen(text) };
         vocab->types[id] = vocab->kind.characters && is_like(text, "<0x[0-9A-F][0-9A-F]>")
                                ? TOKEN_TYPE_BYTE
@@ -176,11 +183,10 @@ static int put_scores(struct vocabulary *vocab, const struct gguf_string *merges
     for (size_t rank = n_merges; status == 0 && rank-- > 0;) {
         const char *left = merges[rank].text, *space = strchr(left + 1, ' ');
         json_t *joined = json_sprintf("%.*s%s", (int)(space - left), left, space + 1);
-        uint32_t id;
+        int32_t id = as_id(vocab, member(member(vocab->model, "vocab"), json_string_value(joined)));
         if (!joined)
             status = error_set(err, ERR_MEMORY, "out of memory");
-        else if (as_whole_number(member(member(vocab->model, "vocab"), json_string_value(joined)),
-                                 vocab->n_tokens - 1, &id))
+        else if (id >= 0)
             scores[id] = -(float)rank;
         else
             status = error_set(err, ERR_INVALID, "the merge \"%s\" does not give a token", left);
@@ -222,10 +228,7 @@ static int32_t special_id(const struct vocabulary *vocab, const char *text_key, 
         if (strcmp(vocab->tokens[id].text, text) == 0)
             return (int32_t)id;
     const json_t *value = member(vocab->checkpoint->config, id_key);
-    uint32_t id;
-    if (json_is_array(value))
-        value = json_array_get(value, 0);
-    return as_whole_number(value, vocab->n_tokens - 1, &id) ? (int32_t)id : -1;
+    return as_id(vocab, json_is_array(value) ? json_array_get(value, 0) : value);
 }
 
 /* The id that a post-processor puts before a text, or -1. */
@@ -237,9 +240,7 @@ static int32_t leading_id(const struct vocabulary *vocab, const json_t *processo
             processor = json_array_get(parts, i);
     const json_t *first = member(json_array_get(member(processor, "single"), 0), "SpecialToken");
     const json_t *token = member(member(processor, "special_tokens"), member_text(first, "id"));
-    uint32_t id;
-    return as_whole_number(json_array_get(member(token, "ids"), 0), vocab->n_tokens - 1, &id) ? (int32_t)id
-                                                                                              : -1;
+    return as_id(vocab, json_array_get(member(token, "ids"), 0));
 }
 
 static void put_id(const struct vocabulary *vocab, const char *key, int32_t id)
@@ -285,30 +286,31 @@ static int put_end_ids(const struct vocabulary *vocab, struct error *err)
 static int put_chat_template(const struct vocabulary *vocab, struct error *err)
 {
     const json_t *field = member(vocab->settings, "chat_template");
-    const char *directory = vocab->checkpoint->directory, *text = json_string_value(field);
+    const char *text = json_string_value(field);
     for (size_t i = 0; i < json_array_size(field); i++)
         if (member_is(json_array_get(field, i), "name", "default"))
             text = member_text(json_array_get(field, i), "template");
     char *file = NULL;
-    if (document_exists(directory, "chat_template.jinja") &&
-        document_read_text(directory, "chat_template.jinja", &file, err) < 0)
-        return -1;
-    if (file || text)
+    int status = 0;
+    if (checkpoint_has(vocab->checkpoint, "chat_template.jinja"))
+        status = checkpoint_read_text(vocab->checkpoint, "chat_template.jinja", &file, err);
+    if (status == 0 && (file || text))
         gguf_put_string(vocab->writer, "tokenizer.chat_template", file ? file : text);
     free(file);
-    return 0;
+    return status;
 }
 
 static int read_and_put(struct vocabulary *vocab, enum family_id family, struct error *err)
 {
-    const char *directory = vocab->checkpoint->directory;
-    if (!document_exists(directory, "tokenizer.json"))
+    const struct checkpoint *checkpoint = vocab->checkpoint;
+    if (!checkpoint_has(checkpoint, "tokenizer.json"))
         return error_set(err, ERR_INVALID,
                          "%s has no tokenizer.json; write it with transformers."
                          "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(DIR)",
-                         directory);
-    if (document_read_json(directory, "tokenizer.json", true, &vocab->tokenizer, err) < 0 ||
-        document_read_json(directory, "tokenizer_config.json", false, &vocab->settings, err) < 0)
+                         checkpoint->directory);
+    if (checkpoint_read_json(checkpoint, "tokenizer.json", &vocab->tokenizer, err) < 0 ||
+        (checkpoint_has(checkpoint, "tokenizer_config.json") &&
+         checkpoint_read_json(checkpoint, "tokenizer_config.json", &vocab->settings, err) < 0))
         return -1;
     vocab->model = member(vocab->tokenizer, "model");
     if (tokenizer_kind_recognise(&vocab->kind, vocab->tokenizer, family, err) < 0 ||

@@ -3,7 +3,6 @@
 #define SLMCTL_CONVERT_VOCABULARY_H
 
 #include "tools/slmctl/convert/architecture.h"
-#include "tools/slmctl/convert/checkpoint.h"
 
 /* GGUF records no algorithm, only names that imply one. */
 struct tokenizer_kind {

@@ -4,55 +4,62 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "engine.h"
+#include "tools/slmctl/cli.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
+#define HEX_DIGITS "0123456789abcdefABCDEF"
 #define MAX_REDIRECTS 10
 #define CONNECT_TIMEOUT_S 15L
 #define STALL_TIMEOUT_S 120L /* a caching mirror may be silent while it fetches the file itself */
 #define FIRST_DELAY_MS 500
 #define MAX_DELAY_MS 60000
 #define MAX_ORIGIN 320
+#define MAX_LISTING_BYTES (8 * MIB)
+#define TERMINAL_PERIOD_MS 200
+#define LOG_PERIOD_MS 5000
 
 struct hub {
     CURL *curl;
     char *endpoint;          /* with no slash at its end */
     char origin[MAX_ORIGIN]; /* its scheme://host:port */
     struct curl_slist *authorization;
+    json_t *headers; /* of the last answer, by their names in lower case */
     uint32_t n_retries;
     bool has_answered;
-};
-
-/* The headers of one answer; a number that is absent is -1. */
-struct answer {
-    long status;
-    int64_t length, linked_size, range_start, retry_after_s;
-    char etag[80], linked_etag[80], commit[80], error_code[40];
 };
 
 /* One request, through all its redirects and retries. */
 struct request {
     struct hub *hub;
-    const char *url, *subject; /* the subject names it in messages */
-    hub_sink *sink;            /* NULL: ask for the headers alone */
-    void *context;
-    uint64_t offset;   /* of the next byte */
-    int64_t n_bytes;   /* of the whole file, or -1 */
-    struct error *err; /* ERR_BUSY marks a failure that may pass */
-    bool sink_failed, has_body, from_endpoint;
-    struct answer last;
-    struct answer told; /* what was said of the file, on any step */
+    char subject[2 * HUB_MAX_NAME + 1]; /* names it in messages */
+    struct error *err;                  /* ERR_BUSY marks a failure that may pass */
+    long status;                        /* of the last answer */
+    bool from_endpoint;
+    /* What was said of the file, on any step. A size that is not known is -1. */
+    char hash[SHA256_DIGITS + 1], commit[SHA1_DIGITS + 1];
+    int64_t n_bytes;
+    /* The body. */
+    int fd;           /* -1: ask for the headers alone */
+    const char *name; /* of fd */
+    uint64_t offset, max_bytes, n_received;
+    bool has_body, has_failed;
+    double started_ms, shown_ms;
 };
 
 bool hub_is_hash(const char *text, size_t n_digits)
 {
-    return strlen(text) == n_digits && strspn(text, "0123456789abcdefABCDEF") == n_digits;
+    return strlen(text) == n_digits && strspn(text, HEX_DIGITS) == n_digits;
 }
 
 /* False unless the URL is an http or https one. */
@@ -111,75 +118,96 @@ static int read_token(struct hub *hub, struct error *err)
     return status;
 }
 
-static void copy_header(const char *line, const char *name, char *value, size_t size)
-{
-    size_t length = strlen(name);
-    if (strncasecmp(line, name, length) != 0 || line[length] != ':')
-        return;
-    const char *start = line + length + 1 + strspn(line + length + 1, " \t");
-    if (strncmp(start, "W/", 2) == 0)
-        start += 2;
-    start += *start == '"';
-    snprintf(value, size, "%.*s", (int)strcspn(start, "\"\r\n"), start);
-}
-
-static void number_header(const char *line, const char *name, int64_t *value)
-{
-    char text[64] = "";
-    copy_header(line, name, text, sizeof text);
-    const char *digits = strncmp(text, "bytes ", 6) == 0 ? text + 6 : text;
-    if (isdigit((unsigned char)*digits))
-        *value = strtoll(digits, NULL, 10);
-}
-
-static struct answer empty_answer(void)
-{
-    return (struct answer){ .length = -1, .linked_size = -1, .range_start = -1, .retry_after_s = -1 };
-}
-
+/* libcurl has a function that looks up headers, but only in releases later than Ubuntu 22.04's. */
 static size_t on_header(char *data, size_t size, size_t n, void *context)
 {
-    struct answer *answer = &((struct request *)context)->last;
-    char line[256];
+    struct request *request = context;
+    char line[256], name[32], value[sizeof line];
     snprintf(line, sizeof line, "%.*s", (int)min_size(size * n, sizeof line - 1), data);
     if (strncmp(line, "HTTP/", 5) == 0) { /* a proxy's answer may come before the server's */
-        *answer = empty_answer();
-        answer->status = strtol(line + strcspn(line, " "), NULL, 10);
+        json_object_clear(request->hub->headers);
+        request->status = strtol(line + strcspn(line, " "), NULL, 10);
+    } else if (sscanf(line, "%31[^:]: %255[^\r\n]", name, value) == 2) {
+        for (char *c = name; *c; c++)
+            *c = (char)tolower((unsigned char)*c);
+        json_object_set_new(request->hub->headers, name, json_string(value));
     }
-    number_header(line, "Content-Length", &answer->length);
-    number_header(line, "X-Linked-Size", &answer->linked_size);
-    number_header(line, "Content-Range", &answer->range_start);
-    number_header(line, "Retry-After", &answer->retry_after_s);
-    copy_header(line, "ETag", answer->etag, sizeof answer->etag);
-    copy_header(line, "X-Linked-Etag", answer->linked_etag, sizeof answer->linked_etag);
-    copy_header(line, "X-Repo-Commit", answer->commit, sizeof answer->commit);
-    copy_header(line, "X-Error-Code", answer->error_code, sizeof answer->error_code);
     return size * n;
+}
+
+/* "" if it is absent. */
+static const char *header(const struct request *request, const char *name)
+{
+    const char *value = json_string_value(json_object_get(request->hub->headers, name));
+    return value ? value : "";
+}
+
+/* The first number in it, or -1. */
+static int64_t header_number(const struct request *request, const char *name)
+{
+    const char *text = header(request, name), *digits = strncmp(text, "bytes ", 6) == 0 ? text + 6 : text;
+    return isdigit((unsigned char)*digits) ? strtoll(digits, NULL, 10) : -1;
+}
+
+/* Copies the header, without an ETag's quotes, if it is a hash of that length. */
+static void take_hash(const struct request *request, const char *name, size_t n_digits, char *hash)
+{
+    const char *text = header(request, name);
+    text += strspn(text, "W/\"");
+    if (strspn(text, HEX_DIGITS) == n_digits && strcspn(text, "\"") == n_digits)
+        snprintf(hash, n_digits + 1, "%s", text);
+}
+
+/* A terminal gets one line that is drawn over; a log gets a new line now and then. */
+static void show_progress(struct request *request, bool is_last)
+{
+    bool on_terminal = isatty(STDERR_FILENO);
+    double now_ms = monotonic_ms(), done = (double)request->offset, total = (double)request->n_bytes;
+    if (fmax(done, total) < MIB ||
+        (!is_last && now_ms - request->shown_ms < (on_terminal ? TERMINAL_PERIOD_MS : LOG_PERIOD_MS)))
+        return;
+    request->shown_ms = now_ms;
+    cli_put_name(basename(request->subject), stderr);
+    fprintf(stderr, ": %.1f", done / MIB);
+    if (total > 0)
+        fprintf(stderr, " of %.1f MiB (%.0f%%)", total / MIB, 100 * done / total);
+    else
+        fputs(" MiB", stderr);
+    double rate = (double)request->n_received / (now_ms - request->started_ms + 1) * 1e3;
+    fprintf(stderr, ", %.1f MiB/s%s%c", rate / MIB, on_terminal ? "\033[K" : "",
+            on_terminal && !is_last ? '\r' : '\n');
 }
 
 static int take_body(struct request *request, const char *data, size_t n_bytes)
 {
-    if (!request->has_body && request->last.status == 200)
+    bool starts_over = !request->has_body && request->status == 200;
+    if (starts_over)
         request->offset = 0;
-    else if (!request->has_body && request->last.range_start != (int64_t)request->offset)
+    else if (!request->has_body && header_number(request, "content-range") != (int64_t)request->offset)
         return error_set(request->err, ERR_IO, "%s: the server resumed at the wrong place", request->subject);
     request->has_body = true;
-    if (request->n_bytes >= 0 && request->offset + n_bytes > (uint64_t)request->n_bytes)
-        return error_set(request->err, ERR_IO,
-                         "%s: the server sent more than the %" PRId64 " bytes announced", request->subject,
-                         request->n_bytes);
-    if (request->sink(request->context, request->offset, data, n_bytes, request->err) != 0)
-        return -1;
-    request->offset += n_bytes;
+    if (request->offset + n_bytes > request->max_bytes)
+        return error_set(request->err, ERR_IO, "%s: the server sent more than %" PRIu64 " bytes",
+                         request->subject, request->max_bytes);
+    ssize_t n = starts_over ? ftruncate(request->fd, 0) : 0;
+    while (n >= 0 && n_bytes > 0 && (n = pwrite(request->fd, data, n_bytes, (off_t)request->offset)) >= 0) {
+        data += n;
+        n_bytes -= (size_t)n;
+        request->offset += (size_t)n;
+        request->n_received += (size_t)n;
+    }
+    if (n < 0)
+        return error_set(request->err, ERR_IO, "cannot write to %s: %s", request->name, strerror(errno));
+    show_progress(request, false);
     return 0;
 }
 
 static size_t on_body(char *data, size_t size, size_t n, void *context)
 {
     struct request *request = context;
-    if (request->last.status == 200 || request->last.status == 206)
-        request->sink_failed = take_body(request, data, size * n) != 0;
-    return request->sink_failed ? 0 : size * n;
+    if (request->status == 200 || request->status == 206)
+        request->has_failed = take_body(request, data, size * n) != 0;
+    return request->has_failed ? 0 : size * n;
 }
 
 static void set_lasting_options(CURL *curl)
@@ -206,7 +234,8 @@ int hub_open(struct hub **out, uint32_t n_retries, struct error *err)
         return error_set(err, ERR_MEMORY, "out of memory");
     hub->n_retries = n_retries;
     hub->curl = curl_easy_init();
-    if (!hub->curl)
+    hub->headers = json_object();
+    if (!hub->curl || !hub->headers)
         return error_set(err, ERR_IO, "cannot start libcurl");
     set_lasting_options(hub->curl);
     return read_endpoint(hub, err) != 0 ? -1 : read_token(hub, err);
@@ -218,6 +247,7 @@ void hub_close(struct hub *hub)
         return;
     curl_easy_cleanup(hub->curl);
     curl_slist_free_all(hub->authorization);
+    json_decref(hub->headers);
     free(hub->endpoint);
     free(hub);
 }
@@ -247,52 +277,50 @@ static int perform(struct request *request, const char *url, const char *origin)
     char range[32];
     snprintf(range, sizeof range, "%" PRIu64 "-", request->offset);
     request->from_endpoint = strcasecmp(origin, hub->origin) == 0;
-    request->last = empty_answer();
+    request->status = 0;
+    json_object_clear(hub->headers);
     request->has_body = false;
     curl_easy_setopt(hub->curl, CURLOPT_URL, url);
-    curl_easy_setopt(hub->curl, request->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(hub->curl, request->fd >= 0 ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(hub->curl, CURLOPT_RANGE, request->offset ? range : NULL);
     curl_easy_setopt(hub->curl, CURLOPT_HTTPHEADER, request->from_endpoint ? hub->authorization : NULL);
     curl_easy_setopt(hub->curl, CURLOPT_HEADERDATA, request);
     curl_easy_setopt(hub->curl, CURLOPT_WRITEDATA, request);
     CURLcode code = curl_easy_perform(hub->curl);
-    hub->has_answered |= request->last.status != 0;
-    if (request->sink_failed)
+    hub->has_answered |= request->status != 0;
+    if (request->has_failed)
         return -1;
     return code == CURLE_OK ? 0 : describe_transfer_failure(request, code, origin);
 }
 
-/* A content network's ETag can look like a SHA-256 and be something else, so only the endpoint's counts. */
-static void note_answer(struct answer *told, const struct answer *answer, bool from_endpoint)
+/* Notes what the last answer says of the file, and returns whether that is all there is to know. A content
+ * network's ETag can look like a SHA-256 and be something else, so only the endpoint's counts. */
+static bool note_description(struct request *request)
 {
-    if (answer->linked_etag[0])
-        memcpy(told->linked_etag, answer->linked_etag, sizeof told->linked_etag);
-    if (answer->status == 200 && from_endpoint)
-        memcpy(told->etag, answer->etag, sizeof told->etag);
-    if (answer->commit[0])
-        memcpy(told->commit, answer->commit, sizeof told->commit);
-    if (answer->linked_size >= 0)
-        told->linked_size = answer->linked_size;
+    bool is_own = request->status == 200 && request->from_endpoint && !request->hash[0];
+    const char *etag = is_own && !*header(request, "x-linked-etag") ? "etag" : "x-linked-etag";
+    take_hash(request, etag, SHA256_DIGITS, request->hash);
+    take_hash(request, etag, SHA1_DIGITS, request->hash);
+    take_hash(request, "x-repo-commit", SHA1_DIGITS, request->commit);
+    if (request->n_bytes < 0)
+        request->n_bytes = header_number(request, "x-linked-size");
+    if (request->n_bytes < 0 && request->status == 200)
+        request->n_bytes = header_number(request, "content-length");
+    return request->hash[0] && request->n_bytes >= 0;
 }
 
-/* Whether a redirect has said all that there is to know of a file, short of its content. */
-static bool is_described(const struct answer *told)
-{
-    return told->linked_etag[0] && told->linked_size >= 0;
-}
-
-static int follow_redirects(struct request *request)
+static int follow_redirects(struct request *request, const char *url)
 {
     char origin[MAX_ORIGIN];
     memcpy(origin, request->hub->origin, sizeof origin);
-    request->told = empty_answer();
-    char *url = (char *)request->url; /* libcurl copies it before it drops the one that it lent */
     for (int n_redirects = 0; n_redirects <= MAX_REDIRECTS; n_redirects++) {
         if (perform(request, url, origin) != 0)
             return -1;
-        note_answer(&request->told, &request->last, request->from_endpoint);
-        curl_easy_getinfo(request->hub->curl, CURLINFO_REDIRECT_URL, &url);
-        if (!url || (!request->sink && is_described(&request->told)))
+        if (request->fd < 0 && request->status < 400 && note_description(request))
+            request->status = 200; /* the content network need not be asked */
+        /* libcurl copies the next address before it drops the one that it lent. */
+        curl_easy_getinfo(request->hub->curl, CURLINFO_REDIRECT_URL, (char **)&url);
+        if (!url || request->status == 200)
             return 0;
         bool was_secure = strncmp(origin, "https:", 6) == 0;
         if (!origin_of(url, origin) || (was_secure && strncmp(origin, "https:", 6) != 0))
@@ -305,40 +333,39 @@ static int follow_redirects(struct request *request)
 static enum hub_outcome describe_refusal(const struct request *request)
 {
     const struct hub *hub = request->hub;
-    const char *code = request->last.error_code, *advice;
+    const char *code = header(request, "x-error-code"), *advice;
     if (strcmp(code, "GatedRepo") == 0)
         advice = hub->authorization
                      ? "the model is gated: accept its licence on its page, as HF_TOKEN's owner"
                      : "the model is gated: accept its licence on its page, and set HF_TOKEN";
     else if (strcmp(code, "RevisionNotFound") == 0)
         advice = "there is no such revision";
-    else if (request->last.status == 404 && strcmp(code, "RepoNotFound") != 0)
+    else if (request->status == 404 && strcmp(code, "RepoNotFound") != 0)
         advice = "there is no such file";
     else if (hub->authorization)
         advice = "the repository does not exist, is not served there, or is closed to HF_TOKEN";
     else
         advice = "the repository does not exist, is not served there, or needs HF_TOKEN";
-    error_format(request->err, ERR_IO, "%s: %s (HTTP %ld from %s)", request->subject, advice,
-                 request->last.status, hub->origin);
-    bool no_entry = request->last.status == 404 && (!*code || strcmp(code, "EntryNotFound") == 0);
+    error_format(request->err, ERR_IO, "%s: %s (HTTP %ld from %s)", request->subject, advice, request->status,
+                 hub->origin);
+    bool no_entry = request->status == 404 && (!*code || strcmp(code, "EntryNotFound") == 0);
     return no_entry ? HUB_MISSING : HUB_REFUSED;
 }
 
-static enum hub_outcome attempt(struct request *request)
+static enum hub_outcome attempt(struct request *request, const char *url)
 {
-    if (follow_redirects(request) != 0)
+    if (follow_redirects(request, url) != 0)
         return HUB_FAILED;
-    long status = request->last.status;
+    long status = request->status;
     if (status == 401 || status == 404 || (status == 403 && request->from_endpoint))
         return describe_refusal(request);
-    bool stopped_at_redirect = status / 100 == 3 && !request->sink && is_described(&request->told);
-    if (status != 200 && status != 206 && !stopped_at_redirect) {
+    if (status != 200 && status != 206) {
         /* A content network refuses a signature that has expired; the next attempt gets a new one. */
         bool may_pass = status == 403 || status == 408 || status == 429 || status >= 500;
         return error_set(request->err, may_pass ? ERR_BUSY : ERR_IO, "%s: the server answered HTTP %ld",
                          request->subject, status);
     }
-    if (request->n_bytes >= 0 && request->offset < (uint64_t)request->n_bytes)
+    if (request->fd >= 0 && request->n_bytes >= 0 && request->offset < (uint64_t)request->n_bytes)
         return error_set(request->err, ERR_BUSY, "%s: the transfer ended early", request->subject);
     return HUB_FOUND;
 }
@@ -346,18 +373,19 @@ static enum hub_outcome attempt(struct request *request)
 static void back_off(const struct request *request, uint32_t n_failures)
 {
     size_t delay_ms = (size_t)FIRST_DELAY_MS << min_size(n_failures, 16);
-    if (request->last.retry_after_s >= 0)
-        delay_ms = 1000 * min_size((size_t)request->last.retry_after_s, MAX_DELAY_MS);
+    int64_t asked_s = header_number(request, "retry-after");
+    if (asked_s >= 0)
+        delay_ms = 1000 * min_size((size_t)asked_s, MAX_DELAY_MS);
     delay_ms = min_size(delay_ms, MAX_DELAY_MS);
-    fprintf(stderr, "%s; trying again in %.1f s\n", request->err->text, (double)delay_ms / 1e3);
+    cli_remark("%s; trying again in %.1f s", request->err->text, (double)delay_ms / 1e3);
     nanosleep(&(struct timespec){ (time_t)(delay_ms / 1000), (long)(delay_ms % 1000) * 1000000 }, NULL);
 }
 
-static enum hub_outcome send_request(struct request *request)
+static enum hub_outcome send_request(struct request *request, const char *url)
 {
     uint64_t furthest = request->offset;
     for (uint32_t n_failures = 0;; n_failures++) {
-        enum hub_outcome outcome = attempt(request);
+        enum hub_outcome outcome = attempt(request, url);
         if (request->offset > furthest) { /* a poor link that makes headway is never given up on */
             furthest = request->offset;
             n_failures = 0;
@@ -382,7 +410,7 @@ static char *escape(char *escaped, const char *text, const char *kept)
 /* Requests a file of the repository, or with no path its listing. */
 static enum hub_outcome request_from(const struct hub_repo *repo, const char *path, struct request *request)
 {
-    char revision[3 * HUB_MAX_NAME], file[3 * HUB_MAX_NAME], subject[2 * HUB_MAX_NAME + 1], *url;
+    char revision[3 * HUB_MAX_NAME], file[3 * HUB_MAX_NAME], *url;
     const char *endpoint = request->hub->endpoint;
     escape(revision, repo->revision, "-._~");
     int length =
@@ -391,11 +419,9 @@ static enum hub_outcome request_from(const struct hub_repo *repo, const char *pa
              : asprintf(&url, "%s/api/models/%s/tree/%s?recursive=true", endpoint, repo->name, revision);
     if (length < 0)
         return error_set(request->err, ERR_MEMORY, "out of memory");
-    snprintf(subject, sizeof subject, "%s/%s", repo->name, path ? path : "");
-    request->url = url;
-    request->subject = subject;
-    enum hub_outcome outcome = send_request(request);
-    request->url = request->subject = NULL;
+    snprintf(request->subject, sizeof request->subject, "%s/%s", repo->name, path ? path : "");
+    request->started_ms = request->shown_ms = monotonic_ms();
+    enum hub_outcome outcome = send_request(request, url);
     free(url);
     return outcome;
 }
@@ -406,33 +432,34 @@ enum hub_outcome hub_find(struct hub *hub, struct hub_repo *repo, const char *pa
     *file = (struct hub_file){ .repo = repo };
     if (snprintf(file->path, sizeof file->path, "%s", path) >= (int)sizeof file->path)
         return error_set(err, ERR_INVALID, "a file name in %s is too long", repo->name);
-    struct request request = { .hub = hub, .n_bytes = -1, .err = err };
+    struct request request = { .hub = hub, .err = err, .n_bytes = -1, .fd = -1 };
     enum hub_outcome outcome = request_from(repo, path, &request);
-    if (outcome != HUB_FOUND)
-        return outcome;
-
-    const struct answer *told = &request.told;
-    const char *hash = told->linked_etag[0] ? told->linked_etag : told->etag;
-    if (hub_is_hash(hash, SHA256_DIGITS) || hub_is_hash(hash, SHA1_DIGITS))
-        memcpy(file->hash, hash, strlen(hash) + 1);
-    file->n_bytes = told->linked_size >= 0 ? told->linked_size : request.last.length;
-    if (hub_is_hash(told->commit, SHA1_DIGITS))
-        memcpy(repo->revision, told->commit, SHA1_DIGITS + 1);
-    return HUB_FOUND;
+    memcpy(file->hash, request.hash, sizeof file->hash);
+    file->n_bytes = request.n_bytes;
+    if (outcome == HUB_FOUND && request.commit[0])
+        memcpy(repo->revision, request.commit, sizeof request.commit);
+    return outcome;
 }
 
-int hub_download(struct hub *hub, const struct hub_file *file, uint64_t offset, hub_sink *sink, void *context,
-                 struct error *err)
+int hub_download(struct hub *hub, const struct hub_file *file, int fd, const char *name, struct error *err)
+{
+    struct request request = { .hub = hub, .err = err, .n_bytes = file->n_bytes, .fd = fd, .name = name };
+    request.offset = (uint64_t)lseek(fd, 0, SEEK_END);
+    request.max_bytes = file->n_bytes < 0 ? UINT64_MAX : (uint64_t)file->n_bytes;
+    enum hub_outcome outcome = request_from(file->repo, file->path, &request);
+    show_progress(&request, true);
+    return outcome == HUB_FOUND ? 0 : -1;
+}
+
+enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, json_t **entries, struct error *err)
 {
     struct request request = {
-        .hub = hub, .sink = sink, .context = context, .offset = offset, .n_bytes = file->n_bytes, .err = err
+        .hub = hub, .err = err, .n_bytes = -1, .name = "memory", .max_bytes = MAX_LISTING_BYTES
     };
-    return request_from(file->repo, file->path, &request) == HUB_FOUND ? 0 : -1;
-}
-
-enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, hub_sink *sink, void *context,
-                          struct error *err)
-{
-    struct request request = { .hub = hub, .sink = sink, .context = context, .n_bytes = -1, .err = err };
-    return request_from(repo, NULL, &request);
+    if ((request.fd = memfd_create("listing", MFD_CLOEXEC)) < 0)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    enum hub_outcome outcome = request_from(repo, NULL, &request);
+    *entries = outcome == HUB_FOUND ? json_loadfd(request.fd, 0, NULL) : NULL;
+    close(request.fd);
+    return outcome;
 }

@@ -2,6 +2,7 @@
 #ifndef SLMCTL_PULL_HUB_H
 #define SLMCTL_PULL_HUB_H
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -32,9 +33,6 @@ enum hub_outcome {
     HUB_REFUSED, /* gated, private, or not on this mirror */
 };
 
-/* Receives a download. `offset` is where the bytes belong: it goes back to 0 if the server cannot resume. */
-typedef int hub_sink(void *context, uint64_t offset, const void *data, size_t n_bytes, struct error *err);
-
 struct hub;
 
 /* Reads HF_ENDPOINT and HF_TOKEN. A request is repeated after up to n_retries passing failures in a row. */
@@ -45,11 +43,10 @@ bool hub_is_hash(const char *text, size_t n_digits);
 /* Asks for a file's size and hash. *file borrows repo. */
 enum hub_outcome hub_find(struct hub *hub, struct hub_repo *repo, const char *path, struct hub_file *file,
                           struct error *err);
-/* Passes the file's bytes from `offset` on to the sink, resuming where a transfer breaks. */
-int hub_download(struct hub *hub, const struct hub_file *file, uint64_t offset, hub_sink *sink, void *context,
-                 struct error *err);
-/* Likewise the JSON list of the repository's files, which not every mirror offers. */
-enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, hub_sink *sink, void *context,
-                          struct error *err);
+/* Appends the rest of the file to `fd`, which errors call `name`. It shows progress, resumes where a transfer
+ * breaks, and starts over if the server cannot resume. */
+int hub_download(struct hub *hub, const struct hub_file *file, int fd, const char *name, struct error *err);
+/* The list of the repository's files, which not every mirror offers; else NULL. The caller releases it. */
+enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, json_t **entries, struct error *err);
 
 #endif

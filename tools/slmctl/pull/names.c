@@ -1,17 +1,13 @@
 /* The short names, the other ways to name a model, and the search for a GGUF file in a repository. */
-#include "source.h"
-
 #include <ctype.h>
-#include <jansson.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "tools/slmctl/pull/pull.h"
 
 #define SITE "https://huggingface.co/"
 #define GGUF_SUFFIX "-GGUF"
-#define MAX_LISTING_BYTES (8 * MIB)
 
 enum trait { HAS_GGUF = 1, GATED = 2 };
 
@@ -44,13 +40,13 @@ static const struct short_name {
     { "smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct", HAS_GGUF },
 };
 
-void source_print_short_names(void)
+void pull_print_short_names(void)
 {
     for (size_t i = 0; i < COUNT_OF(short_names); i++) {
         const struct short_name *entry = &short_names[i];
         printf("%-20s%s%s%s\n", entry->name, entry->checkpoint,
                entry->traits & GATED ? "  (gated: needs HF_TOKEN)" : "",
-               strcmp(entry->name, SOURCE_DEFAULT) == 0 ? "  (default)" : "");
+               strcmp(entry->name, PULL_DEFAULT_NAME) == 0 ? "  (default)" : "");
     }
 }
 
@@ -65,13 +61,13 @@ static bool is_same_name(const char *a, const char *b)
     }
 }
 
-static int parse_short_name(struct source *source, const char *name, struct error *err)
+static int parse_short_name(struct pull *pull, const char *name, struct error *err)
 {
     for (size_t i = 0; i < COUNT_OF(short_names); i++) {
         if (is_same_name(name, short_names[i].name)) {
-            source->short_name = short_names[i].name;
-            source->has_gguf_sibling = short_names[i].traits & HAS_GGUF;
-            snprintf(source->repo.name, sizeof source->repo.name, "%s", short_names[i].checkpoint);
+            pull->short_name = short_names[i].name;
+            pull->has_gguf_sibling = short_names[i].traits & HAS_GGUF;
+            snprintf(pull->repo.name, sizeof pull->repo.name, "%s", short_names[i].checkpoint);
             return 0;
         }
     }
@@ -104,7 +100,7 @@ static bool ends_with(const char *text, const char *end)
     return strlen(text) >= strlen(end) && strcasecmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
-static int parse_path(struct source *source, const char *name, struct error *err)
+static int parse_path(struct pull *pull, const char *name, struct error *err)
 {
     bool is_address = strncmp(name, SITE, strlen(SITE)) == 0;
     const char *path = is_address ? name + strlen(SITE) : name;
@@ -113,63 +109,47 @@ static int parse_path(struct source *source, const char *name, struct error *err
     const char *file = n_repo ? path + n_owner + 1 + n_repo : path;
     if (!n_repo || (*file && *file != '/') || strstr(file, "/../") || strlen(path) >= HUB_MAX_NAME)
         return error_set(err, ERR_INVALID, "'%s' is neither owner/repo nor owner/repo/file", name);
-    snprintf(source->repo.name, sizeof source->repo.name, "%.*s", (int)(file - path), path);
+    snprintf(pull->repo.name, sizeof pull->repo.name, "%.*s", (int)(file - path), path);
     file += *file == '/';
     if (is_address)
-        file = take_revision(&source->repo, file);
-    snprintf(source->file, sizeof source->file, "%.*s", (int)strcspn(file, "?"), file);
-    if (source->file[0] && !ends_with(source->file, ".gguf"))
+        file = take_revision(&pull->repo, file);
+    snprintf(pull->file, sizeof pull->file, "%.*s", (int)strcspn(file, "?"), file);
+    if (pull->file[0] && !ends_with(pull->file, ".gguf"))
         return error_set(err, ERR_INVALID, "%s is not a GGUF file; to convert a checkpoint, pull %s",
-                         source->file, source->repo.name);
+                         pull->file, pull->repo.name);
     return 0;
 }
 
-int source_parse(struct source *source, const char *name, const char *revision, struct error *err)
+int pull_parse_name(struct pull *pull, const char *name, const char *revision, struct error *err)
 {
-    *source = (struct source){ .repo.revision = "main" };
-    if ((strchr(name, '/') ? parse_path(source, name, err) : parse_short_name(source, name, err)) != 0)
+    pull->repo = (struct hub_repo){ .revision = "main" };
+    if ((strchr(name, '/') ? parse_path(pull, name, err) : parse_short_name(pull, name, err)) != 0)
         return -1;
     if (!revision)
         return 0;
-    if (!*revision || strlen(revision) >= sizeof source->repo.revision)
+    if (!*revision || strlen(revision) >= sizeof pull->repo.revision)
         return error_set(err, ERR_INVALID, "--revision takes a branch, a tag or a commit");
-    snprintf(source->repo.revision, sizeof source->repo.revision, "%s", revision);
-    source->has_gguf_sibling = false; /* a revision belongs to one repository */
+    snprintf(pull->repo.revision, sizeof pull->repo.revision, "%s", revision);
+    pull->has_gguf_sibling = false; /* a revision belongs to one repository */
     return 0;
 }
 
 /* Publishers write either Model-1B-Q4_K_M.gguf or model-1b-q4_k_m.gguf. */
-enum hub_outcome source_guess_gguf(struct hub *hub, struct hub_repo *repo, const char *type,
-                                   struct hub_file *file, struct error *err)
+enum hub_outcome pull_guess_gguf(const struct pull *pull, struct hub_repo *repo, struct hub_file *file,
+                                 struct error *err)
 {
     const char *model = strchr(repo->name, '/') + 1;
     size_t n_model = strlen(model) - (ends_with(model, GGUF_SUFFIX) ? strlen(GGUF_SUFFIX) : 0);
     char name[2 * HUB_MAX_NAME];
-    snprintf(name, sizeof name, "%.*s-%s.gguf", (int)n_model, model, type);
+    snprintf(name, sizeof name, "%.*s-%s.gguf", (int)n_model, model, pull->type);
     for (char *c = name + n_model; *c != '.'; c++)
         *c = (char)toupper((unsigned char)*c);
-    enum hub_outcome outcome = hub_find(hub, repo, name, file, err);
+    enum hub_outcome outcome = hub_find(pull->hub, repo, name, file, err);
     if (outcome != HUB_MISSING)
         return outcome;
     for (char *c = name; *c; c++)
         *c = (char)tolower((unsigned char)*c);
-    return hub_find(hub, repo, name, file, err);
-}
-
-struct listing {
-    char *text;
-    size_t n_bytes;
-};
-
-static int append_listing(void *context, uint64_t offset, const void *data, size_t n_bytes, struct error *err)
-{
-    struct listing *listing = context;
-    char *text = offset + n_bytes <= MAX_LISTING_BYTES ? realloc(listing->text, offset + n_bytes + 1) : NULL;
-    if (!text)
-        return error_set(err, ERR_MEMORY, "the repository's list of files is too long");
-    memcpy(text + offset, data, n_bytes);
-    *listing = (struct listing){ text, offset + n_bytes };
-    return 0;
+    return hub_find(pull->hub, repo, name, file, err);
 }
 
 /* The shortest path that ends in the type, as "m-Q4_K_M.gguf" or "m.q4_k_m.gguf"; or NULL. */
@@ -190,18 +170,13 @@ static const char *pick_file(const json_t *entries, const char *type)
     return best;
 }
 
-enum hub_outcome source_search_gguf(struct hub *hub, struct hub_repo *repo, const char *type,
-                                    struct hub_file *file, struct error *err)
+enum hub_outcome pull_search_gguf(struct pull *pull, struct hub_file *file, struct error *err)
 {
-    struct listing listing = { 0 };
-    enum hub_outcome outcome = hub_list(hub, repo, append_listing, &listing, err);
-    json_t *entries = outcome == HUB_FOUND ? json_loadb(listing.text, listing.n_bytes, 0, NULL) : NULL;
-    const char *path = pick_file(entries, type);
-    if (path)
-        outcome = hub_find(hub, repo, path, file, err);
-    else if (outcome != HUB_FAILED)
-        outcome = HUB_MISSING;
+    json_t *entries;
+    if (hub_list(pull->hub, &pull->repo, &entries, err) == HUB_FAILED)
+        return HUB_FAILED;
+    const char *path = pick_file(entries, pull->type);
+    enum hub_outcome outcome = path ? hub_find(pull->hub, &pull->repo, path, file, err) : HUB_MISSING;
     json_decref(entries);
-    free(listing.text);
     return outcome;
 }

@@ -1,90 +1,11 @@
-/* Reading a checkpoint's text and JSON files as editors save them, and checking their fields. */
-#include "tools/slmctl/convert/documents.h"
+/* JSON fields with their types, ranges and defaults. */
+#include "tools/slmctl/convert/fields.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-#include "base/bom.h"
-#include "base/utf8.h"
-#include "base/util.h"
-#include "tools/slmctl/cli.h"
-
-#define MAX_DOCUMENT_BYTES (128 * MIB) /* four times Gemma's tokenizer.json */
-
-int document_path(char path[PATH_MAX], const char *directory, const char *name, struct error *err)
-{
-    size_t n_bytes = strlen(directory);
-    const char *slash = n_bytes > 0 && directory[n_bytes - 1] == '/' ? "" : "/";
-    if (snprintf(path, PATH_MAX, "%s%s%s", directory, slash, name) >= PATH_MAX)
-        return error_set(err, ERR_INVALID, "the path of %s is too long", name);
-    return 0;
-}
-
-/* A dangling link exists, so that it is reported instead of being passed over. */
-bool document_exists(const char *directory, const char *name)
-{
-    char path[PATH_MAX];
-    struct error ignored;
-    struct stat status;
-    return document_path(path, directory, name, &ignored) == 0 && lstat(path, &status) == 0;
-}
-
-static void drop_bom_and_crlf(char *text)
-{
-    char *to = text;
-    for (const char *from = text + bom_bytes(text, strlen(text)); *from; from++)
-        if (from[0] != '\r' || from[1] != '\n')
-            *to++ = *from;
-    *to = '\0';
-}
-
-int document_read_text(const char *directory, const char *name, char **text, struct error *err)
-{
-    char path[PATH_MAX];
-    size_t n_bytes;
-    if (document_path(path, directory, name, err) < 0 ||
-        cli_read_file(path, MAX_DOCUMENT_BYTES, text, &n_bytes, err) < 0)
-        return -1;
-    const char *problem = NULL;
-    if (strlen(*text) != n_bytes || utf8_valid_bytes(*text, n_bytes) != n_bytes)
-        problem = "not UTF-8 text; save it as UTF-8";
-    else if (strstr(*text, "version https://git-lfs") == *text)
-        problem = "a git-lfs pointer, not the file itself; run `git lfs pull`";
-    if (problem) {
-        free(*text);
-        *text = NULL;
-        return error_set(err, ERR_INVALID, "%s: %s", path, problem);
-    }
-    drop_bom_and_crlf(*text);
-    return 0;
-}
-
-int document_read_json(const char *directory, const char *name, bool required, json_t **out,
-                       struct error *err)
-{
-    if (!required && !document_exists(directory, name))
-        return (*out = json_object()) ? 0 : error_set(err, ERR_MEMORY, "out of memory");
-    char *text;
-    if (document_read_text(directory, name, &text, err) < 0)
-        return -1;
-    json_error_t problem;
-    /* model_max_length is often 1e30 written out, which overflows Jansson's integers. */
-    *out = json_loads(text, JSON_DECODE_INT_AS_REAL, &problem);
-    free(text);
-    if (!*out)
-        return error_set(err, ERR_INVALID, "%s, line %d: invalid JSON: %s", name, problem.line, problem.text);
-    if (!json_is_object(*out)) {
-        json_decref(*out);
-        *out = NULL;
-        return error_set(err, ERR_INVALID, "%s: expected a JSON object", name);
-    }
-    return 0;
-}
 
 json_t *member(const json_t *object, const char *key)
 {

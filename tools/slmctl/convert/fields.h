@@ -1,21 +1,12 @@
-/* A checkpoint's text and JSON files, and checked access to their fields. */
-#ifndef SLMCTL_CONVERT_DOCUMENTS_H
-#define SLMCTL_CONVERT_DOCUMENTS_H
+/* Checked access to the fields of a checkpoint's JSON files. */
+#ifndef SLMCTL_CONVERT_FIELDS_H
+#define SLMCTL_CONVERT_FIELDS_H
 
 #include <jansson.h>
-#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
-
-int document_path(char path[PATH_MAX], const char *directory, const char *name, struct error *err);
-bool document_exists(const char *directory, const char *name);
-/* UTF-8 with no BOM and no CRLF, however it was saved. The caller frees *text. */
-int document_read_text(const char *directory, const char *name, char **text, struct error *err);
-/* An object, whose numbers are all reals; an empty one if the file is absent and not `required`. */
-int document_read_json(const char *directory, const char *name, bool required, json_t **out,
-                       struct error *err);
 
 /* Unchecked members of what may be no object at all. JSON's null counts as absent. */
 json_t *member(const json_t *object, const char *key);

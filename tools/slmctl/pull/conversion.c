@@ -1,0 +1,177 @@
+/* Downloads the files of a checkpoint, all at one commit, and converts them. A converted file has no hash on
+ * the hub, so a record beside it, FILE.source, says what it was made from. */
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine.h"
+#include "tools/slmctl/cli.h"
+#include "tools/slmctl/convert/convert.h"
+#include "tools/slmctl/convert/tensors.h"
+#include "tools/slmctl/pull/pull.h"
+
+#define MAX_RECORD 1024
+
+struct job {
+    struct pull *pull;
+    struct hub_file weights; /* the one file, or the index of the shards */
+    char directory[PATH_MAX], record_path[PATH_MAX];
+};
+
+static int format_record(const struct job *job, const char *path, char record[MAX_RECORD], struct error *err)
+{
+    char hash[SHA256_DIGITS + 1];
+    if (download_hash(path, SHA256_DIGITS, hash, err) != 0)
+        return -1;
+    if (job->pull->sha256 && strcasecmp(hash, job->pull->sha256) != 0)
+        return error_set(err, ERR_INVALID, "converting %s gave a file with the SHA-256 %s, and not %s",
+                         job->pull->repo.name, hash, job->pull->sha256);
+    snprintf(record, MAX_RECORD, "repository: %s\nrevision: %s\ntype: %s\nconverter: slmctl %s\nsha256: %s\n",
+             job->pull->repo.name, job->pull->repo.revision, job->pull->type, SLM_VERSION, hash);
+    return 0;
+}
+
+static bool is_up_to_date(const struct job *job)
+{
+    char expected[MAX_RECORD], *record = NULL;
+    size_t n_bytes;
+    struct error ignored;
+    bool same = hub_is_hash(job->pull->repo.revision, SHA1_DIGITS) && /* a branch may have moved */
+                cli_read_file(job->record_path, MAX_RECORD, &record, &n_bytes, &ignored) == 0 &&
+                format_record(job, job->pull->path, expected, &ignored) == 0 && strcmp(record, expected) == 0;
+    free(record);
+    return same;
+}
+
+static int download_named(struct job *job, const char *name, bool required, struct error *err)
+{
+    char path[PATH_MAX];
+    struct hub_file file;
+    if (path_join(path, job->directory, name, err) != 0)
+        return -1;
+    enum hub_outcome outcome = hub_find(job->pull->hub, &job->pull->repo, name, &file, err);
+    if (outcome == HUB_MISSING && !required) {
+        unlink(path); /* an earlier revision may have had it */
+        return 0;
+    }
+    return outcome == HUB_FOUND ? download_file(job->pull->hub, &file, path, err) : -1;
+}
+
+static int download_weights(struct job *job, struct checkpoint *checkpoint, struct error *err)
+{
+    bool is_sharded = strcmp(job->weights.path, CHECKPOINT_INDEX) == 0;
+    char path[PATH_MAX], other[PATH_MAX];
+    if (path_join(path, job->directory, job->weights.path, err) != 0 ||
+        path_join(other, job->directory, is_sharded ? CHECKPOINT_WEIGHTS : CHECKPOINT_INDEX, err) != 0 ||
+        download_file(job->pull->hub, &job->weights, path, err) != 0)
+        return -1;
+    unlink(other); /* the converter must not find an earlier revision's weights */
+    json_t *shards = json_object();
+    int status = is_sharded ? checkpoint_list_shards(checkpoint, shards, err) : 0;
+    for (void *it = json_object_iter(shards); status == 0 && it; it = json_object_iter_next(shards, it))
+        status = download_named(job, json_object_iter_key(it), true, err);
+    json_decref(shards);
+    return status;
+}
+
+/* The small files come first, so that a model which cannot be converted costs no long download. */
+static int download_checkpoint(struct job *job, struct error *err)
+{
+    if (download_named(job, "config.json", true, err) != 0 ||
+        download_named(job, "tokenizer.json", true, err) != 0 ||
+        download_named(job, "tokenizer_config.json", false, err) != 0 ||
+        download_named(job, "generation_config.json", false, err) != 0 ||
+        download_named(job, "chat_template.jinja", false, err) != 0)
+        return -1;
+    struct checkpoint checkpoint = { 0 };
+    struct architecture arch;
+    bool is_supported = checkpoint_read_config(&checkpoint, job->directory, err) == 0 &&
+                        architecture_read(&arch, checkpoint.config, err) == 0;
+    int status = is_supported ? download_weights(job, &checkpoint, err)
+                              : error_prefix(err, "%s", job->pull->repo.name);
+    checkpoint_close(&checkpoint);
+    return status;
+}
+
+static int convert(const struct job *job, struct error *err)
+{
+    const struct pull *pull = job->pull;
+    const struct convert_options options = { job->directory, pull->path, pull->type,
+                                             .name = basename(pull->repo.name) };
+    char record[MAX_RECORD];
+    struct output output;
+    bool is_done = output_open(&output, pull->path, OUTPUT_GGUF, NULL, 0, err) == 0 &&
+                   convert_to_stream(&options, output.stream, err) == 0 &&
+                   format_record(job, output.temporary, record, err) == 0 && output_commit(&output, err) == 0;
+    output_close(&output);
+    FILE *file = is_done ? fopen(job->record_path, "we") : NULL;
+    if (file) { /* without it, the next pull merely converts again */
+        fputs(record, file);
+        fclose(file);
+    }
+    return is_done ? 0 : -1;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static int download_and_convert(struct job *job, bool needs_converting, struct error *err)
+{
+    const struct pull *pull = job->pull;
+    int status = pull->checkpoint_directory
+                     ? path_format(job->directory, err, "%s/", pull->checkpoint_directory)
+                     : path_format(job->directory, err, "%s.checkpoint/", pull->path);
+    if (status != 0 || download_make_parents(job->directory, err) != 0 ||
+        download_make_parents(pull->path, err) != 0)
+        return -1;
+    *strrchr(job->directory, '/') = '\0';
+    int lock = download_open_locked(job->directory, O_RDONLY | O_DIRECTORY, err);
+    if (lock < 0)
+        return -1;
+    status = download_checkpoint(job, err);
+    if (status == 0 && needs_converting)
+        status = convert(job, err);
+    if (status == 0 && !pull->checkpoint_directory)
+        nftw(job->directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    else if (status != 0 && rmdir(job->directory) != 0)
+        cli_remark("What was downloaded stays in %s for the next try.", job->directory);
+    close(lock);
+    return status;
+}
+
+enum hub_outcome pull_checkpoint(struct pull *pull, struct error *err)
+{
+    struct hub_repo *repo = &pull->repo;
+    struct job job = { .pull = pull };
+    enum hub_outcome outcome = hub_find(pull->hub, repo, CHECKPOINT_WEIGHTS, &job.weights, err);
+    if (outcome == HUB_MISSING)
+        outcome = hub_find(pull->hub, repo, CHECKPOINT_INDEX, &job.weights, err);
+    if (outcome == HUB_MISSING &&
+        hub_find(pull->hub, repo, "adapter_config.json", &job.weights, &(struct error){ 0 }) == HUB_FOUND)
+        return error_set(err, ERR_UNSUPPORTED,
+                         "%s is a LoRA adapter; merge it into its base model with peft's merge_and_unload(), "
+                         "and give the result to 'slmctl convert'",
+                         repo->name);
+    if (outcome != HUB_FOUND)
+        return outcome;
+    if (!mix_find(pull->type))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "%s is a checkpoint, which converts to " CONVERT_TYPES ", not to %s", repo->name,
+                         pull->type);
+    if (path_format(job.record_path, err, "%s.source", pull->path) != 0)
+        return HUB_FAILED;
+
+    bool is_current = is_up_to_date(&job);
+    if (is_current)
+        cli_remark("%s is up to date", pull->path);
+    else
+        cli_remark("Fetching the checkpoint %s, to convert it to %s", repo->name, pull->type);
+    return is_current && !pull->checkpoint_directory ? HUB_FOUND
+                                                     : download_and_convert(&job, !is_current, err);
+}
