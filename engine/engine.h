@@ -48,7 +48,7 @@ struct engine_info {
     uint64_t model_bytes;
     uint32_t n_threads, n_parallel, context, kv_pool_tokens;
     bool can_think;
-    struct engine_sampling sampling; /* what the file recommends, over the built-in defaults */
+    struct engine_sampling sampling; /* the default: what the file recommends, over built-in values */
     struct plan plan;                /* the host's items and the engine's */
     uint64_t limit_bytes;
     uint64_t min_limit_bytes; /* the smallest limit that these options accept, in whole MiB */

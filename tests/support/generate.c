@@ -73,6 +73,13 @@ int generate_submit(struct engine *engine, struct engine_request request, struct
     return engine_submit(engine, &request, record, &outcome->job, err);
 }
 
+int generate_start(struct engine *engine, const struct engine_prepared *prepared, struct outcome *outcome,
+                   struct error *err)
+{
+    *outcome = (struct outcome){ 0 };
+    return engine_start(engine, prepared, record, outcome, &outcome->job, err);
+}
+
 void generate(struct engine *engine, struct engine_request request, struct outcome *outcome)
 {
     struct error err;

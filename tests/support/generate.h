@@ -25,6 +25,9 @@ const char *generate_text(size_t n_bytes, uint64_t seed);
 /* As engine_submit. Fails the test on an event after the last, or with anything but whole characters. */
 int generate_submit(struct engine *engine, struct engine_request request, struct outcome *outcome,
                     struct error *err);
+/* The same for engine_start. */
+int generate_start(struct engine *engine, const struct engine_prepared *prepared, struct outcome *outcome,
+                   struct error *err);
 /* Submits, and steps until no job is left. */
 void generate(struct engine *engine, struct engine_request request, struct outcome *outcome);
 /* In text, ending, logits and confidences. */

@@ -5,9 +5,11 @@
 #include "base/util.h"
 #include "format/gguf.h"
 #include "generate/batch.h"
+#include "tests/support/checkpoint_copy.h"
 #include "tests/support/generate.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
+#include "tools/slmctl/convert/convert.h"
 
 #define N_PARALLEL 4
 
@@ -369,9 +371,32 @@ static void damaged_weights_fail_the_job(void **state)
     engine_close(engine);
 }
 
+static float default_temperature(const char *generation_config)
+{
+    struct convert_options options = { .directory = checkpoint_copy_new("llama"),
+                                       .type = "f32",
+                                       .quiet = true };
+    options.output = support_format("%s.gguf", options.directory);
+    checkpoint_copy_patch(options.directory, "generation_config.json", generation_config);
+    struct error err;
+    assert_int_equal(convert_checkpoint(&options, &err), 0);
+    struct engine *engine = generate_open((struct engine_options){ .model_path = options.output });
+    float temperature = engine_info(engine)->sampling.temperature;
+    engine_close(engine);
+    return temperature;
+}
+
+static void a_recommended_temperature_is_the_default_even_if_zero(void **state)
+{
+    (void)state;
+    assert_true(default_temperature("{'do_sample': true, 'temperature': 0.25}") == 0.25f);
+    assert_true(default_temperature("{'do_sample': true, 'temperature': 0}") == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_recommended_temperature_is_the_default_even_if_zero),
         cmocka_unit_test(the_text_is_the_same_alone_and_in_a_full_batch),
         cmocka_unit_test(the_largest_batch_runs),
         cmocka_unit_test(a_stream_flows_while_a_long_prompt_is_read),

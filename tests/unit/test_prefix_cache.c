@@ -158,6 +158,34 @@ static void a_full_context_hits_in_the_smallest_pool(void **state)
     rig_close(&rig);
 }
 
+static uint32_t ask_as(struct rig *rig, struct prefix_key key, uint32_t n_prompt)
+{
+    struct walker walker;
+    compose(&walker, 1, CONTEXT, 0, n_prompt, n_prompt + 1);
+    walker.key = key;
+    return run_whole(rig, &walker);
+}
+
+static void another_owner_hits_to_the_last_shared_token(void **state)
+{
+    (void)state;
+    const struct model *const models[] = { &plain, &sliding };
+    for (size_t i = 0; i < COUNT_OF(models); i++) {
+        for (uint32_t n_shared = 0; n_shared < 300; n_shared++) {
+            struct rig rig;
+            rig_open(&rig, models[i], SIZE_MAX);
+            /* The first may have typed the shared text without naming it. */
+            struct prefix_key first = { 1, n_shared % 2 ? n_shared : 0 }, second = { 2, n_shared };
+            assert_int_equal(ask_as(&rig, first, 300), 0);
+            assert_int_equal(ask_as(&rig, second, 310), n_shared);
+            assert_int_equal(ask_as(&rig, first, 320), 300);
+            assert_int_equal(ask_as(&rig, second, 320), 310);
+            assert_int_equal(ask_as(&rig, (struct prefix_key){ 3, 0 }, 320), 0);
+            rig_close(&rig);
+        }
+    }
+}
+
 /* Each needs 8 pages, of which 6 are common; the pool has 20, or 14 sliding ones. */
 static void shared_pages_count_once(void **state)
 {
@@ -182,7 +210,10 @@ static void compose_at_random(struct walker *walker, uint64_t *seed)
     uint32_t n_positions = 2 + support_random(seed) % (CONTEXT - 1);
     uint32_t n_prompt = n_positions - 1 - support_random(seed) % min_size(n_positions - 1, 150);
     uint32_t topic = support_random(seed) % 3, variant = support_random(seed) % 4;
-    compose(walker, topic, support_random(seed) % 8 * 80, variant, n_prompt, n_positions);
+    uint32_t n_common = support_random(seed) % 8 * 80;
+    compose(walker, topic, n_common, variant, n_prompt, n_positions);
+    /* Variants 0 and 1 are one owner's, and the others have one each. Mostly the topic is shared. */
+    walker->key = (struct prefix_key){ max_size(variant, 1), support_random(seed) % 4 ? n_common : 0 };
 }
 
 /* Returns the positions that it could skip. */
@@ -288,6 +319,7 @@ int main(void)
         cmocka_unit_test(a_hit_reaches_the_last_common_token_of_the_prompts),
         cmocka_unit_test(a_prefix_in_use_outlasts_prompts_that_come_once),
         cmocka_unit_test(a_full_context_hits_in_the_smallest_pool),
+        cmocka_unit_test(another_owner_hits_to_the_last_shared_token),
         cmocka_unit_test(shared_pages_count_once),
         cmocka_unit_test(admitted_sequences_finish_and_nothing_leaks),
     };
