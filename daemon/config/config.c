@@ -1,88 +1,272 @@
-/* Reading the YAML file: one walk over its tree, with each key looked up in the table. */
+/* The keys of the configuration with their defaults, loading a file, and comparing two configurations. */
 #include "daemon/config/config.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
-#include "daemon/config/shape.h"
+#include "daemon/config/keys.h"
 #include "daemon/config/task.h"
-#include "daemon/config/task_config.h"
+#include "daemon/mqtt/topic.h"
 
 #define MAX_FILE_BYTES (128 * KIB)
+#define HOUR_MS 3600e3
+#define AT(member) .offset = offsetof(struct config, member)
+/* For the keys that name the daemon, make its connection, or size the queue. */
+#define FIXED .needs_restart = true
 
-static int claim_key(struct reader *r, struct key *key, const char *name, size_t line)
+static int check_topic_start(const char *text, struct error *err)
 {
-    if (key_find(key, name, r->err))
+    const char *fault = text[0] == '$' ? "starts with $, as only the broker's own topics do"
+                                       : topic_fault(text, strlen(text));
+    return fault ? error_set(err, ERR_INVALID, "must be the start of a topic, but %s", fault) : 0;
+}
+
+static int check_prefix(const char *text, struct error *err)
+{
+    size_t n_levels = 1;
+    for (const char *c = text; *c; c++)
+        n_levels += *c == '/';
+    if (n_levels > 16)
+        return error_set(err, ERR_INVALID, "must not have more than 16 levels");
+    if (text[strlen(text) - 1] == '/')
+        return error_set(err, ERR_INVALID, "must not end with a slash");
+    return check_topic_start(text, err);
+}
+
+static int check_response_prefix(const char *text, struct error *err)
+{
+    for (const char *brace = strchr(text, '{'); brace; brace = strchr(brace + 1, '{')) {
+        if (!starts_with(brace, "{client}") && !starts_with(brace, "{node}"))
+            return error_set(err, ERR_INVALID, "may hold {client} and {node}, but no other braces");
+    }
+    if (strcmp(text, "{client}") == 0 || strcmp(text, "{client}/") == 0)
+        return error_set(err, ERR_INVALID, "would allow every topic, since a requester chooses its own name");
+    return check_topic_start(text, err);
+}
+
+static int check_chat_format(const char *text, struct error *err)
+{
+    char names[256] = "auto";
+    for (size_t i = 0; engine_chat_format_name(i); i++) {
+        if (strcmp(text, engine_chat_format_name(i)) == 0)
+            return 0;
+        list_append(names, sizeof names, engine_chat_format_name(i));
+    }
+    return error_set(err, ERR_INVALID, "must be one of %s", names);
+}
+
+static int check_kv_type(const char *text, struct error *err)
+{
+    bool known = strcasecmp(text, "f16") == 0 || strcasecmp(text, "q8_0") == 0;
+    return known ? 0 : error_set(err, ERR_INVALID, "must be f16 or q8_0");
+}
+
+static const struct choices versions = {
+    "auto, 5 or 3.1.1",
+    { { "auto", 0 }, { "5", MQTT_5 }, { "5.0", MQTT_5 }, { "3.1.1", MQTT_3_1_1 }, { "311", MQTT_3_1_1 } }
+};
+
+static const struct field keys[] = {
+    { "node", FIELD_TEXT, AT(node), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level, FIXED },
+    { "model", .type = FIELD_SECTION },
+    { "model.path", FIELD_PATH, AT(model.path), .min = 1, .max = PATH_MAX },
+    { "model.context", FIELD_INTEGER, AT(model.context), .min = 16, .max = 1 << 20, .automatic = true },
+    { "model.threads", FIELD_INTEGER, AT(model.n_threads), .min = 1, .max = ENGINE_MAX_THREADS,
+      .automatic = true },
+    { "model.kv_type", FIELD_TEXT, AT(model.kv_type), .max = 64, .check = check_kv_type },
+    { "model.chat_format", FIELD_TEXT, AT(model.chat_format), .max = 64, .automatic = true,
+      .check = check_chat_format },
+    { "memory", .type = FIELD_SECTION },
+    { "memory.limit", FIELD_SIZE, AT(memory.limit_bytes), .min = MIB, .max = 64 * MIB * MIB,
+      .automatic = true },
+    { "memory.lock", FIELD_FLAG, AT(memory.lock) },
+    { "mqtt", .type = FIELD_SECTION },
+    { "mqtt.broker", FIELD_BROKER, AT(mqtt.broker), FIXED },
+    { "mqtt.version", FIELD_CHOICE, AT(mqtt.version), .choices = &versions, FIXED },
+    { "mqtt.prefix", FIELD_TEXT, AT(prefix), .min = 1, .max = 256, .check = check_prefix, FIXED },
+    { "mqtt.client_id", FIELD_TEXT, AT(mqtt.client_id), .min = 1, .max = 256, FIXED },
+    { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS, FIXED },
+    { "mqtt.max_reconnect_delay", FIELD_DURATION, AT(mqtt.max_delay_ms), .min = 10, .max = HOUR_MS, FIXED },
+    { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level,
+      FIXED },
+    { "mqtt.username", FIELD_TEXT, AT(mqtt.username), .min = 1, .max = 4096, FIXED },
+    { "mqtt.password_file", FIELD_PATH, AT(mqtt.password_file), .min = 1, .max = PATH_MAX, FIXED,
+      .is_credential = true },
+    { "mqtt.tls", .type = FIELD_SECTION },
+    { "mqtt.tls.ca_file", FIELD_PATH, AT(mqtt.ca_file), .min = 1, .max = PATH_MAX, FIXED,
+      .is_credential = true },
+    { "mqtt.tls.cert_file", FIELD_PATH, AT(mqtt.cert_file), .min = 1, .max = PATH_MAX, FIXED,
+      .is_credential = true },
+    { "mqtt.tls.key_file", FIELD_PATH, AT(mqtt.key_file), .min = 1, .max = PATH_MAX, FIXED,
+      .is_credential = true },
+    { "mqtt.response_prefixes", FIELD_LIST, AT(response_prefixes), .min = 1, .max = 256,
+      .check = check_response_prefix },
+    { "queue", .type = FIELD_SECTION },
+    { "queue.parallel", FIELD_INTEGER, AT(queue.n_parallel), .min = 1, .max = ENGINE_MAX_PARALLEL, FIXED },
+    { "queue.max_waiting", FIELD_INTEGER, AT(queue.max_waiting), .max = 4096, FIXED },
+    { "queue.max_request_size", FIELD_SIZE, AT(queue.max_request_bytes), .min = 256, .max = 16 * MIB, FIXED },
+    { "queue.timeout", FIELD_DURATION, AT(queue.timeout_ms), .min = 1, .max = 30 * 24 * HOUR_MS },
+    { "queue.retry_window", FIELD_DURATION, AT(queue.retry_window_ms), .max = 24 * HOUR_MS, FIXED },
+    { "telemetry", .type = FIELD_SECTION },
+    { "telemetry.interval", FIELD_DURATION, AT(telemetry_interval_ms), .min = 50, .max = 24 * HOUR_MS },
+    { "tasks", .type = FIELD_TASKS },
+    { "generation", .type = FIELD_SECTION },
+    { "generation.task", FIELD_TEXT, AT(generation.task), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES },
+    GENERATION_FIELDS("generation.", offsetof(struct config, generation)),
+    { 0 },
+};
+_Static_assert(COUNT_OF(keys) <= CONFIG_MAX_KEYS, "config.lines has an entry for each key");
+
+static const struct config defaults = {
+    .model.kv_type = "f16",
+    .mqtt = { .broker = "tcp://127.0.0.1:1883", .keepalive_ms = 30000, .max_delay_ms = 5000 },
+    .prefix = "slm",
+    .generation = { .max_tokens = 256,
+                    .temperature = -1,
+                    .top_k = -1,
+                    .top_p = -1,
+                    .min_p = -1,
+                    .repeat_penalty = -1,
+                    .seed = 42,
+                    .stream = true,
+                    .speculate = true },
+    .queue = { .n_parallel = 4,
+               .max_waiting = 64,
+               .max_request_bytes = 256 * KIB,
+               .timeout_ms = 600000,
+               .retry_window_ms = 60000 },
+    .telemetry_interval_ms = 10000,
+};
+
+static int set_defaults(struct config *config, struct error *err)
+{
+    *config = defaults;
+    config->values = json_array();
+    config->tasks = calloc(1, sizeof *config->tasks);
+    if (!config->values || !config->tasks)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    char host[HOST_NAME_MAX + 1] = "";
+    bool usable = gethostname(host, sizeof host) == 0 && !topic_level_fault(host, strlen(host));
+    return config_keep(config, &config->node, usable ? host : "localhost", err);
+}
+
+void config_free(struct config *config)
+{
+    free(config->tasks);
+    json_decref(config->values);
+    config->tasks = NULL;
+    config->values = NULL;
+}
+
+/* With glibc's header and rounding. */
+static size_t block_bytes(size_t n_bytes)
+{
+    return max_size(round_up(n_bytes + 8, 16), 32);
+}
+
+/* Jansson's structures on a 64-bit machine. The tables of arrays and objects start at 8 entries, and double.
+ */
+static size_t json_heap_bytes(json_t *value)
+{
+    size_t n_bytes = 0, n_entries = 8;
+    while (n_entries < json_array_size(value) + json_object_size(value))
+        n_entries *= 2;
+    const char *key;
+    json_t *member;
+    json_object_foreach (value, key, member)
+        n_bytes += block_bytes(56 + strlen(key) + 1) + json_heap_bytes(member);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        n_bytes += json_heap_bytes(json_array_get(value, i));
+    if (json_is_object(value))
+        return n_bytes + block_bytes(72) + block_bytes(16 * n_entries);
+    if (json_is_array(value))
+        return n_bytes + block_bytes(40) + block_bytes(8 * n_entries);
+    if (json_is_string(value))
+        return block_bytes(32) + block_bytes(json_string_length(value) + 1);
+    return json_is_number(value) ? block_bytes(24) : 0;
+}
+
+size_t config_bytes(const struct config *config)
+{
+    return sizeof *config + sizeof *config->tasks + json_heap_bytes(config->values);
+}
+
+static bool is_text(const struct field *key)
+{
+    return key->type == FIELD_TEXT || key->type == FIELD_PATH || key->type == FIELD_BROKER;
+}
+
+static size_t number_bytes(const struct field *key)
+{
+    return key->type == FIELD_FLAG ? sizeof(bool) : sizeof(int64_t);
+}
+
+static void *value_of(const struct config *config, const struct field *key)
+{
+    return (char *)config + key->offset;
+}
+
+static bool is_same(const struct config *a, const struct config *b, const struct field *key)
+{
+    if (!is_text(key))
+        return memcmp(value_of(a, key), value_of(b, key), number_bytes(key)) == 0;
+    const char *x = *(const char **)value_of(a, key), *y = *(const char **)value_of(b, key);
+    return x && y ? strcmp(x, y) == 0 : x == y;
+}
+
+bool config_same_section(const struct config *a, const struct config *b, const char *start)
+{
+    for (const struct field *key = keys; key->name; key++) {
+        if (starts_with(key->name, start) && !is_same(a, b, key))
+            return false;
+    }
+    return true;
+}
+
+int config_keep_fixed(struct config *config, const struct config *running, struct error *err)
+{
+    char names[1024] = "";
+    for (const struct field *key = keys; key->name; key++) {
+        if (!key->needs_restart || is_same(config, running, key))
+            continue;
+        list_append(names, sizeof names, key->name);
+        const char **text = value_of(config, key);
+        memcpy(value_of(config, key), value_of(running, key),
+               is_text(key) ? sizeof *text : number_bytes(key));
+        if (is_text(key) && *text && config_keep(config, text, *text, err))
+            return -1;
+    }
+    return *names ? config_keep(config, &config->kept_keys, names, err) : 0;
+}
+
+int config_locate(const struct config *config, struct error *err)
+{
+    if (!config->file || !key_find(keys, err->key))
         return -1;
-    size_t *first_line = &r->config->lines[key->index];
-    if (*first_line)
-        return error_set(r->err, ERR_INVALID, "is given twice, first on line %zu", *first_line);
-    *first_line = line;
-    return 0;
+    return config_blame_line(config, key_line(keys, config->lines, err->key), err);
 }
 
-/* Recursion follows the table's sections, so no file can make it deep. */
-static int read_section(struct reader *r, const char *section, const yaml_node_t *node)
+int config_locate_model(const struct config *config, struct error *err)
 {
-    for (yaml_node_pair_t *pair = node->data.mapping.pairs.start; pair < node->data.mapping.pairs.top;
-         pair++) {
-        const yaml_node_t *label = reader_label(r, pair);
-        const yaml_node_t *value = yaml_document_get_node(&r->document, pair->value);
-        if (!label)
-            return -1;
-        char name[2 * KEY_MAX_NAME];
-        snprintf(name, sizeof name, "%s%s%.64s", section, *section ? "." : "", node_text(label));
-
-        struct key key;
-        if (claim_key(r, &key, name, node_line(label)))
-            return reader_blame(r, label, name);
-        if (key.field->type != FIELD_SECTION || value->type != YAML_MAPPING_NODE) {
-            if (reader_value(r, key.field, (char *)r->config + key.offset, value))
-                return reader_blame(r, label, name);
-        } else if (strcmp(key.name, "tasks") == 0) {
-            r->tasks = value;
-        } else if (read_section(r, key.name, value)) {
-            return -1;
-        }
-    }
-    return 0;
-}
-
-static int describe_syntax_error(const yaml_parser_t *parser, const char *file, const char *text,
-                                 struct error *err)
-{
-    if (parser->error == YAML_MEMORY_ERROR)
-        return error_set(err, ERR_MEMORY, "%s: out of memory", file);
-    if (parser->error == YAML_READER_ERROR) { /* it has an offset, but no line */
-        size_t line = 1;
-        for (size_t i = 0; i < parser->problem_offset; i++)
-            line += text[i] == '\n';
-        return error_set(err, ERR_INVALID, "%s:%zu: %s; save the file as UTF-8 text", file, line,
-                         parser->problem);
-    }
-    size_t line = parser->problem_mark.line + 1;
-    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
-        return error_set(err, ERR_INVALID, "%s:%zu: a tab; YAML is indented with spaces", file, line);
-    if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '`')
-        return error_set(err, ERR_INVALID, "%s:%zu: a backtick; remove Markdown's fence, or quote the text",
-                         file, line);
-    if (!parser->context)
-        return error_set(err, ERR_INVALID, "%s:%zu: not valid YAML: %s", file, line, parser->problem);
-    return error_set(err, ERR_INVALID, "%s:%zu: not valid YAML: %s %s on line %zu", file, line,
-                     parser->problem, parser->context, parser->context_mark.line + 1);
+    char name[sizeof "model." + sizeof err->key];
+    snprintf(name, sizeof name, "model.%s", err->key);
+    if (key_find(keys, name))
+        error_drop_key_prefix(err);
+    error_blame(err, key_find(keys, name) ? name : "model.path");
+    return config_locate(config, err);
 }
 
 static int settle_generation(struct config *config, struct error *err)
 {
     struct generation *settings = &config->generation;
-    struct key key;
-    if (key_find(&key, "generation.temperature", err))
-        return -1;
-    if (generation_settle(settings, &(struct generation){ 0 }, err))
-        return error_prefix(err, "%s: generation", config->file);
-    settings->keeps_temperature = config->lines[key.index] && (settings->schema || settings->tools);
+    if (generation_settle(settings, &(struct generation){ 0 }, err)) {
+        error_blame(err, "generation");
+        return config_locate(config, err);
+    }
+    settings->keeps_temperature = settings->temperature >= 0 && (settings->schema || settings->tools);
     return 0;
 }
 
@@ -91,25 +275,26 @@ static int check_default_task(const struct config *config, struct error *err)
     if (!config->generation.task || task_call(config->tasks, config->generation.task, NULL, err))
         return 0;
     error_blame(err, "generation.task");
-    config_locate(config, err);
-    return -1;
+    return config_locate(config, err);
 }
 
-static int read_document(struct reader *r, const yaml_node_t *root, bool is_first)
+/* The tasks are read last, since they build on the rest. */
+static int read_root(struct config *config, const struct config *running, const struct yaml_node *root,
+                     struct error *err)
 {
-    if (node_is_null(root))
-        return 0;
-    if (!is_first)
-        return error_set(r->err, ERR_INVALID, "%s:%zu: a second YAML document; remove the --- above it",
-                         r->config->file, node_line(root));
-    if (root->type != YAML_MAPPING_NODE)
-        return error_set(r->err, ERR_INVALID,
-                         "%s:%zu: expected `key: value` lines, with a space after the colon", r->config->file,
-                         node_line(root));
-    if (read_section(r, "", root) || (r->running && config_keep_fixed(r->config, r->running, r->err)) ||
-        settle_generation(r->config, r->err) || task_config_read(r))
+    if (root->kind != NODE_MAP) {
+        error_format(err, ERR_INVALID, "expected `key: value` lines, with a space after the colon");
+        return config_blame_line(config, root->line, err);
+    }
+    if (keys_read(config, &(struct key_target){ keys, config, config->lines, "" }, root, err) ||
+        (running && config_keep_fixed(config, running, err)) || settle_generation(config, err))
         return -1;
-    return check_default_task(r->config, r->err);
+    FOR_EACH_KEY (key, root) {
+        if (strcmp(key->text, "tasks") == 0 && key->next->kind == NODE_MAP &&
+            tasks_read(config, key->next, err))
+            return -1;
+    }
+    return check_default_task(config, err);
 }
 
 /* Text pasted from a web page or a word processor has these, and no editor shows them. After a key, one makes
@@ -121,37 +306,22 @@ static void point_out_no_break_space(const char *text, size_t n_bytes, struct er
         if (line + 1 >= blamed_line && memcmp(text + i, "\xc2\xa0", 2) == 0)
             found_line = line;
     }
-    struct error cause = *err;
+    size_t used = strlen(err->text);
     if (found_line)
-        error_format(err, cause.code, "%s (line %zu holds a no-break space, which YAML reads as a letter)",
-                     cause.text, found_line);
+        snprintf(err->text + used, sizeof err->text - used,
+                 " (line %zu holds a no-break space, which YAML reads as a letter)", found_line);
 }
 
-/* libyaml takes care of byte order marks, UTF-16 and line ends. */
-static int parse_text(struct config *config, const struct config *running, const char *text, size_t n_bytes,
-                      struct error *err)
+static int read_text(struct config *config, const struct config *running, const char *text, size_t n_bytes,
+                     struct error *err)
 {
-    if (config_check_shape(config->file, text, n_bytes, err))
-        return -1;
-    yaml_parser_t parser;
-    if (!yaml_parser_initialize(&parser))
-        return error_set(err, ERR_MEMORY, "out of memory");
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text, n_bytes);
-    struct reader r = { .config = config, .running = running, .err = err };
+    struct yaml_tree tree;
     int result = 0;
-    for (bool is_first = true, more = true; more && result == 0; is_first = false) {
-        if (!yaml_parser_load(&parser, &r.document)) {
-            result = describe_syntax_error(&parser, config->file, text, err);
-            err->line = parser.problem_mark.line + 1;
-            break;
-        }
-        const yaml_node_t *root = yaml_document_get_root_node(&r.document);
-        more = root != NULL;
-        if (root)
-            result = read_document(&r, root, is_first);
-        yaml_document_delete(&r.document);
-    }
-    yaml_parser_delete(&parser);
+    if (yaml_tree_parse(&tree, text, n_bytes, err))
+        result = config_blame_line(config, err->line, err);
+    else if (tree.root)
+        result = read_root(config, running, tree.root, err);
+    yaml_tree_free(&tree);
     if (result)
         point_out_no_break_space(text, n_bytes, err);
     return result;
@@ -168,7 +338,7 @@ static int read_file(struct config *config, const struct config *running, struct
     else if (n_bytes > MAX_FILE_BYTES)
         result = error_set(err, ERR_INVALID, "%s: larger than 128 KiB, so not a configuration", config->file);
     else
-        result = parse_text(config, running, text, n_bytes, err);
+        result = read_text(config, running, text, n_bytes, err);
     if (file)
         fclose(file);
     free(text);
@@ -184,14 +354,9 @@ static int blame_setting(struct error *err)
 
 int config_reload(struct config *config, const char *path, const struct config *running, struct error *err)
 {
-    if (key_set_defaults(config, err))
+    if (set_defaults(config, err) || (path && config_keep(config, &config->file, path, err)))
         return -1;
-    if (!path)
-        return 0;
-    config->file = config_keep(config, "%s", path);
-    if (!config->file)
-        return error_set(err, ERR_MEMORY, "out of memory");
-    return read_file(config, running, err) ? blame_setting(err) : 0;
+    return path && read_file(config, running, err) ? blame_setting(err) : 0;
 }
 
 int config_load(struct config *config, const char *path, struct error *err)
@@ -201,37 +366,6 @@ int config_load(struct config *config, const char *path, struct error *err)
 
 int config_set(struct config *config, const char *key, const char *value, struct error *err)
 {
-    struct key found;
-    if (key_find(&found, key, err) ||
-        key_store(config, found.field, (char *)config + found.offset, value, NULL, err)) {
-        error_format_prefix(err, "%s", key);
-        return blame_setting(err);
-    }
-    config->lines[found.index] = 0;
-    return 0;
-}
-
-int config_locate(const struct config *config, struct error *err)
-{
-    struct key key;
-    struct error unknown;
-    if (!config->file || key_find(&key, err->key, &unknown))
-        return -1;
-    err->line = config->lines[key.index];
-    if (!err->line)
-        return error_prefix(err, "%s", config->file);
-    return error_prefix(err, "%s:%u", config->file, err->line);
-}
-
-int config_locate_model(const struct config *config, struct error *err)
-{
-    char name[KEY_MAX_NAME];
-    snprintf(name, sizeof name, "model.%s", err->key);
-    struct key key;
-    struct error unknown;
-    bool is_option = key_find(&key, name, &unknown) == 0;
-    if (is_option)
-        error_drop_key_prefix(err);
-    error_blame(err, is_option ? name : "model.path");
-    return config_locate(config, err);
+    struct key_target target = { keys, config, config->lines, "" };
+    return key_set(config, &target, key, value, err) ? blame_setting(err) : 0;
 }

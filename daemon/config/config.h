@@ -11,7 +11,7 @@
 #include "engine.h"
 
 #define CONFIG_MAX_LIST 16
-#define CONFIG_MAX_KEYS 64
+#define CONFIG_MAX_KEYS 96
 #define MAX_PRIORITY 9
 
 struct string_list {
@@ -58,12 +58,10 @@ struct config {
     int64_t telemetry_interval_ms;
     struct task_set *tasks;
 
-    const char *kept_keys;         /* a list of those whose change config_reload has left out, or NULL */
-    const char *file;              /* or NULL */
-    size_t lines[CONFIG_MAX_KEYS]; /* where the file sets each key; 0 where it does not */
-    struct config_string *strings; /* owns all the text above */
-    json_t *trees;                 /* and all the JSON */
-    size_t json_bytes;             /* at least what that takes */
+    const char *kept_keys;           /* a list of those whose change config_reload has left out, or NULL */
+    const char *file;                /* or NULL */
+    unsigned lines[CONFIG_MAX_KEYS]; /* where the file sets each key; 0 where it does not */
+    json_t *values;                  /* an array that owns all the text and JSON above */
 };
 
 /* The defaults, with the file's values over them; path may be NULL. No key is required here, so a file with
@@ -76,7 +74,7 @@ int config_reload(struct config *config, const char *path, const struct config *
 int config_keep_fixed(struct config *config, const struct config *running, struct error *err);
 /* Whether the keys that start so, such as "model.", have the same values; they must be no lists or trees. */
 bool config_same_section(const struct config *a, const struct config *b, const char *start);
-/* About the memory that it holds. */
+/* The heap that it holds. */
 size_t config_bytes(const struct config *config);
 /* Sets one key, such as "node" or "mqtt.tls.ca_file", from a command-line flag, checked as in a file. */
 int config_set(struct config *config, const char *key, const char *value, struct error *err);

@@ -7,32 +7,11 @@
 #include "daemon/config/config.h"
 #include "daemon/util/units.h"
 
-#define MAX_EXACT_INTEGER 9007199254740991.0 /* 2^53 - 1: what every JSON reader keeps intact */
-#define AT(member) .offset = offsetof(struct generation, member)
-
 _Static_assert(CONFIG_MAX_LIST <= ENGINE_MAX_STOPS, "any list of stop strings must suit the engine");
 
 const struct field generation_fields[N_GENERATION_FIELDS] = {
-    { "system", FIELD_TEXT, AT(system), .max = 64 * MIB },
-    { "raw", FIELD_FLAG, AT(raw) },
-    { "max_tokens", FIELD_INTEGER, AT(max_tokens), .min = 1, .max = INT32_MAX },
-    { "stop", FIELD_LIST, AT(stop), .min = 1, .max = ENGINE_MAX_STOP_BYTES },
-    { "temperature", FIELD_REAL, AT(temperature), .max = 10 },
-    { "top_k", FIELD_INTEGER, AT(top_k), .max = INT32_MAX },
-    { "top_p", FIELD_REAL, AT(top_p), .max = 1 },
-    { "min_p", FIELD_REAL, AT(min_p), .max = 1 },
-    { "repeat_penalty", FIELD_REAL, AT(repeat_penalty), .min = 0.1, .max = 10 },
-    { "seed", FIELD_INTEGER, AT(seed), .min = -1, .max = MAX_EXACT_INTEGER },
-    { "stream", FIELD_FLAG, AT(stream) },
-    { "think", FIELD_FLAG, AT(think) },
-    { "speculate", FIELD_FLAG, AT(speculate) },
-    { "timeout_ms", FIELD_INTEGER, AT(timeout_ms), .min = 1, .max = MAX_EXACT_INTEGER },
-    { "priority", FIELD_INTEGER, AT(priority), .max = MAX_PRIORITY },
-    { "task", FIELD_TEXT, AT(task), .min = 1, .max = 64 * MIB },
-    { "schema", FIELD_JSON, AT(schema) },
-    { "response_format", FIELD_JSON, AT(response_format) },
-    { "tools", FIELD_JSON, AT(tools) },
-    { "tool_choice", FIELD_JSON, AT(tool_choice) },
+    GENERATION_FIELDS("", 0),
+    { GENERATION_FIELD("", 0, task, FIELD_TEXT), .min = 1, .max = 64 * MIB },
 };
 
 static const json_t *any_object(void)

@@ -17,10 +17,20 @@ enum field_type {
     FIELD_TEXT,     /* const char * */
     FIELD_PATH,     /* const char * */
     FIELD_LIST,     /* struct string_list; one text stands for a list of one */
-    FIELD_VERSION,  /* int64_t, an enum mqtt_version */
+    FIELD_CHOICE,   /* int64_t */
     FIELD_BROKER,   /* const char *, a URL */
     FIELD_JSON,     /* const json_t * */
     FIELD_SECTION,  /* holds other fields */
+    FIELD_TASKS,    /* holds tasks, which have a table of their own */
+    FIELD_REFUSED,  /* a key that does not belong here */
+};
+
+struct choices {
+    const char *description;
+    struct choice {
+        const char *name; /* NULL ends the list */
+        int value;
+    } items[8];
 };
 
 struct field {
@@ -28,12 +38,44 @@ struct field {
     enum field_type type;
     size_t offset;
     double min, max;                                   /* of a number; of a text, its length in bytes */
-    bool automatic;                                    /* `auto` stands for 0 or NULL */
     int (*check)(const char *text, struct error *err); /* a further rule for a text, or NULL */
+    const struct choices *choices;
+    const char *advice; /* for a key that is refused */
+    bool automatic;     /* `auto` stands for 0 or NULL */
+    bool needs_restart; /* a reload cannot change it; no list or JSON */
+    bool is_credential; /* a path that systemd's LoadCredential= may supply */
 };
 
+#define MAX_EXACT_INTEGER 9007199254740991.0 /* 2^53 - 1: what every JSON reader keeps intact */
+
+/* The rows that a request, a task and the section `generation` share, for a struct generation at `base`. */
+#define GENERATION_FIELD(prefix, base, name, type)                                                           \
+    prefix #name, type, .offset = (base) + offsetof(struct generation, name)
+/* clang-format off */
+#define GENERATION_FIELDS(prefix, base) \
+    { GENERATION_FIELD(prefix, base, system, FIELD_TEXT), .max = 64 * MIB }, \
+    { GENERATION_FIELD(prefix, base, raw, FIELD_FLAG) }, \
+    { GENERATION_FIELD(prefix, base, max_tokens, FIELD_INTEGER), .min = 1, .max = INT32_MAX }, \
+    { GENERATION_FIELD(prefix, base, stop, FIELD_LIST), .min = 1, .max = ENGINE_MAX_STOP_BYTES }, \
+    { GENERATION_FIELD(prefix, base, temperature, FIELD_REAL), .max = 10 }, \
+    { GENERATION_FIELD(prefix, base, top_k, FIELD_INTEGER), .max = INT32_MAX }, \
+    { GENERATION_FIELD(prefix, base, top_p, FIELD_REAL), .max = 1 }, \
+    { GENERATION_FIELD(prefix, base, min_p, FIELD_REAL), .max = 1 }, \
+    { GENERATION_FIELD(prefix, base, repeat_penalty, FIELD_REAL), .min = 0.1, .max = 10 }, \
+    { GENERATION_FIELD(prefix, base, seed, FIELD_INTEGER), .min = -1, .max = MAX_EXACT_INTEGER }, \
+    { GENERATION_FIELD(prefix, base, stream, FIELD_FLAG) }, \
+    { GENERATION_FIELD(prefix, base, think, FIELD_FLAG) }, \
+    { GENERATION_FIELD(prefix, base, speculate, FIELD_FLAG) }, \
+    { GENERATION_FIELD(prefix, base, timeout_ms, FIELD_INTEGER), .min = 1, .max = MAX_EXACT_INTEGER }, \
+    { GENERATION_FIELD(prefix, base, priority, FIELD_INTEGER), .max = MAX_PRIORITY }, \
+    { GENERATION_FIELD(prefix, base, schema, FIELD_JSON) }, \
+    { GENERATION_FIELD(prefix, base, response_format, FIELD_JSON) }, \
+    { GENERATION_FIELD(prefix, base, tools, FIELD_JSON) }, \
+    { GENERATION_FIELD(prefix, base, tool_choice, FIELD_JSON) }
+/* clang-format on */
+
 #define N_GENERATION_FIELDS 20
-/* Offsets are into struct generation. */
+/* Those of a request. Offsets are into struct generation. */
 extern const struct field generation_fields[N_GENERATION_FIELDS];
 
 struct generation;

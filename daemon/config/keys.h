@@ -1,38 +1,50 @@
-/* The table of configuration keys, as the file reader sees it. */
+/* Reading keys by a table of fields, for the top of the file and for a task alike. A table ends with a row
+ * that has no name. Its names are in full: "mqtt.tls.ca_file". */
 #ifndef SLMD_CONFIG_KEYS_H
 #define SLMD_CONFIG_KEYS_H
 
+#include <string.h>
+
 #include "daemon/config/config.h"
 #include "daemon/config/field.h"
+#include "daemon/config/yaml.h"
 
-#define KEY_MAX_NAME 96
-
-struct key {
-    size_t index;            /* into config.lines */
-    char name[KEY_MAX_NAME]; /* in full: "mqtt.tls.ca_file" */
-    const struct field *field;
-    size_t offset; /* into struct config */
+/* What a map is read into. */
+struct key_target {
+    const struct field *table;
+    void *base;         /* of the fields' offsets */
+    unsigned *lines;    /* for each row, where the file sets it; 0 where it does not */
+    const char *prefix; /* of the keys' names in an error */
 };
 
-size_t key_count(void);
-struct key key_at(size_t index);
+static inline bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
 
-/* The errors of the three below leave the place and the key for the caller to add. */
+/* Adds a name to a list for a message, as far as there is room. */
+static inline void list_append(char *list, size_t size, const char *name)
+{
+    size_t used = strlen(list);
+    snprintf(list + used, size - used, "%s%s", used ? ", " : "", name);
+}
 
-/* Fails for an unknown key, naming the nearest known one. */
-int key_find(struct key *key, const char *name, struct error *err);
-/* Sets the value, or adds it to a list. A relative path is taken from beside the file, if there is one. */
-int key_store(struct config *config, const struct field *field, void *target, const char *value,
-              const char *file, struct error *err);
-/* The defaults, which are all that a zeroed configuration holds afterwards. */
-int key_set_defaults(struct config *config, struct error *err);
-
-/* Small for a misspelling, for a shortened name, and for the right name in the wrong section. */
-size_t key_distance(const char *name, const char *known);
+/* A key with no value keeps its default. The error has its file, line and key. */
+int keys_read(struct config *config, const struct key_target *target, const struct yaml_node *map,
+              struct error *err);
+/* Sets a key from text that is not in the file, or adds that to a list. The error blames the key. */
+int key_set(struct config *config, const struct key_target *target, const char *name, const char *text,
+            struct error *err);
+/* NULL if the table has no such key. */
+const struct field *key_find(const struct field *table, const char *name);
+/* 0 if the table has no such key, or the file does not set it. */
+unsigned key_line(const struct field *table, const unsigned *lines, const char *name);
 /* A field's check: the text is one topic level. */
 int key_check_level(const char *text, struct error *err);
 
-/* A formatted string that lives until config_free; NULL if there is no memory. */
-const char *config_keep(struct config *config, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
+/* Records the line, which may be 0, and puts "file:line: " before the error. Yields -1. */
+int config_blame_line(const struct config *config, unsigned line, struct error *err);
+/* Sets *target to a copy that lives until config_free. */
+int config_keep(struct config *config, const char **target, const char *text, struct error *err);
 
 #endif

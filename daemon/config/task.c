@@ -1,7 +1,38 @@
-/* Finding a task. */
+/* The keys of a task, the rules between them, and finding a task for a caller. */
 #include "daemon/config/task.h"
 
-#include <string.h>
+#include <limits.h>
+
+#include "base/util.h"
+#include "daemon/config/keys.h"
+#include "daemon/config/task_graph.h"
+#include "daemon/config/template.h"
+#include "daemon/search/documents.h"
+
+#define DEFAULT_PASSAGES 3
+#define AT(member) .offset = offsetof(struct task, member)
+/* Refuses the task that is at hand, naming one of its keys. */
+#define refuse(key, ...) (error_format(err, ERR_INVALID, __VA_ARGS__), task_blame(config, task, key, err))
+
+static const struct choices outputs = {
+    "reply, json or text", { { "reply", OUTPUT_REPLY }, { "json", OUTPUT_JSON }, { "text", OUTPUT_TEXT } }
+};
+
+static const struct field keys[] = {
+    { "prompt", FIELD_TEXT, AT(prompt), .min = 1, .max = MIB },
+    { "messages", FIELD_JSON, AT(messages) },
+    { "subscribe", FIELD_LIST, AT(subscribe), .min = 1, .max = 256 },
+    { "publish", FIELD_TEXT, AT(publish), .min = 1, .max = 256 },
+    { "output", FIELD_CHOICE, AT(output), .choices = &outputs },
+    { "documents", FIELD_PATH, AT(documents), .min = 1, .max = PATH_MAX },
+    { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
+    { "clients", FIELD_LIST, AT(clients), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level },
+    GENERATION_FIELDS("", offsetof(struct task, settings)),
+    { "id", FIELD_REFUSED, .advice = "belongs in a request, not in a task" },
+    { "task", FIELD_REFUSED, .advice = "belongs in a request, not in a task" },
+    { 0 },
+};
+_Static_assert(COUNT_OF(keys) <= TASK_MAX_KEYS, "task.lines has an entry for each key");
 
 const struct task *task_find(const struct task_set *set, const char *name)
 {
@@ -31,12 +62,175 @@ const struct task *task_call(const struct task_set *set, const char *name, const
         return NULL;
     }
     char names[320] = "";
-    for (size_t i = 0, used = 0; i < set->n_tasks && used < sizeof names; i++) {
+    for (size_t i = 0; i < set->n_tasks; i++) {
         if (admits(&set->tasks[i], client))
-            used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "",
-                                     set->tasks[i].name);
+            list_append(names, sizeof names, set->tasks[i].name);
     }
     error_format(err, ERR_INVALID, "there is no task '%.128s'%s%s", name, *names ? "; there are: " : "",
                  names);
     return NULL;
+}
+
+/* 0 if the task does not set it. */
+static unsigned line_of_key(const struct task *task, const char *key)
+{
+    return key_line(keys, task->lines, key);
+}
+
+int task_blame(const struct config *config, const struct task *task, const char *key, struct error *err)
+{
+    unsigned line = key ? line_of_key(task, key) : 0;
+    error_format_prefix(err, "tasks.%.128s%s%s", task->name, key ? "." : "", key ? key : "");
+    return config_blame_line(config, line ? line : task->line, err);
+}
+
+int task_locate(const struct config *config, const struct task *task, struct error *err)
+{
+    if (!line_of_key(task, err->key))
+        return task_blame(config, task, NULL, err);
+    error_drop_key_prefix(err);
+    return task_blame(config, task, err->key, err);
+}
+
+static int settle_filter(struct config *config, const char **filter, struct error *err)
+{
+    struct template_needs needs;
+    if (template_check(*filter, &needs, err))
+        return -1;
+    if (needs.payload || needs.topic || needs.n_wildcards > 0)
+        return error_set(err, ERR_INVALID, "may hold {node}, but no other braces");
+    char text[FILTER_MAX_BYTES + 1];
+    size_t n_bytes;
+    if (template_fill(*filter, &(struct template_values){ .node = config->node }, text, sizeof text, &n_bytes,
+                      err))
+        return -1;
+    if (filter_fault(text))
+        return error_set(err, ERR_INVALID, "%.128s %s", text, filter_fault(text));
+    return config_keep(config, filter, text, err);
+}
+
+static int check_template(const struct task *task, const char *template, struct template_needs *needs,
+                          struct error *err)
+{
+    if (template_check(template, needs, err))
+        return -1;
+    if ((needs->topic || needs->n_wildcards > 0) && task->subscribe.n_items == 0)
+        return error_set(err, ERR_INVALID, "refers to the message's topic, but the task subscribes to none");
+    for (size_t i = 0; i < task->subscribe.n_items; i++) {
+        const char *filter = task->subscribe.items[i];
+        if (filter_count_wildcards(filter) < needs->n_wildcards)
+            return error_set(err, ERR_INVALID, "has {%zu}, but %.128s has not that many wildcards",
+                             needs->n_wildcards, filter);
+    }
+    return 0;
+}
+
+static int check_publish(const struct config *config, const struct task *task, struct error *err)
+{
+    struct template_needs needs;
+    if (task->subscribe.n_items == 0)
+        return error_set(err, ERR_INVALID, "needs subscribe; a call by name is answered to its caller");
+    if (check_template(task, task->publish, &needs, err))
+        return -1;
+    if (needs.payload || needs.topic)
+        return error_set(err, ERR_INVALID, "may hold {node} and {1} to {9}; a payload cannot choose a topic");
+    char input[FILTER_MAX_BYTES], output[TOPIC_MAX_BYTES + 1];
+    snprintf(input, sizeof input, "%s", task->subscribe.items[0]);
+    for (char *c = input; (c = strpbrk(c, "+#"));)
+        *c = 'x';
+    return task_output_topic(task, config->node, input, output, err);
+}
+
+static int check_output(const struct config *config, const struct task *task, struct error *err)
+{
+    if (task->output != OUTPUT_REPLY && !task->publish)
+        return refuse("output", "needs publish, the topic for the bare %s", outputs.items[task->output].name);
+    if (task->output == OUTPUT_JSON && !task->settings.schema && !task->settings.tools)
+        return refuse("output", "json needs a schema or tools");
+    if (task->output == OUTPUT_TEXT && task->settings.tools)
+        return refuse("output", "text would lose the calls of tools; use json or reply");
+    return 0;
+}
+
+static int check_chat(const struct config *config, const struct task *task, struct error *err)
+{
+    if (task->messages && !json_is_array(task->messages))
+        return refuse("messages", "must be a list of messages");
+    for (size_t i = 0; i < json_array_size(task->messages); i++) {
+        const char *role = json_string_value(json_object_get(json_array_get(task->messages, i), "role"));
+        if (role && strcmp(role, "system") == 0)
+            return refuse("messages", "takes no system message; put its text under system");
+    }
+    if (task->settings.raw && (task->messages || line_of_key(task, "system")))
+        return refuse("raw", "completes the prompt alone, and cannot be used with system or messages");
+    if (task->settings.raw && (task->subscribe.n_items > 0 || task->documents))
+        return refuse("raw", "must be false, or text in a %s could act as a chat marker",
+                      task->documents ? "document" : "payload");
+    if (!task->documents && line_of_key(task, "max_passages"))
+        return refuse("max_passages", "needs documents");
+    return 0;
+}
+
+static int settle(struct config *config, struct task *task, struct error *err)
+{
+    struct generation *settings = &task->settings;
+    task->is_public = !line_of_key(task, "clients");
+    settings->keeps_temperature |= line_of_key(task, "temperature") > 0;
+    settings->stream_asked = settings->stream && line_of_key(task, "stream");
+    if (generation_settle(settings, &config->generation, err))
+        return task_blame(config, task, NULL, err);
+    for (size_t i = 0; i < task->subscribe.n_items; i++) {
+        if (settle_filter(config, &task->subscribe.items[i], err))
+            return task_blame(config, task, "subscribe", err);
+    }
+    struct template_needs needs;
+    if (check_template(task, task->prompt, &needs, err))
+        return task_blame(config, task, "prompt", err);
+    if (task->publish && check_publish(config, task, err))
+        return task_blame(config, task, "publish", err);
+    return check_output(config, task, err) || check_chat(config, task, err) ? -1 : 0;
+}
+
+static int check_entry(const struct task_set *set, const struct yaml_node *name, struct error *err)
+{
+    const char *fault = topic_level_fault(name->text, strlen(name->text));
+    const struct task *earlier = task_find(set, name->text);
+    if (fault)
+        return error_set(err, ERR_INVALID, "a task's name must be usable as one topic level, but %s", fault);
+    if (earlier)
+        return error_set(err, ERR_INVALID, "is given twice, first on line %u", earlier->line);
+    if (set->n_tasks == TASKS_MAX)
+        return error_set(err, ERR_INVALID, "there must not be more than %d tasks", TASKS_MAX);
+    if (name->next->kind != NODE_MAP)
+        return error_set(err, ERR_INVALID,
+                         "is a task: its keys go on indented lines below it, as `key: value`");
+    return 0;
+}
+
+static int read_task(struct config *config, const struct yaml_node *name, struct error *err)
+{
+    struct task task = { .settings = config->generation,
+                         .prompt = "{payload}",
+                         .max_passages = DEFAULT_PASSAGES,
+                         .line = name->line };
+    if (config_keep(config, &task.name, name->text, err))
+        return -1;
+    if (check_entry(config->tasks, name, err))
+        return task_blame(config, &task, NULL, err);
+    char prefix[sizeof "tasks.." + TOPIC_MAX_LEVEL_BYTES];
+    snprintf(prefix, sizeof prefix, "tasks.%s.", task.name);
+    if (keys_read(config, &(struct key_target){ keys, &task, task.lines, prefix }, name->next, err) ||
+        settle(config, &task, err))
+        return -1;
+    config->tasks->tasks[config->tasks->n_tasks++] = task;
+    return 0;
+}
+
+int tasks_read(struct config *config, const struct yaml_node *map, struct error *err)
+{
+    FOR_EACH_KEY (name, map) {
+        if (read_task(config, name, err))
+            return -1;
+    }
+    return task_graph_connect(config, config->tasks, err);
 }

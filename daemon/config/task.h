@@ -5,7 +5,7 @@
 #include "daemon/config/config.h"
 
 #define TASKS_MAX 64
-#define TASK_MAX_KEYS 32
+#define TASK_MAX_KEYS 48
 
 enum task_output { OUTPUT_REPLY, OUTPUT_JSON, OUTPUT_TEXT };
 
@@ -21,9 +21,9 @@ struct task {
     bool is_public;               /* everyone may */
     struct string_list subscribe; /* filters, with the node's name filled in */
     const char *publish;          /* a template, or NULL */
-    const char *output_name;
-    enum task_output output;
-    size_t line, lines[TASK_MAX_KEYS]; /* where the file sets it, and each of its keys; 0 where it does not */
+    int64_t output;               /* an enum task_output */
+    unsigned line,
+        lines[TASK_MAX_KEYS]; /* where the file sets it, and each of its keys; 0 where it does not */
 };
 
 /* Nothing changes it once it is read, and nothing outside it describes a task. */
@@ -34,6 +34,10 @@ struct task_set {
     const char *filters[TASKS_MAX * CONFIG_MAX_LIST];
     size_t n_filters;
 };
+
+struct yaml_node;
+/* Reads the section `tasks` into the configuration's set. All its other keys must have been read. */
+int tasks_read(struct config *config, const struct yaml_node *map, struct error *err);
 
 /* NULL if there is none of that name. */
 const struct task *task_find(const struct task_set *set, const char *name);

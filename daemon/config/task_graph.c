@@ -158,9 +158,8 @@ static int add_filter(struct config *config, struct task_set *set, const char *f
             continue;
         char cover[2 * FILTER_MAX_BYTES];
         filter_cover(filter, set->filters[i - 1], cover);
-        filter = config_keep(config, "%s", cover);
-        if (!filter)
-            return error_set(err, ERR_MEMORY, "out of memory");
+        if (config_keep(config, &filter, cover, err))
+            return -1;
         set->filters[i - 1] = set->filters[--set->n_filters];
         i = 0; /* being wider, it may overlap those that it did not */
     }

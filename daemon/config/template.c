@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/slice.h"
 #include "base/util.h"
 
 #define FIELD_START "payload."
@@ -28,22 +29,17 @@ struct writer {
     size_t capacity, n_bytes;
 };
 
-static bool spells(struct slice text, const char *word)
-{
-    return text.n_bytes == strlen(word) && memcmp(text.text, word, text.n_bytes) == 0;
-}
-
 static enum piece_kind classify(struct slice name)
 {
     if (name.n_bytes == 1 && name.text[0] >= '1' && name.text[0] <= '9')
         return PIECE_WILDCARD;
     if (name.n_bytes > strlen(FIELD_START) && strncmp(name.text, FIELD_START, strlen(FIELD_START)) == 0)
         return PIECE_FIELD;
-    if (spells(name, "payload"))
+    if (slice_is(name, "payload"))
         return PIECE_PAYLOAD;
-    if (spells(name, "topic"))
+    if (slice_is(name, "topic"))
         return PIECE_TOPIC;
-    return spells(name, "node") ? PIECE_NODE : PIECE_BAD;
+    return slice_is(name, "node") ? PIECE_NODE : PIECE_BAD;
 }
 
 /* Moves *at past the piece. */

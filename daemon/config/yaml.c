@@ -1,208 +1,325 @@
-/* A field's type decides how its scalars are read. Schemas, tools and messages have no table of types: they
- * become JSON by the rules of YAML 1.2, with their keys in the order of the file. */
+/* The tree is built from libyaml's events. Its own loader takes five times the memory, forgets whether a tag
+ * was written, and needs time that grows with the square of the depth before any limit can be checked. */
 #include "daemon/config/yaml.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <yaml.h>
 
 #include "base/util.h"
-#include "daemon/config/shape.h"
 
-/* Aliases let a small file describe a tree without end. */
+#define MAX_DEPTH 64
+#define MAX_ANCHORS 1024
+/* Aliases let a small file describe a huge tree, so its size is added up before any JSON is made. */
 #define MAX_JSON_BYTES (8 * MIB)
-/* The largest of Jansson's values is an empty object. With malloc's headers and its entry in the parent: */
-#define BYTES_PER_VALUE 336
+#define JSON_COLLECTION_BYTES 256
+#define JSON_SCALAR_BYTES 80
+#define BLOCK_BYTES (32 * KIB)
 
-size_t node_line(const yaml_node_t *node)
+struct yaml_block {
+    struct yaml_block *next;
+    size_t used_bytes;
+    char data[];
+};
+
+struct anchor {
+    const struct anchor *next;
+    const char *name;
+    const struct yaml_node *node; /* NULL until its end has been read */
+};
+
+struct parser {
+    yaml_parser_t libyaml;
+    yaml_event_t event; /* the latest */
+    const char *text;
+    struct yaml_tree *tree;
+    const struct anchor *anchors;
+    size_t n_anchors;
+    struct error *err;
+};
+
+/* Zeroed memory that lives as long as the tree. */
+static void *take(struct parser *p, size_t n_bytes)
 {
-    return node->start_mark.line + 1;
+    n_bytes = round_up(n_bytes, sizeof(void *));
+    struct yaml_block *block = p->tree->blocks;
+    if (!block || block->used_bytes + n_bytes > BLOCK_BYTES) {
+        if (!(block = calloc(1, sizeof *block + max_size(n_bytes, BLOCK_BYTES)))) {
+            error_format(p->err, ERR_MEMORY, "out of memory");
+            return NULL;
+        }
+        block->next = p->tree->blocks;
+        p->tree->blocks = block;
+    }
+    block->used_bytes += n_bytes;
+    return block->data + block->used_bytes - n_bytes;
 }
 
-const char *node_text(const yaml_node_t *node)
+static const char *take_copy(struct parser *p, const yaml_char_t *text)
 {
-    return (const char *)node->data.scalar.value;
+    size_t size = strlen((const char *)text) + 1;
+    char *copy = take(p, size);
+    return copy ? memcpy(copy, text, size) : NULL;
 }
 
-static bool is_plain(const yaml_node_t *node)
+void yaml_tree_free(struct yaml_tree *tree)
 {
-    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    for (struct yaml_block *block; (block = tree->blocks); free(block))
+        tree->blocks = block->next;
 }
 
-bool node_is_null(const yaml_node_t *node)
+static int describe_syntax_error(struct parser *p)
 {
-    return is_plain(node) && (node->data.scalar.length == 0 || strcmp(node_text(node), "~") == 0 ||
-                              strcasecmp(node_text(node), "null") == 0);
+    const yaml_parser_t *libyaml = &p->libyaml;
+    struct yaml_node at = { .line = libyaml->problem_mark.line + 1 };
+    if (libyaml->error == YAML_MEMORY_ERROR)
+        return error_set(p->err, ERR_MEMORY, "out of memory");
+    if (libyaml->error == YAML_READER_ERROR) { /* it has an offset, but no line */
+        for (size_t i = 0; i < libyaml->problem_offset; i++)
+            at.line += p->text[i] == '\n';
+        return yaml_refuse(&at, p->err, "%s; save the file as UTF-8 text", libyaml->problem);
+    }
+    if (libyaml->error == YAML_SCANNER_ERROR && *libyaml->buffer.pointer == '\t')
+        return yaml_refuse(&at, p->err, "a tab; YAML is indented with spaces");
+    if (libyaml->error == YAML_SCANNER_ERROR && *libyaml->buffer.pointer == '`')
+        return yaml_refuse(&at, p->err, "a backtick; remove Markdown's fence, or quote the text");
+    if (!libyaml->context)
+        return yaml_refuse(&at, p->err, "not valid YAML: %s", libyaml->problem);
+    return yaml_refuse(&at, p->err, "not valid YAML: %s %s on line %zu", libyaml->problem, libyaml->context,
+                       libyaml->context_mark.line + 1);
 }
 
-const yaml_node_t *reader_label(struct reader *r, const yaml_node_pair_t *pair)
+static int next_event(struct parser *p)
 {
-    const yaml_node_t *label = yaml_document_get_node(&r->document, pair->key);
-    if (label->type == YAML_SCALAR_NODE)
-        return label;
-    error_format(r->err, ERR_INVALID, "%s:%zu: a key must be a plain word", r->config->file,
-                 node_line(label));
+    yaml_event_delete(&p->event);
+    return yaml_parser_parse(&p->libyaml, &p->event) ? 0 : describe_syntax_error(p);
+}
+
+/* `on`, `off`, `yes` and `no` stay text, as they are common in an enum. So do digits after a leading zero:
+ * 0042 is a fault code, and versions of YAML disagree on its value. */
+static enum yaml_kind kind_of_plain(const char *text)
+{
+    if (!*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0)
+        return NODE_NULL;
+    if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
+        return NODE_BOOLEAN;
+    const char *digits = text + (*text == '-' || *text == '+');
+    const char *allowed = strncmp(digits, "0x", 2) == 0 ? "0123456789abcdefABCDEFx" : "0123456789.eE+-";
+    char *end;
+    (void)strtod(text, &end);
+    if (*end || digits[strspn(digits, allowed)] || (*digits == '0' && digits[1] >= '0' && digits[1] <= '9'))
+        return NODE_STRING;
+    errno = 0;
+    (void)strtoll(text, &end, 0);
+    return !*end && errno == 0 ? NODE_INTEGER : NODE_REAL;
+}
+
+static int parse_scalar(struct parser *p, struct yaml_node *node)
+{
+    if (!(node->text = take_copy(p, p->event.data.scalar.value)))
+        return -1;
+    if (strlen(node->text) != p->event.data.scalar.length)
+        return yaml_refuse(node, p->err, "a text must not hold a NUL character");
+    node->is_plain = p->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    node->kind = node->is_plain ? kind_of_plain(node->text) : NODE_STRING;
+    node->json_bytes = JSON_SCALAR_BYTES + p->event.data.scalar.length;
+    return 0;
+}
+
+static int parse_alias(struct parser *p, struct yaml_node *node)
+{
+    const char *name = (const char *)p->event.data.alias.anchor;
+    const struct anchor *anchor = p->anchors;
+    while (anchor && strcmp(anchor->name, name) != 0)
+        anchor = anchor->next;
+    if (!anchor)
+        return yaml_refuse(node, p->err, "there is no anchor &%.40s; quote a text that starts with *", name);
+    if (!anchor->node)
+        return yaml_refuse(node, p->err, "&%.40s holds itself", name);
+    struct yaml_node copy = *anchor->node;
+    copy.next = NULL;
+    copy.line = node->line;
+    *node = copy;
+    return 0;
+}
+
+static int check_key(const struct yaml_node *key, struct error *err)
+{
+    if (key->kind >= NODE_LIST)
+        return yaml_refuse(key, err, "a key must be a plain word; quote a text that starts with {");
+    if (key->is_plain && strcmp(key->text, "<<") == 0)
+        return yaml_refuse(key, err, "the merge key << is not supported; an alias is");
+    return 0;
+}
+
+static struct yaml_node *parse_node(struct parser *p, int depth);
+
+/* `depth` counts the lists and maps around it. */
+static int parse_collection(struct parser *p, struct yaml_node *node, int depth)
+{
+    node->kind = p->event.type == YAML_MAPPING_START_EVENT ? NODE_MAP : NODE_LIST;
+    node->json_bytes = JSON_COLLECTION_BYTES;
+    node->depth = 1;
+    const struct yaml_node **link = &node->first;
+    for (size_t i = 0; depth + node->depth <= MAX_DEPTH; i++) {
+        if (next_event(p))
+            return -1;
+        if (p->event.type == YAML_MAPPING_END_EVENT || p->event.type == YAML_SEQUENCE_END_EVENT)
+            return 0;
+        struct yaml_node *child = parse_node(p, depth + 1);
+        if (!child || (node->kind == NODE_MAP && i % 2 == 0 && check_key(child, p->err)))
+            return -1;
+        *link = child;
+        link = &child->next;
+        node->depth = max_size(node->depth, child->depth + 1u);
+        node->json_bytes += child->json_bytes;
+        if (node->json_bytes > MAX_JSON_BYTES)
+            return yaml_refuse(child, p->err, "the file's schemas, tools and messages take over 8 MiB");
+    }
+    return yaml_refuse(node, p->err, "nested more than %d deep", MAX_DEPTH);
+}
+
+static struct anchor *add_anchor(struct parser *p, const yaml_char_t *name, const struct yaml_node *node)
+{
+    if (++p->n_anchors > MAX_ANCHORS) {
+        yaml_refuse(node, p->err, "more than %d anchors", MAX_ANCHORS);
+        return NULL;
+    }
+    struct anchor *anchor = take(p, sizeof *anchor);
+    if (!anchor || !(anchor->name = take_copy(p, name)))
+        return NULL;
+    anchor->next = p->anchors;
+    p->anchors = anchor;
+    return anchor;
+}
+
+/* Reads from the node's first event, which is the latest, to its last. */
+static struct yaml_node *parse_node(struct parser *p, int depth)
+{
+    struct yaml_node *node = take(p, sizeof *node);
+    if (!node)
+        return NULL;
+    node->line = p->event.start_mark.line + 1;
+    if (p->event.type == YAML_ALIAS_EVENT)
+        return parse_alias(p, node) ? NULL : node;
+    /* The events of scalars, lists and maps all start with an anchor and a tag. */
+    const yaml_char_t *name = p->event.data.scalar.anchor;
+    struct anchor *anchor = name ? add_anchor(p, name, node) : NULL;
+    if (name && !anchor)
+        return NULL;
+    if (p->event.type == YAML_SCALAR_EVENT ? parse_scalar(p, node) : parse_collection(p, node, depth))
+        return NULL;
+    if (anchor)
+        anchor->node = node;
+    return node;
+}
+
+static int parse_document(struct parser *p)
+{
+    struct yaml_node start = { .line = p->event.start_mark.line + 1 };
+    if (p->event.data.document_start.tag_directives.start != p->event.data.document_start.tag_directives.end)
+        return yaml_refuse(&start, p->err, "the directive %%TAG is not supported");
+    const struct yaml_node *root = next_event(p) ? NULL : parse_node(p, 0);
+    if (!root)
+        return -1;
+    if (root->kind == NODE_NULL)
+        return 0;
+    if (p->tree->root)
+        return yaml_refuse(root, p->err, "a second YAML document; remove the --- above it");
+    p->tree->root = root;
+    return 0;
+}
+
+int yaml_tree_parse(struct yaml_tree *tree, const char *text, size_t n_bytes, struct error *err)
+{
+    *tree = (struct yaml_tree){ 0 };
+    struct parser p = { .text = text, .tree = tree, .err = err };
+    if (!yaml_parser_initialize(&p.libyaml))
+        return error_set(err, ERR_MEMORY, "out of memory");
+    yaml_parser_set_input_string(&p.libyaml, (const unsigned char *)text, n_bytes);
+    int result = 0;
+    while (result == 0 && p.event.type != YAML_STREAM_END_EVENT) {
+        result = next_event(&p);
+        if (result == 0 && p.event.type == YAML_DOCUMENT_START_EVENT)
+            result = parse_document(&p);
+    }
+    yaml_event_delete(&p.event);
+    yaml_parser_delete(&p.libyaml);
+    return result;
+}
+
+const struct yaml_node *yaml_member(const struct yaml_node *map, const char *name)
+{
+    FOR_EACH_KEY (key, map) {
+        if (strcmp(key->text, name) == 0)
+            return key->next;
+    }
     return NULL;
 }
 
-int reader_blame(struct reader *r, const yaml_node_t *label, const char *name)
-{
-    r->err->line = r->fault_line ? r->fault_line : node_line(label);
-    return error_prefix(r->err, "%s:%u: %s", r->config->file, r->err->line, name);
-}
+static int convert(const struct yaml_node *node, bool is_type, json_t **out, struct error *err);
 
-static int check_no_nul(struct reader *r, const yaml_node_t *node)
+static int fill_array(const struct yaml_node *list, bool is_type, json_t *array, struct error *err)
 {
-    if (strlen(node_text(node)) != node->data.scalar.length)
-        return error_set(r->err, ERR_INVALID, "must not hold a NUL character");
-    return 0;
-}
-
-/* Digits after a leading zero stay text: 0042 is a fault code, and versions of YAML disagree on its value. */
-static bool looks_like_number(const char *text)
-{
-    const char *digits = text + (*text == '-' || *text == '+');
-    bool is_hex = strncmp(digits, "0x", 2) == 0;
-    if (*digits == '0' && digits[1] >= '0' && digits[1] <= '9')
-        return false;
-    char *end;
-    (void)strtod(text, &end);
-    return !*end && strspn(digits, is_hex ? "0123456789abcdefABCDEFx" : "0123456789.eE+-") == strlen(digits);
-}
-
-static int convert_number(struct reader *r, const char *text, json_t **out)
-{
-    char *end;
-    errno = 0;
-    long long whole = strtoll(text, &end, 0);
-    double real = strtod(text, NULL);
-    if (!isfinite(real))
-        return error_set(r->err, ERR_INVALID, "%.40s is too large; quote it if it is text", text);
-    *out = !*end && errno == 0 ? json_integer(whole) : json_real(real);
-    return 0;
-}
-
-/* `on`, `off`, `yes` and `no` stay text, as they are common in an enum. So does the name of the type null. */
-static int convert_scalar(struct reader *r, const yaml_node_t *node, bool is_type, json_t **out)
-{
-    const char *text = node_text(node);
-    if (check_no_nul(r, node))
-        return -1;
-    if (node_is_null(node) && !(is_type && strcmp(text, "null") == 0))
-        *out = json_null();
-    else if (is_plain(node) && (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0))
-        *out = json_boolean(strcasecmp(text, "true") == 0);
-    else if (is_plain(node) && looks_like_number(text))
-        return convert_number(r, text, out);
-    else
-        *out = json_string(text);
-    return 0;
-}
-
-static int convert(struct reader *r, const yaml_node_t *node, int depth, bool is_type, json_t **out);
-
-static int convert_sequence(struct reader *r, const yaml_node_t *node, int depth, bool is_type, json_t *array)
-{
-    for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
-         item++) {
+    for (const struct yaml_node *item = list->first; item; item = item->next) {
         json_t *value;
-        if (convert(r, yaml_document_get_node(&r->document, *item), depth + 1, is_type, &value))
+        if (convert(item, is_type, &value, err))
             return -1;
         if (json_array_append_new(array, value))
-            return error_set(r->err, ERR_MEMORY, "out of memory");
+            return error_set(err, ERR_MEMORY, "out of memory");
     }
     return 0;
 }
 
-static int convert_mapping(struct reader *r, const yaml_node_t *node, int depth, json_t *object)
+static int fill_object(const struct yaml_node *map, json_t *object, struct error *err)
 {
-    for (yaml_node_pair_t *pair = node->data.mapping.pairs.start; pair < node->data.mapping.pairs.top;
-         pair++) {
-        const yaml_node_t *label = yaml_document_get_node(&r->document, pair->key);
-        r->fault_line = node_line(label);
-        if (label->type != YAML_SCALAR_NODE)
-            return error_set(r->err, ERR_INVALID, "a key must be a plain word");
-        const char *key = node_text(label);
-        if (check_no_nul(r, label))
-            return -1;
-        if (is_plain(label) && strcmp(key, "<<") == 0)
-            return error_set(r->err, ERR_UNSUPPORTED, "the merge key << is not supported; an alias is");
-        if (json_object_get(object, key))
-            return error_set(r->err, ERR_INVALID, "%.64s is given twice", key);
-        r->config->json_bytes += strlen(key);
+    FOR_EACH_KEY (key, map) {
+        if (json_object_get(object, key->text))
+            return yaml_refuse(key, err, "%.64s is given twice", key->text);
         json_t *value;
-        if (convert(r, yaml_document_get_node(&r->document, pair->value), depth + 1, strcmp(key, "type") == 0,
-                    &value))
+        if (convert(key->next, strcmp(key->text, "type") == 0, &value, err))
             return -1;
-        if (json_object_set_new(object, key, value))
-            return error_set(r->err, ERR_MEMORY, "out of memory");
+        if (json_object_set_new(object, key->text, value))
+            return error_set(err, ERR_MEMORY, "out of memory");
     }
     return 0;
 }
 
-/* On failure there is nothing to release. */
-static int convert(struct reader *r, const yaml_node_t *node, int depth, bool is_type, json_t **out)
+static int convert(const struct yaml_node *node, bool is_type, json_t **out, struct error *err)
 {
-    r->fault_line = node_line(node);
-    r->config->json_bytes +=
-        BYTES_PER_VALUE + (node->type == YAML_SCALAR_NODE ? node->data.scalar.length : 0);
-    if (depth > CONFIG_MAX_DEPTH)
-        return error_set(r->err, ERR_INVALID, "is nested more than %d deep, or holds itself",
-                         CONFIG_MAX_DEPTH);
-    if (r->config->json_bytes > MAX_JSON_BYTES)
-        return error_set(r->err, ERR_INVALID, "the file's schemas, tools and messages take over 8 MiB");
-    if (node->type == YAML_SCALAR_NODE)
-        return convert_scalar(r, node, is_type, out);
-    bool is_array = node->type == YAML_SEQUENCE_NODE;
-    *out = is_array ? json_array() : json_object();
-    int result =
-        is_array ? convert_sequence(r, node, depth, is_type, *out) : convert_mapping(r, node, depth, *out);
+    int result = 0;
+    switch (is_type && node->kind == NODE_NULL && *node->text == 'n' ? NODE_STRING : node->kind) {
+    case NODE_NULL:
+        *out = json_null();
+        break;
+    case NODE_BOOLEAN:
+        *out = json_boolean(strcasecmp(node->text, "true") == 0);
+        break;
+    case NODE_INTEGER:
+        *out = json_integer(strtoll(node->text, NULL, 0));
+        break;
+    case NODE_REAL:
+        if (!isfinite(strtod(node->text, NULL)))
+            return yaml_refuse(node, err, "%.40s is too large; quote it if it is text", node->text);
+        *out = json_real(strtod(node->text, NULL));
+        break;
+    case NODE_STRING:
+        *out = json_string(node->text);
+        break;
+    case NODE_LIST:
+        result = fill_array(node, is_type, *out = json_array(), err);
+        break;
+    default:
+        result = fill_object(node, *out = json_object(), err);
+    }
     if (result)
         json_decref(*out);
     return result;
 }
 
-static int read_json(struct reader *r, const json_t **target, const yaml_node_t *node)
+int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err)
 {
-    json_t *value;
-    if (convert(r, node, 0, false, &value))
-        return -1;
-    r->fault_line = 0;
-    *target = value;
-    if (!r->config->trees)
-        r->config->trees = json_array();
-    return json_array_append_new(r->config->trees, value) ? error_set(r->err, ERR_MEMORY, "out of memory")
-                                                          : 0;
-}
-
-static int read_scalar(struct reader *r, const struct field *field, void *target, const yaml_node_t *node)
-{
-    if (node->type != YAML_SCALAR_NODE)
-        return error_set(r->err, ERR_INVALID,
-                         "must be %s (quote a text that starts with { or [, or holds ': ')",
-                         field->type == FIELD_LIST ? "a list of texts" : "a single value");
-    if (check_no_nul(r, node))
-        return -1;
-    return key_store(r->config, field, target, node_text(node), r->config->file, r->err);
-}
-
-int reader_value(struct reader *r, const struct field *field, void *target, const yaml_node_t *node)
-{
-    if (node_is_null(node))
-        return 0;
-    if (field->type == FIELD_JSON)
-        return read_json(r, target, node);
-    if (field->type == FIELD_LIST)
-        ((struct string_list *)target)->n_items = 0;
-    if (node->type == YAML_SEQUENCE_NODE && field->type == FIELD_SECTION)
-        return error_set(r->err, ERR_INVALID, "is a section, not a list: its keys take no leading dash");
-    if (node->type != YAML_SEQUENCE_NODE || field->type != FIELD_LIST)
-        return read_scalar(r, field, target, node);
-    for (yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
-         item++) {
-        if (read_scalar(r, field, target, yaml_document_get_node(&r->document, *item)))
-            return -1;
-    }
-    return 0;
+    return convert(node, false, out, err);
 }

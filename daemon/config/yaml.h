@@ -1,30 +1,46 @@
-/* From the nodes of a YAML document to the values of fields. */
+/* A YAML text as a small tree, and parts of that tree as JSON. Errors have their line in err->line. */
 #ifndef SLMD_CONFIG_YAML_H
 #define SLMD_CONFIG_YAML_H
 
-#include <yaml.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
 
-#include "daemon/config/keys.h"
+#include "base/error.h"
 
-struct reader {
-    struct config *config;
-    const struct config *running; /* or NULL; see config_reload */
-    yaml_document_t document;
-    const yaml_node_t *tasks; /* read last, since they build on the rest */
-    size_t fault_line;        /* of a mistake inside a value, or 0 */
-    struct error *err;
+/* The scalars come first. Their kinds are those of YAML 1.2. */
+enum yaml_kind { NODE_NULL, NODE_BOOLEAN, NODE_INTEGER, NODE_REAL, NODE_STRING, NODE_LIST, NODE_MAP };
+
+struct yaml_node {
+    union {
+        const char *text;              /* of a scalar, as it was typed */
+        const struct yaml_node *first; /* of a list; or of a map, where each key is followed by its value */
+    };
+    const struct yaml_node *next;
+    unsigned line;
+    uint32_t json_bytes; /* about what it takes as JSON */
+    uint8_t kind;
+    uint8_t depth; /* of the lists and maps in it, itself included */
+    bool is_plain; /* a scalar with no quotes */
 };
 
-size_t node_line(const yaml_node_t *node);
-/* Of a scalar. */
-const char *node_text(const yaml_node_t *node);
-bool node_is_null(const yaml_node_t *node);
+#define FOR_EACH_KEY(key, map) for (const struct yaml_node *key = (map)->first; key; key = key->next->next)
+/* error_set for a mistake at a node. */
+#define yaml_refuse(node, err, ...)                                                                          \
+    (error_format(err, ERR_INVALID, __VA_ARGS__), (err)->line = (node)->line, error_result())
 
-/* The key of a pair; NULL, with an error that names the line, if it is no scalar. */
-const yaml_node_t *reader_label(struct reader *r, const yaml_node_pair_t *pair);
-/* Sets *target, unless the value is null. The error leaves the place and the key for reader_blame to add. */
-int reader_value(struct reader *r, const struct field *field, void *target, const yaml_node_t *node);
-/* Puts "file:line: name: " before the error. Yields -1. */
-int reader_blame(struct reader *r, const yaml_node_t *label, const char *name);
+struct yaml_tree {
+    const struct yaml_node *root; /* NULL if the text is empty */
+    struct yaml_block *blocks;
+};
+
+/* Reads one document in UTF-8 or UTF-16. Call yaml_tree_free whatever the outcome. */
+int yaml_tree_parse(struct yaml_tree *tree, const char *text, size_t n_bytes, struct error *err);
+void yaml_tree_free(struct yaml_tree *tree);
+
+/* The value of a map's key, or NULL. */
+const struct yaml_node *yaml_member(const struct yaml_node *map, const char *name);
+/* Keys keep their order. On failure there is nothing to release. */
+int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err);
 
 #endif

@@ -28,7 +28,7 @@ static void check_no_echo(const struct config *config, const struct task *task, 
 
 static void check(const struct config *config)
 {
-    REQUIRE(!config->trees || json_dumpb(config->trees, NULL, 0, 0) > 0, "");
+    REQUIRE(json_dumpb(config->values, NULL, 0, 0) > 0, "");
     const struct task_set *set = config->tasks;
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
         for (size_t i = 0; i < task->subscribe.n_items; i++)

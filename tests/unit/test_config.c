@@ -160,7 +160,7 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "mqtt:\n  prefix: plant/\n", "must not end with a slash" },
         { "mqtt:\n  response_prefixes: ['{client}/']\n", "would allow every topic" },
         { "mqtt:\n  response_prefixes: ['a/{clinet}/']\n", "no other braces" },
-        { "mqtt: &a\n  tls: *a\n", "mqtt.tls.tls: unknown key" },
+        { "mqtt: &a\n  tls: *a\n", ":2: &a holds itself" },
         { "tasks: triage\n", ":1: tasks: is a section" },
         { "mqtt:\n  pool: line/3\n", ":2: mqtt.pool: must be usable as one topic level" },
         { "generation:\n  task: t\n", ":2: generation.task: there is no task 't'" },

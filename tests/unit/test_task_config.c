@@ -164,7 +164,7 @@ static void test_mistakes_name_line_and_key(void **state)
         { "  a: {schema: s.json}", "tasks.a: schema must be an object" },
         { "  a:\n    schema:\n      x: 1\n      x: 2", ":5: tasks.a.schema: x is given twice" },
         { "  a: {schema: {maximum: 1e999}}", "1e999 is too large" },
-        { "  a: {schema: &s {items: *s}}", "or holds itself" },
+        { "  a: {schema: &s {items: *s}}", "&s holds itself" },
         { "  a: {schema: {<<: {type: object}}}", "the merge key" },
     };
     assert_refusals(cases, COUNT_OF(cases));
