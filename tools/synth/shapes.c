@@ -129,9 +129,9 @@ static const struct vocabulary_patch phi4 = {
 };
 
 /* clang-format off */
-#define JSON(...) QUOTE(__VA_ARGS__)
-#define QUOTE(...) #__VA_ARGS__
-#define TWELVE(x) x, x, x, x, x, x, x, x, x, x, x, x
+#define JSON(...) #__VA_ARGS__
+#define FOUR(x) x ", " x ", " x ", " x
+#define TWELVE(x) FOUR(#x) ", " FOUR(#x) ", " FOUR(#x)
 
 #define LLAMA3_FIELDS JSON({ "rope_scaling": { "rope_type": "llama3", "factor": 32, "low_freq_factor": 1, \
                              "high_freq_factor": 4, "original_max_position_embeddings": 8192 } })
@@ -160,9 +160,8 @@ static const struct shape shapes[] = {
     { "phi3-mini",    "phi3",   &phi3,   32, 3072, 32, 32,  96,  8192,  32064,   4096, 1e4, 1e-5,
       JSON({ "sliding_window": 2047, "tie_word_embeddings": false }) },
     { "phi4-mini",    "phi3",   &phi4,   32, 3072, 24,  8, 128,  8192, 200064, 131072, 1e4, 1e-5,
-      JSON({ "sliding_window": 262144, "partial_rotary_factor": 0.75, "rope_scaling": { "type": "longrope",
-             "short_factor": [TWELVE(1), TWELVE(1), TWELVE(1), TWELVE(1)],
-             "long_factor": [TWELVE(1), TWELVE(4), TWELVE(16), TWELVE(48)] } }) },
+      "{ \"sliding_window\": 262144, \"partial_rotary_factor\": 0.75, \"rope_scaling\": { \"type\": \"longrope\","
+      " \"short_factor\": [" FOUR(TWELVE(1)) "], \"long_factor\": [" FOUR(TWELVE(32)) "] } }" },
 };
 /* clang-format on */
 
