@@ -3,7 +3,7 @@
 #define SLMD_CONFIG_TASK_GRAPH_H
 
 #include "daemon/config/task.h"
-#include "daemon/mqtt/filter.h"
+#include "daemon/mqtt/topic.h"
 
 /* Refuses tasks whose output could come back as their own input, by any way, and chooses the set's filters.
  */

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
-#include "daemon/mqtt/filter.h"
+#include "daemon/mqtt/topic.h"
 
 /* What a template refers to. */
 struct template_needs {

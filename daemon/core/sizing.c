@@ -30,17 +30,7 @@
 /* Measured on Debian 12, and about doubled. */
 #define START_HEAP_BYTES MIB /* the configuration, stdio, OpenMP, and the libraries for name lookup */
 #define STACK_BYTES MIB      /* touched by four threads; the deepest JSON takes a quarter of it */
-#define PAHO_BYTES MIB       /* its tables, and the gaps between its blocks */
 #define TLS_BYTES (3 * MIB)  /* OpenSSL, with the system's bundle of authorities as ca_file */
-
-static size_t mqtt_heap_bytes(const struct bounds *bounds, const char *url)
-{
-    /* paho reads a packet into a buffer that never shrinks, and hands over a copy. A WebSocket frame is held
-     * three more times on its way. */
-    size_t n_copies = broker_uses_websocket(url) ? 5 : 2;
-    size_t outgoing_bytes = MQTT_WINDOW_BYTES + bounds->final_bytes + outbox_envelope_bytes(UINT16_MAX);
-    return PAHO_BYTES + n_copies * bounds->packet_bytes + outgoing_bytes;
-}
 
 static size_t text_bytes(const char *text)
 {
@@ -122,7 +112,8 @@ static void measure(struct bounds *bounds, const struct config *config, const st
                  before->outbox_bytes);
     if (config->queue.retry_window_ms > 0)
         bounds->store_bytes = max_size(STORE_BYTES, bounds->reply_bytes);
-    size_t mqtt_bytes = mqtt_heap_bytes(bounds, config->mqtt.broker);
+    size_t mqtt_bytes = mqtt_heap_bytes(&config->mqtt, bounds->packet_bytes) + MQTT_WINDOW_BYTES +
+                        bounds->final_bytes + outbox_envelope_bytes(UINT16_MAX);
     size_t tls_bytes = broker_uses_tls(config->mqtt.broker) ? TLS_BYTES : 0;
     bounds->heap_bytes += mqtt_bytes + tls_bytes + ENGINE_HEAP_BYTES;
 

@@ -28,7 +28,7 @@ void bulletin_note_up(struct bulletin *bulletin)
 
 static void judge_report(struct bulletin *bulletin, struct probation *probation, const char *leaf)
 {
-    if (mqtt_session(bulletin->mqtt).version == MQTT_5)
+    if (mqtt_limits(bulletin->mqtt).version == MQTT_5)
         probation_note_accepted(probation);
     else if (probation_note_hang_up(probation))
         log_line(LEVEL_WARNING, "the %s is too large for the broker, which hangs up whenever it is sent",
@@ -103,7 +103,7 @@ static bool publish_telemetry(struct bulletin *bulletin)
 {
     char *text = report_telemetry(bulletin->service);
     size_t n_bytes = text ? strlen(text) : 0;
-    if (mqtt_session(bulletin->mqtt).version == MQTT_5 || n_bytes <= bulletin->n_tried_telemetry_bytes)
+    if (mqtt_limits(bulletin->mqtt).version == MQTT_5 || n_bytes <= bulletin->n_tried_telemetry_bytes)
         return publish_report(bulletin, "telemetry", text, 0);
     bulletin->telemetry.is_pending = true;
     bool sent = publish_report(bulletin, "telemetry", text, TICKET_TELEMETRY);

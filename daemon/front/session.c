@@ -12,8 +12,6 @@
 #include "daemon/front/probation.h"
 #include "daemon/front/report.h"
 #include "daemon/front/subscriptions.h"
-#include "daemon/mqtt/paho_shim.h"
-#include "daemon/mqtt/url.h"
 #include "daemon/util/heap.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
@@ -32,7 +30,6 @@ struct link {
     char *will_text;
     struct mqtt_message will;
     struct heap_guard heap;
-    struct paho_shim hooks; /* belongs to paho's receiving thread */
 
     enum mqtt_state state;
     double connect_at_ms, delay_ms, up_since_ms, next_heap_check_ms;
@@ -57,27 +54,12 @@ static void charge_thread(struct service *service)
     charged_ms = used_ms;
 }
 
-static void on_connected(void *context)
+static void on_message(void *context, const struct mqtt_message *message)
 {
     struct link *link = context;
-    paho_shim_attach(&link->hooks, link->mqtt, broker_uses_websocket(link->service->config->mqtt.broker),
-                     link->packet_bytes);
-}
-
-static bool can_lack(void *context, const char *filter)
-{
-    const struct link *link = context;
-    return !subscriptions_is_vital(link->service->config, filter);
-}
-
-static void on_message(void *context, const struct mqtt_message *arrived)
-{
-    struct link *link = context;
-    struct mqtt_message message = *arrived;
-    message.n_cut_bytes = link->hooks.trim.n_cut_bytes;
-    if (strcmp(message.topic, link->status_topic) == 0)
-        bulletin_note_status(&link->bulletin, &message);
-    intake_message(link->service, &message);
+    if (strcmp(message->topic, link->status_topic) == 0)
+        bulletin_note_status(&link->bulletin, message);
+    intake_message(link->service, message);
 }
 
 /* Gives up on a letter's content. A final becomes a short error if it can. The caller holds the lock. */
@@ -124,7 +106,7 @@ static void recall_letters(struct link *link, bool was_brief)
     service_lock(service);
     struct letter *suspect = outbox_first(&service->outbox, LETTER_SENT);
     bool is_guilty = suspect && was_brief && ++suspect->n_strikes == PROBATION_STRIKES;
-    if (is_guilty && mqtt_session(link->mqtt).version != MQTT_5) {
+    if (is_guilty && mqtt_limits(link->mqtt).version != MQTT_5) {
         withdraw(link, suspect, "it hangs up whenever that is sent");
     } else if (is_guilty) {
         suspect->state = LETTER_DONE;
@@ -140,9 +122,9 @@ static void recall_letters(struct link *link, bool was_brief)
 static void note_up(struct link *link)
 {
     struct service *service = link->service;
-    const char *broker = service->config->mqtt.broker;
+    const char *broker = mqtt_name(link->mqtt);
     log_line(LEVEL_INFO, "connected to %s with MQTT %s; requests go to %s/%s/request/<client>", broker,
-             mqtt_session(link->mqtt).version == MQTT_5 ? "5" : "3.1.1", service->config->prefix,
+             mqtt_limits(link->mqtt).version == MQTT_5 ? "5" : "3.1.1", service->config->prefix,
              service->config->node);
     if (service->config->pool)
         log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", service->config->prefix,
@@ -219,7 +201,7 @@ static void tend_heap(struct link *link, enum phase phase)
         return;
     struct error err;
     error_format(&err, ERR_MEMORY, "%s: the heap has outgrown its part of the memory plan",
-                 link->service->config->mqtt.broker);
+                 mqtt_name(link->mqtt));
     if (link->state == MQTT_UP)
         note_down(link, &err);
     else if (link->state == MQTT_DOWN)
@@ -284,7 +266,7 @@ static void tend_subscriptions(struct link *link)
             log_line(LEVEL_WARNING, "%s; serving without it, and asking again", refusal.text);
         else
             log_line(LEVEL_INFO, "every subscription is granted");
-        system_set_status(PART_LINK, "connected to %s%s%s", settings->broker, lacks_one ? ", but " : "",
+        system_set_status(PART_LINK, "connected to %s%s%s", mqtt_name(link->mqtt), lacks_one ? ", but " : "",
                           refusal.text);
         link->refusal = refusal;
     }
@@ -367,8 +349,6 @@ static int open_connection(struct link *link, struct error *err)
         .will = &link->will,
         .max_packet_bytes = (uint32_t)link->packet_bytes,
         .context = link,
-        .on_connected = on_connected,
-        .can_lack = can_lack,
         .on_message = on_message,
         .on_published = on_published,
     };

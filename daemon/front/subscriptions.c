@@ -6,15 +6,15 @@
 
 #include "base/util.h"
 #include "daemon/front/route.h"
-#include "daemon/mqtt/filter.h"
+#include "daemon/mqtt/topic.h"
 
 #define MAX_OWN_FILTERS 5
 
 /* Room for one more filter. */
-static char *add_filter(struct subscriptions *list, char *texts)
+static char *add_filter(struct subscriptions *list, char *texts, bool is_optional)
 {
     char *text = texts + list->n_filters * SHARED_FILTER_SIZE;
-    list->filters[list->n_filters++] = text;
+    list->filters[list->n_filters++] = (struct mqtt_filter){ text, is_optional };
     return text;
 }
 
@@ -28,7 +28,7 @@ static void watch_own_status(struct subscriptions *list, char *texts, const stru
     for (size_t i = 0; i < config->tasks->n_filters; i++)
         is_wanted = is_wanted && !filter_overlaps(config->tasks->filters[i], status);
     if (is_wanted)
-        snprintf(add_filter(list, texts), SHARED_FILTER_SIZE, "%s", status);
+        snprintf(add_filter(list, texts, true), SHARED_FILTER_SIZE, "%s", status);
 }
 
 /* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
@@ -37,41 +37,24 @@ struct subscriptions *subscriptions_new(const struct config *config)
 {
     size_t max_filters = MAX_OWN_FILTERS + config->tasks->n_filters;
     struct subscriptions *list =
-        calloc(1, sizeof *list + max_filters * (sizeof(char *) + SHARED_FILTER_SIZE));
+        calloc(1, sizeof *list + max_filters * (sizeof *list->filters + SHARED_FILTER_SIZE));
     if (!list)
         return NULL;
     char *texts = (char *)(list->filters + max_filters);
-    route_node_topic(config, "cancel/#", add_filter(list, texts));
-    route_node_topic(config, "request/#", add_filter(list, texts));
+    route_node_topic(config, "cancel/#", add_filter(list, texts, false));
+    route_node_topic(config, "request/#", add_filter(list, texts, false));
     for (size_t i = 0; i < config->tasks->n_filters; i++) {
         if (config->pool)
-            route_shared_filter(config, config->tasks->filters[i], add_filter(list, texts));
+            route_shared_filter(config, config->tasks->filters[i], add_filter(list, texts, true));
         else
-            snprintf(add_filter(list, texts), SHARED_FILTER_SIZE, "%s", config->tasks->filters[i]);
+            snprintf(add_filter(list, texts, true), SHARED_FILTER_SIZE, "%s", config->tasks->filters[i]);
     }
     watch_own_status(list, texts, config);
     if (!config->pool)
         return list;
     char requests[TOPIC_SIZE];
-    route_pool_topic(config, "cancel/#", add_filter(list, texts));
+    route_pool_topic(config, "cancel/#", add_filter(list, texts, false));
     route_pool_topic(config, "request/#", requests);
-    route_shared_filter(config, requests, add_filter(list, texts));
+    route_shared_filter(config, requests, add_filter(list, texts, false));
     return list;
-}
-
-bool subscriptions_is_vital(const struct config *config, const char *filter)
-{
-    char vital[4][SHARED_FILTER_SIZE] = { "" }, requests[TOPIC_SIZE];
-    route_node_topic(config, "cancel/#", vital[0]);
-    route_node_topic(config, "request/#", vital[1]);
-    if (config->pool) {
-        route_pool_topic(config, "cancel/#", vital[2]);
-        route_pool_topic(config, "request/#", requests);
-        route_shared_filter(config, requests, vital[3]);
-    }
-    for (size_t i = 0; i < COUNT_OF(vital); i++) {
-        if (strcmp(filter, vital[i]) == 0)
-            return true;
-    }
-    return false;
 }

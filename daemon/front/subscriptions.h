@@ -6,12 +6,10 @@
 
 struct subscriptions {
     size_t n_filters;
-    const char *filters[]; /* their texts follow */
+    struct mqtt_filter filters[]; /* their texts follow */
 };
 
 /* One block for free, which does not point into the configuration; NULL if there is no memory. */
 struct subscriptions *subscriptions_new(const struct config *config);
-/* Whether requests or cancels come by this filter. */
-bool subscriptions_is_vital(const struct config *config, const char *filter);
 
 #endif

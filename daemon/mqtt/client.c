@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +16,7 @@
 #include "daemon/util/wake.h"
 
 #define ATTEMPT_TIMEOUT_S 10
+#define PAHO_BYTES MIB /* its tables and the gaps between its blocks: measured, and about doubled */
 #define PROTOCOL_MAX_PACKET_BYTES 268435455
 #define REFUSED_VERSION_3_1_1 1 /* CONNACK's "unacceptable protocol version" */
 #define REFUSED_SUBSCRIPTION "the broker refused the subscription to %s; check its ACL"
@@ -97,8 +97,9 @@ static void on_connect(void *context, MQTTAsync_successData *data)
 {
     (void)data;
     struct mqtt *mqtt = context;
-    if (mqtt->options.on_connected)
-        mqtt->options.on_connected(mqtt->options.context);
+    if (mqtt->options.max_packet_bytes)
+        paho_shim_attach(&mqtt->shim, mqtt, broker_uses_websocket(mqtt->name),
+                         mqtt->options.max_packet_bytes);
     pthread_mutex_lock(&mqtt->lock);
     mqtt->news.connected = true;
     pthread_mutex_unlock(&mqtt->lock);
@@ -143,39 +144,36 @@ static void on_disconnected(void *context, MQTTProperties *properties, enum MQTT
     report_failure(context, "the broker ended the connection: %s", reason_text((int)code));
 }
 
+static void set_subscription_state(struct subscription *subscription, enum subscription_state state)
+{
+    struct mqtt *mqtt = subscription->mqtt;
+    pthread_mutex_lock(&mqtt->lock);
+    subscription->state = state;
+    pthread_mutex_unlock(&mqtt->lock);
+    wake_signal(mqtt->wake_fd);
+}
+
 static void on_subscribed(void *context, MQTTAsync_successData *data)
 {
     (void)data;
-    struct mqtt *mqtt = context;
-    pthread_mutex_lock(&mqtt->lock);
-    mqtt->news.n_subscribed++;
-    pthread_mutex_unlock(&mqtt->lock);
-    wake_signal(mqtt->wake_fd);
+    set_subscription_state(context, GRANTED);
 }
 
 static void on_subscribed5(void *context, MQTTAsync_successData5 *data)
 {
     (void)data;
-    on_subscribed(context, NULL);
+    set_subscription_state(context, GRANTED);
 }
 
-/* Acknowledgements come in order, so the count of those granted finds the one refused. */
-static void report_subscribe_failure(struct mqtt *mqtt, int code)
+/* A negative code is paho's own, and means that the connection is going. */
+static void report_subscribe_failure(struct subscription *subscription, int code)
 {
-    if (code < 0) {
-        mqtt_note_broken(mqtt);
-        return;
-    }
-    pthread_mutex_lock(&mqtt->lock);
-    const char *filter = mqtt->options.filters[mqtt->news.n_subscribed];
-    bool goes_on = mqtt->options.can_lack && mqtt->options.can_lack(mqtt->options.context, filter);
-    if (goes_on && !mqtt->news.refused[0])
-        snprintf(mqtt->news.refused, sizeof mqtt->news.refused, "%s", filter);
-    pthread_mutex_unlock(&mqtt->lock);
-    if (goes_on)
-        on_subscribed(mqtt, NULL);
+    if (code < 0)
+        mqtt_note_broken(subscription->mqtt);
+    else if (subscription->is_optional)
+        set_subscription_state(subscription, REFUSED);
     else
-        report_failure(mqtt, REFUSED_SUBSCRIPTION, filter);
+        report_failure(subscription->mqtt, REFUSED_SUBSCRIPTION, subscription->filter);
 }
 
 static void on_subscribe_failure(void *context, MQTTAsync_failureData *data)
@@ -189,77 +187,94 @@ static void on_subscribe_failure5(void *context, MQTTAsync_failureData5 *data)
 }
 
 /* One filter to a packet: of several, paho reports success even when all are refused. */
-static void subscribe(struct mqtt *mqtt, const char *filter)
+static void subscribe_to_rest(struct mqtt *mqtt)
 {
-    MQTTAsync_responseOptions response = MQTTAsync_responseOptions_initializer;
-    response.context = mqtt;
-    if (mqtt->version == MQTT_5) {
-        response.onSuccess5 = on_subscribed5;
-        response.onFailure5 = on_subscribe_failure5;
-        response.subscribeOptions.retainHandling = mqtt->options.skip_retained ? 2 : 0;
-    } else {
-        response.onSuccess = on_subscribed;
-        response.onFailure = on_subscribe_failure;
+    for (struct subscription *s = mqtt->subscriptions; s < mqtt->subscriptions + mqtt->n_subscriptions; s++) {
+        if (s->state == GRANTED)
+            continue;
+        MQTTAsync_responseOptions response = MQTTAsync_responseOptions_initializer;
+        response.context = s;
+        if (mqtt->version == MQTT_5) {
+            response.onSuccess5 = on_subscribed5;
+            response.onFailure5 = on_subscribe_failure5;
+            response.subscribeOptions.retainHandling = mqtt->options.skip_retained ? 2 : 0;
+        } else {
+            response.onSuccess = on_subscribed;
+            response.onFailure = on_subscribe_failure;
+        }
+        s->state = ASKED;
+        int code = MQTTAsync_subscribe(mqtt->client, s->filter, 1, &response);
+        if (code != MQTTASYNC_SUCCESS)
+            report_failure(mqtt, "cannot subscribe to %s: %s", s->filter, MQTTAsync_strerror(code));
     }
-    int code = MQTTAsync_subscribe(mqtt->client, filter, 1, &response);
-    if (code != MQTTASYNC_SUCCESS)
-        report_failure(mqtt, "cannot subscribe to %s: %s", filter, MQTTAsync_strerror(code));
+}
+
+/* The filter of the first subscription in this state, or NULL. */
+static const char *first_filter(struct mqtt *mqtt, enum subscription_state state)
+{
+    size_t i = 0;
+    pthread_mutex_lock(&mqtt->lock);
+    while (i < mqtt->n_subscriptions && mqtt->subscriptions[i].state != state)
+        i++;
+    pthread_mutex_unlock(&mqtt->lock);
+    return i < mqtt->n_subscriptions ? mqtt->subscriptions[i].filter : NULL;
 }
 
 bool mqtt_is_subscribing(struct mqtt *mqtt)
 {
-    pthread_mutex_lock(&mqtt->lock);
-    bool is_short = mqtt->news.n_subscribed < mqtt->options.n_filters;
-    pthread_mutex_unlock(&mqtt->lock);
-    return mqtt->state != MQTT_DOWN && mqtt->subscribing && is_short;
+    return first_filter(mqtt, ASKED) != NULL;
 }
 
 int mqtt_check_filters(struct mqtt *mqtt, struct error *err)
 {
-    pthread_mutex_lock(&mqtt->lock);
-    int result = mqtt->news.refused[0] ? error_set(err, ERR_IO, REFUSED_SUBSCRIPTION, mqtt->news.refused) : 0;
-    pthread_mutex_unlock(&mqtt->lock);
-    return result;
+    const char *filter = first_filter(mqtt, REFUSED);
+    return filter ? error_set(err, ERR_IO, REFUSED_SUBSCRIPTION, filter) : 0;
 }
 
-static bool is_among(const char *filter, const char *const *filters, size_t n_filters)
+/* One block, with the texts at its end. */
+static struct subscription *copy_filters(struct mqtt *mqtt, const struct mqtt_filter *filters,
+                                         size_t n_filters)
 {
-    while (n_filters > 0 && strcmp(filters[n_filters - 1], filter) != 0)
-        n_filters--;
-    return n_filters > 0;
+    size_t n_bytes = 1;
+    for (size_t i = 0; i < n_filters; i++)
+        n_bytes += sizeof(struct subscription) + strlen(filters[i].text) + 1;
+    struct subscription *copy = malloc(n_bytes);
+    if (!copy)
+        return NULL;
+    char *text = (char *)(copy + n_filters);
+    for (size_t i = 0; i < n_filters; i++) {
+        copy[i] = (struct subscription){ mqtt, text, filters[i].is_optional, UNASKED };
+        text = stpcpy(text, filters[i].text) + 1;
+    }
+    return copy;
 }
 
-/* The kept filters go first, as if they had just been granted. The dropped ones are given up last, so that no
- * message falls between a filter and the one that replaces it. */
-bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters)
+/* The dropped filters are given up last, so that no message falls between one and its replacement. */
+bool mqtt_set_filters(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n_filters)
 {
-    if (mqtt_is_subscribing(mqtt))
+    struct subscription *next = mqtt_is_subscribing(mqtt) ? NULL : copy_filters(mqtt, filters, n_filters);
+    if (!next)
         return false;
-    const char *const *earlier = mqtt->options.filters;
-    size_t n_earlier = mqtt->options.n_filters, n_kept = 0;
-    bool is_live = mqtt->state != MQTT_DOWN && mqtt->subscribing;
-    struct error refusal;
-    bool keeps_some = is_live && mqtt_check_filters(mqtt, &refusal) == 0; /* else all are asked for again */
-    for (size_t i = 0; keeps_some && i < n_filters; i++) {
-        const char *filter = filters[i];
-        if (is_among(filter, earlier, n_earlier)) {
-            memmove(filters + n_kept + 1, filters + n_kept, (i - n_kept) * sizeof *filters);
-            filters[n_kept++] = filter;
+    struct subscription *earlier = mqtt->subscriptions;
+    size_t n_earlier = mqtt->n_subscriptions;
+    for (size_t i = 0; i < n_earlier; i++) {
+        for (size_t j = 0; j < n_filters && earlier[i].state == GRANTED; j++) {
+            if (strcmp(earlier[i].filter, next[j].filter) == 0) {
+                next[j].state = GRANTED;
+                earlier[i].state = UNASKED;
+            }
         }
     }
-    pthread_mutex_lock(&mqtt->lock);
-    mqtt->options.filters = filters;
-    mqtt->options.n_filters = n_filters;
-    mqtt->news.n_subscribed = n_kept;
-    mqtt->news.refused[0] = '\0';
-    pthread_mutex_unlock(&mqtt->lock);
-    for (size_t i = n_kept; is_live && i < n_filters; i++)
-        subscribe(mqtt, filters[i]);
-    for (size_t i = 0; is_live && i < n_earlier; i++) {
-        if (!is_among(earlier[i], filters, n_filters) &&
-            MQTTAsync_unsubscribe(mqtt->client, earlier[i], NULL) != MQTTASYNC_SUCCESS)
-            report_failure(mqtt, "cannot unsubscribe from %s", earlier[i]);
+    mqtt->subscriptions = next;
+    mqtt->n_subscriptions = n_filters;
+    if (mqtt->subscribing)
+        subscribe_to_rest(mqtt);
+    for (size_t i = 0; i < n_earlier; i++) {
+        if (earlier[i].state == GRANTED &&
+            MQTTAsync_unsubscribe(mqtt->client, earlier[i].filter, NULL) != MQTTASYNC_SUCCESS)
+            report_failure(mqtt, "cannot unsubscribe from %s", earlier[i].filter);
     }
+    free(earlier);
     return true;
 }
 
@@ -354,7 +369,10 @@ void mqtt_disconnect(struct mqtt *mqtt)
         MQTTAsync_destroy(&mqtt->client);
     mqtt->client = NULL;
     mqtt->state = MQTT_DOWN;
+    mqtt->subscribing = false;
     pthread_mutex_lock(&mqtt->lock);
+    for (size_t i = 0; i < mqtt->n_subscriptions; i++)
+        mqtt->subscriptions[i].state = UNASKED;
     mqtt->news = (struct mqtt_news){ .terms = mqtt->terms };
     memset(mqtt->receipts, 0, sizeof mqtt->receipts);
     pthread_mutex_unlock(&mqtt->lock);
@@ -364,7 +382,6 @@ static void start_attempt(struct mqtt *mqtt)
 {
     mqtt_disconnect(mqtt);
     mqtt->state = MQTT_CONNECTING;
-    mqtt->subscribing = false;
     mqtt->deadline_ms = monotonic_ms() + ATTEMPT_TIMEOUT_S * 1e3;
     int code = create_client(mqtt);
     if (code == MQTTASYNC_SUCCESS)
@@ -438,10 +455,9 @@ static void advance_attempt(struct mqtt *mqtt, const struct mqtt_news *news)
         mqtt->subscribing = true;
         mqtt->terms = news->terms;
         send_without_delay();
-        for (size_t i = 0; i < mqtt->options.n_filters; i++)
-            subscribe(mqtt, mqtt->options.filters[i]);
+        subscribe_to_rest(mqtt);
     }
-    if (news->connected && news->n_subscribed == mqtt->options.n_filters)
+    if (news->connected && !mqtt_is_subscribing(mqtt))
         mqtt->state = MQTT_UP;
     else if (monotonic_ms() > mqtt->deadline_ms)
         report_failure(mqtt, "no answer within %d s", ATTEMPT_TIMEOUT_S);
@@ -462,17 +478,20 @@ enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err)
     else if (mqtt->state == MQTT_CONNECTING)
         advance_attempt(mqtt, &news);
     if (mqtt->state == MQTT_DOWN)
-        error_format(err, ERR_IO, "%s: %s", mqtt->options.settings->broker,
-                     news.failed ? news.cause : "not connected");
+        error_format(err, ERR_IO, "%s: %s", mqtt->name, news.failed ? news.cause : "not connected");
     return mqtt->state;
 }
 
-int mqtt_connect_and_wait(struct mqtt *mqtt, struct error *err)
+const char *mqtt_name(const struct mqtt *mqtt)
 {
-    mqtt_connect(mqtt);
-    while (mqtt_poll(mqtt, err) == MQTT_CONNECTING)
-        poll(&(struct pollfd){ .fd = mqtt->wake_fd, .events = POLLIN }, 1, 1000);
-    return mqtt->state == MQTT_UP ? 0 : -1;
+    return mqtt->name;
+}
+
+/* paho reads a packet into a buffer that never shrinks, and hands over a copy. A WebSocket frame is held
+ * three more times on its way. */
+size_t mqtt_heap_bytes(const struct mqtt_settings *settings, size_t max_packet_bytes)
+{
+    return PAHO_BYTES + (broker_uses_websocket(settings->broker) ? 5 : 2) * max_packet_bytes;
 }
 
 int mqtt_fd(const struct mqtt *mqtt)
@@ -480,9 +499,9 @@ int mqtt_fd(const struct mqtt *mqtt)
     return mqtt->wake_fd;
 }
 
-struct mqtt_session mqtt_session(struct mqtt *mqtt)
+struct mqtt_limits mqtt_limits(struct mqtt *mqtt)
 {
-    return (struct mqtt_session){ mqtt->version, mqtt->terms.max_packet_bytes };
+    return (struct mqtt_limits){ mqtt->version, mqtt->terms.max_packet_bytes };
 }
 
 int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct error *err)
@@ -491,10 +510,13 @@ int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct erro
     if (!mqtt)
         return error_set(err, ERR_MEMORY, "out of memory");
     mqtt->options = *options;
+    broker_name(options->settings->broker, mqtt->name);
     pthread_mutex_init(&mqtt->lock, NULL);
     mqtt->wake_fd = wake_open();
     int result = mqtt->wake_fd < 0 ? error_set(err, ERR_IO, "eventfd: %s", strerror(errno))
                                    : broker_check_login(options->settings, mqtt->password, err);
+    if (!result && !mqtt_set_filters(mqtt, options->filters, options->n_filters))
+        result = error_set(err, ERR_MEMORY, "out of memory");
     if (result) {
         mqtt_close(mqtt);
         return -1;
@@ -514,5 +536,6 @@ void mqtt_close(struct mqtt *mqtt)
         close(mqtt->wake_fd);
     pthread_mutex_destroy(&mqtt->lock);
     explicit_bzero(mqtt->password, sizeof mqtt->password);
+    free(mqtt->subscriptions);
     free(mqtt);
 }

@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 
-/* Publishes with a ticket that may be on their way at once; one message may be larger by itself. */
+/* Publishes with an id that may be on their way at once; one message may be larger by itself. */
 #define MQTT_WINDOW_MESSAGES 16
 #define MQTT_WINDOW_BYTES (128 << 10)
 
@@ -44,36 +44,41 @@ struct mqtt_message {
     uint32_t expiry_s;
 };
 
-/* All of it is borrowed until mqtt_close. */
+struct mqtt_filter {
+    const char *text;
+    bool is_optional; /* the connection is of use though the broker refuses it */
+};
+
+/* The filters are copied; the rest is borrowed until mqtt_close. */
 struct mqtt_options {
     const struct mqtt_settings *settings;
     const char *client_id;
-    const char *const *filters; /* subscribed in this order, at QoS 1 */
+    const struct mqtt_filter *filters; /* subscribed in this order, at QoS 1 */
     size_t n_filters;
     bool skip_retained;              /* deliver no message that the broker replays on subscribing */
     const struct mqtt_message *will; /* or NULL */
-    uint32_t max_packet_bytes;       /* asked of a version 5 broker; 0: no limit */
+    uint32_t max_packet_bytes;       /* asked of a version 5 broker; a longer one is cut. 0: no limit */
     void *context;
-    /* On the thread that reads the connection, before it reads anything after the CONNACK. May be NULL. */
-    void (*on_connected)(void *context);
-    /* Whether the connection is of use though the broker refuses this filter. NULL: it never is. */
-    bool (*can_lack)(void *context, const char *filter);
     void (*on_message)(void *context, const struct mqtt_message *message);
-    /* A publish with a ticket was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the
+    /* A publish with an id was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the
      * broker rejected it. Nothing is reported of publishes that a lost connection took with it. May be NULL.
      */
-    void (*on_published)(void *context, uint64_t ticket, const char *refusal);
+    void (*on_published)(void *context, uint64_t id, const char *refusal);
 };
 
 enum mqtt_state { MQTT_DOWN, MQTT_CONNECTING, MQTT_UP };
 
 /* What the broker agreed to; valid while the connection is up. */
-struct mqtt_session {
+struct mqtt_limits {
     enum mqtt_version version;
     uint32_t max_packet_bytes;
 };
 
 struct mqtt;
+
+/* What a connection may hold on the heap for incoming packets and for paho's tables. Outgoing messages and
+ * OpenSSL come on top. */
+size_t mqtt_heap_bytes(const struct mqtt_settings *settings, size_t max_packet_bytes);
 
 /* Checks the settings and their files, and connects to nothing yet. It removes the proxy variables from the
  * environment, since paho would send even a loopback connection there, so call it before starting threads. */
@@ -85,27 +90,25 @@ void mqtt_close(struct mqtt *mqtt);
 void mqtt_disconnect(struct mqtt *mqtt);
 /* Starts one attempt, dropping any earlier connection. The password and the TLS files are read anew. */
 void mqtt_connect(struct mqtt *mqtt);
-/* Makes mqtt_poll report the connection as lost. Any thread may call this, a handler included. */
-void mqtt_note_broken(struct mqtt *mqtt);
-/* Readable when mqtt_poll has news. While connecting, poll at least once a second all the same. */
+/* The broker's URL, fit for a log: without the path and query, which may hold a token. */
+const char *mqtt_name(const struct mqtt *mqtt);
+/* Readable when mqtt_poll has something to do. While connecting, poll at least once a second all the same. */
 int mqtt_fd(const struct mqtt *mqtt);
 /* Moves the attempt on. MQTT_UP: connected and subscribed. With MQTT_DOWN, *err says why. */
 enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err);
-/* mqtt_connect, then waits for the outcome: at most some ten seconds for each version tried. */
-int mqtt_connect_and_wait(struct mqtt *mqtt, struct error *err);
 /* Whether the broker has yet to answer a subscription. */
 bool mqtt_is_subscribing(struct mqtt *mqtt);
-/* Borrows these in place of the options' filters, and may reorder them. The connection stays, and so does
- * each subscription that is in both lists. Does nothing, and returns false, while mqtt_is_subscribing. */
-bool mqtt_set_filters(struct mqtt *mqtt, const char **filters, size_t n_filters);
+/* Copies these in place of the earlier filters. The connection stays, and so does each subscription that is
+ * in both lists. Does nothing, and returns false, while mqtt_is_subscribing or if there is no memory. */
+bool mqtt_set_filters(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n_filters);
 /* Fails if the connection lacks a filter, which the broker has refused. mqtt_set_filters then asks anew. */
 int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
-struct mqtt_session mqtt_session(struct mqtt *mqtt);
-/* While set, a publish with a ticket waits for the outcome of the one before. */
+struct mqtt_limits mqtt_limits(struct mqtt *mqtt);
+/* While set, a publish with an id waits for the outcome of the one before. */
 void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set);
 
-/* Copies the message and queues it. A ticket other than 0 is handed to on_published. ERR_INVALID: the broker
+/* Copies the message and queues it. An id other than 0 is handed to on_published. ERR_INVALID: the broker
  * would end the connection over this message (its topic, or its size). ERR_IO: not now. */
-int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t ticket, struct error *err);
+int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t id, struct error *err);
 
 #endif

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "daemon/mqtt/client.h"
+#include "daemon/mqtt/paho_shim.h"
 #include "daemon/mqtt/url.h"
 
 /* What the broker allows. paho ignores all of it, and the broker ends the connection over a breach. */
@@ -18,20 +19,29 @@ struct mqtt_news {
     bool connected, failed;
     bool hung_up; /* the broker closed the socket instead of answering CONNECT */
     int refusal;  /* the code of a refusing CONNACK */
-    size_t n_subscribed;
     struct mqtt_terms terms;
     char cause[256];
-    char refused[256]; /* the first filter that the connection goes on without */
 };
 
-/* A publish whose outcome is awaited; free while its ticket is 0. */
+/* A publish whose outcome is awaited; free while its id is 0. */
 struct mqtt_receipt {
     struct mqtt *mqtt;
-    uint64_t ticket;
+    uint64_t id;
     size_t n_bytes;
 };
 
+struct subscription {
+    struct mqtt *mqtt;
+    const char *filter;
+    bool is_optional;
+    enum subscription_state { UNASKED, ASKED, GRANTED, REFUSED } state;
+};
+
 struct mqtt {
+    struct paho_shim shim;
+    char name[BROKER_MAX_URL];
+    struct subscription *subscriptions;
+    size_t n_subscriptions;
     struct mqtt_options options;
     char password[BROKER_MAX_PASSWORD];
     int wake_fd;
@@ -48,6 +58,7 @@ struct mqtt {
     struct mqtt_receipt receipts[MQTT_WINDOW_MESSAGES];
 };
 
+void mqtt_note_broken(struct mqtt *mqtt);
 int mqtt_on_arrival(void *context, char *topic, int n_topic_bytes, MQTTAsync_message *arrived);
 
 #endif

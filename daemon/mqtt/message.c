@@ -26,6 +26,7 @@ int mqtt_on_arrival(void *context, char *topic, int n_topic_bytes, MQTTAsync_mes
         .topic = topic,
         .payload = arrived->payload ? arrived->payload : "",
         .n_bytes = (size_t)arrived->payloadlen,
+        .n_cut_bytes = ((struct mqtt *)context)->shim.trim.n_cut_bytes,
         .qos = arrived->qos,
         .retained = arrived->retained,
         .expires = expiry != NULL,
@@ -45,22 +46,22 @@ int mqtt_on_arrival(void *context, char *topic, int n_topic_bytes, MQTTAsync_mes
 
 /* NULL while the window is full. paho's own queue counts messages but not bytes, and stalls for a second
  * whenever it reaches the broker's Receive Maximum. */
-static struct mqtt_receipt *take_receipt(struct mqtt *mqtt, uint64_t ticket, size_t n_bytes)
+static struct mqtt_receipt *take_receipt(struct mqtt *mqtt, uint64_t id, size_t n_bytes)
 {
     struct mqtt_receipt *unused = NULL;
     size_t n_pending = 0, n_pending_bytes = 0;
     pthread_mutex_lock(&mqtt->lock);
     for (struct mqtt_receipt *r = mqtt->receipts; r < mqtt->receipts + MQTT_WINDOW_MESSAGES; r++) {
-        n_pending += r->ticket != 0;
+        n_pending += r->id != 0;
         n_pending_bytes += r->n_bytes;
-        if (!r->ticket)
+        if (!r->id)
             unused = r;
     }
     if (n_pending > 0 && (mqtt->one_at_a_time || n_pending >= mqtt->terms.max_in_flight ||
                           n_pending_bytes + n_bytes > MQTT_WINDOW_BYTES))
         unused = NULL;
     if (unused)
-        *unused = (struct mqtt_receipt){ mqtt, ticket, n_bytes };
+        *unused = (struct mqtt_receipt){ mqtt, id, n_bytes };
     pthread_mutex_unlock(&mqtt->lock);
     return unused;
 }
@@ -73,19 +74,19 @@ void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set)
 static uint64_t return_receipt(struct mqtt_receipt *receipt)
 {
     pthread_mutex_lock(&receipt->mqtt->lock);
-    uint64_t ticket = receipt->ticket;
-    receipt->ticket = 0;
+    uint64_t id = receipt->id;
+    receipt->id = 0;
     receipt->n_bytes = 0;
     pthread_mutex_unlock(&receipt->mqtt->lock);
-    return ticket;
+    return id;
 }
 
 static void report_outcome(struct mqtt_receipt *receipt, const char *refusal)
 {
     const struct mqtt_options *options = &receipt->mqtt->options;
-    uint64_t ticket = return_receipt(receipt);
+    uint64_t id = return_receipt(receipt);
     if (options->on_published)
-        options->on_published(options->context, ticket, refusal);
+        options->on_published(options->context, id, refusal);
 }
 
 static void on_published(void *context, MQTTAsync_successData *data)
@@ -144,7 +145,7 @@ static int hand_to_paho(struct mqtt *mqtt, const struct mqtt_message *message, s
     return code;
 }
 
-int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t ticket, struct error *err)
+int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t id, struct error *err)
 {
     if (mqtt->state != MQTT_UP)
         return error_set(err, ERR_IO, "not connected");
@@ -157,8 +158,8 @@ int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t
         return error_set(err, ERR_INVALID, "the message has %zu bytes; the broker takes at most %u", n_bytes,
                          mqtt->terms.max_packet_bytes);
 
-    struct mqtt_receipt *receipt = ticket ? take_receipt(mqtt, ticket, n_bytes) : NULL;
-    if (ticket && !receipt)
+    struct mqtt_receipt *receipt = id ? take_receipt(mqtt, id, n_bytes) : NULL;
+    if (id && !receipt)
         return error_set(err, ERR_IO, "too many messages are on their way");
     int code = hand_to_paho(mqtt, message, receipt);
     if (code == MQTTASYNC_SUCCESS)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/mqtt/connection.h"
 
 /* Not none: once the connection has broken, this pause is all that keeps the thread from spinning. */
 #define LONGEST_PAUSE_US 1000

@@ -74,6 +74,13 @@ int broker_parse_url(const char *text, char url[BROKER_MAX_URL], struct error *e
     return 0;
 }
 
+const char *broker_name(const char *url, char name[BROKER_MAX_URL])
+{
+    const char *host = strstr(url, "://") + 3;
+    snprintf(name, BROKER_MAX_URL, "%.*s", (int)(host + strcspn(host, "/") - url), url);
+    return name;
+}
+
 bool broker_uses_tls(const char *url)
 {
     return strncmp(url, "ssl:", 4) == 0 || strncmp(url, "wss:", 4) == 0;
@@ -123,9 +130,11 @@ static int check_tls_file(const char *url, const char *key, const char *path, st
 {
     if (!path)
         return 0;
+    char name[BROKER_MAX_URL];
     if (!broker_uses_tls(url))
         return error_set_blame(err, ERR_SETTING, key,
-                               "is set, but %s is not encrypted; write ssl:// or wss://", url);
+                               "is set, but %s is not encrypted; write ssl:// or wss://",
+                               broker_name(url, name));
     char start[2];
     return read_start(key, path, start, sizeof start, false, err);
 }

@@ -13,6 +13,8 @@
 /* Turns any accepted form into the one of struct mqtt_settings. An error never quotes the text, which may
  * hold a password. */
 int broker_parse_url(const char *text, char url[BROKER_MAX_URL], struct error *err);
+/* The URL without its path and query, which may hold a token. Returns `name`. */
+const char *broker_name(const char *url, char name[BROKER_MAX_URL]);
 bool broker_uses_tls(const char *url);
 bool broker_uses_websocket(const char *url);
 

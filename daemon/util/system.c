@@ -15,6 +15,17 @@
 #include "base/utf8.h"
 #include "base/util.h"
 
+/* open gives the lowest free descriptor. */
+void system_open_standard_descriptors(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
 void system_notify(const char *fmt, ...)
 {
     const char *path = getenv("NOTIFY_SOCKET");

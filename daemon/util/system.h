@@ -5,6 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Opens /dev/null on each of the descriptors 0 to 2 that is closed, so that no file or socket takes its place
+ * and receives what is printed. Call it before opening anything. */
+void system_open_standard_descriptors(void);
 /* Sends lines such as "READY=1" to the service manager, if there is one. */
 void system_notify(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* What `systemctl status` shows is made of these parts. Only the main thread sets them. */

@@ -90,8 +90,7 @@ static bool has_room(struct link *link, const struct mqtt_message *message)
     pthread_mutex_lock(&link->lock);
     size_t n_waiting = json_array_size(link->inbox);
     pthread_mutex_unlock(&link->lock);
-    uint32_t max_bytes = link->options.max_packet_bytes;
-    return (message->qos > 0 || n_waiting < MAX_BACKLOG) && (!max_bytes || message->n_bytes <= max_bytes);
+    return (message->qos > 0 || n_waiting < MAX_BACKLOG) && message->n_cut_bytes == 0;
 }
 
 static void on_message(void *context, const struct mqtt_message *message)
@@ -140,8 +139,6 @@ int link_open(struct link **out, const struct link_options *options, struct erro
     *link = (struct link){
         .options = { .settings = options->settings,
                      .client_id = link->client_id,
-                     .filters = options->filters,
-                     .n_filters = options->n_filters,
                      .max_packet_bytes = options->max_message_bytes,
                      .context = link,
                      .on_message = on_message,
@@ -157,7 +154,16 @@ int link_open(struct link **out, const struct link_options *options, struct erro
     snprintf(link->client_id, sizeof link->client_id, "slmctl-%016" PRIx64, system_random());
     if (link->arrival_fd < 0 || link->signal_fd < 0 || !link->inbox)
         return error_set(err, ERR_IO, "cannot set up the connection: %s", strerror(errno));
-    if (mqtt_open(&link->mqtt, &link->options, err) != 0)
+    struct mqtt_filter *filters = calloc(options->n_filters + 1, sizeof *filters);
+    if (!filters)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    for (size_t i = 0; i < options->n_filters; i++)
+        filters[i].text = options->filters[i];
+    link->options.filters = filters;
+    link->options.n_filters = options->n_filters;
+    int result = mqtt_open(&link->mqtt, &link->options, err);
+    free(filters);
+    if (result != 0)
         return -1;
     mqtt_connect(link->mqtt);
     return 0;

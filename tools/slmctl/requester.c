@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/mqtt/url.h"
 #include "daemon/util/system.h"
 
 /* MQTT does not say when the retained statuses have all come, so a silence has to. */
@@ -223,8 +224,8 @@ static int survey(struct requester *r, const char *wanted, double deadline_ms, s
     struct link_message reply;
     enum link_event event = requester_next(r, deadline_ms, &reply, err);
     if (event == LINK_TIMEOUT)
-        return error_set(err, ERR_IO, "the broker at %s did not answer within %g s", r->config.mqtt.broker,
-                         r->timeout_s);
+        return error_set(err, ERR_IO, "the broker at %s did not answer within %g s",
+                         broker_name(r->config.mqtt.broker, (char[BROKER_MAX_URL]){ 0 }), r->timeout_s);
     double until_ms = monotonic_ms() + FIRST_STATUS_MS;
     while (event != LINK_FAILED && event != LINK_TIMEOUT &&
            !(wanted && (json_object_get(r->statuses, wanted) || has_status(r, wanted, "up")))) {
@@ -243,7 +244,7 @@ static int choose_node(struct requester *r, struct error *err)
     size_t n_nodes = json_object_size(r->statuses), n_candidates = 0;
     if (n_nodes == 0)
         return error_set(err, ERR_IO, "no node has announced itself on %s/+/status at %s; is slmd running?",
-                         r->config.prefix, r->config.mqtt.broker);
+                         r->config.prefix, broker_name(r->config.mqtt.broker, (char[BROKER_MAX_URL]){ 0 }));
     for (void *at = json_object_iter(r->statuses); at; at = json_object_iter_next(r->statuses, at)) {
         const char *node = json_object_iter_key(at),
                    *pool = reply_string(json_object_get(r->infos, node), "pool");

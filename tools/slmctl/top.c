@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/mqtt/url.h"
 #include "requester.h"
 #include "top/screen.h"
 
@@ -164,7 +165,7 @@ static int print_once(struct top *top, struct error *err)
         return error_set(err, ERR_IO, "%s", top->outage.text);
     if (top->fleet.n_nodes == 0)
         return error_set(err, ERR_IO, "no node has announced itself on %s at %s; is slmd running?",
-                         top->filters[0], top->config.mqtt.broker);
+                         top->filters[0], broker_name(top->config.mqtt.broker, (char[BROKER_MAX_URL]){ 0 }));
     if (top->fleet.has_overflowed)
         fprintf(stderr, "warning: only %d nodes are shown\n", FLEET_MAX_NODES);
     link_close(top->link);
