@@ -115,10 +115,9 @@ int engine_open(struct engine **out, const struct engine_options *options, struc
     if (!engine)
         return error_set(err, ERR_MEMORY, "out of memory for the engine");
     engine->lock = filled.lock;
-    engine->setup.forward =
-        (struct forward_options){ .cpu = cpu,
-                                  .n_threads = filled.n_threads,
-                                  .max_logits = max_size(filled.n_parallel, LINEUP_MIN_LOGITS) };
+    engine->setup.forward = (struct forward_options){
+        .cpu = cpu, .n_threads = filled.n_threads, .max_logits = max_size(filled.n_parallel, BATCH_MIN_LOGITS)
+    };
 
     struct gguf *file = NULL;
     bool failed = gguf_open(&file, filled.model_path, err) < 0 || read_file(engine, file, &filled, err) < 0;

@@ -14,10 +14,11 @@ static_assert(ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "decoding jobs must l
 static_assert(CHOICE_MAX_PROBE + ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "the oldest job's probe fits");
 static_assert(DRAFT_MAX_TOKENS <= KV_MAX_UNDO, "all drafts may be wrong");
 
-/* Jobs in one role, oldest first, and how many known tokens each gets into the pass. */
+/* Jobs that all decode, or all read their prompts, oldest first, and how many known tokens each gets into the
+ * pass. */
 struct group {
     struct engine_job *jobs[ENGINE_MAX_PARALLEL];
-    uint32_t shares[ENGINE_MAX_PARALLEL];
+    uint32_t n_tokens[ENGINE_MAX_PARALLEL];
     size_t n_jobs;
 };
 
@@ -37,25 +38,25 @@ static bool should_wait(struct engine_job *const *jobs, size_t index, const stru
 }
 
 /* A job has more than one token pending where some were known without a pass. Returns the total. */
-static uint32_t share_among_answers(struct group *group)
+static uint32_t allot_to_answers(struct group *group)
 {
     uint32_t n_tokens = group->n_jobs;
     for (size_t i = 0; i < group->n_jobs; i++) {
         uint32_t n_pending = job_count_pending(group->jobs[i]), room = 1 + MAX_GENERATED_TOKENS - n_tokens;
-        group->shares[i] = n_pending <= room ? n_pending : job_is_probing(group->jobs[i]) ? 0 : room;
-        n_tokens += max_size(group->shares[i], 1) - 1;
+        group->n_tokens[i] = n_pending <= room ? n_pending : job_is_probing(group->jobs[i]) ? 0 : room;
+        n_tokens += max_size(group->n_tokens[i], 1) - 1;
     }
     return n_tokens;
 }
 
 /* Gives spare rows of logits to the constraints, each of which saves a pass. Returns the new total. */
-static uint32_t share_rows(const struct group *group, size_t n_rows, uint32_t n_tokens)
+static uint32_t allot_rows(const struct group *group, size_t n_rows, uint32_t n_tokens)
 {
-    for (size_t i = 0; i < group->n_jobs && n_rows < LINEUP_MIN_LOGITS; i++) {
+    for (size_t i = 0; i < group->n_jobs && n_rows < BATCH_MIN_LOGITS; i++) {
         struct engine_job *job = group->jobs[i];
-        if (group->shares[i] < job_count_pending(job))
+        if (group->n_tokens[i] < job_count_pending(job))
             continue;
-        uint32_t room = min_size(LINEUP_MIN_LOGITS - n_rows, MAX_GENERATED_TOKENS - n_tokens);
+        uint32_t room = min_size(BATCH_MIN_LOGITS - n_rows, MAX_GENERATED_TOKENS - n_tokens);
         job->n_ahead = min_size(job_count_ahead(job), room);
         n_rows += job->n_ahead;
         n_tokens += job->n_ahead;
@@ -63,37 +64,37 @@ static uint32_t share_rows(const struct group *group, size_t n_rows, uint32_t n_
     return n_tokens;
 }
 
-/* Of the prompts that have not had their turn, the one nearest its end. */
-static size_t find_shortest(const struct group *group, const bool *had_turn)
+/* Of the prompts that have not been served, the one nearest its end. */
+static size_t find_shortest(const struct group *group, const bool *is_served)
 {
     size_t best = SIZE_MAX;
     for (size_t i = 0; i < group->n_jobs; i++)
-        if (!had_turn[i] &&
+        if (!is_served[i] &&
             (best == SIZE_MAX || job_count_pending(group->jobs[i]) < job_count_pending(group->jobs[best])))
             best = i;
     return best;
 }
 
 /* Short prompts may fill the pass: they soon add streams, with which all decoding gets cheaper. */
-static void share_among_prompts(struct group *group, uint32_t room, bool has_streams)
+static void allot_to_prompts(struct group *group, uint32_t room, bool has_streams)
 {
-    uint32_t long_room = has_streams ? LINEUP_CHUNK_TOKENS : room;
-    bool had_turn[ENGINE_MAX_PARALLEL] = { false };
-    group->shares[0] = min_size(job_count_pending(group->jobs[0]), OLDEST_PROMPT_TOKENS);
-    room -= group->shares[0];
-    if (job_count_pending(group->jobs[0]) > LINEUP_CHUNK_TOKENS)
-        long_room -= group->shares[0];
-    for (size_t turn = 0; turn < group->n_jobs; turn++) {
-        size_t i = find_shortest(group, had_turn);
+    uint32_t long_room = has_streams ? BATCH_CHUNK_TOKENS : room;
+    bool is_served[ENGINE_MAX_PARALLEL] = { false };
+    group->n_tokens[0] = min_size(job_count_pending(group->jobs[0]), OLDEST_PROMPT_TOKENS);
+    room -= group->n_tokens[0];
+    if (job_count_pending(group->jobs[0]) > BATCH_CHUNK_TOKENS)
+        long_room -= group->n_tokens[0];
+    for (size_t rank = 0; rank < group->n_jobs; rank++) {
+        size_t i = find_shortest(group, is_served);
         uint32_t n_pending = job_count_pending(group->jobs[i]);
-        uint32_t n_tokens = min_size(n_pending - group->shares[i], room);
-        if (n_pending > LINEUP_CHUNK_TOKENS) {
+        uint32_t n_tokens = min_size(n_pending - group->n_tokens[i], room);
+        if (n_pending > BATCH_CHUNK_TOKENS) {
             n_tokens = min_size(n_tokens, long_room);
             long_room -= n_tokens;
         }
-        group->shares[i] += n_tokens;
+        group->n_tokens[i] += n_tokens;
         room -= n_tokens;
-        had_turn[i] = true;
+        is_served[i] = true;
     }
 }
 
@@ -101,11 +102,11 @@ static void share_among_prompts(struct group *group, uint32_t room, bool has_str
 static void add_drafts(const struct group *group, uint32_t n_tokens)
 {
     struct draft_pass pass = { n_tokens, (float)n_tokens };
-    if (n_tokens >= LINEUP_MIN_LOGITS)
+    if (n_tokens >= BATCH_MIN_LOGITS)
         return;
     for (size_t i = 0; i < group->n_jobs; i++)
         job_update_drafter(group->jobs[i]);
-    while (pass.n_tokens < LINEUP_MIN_LOGITS) {
+    while (pass.n_tokens < BATCH_MIN_LOGITS) {
         struct engine_job *best = NULL;
         float best_chance = 0;
         for (size_t i = 0; i < group->n_jobs; i++) {
@@ -121,22 +122,22 @@ static void add_drafts(const struct group *group, uint32_t n_tokens)
     }
 }
 
-static void add_spans(struct lineup *lineup, const struct group *group)
+static void add_spans(struct batch *batch, const struct group *group)
 {
     for (size_t i = 0; i < group->n_jobs; i++) {
-        if (group->shares[i] == 0)
+        if (group->n_tokens[i] == 0)
             continue;
-        struct span span = job_next_span(group->jobs[i], group->shares[i]);
-        lineup->jobs[lineup->n_spans] = group->jobs[i];
-        lineup->spans[lineup->n_spans++] = span;
-        lineup->n_tokens += span.n_tokens;
-        lineup->n_prompt_tokens += span.is_prompt ? span.n_tokens : 0;
-        lineup->n_drafts += group->jobs[i]->n_drafts;
+        struct span span = job_next_span(group->jobs[i], group->n_tokens[i]);
+        batch->jobs[batch->n_spans] = group->jobs[i];
+        batch->spans[batch->n_spans++] = span;
+        batch->n_tokens += span.n_tokens;
+        batch->n_prompt_tokens += span.is_prompt ? span.n_tokens : 0;
+        batch->n_drafts += group->jobs[i]->n_drafts;
     }
 }
 
-void lineup_fill(struct lineup *lineup, struct engine_job *const *jobs, size_t n_jobs,
-                 struct prefix_cache *cache)
+void batch_fill(struct batch *batch, struct engine_job *const *jobs, size_t n_jobs,
+                struct prefix_cache *cache)
 {
     struct group answers = { 0 }, prompts = { 0 };
     /* Before any span is made, since that lets go of sliding pages that a waiting job may need. */
@@ -148,13 +149,12 @@ void lineup_fill(struct lineup *lineup, struct engine_job *const *jobs, size_t n
             prompts.jobs[prompts.n_jobs++] = jobs[i];
         }
     }
-    uint32_t n_generated =
-        share_rows(&answers, answers.n_jobs + prompts.n_jobs, share_among_answers(&answers));
+    uint32_t n_generated = allot_rows(&answers, answers.n_jobs + prompts.n_jobs, allot_to_answers(&answers));
     if (prompts.n_jobs > 0)
-        share_among_prompts(&prompts, FORWARD_MAX_TOKENS - n_generated, answers.n_jobs > 0);
+        allot_to_prompts(&prompts, FORWARD_MAX_TOKENS - n_generated, answers.n_jobs > 0);
     else
         add_drafts(&answers, n_generated);
-    *lineup = (struct lineup){ 0 };
-    add_spans(lineup, &answers);
-    add_spans(lineup, &prompts);
+    *batch = (struct batch){ 0 };
+    add_spans(batch, &answers);
+    add_spans(batch, &prompts);
 }

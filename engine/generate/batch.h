@@ -5,11 +5,11 @@
 #include "generate/job.h"
 
 /* A pass has a row of logits for each job, and at least this many; drafts take those that are left. */
-#define LINEUP_MIN_LOGITS (1 + DRAFT_MAX_TOKENS)
+#define BATCH_MIN_LOGITS (1 + DRAFT_MAX_TOKENS)
 /* What long prompts get of a pass while answers are streaming, and the most that is a short prompt. */
-#define LINEUP_CHUNK_TOKENS 64
+#define BATCH_CHUNK_TOKENS 64
 
-struct lineup {
+struct batch {
     struct span spans[ENGINE_MAX_PARALLEL];
     struct engine_job *jobs[ENGINE_MAX_PARALLEL];
     size_t n_spans;
@@ -17,7 +17,7 @@ struct lineup {
 };
 
 /* `jobs` are all that run, oldest first. Makes at least one span. */
-void lineup_fill(struct lineup *lineup, struct engine_job *const *jobs, size_t n_jobs,
-                 struct prefix_cache *cache);
+void batch_fill(struct batch *batch, struct engine_job *const *jobs, size_t n_jobs,
+                struct prefix_cache *cache);
 
 #endif

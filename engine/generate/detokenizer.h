@@ -6,9 +6,9 @@
 #include "base/arena.h"
 #include "engine.h"
 
-#define ANSWER_MAX_LABEL_BYTES 32
+#define DETOKENIZER_MAX_LABEL_BYTES 32
 
-struct answer_rules {
+struct detokenizer_rules {
     const char *const *stops; /* valid UTF-8, within the engine's limits; copied */
     size_t n_stops;
     const char *thought_label; /* ASCII that opens a thought without being part of it; static, may be "" */
@@ -17,13 +17,13 @@ struct answer_rules {
 };
 
 /* bytes[0, n_ready) is final and goes out with this token; the rest is held back. */
-struct answer_stream {
+struct detokenizer_stream {
     char *bytes;
     size_t n_bytes, n_ready;
 };
 
-struct answer {
-    struct answer_stream text, thinking;
+struct detokenizer {
+    struct detokenizer_stream text, thinking;
     char (*stops)[ENGINE_MAX_STOP_BYTES + 1];
     size_t n_stops;
     bool stopped; /* a stop string has matched, and the text ends before it */
@@ -38,18 +38,18 @@ struct answer {
 };
 
 /* Takes the buffers from `arena`, for tokens of at most max_piece_bytes. */
-void answer_lay_out(struct answer *answer, size_t max_piece_bytes, struct arena *arena);
-void answer_start(struct answer *answer, const struct answer_rules *rules);
+void detokenizer_lay_out(struct detokenizer *detokenizer, size_t max_piece_bytes, struct arena *arena);
+void detokenizer_start(struct detokenizer *detokenizer, const struct detokenizer_rules *rules);
 
 /* One of these per token, after which the ready bytes of both streams are to be passed on and then dropped.
  */
-void answer_add(struct answer *answer, const char *piece, size_t n_bytes);
-void answer_open_thought(struct answer *answer);
-void answer_close_thought(struct answer *answer);
+void detokenizer_add(struct detokenizer *detokenizer, const char *piece, size_t n_bytes);
+void detokenizer_open_thought(struct detokenizer *detokenizer);
+void detokenizer_close_thought(struct detokenizer *detokenizer);
 /* Something that is no text has come between. White space after it is dropped, unless it parts two words. */
-void answer_skip_markup(struct answer *answer);
+void detokenizer_skip_markup(struct detokenizer *detokenizer);
 /* Makes ready all that was held back. May follow the last token's call with no drop between them. */
-void answer_finish(struct answer *answer);
-void answer_drop_ready(struct answer *answer);
+void detokenizer_finish(struct detokenizer *detokenizer);
+void detokenizer_drop_ready(struct detokenizer *detokenizer);
 
 #endif

@@ -34,13 +34,13 @@ static void search(struct drafter *drafter, const int32_t *ids)
 {
     uint32_t end = drafter->n_seen;
     drafter->n_matched = 0;
-    for (uint32_t source = end - 1; source > 0 && drafter->n_matched < LONG_MATCH; source--) {
+    for (uint32_t origin = end - 1; origin > 0 && drafter->n_matched < LONG_MATCH; origin--) {
         uint32_t n = 0;
-        while (n < source && n < LONG_MATCH && ids[source - 1 - n] == ids[end - 1 - n])
+        while (n < origin && n < LONG_MATCH && ids[origin - 1 - n] == ids[end - 1 - n])
             n++;
         if (n > drafter->n_matched) {
             drafter->n_matched = n;
-            drafter->source = source;
+            drafter->origin = origin;
         }
     }
 }
@@ -50,7 +50,7 @@ static bool judge_guess(struct drafter *drafter, const int32_t *ids, int32_t id)
 {
     if (drafter->n_matched == 0)
         return false;
-    bool is_right = ids[drafter->source] == id;
+    bool is_right = ids[drafter->origin] == id;
     size_t index = class_of(drafter->n_matched);
     drafter->n_guesses[index] = FADE * drafter->n_guesses[index] + 1;
     drafter->n_right[index] = FADE * drafter->n_right[index] + (float)is_right;
@@ -61,7 +61,7 @@ void drafter_follow(struct drafter *drafter, const int32_t *ids, uint32_t n_ids)
 {
     while (drafter->n_seen < n_ids) {
         if (judge_guess(drafter, ids, ids[drafter->n_seen++])) {
-            drafter->source++;
+            drafter->origin++;
             drafter->n_matched++;
         } else {
             search(drafter, ids);
@@ -84,9 +84,9 @@ float drafter_chance(const struct drafter *drafter, uint32_t n_drafts)
 
 void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_drafts)
 {
-    /* One by one: in text that repeats, a draft may be the source of the next. */
+    /* One by one: in text that repeats, a draft may be the origin of the next. */
     for (uint32_t i = 0; i < n_drafts; i++)
-        ids[drafter->n_seen + i] = ids[drafter->source + i];
+        ids[drafter->n_seen + i] = ids[drafter->origin + i];
 }
 
 /* About 1.3 for 2 tokens, 2.0 for 4 and 3.4 for 8, as on Zen 3 with AVX2. */

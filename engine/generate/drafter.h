@@ -13,8 +13,8 @@
 
 struct drafter {
     uint32_t n_seen;    /* ids that it has followed */
-    uint32_t source;    /* the guess is the id at this position */
-    uint32_t n_matched; /* ids before the source that equal the latest ones; 0: no guess */
+    uint32_t origin;    /* the guess is the id at this position */
+    uint32_t n_matched; /* ids before the origin that equal the latest ones; 0: no guess */
     /* By the length of the match. Old guesses fade. */
     float n_guesses[DRAFT_MATCH_CLASSES], n_right[DRAFT_MATCH_CLASSES];
 };

@@ -13,24 +13,24 @@ void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint
     job->context = context;
     job->schema = arena_take(arena, sizeof *job->schema);
     job->constraint = arena_take(arena, sizeof *job->constraint);
-    answer_lay_out(&job->answer, tokenizer_max_piece_bytes(tokenizer), arena);
-    calls_lay_out(&job->calls, tokenizer, arena);
+    detokenizer_lay_out(&job->detokenizer, tokenizer_max_piece_bytes(tokenizer), arena);
+    tool_calls_lay_out(&job->calls, tokenizer, arena);
 }
 
 /* A raw answer continues the prompt's text, so it keeps its first space and is not divided. */
-static void start_answer(struct engine_job *job, const struct engine_prepared *prepared)
+static void start_detokenizer(struct engine_job *job, const struct engine_prepared *prepared)
 {
     const char *stops[ENGINE_MAX_STOPS];
     prepared_list_stops(prepared, stops);
     job->thinking = prepared->rules.thinking;
-    struct answer_rules rules = {
+    struct detokenizer_rules rules = {
         .stops = stops,
         .n_stops = prepared->n_stops,
         .thought_label = job->thinking.label,
         .starts_in_thought = job->thinking.starts_open,
         .drops_first_space = !prepared->raw && tokenizer_adds_space(job->tokenizer),
     };
-    answer_start(&job->answer, &rules);
+    detokenizer_start(&job->detokenizer, &rules);
 }
 
 /* A job that only warms the cache has neither constraint nor tools. */
@@ -40,7 +40,7 @@ static void start_schema(struct engine_job *job, const struct engine_prepared *p
     struct toolset tools = { .n_tools = job->listener ? prepared->n_tools : 0,
                              .choice = prepared->tool_choice,
                              .chosen = prepared->chosen_tool };
-    calls_start(&job->calls, chat, &tools, prepared->think, job->schema);
+    tool_calls_start(&job->calls, chat, &tools, prepared->think, job->schema);
     if (prepared->has_schema)
         prepared_copy_schema(prepared, job->schema);
     job->is_constrained = job->listener && prepared->is_constrained;
@@ -74,7 +74,7 @@ bool job_start(struct engine_job *job, const struct engine_prepared *prepared, c
     job->listener = listener;
     job->user = user;
     job->usage = (struct engine_usage){ .n_prompt_tokens = job->n_ids, .n_cached_tokens = job->n_computed };
-    start_answer(job, prepared);
+    start_detokenizer(job, prepared);
     start_schema(job, prepared, chat);
     return true;
 }
@@ -166,10 +166,10 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
 {
     struct engine_event event = {
         .user = job->user,
-        .text = job->answer.text.bytes,
-        .n_text_bytes = job->answer.text.n_ready,
-        .thinking = job->answer.thinking.bytes,
-        .n_thinking_bytes = job->answer.thinking.n_ready,
+        .text = job->detokenizer.text.bytes,
+        .n_text_bytes = job->detokenizer.text.n_ready,
+        .thinking = job->detokenizer.thinking.bytes,
+        .n_thinking_bytes = job->detokenizer.thinking.n_ready,
         .finish = finish,
         .failure = failure,
         .usage = job->usage,
@@ -190,7 +190,7 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
         job->listener(&event);
     job->logits = NULL;
     job->n_logits = 0;
-    answer_drop_ready(&job->answer);
+    detokenizer_drop_ready(&job->detokenizer);
 }
 
 /* A call is parsed as JSON, on the heap that preparing a request uses too. Other jobs never wait. */
@@ -209,11 +209,11 @@ static void unlock_for_calls(struct engine_job *job)
 void job_end(struct engine_job *job, enum engine_finish finish, const char *failure)
 {
     lock_for_calls(job);
-    calls_finish(&job->calls, &job->answer);
+    tool_calls_finish(&job->calls, &job->detokenizer);
     unlock_for_calls(job);
     if (finish == FINISH_STOP && job->calls.n_found > 0)
         finish = FINISH_TOOL_CALLS;
-    answer_finish(&job->answer);
+    detokenizer_finish(&job->detokenizer);
     kv_sequence_close(job->sequence);
     job->sequence = NULL;
     send_event(job, finish, failure);
@@ -232,12 +232,12 @@ static void count_token(struct engine_job *job)
 static void add_to_answer(struct engine_job *job, int32_t id)
 {
     if (id == job->thinking.open_id) {
-        answer_open_thought(&job->answer);
+        detokenizer_open_thought(&job->detokenizer);
     } else if (id == job->thinking.close_id) {
-        answer_close_thought(&job->answer);
+        detokenizer_close_thought(&job->detokenizer);
     } else {
         lock_for_calls(job);
-        calls_add_token(&job->calls, id, &job->answer);
+        tool_calls_add_token(&job->calls, id, &job->detokenizer);
         unlock_for_calls(job);
     }
 }
@@ -254,7 +254,7 @@ void job_add_token(struct engine_job *job, int32_t id)
     bool is_end = tokenizer_is_end(job->tokenizer, id);
     if (!is_end)
         add_to_answer(job, id);
-    if (is_end || job->answer.stopped || calls_are_full(&job->calls))
+    if (is_end || job->detokenizer.stopped || tool_calls_are_full(&job->calls))
         job_end(job, FINISH_STOP, NULL);
     else if (job->n_ids == job->n_final_ids)
         end_constrained(job);

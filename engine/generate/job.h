@@ -28,8 +28,8 @@ struct engine_job {
     const struct tokenizer *tokenizer;
     struct engine_sampling sampling;
     struct chat_thinking thinking;
-    struct answer answer;
-    struct calls calls;
+    struct detokenizer detokenizer;
+    struct tool_calls calls;
     pthread_mutex_t *work_lock; /* the scheduler's */
 
     engine_listener *listener; /* NULL: the job only warms the cache */
@@ -58,7 +58,7 @@ void job_catch_up(struct engine_job *job, struct prefix_cache *cache);
 void job_update_drafter(struct engine_job *job);
 /* That one more draft would be accepted, and all before it; 0 if the job can have no more. */
 float job_next_draft_chance(const struct engine_job *job);
-/* The job's share of the next pass: at most max_tokens, which then count as computed, and its drafts, which
+/* The job's part of the next pass: at most max_tokens, which then count as computed, and its drafts, which
  * do not. It asks for the logits of the job's last token, if it gets that far, and of each draft. */
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens);
 /* Appends a generated token and tells the listener. The job ends if that was its last. */

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "generate/call_schema.h"
+#include "generate/tool_calls.h"
 
 /* What pack_schema writes first. */
 struct table_sizes {
@@ -52,12 +52,12 @@ static int constrain(struct engine_prepared *prepared, const struct schema *sche
     return 0;
 }
 
-/* For a request with a schema or tools. Returns what calls_constrain does. */
+/* For a request with a schema or tools. Returns what tool_calls_compile does. */
 static int compile(const struct engine_request *request, const struct prompt_encoder *encoder,
                    struct schema *schema, struct schema_frame *frame, struct error *err)
 {
     if (!request->schema)
-        return calls_constrain(encoder, &request->tools, schema, frame, err);
+        return tool_calls_compile(encoder, &request->tools, schema, frame, err);
     if (request->n_stops > 0)
         return error_set(err, ERR_INVALID, "stop cannot be used with a schema: it would cut the JSON short");
     if (request->tools.n_tools > 0)

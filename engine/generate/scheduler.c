@@ -1,4 +1,4 @@
-/* The scheduler: admits jobs, runs the pass that lineup.c fills, and turns its logits into tokens. */
+/* The scheduler: admits jobs, runs the pass that batch.c fills, and turns its logits into tokens. */
 #include "generate/scheduler.h"
 
 #include <assert.h>
@@ -27,7 +27,7 @@ struct scheduler {
     struct engine_job *jobs;                         /* [kv.n_sequences] */
     struct engine_job *running[ENGINE_MAX_PARALLEL]; /* oldest first */
     size_t n_running;
-    double plain_pass_ms[LINEUP_MIN_LOGITS]; /* of late, by its tokens, with no prompt or draft; 0: unknown */
+    double plain_pass_ms[BATCH_MIN_LOGITS]; /* of late, by its tokens, with no prompt or draft; 0: unknown */
 };
 
 static void lay_out(struct scheduler *scheduler, struct arena *arena)
@@ -148,13 +148,13 @@ static void forget_ended_jobs(struct scheduler *scheduler)
 
 /* What one draft added to a pass of pass_ms, by comparison with the latest passes that had none. Each is
  * priced as the last, which is the dearest. */
-static double time_draft(struct scheduler *scheduler, const struct lineup *lineup, double pass_ms)
+static double time_draft(struct scheduler *scheduler, const struct batch *batch, double pass_ms)
 {
-    uint32_t n_tokens = lineup->n_tokens, n_plain = n_tokens - lineup->n_drafts;
-    if (lineup->n_prompt_tokens > 0 || n_plain >= COUNT_OF(scheduler->plain_pass_ms))
+    uint32_t n_tokens = batch->n_tokens, n_plain = n_tokens - batch->n_drafts;
+    if (batch->n_prompt_tokens > 0 || n_plain >= COUNT_OF(scheduler->plain_pass_ms))
         return 0;
     double *plain_ms = &scheduler->plain_pass_ms[n_plain];
-    if (lineup->n_drafts == 0) {
+    if (batch->n_drafts == 0) {
         *plain_ms = *plain_ms > 0 ? (*plain_ms + pass_ms) / 2 : pass_ms;
         return 0;
     }
@@ -170,7 +170,7 @@ static struct token_list pick(struct scheduler *scheduler, struct engine_job *jo
 {
     double start_ms = monotonic_ms();
     struct token_list ids = { job->ids, job->max_ids, job->n_ids };
-    calls_mask(&job->calls, &job->answer, logits, scheduler->sampler.n_vocab);
+    tool_calls_mask(&job->calls, &job->detokenizer, logits, scheduler->sampler.n_vocab);
     if (job->is_constrained) {
         pthread_mutex_lock(&scheduler->work_lock);
         constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
@@ -230,12 +230,12 @@ static void take_probe(struct scheduler *scheduler, struct engine_job *job, floa
     }
 }
 
-static void use_pass(struct scheduler *scheduler, const struct lineup *lineup, float *logits, double pass_ms)
+static void use_pass(struct scheduler *scheduler, const struct batch *batch, float *logits, double pass_ms)
 {
-    double draft_ms = time_draft(scheduler, lineup, pass_ms);
-    for (size_t i = 0; i < lineup->n_spans; i++) {
-        const struct span *span = &lineup->spans[i];
-        struct engine_job *job = lineup->jobs[i];
+    double draft_ms = time_draft(scheduler, batch, pass_ms);
+    for (size_t i = 0; i < batch->n_spans; i++) {
+        const struct span *span = &batch->spans[i];
+        struct engine_job *job = batch->jobs[i];
         if (span->is_prompt)
             prefix_cache_add(&scheduler->cache, job->key, job->ids, job->n_computed, span->kv);
         else
@@ -252,14 +252,14 @@ size_t scheduler_step(struct scheduler *scheduler)
 {
     if (scheduler->n_running == 0)
         return 0;
-    struct lineup lineup;
-    lineup_fill(&lineup, scheduler->running, scheduler->n_running, &scheduler->cache);
+    struct batch batch;
+    batch_fill(&batch, scheduler->running, scheduler->n_running, &scheduler->cache);
     double start_ms = monotonic_ms();
-    float *logits = forward_run(scheduler->forward, lineup.spans, lineup.n_spans);
+    float *logits = forward_run(scheduler->forward, batch.spans, batch.n_spans);
     if (logits)
-        use_pass(scheduler, &lineup, logits, monotonic_ms() - start_ms);
-    for (size_t i = 0; !logits && i < lineup.n_spans; i++)
-        job_end(lineup.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
+        use_pass(scheduler, &batch, logits, monotonic_ms() - start_ms);
+    for (size_t i = 0; !logits && i < batch.n_spans; i++)
+        job_end(batch.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
     forget_ended_jobs(scheduler);
     return scheduler->n_running;
 }

@@ -9,7 +9,7 @@
 struct scheduler_setup {
     const struct model *model;
     struct prompt_encoder encoder;
-    struct forward_options forward; /* with the rows of logits that lineup.h asks for */
+    struct forward_options forward; /* with the rows of logits that batch.h asks for */
     struct kv_shape kv;             /* with a sequence per job */
 };
 

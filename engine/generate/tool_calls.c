@@ -17,37 +17,146 @@
 
 static const char symbols[CALL_N_MARKERS] = { CALL_OPEN, CALL_CLOSE, CALL_QUOTE };
 
-void calls_lay_out(struct calls *calls, const struct tokenizer *tokenizer, struct arena *arena)
+/* -1 for a marker that the family does without. */
+static int32_t marker_id(const struct call_syntax *syntax, const struct tokenizer *tokenizer,
+                         enum call_marker marker)
+{
+    return syntax->markers[marker] ? tokenizer_find_marker(tokenizer, syntax->markers[marker]) : -1;
+}
+
+/* --- The schema: {"anyOf": [{"name": {"const": ...}, "arguments": ...}, ...]} --- */
+
+/* A function takes the arguments that it declares, though to JSON Schema an object is open unless it says
+ * otherwise. An object whose properties are spread over alternatives is left as it is. */
+static int close_objects(json_t *schema)
+{
+    static const char *const groups[] = { "properties", "$defs", "definitions", "anyOf" };
+    if (!json_is_object(schema))
+        return 0;
+    int result = close_objects(json_object_get(schema, "items"));
+    bool is_spread = json_object_get(schema, "properties") && json_object_get(schema, "anyOf");
+    for (size_t i = 0; i < COUNT_OF(groups) && !is_spread; i++) {
+        json_t *group = json_object_get(schema, groups[i]), *member;
+        const char *key;
+        size_t index;
+        json_object_foreach (group, key, member)
+            result |= close_objects(member);
+        json_array_foreach (group, index, member)
+            result |= close_objects(member);
+    }
+    if (json_object_get(schema, "properties") && !is_spread && !json_object_get(schema, "$ref") &&
+        !json_object_get(schema, "additionalProperties"))
+        result |= json_object_set_new(schema, "additionalProperties", json_false());
+    return result;
+}
+
+/* NULL without memory. */
+static json_t *arguments_schema(const struct tool *tool)
+{
+    json_t *schema = json_object_size(tool->parameters) > 0 ? json_deep_copy(tool->parameters)
+                                                            : json_pack("{s{}}", "properties");
+    bool is_typed = json_object_get(schema, "$ref") || json_object_get(schema, "anyOf");
+    if ((is_typed || json_object_set_new(schema, "type", json_string("object")) == 0) &&
+        close_objects(schema) == 0)
+        return schema;
+    json_decref(schema);
+    return NULL;
+}
+
+static int compile_calls(const struct call_syntax *syntax, const struct tool *tools, size_t n_tools,
+                         struct schema *out, struct error *err)
+{
+    const json_t *documents[TOOLS_MAX];
+    const char *key = syntax->arguments_key;
+    json_t *calls = json_array();
+    int result = 0;
+    for (size_t i = 0; i < n_tools; i++) {
+        json_t *arguments = arguments_schema(&tools[i]);
+        documents[i] = arguments;
+        result |= json_array_append_new(calls,
+                                        json_pack("{ss s{s{ss} so} s[ss] sb}", "type", "object", "properties",
+                                                  "name", "const", tools[i].name, key, arguments, "required",
+                                                  "name", key, "additionalProperties", false));
+    }
+    json_t *root = json_pack("{so}", "anyOf", calls);
+    if (syntax->is_list)
+        root = json_pack("{ss so si si}", "type", "array", "items", root, "minItems", 1, "maxItems",
+                         TOOLS_MAX_CALLS);
+    if (!root || result != 0)
+        result = error_set(err, ERR_MEMORY, "out of memory for the tools' schemas");
+    else
+        result = schema_compile_tree(out, root, documents, n_tools, err);
+    json_decref(root);
+    return result;
+}
+
+/* Each alone first: an error then speaks of the user's own schema, and a tool that no arguments could satisfy
+ * is not silently left out. */
+static int check_parameters(const struct toolset *tools, struct schema *scratch, struct error *err)
+{
+    for (size_t i = 0; i < tools->n_tools; i++) {
+        json_t *schema = arguments_schema(&tools->tools[i]);
+        int result = schema ? schema_compile_tree(scratch, schema, NULL, 0, err)
+                            : error_set(err, ERR_MEMORY, "out of memory");
+        json_decref(schema);
+        if (result < 0)
+            return error_prefix(err, "the parameters of %s", tools->tools[i].name);
+    }
+    return 0;
+}
+
+int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolset *tools, struct schema *out,
+                       struct schema_frame *frame, struct error *err)
+{
+    const struct call_syntax *syntax = chat_call_syntax(encoder->chat);
+    const struct tool *first = tools->tools;
+    bool is_named = tools->choice == TOOL_CHOICE_NAMED;
+    while (is_named && strcmp(first->name, tools->chosen) != 0)
+        first++;
+    if (check_parameters(tools, out, err) < 0)
+        return -1;
+    if (compile_calls(syntax, first, is_named ? 1 : tools->n_tools, out, err) < 0)
+        return error_blame(err, "tools");
+    if (syntax->notation != NOTATION_JSON || tools->choice == TOOL_CHOICE_NONE)
+        return 0;
+    *frame = (struct schema_frame){
+        .open_id = marker_id(syntax, encoder->tokenizer, MARKER_OPEN),
+        .close_id = marker_id(syntax, encoder->tokenizer, MARKER_CLOSE),
+        .before = syntax->padding,
+        .after = syntax->padding,
+        .is_required = tools->choice != TOOL_CHOICE_AUTO,
+        .repeats = !is_named,
+    };
+    return 1;
+}
+
+/* --- Starting an answer --- */
+
+void tool_calls_lay_out(struct tool_calls *calls, const struct tokenizer *tokenizer, struct arena *arena)
 {
     calls->tokenizer = tokenizer;
     calls->held = arena_take(arena, TOOL_MAX_CALL_BYTES);
     calls->texts = arena_take(arena, TEXTS_BYTES);
 }
 
-int32_t calls_marker_id(const struct call_syntax *syntax, const struct tokenizer *tokenizer,
-                        enum call_marker marker)
+void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const struct toolset *tools,
+                      bool think, const struct schema *schema)
 {
-    return syntax->markers[marker] ? tokenizer_find_marker(tokenizer, syntax->markers[marker]) : -1;
-}
-
-void calls_start(struct calls *calls, const struct chat *chat, const struct toolset *tools, bool think,
-                 const struct schema *schema)
-{
-    *calls = (struct calls){ .tokenizer = calls->tokenizer,
-                             .held = calls->held,
-                             .texts = calls->texts,
-                             .schema = schema,
-                             .banned_id = -1 };
+    *calls = (struct tool_calls){ .tokenizer = calls->tokenizer,
+                                  .held = calls->held,
+                                  .texts = calls->texts,
+                                  .schema = schema,
+                                  .banned_id = -1 };
     if (tools->n_tools == 0)
         return;
     const struct call_syntax *syntax = calls->syntax = chat_call_syntax(chat);
     for (size_t i = 0; i < CALL_N_MARKERS; i++)
-        calls->marker_ids[i] = calls_marker_id(syntax, calls->tokenizer, i);
+        calls->marker_ids[i] = marker_id(syntax, calls->tokenizer, i);
     if (tools->choice == TOOL_CHOICE_NONE) {
         calls->banned_id = calls->marker_ids[MARKER_OPEN];
         return;
     }
-    calls->phase = CALLS_BETWEEN;
+    calls->phase = TOOL_CALLS_BETWEEN;
     calls->is_named = tools->choice == TOOL_CHOICE_NAMED;
     calls->must_call = tools->choice != TOOL_CHOICE_AUTO && syntax->notation != NOTATION_JSON;
     calls->thought_id = think ? chat_thinking(chat, true).open_id : -1;
@@ -59,7 +168,7 @@ void calls_start(struct calls *calls, const struct chat *chat, const struct tool
 /* --- tool_choice --- */
 
 /* Leaves the tokens that spell the start of `text`, or all of it and more. */
-static void mask_to_text(const struct calls *calls, const char *text, float *logits, uint32_t n_logits)
+static void mask_to_text(const struct tool_calls *calls, const char *text, float *logits, uint32_t n_logits)
 {
     size_t n_text_bytes = strlen(text);
     for (uint32_t id = 0; id < n_logits; id++) {
@@ -70,16 +179,18 @@ static void mask_to_text(const struct calls *calls, const char *text, float *log
     }
 }
 
-void calls_mask(const struct calls *calls, const struct answer *answer, float *logits, uint32_t n_logits)
+void tool_calls_mask(const struct tool_calls *calls, const struct detokenizer *detokenizer, float *logits,
+                     uint32_t n_logits)
 {
     if ((uint32_t)calls->banned_id < n_logits)
         logits[calls->banned_id] = -INFINITY;
     if (calls->must_call) {
         for (int32_t id = 0; id < (int32_t)n_logits; id++)
-            if (answer->in_thought ? tokenizer_is_end(calls->tokenizer, id)
-                                   : id != calls->marker_ids[MARKER_OPEN] && id != calls->thought_id)
+            if (detokenizer->in_thought ? tokenizer_is_end(calls->tokenizer, id)
+                                        : id != calls->marker_ids[MARKER_OPEN] && id != calls->thought_id)
                 logits[id] = -INFINITY;
-    } else if (calls->phase == CALLS_INSIDE && calls->n_held_bytes - calls->start < strlen(calls->head)) {
+    } else if (calls->phase == TOOL_CALLS_INSIDE &&
+               calls->n_held_bytes - calls->start < strlen(calls->head)) {
         mask_to_text(calls, calls->head + calls->n_held_bytes - calls->start, logits, n_logits);
     }
 }
@@ -97,7 +208,7 @@ static size_t exact_flags(const json_t *arguments)
     return JSON_REAL_PRECISION(is_exact ? DBL_DIG : DBL_DECIMAL_DIG);
 }
 
-static int keep(struct calls *calls, const json_t *call, struct error *err)
+static int keep(struct tool_calls *calls, const json_t *call, struct error *err)
 {
     const char *name = json_string_value(json_object_get(call, "name"));
     const json_t *arguments = json_object_get(call, calls->syntax->arguments_key);
@@ -118,7 +229,7 @@ static int keep(struct calls *calls, const json_t *call, struct error *err)
     return 0;
 }
 
-static int validate(const struct calls *calls, json_t *call, struct error *err)
+static int validate(const struct tool_calls *calls, json_t *call, struct error *err)
 {
     json_t *value = calls->syntax->is_list ? json_pack("[O]", call) : json_incref(call);
     int result =
@@ -130,7 +241,7 @@ static int validate(const struct calls *calls, json_t *call, struct error *err)
 }
 
 /* One call, or a list of them, which is kept whole or not at all. */
-static int keep_json(struct calls *calls, struct slice text, struct error *err)
+static int keep_json(struct tool_calls *calls, struct slice text, struct error *err)
 {
     json_t *root = json_loadb(text.text, text.n_bytes, JSON_REJECT_DUPLICATES, NULL);
     size_t n_found = calls->n_found, n_argument_bytes = calls->n_argument_bytes;
@@ -148,7 +259,7 @@ static int keep_json(struct calls *calls, struct slice text, struct error *err)
     return result;
 }
 
-static int keep_held(struct calls *calls, struct error *err)
+static int keep_held(struct tool_calls *calls, struct error *err)
 {
     struct slice text = { calls->held + calls->start, calls->n_held_bytes - calls->start };
     if (calls->syntax->notation == NOTATION_JSON)
@@ -164,56 +275,56 @@ static int keep_held(struct calls *calls, struct error *err)
 
 /* --- Holding back and letting go --- */
 
-static struct slice spell(const struct calls *calls, const char *symbol)
+static struct slice spell(const struct tool_calls *calls, const char *symbol)
 {
     const char *found = memchr(symbols, *symbol, sizeof symbols);
     return found ? slice_of(calls->syntax->markers[found - symbols]) : (struct slice){ symbol, 1 };
 }
 
-static void drop_held(struct calls *calls)
+static void drop_held(struct tool_calls *calls)
 {
     calls->n_held_bytes = calls->n_spelt_bytes = calls->start = 0;
 }
 
-static void add_text(struct answer *answer, struct slice text)
+static void add_text(struct detokenizer *detokenizer, struct slice text)
 {
-    if (!answer->stopped)
-        answer_add(answer, text.text, text.n_bytes);
+    if (!detokenizer->stopped)
+        detokenizer_add(detokenizer, text.text, text.n_bytes);
 }
 
 /* What was held back is text after all. `fault` is NULL if it had not begun as a call. */
-static void release(struct calls *calls, const char *fault, struct answer *answer)
+static void release(struct tool_calls *calls, const char *fault, struct detokenizer *detokenizer)
 {
     if (fault && !calls->fault[0])
         snprintf(calls->fault, sizeof calls->fault, "%.*s", (int)sizeof calls->fault - 1, fault);
     for (size_t i = 0; i < calls->n_held_bytes; i++)
-        add_text(answer, spell(calls, &calls->held[i]));
+        add_text(detokenizer, spell(calls, &calls->held[i]));
     drop_held(calls);
-    calls->phase = CALLS_TEXT;
+    calls->phase = TOOL_CALLS_TEXT;
     calls->is_marked = false;
 }
 
-static void end_call(struct calls *calls, struct answer *answer)
+static void end_call(struct tool_calls *calls, struct detokenizer *detokenizer)
 {
     struct error err;
     if (keep_held(calls, &err) < 0) {
-        release(calls, err.text, answer);
+        release(calls, err.text, detokenizer);
         return;
     }
     drop_held(calls);
-    calls->phase = CALLS_BETWEEN;
+    calls->phase = TOOL_CALLS_BETWEEN;
     calls->is_marked &= calls->syntax->notation == NOTATION_JSON;
     calls->follows_call = true;
-    answer_skip_markup(answer);
+    detokenizer_skip_markup(detokenizer);
 }
 
 /* False if there is no room, in which case all has become text. */
-static bool hold(struct calls *calls, char symbol, struct answer *answer)
+static bool hold(struct tool_calls *calls, char symbol, struct detokenizer *detokenizer)
 {
     struct slice spelt = spell(calls, &symbol);
     if (calls->n_spelt_bytes + spelt.n_bytes > TOOL_MAX_CALL_BYTES) {
-        release(calls, calls->phase == CALLS_INSIDE ? "it is too long" : NULL, answer);
-        add_text(answer, spelt);
+        release(calls, calls->phase == TOOL_CALLS_INSIDE ? "it is too long" : NULL, detokenizer);
+        add_text(detokenizer, spelt);
         return false;
     }
     calls->held[calls->n_held_bytes++] = symbol;
@@ -234,90 +345,91 @@ static bool ends_object(struct json_scan *scan, char byte)
     return byte == '}' && --scan->depth == 0;
 }
 
-static void put_inside(struct calls *calls, char symbol, struct answer *answer)
+static void put_inside(struct tool_calls *calls, char symbol, struct detokenizer *detokenizer)
 {
     bool is_json = calls->syntax->notation == NOTATION_JSON;
-    if (hold(calls, symbol, answer) &&
+    if (hold(calls, symbol, detokenizer) &&
         (symbol == CALL_CLOSE || (is_json && ends_object(&calls->scan, symbol))))
-        end_call(calls, answer);
+        end_call(calls, detokenizer);
 }
 
-static void begin_call(struct calls *calls)
+static void begin_call(struct tool_calls *calls)
 {
-    calls->phase = CALLS_INSIDE;
+    calls->phase = TOOL_CALLS_INSIDE;
     calls->start = calls->n_held_bytes;
     calls->scan = (struct json_scan){ 0 };
 }
 
-static void put_opening(struct calls *calls, struct answer *answer)
+static void put_opening(struct tool_calls *calls, struct detokenizer *detokenizer)
 {
-    if (calls->phase == CALLS_INSIDE)
-        end_call(calls, answer);
-    if (!hold(calls, CALL_OPEN, answer))
+    if (calls->phase == TOOL_CALLS_INSIDE)
+        end_call(calls, detokenizer);
+    if (!hold(calls, CALL_OPEN, detokenizer))
         return;
     calls->is_marked = true;
     calls->must_call = calls->follows_call = false;
-    calls->phase = CALLS_BETWEEN;
+    calls->phase = TOOL_CALLS_BETWEEN;
     if (calls->syntax->notation != NOTATION_JSON)
         begin_call(calls);
 }
 
 /* Before a call a bracket may open a list. After one come the list's commas and its end, or semicolons. */
-static void put_between(struct calls *calls, char symbol, struct answer *answer)
+static void put_between(struct tool_calls *calls, char symbol, struct detokenizer *detokenizer)
 {
     bool takes_json = calls->is_marked || calls->syntax->may_be_unmarked;
     if (takes_json && symbol == '{') {
         begin_call(calls);
-        put_inside(calls, symbol, answer);
+        put_inside(calls, symbol, detokenizer);
     } else if (takes_json && calls->follows_call &&
                (symbol == CALL_CLOSE || (symbol && strchr(",;]", symbol)))) {
         drop_held(calls);
         calls->is_marked &= symbol != CALL_CLOSE;
     } else if (isspace((unsigned char)symbol) || (takes_json && symbol == '[')) {
-        hold(calls, symbol, answer);
+        hold(calls, symbol, detokenizer);
     } else {
-        release(calls, calls->is_marked && !calls->follows_call ? "it is not well formed" : NULL, answer);
-        add_text(answer, spell(calls, &symbol));
+        release(calls, calls->is_marked && !calls->follows_call ? "it is not well formed" : NULL,
+                detokenizer);
+        add_text(detokenizer, spell(calls, &symbol));
     }
 }
 
-static void put_symbol(struct calls *calls, char symbol, struct answer *answer)
+static void put_symbol(struct tool_calls *calls, char symbol, struct detokenizer *detokenizer)
 {
     if (symbol == CALL_OPEN)
-        put_opening(calls, answer);
-    else if (calls->phase == CALLS_INSIDE)
-        put_inside(calls, symbol, answer);
-    else if (calls->phase == CALLS_BETWEEN)
-        put_between(calls, symbol, answer);
+        put_opening(calls, detokenizer);
+    else if (calls->phase == TOOL_CALLS_INSIDE)
+        put_inside(calls, symbol, detokenizer);
+    else if (calls->phase == TOOL_CALLS_BETWEEN)
+        put_between(calls, symbol, detokenizer);
     else
-        add_text(answer, spell(calls, &symbol));
+        add_text(detokenizer, spell(calls, &symbol));
 }
 
-void calls_add_token(struct calls *calls, int32_t id, struct answer *answer)
+void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokenizer *detokenizer)
 {
     size_t n_bytes;
     const char *piece = tokenizer_piece(calls->tokenizer, id, &n_bytes);
-    if (calls->phase == CALLS_OFF || answer->in_thought) {
+    if (calls->phase == TOOL_CALLS_OFF || detokenizer->in_thought) {
         calls->thought_id = -1; /* one is enough */
-        answer_add(answer, piece, n_bytes);
+        detokenizer_add(detokenizer, piece, n_bytes);
         return;
     }
     for (size_t i = 0; i < CALL_N_MARKERS; i++) {
         if (id == calls->marker_ids[i]) {
-            put_symbol(calls, symbols[i], answer);
+            put_symbol(calls, symbols[i], detokenizer);
             return;
         }
     }
-    for (size_t i = 0; i < n_bytes && !answer->stopped; i++)
-        put_symbol(calls, memchr(symbols, piece[i], sizeof symbols) ? NEVER_UTF8 : piece[i], answer);
+    for (size_t i = 0; i < n_bytes && !detokenizer->stopped; i++)
+        put_symbol(calls, memchr(symbols, piece[i], sizeof symbols) ? NEVER_UTF8 : piece[i], detokenizer);
 }
 
-bool calls_are_full(const struct calls *calls)
+bool tool_calls_are_full(const struct tool_calls *calls)
 {
     return calls->n_found >= (calls->is_named ? 1 : TOOLS_MAX_CALLS);
 }
 
-static bool holds_only_space(const struct calls *calls)
+static bool holds_only_space(const struct tool_calls *calls)
 {
     for (size_t i = 0; i < calls->n_held_bytes; i++)
         if (!isspace((unsigned char)calls->held[i]))
@@ -326,14 +438,14 @@ static bool holds_only_space(const struct calls *calls)
 }
 
 /* A call that lacks only its closing marker is whole. */
-void calls_finish(struct calls *calls, struct answer *answer)
+void tool_calls_finish(struct tool_calls *calls, struct detokenizer *detokenizer)
 {
     struct error ignored;
-    if (calls->phase == CALLS_INSIDE ? keep_held(calls, &ignored) == 0
-                                     : calls->follows_call && holds_only_space(calls))
+    if (calls->phase == TOOL_CALLS_INSIDE ? keep_held(calls, &ignored) == 0
+                                          : calls->follows_call && holds_only_space(calls))
         drop_held(calls);
-    else if (calls->phase == CALLS_INSIDE || (calls->is_marked && !calls->follows_call))
-        release(calls, "the answer ended before it did", answer);
+    else if (calls->phase == TOOL_CALLS_INSIDE || (calls->is_marked && !calls->follows_call))
+        release(calls, "the answer ended before it did", detokenizer);
     else
-        release(calls, NULL, answer);
+        release(calls, NULL, detokenizer);
 }

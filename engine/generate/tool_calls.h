@@ -4,17 +4,18 @@
 #define SLM_GENERATE_TOOL_CALLS_H
 
 #include "generate/detokenizer.h"
+#include "generate/prompt.h"
+#include "schema/frame.h"
 #include "schema/schema.h"
-#include "text/chat.h"
 
-enum calls_phase {
-    CALLS_OFF,     /* the request has no tools, or wants no call */
-    CALLS_TEXT,    /* only a marker starts a call */
-    CALLS_BETWEEN, /* at the start or after a call: white space and separators wait for what follows */
-    CALLS_INSIDE,
+enum tool_calls_phase {
+    TOOL_CALLS_OFF,     /* the request has no tools, or wants no call */
+    TOOL_CALLS_TEXT,    /* only a marker starts a call */
+    TOOL_CALLS_BETWEEN, /* at the start or after a call: white space and separators wait for what follows */
+    TOOL_CALLS_INSIDE,
 };
 
-struct calls {
+struct tool_calls {
     const struct tokenizer *tokenizer;
     const struct call_syntax *syntax;
     const struct schema *schema;
@@ -23,7 +24,7 @@ struct calls {
     bool must_call, is_named;
     char head[TOOL_MAX_NAME_BYTES + 8]; /* how the call of a named tool begins, where no schema sees to it */
 
-    enum calls_phase phase;
+    enum tool_calls_phase phase;
     bool is_marked;                     /* the opening marker has come, and the closing one has not */
     bool follows_call;                  /* nothing but separators has come since a call */
     char *held;                         /* [TOOL_MAX_CALL_BYTES] */
@@ -41,23 +42,26 @@ struct calls {
     char fault[160]; /* why a call was first turned back into text; or "" */
 };
 
-/* Takes the buffers from `arena`. */
-void calls_lay_out(struct calls *calls, const struct tokenizer *tokenizer, struct arena *arena);
-/* `schema` is what calls_constrain made of the tools, and is borrowed until the answer ends. Of the
- * toolset, only the count and the choice are read. */
-void calls_start(struct calls *calls, const struct chat *chat, const struct toolset *tools, bool think,
-                 const struct schema *schema);
-/* Rules out the tokens that tool_choice forbids next, as far as the schema's constraint does not. */
-void calls_mask(const struct calls *calls, const struct answer *answer, float *logits, uint32_t n_logits);
-/* In place of answer_add. */
-void calls_add_token(struct calls *calls, int32_t id, struct answer *answer);
-/* Whether the answer has all the calls that it may have. */
-bool calls_are_full(const struct calls *calls);
-/* Before answer_finish: decides on what is still held back. */
-void calls_finish(struct calls *calls, struct answer *answer);
+/* Makes the one schema that all calls must satisfy, of tools that have passed prompt_encode. Returns 1 if the
+ * answer is to be constrained as `frame` says, 0 if the schema only serves to validate, and -1 for parameters
+ * that cannot be compiled. */
+int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolset *tools, struct schema *out,
+                       struct schema_frame *frame, struct error *err);
 
-/* -1 for a marker that the family does without. */
-int32_t calls_marker_id(const struct call_syntax *syntax, const struct tokenizer *tokenizer,
-                        enum call_marker marker);
+/* Takes the buffers from `arena`. */
+void tool_calls_lay_out(struct tool_calls *calls, const struct tokenizer *tokenizer, struct arena *arena);
+/* `schema` is what tool_calls_compile made of the tools, and is borrowed until the answer ends. Of the
+ * toolset, only the count and the choice are read. */
+void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const struct toolset *tools,
+                      bool think, const struct schema *schema);
+/* Rules out the tokens that tool_choice forbids next, as far as the schema's constraint does not. */
+void tool_calls_mask(const struct tool_calls *calls, const struct detokenizer *detokenizer, float *logits,
+                     uint32_t n_logits);
+/* In place of detokenizer_add. */
+void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokenizer *detokenizer);
+/* Whether the answer has all the calls that it may have. */
+bool tool_calls_are_full(const struct tool_calls *calls);
+/* Before detokenizer_finish: decides on what is still held back. */
+void tool_calls_finish(struct tool_calls *calls, struct detokenizer *detokenizer);
 
 #endif

@@ -5,27 +5,28 @@
 
 _Static_assert(KV_PAGE_TOKENS == KV_HEAD_TOKENS, "the kernels read the cache's pages");
 
-void attention_fill_turns(const struct forward *forward, const struct token *token)
+void attention_fill_rotations(const struct forward *forward, const struct token *token)
 {
     const struct model *model = forward->model;
     for (size_t r = 0; r < model->n_ropes; r++) {
         const struct rope *rope = &model->ropes[r];
-        struct turn *turn = &forward->turns[token->slot * model->n_ropes + r];
+        struct rotation *rotation = &forward->rotations[token->slot * model->n_ropes + r];
         for (size_t i = 0; i < rope->n_pairs; i++) {
             float angle = (float)token->position * rope->frequency[i];
-            turn->cos[i] = rope->magnitude * cosf(angle);
-            turn->sin[i] = rope->magnitude * sinf(angle);
+            rotation->cos[i] = rope->magnitude * cosf(angle);
+            rotation->sin[i] = rope->magnitude * sinf(angle);
         }
     }
 }
 
-static inline void rotate(float *first, float *second, size_t stride, const struct turn *turn, size_t n_pairs)
+static inline void rotate(float *first, float *second, size_t stride, const struct rotation *rotation,
+                          size_t n_pairs)
 {
 #pragma omp simd
     for (size_t i = 0; i < n_pairs; i++) {
         float a = first[i * stride], b = second[i * stride];
-        first[i * stride] = a * turn->cos[i] - b * turn->sin[i];
-        second[i * stride] = a * turn->sin[i] + b * turn->cos[i];
+        first[i * stride] = a * rotation->cos[i] - b * rotation->sin[i];
+        second[i * stride] = a * rotation->sin[i] + b * rotation->cos[i];
     }
 }
 
@@ -43,13 +44,13 @@ static void place_head(const struct forward *f, const struct attention *attn, co
                        float *head, const float *norm)
 {
     const struct rope *rope = &f->model->ropes[attn->rope];
-    const struct turn *turn = &f->turns[token->slot * f->model->n_ropes + attn->rope];
+    const struct rotation *rotation = &f->rotations[token->slot * f->model->n_ropes + attn->rope];
     if (norm)
         f->kernels->rms_norm(head, head, norm, attn->head_size, f->model->norm_epsilon);
     if (rope->adjacent)
-        rotate(head, head + 1, 2, turn, rope->n_pairs);
+        rotate(head, head + 1, 2, rotation, rope->n_pairs);
     else
-        rotate(head, head + rope->n_pairs, 1, turn, rope->n_pairs);
+        rotate(head, head + rope->n_pairs, 1, rotation, rope->n_pairs);
 }
 
 static size_t head_offset(const struct model *model, const struct attention *attn, size_t kv_head)
@@ -57,8 +58,8 @@ static size_t head_offset(const struct model *model, const struct attention *att
     return attn->kv_offset + kv_head * 2 * kv_block_bytes(model->kv_type, attn->head_size);
 }
 
-static void finish_queries(const struct forward *f, const struct attention *attn, const struct batch *batch,
-                           size_t t, size_t kv_head)
+static void finish_queries(const struct forward *f, const struct attention *attn,
+                           const struct token_batch *batch, size_t t, size_t kv_head)
 {
     size_t size = attn->head_size, group = attn->n_heads / attn->n_kv_heads;
     float scale = attn->scale;
@@ -72,7 +73,7 @@ static void finish_queries(const struct forward *f, const struct attention *attn
     }
 }
 
-static void cache_head(const struct forward *f, const struct attention *attn, const struct batch *batch,
+static void cache_head(const struct forward *f, const struct attention *attn, const struct token_batch *batch,
                        size_t t, size_t kv_head)
 {
     const struct token *token = &batch->tokens[t];
@@ -91,21 +92,21 @@ static void cache_head(const struct forward *f, const struct attention *attn, co
     kv_head_store(head, KV_VALUES, slot, v, f->kernels);
 }
 
-void attention_prepare(struct worker *worker, const struct batch *batch, const struct layer *layer,
+void attention_prepare(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer,
                        unsigned inputs)
 {
-    const struct forward *f = worker->forward;
+    const struct forward *f = thread->forward;
     const struct attention *attn = &layer->attn;
-    const struct projection qkv[] = { { .w = &attn->q, .out = f->q },
-                                      { .w = &attn->k, .out = f->k },
-                                      { .w = &attn->v, .out = f->v } };
+    const struct linear qkv[] = { { .w = &attn->q, .out = f->q },
+                                  { .w = &attn->k, .out = f->k },
+                                  { .w = &attn->v, .out = f->v } };
     size_t first = inputs & ATTENTION_Q ? 0 : 1, end = inputs & ATTENTION_KV ? 3 : 1;
-    pass_project(worker, batch, batch->stream, layer->attn_norm, qkv + first, end - first);
+    linear_apply(thread, batch, batch->stream, layer->attn_norm, qkv + first, end - first);
 
     /* Tokens vary fastest, since neighbours share the cache lines of their transposed keys. */
-    for (struct share share = { 0 };
-         team_claim(&worker->member, attn->n_kv_heads * batch->n_tokens, &share);) {
-        for (size_t i = share.begin; i < share.end; i++) {
+    for (struct team_range range = { 0 };
+         team_claim(thread->member, attn->n_kv_heads * batch->n_tokens, &range);) {
+        for (size_t i = range.begin; i < range.end; i++) {
             if (inputs & ATTENTION_Q)
                 finish_queries(f, attn, batch, i % batch->n_tokens, i / batch->n_tokens);
             if (inputs & ATTENTION_KV)
@@ -115,8 +116,8 @@ void attention_prepare(struct worker *worker, const struct batch *batch, const s
 }
 
 /* Attends with a range of one key/value head's queries, numbered token by token. */
-static void attend_queries(const struct forward *f, const struct attention *attn, const struct batch *batch,
-                           size_t kv_head, size_t begin, size_t end)
+static void attend_queries(const struct forward *f, const struct attention *attn,
+                           const struct token_batch *batch, size_t kv_head, size_t begin, size_t end)
 {
     size_t group = attn->n_heads / attn->n_kv_heads;
     struct attend_job job;
@@ -142,17 +143,18 @@ static void attend_queries(const struct forward *f, const struct attention *attn
     }
 }
 
-void attention_mix(struct worker *worker, const struct batch *batch, const struct attention *attn)
+void attention_mix(struct pass_thread *thread, const struct token_batch *batch, const struct attention *attn)
 {
     /* An item is as many queries as can share their keys and values, unless that would leave threads idle. */
     size_t n_queries = batch->n_tokens * (attn->n_heads / attn->n_kv_heads);
-    size_t n_wanted = div_up(worker->member.n_threads, attn->n_kv_heads);
+    size_t n_wanted = div_up(thread->member->n_threads, attn->n_kv_heads);
     size_t item_queries = min_size(div_up(n_queries, n_wanted), ATTEND_MAX_QUERIES);
     size_t head_items = div_up(n_queries, item_queries);
-    for (struct share share = { 0 }; team_claim(&worker->member, attn->n_kv_heads * head_items, &share);) {
-        for (size_t i = share.begin; i < share.end; i++) {
+    for (struct team_range range = { 0 };
+         team_claim(thread->member, attn->n_kv_heads * head_items, &range);) {
+        for (size_t i = range.begin; i < range.end; i++) {
             size_t begin = i % head_items * item_queries;
-            attend_queries(worker->forward, attn, batch, i / head_items, begin,
+            attend_queries(thread->forward, attn, batch, i / head_items, begin,
                            min_size(begin + item_queries, n_queries));
         }
     }

@@ -7,7 +7,7 @@
 
 _Static_assert(MODEL_MAX_CONV_TAPS <= CONV_HISTORY, "a token's inputs are all in the history");
 
-static void convolve(const struct forward *f, const struct short_conv *conv, const struct batch *batch,
+static void convolve(const struct forward *f, const struct short_conv *conv, const struct token_batch *batch,
                      size_t t, size_t begin, size_t end)
 {
     const struct token *token = &batch->tokens[t];
@@ -35,17 +35,17 @@ static void convolve(const struct forward *f, const struct short_conv *conv, con
     }
 }
 
-void conv_mix(struct worker *worker, const struct batch *batch, const struct layer *layer)
+void conv_mix(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer)
 {
-    const struct forward *f = worker->forward;
+    const struct forward *f = thread->forward;
     size_t n_embd = f->model->n_embd;
-    pass_project(worker, batch, batch->stream, layer->attn_norm,
-                 &(struct projection){ .w = &layer->conv.in, .out = f->hidden }, 1);
+    linear_apply(thread, batch, batch->stream, layer->attn_norm,
+                 &(struct linear){ .w = &layer->conv.in, .out = f->hidden }, 1);
     /* Channels are independent, while each token needs those before it. */
-    for (struct share share = { 0 }; team_claim(&worker->member, div_up(n_embd, CHANNEL_UNIT), &share);)
+    for (struct team_range range = { 0 }; team_claim(thread->member, div_up(n_embd, CHANNEL_UNIT), &range);)
         for (size_t t = 0; t < batch->n_tokens; t++)
-            convolve(f, &layer->conv, batch, t, share.begin * CHANNEL_UNIT,
-                     min_size(share.end * CHANNEL_UNIT, n_embd));
+            convolve(f, &layer->conv, batch, t, range.begin * CHANNEL_UNIT,
+                     min_size(range.end * CHANNEL_UNIT, n_embd));
 }
 
 /* The i-th of the inputs that precede `position`. Those before position 0 are never read. */

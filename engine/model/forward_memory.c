@@ -41,14 +41,17 @@ static struct forward *lay_out(struct forward *f, struct arena *arena)
 
     /* Scratch also holds a row of a look-up table, as stored and decoded. */
     size_t scratch_bytes = max_size(matmul_scratch_bytes(w.input), 2 * all_layer_inputs * sizeof(float));
-    f->workers = arena_take(arena, f->options.n_threads * sizeof *f->workers);
+    f->team = team_lay_out(f->options.n_threads, arena);
+    f->threads = arena_take(arena, f->options.n_threads * sizeof *f->threads);
     for (size_t i = 0; i < f->options.n_threads; i++) {
-        struct worker worker = { .forward = home, .scratch = arena_take(arena, scratch_bytes) };
-        worker.up_tile = take_rows(arena, 1, UP_TILE_FLOATS);
-        if (f->workers)
-            f->workers[i] = worker;
+        struct pass_thread thread = { .forward = home, .scratch = arena_take(arena, scratch_bytes) };
+        thread.up_tile = take_rows(arena, 1, UP_TILE_FLOATS);
+        if (f->threads) {
+            thread.member = &f->team->members[i];
+            f->threads[i] = thread;
+        }
     }
-    f->turns = arena_take(arena, n * model->n_ropes * sizeof *f->turns);
+    f->rotations = arena_take(arena, n * model->n_ropes * sizeof *f->rotations);
     f->all.stream = take_rows(arena, n, model->n_embd);
     f->tail.stream = take_rows(arena, f->options.max_logits, model->n_embd);
     f->layer_inputs = take_rows(arena, n, all_layer_inputs);

@@ -5,7 +5,7 @@ _Static_assert(FORWARD_MAX_TOKENS <= MATMUL_MAX_TOKENS, "a batch goes through a 
 
 /* The input of a product, in the two forms that matrices take. */
 struct inputs {
-    const struct batch *batch;
+    const struct token_batch *batch;
     size_t n_cols;
     const float *floats;
     uint8_t *quantized;
@@ -16,21 +16,21 @@ static size_t chunk_stride(const struct inputs *in)
     return in->batch->n_tokens * MATMUL_CHUNK_BYTES;
 }
 
-static bool any_quantized(const struct projection *projections, size_t n_projections)
+static bool any_quantized(const struct linear *linears, size_t n_linears)
 {
-    for (const struct projection *p = projections; p < projections + n_projections; p++)
-        if (!matmul_takes_floats(p->w->type) || (p->up && !matmul_takes_floats(p->up->type)))
+    for (const struct linear *linear = linears; linear < linears + n_linears; linear++)
+        if (!matmul_takes_floats(linear->w->type) || (linear->up && !matmul_takes_floats(linear->up->type)))
             return true;
     return false;
 }
 
-static void prepare_inputs(struct worker *worker, const struct inputs *in, const float *x, const float *norm,
-                           bool quantize)
+static void prepare_inputs(struct pass_thread *thread, const struct inputs *in, const float *x,
+                           const float *norm, bool quantize)
 {
-    const struct forward *f = worker->forward;
+    const struct forward *f = thread->forward;
     size_t n = in->n_cols;
-    for (struct share share = { 0 }; team_claim(&worker->member, in->batch->n_tokens, &share);) {
-        for (size_t t = share.begin; t < share.end; t++) {
+    for (struct team_range range = { 0 }; team_claim(thread->member, in->batch->n_tokens, &range);) {
+        for (size_t t = range.begin; t < range.end; t++) {
             if (norm)
                 f->kernels->rms_norm(f->normed + t * n, x + t * n, norm, n, f->model->norm_epsilon);
             if (quantize)
@@ -63,7 +63,7 @@ static void multiply(const struct forward *f, const struct inputs *in, struct ma
     }
 }
 
-void pass_gate(const struct forward *forward, float *gate, const float *up, size_t n)
+void linear_gate(const struct forward *forward, float *gate, const float *up, size_t n)
 {
     if (forward->model->activation == ACT_GELU)
         forward->kernels->gelu_gate(gate, up, n);
@@ -71,56 +71,57 @@ void pass_gate(const struct forward *forward, float *gate, const float *up, size
         forward->kernels->silu_gate(gate, up, n);
 }
 
-static void project_band(struct worker *worker, const struct inputs *in, const struct projection *p,
-                         struct share rows)
+static void apply_band(struct pass_thread *thread, const struct inputs *in, const struct linear *linear,
+                       struct team_range rows)
 {
-    const struct forward *f = worker->forward;
-    size_t stride = p->w->n_rows, n_rows = rows.end - rows.begin;
-    float *out = p->out + rows.begin;
-    struct matmul_job job = { .w = p->w,
+    const struct forward *f = thread->forward;
+    size_t stride = linear->w->n_rows, n_rows = rows.end - rows.begin;
+    float *out = linear->out + rows.begin;
+    struct matmul_job job = { .w = linear->w,
                               .row_begin = rows.begin,
                               .row_end = rows.end,
                               .out = out,
                               .out_stride = stride,
-                              .accumulate = p->accumulate,
-                              .scratch = worker->scratch };
+                              .accumulate = linear->accumulate,
+                              .scratch = thread->scratch };
     multiply(f, in, job);
-    if (!p->up)
+    if (!linear->up)
         return;
-    job.w = p->up;
-    job.out = worker->up_tile;
+    job.w = linear->up;
+    job.out = thread->up_tile;
     job.out_stride = n_rows;
     multiply(f, in, job);
     for (size_t t = 0; t < in->batch->n_tokens; t++)
-        pass_gate(f, out + t * stride, worker->up_tile + t * n_rows, n_rows);
+        linear_gate(f, out + t * stride, thread->up_tile + t * n_rows, n_rows);
 }
 
 /* In bands of rows that fit the tile of `up`. */
-static void project_rows(struct worker *worker, const struct inputs *in, const struct projection *p,
-                         struct share rows)
+static void apply_rows(struct pass_thread *thread, const struct inputs *in, const struct linear *linear,
+                       struct team_range rows)
 {
     size_t band = UP_TILE_FLOATS / in->batch->n_tokens / MATMUL_ROW_UNIT * MATMUL_ROW_UNIT;
     for (size_t row = rows.begin; row < rows.end; row += band)
-        project_band(worker, in, p, (struct share){ row, min_size(row + band, rows.end) });
+        apply_band(thread, in, linear, (struct team_range){ row, min_size(row + band, rows.end) });
 }
 
-void pass_project(struct worker *worker, const struct batch *batch, const float *x, const float *norm,
-                  const struct projection *projections, size_t n_projections)
+void linear_apply(struct pass_thread *thread, const struct token_batch *batch, const float *x,
+                  const float *norm, const struct linear *linears, size_t n_linears)
 {
-    const struct forward *f = worker->forward;
-    struct inputs in = { batch, projections[0].w->n_cols, norm ? f->normed : x, f->quantized };
-    prepare_inputs(worker, &in, x, norm, any_quantized(projections, n_projections));
+    const struct forward *f = thread->forward;
+    struct inputs in = { batch, linears[0].w->n_cols, norm ? f->normed : x, f->quantized };
+    prepare_inputs(thread, &in, x, norm, any_quantized(linears, n_linears));
 
     /* The matrices are laid end to end, each rounded up to whole units of rows. */
     size_t n_units = 0;
-    for (size_t i = 0; i < n_projections; i++)
-        n_units += div_up(projections[i].w->n_rows, MATMUL_ROW_UNIT);
-    for (struct share share = { 0 }; team_claim(&worker->member, n_units, &share);) {
-        size_t begin = share.begin * MATMUL_ROW_UNIT, end = share.end * MATMUL_ROW_UNIT, start = 0;
-        for (const struct projection *p = projections; start < end; p++) {
-            struct share rows = { max_size(begin, start) - start, min_size(end - start, p->w->n_rows) };
-            project_rows(worker, &in, p, rows);
-            start += round_up(p->w->n_rows, MATMUL_ROW_UNIT);
+    for (size_t i = 0; i < n_linears; i++)
+        n_units += div_up(linears[i].w->n_rows, MATMUL_ROW_UNIT);
+    for (struct team_range range = { 0 }; team_claim(thread->member, n_units, &range);) {
+        size_t begin = range.begin * MATMUL_ROW_UNIT, end = range.end * MATMUL_ROW_UNIT, start = 0;
+        for (const struct linear *linear = linears; start < end; linear++) {
+            struct team_range rows = { max_size(begin, start) - start,
+                                       min_size(end - start, linear->w->n_rows) };
+            apply_rows(thread, &in, linear, rows);
+            start += round_up(linear->w->n_rows, MATMUL_ROW_UNIT);
         }
     }
 }

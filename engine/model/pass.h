@@ -4,7 +4,6 @@
 #define SLM_MODEL_PASS_H
 
 #include "base/arena.h"
-#include "base/roster.h"
 #include "base/team.h"
 #include "kernels/kernels.h"
 #include "model/forward.h"
@@ -15,45 +14,44 @@ struct token {
     const struct kv_view *kv;
     int32_t id;
     uint32_t position;
-    uint32_t slot; /* its row in `turns` and `layer_inputs` */
+    uint32_t slot; /* its row in `rotations` and `layer_inputs` */
 };
 
-struct batch {
+struct token_batch {
     struct token tokens[FORWARD_MAX_TOKENS];
     size_t n_tokens;
     size_t n_prompt_tokens; /* these come first */
     float *stream;          /* [n_tokens][n_embd], the residual stream */
 };
 
-struct worker {
-    alignas(64) struct team_member member;
+struct pass_thread {
+    struct team_member *member;
     struct forward *forward;
     void *scratch;
     float *up_tile; /* [UP_TILE_FLOATS] */
 };
 
-/* The cosines and sines by which one token turns under one rope, times its magnitude. */
-struct turn {
+/* The cosines and sines by which one token is rotated under one rope, times its magnitude. */
+struct rotation {
     float cos[MODEL_MAX_HEAD_SIZE / 2], sin[MODEL_MAX_HEAD_SIZE / 2];
 };
 
 /* Buffers are [tokens][width], with the width of whatever is in them at the time. */
 struct forward {
-    struct team team;
-    struct roster roster;
+    struct team *team;
     struct arena arena;
     const struct model *model;
     const struct kernels *kernels;
     struct forward_options options;
-    struct worker *workers;
+    struct pass_thread *threads;
     atomic_bool lookup_failed;
 
     /* Once the last state is written, only the tokens that need logits go on, as `tail`. */
-    struct batch all, tail;
+    struct token_batch all, tail;
     size_t last_writing_layer;
 
-    struct turn *turns;  /* [slot][n_ropes] */
-    float *layer_inputs; /* [slot][n_layers][n_layer_input] */
+    struct rotation *rotations; /* [slot][n_ropes] */
+    float *layer_inputs;        /* [slot][n_layers][n_layer_input] */
     float *normed;
     uint8_t *quantized;
     float *q, *k, *v;
@@ -63,7 +61,8 @@ struct forward {
     float *logits;
 };
 
-struct projection {
+/* A linear layer without bias, and where its output goes. */
+struct linear {
     const struct matrix *w;
     float *out;              /* [tokens][w->n_rows] */
     bool accumulate;         /* add to out */
@@ -71,22 +70,22 @@ struct projection {
 };
 
 /* Multiplies each token's row of x, normalized first if `norm` is set, by matrices of one row length. */
-void pass_project(struct worker *worker, const struct batch *batch, const float *x, const float *norm,
-                  const struct projection *projections, size_t n_projections);
+void linear_apply(struct pass_thread *thread, const struct token_batch *batch, const float *x,
+                  const float *norm, const struct linear *linears, size_t n_linears);
 /* gate[i] = activation(gate[i]) * up[i], by the calling thread alone. */
-void pass_gate(const struct forward *forward, float *gate, const float *up, size_t n);
+void linear_gate(const struct forward *forward, float *gate, const float *up, size_t n);
 
 enum attention_inputs { ATTENTION_Q = 1, ATTENTION_KV = 2 };
 
-/* Fills a token's turns, by the calling thread alone. */
-void attention_fill_turns(const struct forward *forward, const struct token *token);
+/* Fills a token's rotations, by the calling thread alone. */
+void attention_fill_rotations(const struct forward *forward, const struct token *token);
 /* From the stream: the queries, or the keys and values into the cache, or both. */
-void attention_prepare(struct worker *worker, const struct batch *batch, const struct layer *layer,
+void attention_prepare(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer,
                        unsigned inputs);
 /* From the queries and the cache into `mixed`. */
-void attention_mix(struct worker *worker, const struct batch *batch, const struct attention *attn);
+void attention_mix(struct pass_thread *thread, const struct token_batch *batch, const struct attention *attn);
 
 /* From the stream into `mixed`, updating each sequence's convolution state. */
-void conv_mix(struct worker *worker, const struct batch *batch, const struct layer *layer);
+void conv_mix(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer);
 
 #endif

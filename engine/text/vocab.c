@@ -14,7 +14,7 @@
 #define SLOT_ID_MASK (2 * VOCAB_MAX_TOKENS - 1)
 
 /* The file's arrays, checked for type and length. */
-struct source {
+struct token_arrays {
     const struct gguf_value *tokens, *types, *scores, *merges; /* all but tokens may be NULL */
     size_t n_text_bytes;
 };
@@ -178,44 +178,44 @@ static int find_strings(const struct gguf *file, const char *key, uint32_t max_i
     return 0;
 }
 
-static int measure_tokens(struct source *source, struct error *err)
+static int measure_tokens(struct token_arrays *arrays, struct error *err)
 {
-    if (source->tokens->n_items == 0)
+    if (arrays->tokens->n_items == 0)
         return error_set(err, ERR_INVALID, KEY("tokens") " is empty");
-    const uint8_t *cursor = source->tokens->data;
-    for (size_t id = 0; id < source->tokens->n_items; id++) {
+    const uint8_t *cursor = arrays->tokens->data;
+    for (size_t id = 0; id < arrays->tokens->n_items; id++) {
         size_t n_bytes = next_slice(&cursor).n_bytes;
         if (n_bytes > VOCAB_MAX_TOKEN_BYTES)
             return error_set(err, ERR_UNSUPPORTED, "token %zu has %zu bytes; the limit is %d", id, n_bytes,
                              VOCAB_MAX_TOKEN_BYTES);
-        source->n_text_bytes += n_bytes;
+        arrays->n_text_bytes += n_bytes;
     }
     return 0;
 }
 
-static int find_source(struct source *source, const struct gguf *file, enum vocab_model model,
+static int find_arrays(struct token_arrays *arrays, const struct gguf *file, enum vocab_model model,
                        struct error *err)
 {
-    if (find_strings(file, KEY("tokens"), VOCAB_MAX_TOKENS, &source->tokens, err) < 0 ||
-        measure_tokens(source, err) < 0)
+    if (find_strings(file, KEY("tokens"), VOCAB_MAX_TOKENS, &arrays->tokens, err) < 0 ||
+        measure_tokens(arrays, err) < 0)
         return -1;
-    size_t n_tokens = source->tokens->n_items;
-    source->types = gguf_find(file, KEY("token_type"));
-    if (source->types && (!gguf_is_integer(source->types) || source->types->n_items != n_tokens))
+    size_t n_tokens = arrays->tokens->n_items;
+    arrays->types = gguf_find(file, KEY("token_type"));
+    if (arrays->types && (!gguf_is_integer(arrays->types) || arrays->types->n_items != n_tokens))
         return error_set(err, ERR_INVALID, KEY("token_type") " is not an array of %zu integers", n_tokens);
     if (model != VOCAB_CHAR_SCORES)
-        return find_strings(file, KEY("merges"), VOCAB_MAX_MERGES, &source->merges, err);
-    source->scores = gguf_find(file, KEY("scores"));
-    if (!source->scores || source->scores->type != GGUF_F32 || source->scores->n_items != n_tokens)
+        return find_strings(file, KEY("merges"), VOCAB_MAX_MERGES, &arrays->merges, err);
+    arrays->scores = gguf_find(file, KEY("scores"));
+    if (!arrays->scores || arrays->scores->type != GGUF_F32 || arrays->scores->n_items != n_tokens)
         return error_set(err, ERR_INVALID, KEY("scores") " is missing or not an array of %zu floats",
                          n_tokens);
     return 0;
 }
 
-static void lay_out(struct vocab *vocab, const struct source *source, struct arena *arena)
+static void lay_out(struct vocab *vocab, const struct token_arrays *arrays, struct arena *arena)
 {
-    size_t n_tokens = vocab->n_tokens, n_merges = source->merges ? source->merges->n_items : 0;
-    vocab->text = arena_take(arena, source->n_text_bytes);
+    size_t n_tokens = vocab->n_tokens, n_merges = arrays->merges ? arrays->merges->n_items : 0;
+    vocab->text = arena_take(arena, arrays->n_text_bytes);
     vocab->offsets = arena_take(arena, (n_tokens + 1) * sizeof *vocab->offsets);
     vocab->kinds = arena_take(arena, n_tokens * sizeof *vocab->kinds);
     vocab->ends = arena_take(arena, n_tokens * sizeof *vocab->ends);
@@ -295,12 +295,12 @@ static int load_token(struct vocab *vocab, int32_t id, struct slice text, enum t
     return 0;
 }
 
-static int load_tokens(struct vocab *vocab, const struct source *source, struct error *err)
+static int load_tokens(struct vocab *vocab, const struct token_arrays *arrays, struct error *err)
 {
     memset(vocab->byte_ids, -1, sizeof vocab->byte_ids);
-    const uint8_t *cursor = source->tokens->data;
+    const uint8_t *cursor = arrays->tokens->data;
     for (uint32_t id = 0; id < vocab->n_tokens; id++) {
-        int64_t type = source->types ? gguf_integer_at(source->types, id) : TOKEN_TYPE_NORMAL;
+        int64_t type = arrays->types ? gguf_integer_at(arrays->types, id) : TOKEN_TYPE_NORMAL;
         if (type < TOKEN_TYPE_NORMAL || type > TOKEN_TYPE_BYTE)
             return error_set(err, ERR_INVALID, "token %u has the unknown type %lld", id, (long long)type);
         if (load_token(vocab, (int32_t)id, next_slice(&cursor), (enum token_type)type, err) < 0)
@@ -358,24 +358,24 @@ static int load_merges(struct vocab *vocab, const struct gguf_value *merges, str
 
 int vocab_open(struct vocab *vocab, const struct gguf *file, enum vocab_model model, struct error *err)
 {
-    struct source source = { 0 };
-    if (find_source(&source, file, model, err) < 0)
+    struct token_arrays arrays = { 0 };
+    if (find_arrays(&arrays, file, model, err) < 0)
         return -1;
     vocab->model = model;
-    vocab->n_tokens = (uint32_t)source.tokens->n_items;
+    vocab->n_tokens = (uint32_t)arrays.tokens->n_items;
     vocab->n_slots = 2 * vocab->n_tokens;
     if (getrandom(&vocab->seed, sizeof vocab->seed, GRND_NONBLOCK) < 0)
         vocab->seed = (uintptr_t)vocab; /* early in the boot: the address is random enough */
 
     struct arena measure = { 0 };
-    lay_out(vocab, &source, &measure);
+    lay_out(vocab, &arrays, &measure);
     if (arena_open(&vocab->arena, measure.used_bytes, err) < 0)
         return -1;
-    lay_out(vocab, &source, &vocab->arena);
+    lay_out(vocab, &arrays, &vocab->arena);
 
-    if (load_special_ids(vocab, file, err) < 0 || load_tokens(vocab, &source, err) < 0)
+    if (load_special_ids(vocab, file, err) < 0 || load_tokens(vocab, &arrays, err) < 0)
         return -1;
-    return source.merges ? load_merges(vocab, source.merges, err) : load_scores(vocab, source.scores, err);
+    return arrays.merges ? load_merges(vocab, arrays.merges, err) : load_scores(vocab, arrays.scores, err);
 }
 
 void vocab_close(struct vocab *vocab)

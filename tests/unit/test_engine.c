@@ -126,7 +126,7 @@ static void a_stream_flows_while_a_long_prompt_is_read(void **state)
     }
     /* The first pass has no stream in it yet. */
     assert_int_equal(
-        n_steps, 1 + div_up(waiting.usage.n_prompt_tokens - (FORWARD_MAX_TOKENS - 1), LINEUP_CHUNK_TOKENS));
+        n_steps, 1 + div_up(waiting.usage.n_prompt_tokens - (FORWARD_MAX_TOKENS - 1), BATCH_CHUNK_TOKENS));
     assert_true(waiting.usage.prefill_ms > 0 && flowing.usage.decode_ms > 0);
     engine_close(engine); /* with a job still running */
 }

@@ -14,21 +14,21 @@
 
 struct transcript {
     _Alignas(64) char memory[8192 + 3 * TOOL_MAX_CALL_BYTES];
-    struct answer answer;
+    struct detokenizer detokenizer;
     char text[MAX_BYTES], thinking[MAX_BYTES];
 };
 
-static void start(struct transcript *transcript, struct answer_rules rules)
+static void start(struct transcript *transcript, struct detokenizer_rules rules)
 {
     struct arena arena = { .base = transcript->memory, .n_bytes = sizeof transcript->memory };
     transcript->text[0] = transcript->thinking[0] = '\0';
-    answer_lay_out(&transcript->answer, MAX_PIECE_BYTES, &arena);
+    detokenizer_lay_out(&transcript->detokenizer, MAX_PIECE_BYTES, &arena);
     rules.thought_label = rules.thought_label ? rules.thought_label : "";
-    answer_start(&transcript->answer, &rules);
+    detokenizer_start(&transcript->detokenizer, &rules);
 }
 
 /* What goes out must be whole characters by utf8proc's judgement, none of them NUL. */
-static void receive(char *joined, const struct answer_stream *stream)
+static void receive(char *joined, const struct detokenizer_stream *stream)
 {
     for (size_t at = 0; at < stream->n_ready;) {
         utf8proc_int32_t code;
@@ -42,44 +42,44 @@ static void receive(char *joined, const struct answer_stream *stream)
 
 static void send(struct transcript *transcript)
 {
-    receive(transcript->text, &transcript->answer.text);
-    receive(transcript->thinking, &transcript->answer.thinking);
-    answer_drop_ready(&transcript->answer);
+    receive(transcript->text, &transcript->detokenizer.text);
+    receive(transcript->thinking, &transcript->detokenizer.thinking);
+    detokenizer_drop_ready(&transcript->detokenizer);
 }
 
 /* `script` is tokens parted by '|'. */
 static void play(struct transcript *transcript, const char *script)
 {
-    for (char *rest = support_format("%s", script); rest && !transcript->answer.stopped;) {
+    for (char *rest = support_format("%s", script); rest && !transcript->detokenizer.stopped;) {
         const char *token = strsep(&rest, "|");
         if (strcmp(token, OPEN) == 0)
-            answer_open_thought(&transcript->answer);
+            detokenizer_open_thought(&transcript->detokenizer);
         else if (strcmp(token, CLOSE) == 0)
-            answer_close_thought(&transcript->answer);
+            detokenizer_close_thought(&transcript->detokenizer);
         else
-            answer_add(&transcript->answer, token, strlen(token));
+            detokenizer_add(&transcript->detokenizer, token, strlen(token));
         send(transcript);
     }
 }
 
-static void expect(struct answer_rules rules, const char *script, const char *thinking, const char *text)
+static void expect(struct detokenizer_rules rules, const char *script, const char *thinking, const char *text)
 {
     struct transcript transcript;
     start(&transcript, rules);
     play(&transcript, script);
-    answer_finish(&transcript.answer);
+    detokenizer_finish(&transcript.detokenizer);
     send(&transcript);
     assert_string_equal(transcript.thinking, thinking);
     assert_string_equal(transcript.text, text);
 }
 
 #define STOPS(...)                                                                                           \
-    (struct answer_rules)                                                                                    \
+    (struct detokenizer_rules)                                                                               \
     {                                                                                                        \
         .stops = (const char *[]){ __VA_ARGS__ }, .n_stops = COUNT_OF(((const char *[]){ __VA_ARGS__ }))     \
     }
 #define NO_RULES                                                                                             \
-    (struct answer_rules)                                                                                    \
+    (struct detokenizer_rules)                                                                               \
     {                                                                                                        \
         0                                                                                                    \
     }
@@ -108,7 +108,7 @@ static void bad_bytes_are_replaced(void **state)
 static void only_the_first_space_is_dropped(void **state)
 {
     (void)state;
-    struct answer_rules rules = { .drops_first_space = true };
+    struct detokenizer_rules rules = { .drops_first_space = true };
     expect(rules, "|  a| b", "", " a b");
     expect(rules, "a| b", "", "a b");
     expect(NO_RULES, " a", "", " a");
@@ -121,11 +121,11 @@ static void thoughts_come_apart(void **state)
     expect(NO_RULES, OPEN "|\n\n|" CLOSE "|\n\n|Yes", "", "Yes");
     expect(NO_RULES, CLOSE "|\n|Yes|" CLOSE "| sir", "", "Yes sir");
     expect(NO_RULES, OPEN "|a|" OPEN "| b|\n", "a b\n", "");
-    expect((struct answer_rules){ .starts_in_thought = true }, "\nHm|" CLOSE "| Yes", "Hm", "Yes");
+    expect((struct detokenizer_rules){ .starts_in_thought = true }, "\nHm|" CLOSE "| Yes", "Hm", "Yes");
     expect(STOPS("."), OPEN "|Hm.|" CLOSE "|Yes|. No", "Hm.", "Yes");
     expect(STOPS("ab"), "xa|" OPEN "|b|" CLOSE "|b", "b", "x");
 
-    struct answer_rules labelled = { .thought_label = "thought\n" };
+    struct detokenizer_rules labelled = { .thought_label = "thought\n" };
     expect(labelled, OPEN "|thought|\n|thought\n|x|" CLOSE "|Yes", "thought\nx", "Yes");
     expect(labelled, OPEN "|thought|\n|" CLOSE "|Yes", "", "Yes");
     expect(labelled, OPEN "|though| not|" CLOSE "|thought\n", "though not", "thought\n");
@@ -213,31 +213,31 @@ static bool check_case(const struct random_case *made, uint64_t *seed)
 {
     static struct transcript cut, whole;
     const char *stops[] = { made->stops[0], made->stops[1], made->stops[2], made->stops[3] };
-    start(&cut, (struct answer_rules){ .stops = stops, .n_stops = made->n_stops });
+    start(&cut, (struct detokenizer_rules){ .stops = stops, .n_stops = made->n_stops });
     start(&whole, NO_RULES);
     for (size_t at = 0, n_bytes; at < made->n_bytes; at += n_bytes) {
         n_bytes =
             min_size(support_random(seed) % (1 + support_random(seed) % MAX_PIECE_BYTES), made->n_bytes - at);
-        answer_add(&whole.answer, made->bytes + at, n_bytes);
+        detokenizer_add(&whole.detokenizer, made->bytes + at, n_bytes);
         send(&whole);
-        if (cut.answer.stopped)
+        if (cut.detokenizer.stopped)
             continue;
-        answer_add(&cut.answer, made->bytes + at, n_bytes);
+        detokenizer_add(&cut.detokenizer, made->bytes + at, n_bytes);
         send(&cut);
         /* Nothing in doubt has gone out, and nothing else is held back. */
         assert_int_equal(strlen(cut.text), find_stop(made, whole.text, true));
-        assert_int_equal(cut.answer.stopped, find_stop(made, whole.text, false) < strlen(whole.text));
+        assert_int_equal(cut.detokenizer.stopped, find_stop(made, whole.text, false) < strlen(whole.text));
     }
-    answer_finish(&whole.answer);
+    detokenizer_finish(&whole.detokenizer);
     send(&whole);
-    answer_finish(&cut.answer);
+    detokenizer_finish(&cut.detokenizer);
     send(&cut);
     assert_string_equal(whole.text, made->reading);
     assert_int_equal(strncmp(cut.text, made->reading, strlen(cut.text)), 0);
     assert_int_equal(find_stop(made, cut.text, false), strlen(cut.text));
-    if (!cut.answer.stopped)
+    if (!cut.detokenizer.stopped)
         assert_string_equal(cut.text, made->reading);
-    return cut.answer.stopped;
+    return cut.detokenizer.stopped;
 }
 
 static void no_stream_splits_leaks_or_loses_text(void **state)

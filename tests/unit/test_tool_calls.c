@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "generate/call_schema.h"
 #include "generate/tool_calls.h"
 #include "tests/support/chats.h"
 
@@ -33,16 +32,16 @@ struct reader {
     struct engine_request request;
     struct schema schema;
     struct arena arena;
-    struct answer answer;
-    struct calls calls;
+    struct detokenizer detokenizer;
+    struct tool_calls calls;
     int32_t byte_ids[256];
     char text[4 * TOOL_MAX_CALL_BYTES], found[2 * TOOLS_MAX_ARGUMENT_BYTES];
 };
 
 static void lay_out(struct reader *r)
 {
-    answer_lay_out(&r->answer, tokenizer_max_piece_bytes(r->tokenizer), &r->arena);
-    calls_lay_out(&r->calls, r->tokenizer, &r->arena);
+    detokenizer_lay_out(&r->detokenizer, tokenizer_max_piece_bytes(r->tokenizer), &r->arena);
+    tool_calls_lay_out(&r->calls, r->tokenizer, &r->arena);
 }
 
 static struct reader *open_reader(const char *format, enum tool_choice choice)
@@ -56,7 +55,7 @@ static struct reader *open_reader(const char *format, enum tool_choice choice)
     r->tools[2] = (struct tool){ .name = "stop" };
     r->request.tools = (struct toolset){ r->tools, COUNT_OF(r->tools), choice, "stop" };
     struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat };
-    if (calls_constrain(&encoder, &r->request.tools, &r->schema, &(struct schema_frame){ 0 }, &err) < 0)
+    if (tool_calls_compile(&encoder, &r->request.tools, &r->schema, &(struct schema_frame){ 0 }, &err) < 0)
         fail_msg("%s", err.text);
     lay_out(r);
     assert_int_equal(arena_open(&r->arena, r->arena.used_bytes, &err), 0);
@@ -82,23 +81,23 @@ static void close_reader(struct reader *r)
 
 static void start(struct reader *r)
 {
-    answer_start(&r->answer, &(struct answer_rules){ .stops = r->request.stops,
-                                                     .n_stops = r->request.n_stops,
-                                                     .thought_label = "" });
-    calls_start(&r->calls, r->chat, &r->request.tools, r->request.think, &r->schema);
+    detokenizer_start(&r->detokenizer, &(struct detokenizer_rules){ .stops = r->request.stops,
+                                                                    .n_stops = r->request.n_stops,
+                                                                    .thought_label = "" });
+    tool_calls_start(&r->calls, r->chat, &r->request.tools, r->request.think, &r->schema);
     r->text[0] = r->found[0] = '\0';
 }
 
 static void stream(struct reader *r)
 {
-    assert_true(strlen(r->text) + r->answer.text.n_ready < sizeof r->text);
-    strncat(r->text, r->answer.text.bytes, r->answer.text.n_ready);
-    answer_drop_ready(&r->answer);
+    assert_true(strlen(r->text) + r->detokenizer.text.n_ready < sizeof r->text);
+    strncat(r->text, r->detokenizer.text.bytes, r->detokenizer.text.n_ready);
+    detokenizer_drop_ready(&r->detokenizer);
 }
 
 static void add(struct reader *r, int32_t id)
 {
-    calls_add_token(&r->calls, id, &r->answer);
+    tool_calls_add_token(&r->calls, id, &r->detokenizer);
     stream(r);
 }
 
@@ -123,8 +122,8 @@ static size_t add_bytes(struct reader *r, const char *text, size_t n_bytes)
 
 static void finish(struct reader *r)
 {
-    calls_finish(&r->calls, &r->answer);
-    answer_finish(&r->answer);
+    tool_calls_finish(&r->calls, &r->detokenizer);
+    detokenizer_finish(&r->detokenizer);
     stream(r);
     char *end = r->found;
     for (size_t i = 0; i < r->calls.n_found; i++)
@@ -132,7 +131,7 @@ static void finish(struct reader *r)
 }
 
 struct example {
-    const char *format, *answer;
+    const char *format, *detokenizer;
     const char *calls; /* each name followed by its arguments */
     const char *text;  /* NULL: the whole answer */
     const char *fault;
@@ -141,41 +140,41 @@ struct example {
 /* Single bytes up to each place in turn, and the tokenizer's own tokens from there. */
 static void assert_read(struct reader *r, const struct example *example)
 {
-    const char *answer = chats_quoted(example->answer), *calls = chats_quoted(example->calls);
-    const char *text = example->text ? chats_quoted(example->text) : answer;
-    for (size_t split = 0; split <= strlen(answer); split++) {
-        if ((answer[split] & 0xc0) == 0x80)
+    const char *detokenizer = chats_quoted(example->detokenizer), *calls = chats_quoted(example->calls);
+    const char *text = example->text ? chats_quoted(example->text) : detokenizer;
+    for (size_t split = 0; split <= strlen(detokenizer); split++) {
+        if ((detokenizer[split] & 0xc0) == 0x80)
             continue;
         start(r);
-        add_words(r, slice_of(answer + add_bytes(r, answer, split)), ENCODE_MARKERS);
+        add_words(r, slice_of(detokenizer + add_bytes(r, detokenizer, split)), ENCODE_MARKERS);
         finish(r);
         if (strcmp(r->found, calls) != 0 || strcmp(r->text, text) != 0 ||
             (example->fault ? !strstr(r->calls.fault, example->fault) : r->calls.fault[0]))
-            fail_msg("%s, split at %zu: calls %s, text \"%s\", fault \"%s\"", answer, split, r->found,
+            fail_msg("%s, split at %zu: calls %s, text \"%s\", fault \"%s\"", detokenizer, split, r->found,
                      r->text, r->calls.fault);
     }
 }
 
 /* Wherever max_tokens cuts the answer before its first call is whole, all of it comes out as text. */
-static void assert_cuts_lose_nothing(struct reader *r, const char *answer)
+static void assert_cuts_lose_nothing(struct reader *r, const char *detokenizer)
 {
-    for (size_t cut = 0; cut < strlen(answer); cut++) {
-        if ((answer[cut] & 0xc0) == 0x80)
+    for (size_t cut = 0; cut < strlen(detokenizer); cut++) {
+        if ((detokenizer[cut] & 0xc0) == 0x80)
             continue;
         start(r);
-        size_t n_bytes = add_bytes(r, answer, cut);
+        size_t n_bytes = add_bytes(r, detokenizer, cut);
         finish(r);
         if (r->calls.n_found > 0)
             return;
         assert_int_equal(strlen(r->text), n_bytes);
-        assert_memory_equal(r->text, answer, n_bytes);
+        assert_memory_equal(r->text, detokenizer, n_bytes);
     }
 }
 
-static void read_whole(struct reader *r, const char *answer)
+static void read_whole(struct reader *r, const char *detokenizer)
 {
     start(r);
-    add_bytes(r, answer, strlen(answer));
+    add_bytes(r, detokenizer, strlen(detokenizer));
     finish(r);
 }
 
@@ -195,12 +194,12 @@ static void assert_valid(const struct engine_call *call)
 }
 
 /* With a few bytes changed at random, an answer that has no call is all text, and any call is valid. */
-static void assert_damage_loses_nothing(struct reader *r, const char *answer, uint64_t seed)
+static void assert_damage_loses_nothing(struct reader *r, const char *detokenizer, uint64_t seed)
 {
     static const char noise[] = "{}[](),:=\"'\\ \n9x";
     for (int round = 0; round < 300; round++) {
         char damaged[256];
-        assert_in_range(snprintf(damaged, sizeof damaged, "%s", answer), 1, sizeof damaged - 1);
+        assert_in_range(snprintf(damaged, sizeof damaged, "%s", detokenizer), 1, sizeof damaged - 1);
         for (int i = 0; i <= round % 3; i++) {
             char *byte = damaged + support_random(&seed) % strlen(damaged);
             if ((uint8_t)*byte < 0x80)
@@ -219,8 +218,8 @@ static void assert_examples(const struct example *examples, size_t n_examples)
     for (size_t i = 0; i < n_examples; i++) {
         struct reader *r = open_reader(examples[i].format, TOOL_CHOICE_AUTO);
         assert_read(r, &examples[i]);
-        assert_cuts_lose_nothing(r, chats_quoted(examples[i].answer));
-        assert_damage_loses_nothing(r, chats_quoted(examples[i].answer), i + 1);
+        assert_cuts_lose_nothing(r, chats_quoted(examples[i].detokenizer));
+        assert_damage_loses_nothing(r, chats_quoted(examples[i].detokenizer), i + 1);
         close_reader(r);
     }
 }
@@ -323,9 +322,9 @@ static void stop_strings_and_thoughts_are_apart_from_calls(void **state)
     r->request.stops = (const char *[]){ "stop" };
     r->request.n_stops = 1;
     start(r);
-    answer_open_thought(&r->answer);
+    detokenizer_open_thought(&r->detokenizer);
     add_words(r, slice_of(chats_quoted(QWEN(JSON_SPEED))), ENCODE_MARKERS);
-    answer_close_thought(&r->answer);
+    detokenizer_close_thought(&r->detokenizer);
     add_words(r, slice_of(chats_quoted(QWEN(JSON_STOP) "I stop")), ENCODE_MARKERS);
     finish(r);
     assert_string_equal(r->found, STOP);
@@ -357,7 +356,7 @@ static void what_exceeds_a_limit_is_text(void **state)
     for (int i = 1; i < TOOLS_MAX_CALLS; i++)
         calls = support_format("%s, stop()", calls);
     read_whole(r, support_format(LFM("[%s]"), calls));
-    assert_true(calls_are_full(&r->calls));
+    assert_true(tool_calls_are_full(&r->calls));
     read_whole(r, support_format(LFM("[%s, stop()]"), calls));
     assert_int_equal(r->calls.n_found, 0);
     support_assert_contains(r->calls.fault, "at most 16 calls");
@@ -371,7 +370,7 @@ static size_t add_allowed(struct reader *r)
     uint32_t n_vocab = tokenizer_vocab_size(r->tokenizer);
     size_t n_allowed = 0;
     assert_true(n_vocab <= MAX_IDS);
-    calls_mask(&r->calls, &r->answer, logits, n_vocab);
+    tool_calls_mask(&r->calls, &r->detokenizer, logits, n_vocab);
     for (uint32_t id = 0; id < n_vocab; id++)
         if (!isinf(logits[id]) && n_allowed++ == 0)
             add(r, (int32_t)id);
@@ -388,7 +387,7 @@ static void tool_choice_holds_where_no_schema_leads(void **state)
     for (size_t i = 0; i < strlen("call:stop{"); i++)
         assert_in_range(add_allowed(r), 1, 20);
     add_words(r, slice_of("}<tool_call|>"), ENCODE_MARKERS);
-    assert_true(calls_are_full(&r->calls));
+    assert_true(tool_calls_are_full(&r->calls));
     finish(r);
     assert_string_equal(r->found, STOP);
     assert_read(r, &(struct example){ "", GEMMA("call:set_speed{rpm:1}"), "", NULL, "fits no tool" });

@@ -1,11 +1,11 @@
 /* The number of working threads, on simulated machines. */
-#include "base/roster.h"
+#include "base/team.h"
 #include "tests/support/support.h"
 
 #define REGION_MS 20.0
 
 struct machine {
-    struct roster roster;
+    struct team_throttle throttle;
     uint32_t n_threads;
     double now_ms;
 };
@@ -15,11 +15,11 @@ static size_t run(struct machine *m, uint32_t n_free_cores, size_t n_regions)
 {
     size_t n_matched = 0;
     for (size_t i = 0; i < n_regions; i++) {
-        uint32_t n_working = m->n_threads - m->roster.n_resting;
+        uint32_t n_working = m->n_threads - m->throttle.n_resting;
         assert_in_range(n_working, 1, m->n_threads);
         n_matched += n_working == n_free_cores;
         m->now_ms += REGION_MS;
-        roster_update(&m->roster, m->n_threads, n_working > n_free_cores ? 0.5 : 0.01, m->now_ms);
+        team_throttle_update(&m->throttle, m->n_threads, n_working > n_free_cores ? 0.5 : 0.01, m->now_ms);
     }
     return n_matched;
 }
@@ -32,17 +32,17 @@ static void threads_follow_the_free_cores(void **state)
     assert_in_range(run(&m, 3, 1000), 950, 999);
     assert_in_range(run(&m, 8, 1000), 850, 999);
     run(&m, 0, 100);
-    assert_int_equal(m.roster.n_resting, 7);
+    assert_int_equal(m.throttle.n_resting, 7);
 }
 
 static void a_passing_or_slight_disturbance_stands_nobody_down(void **state)
 {
     (void)state;
     static const double regions[] = { 0.9, 0, 0.9, 0.2, 0.2, 0.2 };
-    struct roster roster = { 0 };
+    struct team_throttle throttle = { 0 };
     for (size_t i = 0; i < sizeof regions / sizeof *regions; i++) {
-        roster_update(&roster, 2, regions[i], 1e6 + REGION_MS * (double)i);
-        assert_int_equal(roster.n_resting, 0);
+        team_throttle_update(&throttle, 2, regions[i], 1e6 + REGION_MS * (double)i);
+        assert_int_equal(throttle.n_resting, 0);
     }
 }
 
