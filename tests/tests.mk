@@ -39,6 +39,9 @@ test-slow: downloads
 SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # gcc 12's sanitizers fail at random where the kernel randomizes 32 bits of addresses.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+# Tests that measure memory skip, since a sanitizer has memory of its own; the usual build runs them.
+# And fewer run at once, since they compute more and wait less.
+SANITIZED_RUN = TEST_NO_SKIPS= TEST_JOBS=$${TEST_JOBS:-$$((2 * $$(nproc)))} $(FIXED_ADDRESSES)
 # CI sanitizes the daemon and the parsers, without the tests that compute for long on real weights.
 COMPUTING = %/test_budget %/test_convert %/test_same_logits %/test_serving %/test_daemon_same_text
 QUICK_SANITIZED = $(filter-out $(COMPUTING),$(call programs,tests/unit/test_*.c \
@@ -47,11 +50,10 @@ QUICK_SANITIZED = $(filter-out $(COMPUTING),$(call programs,tests/unit/test_*.c 
 sanitize: SANITIZED = $(TESTS) $(SLOW_TESTS)
 sanitize-quick: SANITIZED = $(QUICK_SANITIZED)
 sanitized = $(SANITIZED:$(BUILD)/%=$(BUILD)/asan/%)
-# Tests that measure memory skip here, since a sanitizer has memory of its own. The usual build runs them.
 sanitize sanitize-quick: downloads
 	@$(MAKE) $(SUBMAKE_FLAGS) BUILD=$(BUILD)/asan LEVEL_BUILD=$(BUILD) CFLAGS='$(SANITIZE)' \
 	    all $(BUILD)/asan/synth $(sanitized)
-	@TEST_NO_SKIPS= $(FIXED_ADDRESSES) $(call run_tests,$(sanitized))
+	@$(SANITIZED_RUN) $(call run_tests,$(sanitized))
 
 ALL_CHECKS = lint test test-slow sanitize tsan fuzz soak test-cross test-package
 test-all:

@@ -59,4 +59,5 @@ for test in "$@"; do
     launcher cortex-a76 "$test"
     programs=("$launchers/cortex-a76/$test" "$build/simde/$test" "${programs[@]}") # the long golden ones first
 done
+export TEST_JOBS=${TEST_JOBS:-$(nproc)} # none of these waits
 OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 tools/scripts/run-tests.sh "${programs[@]}"

@@ -24,7 +24,7 @@ tsan:
 	@tools/scripts/packages.sh test
 	@$(MAKE) $(SUBMAKE_FLAGS) $(BUILD)/tsan/slmd $(TSAN_TESTS)
 	@SLMD_TEST_LAUNCHERS=$(abspath $(BUILD)/tsan) SOAK_REQUESTS=2000 TSAN_OPTIONS=halt_on_error=1 \
-	    $(FIXED_ADDRESSES) tools/scripts/run-tests.sh $(TSAN_TESTS)
+	    $(SANITIZED_RUN) tools/scripts/run-tests.sh $(TSAN_TESTS)
 
 test-programs: $(SOAK)
 
