@@ -12,6 +12,7 @@
 #include "base/message.h"
 #include "base/plan.h"
 #include "sample/sampling.h"
+#include "schema/confidence.h"
 
 #define SLM_VERSION "0.1.0"
 
@@ -21,8 +22,6 @@
 #define ENGINE_MAX_STOPS 16
 #define ENGINE_MAX_STOP_BYTES 256
 #define ENGINE_HEAP_BYTES (2 << 20) /* that a loaded engine may take from malloc for a while; in its plan */
-#define ENGINE_MAX_CONFIDENCES 256
-#define ENGINE_MAX_POINTER_BYTES 8192 /* of all the confidences of one answer */
 
 /* How the cache holds keys and values. Q8_0 takes 17/32 of the memory, and moves the logits a little. */
 enum engine_kv_type { KV_TYPE_F16, KV_TYPE_Q8_0 };
@@ -90,12 +89,6 @@ enum engine_finish {
 struct engine_call {
     const char *name;
     const char *arguments; /* a JSON object, as terminated text */
-};
-
-/* The probability of an enum or boolean field's value, among the values that the schema allows there. */
-struct engine_confidence {
-    const char *pointer; /* a JSON Pointer: "/severity", "/tags/0", or "" for the whole answer */
-    double probability;
 };
 
 struct engine_usage {

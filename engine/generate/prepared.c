@@ -12,7 +12,7 @@
 
 /* What pack_schema writes first. */
 struct table_sizes {
-    size_t n_nodes, n_links, n_text_bytes;
+    size_t n_nodes, n_edges, n_text_bytes;
 };
 
 /* Where the schema is compiled: past all that precedes its packed tables. */
@@ -35,7 +35,7 @@ static int constrain(struct engine_prepared *prepared, const struct schema *sche
     struct constraint_rules *rules = &prepared->rules;
     rules->is_call = prepared->n_tools > 0;
     rules->thinks = rules->thinking.starts_open || (prepared->think && rules->thinking.open_id >= 0);
-    rules->adds_space = !prepared->raw && tokenizer_adds_space(work->lexicon.tokenizer);
+    rules->adds_space = !prepared->raw && tokenizer_adds_space(work->tokens.tokenizer);
     rules->schema = schema;
     size_t n_needed = constraint_min_tokens(rules, work);
     rules->schema = NULL;
@@ -103,10 +103,10 @@ static char *append(char *end, const void *bytes, size_t n_bytes)
 /* The schema lies after `end` in the same block, and is overwritten. */
 static char *pack_schema(char *end, const struct schema *schema)
 {
-    struct table_sizes sizes = { schema->n_nodes, schema->n_links, schema->n_text_bytes };
+    struct table_sizes sizes = { schema->n_nodes, schema->n_edges, schema->n_text_bytes };
     end = append(end, &sizes, sizeof sizes);
     end = append(end, schema->nodes, sizes.n_nodes * sizeof *schema->nodes);
-    end = append(end, schema->links, sizes.n_links * sizeof *schema->links);
+    end = append(end, schema->edges, sizes.n_edges * sizeof *schema->edges);
     return append(end, schema->text, sizes.n_text_bytes);
 }
 
@@ -177,9 +177,9 @@ void prepared_copy_schema(const struct engine_prepared *prepared, struct schema 
     const char *packed = (const char *)(prepared->ids + prepared->n_ids) + prepared->n_stop_bytes;
     packed = take(packed, &sizes, sizeof sizes);
     packed = take(packed, schema->nodes, sizes.n_nodes * sizeof *schema->nodes);
-    packed = take(packed, schema->links, sizes.n_links * sizeof *schema->links);
+    packed = take(packed, schema->edges, sizes.n_edges * sizeof *schema->edges);
     take(packed, schema->text, sizes.n_text_bytes);
     schema->n_nodes = sizes.n_nodes;
-    schema->n_links = sizes.n_links;
+    schema->n_edges = sizes.n_edges;
     schema->n_text_bytes = sizes.n_text_bytes;
 }

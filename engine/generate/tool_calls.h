@@ -5,8 +5,7 @@
 
 #include "generate/detokenizer.h"
 #include "generate/prompt.h"
-#include "schema/frame.h"
-#include "schema/schema.h"
+#include "schema/constraint.h"
 
 enum tool_calls_phase {
     TOOL_CALLS_OFF,     /* the request has no tools, or wants no call */

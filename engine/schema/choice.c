@@ -12,32 +12,32 @@
 #define NEGLIGIBLE_LOGIT 24   /* below the best: a whole vocabulary of such tokens weighs less than that */
 #define LOWEST_SCORE (-1e4)
 
-/* The literals that are all that a reading allows for its next value, or NULL. */
-static const struct schema_node *next_literals(const struct schema *schema, const struct reading *reading)
+/* The literals that are all that a state allows for its next value, or NULL. */
+static const struct schema_node *next_literals(const struct schema *schema, const struct matcher_state *state)
 {
-    size_t index = reading->node;
-    if (reading->step == STEP_OPENED) {
-        const struct schema_node *open = &schema->nodes[reading->levels[reading->depth - 1].node];
+    size_t index = state->node;
+    if (state->mode == MODE_OPENED) {
+        const struct schema_node *open = &schema->nodes[state->levels[state->depth - 1].node];
         if (open->kind != NODE_ARRAY || open->count.max == 0)
             return NULL;
         index = open->child;
-    } else if (reading->step != STEP_VALUE) {
+    } else if (state->mode != MODE_VALUE) {
         return NULL;
     }
     const struct schema_node *all = &schema->nodes[index];
     const struct schema_node *only =
-        all->n_links == 1 ? &schema->nodes[schema_links(schema, all)->node] : NULL;
+        all->n_edges == 1 ? &schema->nodes[schema_edges(schema, all)->node] : NULL;
     return only && only->kind == NODE_LITERALS ? only : NULL;
 }
 
 bool choice_is_next(const struct matcher *matcher)
 {
-    bool is_worth_scoring = matcher->n_readings > 1;
-    for (size_t i = 0; i < matcher->n_readings; i++) {
-        const struct schema_node *literals = next_literals(matcher->schema, &matcher->readings[i]);
+    bool is_worth_scoring = matcher->n_states > 1;
+    for (size_t i = 0; i < matcher->n_states; i++) {
+        const struct schema_node *literals = next_literals(matcher->schema, &matcher->states[i]);
         if (!literals)
             return false;
-        is_worth_scoring |= literals->is_scored || literals->n_links > 1;
+        is_worth_scoring |= literals->is_scored || literals->n_edges > 1;
     }
     return is_worth_scoring;
 }
@@ -57,14 +57,14 @@ static void list_options(struct choice *choice, const struct matcher *matcher)
     bool may_be_empty = false;
     choice->n_options = 0;
     choice->has_confidence = false;
-    for (const struct reading *reading = matcher->readings; reading < matcher->readings + matcher->n_readings;
-         reading++) {
-        const struct schema_node *literals = next_literals(schema, reading);
-        for (size_t i = 0; i < literals->n_links; i++)
-            add_option(choice, schema_text(schema, &schema_links(schema, literals)[i]), true);
+    for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        const struct schema_node *literals = next_literals(schema, state);
+        for (size_t i = 0; i < literals->n_edges; i++)
+            add_option(choice, schema_text(schema, &schema_edges(schema, literals)[i]), true);
         choice->has_confidence |= literals->is_scored || choice->n_options > 1;
-        may_be_empty |= reading->step == STEP_OPENED &&
-                        schema->nodes[reading->levels[reading->depth - 1].node].count.min == 0;
+        may_be_empty |=
+            state->mode == MODE_OPENED && schema->nodes[state->levels[state->depth - 1].node].count.min == 0;
     }
     if (may_be_empty)
         add_option(choice, slice_of("]"), false);
@@ -89,63 +89,63 @@ static enum option_tail tail_of(const struct choice *choice, const struct option
     return TAIL_NONE;
 }
 
-bool choice_spell(const struct choice *choice, const struct option *option, struct lexicon *lexicon)
+bool choice_encode(const struct choice *choice, const struct option *option, struct token_table *tokens)
 {
-    return lexicon_spell(lexicon, choice->pending,
-                         option->tail == TAIL_TOKEN ? option->text : content_of(option));
+    return token_table_encode(tokens, choice->pending,
+                              option->tail == TAIL_TOKEN ? option->text : content_of(option));
 }
 
-/* Spells every option, and counts the tokens that all have in common with the first. */
-static bool spell_options(struct choice *choice, struct lexicon *lexicon)
+/* Encodes every option, and counts the tokens that all have in common with the first. */
+static bool encode_options(struct choice *choice, struct token_table *tokens)
 {
     int32_t first[CHOICE_MAX_PROBE];
-    const struct token_list *spelt = &lexicon->spelt;
+    const struct token_list *encoded = &tokens->encoded;
     for (struct option *option = choice->options; option < choice->options + choice->n_options; option++) {
         option->tail = tail_of(choice, option);
-        if (!choice_spell(choice, option, lexicon))
+        if (!choice_encode(choice, option, tokens))
             return false;
-        option->n_exact = spelt->n_ids - (option->tail == TAIL_TOKEN);
+        option->n_exact = encoded->n_ids - (option->tail == TAIL_TOKEN);
         /* Whichever is chosen has to add something to the answer. */
         size_t n_shared = option->n_exact - (option->tail == TAIL_NUMBER);
         if (option == choice->options) {
             choice->n_common = min_size(n_shared, CHOICE_MAX_PROBE);
-            memcpy(first, spelt->ids, choice->n_common * sizeof *first);
+            memcpy(first, encoded->ids, choice->n_common * sizeof *first);
         }
         size_t n_same = 0;
-        while (n_same < min_size(choice->n_common, n_shared) && spelt->ids[n_same] == first[n_same])
+        while (n_same < min_size(choice->n_common, n_shared) && encoded->ids[n_same] == first[n_same])
             n_same++;
         choice->n_common = n_same;
     }
     return true;
 }
 
-static void find_next_id(const struct choice *choice, struct option *option, struct lexicon *lexicon)
+static void find_next_id(const struct choice *choice, struct option *option, struct token_table *tokens)
 {
     size_t index = choice->n_common + option->n_scored;
-    choice_spell(choice, option, lexicon);
-    option->next_id = index < lexicon->spelt.n_ids ? lexicon->spelt.ids[index] : -1;
+    choice_encode(choice, option, tokens);
+    option->next_id = index < tokens->encoded.n_ids ? tokens->encoded.ids[index] : -1;
 }
 
 bool choice_open(struct choice *choice, const struct matcher *matcher, struct slice pending,
-                 size_t max_tokens, struct lexicon *lexicon)
+                 size_t max_tokens, struct token_table *tokens)
 {
     choice->pending = pending;
     choice->n_probe = choice->depth = choice->way = 0;
     list_options(choice, matcher);
-    if (!spell_options(choice, lexicon) || choice->n_common > max_tokens)
+    if (!encode_options(choice, tokens) || choice->n_common > max_tokens)
         return false;
     size_t max_steps = min_size(max_tokens - choice->n_common, CHOICE_MAX_PROBE) + 1;
     for (struct option *option = choice->options; option < choice->options + choice->n_options; option++) {
         option->n_steps =
             min_size(option->n_exact - choice->n_common + (option->tail != TAIL_NONE), max_steps);
-        find_next_id(choice, option, lexicon);
+        find_next_id(choice, option, tokens);
     }
     return true;
 }
 
 struct row {
     const float *logits;
-    const struct lexicon *lexicon;
+    const struct token_table *tokens;
     float best;
     double log_total; /* of exp(logit - best); NAN until needed */
 };
@@ -156,7 +156,7 @@ static double log_total(struct row *row)
         return row->log_total;
     double total = 0;
     float cutoff = row->best - NEGLIGIBLE_LOGIT;
-    for (size_t id = 0; id < row->lexicon->n_vocab; id++)
+    for (size_t id = 0; id < row->tokens->n_vocab; id++)
         if (row->logits[id] > cutoff)
             total += expf(row->logits[id] - row->best);
     return row->log_total = log(total);
@@ -170,14 +170,15 @@ static bool ends_number(uint16_t head)
 
 static double log_tail_weight(const struct row *row, const struct option *option)
 {
-    const struct lexicon *lexicon = row->lexicon;
-    struct slice start = option->tail == TAIL_TOKEN ? lexicon_piece(lexicon, option->next_id) : slice_of("");
+    const struct token_table *tokens = row->tokens;
+    struct slice start =
+        option->tail == TAIL_TOKEN ? token_table_piece(tokens, option->next_id) : slice_of("");
     double total = 0;
-    for (int32_t id = 0; id < (int32_t)lexicon->n_vocab; id++) {
-        if (start.n_bytes > 0 ? lexicon->heads[id] >> 8 != (uint8_t)start.text[0]
-                              : !ends_number(lexicon->heads[id]))
+    for (int32_t id = 0; id < (int32_t)tokens->n_vocab; id++) {
+        if (start.n_bytes > 0 ? tokens->heads[id] >> 8 != (uint8_t)start.text[0]
+                              : !ends_number(tokens->heads[id]))
             continue;
-        struct slice piece = lexicon_piece(lexicon, id);
+        struct slice piece = token_table_piece(tokens, id);
         if (piece.n_bytes >= start.n_bytes && memcmp(piece.text, start.text, start.n_bytes) == 0)
             total += exp((double)row->logits[id] - row->best);
     }
@@ -191,7 +192,7 @@ static uint64_t go_on(uint64_t way, int32_t id)
 }
 
 static void score_step(const struct choice *choice, struct option *option, struct row *row,
-                       struct lexicon *lexicon)
+                       struct token_table *tokens)
 {
     bool is_tail = choice->n_common + option->n_scored == option->n_exact;
     option->score += is_tail ? log_tail_weight(row, option) : row->logits[option->next_id] - row->best;
@@ -200,7 +201,7 @@ static void score_step(const struct choice *choice, struct option *option, struc
     option->score = option->score < LOWEST_SCORE ? LOWEST_SCORE : option->score;
     option->way = go_on(option->way, option->next_id);
     if (++option->n_scored < option->n_steps)
-        find_next_id(choice, option, lexicon);
+        find_next_id(choice, option, tokens);
 }
 
 /* The likeliest unfinished option, or NULL if they are negligible together. */
@@ -220,13 +221,13 @@ static const struct option *next_to_follow(const struct choice *choice)
     return unfinished < NEGLIGIBLE_SHARE * finished ? NULL : best;
 }
 
-bool choice_score(struct choice *choice, const float *logits, struct lexicon *lexicon)
+bool choice_score(struct choice *choice, const float *logits, struct token_table *tokens)
 {
-    struct row row = { logits, lexicon, sampler_maximum(logits, lexicon->n_vocab), NAN };
+    struct row row = { logits, tokens, sampler_maximum(logits, tokens->n_vocab), NAN };
     for (struct option *option = choice->options; option < choice->options + choice->n_options; option++)
         if (option->n_scored == choice->depth && option->n_scored < option->n_steps &&
             option->way == choice->way)
-            score_step(choice, option, &row, lexicon);
+            score_step(choice, option, &row, tokens);
     if (choice->depth < choice->n_probe) {
         choice->way = go_on(choice->way, choice->probe[choice->depth++]);
         return false;
@@ -234,9 +235,9 @@ bool choice_score(struct choice *choice, const float *logits, struct lexicon *le
     const struct option *next = next_to_follow(choice);
     if (!next)
         return true;
-    choice_spell(choice, next, lexicon);
+    choice_encode(choice, next, tokens);
     choice->n_probe = next->n_steps - 1;
-    memcpy(choice->probe, lexicon->spelt.ids + choice->n_common, choice->n_probe * sizeof *choice->probe);
+    memcpy(choice->probe, tokens->encoded.ids + choice->n_common, choice->n_probe * sizeof *choice->probe);
     choice->depth = next->n_scored;
     choice->way = next->way;
     return false;

@@ -4,8 +4,8 @@
 #ifndef SLM_SCHEMA_CHOICE_H
 #define SLM_SCHEMA_CHOICE_H
 
-#include "schema/lexicon.h"
 #include "schema/matcher.h"
+#include "schema/token_table.h"
 
 #define CHOICE_MAX_OPTIONS (SCHEMA_MAX_LITERALS + 1)
 #define CHOICE_MAX_PROBE 64 /* tokens */
@@ -44,13 +44,13 @@ struct choice {
 
 /* Whether the next value can only be a literal, and is one to score. */
 bool choice_is_next(const struct matcher *matcher);
-/* max_tokens, the common ones included, is the room for probes. False if an option cannot be spelled. */
+/* max_tokens, the common ones included, is the room for probes. False if an option cannot be encoded. */
 bool choice_open(struct choice *choice, const struct matcher *matcher, struct slice pending,
-                 size_t max_tokens, struct lexicon *lexicon);
-/* Leaves the pending text and the option in the lexicon, its n_exact tokens first. */
-bool choice_spell(const struct choice *choice, const struct option *option, struct lexicon *lexicon);
+                 size_t max_tokens, struct token_table *tokens);
+/* Leaves the pending text and the option in the token table, its n_exact tokens first. */
+bool choice_encode(const struct choice *choice, const struct option *option, struct token_table *tokens);
 /* Takes the next row. Returns whether the scores are final. */
-bool choice_score(struct choice *choice, const float *logits, struct lexicon *lexicon);
+bool choice_score(struct choice *choice, const float *logits, struct token_table *tokens);
 /* Its share of the probability of all values. */
 double choice_confidence(const struct choice *choice, const struct option *option);
 

@@ -3,12 +3,23 @@
 #ifndef SLM_SCHEMA_CONSTRAINT_H
 #define SLM_SCHEMA_CONSTRAINT_H
 
-#include "engine.h"
 #include "sample/sampler.h"
 #include "schema/choice.h"
-#include "schema/frame.h"
+#include "schema/confidence.h"
 #include "schema/mask.h"
 #include "text/chat.h"
+
+/* Where in an answer a schema holds. A request's own schema covers all of it; a tool call is one value
+ * between markers, which the model may be free to write or not. The constraint writes open_id, `before`, the
+ * value, `after` and close_id. */
+struct schema_frame {
+    int32_t open_id, close_id;  /* or -1 */
+    const char *before, *after; /* static, of a few bytes; may be "" */
+    /* The answer starts with the frame. Otherwise it is free text, in which open_id starts the frame, or
+     * without one a brace that only whitespace precedes. */
+    bool is_required;
+    bool repeats; /* after the frame the model goes on, and may open another; otherwise the answer ends */
+};
 
 struct constraint_rules {
     const struct schema *schema; /* borrowed until the answer ends */
@@ -22,8 +33,8 @@ struct constraint_rules {
 };
 
 /* The shortest valid end of the answer. Its first n_pending bytes are certain: the matcher has had them. */
-struct rest {
-    char text[LEXICON_MAX_REST_BYTES];
+struct suffix {
+    char text[TOKEN_TABLE_MAX_SUFFIX_BYTES];
     size_t n_bytes, n_pending, n_after;
 };
 
@@ -50,7 +61,7 @@ struct constraint {
     int32_t guess;         /* the likely next token, which is worth feeding ahead; or -1 */
 
     struct matcher matcher;
-    struct rest rest;
+    struct suffix suffix;
     struct choice choice;
 
     struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];
@@ -61,10 +72,10 @@ struct constraint {
 
 /* Working memory that all jobs share. */
 struct constraint_work {
-    struct lexicon lexicon;
+    struct token_table tokens;
     struct sampler *sampler, option_sampler;
     struct mask *mask;
-    struct rest *rest;
+    struct suffix *suffix;
     float *scores; /* [CHOICE_MAX_OPTIONS] */
 };
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "schema/numeral.h"
+#include "schema/lexer.h"
 
 #define MAX_VISIT_DEPTH 64 /* of a schema that the compiler has not yet refused for its depth */
 #define MAX_PLACE_BYTES 256
@@ -138,27 +138,28 @@ static const struct keyword {
     const char *name;
     bool (*accepts)(const json_t *value); /* NULL: never */
     const char *wanted;                   /* NULL: any other value is not supported */
-    unsigned topic;
+    unsigned class_bit;
 } keywords[] = {
     { "type", is_type,
-      "null, boolean, integer, number, string, array or object as a string, or a list of them", ABOUT_VALUE },
-    { "enum", is_list, "a list", ABOUT_VALUE },
-    { "const", is_anything, "a value", ABOUT_VALUE },
-    { "minLength", is_count, "a whole number from 0", ABOUT_VALUE },
-    { "maxLength", is_count, "a whole number from 0", ABOUT_VALUE },
-    { "minimum", is_number, "a number", ABOUT_VALUE },
-    { "maximum", is_number, "a number", ABOUT_VALUE },
-    { "exclusiveMinimum", is_bound_or_flag, "a number", ABOUT_VALUE },
-    { "exclusiveMaximum", is_bound_or_flag, "a number", ABOUT_VALUE },
-    { "items", is_schema, "one schema for all items", ABOUT_ARRAY },
-    { "minItems", is_count, "a whole number from 0", ABOUT_ARRAY },
-    { "maxItems", is_count, "a whole number from 0", ABOUT_ARRAY },
-    { "properties", is_object, "an object", ABOUT_OBJECT },
-    { "required", is_string_list, "a list of names", ABOUT_OBJECT },
-    { "additionalProperties", is_schema, "true, false or a schema", ABOUT_OBJECT },
-    { "anyOf", is_schema_list, "a list of one or more schemas", ABOUT_OTHER_SCHEMAS },
-    { "$ref", is_string, "a string", ABOUT_OTHER_SCHEMAS },
-    { "allOf", is_wrapped_ref, NULL, ABOUT_OTHER_SCHEMAS },
+      "null, boolean, integer, number, string, array or object as a string, or a list of them",
+      KEYWORD_VALUE },
+    { "enum", is_list, "a list", KEYWORD_VALUE },
+    { "const", is_anything, "a value", KEYWORD_VALUE },
+    { "minLength", is_count, "a whole number from 0", KEYWORD_VALUE },
+    { "maxLength", is_count, "a whole number from 0", KEYWORD_VALUE },
+    { "minimum", is_number, "a number", KEYWORD_VALUE },
+    { "maximum", is_number, "a number", KEYWORD_VALUE },
+    { "exclusiveMinimum", is_bound_or_flag, "a number", KEYWORD_VALUE },
+    { "exclusiveMaximum", is_bound_or_flag, "a number", KEYWORD_VALUE },
+    { "items", is_schema, "one schema for all items", KEYWORD_ARRAY },
+    { "minItems", is_count, "a whole number from 0", KEYWORD_ARRAY },
+    { "maxItems", is_count, "a whole number from 0", KEYWORD_ARRAY },
+    { "properties", is_object, "an object", KEYWORD_OBJECT },
+    { "required", is_string_list, "a list of names", KEYWORD_OBJECT },
+    { "additionalProperties", is_schema, "true, false or a schema", KEYWORD_OBJECT },
+    { "anyOf", is_schema_list, "a list of one or more schemas", KEYWORD_APPLICATOR },
+    { "$ref", is_string, "a string", KEYWORD_APPLICATOR },
+    { "allOf", is_wrapped_ref, NULL, KEYWORD_APPLICATOR },
     { .name = "uniqueItems", .accepts = is_false },
     { .name = "propertyNames", .accepts = is_any_string },
     { .name = "format", .accepts = is_idle_format },
@@ -202,22 +203,22 @@ bool keywords_is_known(const char *name)
     return is_known;
 }
 
-static void visit_unknown(const json_t *part, int depth, void (*visit)(void *context, const char *keyword),
-                          void *context)
+static void visit_unknown(const json_t *subschema, int depth,
+                          void (*visit)(void *context, const char *keyword), void *context)
 {
     static const char *const groups[] = { "properties", "$defs", "definitions", "anyOf" };
-    if (!json_is_object(part) || depth == MAX_VISIT_DEPTH)
+    if (!json_is_object(subschema) || depth == MAX_VISIT_DEPTH)
         return;
     const char *key;
     json_t *member;
-    json_object_foreach ((json_t *)part, key, member) {
+    json_object_foreach ((json_t *)subschema, key, member) {
         if (!keywords_is_known(key))
             visit(context, key);
     }
-    visit_unknown(json_object_get(part, "items"), depth + 1, visit, context);
-    visit_unknown(json_object_get(part, "additionalProperties"), depth + 1, visit, context);
+    visit_unknown(json_object_get(subschema, "items"), depth + 1, visit, context);
+    visit_unknown(json_object_get(subschema, "additionalProperties"), depth + 1, visit, context);
     for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        json_t *group = json_object_get(part, groups[i]);
+        json_t *group = json_object_get(subschema, groups[i]);
         json_object_foreach (group, key, member)
             visit_unknown(member, depth + 1, visit, context);
         for (size_t j = 0; j < json_array_size(group); j++)
@@ -231,12 +232,12 @@ void keywords_visit_unknown(const json_t *schema, void (*visit)(void *context, c
     visit_unknown(schema, 0, visit, context);
 }
 
-int keywords_check(const json_t *part, struct error *err)
+int keywords_check(const json_t *subschema, struct error *err)
 {
-    if (!is_schema(part))
+    if (!is_schema(subschema))
         return error_set(err, ERR_INVALID, "a schema must be an object, true or false");
     for (const struct keyword *keyword = keywords; keyword < keywords + COUNT_OF(keywords); keyword++) {
-        const json_t *value = json_object_get(part, keyword->name);
+        const json_t *value = json_object_get(subschema, keyword->name);
         if (!value || (keyword->accepts && keyword->accepts(value)))
             continue;
         if (keyword->wanted)
@@ -247,18 +248,18 @@ int keywords_check(const json_t *part, struct error *err)
     return 0;
 }
 
-unsigned keywords_topics(const json_t *part)
+unsigned keywords_classes(const json_t *subschema)
 {
-    unsigned topics = 0;
-    for (const struct keyword *keyword = keywords; keyword->topic; keyword++)
-        if (json_object_get(part, keyword->name))
-            topics |= keyword->topic;
-    return topics;
+    unsigned classes = 0;
+    for (const struct keyword *keyword = keywords; keyword->class_bit; keyword++)
+        if (json_object_get(subschema, keyword->name))
+            classes |= keyword->class_bit;
+    return classes;
 }
 
-unsigned keywords_types(const json_t *part)
+unsigned keywords_types(const json_t *subschema)
 {
-    const json_t *type = json_object_get(part, "type");
+    const json_t *type = json_object_get(subschema, "type");
     unsigned bits = type_bits(type);
     for (size_t i = 0; i < json_array_size(type); i++)
         bits |= type_bits(json_array_get(type, i));
@@ -293,9 +294,9 @@ static const json_t *descend(const json_t *parent, const char **cursor)
     return json_object_get(parent, name);
 }
 
-int keywords_follow(const json_t *part, const json_t *document, const json_t **target, struct error *err)
+int keywords_follow(const json_t *subschema, const json_t *document, const json_t **target, struct error *err)
 {
-    const char *ref = json_string_value(json_object_get(part, "$ref"));
+    const char *ref = json_string_value(json_object_get(subschema, "$ref"));
     *target = NULL;
     if (!ref)
         return 0;
@@ -319,50 +320,53 @@ static void narrow_end(const json_t *inclusive, const json_t *exclusive, bool is
                        struct schema_node *node)
 {
     if (inclusive)
-        numeral_bound(node, inclusive, is_upper, json_is_true(exclusive));
+        number_narrow(node, inclusive, is_upper, json_is_true(exclusive));
     if (json_is_number(exclusive))
-        numeral_bound(node, exclusive, is_upper, true);
+        number_narrow(node, exclusive, is_upper, true);
 }
 
-void keywords_narrow(const json_t *part, struct schema_node *node)
+void keywords_narrow(const json_t *subschema, struct schema_node *node)
 {
     if (node->kind == NODE_STRING) {
-        narrow_count(json_object_get(part, "minLength"), json_object_get(part, "maxLength"), node);
+        narrow_count(json_object_get(subschema, "minLength"), json_object_get(subschema, "maxLength"), node);
     } else if (node->kind == NODE_ARRAY) {
-        narrow_count(json_object_get(part, "minItems"), json_object_get(part, "maxItems"), node);
+        narrow_count(json_object_get(subschema, "minItems"), json_object_get(subschema, "maxItems"), node);
     } else {
-        narrow_end(json_object_get(part, "minimum"), json_object_get(part, "exclusiveMinimum"), false, node);
-        narrow_end(json_object_get(part, "maximum"), json_object_get(part, "exclusiveMaximum"), true, node);
+        narrow_end(json_object_get(subschema, "minimum"), json_object_get(subschema, "exclusiveMinimum"),
+                   false, node);
+        narrow_end(json_object_get(subschema, "maximum"), json_object_get(subschema, "exclusiveMaximum"),
+                   true, node);
     }
 }
 
-/* Appends the way from `value` to `part` to place[n_bytes], as far as there is room. */
-static bool find_place(const json_t *value, const json_t *part, char *place, size_t n_bytes)
+/* Appends the way from `value` to `subschema` to place[n_bytes], as far as there is room. */
+static bool find_place(const json_t *value, const json_t *subschema, char *place, size_t n_bytes)
 {
     place[n_bytes] = '\0';
-    if (value == part)
+    if (value == subschema)
         return true;
     size_t room = MAX_PLACE_BYTES - n_bytes;
     for (size_t i = 0; i < json_array_size(value); i++) {
         size_t n_added = snprintf(place + n_bytes, room, "/%zu", i);
-        if (n_added < room && find_place(json_array_get(value, i), part, place, n_bytes + n_added))
+        if (n_added < room && find_place(json_array_get(value, i), subschema, place, n_bytes + n_added))
             return true;
     }
     const char *key;
     json_t *member;
     json_object_foreach ((json_t *)value, key, member) {
         size_t n_added = snprintf(place + n_bytes, room, "/%s", key);
-        if (n_added < room && find_place(member, part, place, n_bytes + n_added))
+        if (n_added < room && find_place(member, subschema, place, n_bytes + n_added))
             return true;
     }
     return false;
 }
 
-int keywords_blame(const json_t *root, const json_t *part, struct error *err)
+int keywords_blame(const json_t *root, const json_t *subschema, struct error *err)
 {
     char place[MAX_PLACE_BYTES];
     /* All nulls are one value to Jansson, so the first would get the blame. */
-    bool is_found = part && !json_is_null(part) && find_place(root, part, place, 0) && place[0] != '\0';
+    bool is_found =
+        subschema && !json_is_null(subschema) && find_place(root, subschema, place, 0) && place[0] != '\0';
     if (!is_found)
         return error_blame(err, "schema");
     error_format_prefix(err, "schema at %s", place);

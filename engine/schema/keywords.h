@@ -16,11 +16,11 @@ enum type_bit {
 };
 
 /* What a keyword is about. */
-enum topic_bit { ABOUT_VALUE = 1, ABOUT_ARRAY = 2, ABOUT_OBJECT = 4, ABOUT_OTHER_SCHEMAS = 8 };
+enum keyword_class { KEYWORD_VALUE = 1, KEYWORD_ARRAY = 2, KEYWORD_OBJECT = 4, KEYWORD_APPLICATOR = 8 };
 
 /* ERR_INVALID for what is no schema, and for a keyword that is malformed or not supported. Does not descend.
  */
-int keywords_check(const json_t *part, struct error *err);
+int keywords_check(const json_t *subschema, struct error *err);
 
 /* Whether a draft defines it, supported or not, or it is marked as an extension by "x-". */
 bool keywords_is_known(const char *name);
@@ -28,16 +28,17 @@ bool keywords_is_known(const char *name);
 void keywords_visit_unknown(const json_t *schema, void (*visit)(void *context, const char *keyword),
                             void *context);
 
-/* These take a part that has been checked. */
-unsigned keywords_topics(const json_t *part);
+/* These take a subschema that has been checked. */
+unsigned keywords_classes(const json_t *subschema);
 /* 0 without `type`. */
-unsigned keywords_types(const json_t *part);
-/* Sets *target to what the part's $ref names, or to NULL if it has none. */
-int keywords_follow(const json_t *part, const json_t *document, const json_t **target, struct error *err);
+unsigned keywords_types(const json_t *subschema);
+/* Sets *target to what the subschema's $ref names, or to NULL if it has none. */
+int keywords_follow(const json_t *subschema, const json_t *document, const json_t **target,
+                    struct error *err);
 /* Narrows the range of a node for strings, integers, decimals or arrays. */
-void keywords_narrow(const json_t *part, struct schema_node *node);
+void keywords_narrow(const json_t *subschema, struct schema_node *node);
 
-/* Puts the place of `part` in `root` before the error's text, and returns -1. */
-int keywords_blame(const json_t *root, const json_t *part, struct error *err);
+/* Puts the place of `subschema` in `root` before the error's text, and returns -1. */
+int keywords_blame(const json_t *root, const json_t *subschema, struct error *err);
 
 #endif

@@ -8,7 +8,7 @@
 #include "schema/choice.h"
 
 #define BLOCK_TOKENS 16
-#define ANY_LENGTH (LEXICON_NOT_PLAIN - 1)
+#define ANY_LENGTH (TOKEN_TABLE_NOT_PLAIN - 1)
 
 enum verdict { VERDICT_NO = 0, VERDICT_UNKNOWN, VERDICT_MAYBE };
 
@@ -49,12 +49,13 @@ static bool may_end(const struct mask_rule *rule)
     return rule->pending.n_bytes == 0 && matcher_may_end(rule->matcher);
 }
 
-bool mask_allows(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, int32_t id)
+bool mask_allows(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
+                 int32_t id)
 {
-    for (size_t i = 0; i < lexicon->n_ends; i++)
-        if (id == lexicon->ends[i])
+    for (size_t i = 0; i < tokens->n_ends; i++)
+        if (id == tokens->ends[i])
             return may_end(rule);
-    return lexicon->heads[id] != 0 && allows_text(mask, rule, lexicon_piece(lexicon, id));
+    return tokens->heads[id] != 0 && allows_text(mask, rule, token_table_piece(tokens, id));
 }
 
 static void judge_first_bytes(struct mask *mask, const struct mask_rule *rule)
@@ -66,47 +67,48 @@ static void judge_first_bytes(struct mask *mask, const struct mask_rule *rule)
 }
 
 /* For a token whose head has not been ruled out. */
-static bool passes(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, int32_t id)
+static bool passes(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
+                   int32_t id)
 {
-    struct slice piece = lexicon_piece(lexicon, id);
-    uint8_t *verdict = &mask->verdicts[lexicon->heads[id]];
+    struct slice piece = token_table_piece(tokens, id);
+    uint8_t *verdict = &mask->verdicts[tokens->heads[id]];
     /* A head that ends in zero stands for one byte. */
-    if (*verdict == VERDICT_UNKNOWN && (lexicon->heads[id] & 255) != 0)
+    if (*verdict == VERDICT_UNKNOWN && (tokens->heads[id] & 255) != 0)
         *verdict = allows_text(mask, rule, (struct slice){ piece.text, 2 }) ? VERDICT_MAYBE : VERDICT_NO;
     return *verdict != VERDICT_NO && allows_text(mask, rule, piece);
 }
 
-/* How many plain characters some reading has room for. *is_all: longer plain tokens cannot pass otherwise. */
+/* How many plain characters some state has room for. *is_all: longer plain tokens cannot pass otherwise. */
 static uint8_t plain_room(const struct mask_rule *rule, bool *is_all)
 {
     const struct matcher *matcher = rule->matcher;
     size_t room = 0, n_strings = 0;
-    for (size_t i = 0; i < matcher->n_readings && rule->pending.n_bytes == 0; i++) {
-        const struct reading *reading = &matcher->readings[i];
-        if ((reading->step != STEP_STRING && reading->step != STEP_FREE_KEY) ||
-            reading->quoted.part != QUOTED_BETWEEN)
+    for (size_t i = 0; i < matcher->n_states && rule->pending.n_bytes == 0; i++) {
+        const struct matcher_state *state = &matcher->states[i];
+        if ((state->mode != MODE_STRING && state->mode != MODE_ADDITIONAL_KEY) ||
+            state->string.state != STRING_BETWEEN)
             continue;
         uint32_t max =
-            reading->step == STEP_STRING ? matcher->schema->nodes[reading->node].count.max : UINT32_MAX;
-        room = max_size(room, max - reading->quoted.n_characters);
+            state->mode == MODE_STRING ? matcher->schema->nodes[state->node].count.max : UINT32_MAX;
+        room = max_size(room, max - state->string.n_characters);
         n_strings++;
     }
-    *is_all = n_strings == matcher->n_readings || room >= ANY_LENGTH;
+    *is_all = n_strings == matcher->n_states || room >= ANY_LENGTH;
     return min_size(room, ANY_LENGTH);
 }
 
-static void mask_string(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
+static void mask_string(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
                         uint8_t room, float *logits)
 {
-    const uint8_t *lengths = lexicon->plain_lengths, *end = lengths + lexicon->n_vocab;
+    const uint8_t *lengths = tokens->plain_lengths, *end = lengths + tokens->n_vocab;
     if (room < ANY_LENGTH) {
 #pragma omp simd
         for (size_t id = 0; id < (size_t)(end - lengths); id++)
-            logits[id] += ((lengths[id] > room) & (lengths[id] != LEXICON_NOT_PLAIN)) ? -INFINITY : 0;
+            logits[id] += ((lengths[id] > room) & (lengths[id] != TOKEN_TABLE_NOT_PLAIN)) ? -INFINITY : 0;
     }
-    for (const uint8_t *at = lengths; (at = memchr(at, LEXICON_NOT_PLAIN, end - at)); at++) {
+    for (const uint8_t *at = lengths; (at = memchr(at, TOKEN_TABLE_NOT_PLAIN, end - at)); at++) {
         int32_t id = (int32_t)(at - lengths);
-        if (mask->verdicts[lexicon->heads[id]] == VERDICT_NO || !passes(mask, lexicon, rule, id))
+        if (mask->verdicts[tokens->heads[id]] == VERDICT_NO || !passes(mask, tokens, rule, id))
             logits[id] = -INFINITY;
     }
 }
@@ -126,29 +128,30 @@ static bool drop_block(const struct mask *mask, const uint16_t *heads, float *lo
     return true;
 }
 
-static void mask_by_heads(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
+static void mask_by_heads(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
                           uint8_t room, float *logits)
 {
-    for (int32_t first = 0, n_vocab = (int32_t)lexicon->n_vocab; first < n_vocab; first += BLOCK_TOKENS) {
-        if (first + BLOCK_TOKENS <= n_vocab && drop_block(mask, lexicon->heads + first, logits + first))
+    for (int32_t first = 0, n_vocab = (int32_t)tokens->n_vocab; first < n_vocab; first += BLOCK_TOKENS) {
+        if (first + BLOCK_TOKENS <= n_vocab && drop_block(mask, tokens->heads + first, logits + first))
             continue;
         for (int32_t id = first; id < first + BLOCK_TOKENS && id < n_vocab; id++)
-            if (mask->verdicts[lexicon->heads[id]] == VERDICT_NO ||
-                (lexicon->plain_lengths[id] > room && !passes(mask, lexicon, rule, id)))
+            if (mask->verdicts[tokens->heads[id]] == VERDICT_NO ||
+                (tokens->plain_lengths[id] > room && !passes(mask, tokens, rule, id)))
                 logits[id] = -INFINITY;
     }
 }
 
-void mask_apply(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, float *logits)
+void mask_apply(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
+                float *logits)
 {
-    float end_logits[LEXICON_MAX_ENDS];
-    size_t n_ends = may_end(rule) ? lexicon->n_ends : 0;
+    float end_logits[TOKEN_TABLE_MAX_ENDS];
+    size_t n_ends = may_end(rule) ? tokens->n_ends : 0;
     for (size_t i = 0; i < n_ends; i++)
-        end_logits[i] = logits[lexicon->ends[i]];
+        end_logits[i] = logits[tokens->ends[i]];
     judge_first_bytes(mask, rule);
     bool is_string;
     uint8_t room = plain_room(rule, &is_string);
-    (is_string ? mask_string : mask_by_heads)(mask, lexicon, rule, room, logits);
+    (is_string ? mask_string : mask_by_heads)(mask, tokens, rule, room, logits);
     for (size_t i = 0; i < n_ends; i++)
-        logits[lexicon->ends[i]] = end_logits[i];
+        logits[tokens->ends[i]] = end_logits[i];
 }

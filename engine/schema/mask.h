@@ -2,8 +2,8 @@
 #ifndef SLM_SCHEMA_MASK_H
 #define SLM_SCHEMA_MASK_H
 
-#include "schema/lexicon.h"
 #include "schema/matcher.h"
+#include "schema/token_table.h"
 
 /* What the text must go on with: `pending`, what the matcher allows, and then `after`. */
 struct mask_rule {
@@ -22,9 +22,10 @@ struct mask {
  * used again. The rule's matcher is not one of the mask's. */
 bool mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left);
 /* An end token is allowed where the value may end. */
-bool mask_allows(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule, int32_t id);
+bool mask_allows(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
+                 int32_t id);
 /* Sets the logit of each token that mask_allows refuses to minus infinity. */
-void mask_apply(struct mask *mask, const struct lexicon *lexicon, const struct mask_rule *rule,
+void mask_apply(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
                 float *logits);
 
 #endif

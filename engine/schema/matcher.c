@@ -1,5 +1,5 @@
-/* The matcher: a pushdown automaton without backtracking. A byte turns each reading into none, one or, where
- * the schema has alternatives, several. */
+/* The matcher: a nondeterministic pushdown automaton, run in all its states at once. A byte turns each state
+ * into none, one or, where the schema has alternatives, several. */
 #include "schema/matcher.h"
 
 #include <stddef.h>
@@ -9,45 +9,46 @@
 void matcher_start(struct matcher *matcher, const struct schema *schema)
 {
     matcher->schema = schema;
-    matcher->n_readings = 1;
-    matcher->readings[0] = (struct reading){ .step = STEP_VALUE };
+    matcher->n_states = 1;
+    matcher->states[0] = (struct matcher_state){ .mode = MODE_VALUE };
 }
 
 void matcher_copy(struct matcher *to, const struct matcher *from)
 {
-    memcpy(to, from, offsetof(struct matcher, readings) + from->n_readings * sizeof *from->readings);
+    memcpy(to, from, offsetof(struct matcher, states) + from->n_states * sizeof *from->states);
 }
 
-/* A copy of the reading at another step, for the caller to adjust. A full matcher gives up its last. */
-static struct reading *add(struct matcher *to, const struct reading *reading, enum reading_step step)
+/* A copy of the state in another mode, for the caller to adjust. A full matcher gives up its last. */
+static struct matcher_state *add(struct matcher *to, const struct matcher_state *state,
+                                 enum matcher_mode mode)
 {
-    to->n_readings += to->n_readings < MATCHER_MAX_READINGS;
-    struct reading *added = &to->readings[to->n_readings - 1];
-    memcpy(added, reading, offsetof(struct reading, keys) + reading->n_keys * sizeof *reading->keys);
-    added->step = step;
+    to->n_states += to->n_states < MATCHER_MAX_STATES;
+    struct matcher_state *added = &to->states[to->n_states - 1];
+    memcpy(added, state, offsetof(struct matcher_state, keys) + state->n_keys * sizeof *state->keys);
+    added->mode = mode;
     return added;
 }
 
-/* Alternatives that agree on a value must become one reading, or a list of such values would double them. */
-static void end_value(struct matcher *to, const struct reading *reading, size_t depth, size_t n_keys)
+/* Alternatives that agree on a value must become one state, or a list of such values would double them. */
+static void end_value(struct matcher *to, const struct matcher_state *state, size_t depth, size_t n_keys)
 {
-    for (const struct reading *other = to->readings; other < to->readings + to->n_readings; other++)
-        if (other->step == STEP_AFTER && other->depth == depth &&
-            memcmp(other->levels, reading->levels, depth * sizeof *other->levels) == 0)
+    for (const struct matcher_state *other = to->states; other < to->states + to->n_states; other++)
+        if (other->mode == MODE_AFTER && other->depth == depth &&
+            memcmp(other->levels, state->levels, depth * sizeof *other->levels) == 0)
             return;
-    struct reading *added = add(to, reading, STEP_AFTER);
+    struct matcher_state *added = add(to, state, MODE_AFTER);
     added->depth = depth;
     added->n_keys = n_keys;
 }
 
-static void end_scalar(struct matcher *to, const struct reading *reading)
+static void end_scalar(struct matcher *to, const struct matcher_state *state)
 {
-    end_value(to, reading, reading->depth, reading->n_keys);
+    end_value(to, state, state->depth, state->n_keys);
 }
 
-static const struct level *top(const struct reading *reading)
+static const struct level *top(const struct matcher_state *state)
 {
-    return &reading->levels[reading->depth - 1];
+    return &state->levels[state->depth - 1];
 }
 
 static bool is_possible(const struct schema *schema, size_t node)
@@ -55,276 +56,284 @@ static bool is_possible(const struct schema *schema, size_t node)
     return schema->nodes[node].min_bytes != SCHEMA_IMPOSSIBLE;
 }
 
-bool reading_lacks_required(const struct schema *schema, const struct level *level)
+bool state_lacks_required(const struct schema *schema, const struct level *level)
 {
     const struct schema_node *object = &schema->nodes[level->node];
-    for (size_t i = level->count; i < object->n_links; i++)
-        if (schema_links(schema, object)[i].is_required)
+    for (size_t i = level->count; i < object->n_edges; i++)
+        if (schema_edges(schema, object)[i].is_required)
             return true;
     return false;
 }
 
-const struct schema_link *reading_next_candidate(const struct reading *reading, const struct schema *schema,
-                                                 const struct schema_link *link)
+const struct schema_edge *state_next_candidate(const struct matcher_state *state, const struct schema *schema,
+                                               const struct schema_edge *edge)
 {
-    const struct schema_node *node = &schema->nodes[reading->node];
-    const struct schema_link *first = &schema->links[reading->link];
-    for (; link < schema_links(schema, node) + node->n_links; link++) {
-        if (link > first && link[-1].is_required)
+    const struct schema_node *node = &schema->nodes[state->node];
+    const struct schema_edge *first = &schema->edges[state->edge];
+    for (; edge < schema_edges(schema, node) + node->n_edges; edge++) {
+        if (edge > first && edge[-1].is_required)
             break;
-        if (link->n_bytes > reading->n_matched && is_possible(schema, link->node) &&
-            memcmp(schema->text + link->text, schema->text + first->text, reading->n_matched) == 0)
-            return link;
+        if (edge->n_bytes > state->n_matched && is_possible(schema, edge->node) &&
+            memcmp(schema->text + edge->text, schema->text + first->text, state->n_matched) == 0)
+            return edge;
     }
     return NULL;
 }
 
 /* Goes on in a literal or a declared key. */
-static void match_link(struct matcher *to, const struct reading *reading, char byte)
+static void match_edge(struct matcher *to, const struct matcher_state *state, char byte)
 {
     const struct schema *schema = to->schema;
     bool goes_on = false;
-    for (const struct schema_link *link = &schema->links[reading->link];
-         (link = reading_next_candidate(reading, schema, link)); link++) {
-        if (schema->text[link->text + reading->n_matched] != byte)
+    for (const struct schema_edge *edge = &schema->edges[state->edge];
+         (edge = state_next_candidate(state, schema, edge)); edge++) {
+        if (schema->text[edge->text + state->n_matched] != byte)
             continue;
-        if (link->n_bytes > reading->n_matched + 1) {
+        if (edge->n_bytes > state->n_matched + 1) {
             if (goes_on)
                 continue;
-            struct reading *added = add(to, reading, reading->step);
-            added->link = link - schema->links;
+            struct matcher_state *added = add(to, state, state->mode);
+            added->edge = edge - schema->edges;
             added->n_matched++;
             goes_on = true;
-        } else if (reading->step == STEP_LITERAL) {
-            end_scalar(to, reading);
+        } else if (state->mode == MODE_LITERAL) {
+            end_scalar(to, state);
         } else {
-            struct reading *added = add(to, reading, STEP_VALUE);
+            struct matcher_state *added = add(to, state, MODE_VALUE);
             added->levels[added->depth - 1].count =
-                link + 1 - schema_links(schema, &schema->nodes[reading->node]);
-            added->node = link->node;
+                edge + 1 - schema_edges(schema, &schema->nodes[state->node]);
+            added->node = edge->node;
         }
     }
 }
 
-static void match_number(struct matcher *to, const struct reading *reading, char byte)
+static void match_number(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    struct numeral numeral = reading->numeral;
-    char rest[NUMERAL_MAX_BYTES];
-    if (!numeral_add(&numeral, byte))
+    struct number_lexer number = state->number;
+    char rest[NUMBER_MAX_BYTES];
+    if (!number_lexer_add(&number, byte))
         return;
-    int n_lacking = numeral_finish(&numeral, &to->schema->nodes[reading->node], rest);
+    int n_lacking = number_lexer_finish(&number, &to->schema->nodes[state->node], rest);
     if (n_lacking == 0)
-        end_scalar(to, reading);
+        end_scalar(to, state);
     if (n_lacking >= 0)
-        add(to, reading, STEP_NUMBER)->numeral = numeral;
+        add(to, state, MODE_NUMBER)->number = number;
 }
 
-static void match_string(struct matcher *to, const struct reading *reading, char byte)
+static void match_string(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    const struct schema_node *node = &to->schema->nodes[reading->node];
-    struct quoted quoted = reading->quoted;
-    if (byte == '"' && quoted.part == QUOTED_BETWEEN) {
-        if (quoted.n_characters >= node->count.min)
-            end_scalar(to, reading);
-    } else if (quoted_add(&quoted, byte, false) && quoted.n_characters <= node->count.max) {
-        add(to, reading, STEP_STRING)->quoted = quoted;
+    const struct schema_node *node = &to->schema->nodes[state->node];
+    struct string_lexer string = state->string;
+    if (byte == '"' && string.state == STRING_BETWEEN) {
+        if (string.n_characters >= node->count.min)
+            end_scalar(to, state);
+    } else if (string_lexer_add(&string, byte, false) && string.n_characters <= node->count.max) {
+        add(to, state, MODE_STRING)->string = string;
     }
 }
 
 /* FNV-1a's step. The offset keeps a hash of zero from staying there. */
-uint32_t reading_hash_key(uint32_t hash, char byte)
+uint32_t state_hash_key(uint32_t hash, char byte)
 {
     return ((hash + 1) ^ (uint8_t)byte) * 16777619;
 }
 
-bool reading_is_key_taken(const struct reading *reading, const struct schema *schema, uint32_t hash)
+bool state_is_key_taken(const struct matcher_state *state, const struct schema *schema, uint32_t hash)
 {
-    for (size_t i = top(reading)->first_key; i < reading->n_keys; i++)
-        if (reading->keys[i] == hash)
+    for (size_t i = top(state)->first_key; i < state->n_keys; i++)
+        if (state->keys[i] == hash)
             return true;
-    const struct schema_node *object = &schema->nodes[top(reading)->node];
-    for (size_t i = 0; i < object->n_links; i++) {
-        struct slice key = schema_text(schema, &schema_links(schema, object)[i]);
+    const struct schema_node *object = &schema->nodes[top(state)->node];
+    for (size_t i = 0; i < object->n_edges; i++) {
+        struct slice key = schema_text(schema, &schema_edges(schema, object)[i]);
         uint32_t declared = 0;
         for (size_t j = 0; j + KEY_FRAME_BYTES < key.n_bytes; j++)
-            declared = reading_hash_key(declared, key.text[j + 1]);
+            declared = state_hash_key(declared, key.text[j + 1]);
         if (declared == hash)
             return true;
     }
     return false;
 }
 
-static void match_free_key(struct matcher *to, const struct reading *reading, char byte)
+static void match_additional_key(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    struct quoted quoted = reading->quoted;
-    if (byte == '"' && quoted.part == QUOTED_BETWEEN) {
-        if (reading_is_key_taken(reading, to->schema, reading->key_hash))
+    struct string_lexer string = state->string;
+    if (byte == '"' && string.state == STRING_BETWEEN) {
+        if (state_is_key_taken(state, to->schema, state->key_hash))
             return;
-        struct reading *added = add(to, reading, STEP_FREE_KEY_ENDED);
-        added->keys[added->n_keys++] = reading->key_hash;
-    } else if (quoted_add(&quoted, byte, true)) {
-        struct reading *added = add(to, reading, STEP_FREE_KEY);
-        added->quoted = quoted;
-        added->key_hash = reading_hash_key(reading->key_hash, byte);
+        struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY_ENDED);
+        added->keys[added->n_keys++] = state->key_hash;
+    } else if (string_lexer_add(&string, byte, true)) {
+        struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
+        added->string = string;
+        added->key_hash = state_hash_key(state->key_hash, byte);
     }
 }
 
-static void open_level(struct matcher *to, const struct reading *reading)
+static void open_level(struct matcher *to, const struct matcher_state *state)
 {
-    if (reading->depth == SCHEMA_MAX_DEPTH)
+    if (state->depth == SCHEMA_MAX_DEPTH)
         return;
-    struct reading *added = add(to, reading, STEP_OPENED);
-    added->levels[added->depth++] = (struct level){ .node = reading->node, .first_key = reading->n_keys };
+    struct matcher_state *added = add(to, state, MODE_OPENED);
+    added->levels[added->depth++] = (struct level){ .node = state->node, .first_key = state->n_keys };
 }
 
-static void begin_value(struct matcher *to, const struct reading *reading, char byte)
+static void begin_value(struct matcher *to, const struct matcher_state *state, char byte)
 {
     const struct schema *schema = to->schema;
-    const struct schema_node *all = &schema->nodes[reading->node];
-    struct reading begun = *reading;
-    for (size_t i = 0; i < all->n_links; i++) {
-        begun.node = schema_links(schema, all)[i].node;
+    const struct schema_node *all = &schema->nodes[state->node];
+    struct matcher_state begun = *state;
+    for (size_t i = 0; i < all->n_edges; i++) {
+        begun.node = schema_edges(schema, all)[i].node;
         const struct schema_node *node = &schema->nodes[begun.node];
         if (node->kind == NODE_LITERALS) {
-            begun.step = STEP_LITERAL;
-            begun.link = node->first_link;
+            begun.mode = MODE_LITERAL;
+            begun.edge = node->first_edge;
             begun.n_matched = 0;
-            match_link(to, &begun, byte);
+            match_edge(to, &begun, byte);
         } else if (node->kind == NODE_INTEGER || node->kind == NODE_DECIMAL) {
-            begun.numeral = (struct numeral){ 0 };
+            begun.number = (struct number_lexer){ 0 };
             match_number(to, &begun, byte);
         } else if (node->kind == NODE_STRING) {
             if (byte == '"')
-                add(to, &begun, STEP_STRING)->quoted = (struct quoted){ 0 };
+                add(to, &begun, MODE_STRING)->string = (struct string_lexer){ 0 };
         } else if (byte == (node->kind == NODE_ARRAY ? '[' : '{')) {
             open_level(to, &begun);
         }
     }
 }
 
-static bool may_add_free_key(const struct schema *schema, const struct reading *reading)
+static bool may_add_additional_key(const struct schema *schema, const struct matcher_state *state)
 {
-    return is_possible(schema, schema->nodes[top(reading)->node].child) &&
-           reading->n_keys < MATCHER_MAX_FREE_KEYS && !reading_lacks_required(schema, top(reading));
+    return is_possible(schema, schema->nodes[top(state)->node].child) &&
+           state->n_keys < MATCHER_MAX_ADDITIONAL_KEYS && !state_lacks_required(schema, top(state));
 }
 
-static bool may_add_member(const struct schema *schema, const struct reading *reading)
+static bool may_add_member(const struct schema *schema, const struct matcher_state *state)
 {
-    const struct schema_node *node = &schema->nodes[top(reading)->node];
+    const struct schema_node *node = &schema->nodes[top(state)->node];
     if (node->kind == NODE_ARRAY)
-        return top(reading)->count < node->count.max && is_possible(schema, node->child);
-    for (size_t i = top(reading)->count; i < node->n_links; i++)
-        if (is_possible(schema, schema_links(schema, node)[i].node))
+        return top(state)->count < node->count.max && is_possible(schema, node->child);
+    for (size_t i = top(state)->count; i < node->n_edges; i++)
+        if (is_possible(schema, schema_edges(schema, node)[i].node))
             return true;
-    return may_add_free_key(schema, reading);
+    return may_add_additional_key(schema, state);
 }
 
-static void begin_key(struct matcher *to, const struct reading *reading, char byte)
+static void begin_key(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    const struct schema_node *object = &to->schema->nodes[top(reading)->node];
+    const struct schema_node *object = &to->schema->nodes[top(state)->node];
     if (byte != '"')
         return;
-    struct reading key = *reading;
-    key.step = STEP_KEY;
-    key.node = top(reading)->node;
-    key.link = object->first_link + top(reading)->count;
+    struct matcher_state key = *state;
+    key.mode = MODE_KEY;
+    key.node = top(state)->node;
+    key.edge = object->first_edge + top(state)->count;
     key.n_matched = 0;
-    match_link(to, &key, byte);
-    if (!may_add_free_key(to->schema, reading))
+    match_edge(to, &key, byte);
+    if (!may_add_additional_key(to->schema, state))
         return;
-    struct reading *added = add(to, reading, STEP_FREE_KEY);
-    added->levels[added->depth - 1].count = object->n_links;
+    struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
+    added->levels[added->depth - 1].count = object->n_edges;
     added->node = object->child;
-    added->quoted = (struct quoted){ 0 };
+    added->string = (struct string_lexer){ 0 };
     added->key_hash = 0;
 }
 
-/* Readies a reading for the next member of its object or array. */
-static void expect_member(const struct schema *schema, struct reading *reading)
+/* Readies a state for the next member of its object or array. */
+static void expect_member(const struct schema *schema, struct matcher_state *state)
 {
-    const struct schema_node *node = &schema->nodes[top(reading)->node];
-    reading->step = node->kind == NODE_ARRAY ? STEP_VALUE : STEP_MEMBER;
-    reading->node = node->child;
-    reading->levels[reading->depth - 1].count += node->kind == NODE_ARRAY;
+    const struct schema_node *node = &schema->nodes[top(state)->node];
+    state->mode = node->kind == NODE_ARRAY ? MODE_VALUE : MODE_MEMBER;
+    state->node = node->child;
+    state->levels[state->depth - 1].count += node->kind == NODE_ARRAY;
 }
 
-static void close_level(struct matcher *to, const struct reading *reading, char byte)
+static void close_level(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    const struct level *level = top(reading);
+    const struct level *level = top(state);
     const struct schema_node *node = &to->schema->nodes[level->node];
     if (node->kind == NODE_ARRAY ? byte == ']' && level->count >= node->count.min
-                                 : byte == '}' && !reading_lacks_required(to->schema, level))
-        end_value(to, reading, reading->depth - 1, level->first_key);
+                                 : byte == '}' && !state_lacks_required(to->schema, level))
+        end_value(to, state, state->depth - 1, level->first_key);
 }
 
-static void match_opened(struct matcher *to, const struct reading *reading, char byte)
+static void match_opened(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    close_level(to, reading, byte);
-    if (!may_add_member(to->schema, reading))
+    close_level(to, state, byte);
+    if (!may_add_member(to->schema, state))
         return;
-    struct reading member = *reading;
+    struct matcher_state member = *state;
     expect_member(to->schema, &member);
-    (member.step == STEP_VALUE ? begin_value : begin_key)(to, &member, byte);
+    (member.mode == MODE_VALUE ? begin_value : begin_key)(to, &member, byte);
 }
 
-static void match_after(struct matcher *to, const struct reading *reading, char byte)
+static void match_after(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    if (reading->depth == 0)
+    if (state->depth == 0)
         return;
-    close_level(to, reading, byte);
-    if (byte == ',' && may_add_member(to->schema, reading))
-        add(to, reading, STEP_COMMA);
+    close_level(to, state, byte);
+    if (byte == ',' && may_add_member(to->schema, state))
+        add(to, state, MODE_COMMA);
 }
 
-static void match_comma(struct matcher *to, const struct reading *reading, char byte)
+static void match_comma(struct matcher *to, const struct matcher_state *state, char byte)
 {
     if (byte == ' ')
-        expect_member(to->schema, add(to, reading, STEP_COMMA));
+        expect_member(to->schema, add(to, state, MODE_COMMA));
 }
 
-static void match_colon(struct matcher *to, const struct reading *reading, char byte)
+static void match_colon(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    if (byte == (reading->step == STEP_COLON ? ' ' : ':'))
-        add(to, reading, reading->step == STEP_COLON ? STEP_VALUE : STEP_COLON);
+    if (byte == (state->mode == MODE_COLON ? ' ' : ':'))
+        add(to, state, state->mode == MODE_COLON ? MODE_VALUE : MODE_COLON);
 }
 
 bool matcher_step(const struct matcher *from, char byte, struct matcher *to)
 {
-    static void (*const match[])(struct matcher *, const struct reading *, char) = {
-        [STEP_VALUE] = begin_value,       [STEP_LITERAL] = match_link,         [STEP_STRING] = match_string,
-        [STEP_NUMBER] = match_number,     [STEP_OPENED] = match_opened,        [STEP_AFTER] = match_after,
-        [STEP_COMMA] = match_comma,       [STEP_MEMBER] = begin_key,           [STEP_KEY] = match_link,
-        [STEP_FREE_KEY] = match_free_key, [STEP_FREE_KEY_ENDED] = match_colon, [STEP_COLON] = match_colon,
+    static void (*const match[])(struct matcher *, const struct matcher_state *, char) = {
+        [MODE_VALUE] = begin_value,
+        [MODE_LITERAL] = match_edge,
+        [MODE_STRING] = match_string,
+        [MODE_NUMBER] = match_number,
+        [MODE_OPENED] = match_opened,
+        [MODE_AFTER] = match_after,
+        [MODE_COMMA] = match_comma,
+        [MODE_MEMBER] = begin_key,
+        [MODE_KEY] = match_edge,
+        [MODE_ADDITIONAL_KEY] = match_additional_key,
+        [MODE_ADDITIONAL_KEY_ENDED] = match_colon,
+        [MODE_COLON] = match_colon,
     };
     to->schema = from->schema;
-    to->n_readings = 0;
-    for (size_t i = 0; i < from->n_readings; i++)
-        match[from->readings[i].step](to, &from->readings[i], byte);
-    return to->n_readings > 0;
+    to->n_states = 0;
+    for (size_t i = 0; i < from->n_states; i++)
+        match[from->states[i].mode](to, &from->states[i], byte);
+    return to->n_states > 0;
 }
 
 bool matcher_may_end(const struct matcher *matcher)
 {
-    for (size_t i = 0; i < matcher->n_readings; i++)
-        if (matcher->readings[i].step == STEP_AFTER && matcher->readings[i].depth == 0)
+    for (size_t i = 0; i < matcher->n_states; i++)
+        if (matcher->states[i].mode == MODE_AFTER && matcher->states[i].depth == 0)
             return true;
     return false;
 }
 
 bool matcher_has_ended(const struct matcher *matcher)
 {
-    return matcher->n_readings == 1 && matcher_may_end(matcher);
+    return matcher->n_states == 1 && matcher_may_end(matcher);
 }
 
 /* Marks at least the bytes that can come next. */
-static void mark_bytes(const struct reading *reading, const struct schema *schema, bool *marks)
+static void mark_bytes(const struct matcher_state *state, const struct schema *schema, bool *marks)
 {
-    if (reading->step == STEP_STRING || reading->step == STEP_FREE_KEY) {
+    if (state->mode == MODE_STRING || state->mode == MODE_ADDITIONAL_KEY) {
         memset(marks + ' ', true, 256 - ' ');
-    } else if (reading->step == STEP_LITERAL || reading->step == STEP_KEY) {
-        for (const struct schema_link *link = &schema->links[reading->link];
-             (link = reading_next_candidate(reading, schema, link)); link++)
-            marks[(uint8_t)schema->text[link->text + reading->n_matched]] = true;
+    } else if (state->mode == MODE_LITERAL || state->mode == MODE_KEY) {
+        for (const struct schema_edge *edge = &schema->edges[state->edge];
+             (edge = state_next_candidate(state, schema, edge)); edge++)
+            marks[(uint8_t)schema->text[edge->text + state->n_matched]] = true;
     } else {
         for (const char *byte = "\"{}[],: -.0123456789tfn"; *byte; byte++)
             marks[(uint8_t)*byte] = true;
@@ -334,8 +343,8 @@ static void mark_bytes(const struct reading *reading, const struct schema *schem
 bool matcher_is_forced(const struct matcher *matcher, char byte, struct matcher *spare)
 {
     bool marks[256] = { false };
-    for (size_t i = 0; i < matcher->n_readings; i++)
-        mark_bytes(&matcher->readings[i], matcher->schema, marks);
+    for (size_t i = 0; i < matcher->n_states; i++)
+        mark_bytes(&matcher->states[i], matcher->schema, marks);
     for (int other = 0; other < 256; other++)
         if (marks[other] && (char)other != byte && matcher_step(matcher, (char)other, spare))
             return false;
@@ -345,8 +354,8 @@ bool matcher_is_forced(const struct matcher *matcher, char byte, struct matcher 
 void matcher_end_literal(struct matcher *matcher)
 {
     size_t n_kept = 0;
-    for (size_t i = 0; i < matcher->n_readings; i++)
-        if (matcher->readings[i].step != STEP_LITERAL)
-            matcher->readings[n_kept++] = matcher->readings[i];
-    matcher->n_readings = n_kept;
+    for (size_t i = 0; i < matcher->n_states; i++)
+        if (matcher->states[i].mode != MODE_LITERAL)
+            matcher->states[n_kept++] = matcher->states[i];
+    matcher->n_states = n_kept;
 }

@@ -13,7 +13,7 @@
 #define SCHEMA_MAX_VALUES 4096 /* in that text */
 #define SCHEMA_MAX_DEPTH 24    /* objects and arrays inside each other, in an answer */
 #define SCHEMA_MAX_NODES 2048
-#define SCHEMA_MAX_LINKS 4096
+#define SCHEMA_MAX_EDGES 4096
 #define SCHEMA_MAX_TEXT_BYTES 32768    /* of all keys and literals */
 #define SCHEMA_MAX_LITERAL_BYTES 2048  /* of one */
 #define SCHEMA_MAX_LITERALS 1024       /* at one place */
@@ -34,11 +34,12 @@ enum node_kind {
     NODE_OBJECT
 };
 
-/* Every place for a value is a union, whose alternatives are of the other kinds. Node 0 is the root. */
+/* The schema is a graph. Every place for a value is a union, whose alternatives are of the other kinds. Node
+ * 0 is the root. */
 struct schema_node {
     enum node_kind kind;
     uint32_t min_bytes;           /* of its shortest value, or SCHEMA_IMPOSSIBLE */
-    uint16_t first_link, n_links; /* alternatives, literals or properties */
+    uint16_t first_edge, n_edges; /* alternatives, literals or properties */
     uint16_t child;               /* an array's items; the value of a key that an object does not declare */
     bool is_scored;               /* the literals come from an enum or a boolean */
     union {                       /* both ends included */
@@ -54,7 +55,7 @@ struct schema_node {
     };
 };
 
-struct schema_link {
+struct schema_edge {
     uint16_t text, n_bytes; /* a literal as JSON, or a key as `"key": ` */
     uint16_t node;          /* an alternative, or a property's value */
     bool is_required;
@@ -62,9 +63,9 @@ struct schema_link {
 
 struct schema {
     struct schema_node nodes[SCHEMA_MAX_NODES];
-    struct schema_link links[SCHEMA_MAX_LINKS];
+    struct schema_edge edges[SCHEMA_MAX_EDGES];
     char text[SCHEMA_MAX_TEXT_BYTES];
-    size_t n_nodes, n_links, n_text_bytes;
+    size_t n_nodes, n_edges, n_text_bytes;
 };
 
 /* ERR_INVALID, naming the keyword and its place, the limit, or why no value could satisfy the schema. */
@@ -76,15 +77,22 @@ int schema_compile_tree(struct schema *schema, const json_t *root, const json_t 
 /* ERR_INVALID, saying where, unless the value is one that the constraint allows. Keys may be in any order. */
 int schema_validate(const struct schema *schema, const json_t *value, struct error *err);
 
-static inline const struct schema_link *schema_links(const struct schema *schema,
+/* Both write the one spelling that an edge's text has to out[SCHEMA_MAX_LITERAL_BYTES], and return its
+ * length, or 0 if it is too long. */
+size_t schema_format_literal(const json_t *value, char *out);
+size_t schema_format_key(const char *key, char *out);
+/* Whether the value satisfies a node for strings, integers or decimals. */
+bool schema_node_accepts(const struct schema_node *node, const json_t *value);
+
+static inline const struct schema_edge *schema_edges(const struct schema *schema,
                                                      const struct schema_node *node)
 {
-    return schema->links + node->first_link;
+    return schema->edges + node->first_edge;
 }
 
-static inline struct slice schema_text(const struct schema *schema, const struct schema_link *link)
+static inline struct slice schema_text(const struct schema *schema, const struct schema_edge *edge)
 {
-    return (struct slice){ schema->text + link->text, link->n_bytes };
+    return (struct slice){ schema->text + edge->text, edge->n_bytes };
 }
 
 #endif

@@ -1,9 +1,7 @@
 /* Checks a parsed value against a compiled schema, for what was written without the constraint. */
-#include "schema/validate.h"
-
 #include <float.h>
 
-#include "schema/numeral.h"
+#include "schema/lexer.h"
 
 #define MAX_STEPS 1000000 /* alternatives inside alternatives multiply the work */
 
@@ -17,7 +15,7 @@ struct validator {
 static json_t *with_integers(const json_t *value)
 {
     int64_t integer;
-    if (numeral_is_integer(value, &integer))
+    if (number_is_integer(value, &integer))
         return json_integer(integer);
     json_t *copy = json_copy((json_t *)value), *member;
     const char *key;
@@ -46,7 +44,7 @@ static size_t dump_shortest(const json_t *value, char *out)
     }
 }
 
-size_t validate_spell(const json_t *value, char *out)
+size_t schema_format_literal(const json_t *value, char *out)
 {
     /* What is far too long is not even copied. */
     if (json_dumpb(value, NULL, 0, JSON_ENCODE_ANY) > 2 * SCHEMA_MAX_LITERAL_BYTES)
@@ -57,10 +55,10 @@ size_t validate_spell(const json_t *value, char *out)
     return n_bytes;
 }
 
-size_t validate_spell_key(const char *key, char *out)
+size_t schema_format_key(const char *key, char *out)
 {
     json_t *string = json_string(key);
-    size_t n_bytes = string ? validate_spell(string, out) : 0;
+    size_t n_bytes = string ? schema_format_literal(string, out) : 0;
     json_decref(string);
     if (n_bytes == 0 || n_bytes + 2 > SCHEMA_MAX_LITERAL_BYTES)
         return 0;
@@ -69,11 +67,11 @@ size_t validate_spell_key(const char *key, char *out)
     return n_bytes;
 }
 
-bool validate_scalar(const struct schema_node *node, const json_t *value)
+bool schema_node_accepts(const struct schema_node *node, const json_t *value)
 {
     int64_t integer;
     if (node->kind == NODE_INTEGER)
-        return numeral_is_integer(value, &integer) && integer >= node->integer.min &&
+        return number_is_integer(value, &integer) && integer >= node->integer.min &&
                integer <= node->integer.max;
     if (node->kind == NODE_DECIMAL)
         return json_is_real(value) && json_real_value(value) >= node->decimal.min &&
@@ -84,16 +82,17 @@ bool validate_scalar(const struct schema_node *node, const json_t *value)
     return json_is_string(value) && n_characters >= node->count.min && n_characters <= node->count.max;
 }
 
-/* The link that holds this literal, or else this key; or NULL. */
-static const struct schema_link *find_link(const struct schema *schema, const struct schema_node *node,
+/* The edge that holds this literal, or else this key; or NULL. */
+static const struct schema_edge *find_edge(const struct schema *schema, const struct schema_node *node,
                                            const json_t *literal, const char *key)
 {
     char text[SCHEMA_MAX_LITERAL_BYTES];
-    struct slice wanted = { text, literal ? validate_spell(literal, text) : validate_spell_key(key, text) };
-    const struct schema_link *links = schema_links(schema, node);
-    for (size_t i = 0; i < node->n_links; i++)
-        if (slice_equals(schema_text(schema, &links[i]), wanted))
-            return &links[i];
+    struct slice wanted = { text,
+                            literal ? schema_format_literal(literal, text) : schema_format_key(key, text) };
+    const struct schema_edge *edges = schema_edges(schema, node);
+    for (size_t i = 0; i < node->n_edges; i++)
+        if (slice_equals(schema_text(schema, &edges[i]), wanted))
+            return &edges[i];
     return NULL;
 }
 
@@ -114,26 +113,26 @@ static int check_array(struct validator *validator, const struct schema_node *no
 
 static int check_required(struct validator *validator, const struct schema_node *node, const uint8_t *present)
 {
-    const struct schema_link *links = schema_links(validator->schema, node);
-    for (size_t i = 0; i < node->n_links; i++)
-        if (links[i].is_required && !(present[i / 8] >> i % 8 & 1))
-            return error_set(validator->err, ERR_INVALID, "%.*sis missing", links[i].n_bytes,
-                             schema_text(validator->schema, &links[i]).text);
+    const struct schema_edge *edges = schema_edges(validator->schema, node);
+    for (size_t i = 0; i < node->n_edges; i++)
+        if (edges[i].is_required && !(present[i / 8] >> i % 8 & 1))
+            return error_set(validator->err, ERR_INVALID, "%.*sis missing", edges[i].n_bytes,
+                             schema_text(validator->schema, &edges[i]).text);
     return 0;
 }
 
 static int check_object(struct validator *validator, const struct schema_node *node, const json_t *value,
                         int depth)
 {
-    uint8_t present[SCHEMA_MAX_LINKS / 8] = { 0 }; /* a bit per property */
+    uint8_t present[SCHEMA_MAX_EDGES / 8] = { 0 }; /* a bit per property */
     const char *key;
     json_t *member;
     json_object_foreach ((json_t *)value, key, member) {
-        const struct schema_link *link = find_link(validator->schema, node, NULL, key);
-        if (check_union(validator, link ? link->node : node->child, member, depth + 1) < 0)
+        const struct schema_edge *edge = find_edge(validator->schema, node, NULL, key);
+        if (check_union(validator, edge ? edge->node : node->child, member, depth + 1) < 0)
             return error_prefix(validator->err, "\"%s\"", key);
-        size_t index = link ? link - schema_links(validator->schema, node) : 0;
-        present[index / 8] |= (link != NULL) << index % 8;
+        size_t index = edge ? edge - schema_edges(validator->schema, node) : 0;
+        present[index / 8] |= (edge != NULL) << index % 8;
     }
     return check_required(validator, node, present);
 }
@@ -142,7 +141,7 @@ static bool has_type(const struct schema_node *node, const json_t *value)
 {
     int64_t integer;
     if (node->kind == NODE_INTEGER || node->kind == NODE_DECIMAL)
-        return node->kind == NODE_INTEGER ? numeral_is_integer(value, &integer) : json_is_real(value);
+        return node->kind == NODE_INTEGER ? number_is_integer(value, &integer) : json_is_real(value);
     if (node->kind == NODE_ARRAY || node->kind == NODE_OBJECT)
         return node->kind == NODE_ARRAY ? json_is_array(value) : json_is_object(value);
     return node->kind == NODE_LITERALS || json_is_string(value);
@@ -155,8 +154,8 @@ static int check_alternative(struct validator *validator, const struct schema_no
         return check_array(validator, node, value, depth);
     if (node->kind == NODE_OBJECT)
         return check_object(validator, node, value, depth);
-    if (node->kind == NODE_LITERALS ? find_link(validator->schema, node, value, NULL) != NULL
-                                    : validate_scalar(node, value))
+    if (node->kind == NODE_LITERALS ? find_edge(validator->schema, node, value, NULL) != NULL
+                                    : schema_node_accepts(node, value))
         return 0;
     return error_set(validator->err, ERR_INVALID, "%s",
                      node->kind == NODE_LITERALS ? "is none of the allowed values"
@@ -170,9 +169,9 @@ static int check_union(struct validator *validator, size_t index, const json_t *
     const struct schema_node *node = &schema->nodes[index];
     if (depth > SCHEMA_MAX_DEPTH || ++validator->n_steps > MAX_STEPS)
         return error_set(validator->err, ERR_INVALID, "is nested too deeply to be checked");
-    error_format(validator->err, ERR_INVALID, node->n_links > 0 ? "has the wrong type" : "is not allowed");
-    for (size_t i = 0; i < node->n_links; i++) {
-        const struct schema_node *alternative = &schema->nodes[schema_links(schema, node)[i].node];
+    error_format(validator->err, ERR_INVALID, node->n_edges > 0 ? "has the wrong type" : "is not allowed");
+    for (size_t i = 0; i < node->n_edges; i++) {
+        const struct schema_node *alternative = &schema->nodes[schema_edges(schema, node)[i].node];
         if (has_type(alternative, value) && check_alternative(validator, alternative, value, depth) == 0)
             return 0;
     }

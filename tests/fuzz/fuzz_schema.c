@@ -34,7 +34,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
     json_object_seed(1);
-    struct harness_text text = harness_open_text(HARNESS_N_MODELS - 1, LEXICON_MAX_TEXT_BYTES);
+    struct harness_text text = harness_open_text(HARNESS_N_MODELS - 1, TOKEN_TABLE_MAX_TEXT_BYTES);
     struct tokenizer *tokenizer = text.tokenizer;
     chat_close(text.chat);
     static struct arena measure, arena;
@@ -107,7 +107,7 @@ static void walk_tokens(const json_t *schema, struct slice steering)
     REQUIRE(constraint.phase == PHASE_DONE, constraint.failure);
     char *end = answer;
     for (size_t i = 0; i < list.n_ids; i++) {
-        struct slice piece = lexicon_piece(&work.lexicon, ids[i]);
+        struct slice piece = token_table_piece(&work.tokens, ids[i]);
         end = mempcpy(end, piece.text, piece.n_bytes);
     }
     judge(schema, answer, (size_t)(end - answer));

@@ -301,24 +301,24 @@ static void pointers_name_the_place(void **state)
 }
 
 /* After each of `starts`, with and without a pending byte. */
-static void compare_masks(struct lexicon *lexicon, const struct schema *schema, const char *const *starts)
+static void compare_masks(struct token_table *tokens, const struct schema *schema, const char *const *starts)
 {
     static struct mask mask;
-    float *logits = malloc(lexicon->n_vocab * sizeof *logits);
+    float *logits = malloc(tokens->n_vocab * sizeof *logits);
     for (size_t i = 0; starts[i / 2]; i++) {
         struct slice start = slice_of(schemas_quote(starts[i / 2]));
         struct mask_rule rule = { slice_from(start, start.n_bytes - i % 2), slice_of("\n"),
                                   schemas_follow(schema, start), false };
-        memset(logits, 0, lexicon->n_vocab * sizeof *logits);
-        mask_apply(&mask, lexicon, &rule, logits);
+        memset(logits, 0, tokens->n_vocab * sizeof *logits);
+        mask_apply(&mask, tokens, &rule, logits);
         size_t n_allowed = 0;
-        for (int32_t id = 0; id < (int32_t)lexicon->n_vocab; id++) {
-            bool is_allowed = mask_allows(&mask, lexicon, &rule, id);
+        for (int32_t id = 0; id < (int32_t)tokens->n_vocab; id++) {
+            bool is_allowed = mask_allows(&mask, tokens, &rule, id);
             if (logits[id] != (is_allowed ? 0 : -INFINITY))
                 fail_msg("token %d after %s", id, start.text);
             n_allowed += is_allowed;
         }
-        assert_in_range(n_allowed, 1, lexicon->n_vocab - 1);
+        assert_in_range(n_allowed, 1, tokens->n_vocab - 1);
     }
     free(logits);
 }
@@ -326,19 +326,19 @@ static void compare_masks(struct lexicon *lexicon, const struct schema *schema, 
 static void check_masks(const char *path)
 {
     struct tokenizer *tokenizer = vocabulary_open(path);
-    struct lexicon lexicon = { 0 };
+    struct token_table tokens = { 0 };
     struct arena arena = { 0 };
     struct error err;
-    lexicon_lay_out(&lexicon, tokenizer, tokenizer_used_size(tokenizer), &arena);
+    token_table_lay_out(&tokens, tokenizer, tokenizer_used_size(tokenizer), &arena);
     assert_int_equal(arena_open(&arena, arena.used_bytes, &err), 0);
-    lexicon_lay_out(&lexicon, tokenizer, tokenizer_used_size(tokenizer), &arena);
-    lexicon_fill(&lexicon);
+    token_table_lay_out(&tokens, tokenizer, tokenizer_used_size(tokenizer), &arena);
+    token_table_fill(&tokens);
     const char *object = "{'properties': {'a': {'type': 'string', 'maxLength': 4}, 'b': {'anyOf': [{'const': "
                          "'pressure'}, {'type': 'string', 'maxLength': 2}]}}, 'additionalProperties': true}";
-    compare_masks(&lexicon, schemas_compile(object),
+    compare_masks(&tokens, schemas_compile(object),
                   (const char *const[]){ "{", "{'", "{'a': '", "{'a': 'abcd", "{'a': '\\u", "{'a': '\xe6",
                                          "{'b': 'p", "{'x': ", "{'x': 'y", "{'x': [1", "{'a': '',", NULL });
-    compare_masks(&lexicon, schemas_compile("{'type': 'integer', 'maximum': 120}"),
+    compare_masks(&tokens, schemas_compile("{'type': 'integer', 'maximum': 120}"),
                   (const char *const[]){ "1", "-", NULL });
     arena_close(&arena);
     tokenizer_close(tokenizer);

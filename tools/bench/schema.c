@@ -25,7 +25,7 @@ static const char triage[] =
 struct trial {
     struct engine *engine;
     struct runner runner;
-    struct lexicon lexicon;
+    struct token_table tokens;
     struct arena arena;
 
     char answer[CONTEXT * 4];
@@ -86,15 +86,15 @@ static int time_masks(struct trial *trial, size_t run, struct error *err)
     static struct mask mask;
     if (schema_compile(&schema, triage, err) < 0)
         return -1;
-    float *logits = malloc(trial->lexicon.n_vocab * sizeof *logits);
+    float *logits = malloc(trial->tokens.n_vocab * sizeof *logits);
     if (!logits)
         return error_set(err, ERR_MEMORY, "out of memory for the logits");
     matcher_start(matchers, &schema);
     for (size_t i = 0; i < trial->n_answer_bytes; i++) {
         struct mask_rule rule = { slice_of(""), slice_of(""), &matchers[i % 2], true };
-        memset(logits, 0, trial->lexicon.n_vocab * sizeof *logits);
+        memset(logits, 0, trial->tokens.n_vocab * sizeof *logits);
         double start_ms = monotonic_ms();
-        mask_apply(&mask, &trial->lexicon, &rule, logits);
+        mask_apply(&mask, &trial->tokens, &rule, logits);
         double mask_ms = monotonic_ms() - start_ms;
         trial->mean_mask_ms[run] += mask_ms / (double)trial->n_answer_bytes;
         trial->worst_mask_ms[run] = fmax(mask_ms, trial->worst_mask_ms[run]);
@@ -114,11 +114,11 @@ static int open_lexicon(struct trial *trial, const char *path, struct error *err
     gguf_close(file);
     if (result < 0)
         return -1;
-    lexicon_lay_out(&trial->lexicon, tokenizer, tokenizer_used_size(tokenizer), &trial->arena);
+    token_table_lay_out(&trial->tokens, tokenizer, tokenizer_used_size(tokenizer), &trial->arena);
     if (arena_open(&trial->arena, trial->arena.used_bytes, err) < 0)
         return -1;
-    lexicon_lay_out(&trial->lexicon, tokenizer, tokenizer_used_size(tokenizer), &trial->arena);
-    lexicon_fill(&trial->lexicon);
+    token_table_lay_out(&trial->tokens, tokenizer, tokenizer_used_size(tokenizer), &trial->arena);
+    token_table_fill(&trial->tokens);
     return 0;
 }
 
@@ -156,7 +156,7 @@ static void report(struct trial *trial, size_t n_runs)
     double step_ms = plain_ms / (trial->usage.n_completion_tokens - 1);
     json_t *line = json_pack(
         "{ss si si si si sf sf sf sf sf sf ss%}", "model", engine_info(trial->engine)->model_name, "threads",
-        (int)engine_info(trial->engine)->n_threads, "vocabulary", (int)trial->lexicon.n_vocab, "tokens",
+        (int)engine_info(trial->engine)->n_threads, "vocabulary", (int)trial->tokens.n_vocab, "tokens",
         (int)trial->usage.n_completion_tokens, "passes", (int)trial->n_passes, "schema_ms", schema_ms,
         "one_by_one_ms", plain_ms, "speedup", plain_ms / schema_ms, "step_ms", step_ms, "mask_mean_share",
         median(trial->mean_mask_ms, n_runs) / step_ms, "mask_worst_share",
@@ -188,7 +188,7 @@ int main(int argc, char **argv)
         report(&trial, n_runs);
     engine_close(trial.engine);
     runner_close(&trial.runner);
-    tokenizer_close(trial.lexicon.tokenizer);
+    tokenizer_close(trial.tokens.tokenizer);
     arena_close(&trial.arena);
     return status;
 }
