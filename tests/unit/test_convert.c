@@ -216,13 +216,11 @@ static void recognises_each_tokenizer(void **state)
     gguf_close(file);
 }
 
-static enum quant_type type_in_layer(const char *mix, const char *stem, uint32_t n_cols, int layer)
+static enum quant_type type_in_layer(const char *mix, enum tensor_role role, uint32_t n_cols, int layer)
 {
     struct tensor tensors[16];
-    for (int i = 0; i < 16; i++) {
-        tensors[i] = (struct tensor){ .n_dims = 2, .n_cols = n_cols };
-        snprintf(tensors[i].name, sizeof tensors[i].name, "blk.%d.%s.weight", i, stem);
-    }
+    for (int i = 0; i < 16; i++)
+        tensors[i] = (struct tensor){ .role = role, .n_dims = 2, .n_cols = n_cols };
     mix_choose_types(mix_find(mix), &(struct tensor_list){ tensors, 16 });
     return tensors[layer].type;
 }
@@ -232,18 +230,20 @@ static void mixes_types_as_published_files_do(void **state)
     (void)state;
     for (int layer = 0; layer < 16; layer++) {
         bool favoured = "xx..x..x..x..xxx"[layer] == 'x';
-        assert_int_equal(type_in_layer("q4_k_m", "ffn_down", 512, layer), favoured ? QUANT_Q6_K : QUANT_Q4_K);
-        assert_int_equal(type_in_layer("Q4_K_M", "attn_v", 960, layer), favoured ? QUANT_Q8_0 : QUANT_Q5_0);
-        assert_int_equal(type_in_layer("q4_k_m", "attn_q", 512, layer), QUANT_Q4_K);
+        assert_int_equal(type_in_layer("q4_k_m", TENSOR_DOWN, 512, layer),
+                         favoured ? QUANT_Q6_K : QUANT_Q4_K);
+        assert_int_equal(type_in_layer("Q4_K_M", TENSOR_VALUE, 960, layer),
+                         favoured ? QUANT_Q8_0 : QUANT_Q5_0);
+        assert_int_equal(type_in_layer("q4_k_m", TENSOR_NORMED, 512, layer), QUANT_Q4_K);
     }
-    assert_int_equal(type_in_layer("q4_0", "ffn_down", 512, 0), QUANT_Q4_0);
-    assert_int_equal(type_in_layer("q4_k_m", "attn_q", 40, 0), QUANT_F16);
-    assert_int_equal(type_in_layer("f16", "shortconv.conv", 3, 0), QUANT_F32);
+    assert_int_equal(type_in_layer("q4_0", TENSOR_DOWN, 512, 0), QUANT_Q4_0);
+    assert_int_equal(type_in_layer("q4_k_m", TENSOR_NORMED, 40, 0), QUANT_F16);
+    assert_int_equal(type_in_layer("f16", TENSOR_KERNEL, 3, 0), QUANT_F32);
 
     struct tensor tensors[] = {
-        { "token_embd.weight", .n_dims = 2, .n_cols = 256 },
-        { "output_norm.weight", .n_dims = 1, .n_cols = 256 },
-        { "output.weight", .n_dims = 2, .n_cols = 256 },
+        { .role = TENSOR_EMBEDDING, .n_dims = 2, .n_cols = 256 },
+        { .role = TENSOR_FINAL_NORM, .n_dims = 1, .n_cols = 256 },
+        { .role = TENSOR_OUTPUT, .n_dims = 2, .n_cols = 256 },
     };
     mix_choose_types(mix_find("q4_0"), &(struct tensor_list){ tensors, 2 });
     assert_int_equal(tensors[0].type, QUANT_Q6_K);

@@ -1,7 +1,6 @@
 /* The converter's guesses at which values of a matrix matter. */
 #include <float.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "tests/support/support.h"
 #include "tools/slmctl/convert/importance.h"
@@ -32,10 +31,9 @@ static int tear_down(void **state)
 }
 
 /* A tensor of ones, but for column LOUD and row LOUD. Leaves the weights of its last row. */
-static void show(const char *name, uint32_t n_rows, float loud_column, float loud_row)
+static void show(enum tensor_role role, uint32_t n_rows, float loud_column, float loud_row)
 {
-    struct tensor tensor = { .n_cols = WIDTH, .n_rows = n_rows };
-    snprintf(tensor.name, sizeof tensor.name, "blk.0.%s.weight", name);
+    struct tensor tensor = { .role = role, .n_cols = WIDTH, .n_rows = n_rows };
     importance_begin(&importance, &tensor);
     for (size_t row = 0; row < n_rows; row++) {
         float values[WIDTH];
@@ -59,57 +57,57 @@ static void assert_loud_by(float low, float high)
 static void spares_large_values(void **state)
 {
     (void)state;
-    show("attn_output", 2, 4, 1);
+    show(TENSOR_OTHER, 2, 4, 1);
     assert_loud_by(4, 16);
 }
 
 static void spares_the_columns_behind_a_large_norm_weight_only(void **state)
 {
     (void)state;
-    show("attn_norm", 1, 3, 1);
-    show("attn_k", 2, 1, 1);
+    show(TENSOR_BRANCH_NORM, 1, 3, 1);
+    show(TENSOR_NORMED, 2, 1, 1);
     assert_loud_by(9, 81);
-    show("attn_output", 2, 1, 1);
+    show(TENSOR_OTHER, 2, 1, 1);
     assert_loud_by(1, 1);
-    show("attn_norm", 1, 0.01f, 1);
-    show("attn_k", 2, 1, 1);
+    show(TENSOR_BRANCH_NORM, 1, 0.01f, 1);
+    show(TENSOR_NORMED, 2, 1, 1);
     assert_loud_by(0.9f, 1);
 }
 
 static void spares_loud_neurons(void **state)
 {
     (void)state;
-    show("ffn_norm", 1, 1, 1);
-    show("ffn_gate", WIDTH, 1, 2);
-    show("ffn_up", WIDTH, 1, 3);
-    show("ffn_down", 2, 1, 1);
+    show(TENSOR_BRANCH_NORM, 1, 1, 1);
+    show(TENSOR_GATE_OR_UP, WIDTH, 1, 2);
+    show(TENSOR_GATE_OR_UP, WIDTH, 1, 3);
+    show(TENSOR_DOWN, 2, 1, 1);
     assert_loud_by(36, 36);
 
-    show("ffn_norm", 1, 1, 1);
-    show("ffn_up", 2 * WIDTH, 1, 3); /* fused */
-    show("ffn_down", 2, 1, 1);
+    show(TENSOR_BRANCH_NORM, 1, 1, 1);
+    show(TENSOR_GATE_OR_UP, 2 * WIDTH, 1, 3); /* fused */
+    show(TENSOR_DOWN, 2, 1, 1);
     assert_loud_by(9, 9);
 }
 
 static void ignores_tensors_that_do_not_fit_together(void **state)
 {
     (void)state;
-    show("attn_q", 2, 1, 1); /* before any norm */
+    show(TENSOR_NORMED, 2, 1, 1); /* before any norm */
     assert_loud_by(1, 1);
-    show("ffn_norm", 1, 1, 1);
-    show("ffn_gate", WIDTH, 1, 2);
-    show("ffn_up", 100 * WIDTH, 1, 2);
-    show("ffn_down", 2, 1, 1);
+    show(TENSOR_BRANCH_NORM, 1, 1, 1);
+    show(TENSOR_GATE_OR_UP, WIDTH, 1, 2);
+    show(TENSOR_GATE_OR_UP, 100 * WIDTH, 1, 2);
+    show(TENSOR_DOWN, 2, 1, 1);
     assert_loud_by(1, 1);
 }
 
 static void stays_finite_after_huge_values(void **state)
 {
     (void)state;
-    show("ffn_norm", 1, FLT_MAX, 1);
-    show("ffn_up", 2 * WIDTH, 250, 250);
+    show(TENSOR_BRANCH_NORM, 1, FLT_MAX, 1);
+    show(TENSOR_GATE_OR_UP, 2 * WIDTH, 250, 250);
     assert_loud_by(1, FLT_MAX);
-    show("ffn_down", 2, 65504, 1);
+    show(TENSOR_DOWN, 2, 65504, 1);
     assert_loud_by(1, FLT_MAX);
 }
 

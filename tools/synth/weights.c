@@ -75,12 +75,12 @@ static int put_floats(struct generator *g, const struct tensor *tensor, enum fam
                       struct error *err)
 {
     float mean = 1, deviation = 0.1f, unit = 1 / sqrtf((float)tensor->n_cols);
-    if (strstr(tensor->name, "output_norm") || strstr(tensor->name, "token_embd_norm")) {
+    if (tensor->role == TENSOR_FINAL_NORM) {
         /* With weights of either sign, a tied model does not simply predict the token that it has just read.
          */
         mean = 0;
         deviation = LOGIT_DEVIATION;
-    } else if (tensor->n_dims == 2 || strstr(tensor->name, ".bias")) {
+    } else if (tensor->role == TENSOR_KERNEL || strstr(tensor->name, ".bias")) {
         mean = 0;
         deviation = unit;
     } else if (family == GEMMA4 && strstr(tensor->name, "attn_k_norm")) {
@@ -107,8 +107,8 @@ int synth_put_weights(struct gguf_writer *writer, const struct tensor_list *list
         gguf_put_tensor(writer, t->name, t->type, t->n_dims, (const uint64_t[]){ t->n_cols, t->n_rows });
     int status = 0;
     for (const struct tensor *t = list->items; t < end && status == 0; t++)
-        status = t->n_dims == 2 && t->n_cols >= QUANT_GROUP_VALUES ? put_matrix(g, t, err)
-                                                                   : put_floats(g, t, family, err);
+        status = t->n_dims == 2 && t->role != TENSOR_KERNEL ? put_matrix(g, t, err)
+                                                            : put_floats(g, t, family, err);
     free(g);
     return status;
 }

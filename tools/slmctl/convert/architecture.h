@@ -60,7 +60,5 @@ struct architecture {
 };
 
 int architecture_read(struct architecture *arch, const json_t *config, struct error *err);
-/* Part of architecture_read; needs the family and the sizes. */
-void architecture_read_rope(struct architecture *arch, struct fields config);
 
 #endif

@@ -2,44 +2,22 @@
 #include "tools/slmctl/convert/importance.h"
 
 #include <float.h>
-#include <fnmatch.h>
 #include <math.h>
 
 #include "base/util.h"
 
 #define MAX_SQUARE 1e15f /* far beyond a trained model's; the product of two stays finite */
 
-static enum importance_role role_of(const char *name)
+static bool follows(const struct importance *importance, const struct tensor *tensor)
 {
-    static const struct {
-        const char *pattern;
-        enum importance_role role;
-    } roles[] = {
-        { "*.attn_norm.weight", WEIGH_BRANCH_NORM },
-        { "*.ffn_norm.weight", WEIGH_BRANCH_NORM },
-        { "*.attn_[qkv].weight", WEIGH_NORMED },
-        { "*.attn_qkv.weight", WEIGH_NORMED },
-        { "*.shortconv.in_proj.weight", WEIGH_NORMED },
-        { "*.ffn_gate.weight", WEIGH_GATE_OR_UP },
-        { "*.ffn_up.weight", WEIGH_GATE_OR_UP }, /* which in Phi-3 holds the gate's rows too */
-        { "*.ffn_down.weight", WEIGH_DOWN },
-    };
-    for (size_t i = 0; i < COUNT_OF(roles); i++)
-        if (fnmatch(roles[i].pattern, name, 0) == 0)
-            return roles[i].role;
-    return WEIGH_PLAIN;
-}
-
-static bool follows(const struct importance *importance, enum importance_role role,
-                    const struct tensor *tensor)
-{
-    switch (role) {
-    case WEIGH_NORMED:
+    switch (tensor->role) {
+    case TENSOR_NORMED:
+    case TENSOR_VALUE:
         return tensor->n_cols == importance->n_norm;
-    case WEIGH_GATE_OR_UP:
+    case TENSOR_GATE_OR_UP:
         return tensor->n_cols == importance->n_norm &&
                importance->n_energies + tensor->n_rows <= 2 * importance->max_cols;
-    case WEIGH_DOWN:
+    case TENSOR_DOWN:
         return 2 * (size_t)tensor->n_cols == importance->n_energies;
     default:
         return true;
@@ -76,37 +54,37 @@ static void weigh_by_neuron(const struct importance *importance)
 
 void importance_begin(struct importance *importance, const struct tensor *tensor)
 {
-    enum importance_role role = role_of(tensor->name);
-    importance->role = follows(importance, role, tensor) ? role : WEIGH_PLAIN;
+    importance->role = follows(importance, tensor) ? tensor->role : TENSOR_OTHER;
     importance->n_cols = tensor->n_cols;
     for (size_t i = 0; i < importance->n_cols; i++)
         importance->columns[i] = 1;
     switch (importance->role) {
-    case WEIGH_BRANCH_NORM:
+    case TENSOR_BRANCH_NORM:
         importance->n_norm = tensor->n_cols;
         importance->n_energies = 0;
         break;
-    case WEIGH_GATE_OR_UP:
+    case TENSOR_GATE_OR_UP:
         importance->first_energy = importance->n_energies;
         importance->n_energies += tensor->n_rows;
         /* fall through */
-    case WEIGH_NORMED:
+    case TENSOR_NORMED:
+    case TENSOR_VALUE:
         weigh_by_norm(importance);
         break;
-    case WEIGH_DOWN:
+    case TENSOR_DOWN:
         weigh_by_neuron(importance);
         break;
-    case WEIGH_PLAIN:
+    default:
         break;
     }
 }
 
 void importance_note_row(const struct importance *importance, size_t row, const float *values)
 {
-    if (importance->role == WEIGH_BRANCH_NORM) {
+    if (importance->role == TENSOR_BRANCH_NORM) {
         for (size_t i = 0; i < importance->n_cols; i++)
             importance->norm[i] = fminf(values[i] * values[i], MAX_SQUARE);
-    } else if (importance->role == WEIGH_GATE_OR_UP) {
+    } else if (importance->role == TENSOR_GATE_OR_UP) {
         float energy = 0;
         for (size_t i = 0; i < importance->n_cols; i++)
             energy += values[i] * values[i] * importance->norm[i];

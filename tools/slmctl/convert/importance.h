@@ -6,10 +6,8 @@
 #include "base/arena.h"
 #include "tools/slmctl/convert/tensors.h"
 
-enum importance_role { WEIGH_PLAIN, WEIGH_BRANCH_NORM, WEIGH_NORMED, WEIGH_GATE_OR_UP, WEIGH_DOWN };
-
 struct importance {
-    enum importance_role role; /* of the current tensor */
+    enum tensor_role role; /* of the current tensor */
     size_t max_cols, n_cols;
     float *columns; /* how large an input each column of the current tensor meets */
     float *norm;    /* [n_norm]: the squared weights of the last branch's norm */

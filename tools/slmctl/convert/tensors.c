@@ -41,60 +41,61 @@ struct rule {
     unsigned families;
     const char *name, *weight_name; /* ".weight" is implied unless they end in ".bias" or "_scalar" */
     enum size cols, rows;
+    enum tensor_role role;
     unsigned traits;
 };
 
 #define ALL ALL_FAMILIES
 
 static const struct rule embedding_rules[] = {
-    { ALL, "token_embd", "embed_tokens", EMBD, VOCAB, 0 },
-    { ALL, "output", "lm_head", EMBD, VOCAB, 0 },
+    { ALL, "token_embd", "embed_tokens", EMBD, VOCAB, TENSOR_EMBEDDING, 0 },
+    { ALL, "output", "lm_head", EMBD, VOCAB, TENSOR_OUTPUT, 0 },
 };
 
 static const struct rule global_rules[] = {
-    { ALL & ~LFM2, "output_norm", "norm", EMBD, ONE, 0 },
-    { LFM2, "token_embd_norm", "embedding_norm", EMBD, ONE, 0 },
-    { GEMMA4, "per_layer_model_proj", "per_layer_model_projection", EMBD, INPUTS, 0 },
-    { GEMMA4, "per_layer_proj_norm", "per_layer_projection_norm", INPUT, ONE, 0 },
-    { GEMMA4, "per_layer_token_embd", "embed_tokens_per_layer", INPUTS, VOCAB, 0 },
+    { ALL & ~LFM2, "output_norm", "norm", EMBD, ONE, TENSOR_FINAL_NORM, 0 },
+    { LFM2, "token_embd_norm", "embedding_norm", EMBD, ONE, TENSOR_FINAL_NORM, 0 },
+    { GEMMA4, "per_layer_model_proj", "per_layer_model_projection", EMBD, INPUTS, TENSOR_LAYER_INPUT, 0 },
+    { GEMMA4, "per_layer_proj_norm", "per_layer_projection_norm", INPUT, ONE, TENSOR_OTHER, 0 },
+    { GEMMA4, "per_layer_token_embd", "embed_tokens_per_layer", INPUTS, VOCAB, TENSOR_EMBEDDING, 0 },
 };
 
 /* In the order of use, so that a forward pass reads the file from front to back. */
 static const struct rule layer_rules[] = {
-    { ALL & ~LFM2, "attn_norm", "input_layernorm", EMBD, ONE, 0 },
-    { LFM2, "attn_norm", "operator_norm", EMBD, ONE, 0 },
-    { ALL & ~PHI3, "attn_q", "self_attn.q_proj", EMBD, Q, ROTATED },
-    { ALL & ~PHI3, "attn_k", "self_attn.k_proj", EMBD, KV, ROTATED | KEY_VALUE },
-    { ALL & ~PHI3, "attn_v", "self_attn.v_proj", EMBD, KV, KEY_VALUE },
-    { PHI3, "attn_qkv", "self_attn.qkv_proj", EMBD, QKV, 0 },
-    { QWEN2, "attn_q.bias", "self_attn.q_proj.bias", Q, ONE, 0 },
-    { QWEN2, "attn_k.bias", "self_attn.k_proj.bias", KV, ONE, 0 },
-    { QWEN2, "attn_v.bias", "self_attn.v_proj.bias", KV, ONE, 0 },
-    { QWEN3 | GEMMA, "attn_q_norm", "self_attn.q_norm", HEAD, ONE, QUERY_NORM },
-    { QWEN3 | GEMMA, "attn_k_norm", "self_attn.k_norm", KV_HEAD, ONE, KEY_VALUE },
-    { LFM2, "attn_q_norm", "self_attn.q_layernorm", HEAD, ONE, 0 },
-    { LFM2, "attn_k_norm", "self_attn.k_layernorm", KV_HEAD, ONE, 0 },
-    { ALL & ~LFM2, "attn_output", "self_attn.o_proj", Q, EMBD, 0 },
-    { LFM2, "attn_output", "self_attn.out_proj", Q, EMBD, 0 },
-    { LFM2, "shortconv.in_proj", "conv.in_proj", CONV, CONV3, 0 },
-    { LFM2, "shortconv.conv", "conv.conv", TAPS, CONV, 0 },
-    { LFM2, "shortconv.out_proj", "conv.out_proj", CONV, CONV, 0 },
-    { GEMMA, "post_attention_norm", "post_attention_layernorm", EMBD, ONE, 0 },
-    { ALL & ~GEMMA & ~LFM2, "ffn_norm", "post_attention_layernorm", EMBD, ONE, 0 },
-    { GEMMA, "ffn_norm", "pre_feedforward_layernorm", EMBD, ONE, 0 },
-    { LFM2, "ffn_norm", "ffn_norm", EMBD, ONE, 0 },
-    { ALL & ~PHI3 & ~LFM2, "ffn_gate", "mlp.gate_proj", EMBD, FF, 0 },
-    { ALL & ~PHI3 & ~LFM2, "ffn_up", "mlp.up_proj", EMBD, FF, 0 },
-    { PHI3, "ffn_up", "mlp.gate_up_proj", EMBD, FF2, 0 },
-    { ALL & ~LFM2, "ffn_down", "mlp.down_proj", FF, EMBD, 0 },
-    { LFM2, "ffn_gate", "feed_forward.w1", EMBD, FF, 0 },
-    { LFM2, "ffn_up", "feed_forward.w3", EMBD, FF, 0 },
-    { LFM2, "ffn_down", "feed_forward.w2", FF, EMBD, 0 },
-    { GEMMA, "post_ffw_norm", "post_feedforward_layernorm", EMBD, ONE, 0 },
-    { GEMMA4, "inp_gate", "per_layer_input_gate", EMBD, INPUT, 0 },
-    { GEMMA4, "proj", "per_layer_projection", INPUT, EMBD, 0 },
-    { GEMMA4, "post_norm", "post_per_layer_input_norm", INPUT_EMBD, ONE, 0 },
-    { GEMMA4, "layer_output_scale", "layer_scalar", ONE, ONE, OPTIONAL },
+    { ALL & ~LFM2, "attn_norm", "input_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { LFM2, "attn_norm", "operator_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { ALL & ~PHI3, "attn_q", "self_attn.q_proj", EMBD, Q, TENSOR_NORMED, ROTATED },
+    { ALL & ~PHI3, "attn_k", "self_attn.k_proj", EMBD, KV, TENSOR_NORMED, ROTATED | KEY_VALUE },
+    { ALL & ~PHI3, "attn_v", "self_attn.v_proj", EMBD, KV, TENSOR_VALUE, KEY_VALUE },
+    { PHI3, "attn_qkv", "self_attn.qkv_proj", EMBD, QKV, TENSOR_VALUE, 0 },
+    { QWEN2, "attn_q.bias", "self_attn.q_proj.bias", Q, ONE, TENSOR_OTHER, 0 },
+    { QWEN2, "attn_k.bias", "self_attn.k_proj.bias", KV, ONE, TENSOR_OTHER, 0 },
+    { QWEN2, "attn_v.bias", "self_attn.v_proj.bias", KV, ONE, TENSOR_OTHER, 0 },
+    { QWEN3 | GEMMA, "attn_q_norm", "self_attn.q_norm", HEAD, ONE, TENSOR_OTHER, QUERY_NORM },
+    { QWEN3 | GEMMA, "attn_k_norm", "self_attn.k_norm", KV_HEAD, ONE, TENSOR_OTHER, KEY_VALUE },
+    { LFM2, "attn_q_norm", "self_attn.q_layernorm", HEAD, ONE, TENSOR_OTHER, 0 },
+    { LFM2, "attn_k_norm", "self_attn.k_layernorm", KV_HEAD, ONE, TENSOR_OTHER, 0 },
+    { ALL & ~LFM2, "attn_output", "self_attn.o_proj", Q, EMBD, TENSOR_OTHER, 0 },
+    { LFM2, "attn_output", "self_attn.out_proj", Q, EMBD, TENSOR_OTHER, 0 },
+    { LFM2, "shortconv.in_proj", "conv.in_proj", CONV, CONV3, TENSOR_NORMED, 0 },
+    { LFM2, "shortconv.conv", "conv.conv", TAPS, CONV, TENSOR_KERNEL, 0 },
+    { LFM2, "shortconv.out_proj", "conv.out_proj", CONV, CONV, TENSOR_OTHER, 0 },
+    { GEMMA, "post_attention_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_OTHER, 0 },
+    { ALL & ~GEMMA & ~LFM2, "ffn_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { GEMMA, "ffn_norm", "pre_feedforward_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { LFM2, "ffn_norm", "ffn_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { ALL & ~PHI3 & ~LFM2, "ffn_gate", "mlp.gate_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { ALL & ~PHI3 & ~LFM2, "ffn_up", "mlp.up_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { PHI3, "ffn_up", "mlp.gate_up_proj", EMBD, FF2, TENSOR_GATE_OR_UP, 0 },
+    { ALL & ~LFM2, "ffn_down", "mlp.down_proj", FF, EMBD, TENSOR_DOWN, 0 },
+    { LFM2, "ffn_gate", "feed_forward.w1", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { LFM2, "ffn_up", "feed_forward.w3", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { LFM2, "ffn_down", "feed_forward.w2", FF, EMBD, TENSOR_DOWN, 0 },
+    { GEMMA, "post_ffw_norm", "post_feedforward_layernorm", EMBD, ONE, TENSOR_OTHER, 0 },
+    { GEMMA4, "inp_gate", "per_layer_input_gate", EMBD, INPUT, TENSOR_OTHER, 0 },
+    { GEMMA4, "proj", "per_layer_projection", INPUT, EMBD, TENSOR_OTHER, 0 },
+    { GEMMA4, "post_norm", "post_per_layer_input_norm", INPUT_EMBD, ONE, TENSOR_OTHER, 0 },
+    { GEMMA4, "layer_output_scale", "layer_scalar", ONE, ONE, TENSOR_OTHER, OPTIONAL },
 };
 
 /* Parts of the names of tensors that the text model does not use. */
@@ -174,6 +175,7 @@ static int add_tensor(struct planner *planner, const struct rule *rule, const st
     const struct architecture *arch = planner->arch;
     struct tensor *tensor = &planner->list->items[planner->list->n_items++];
     *tensor = (struct tensor){
+        .role = rule->role,
         .n_dims = rule->rows == ONE ? 1 : 2,
         .n_cols = planner->sizes[rule->cols],
         .n_rows = planner->sizes[rule->rows],

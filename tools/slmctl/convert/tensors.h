@@ -1,4 +1,4 @@
-/* The tensors of the GGUF file: where each comes from, which type it gets, and writing its bytes. */
+/* The contents of the GGUF file: its keys, and its tensors with their origins, types and bytes. */
 #ifndef SLMCTL_CONVERT_TENSORS_H
 #define SLMCTL_CONVERT_TENSORS_H
 
@@ -12,8 +12,25 @@ struct mix {
     enum quant_type usual, favoured, output;
 };
 
+/* What a tensor does, as far as its type and the quantizer's weights depend on it. */
+enum tensor_role {
+    TENSOR_OTHER,
+    TENSOR_EMBEDDING,
+    TENSOR_OUTPUT,
+    TENSOR_FINAL_NORM,
+    TENSOR_BRANCH_NORM, /* before attention, a convolution or a feed-forward block */
+    TENSOR_NORMED,      /* fed by that norm, as the next two are */
+    TENSOR_VALUE,
+    TENSOR_GATE_OR_UP,
+    TENSOR_DOWN,
+    TENSOR_KERNEL,      /* of a convolution */
+    TENSOR_LAYER_INPUT, /* projects the embedding to the inputs of the layers */
+    TENSOR_ROLES
+};
+
 struct tensor {
     char name[64];
+    enum tensor_role role;
     enum quant_type type;
     uint32_t n_dims, n_cols, n_rows;
     const struct weight *weight; /* that it is made from */
@@ -43,5 +60,8 @@ int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, co
 /* The keys that describe the model, which come first. */
 void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
                     struct gguf_writer *writer);
+/* The keys of the tokenizer and the chat template. */
+int vocabulary_write(const struct checkpoint *checkpoint, const struct architecture *arch,
+                     struct gguf_writer *writer, struct error *err);
 
 #endif
