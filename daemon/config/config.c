@@ -64,6 +64,8 @@ static int check_kv_type(const char *text, struct error *err)
     return known ? 0 : error_set(err, ERR_INVALID, "must be f16 or q8_0");
 }
 
+/* As MQTT and all its clients count the keepalive. */
+static const struct unit bare_seconds[] = { { "", 1000 }, { NULL, 0 } };
 static const struct choices versions = {
     "auto, 5 or 3.1.1",
     { { "auto", 0 }, { "5", MQTT_5 }, { "5.0", MQTT_5 }, { "3.1.1", MQTT_3_1_1 }, { "311", MQTT_3_1_1 } }
@@ -72,8 +74,9 @@ static const struct choices versions = {
 static const struct field keys[] = {
     { "node", FIELD_TEXT, AT(node), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level, FIXED },
     { "model", .type = FIELD_SECTION },
-    { "model.path", FIELD_PATH, AT(model.path), .min = 1, .max = PATH_MAX },
-    { "model.context", FIELD_INTEGER, AT(model.context), .min = 16, .max = 1 << 20, .automatic = true },
+    { "model.path", FIELD_PATH, AT(model.path), .other_names = "file name", .min = 1, .max = PATH_MAX },
+    { "model.context", FIELD_INTEGER, AT(model.context), .min = 16, .max = 1 << 20, .units = token_units,
+      .other_names = "n_ctx num_ctx ctx_size", .automatic = true },
     { "model.threads", FIELD_INTEGER, AT(model.n_threads), .min = 1, .max = ENGINE_MAX_THREADS,
       .automatic = true },
     { "model.kv_type", FIELD_TEXT, AT(model.kv_type), .max = 64, .check = check_kv_type },
@@ -84,11 +87,14 @@ static const struct field keys[] = {
       .automatic = true },
     { "memory.lock", FIELD_FLAG, AT(memory.lock) },
     { "mqtt", .type = FIELD_SECTION },
-    { "mqtt.broker", FIELD_BROKER, AT(mqtt.broker), FIXED },
+    { "mqtt.broker", FIELD_BROKER, AT(mqtt.broker),
+      .other_names = "host hostname port server address url uri",
+      .advice = "which takes host and port, as in tcp://host:1883", FIXED },
     { "mqtt.version", FIELD_CHOICE, AT(mqtt.version), .choices = &versions, FIXED },
     { "mqtt.prefix", FIELD_TEXT, AT(prefix), .min = 1, .max = 256, .check = check_prefix, FIXED },
     { "mqtt.client_id", FIELD_TEXT, AT(mqtt.client_id), .min = 1, .max = 256, FIXED },
-    { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS, FIXED },
+    { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS,
+      .units = bare_seconds, FIXED },
     { "mqtt.max_reconnect_delay", FIELD_DURATION, AT(mqtt.max_delay_ms), .min = 10, .max = HOUR_MS, FIXED },
     { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level,
       FIXED },
@@ -103,7 +109,7 @@ static const struct field keys[] = {
     { "mqtt.tls.key_file", FIELD_PATH, AT(mqtt.key_file), .min = 1, .max = PATH_MAX, FIXED,
       .is_credential = true },
     { "mqtt.response_prefixes", FIELD_LIST, AT(response_prefixes), .min = 1, .max = 256,
-      .check = check_response_prefix },
+      .check = check_response_prefix, .holds_names = true },
     { "queue", .type = FIELD_SECTION },
     { "queue.parallel", FIELD_INTEGER, AT(queue.n_parallel), .min = 1, .max = ENGINE_MAX_PARALLEL, FIXED },
     { "queue.max_waiting", FIELD_INTEGER, AT(queue.max_waiting), .max = 4096, FIXED },
@@ -272,8 +278,12 @@ static int settle_generation(struct config *config, struct error *err)
 
 static int check_default_task(const struct config *config, struct error *err)
 {
-    if (!config->generation.task || task_call(config->tasks, config->generation.task, NULL, err))
+    const char *name = config->generation.task;
+    const struct task *task = name ? task_call(config->tasks, name, NULL, err) : NULL;
+    if (!name || (task && (task->is_public || task->clients.n_items > 0)))
         return 0;
+    if (task)
+        error_format(err, ERR_INVALID, "nobody may call task %s; name its callers under clients", name);
     error_blame(err, "generation.task");
     return config_locate(config, err);
 }

@@ -5,7 +5,6 @@
 
 #include "base/util.h"
 #include "daemon/config/config.h"
-#include "daemon/util/units.h"
 
 _Static_assert(CONFIG_MAX_LIST <= ENGINE_MAX_STOPS, "any list of stop strings must suit the engine");
 

@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "daemon/util/units.h"
 
 enum field_type {
     FIELD_FLAG,     /* bool */
@@ -40,10 +41,15 @@ struct field {
     double min, max;                                   /* of a number; of a text, its length in bytes */
     int (*check)(const char *text, struct error *err); /* a further rule for a text, or NULL */
     const struct choices *choices;
-    const char *advice; /* for a key that is refused */
-    bool automatic;     /* `auto` stands for 0 or NULL */
-    bool needs_restart; /* a reload cannot change it; no list or JSON */
-    bool is_credential; /* a path that systemd's LoadCredential= may supply */
+    const struct unit *units; /* for a number that the units of its type do not read, or NULL */
+    const char *other_names;  /* what people may guess that it is called, parted by spaces; or NULL */
+    const char *advice;       /* for those who guess so, or for a key that is refused */
+    bool automatic;           /* `auto` stands for 0 or NULL */
+    bool needs_restart;       /* a reload cannot change it; no list or JSON */
+    bool needs_value;         /* a list whose default is not what an empty one means */
+    bool holds_names;         /* a list of names or topics, in which a comma is more likely a mistake */
+    bool is_free_text;        /* a text in which "#3" is more likely meant than a comment */
+    bool is_credential;       /* a path that systemd's LoadCredential= may supply */
 };
 
 #define MAX_EXACT_INTEGER 9007199254740991.0 /* 2^53 - 1: what every JSON reader keeps intact */
@@ -53,9 +59,10 @@ struct field {
     prefix #name, type, .offset = (base) + offsetof(struct generation, name)
 /* clang-format off */
 #define GENERATION_FIELDS(prefix, base) \
-    { GENERATION_FIELD(prefix, base, system, FIELD_TEXT), .max = 64 * MIB }, \
+    { GENERATION_FIELD(prefix, base, system, FIELD_TEXT), .max = 64 * MIB, .is_free_text = true }, \
     { GENERATION_FIELD(prefix, base, raw, FIELD_FLAG) }, \
-    { GENERATION_FIELD(prefix, base, max_tokens, FIELD_INTEGER), .min = 1, .max = INT32_MAX }, \
+    { GENERATION_FIELD(prefix, base, max_tokens, FIELD_INTEGER), .min = 1, .max = INT32_MAX, \
+      .units = token_units }, \
     { GENERATION_FIELD(prefix, base, stop, FIELD_LIST), .min = 1, .max = ENGINE_MAX_STOP_BYTES }, \
     { GENERATION_FIELD(prefix, base, temperature, FIELD_REAL), .max = 10 }, \
     { GENERATION_FIELD(prefix, base, top_k, FIELD_INTEGER), .max = INT32_MAX }, \
@@ -66,7 +73,8 @@ struct field {
     { GENERATION_FIELD(prefix, base, stream, FIELD_FLAG) }, \
     { GENERATION_FIELD(prefix, base, think, FIELD_FLAG) }, \
     { GENERATION_FIELD(prefix, base, speculate, FIELD_FLAG) }, \
-    { GENERATION_FIELD(prefix, base, timeout_ms, FIELD_INTEGER), .min = 1, .max = MAX_EXACT_INTEGER }, \
+    { GENERATION_FIELD(prefix, base, timeout_ms, FIELD_INTEGER), .min = 1, .max = MAX_EXACT_INTEGER, \
+      .units = duration_units }, \
     { GENERATION_FIELD(prefix, base, priority, FIELD_INTEGER), .max = MAX_PRIORITY }, \
     { GENERATION_FIELD(prefix, base, schema, FIELD_JSON) }, \
     { GENERATION_FIELD(prefix, base, response_format, FIELD_JSON) }, \

@@ -8,11 +8,21 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/config/yaml_json.h"
 #include "daemon/mqtt/topic.h"
 #include "daemon/mqtt/url.h"
 #include "daemon/util/units.h"
 
 #define KEY_MAX_NAME 128
+
+bool is_word_of(const char *text, const char *words)
+{
+    for (size_t n; (n = strcspn(words, " ")) > 0; words += n + (words[n] == ' ')) {
+        if (strncmp(text, words, n) == 0 && text[n] == '\0')
+            return true;
+    }
+    return false;
+}
 
 int config_blame_line(const struct config *config, unsigned line, struct error *err)
 {
@@ -77,27 +87,43 @@ static const char *last_part(const char *name)
     return dot ? dot + 1 : name;
 }
 
-/* Small for a misspelling, for a shortened name, and for the right name in the wrong section. */
-static size_t key_distance(const char *name, const char *known)
+static bool is_in_same_section(const char *a, const char *b)
 {
-    const char *part = last_part(name), *known_part = last_part(known);
-    size_t n_section_bytes = (size_t)(part - name);
-    bool same_section =
-        n_section_bytes == (size_t)(known_part - known) && strncmp(name, known, n_section_bytes) == 0;
+    size_t n_bytes = (size_t)(last_part(a) - a);
+    return n_bytes == (size_t)(last_part(b) - b) && strncmp(a, b, n_bytes) == 0;
+}
+
+/* Small for a misspelling, for a shortened name, for another program's name, and for the right name in the
+ * wrong section. SIZE_MAX if the two have nothing in common. */
+static size_t key_distance(const char *name, const struct field *known)
+{
+    const char *part = last_part(name), *known_part = last_part(known->name);
     size_t distance = edit_distance(part, known_part);
-    if (strlen(part) >= 3 && (strstr(known_part, part) || strstr(part, known_part)))
+    if (known->other_names && is_word_of(part, known->other_names))
+        distance = 0;
+    else if (strlen(part) >= 3 && (strstr(known_part, part) || strstr(part, known_part)))
         distance = min_size(distance, 2);
-    return same_section ? 2 * distance : 3 * distance + 1;
+    else if (distance > (strlen(part) + 1) / 3)
+        return SIZE_MAX;
+    return is_in_same_section(name, known->name) ? 2 * distance : 3 * distance + 1;
 }
 
 static int refuse_unknown(const struct field *table, const char *name, struct error *err)
 {
     const struct field *nearest = table;
+    char names[384] = "";
     for (const struct field *field = table; field->name; field++) {
-        if (key_distance(name, field->name) < key_distance(name, nearest->name))
+        if (field->type == FIELD_REFUSED)
+            continue;
+        if (key_distance(name, field) < key_distance(name, nearest))
             nearest = field;
+        if (is_in_same_section(name, field->name))
+            list_append(names, sizeof names, last_part(field->name));
     }
-    return error_set(err, ERR_INVALID, "unknown key; the nearest known key is %s", nearest->name);
+    if (key_distance(name, nearest) == SIZE_MAX)
+        return error_set(err, ERR_INVALID, "unknown key%s%s", *names ? "; the keys here are " : "", names);
+    return error_set(err, ERR_INVALID, "unknown key; the nearest known key is %s%s%s", nearest->name,
+                     nearest->advice ? ", " : "", nearest->advice ? nearest->advice : "");
 }
 
 static int refuse_text(const struct field *field, const char *expected, const char *text, struct error *err)
@@ -125,6 +151,13 @@ static int set_choice(const struct field *field, void *target, const char *text,
     return 0;
 }
 
+/* "1.000" is a thousand in much of Europe. */
+static bool has_thousands_point(const char *text)
+{
+    const char *point = strchr(text, '.');
+    return point && strcmp(point, ".000") == 0;
+}
+
 static int set_number(const struct field *field, void *target, const char *text, struct error *err)
 {
     static const struct {
@@ -137,8 +170,9 @@ static int set_number(const struct field *field, void *target, const char *text,
         [FIELD_DURATION] = { duration_units, "a duration such as 500ms, 10s or 2min" },
     };
     double value;
-    if (!units_parse(kinds[field->type].units, text, &value) ||
-        (field->type == FIELD_INTEGER && value != floor(value)))
+    bool is_read = units_parse(kinds[field->type].units, text, &value) ||
+                   (field->units && units_parse(field->units, text, &value));
+    if (!is_read || (field->type == FIELD_INTEGER && (value != floor(value) || has_thousands_point(text))))
         return refuse_text(field, kinds[field->type].description, text, err);
     if (field_check_number(field, value, err))
         return -1;
@@ -222,12 +256,42 @@ int key_set(struct config *config, const struct key_target *target, const char *
     return 0;
 }
 
+/* Whether a name or a topic is rather several, typed on one line. "db/DB1,REAL0" and "Site A/Line 1" are one.
+ */
+static bool looks_like_several(const char *text)
+{
+    const char *comma = strchr(text, ','), *slash = strchr(text, '/');
+    if (*text == '-' || strstr(text, ", ") || strstr(text, "; "))
+        return true;
+    if (comma && (slash && slash < comma) == (strchr(comma, '/') != NULL))
+        return true;
+    for (const char *gap = text; slash && (gap = strpbrk(gap, " ;")); gap++) {
+        if (strncmp(gap + 1, text, (size_t)(slash + 1 - text)) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int refuse_several(const char *text, struct error *err)
+{
+    char list[160] = "", copy[sizeof list / 2];
+    snprintf(copy, sizeof copy, "%s", text);
+    const char *gaps = strpbrk(text, ",;") ? ",;" : " ";
+    for (char *rest = copy, *name; (name = strtok_r(NULL, gaps, &rest));)
+        list_append(list, sizeof list, name + strspn(name, " -"));
+    return error_set(err, ERR_INVALID,
+                     "is read as a single entry; write a list as [%s], or one such entry as [\"%.80s\"]",
+                     list, text);
+}
+
 static int read_scalar(struct config *config, const struct field *field, void *target,
-                       const struct yaml_node *node, struct error *err)
+                       const struct yaml_node *node, bool is_in_list, struct error *err)
 {
     if (node->kind >= NODE_LIST)
         return error_set(err, ERR_INVALID, "must be %s (quote a text that starts with { or [, or holds ': ')",
                          field->type == FIELD_LIST ? "a list of texts" : "a single value");
+    if (field->holds_names && (node->is_plain || !is_in_list) && looks_like_several(node->text))
+        return refuse_several(node->text, err);
     return store(config, field, target, node->text, config->file, err);
 }
 
@@ -244,9 +308,9 @@ static int read_value(struct config *config, const struct field *field, void *ta
     if (field->type == FIELD_LIST)
         ((struct string_list *)target)->n_items = 0;
     if (field->type != FIELD_LIST || node->kind != NODE_LIST)
-        return read_scalar(config, field, target, node, err);
+        return read_scalar(config, field, target, node, false, err);
     for (const struct yaml_node *item = node->first; item; item = item->next) {
-        if (read_scalar(config, field, target, item, err))
+        if (read_scalar(config, field, target, item, true, err))
             return -1;
     }
     return 0;
@@ -260,8 +324,12 @@ static int read_key(struct config *config, const struct key_target *target, cons
         return error_set(err, ERR_INVALID, "%s", field->advice);
     if (*line)
         return error_set(err, ERR_INVALID, "is given twice, first on line %u", *line);
+    if (field->is_free_text && yaml_check_whole(key->next, err))
+        return -1;
     if (key->next->kind == NODE_NULL)
-        return 0;
+        return field->needs_value
+                   ? error_set(err, ERR_INVALID, "has no entries; write [] for none, or remove the key")
+                   : 0;
     *line = key->line;
     return read_value(config, field, (char *)target->base + field->offset, key->next, err);
 }

@@ -22,6 +22,9 @@ static inline bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
+/* Whether the text is one of the words, which are parted by spaces. */
+bool is_word_of(const char *text, const char *words);
+
 /* Adds a name to a list for a message, as far as there is room. */
 static inline void list_append(char *list, size_t size, const char *name)
 {

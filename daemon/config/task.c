@@ -14,19 +14,28 @@
 /* Refuses the task that is at hand, naming one of its keys. */
 #define refuse(key, ...) (error_format(err, ERR_INVALID, __VA_ARGS__), task_blame(config, task, key, err))
 
+static int check_client(const char *name, struct error *err)
+{
+    if (strchr(name, '*'))
+        return error_set(err, ERR_INVALID, "takes no wildcard; name each client");
+    return key_check_level(name, err);
+}
+
 static const struct choices outputs = {
     "reply, json or text", { { "reply", OUTPUT_REPLY }, { "json", OUTPUT_JSON }, { "text", OUTPUT_TEXT } }
 };
 
 static const struct field keys[] = {
-    { "prompt", FIELD_TEXT, AT(prompt), .min = 1, .max = MIB },
-    { "messages", FIELD_JSON, AT(messages) },
-    { "subscribe", FIELD_LIST, AT(subscribe), .min = 1, .max = 256 },
+    { "prompt", FIELD_TEXT, AT(prompt), .min = 1, .max = MIB, .is_free_text = true },
+    { "messages", FIELD_JSON, AT(messages), .other_names = "examples" },
+    { "subscribe", FIELD_LIST, AT(subscribe), .min = 1, .max = 256, .holds_names = true, .needs_value = true,
+      .other_names = "topic topics" },
     { "publish", FIELD_TEXT, AT(publish), .min = 1, .max = 256 },
     { "output", FIELD_CHOICE, AT(output), .choices = &outputs },
     { "documents", FIELD_PATH, AT(documents), .min = 1, .max = PATH_MAX },
     { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
-    { "clients", FIELD_LIST, AT(clients), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level },
+    { "clients", FIELD_LIST, AT(clients), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_client,
+      .holds_names = true, .needs_value = true },
     GENERATION_FIELDS("", offsetof(struct task, settings)),
     { "id", FIELD_REFUSED, .advice = "belongs in a request, not in a task" },
     { "task", FIELD_REFUSED, .advice = "belongs in a request, not in a task" },
@@ -92,6 +101,25 @@ int task_locate(const struct config *config, const struct task *task, struct err
     return task_blame(config, task, err->key, err);
 }
 
+/* The wildcard of shells and of other brokers is a letter to MQTT. */
+static int refuse_star(const char *filter, struct error *err)
+{
+    char spelling[FILTER_MAX_BYTES], *out = spelling;
+    for (const char *level = filter; *level; level += *level == '/') {
+        size_t n_bytes = strcspn(level, "/");
+        if (memchr(level, '*', n_bytes))
+            *out++ = strcmp(level, "**") == 0 ? '#' : '+';
+        else
+            out = mempcpy(out, level, n_bytes);
+        level += n_bytes;
+        if (*level)
+            *out++ = '/';
+    }
+    return error_set(err, ERR_INVALID,
+                     "* is no wildcard in MQTT, where + is one level and # all the rest; write %.*s",
+                     (int)(out - spelling), spelling);
+}
+
 static int settle_filter(struct config *config, const char **filter, struct error *err)
 {
     struct template_needs needs;
@@ -99,6 +127,8 @@ static int settle_filter(struct config *config, const char **filter, struct erro
         return -1;
     if (needs.payload || needs.topic || needs.n_wildcards > 0)
         return error_set(err, ERR_INVALID, "may hold {node}, but no other braces");
+    if (strchr(*filter, '*'))
+        return refuse_star(*filter, err);
     char text[FILTER_MAX_BYTES + 1];
     size_t n_bytes;
     if (template_fill(*filter, &(struct template_values){ .node = config->node }, text, sizeof text, &n_bytes,
@@ -134,6 +164,9 @@ static int check_publish(const struct config *config, const struct task *task, s
         return -1;
     if (needs.payload || needs.topic)
         return error_set(err, ERR_INVALID, "may hold {node} and {1} to {9}; a payload cannot choose a topic");
+    if (strstr(task->publish, ", ") || strstr(task->publish, "/*") || task->publish[0] == '*')
+        return error_set(err, ERR_INVALID,
+                         "must be one topic; {1} stands for what the first wildcard of subscribe matched");
     char input[FILTER_MAX_BYTES], output[TOPIC_MAX_BYTES + 1];
     snprintf(input, sizeof input, "%s", task->subscribe.items[0]);
     for (char *c = input; (c = strpbrk(c, "+#"));)
@@ -174,7 +207,7 @@ static int check_chat(const struct config *config, const struct task *task, stru
 static int settle(struct config *config, struct task *task, struct error *err)
 {
     struct generation *settings = &task->settings;
-    task->is_public = !line_of_key(task, "clients");
+    task->is_public = !line_of_key(task, "clients") && task->subscribe.n_items == 0;
     settings->keeps_temperature |= line_of_key(task, "temperature") > 0;
     settings->stream_asked = settings->stream && line_of_key(task, "stream");
     if (generation_settle(settings, &config->generation, err))
@@ -226,10 +259,28 @@ static int read_task(struct config *config, const struct yaml_node *name, struct
     return 0;
 }
 
+/* A task that subscribes is the client of its own requests, and gets its errors on that client's topics. */
+static int check_clients(const struct config *config, const struct task *task, struct error *err)
+{
+    for (size_t i = 0; i < task->clients.n_items; i++) {
+        const struct task *namesake = task_find(config->tasks, task->clients.items[i]);
+        if (namesake && namesake->subscribe.n_items > 0)
+            return refuse(
+                "clients",
+                "%s is also a task that subscribes, whose topics that client would share; rename one of them",
+                namesake->name);
+    }
+    return 0;
+}
+
 int tasks_read(struct config *config, const struct yaml_node *map, struct error *err)
 {
     FOR_EACH_KEY (name, map) {
         if (read_task(config, name, err))
+            return -1;
+    }
+    for (size_t i = 0; i < config->tasks->n_tasks; i++) {
+        if (check_clients(config, &config->tasks->tasks[i], err))
             return -1;
     }
     return task_graph_connect(config, config->tasks, err);

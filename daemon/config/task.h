@@ -18,7 +18,7 @@ struct task {
     const char *documents;      /* the path of an index, or NULL */
     int64_t max_passages;
     struct string_list clients;   /* who may call it by name */
-    bool is_public;               /* everyone may */
+    bool is_public;               /* everyone may: it has no clients, and does not subscribe */
     struct string_list subscribe; /* filters, with the node's name filled in */
     const char *publish;          /* a template, or NULL */
     int64_t output;               /* an enum task_output */

@@ -1,13 +1,15 @@
 /* Checking and filling templates, both over one reader of their pieces. */
 #include "daemon/config/template.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/slice.h"
 #include "base/util.h"
+#include "daemon/config/keys.h"
 
-#define FIELD_START "payload."
+#define PAYLOAD "payload"
 
 enum piece_kind {
     PIECE_TEXT,
@@ -33,9 +35,14 @@ static enum piece_kind classify(struct slice name)
 {
     if (name.n_bytes == 1 && name.text[0] >= '1' && name.text[0] <= '9')
         return PIECE_WILDCARD;
-    if (name.n_bytes > strlen(FIELD_START) && strncmp(name.text, FIELD_START, strlen(FIELD_START)) == 0)
-        return PIECE_FIELD;
-    if (slice_is(name, "payload"))
+    if (name.n_bytes > strlen(PAYLOAD ".") &&
+        (starts_with(name.text, PAYLOAD ".") || starts_with(name.text, PAYLOAD "["))) {
+        char last = name.text[name.n_bytes - 1];
+        bool finds_nothing =
+            last == ' ' || last == '.' || slice_contains(name, "[*]") || slice_contains(name, "[-1]");
+        return finds_nothing ? PIECE_BAD : PIECE_FIELD;
+    }
+    if (slice_is(name, PAYLOAD))
         return PIECE_PAYLOAD;
     if (slice_is(name, "topic"))
         return PIECE_TOPIC;
@@ -58,11 +65,30 @@ static struct piece next_piece(const char **at)
     return (struct piece){ is_closed ? classify(name) : PIECE_BAD, name };
 }
 
+/* The length of a placeholder as Jinja and Mustache write it, "{{ msg.payload }}", or 0. */
+static size_t foreign_placeholder_bytes(const char *text)
+{
+    if (!starts_with(text, "{{"))
+        return 0;
+    size_t n_bytes = strcspn(text + 2, "{}:\n"), n_blanks = strspn(text + 2, " ");
+    struct slice name = { text + 2 + n_blanks, n_bytes - n_blanks };
+    while (name.n_bytes > 0 && name.text[name.n_bytes - 1] == ' ')
+        name.n_bytes--;
+    bool is_spaced_word = n_blanks > 0 && isalpha((unsigned char)*name.text) && !slice_contains(name, " ");
+    bool is_name = classify(name) != PIECE_BAD || slice_contains(name, PAYLOAD) || is_spaced_word;
+    return is_name && starts_with(text + 2 + n_bytes, "}}") ? n_bytes + 4 : 0;
+}
+
 int template_check(const char *template, struct template_needs *needs, struct error *err)
 {
     *needs = (struct template_needs){ 0 };
     while (*template) {
         const char *start = template;
+        if (foreign_placeholder_bytes(start) > 0)
+            return error_set(
+                err, ERR_INVALID,
+                "%.*s would stay as text; a placeholder has single braces and no spaces, as in {payload}",
+                (int)min_size(foreign_placeholder_bytes(start), 40), start);
         struct piece piece = next_piece(&template);
         if (piece.kind == PIECE_BAD)
             return error_set(err, ERR_INVALID,
@@ -101,21 +127,31 @@ static const json_t *find_member(const json_t *value, const char *name, size_t n
     return NULL;
 }
 
-/* Dots part the names on the way down, unless a name has dots itself, as the tags of PLCs do. */
-static const json_t *find_field(const json_t *value, const char *path, size_t n_bytes)
+/* The path is a row of ".name", ".0", "[0]" and "['name']". A name may hold dots and brackets itself, as the
+ * tags of PLCs do, so the longest one that exists is taken. */
+static const json_t *find_field(const json_t *value, struct slice path)
 {
-    for (size_t n = n_bytes; n > 0; n--) {
-        const json_t *member = n == n_bytes || path[n] == '.' ? find_member(value, path, n) : NULL;
+    if (!value || path.n_bytes == 0)
+        return value;
+    path = slice_from(path, path.text[0] == '.');
+    for (size_t n = path.n_bytes; n > 0; n--) {
+        bool ends_name = n == path.n_bytes || path.text[n] == '.' || path.text[n] == '[';
+        const json_t *member = ends_name ? find_member(value, path.text, n) : NULL;
         if (member)
-            return n == n_bytes ? member : find_field(member, path + n + 1, n_bytes - n - 1);
+            return find_field(member, slice_from(path, n));
     }
-    return NULL;
+    size_t end = slice_find(path, "]");
+    if (end == path.n_bytes || path.text[0] != '[')
+        return NULL;
+    size_t n_quotes = end > 2 && (path.text[1] == '"' || path.text[1] == '\'');
+    return find_field(find_member(value, path.text + 1 + n_quotes, end - 1 - 2 * n_quotes),
+                      slice_from(path, end + 1));
 }
 
 static int write_field(struct writer *writer, const json_t *tree, struct slice name, struct error *err)
 {
-    struct slice path = { name.text + strlen(FIELD_START), name.n_bytes - strlen(FIELD_START) };
-    const json_t *value = find_field(tree, path.text, path.n_bytes);
+    struct slice path = slice_from(name, strlen(PAYLOAD) + (name.text[strlen(PAYLOAD)] == '.'));
+    const json_t *value = find_field(tree, path);
     if (!value || json_is_null(value))
         return error_set(err, ERR_INVALID, "the payload has no field %.*s", (int)path.n_bytes, path.text);
     if (json_is_string(value))

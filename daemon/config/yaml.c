@@ -3,11 +3,11 @@
 #include "daemon/config/yaml.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
 
+#include "base/slice.h"
 #include "base/util.h"
 
 #define MAX_DEPTH 64
@@ -33,7 +33,8 @@ struct anchor {
 struct parser {
     yaml_parser_t libyaml;
     yaml_event_t event; /* the latest */
-    const char *text;
+    struct slice text;
+    char *ascii; /* a byte for each character of the text, as libyaml's marks count them */
     struct yaml_tree *tree;
     const struct anchor *anchors;
     size_t n_anchors;
@@ -78,23 +79,50 @@ static int describe_syntax_error(struct parser *p)
         return error_set(p->err, ERR_MEMORY, "out of memory");
     if (libyaml->error == YAML_READER_ERROR) { /* it has an offset, but no line */
         for (size_t i = 0; i < libyaml->problem_offset; i++)
-            at.line += p->text[i] == '\n';
+            at.line += p->text.text[i] == '\n';
         return yaml_refuse(&at, p->err, "%s; save the file as UTF-8 text", libyaml->problem);
     }
     if (libyaml->error == YAML_SCANNER_ERROR && *libyaml->buffer.pointer == '\t')
         return yaml_refuse(&at, p->err, "a tab; YAML is indented with spaces");
     if (libyaml->error == YAML_SCANNER_ERROR && *libyaml->buffer.pointer == '`')
         return yaml_refuse(&at, p->err, "a backtick; remove Markdown's fence, or quote the text");
-    if (!libyaml->context)
-        return yaml_refuse(&at, p->err, "not valid YAML: %s", libyaml->problem);
-    return yaml_refuse(&at, p->err, "not valid YAML: %s %s on line %zu", libyaml->problem, libyaml->context,
-                       libyaml->context_mark.line + 1);
+    char context[128] = "";
+    if (libyaml->context)
+        snprintf(context, sizeof context, " %s on line %zu", libyaml->context,
+                 libyaml->context_mark.line + 1);
+    return yaml_refuse(&at, p->err,
+                       "not valid YAML: %s%s; check the indentation, and quote a text that holds ': ' or ' "
+                       "#' or starts with a symbol",
+                       libyaml->problem, context);
 }
 
 static int next_event(struct parser *p)
 {
     yaml_event_delete(&p->event);
     return yaml_parser_parse(&p->libyaml, &p->event) ? 0 : describe_syntax_error(p);
+}
+
+/* Events say nothing of comments and colons, so those are looked up in the text. */
+static int make_ascii(struct parser *p, yaml_encoding_t encoding)
+{
+    const unsigned char *bytes = (const unsigned char *)p->text.text;
+    size_t width = encoding == YAML_UTF8_ENCODING ? 1 : 2, high = encoding == YAML_UTF16LE_ENCODING;
+    size_t start = width == 2 ? 2 : p->text.n_bytes >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    char *out = p->ascii = take(p, p->text.n_bytes + 1);
+    for (size_t i = start; out && i + width <= p->text.n_bytes; i += width) {
+        unsigned code = width == 1 ? bytes[i] : (unsigned)bytes[i + high] << 8 | bytes[i + !high];
+        bool continues = width == 1 ? (code & 0xc0) == 0x80 : (code & 0xfc00) == 0xdc00;
+        if (!continues)
+            *out++ = (char)(code < 0x80 ? code : '?');
+    }
+    return p->ascii ? 0 : -1;
+}
+
+/* What follows the latest event, after any blanks. */
+static const char *text_after(const struct parser *p)
+{
+    const char *end = p->ascii + min_size(p->event.end_mark.index, p->text.n_bytes);
+    return end + strspn(end, " \t");
 }
 
 /* `on`, `off`, `yes` and `no` stay text, as they are common in an enum. So do digits after a leading zero:
@@ -116,15 +144,60 @@ static enum yaml_kind kind_of_plain(const char *text)
     return !*end && errno == 0 ? NODE_INTEGER : NODE_REAL;
 }
 
+/* As a word processor quotes a text: the typographic quotation marks are U+2018 to U+201F. */
+static bool is_in_curly_quotes(const char *text)
+{
+    const char *marks[3] = { 0 };
+    size_t n_marks = 0;
+    for (const char *c = text; n_marks < 3 && (c = strstr(c, "\xe2\x80")); c += 2) {
+        if ((c[2] & 0xf8) == 0x98)
+            marks[n_marks++] = c;
+    }
+    return n_marks == 2 && marks[0] == text && marks[1][3] == '\0';
+}
+
 static int parse_scalar(struct parser *p, struct yaml_node *node)
 {
     if (!(node->text = take_copy(p, p->event.data.scalar.value)))
         return -1;
     if (strlen(node->text) != p->event.data.scalar.length)
         return yaml_refuse(node, p->err, "a text must not hold a NUL character");
-    node->is_plain = p->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE;
+    node->is_plain = p->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE && !p->event.data.scalar.tag;
+    if (node->is_plain && is_in_curly_quotes(node->text))
+        return yaml_refuse(node, p->err,
+                           "a text in curly quotes, which YAML reads as letters; write \"straight\" ones");
+    const char *after = text_after(p);
+    node->is_cut = node->is_plain && after[0] == '#' && after[1] >= '0' && after[1] <= '9';
     node->kind = node->is_plain ? kind_of_plain(node->text) : NODE_STRING;
     node->json_bytes = JSON_SCALAR_BYTES + p->event.data.scalar.length;
+    return 0;
+}
+
+/* The kind that the latest event's tag asks for. */
+static int read_tag(struct parser *p, const struct yaml_node *node, enum yaml_kind *kind)
+{
+    static const char *const tags[] = {
+        [NODE_NULL] = YAML_NULL_TAG,  [NODE_BOOLEAN] = YAML_BOOL_TAG, [NODE_INTEGER] = YAML_INT_TAG,
+        [NODE_REAL] = YAML_FLOAT_TAG, [NODE_STRING] = YAML_STR_TAG,   [NODE_LIST] = YAML_SEQ_TAG,
+        [NODE_MAP] = YAML_MAP_TAG
+    };
+    const char *tag = (const char *)p->event.data.scalar.tag;
+    for (*kind = NODE_NULL; *kind <= NODE_MAP; ++*kind) {
+        if (strcmp(tag, tags[*kind]) == 0)
+            return 0;
+    }
+    return yaml_refuse(
+        node, p->err,
+        "the tag %.40s is not supported; write the value itself, and quote a text that starts with !", tag);
+}
+
+static int apply_tag(struct yaml_node *node, enum yaml_kind kind, struct error *err)
+{
+    enum yaml_kind found =
+        node->kind < NODE_LIST && kind != NODE_STRING ? kind_of_plain(node->text) : node->kind;
+    if (found != kind && !(found == NODE_INTEGER && kind == NODE_REAL))
+        return yaml_refuse(node, err, "the value is not of the type that its tag names");
+    node->kind = kind;
     return 0;
 }
 
@@ -145,12 +218,19 @@ static int parse_alias(struct parser *p, struct yaml_node *node)
     return 0;
 }
 
-static int check_key(const struct yaml_node *key, struct error *err)
+static int check_key(const struct parser *p, const struct yaml_node *key)
 {
+    struct error *err = p->err;
     if (key->kind >= NODE_LIST)
         return yaml_refuse(key, err, "a key must be a plain word; quote a text that starts with {");
     if (key->is_plain && strcmp(key->text, "<<") == 0)
         return yaml_refuse(key, err, "the merge key << is not supported; an alias is");
+    char after = text_after(p)[strspn(text_after(p), " \t\r\n")];
+    if (after == ',' || after == '}')
+        return yaml_refuse(key, err,
+                           "'%.40s' is a key with no value; quote the text if it holds a comma or starts "
+                           "with {, and put a space after a key's colon",
+                           key->text);
     return 0;
 }
 
@@ -169,7 +249,7 @@ static int parse_collection(struct parser *p, struct yaml_node *node, int depth)
         if (p->event.type == YAML_MAPPING_END_EVENT || p->event.type == YAML_SEQUENCE_END_EVENT)
             return 0;
         struct yaml_node *child = parse_node(p, depth + 1);
-        if (!child || (node->kind == NODE_MAP && i % 2 == 0 && check_key(child, p->err)))
+        if (!child || (node->kind == NODE_MAP && i % 2 == 0 && check_key(p, child)))
             return -1;
         *link = child;
         link = &child->next;
@@ -207,9 +287,13 @@ static struct yaml_node *parse_node(struct parser *p, int depth)
     /* The events of scalars, lists and maps all start with an anchor and a tag. */
     const yaml_char_t *name = p->event.data.scalar.anchor;
     struct anchor *anchor = name ? add_anchor(p, name, node) : NULL;
-    if (name && !anchor)
+    bool has_tag = p->event.data.scalar.tag != NULL;
+    enum yaml_kind kind = NODE_NULL;
+    if ((name && !anchor) || (has_tag && read_tag(p, node, &kind)))
         return NULL;
     if (p->event.type == YAML_SCALAR_EVENT ? parse_scalar(p, node) : parse_collection(p, node, depth))
+        return NULL;
+    if (has_tag && apply_tag(node, kind, p->err))
         return NULL;
     if (anchor)
         anchor->node = node;
@@ -235,11 +319,11 @@ static int parse_document(struct parser *p)
 int yaml_tree_parse(struct yaml_tree *tree, const char *text, size_t n_bytes, struct error *err)
 {
     *tree = (struct yaml_tree){ 0 };
-    struct parser p = { .text = text, .tree = tree, .err = err };
+    struct parser p = { .text = { text, n_bytes }, .tree = tree, .err = err };
     if (!yaml_parser_initialize(&p.libyaml))
         return error_set(err, ERR_MEMORY, "out of memory");
     yaml_parser_set_input_string(&p.libyaml, (const unsigned char *)text, n_bytes);
-    int result = 0;
+    int result = next_event(&p) ? -1 : make_ascii(&p, p.event.data.stream_start.encoding);
     while (result == 0 && p.event.type != YAML_STREAM_END_EVENT) {
         result = next_event(&p);
         if (result == 0 && p.event.type == YAML_DOCUMENT_START_EVENT)
@@ -250,76 +334,8 @@ int yaml_tree_parse(struct yaml_tree *tree, const char *text, size_t n_bytes, st
     return result;
 }
 
-const struct yaml_node *yaml_member(const struct yaml_node *map, const char *name)
+int yaml_check_whole(const struct yaml_node *node, struct error *err)
 {
-    FOR_EACH_KEY (key, map) {
-        if (strcmp(key->text, name) == 0)
-            return key->next;
-    }
-    return NULL;
-}
-
-static int convert(const struct yaml_node *node, bool is_type, json_t **out, struct error *err);
-
-static int fill_array(const struct yaml_node *list, bool is_type, json_t *array, struct error *err)
-{
-    for (const struct yaml_node *item = list->first; item; item = item->next) {
-        json_t *value;
-        if (convert(item, is_type, &value, err))
-            return -1;
-        if (json_array_append_new(array, value))
-            return error_set(err, ERR_MEMORY, "out of memory");
-    }
-    return 0;
-}
-
-static int fill_object(const struct yaml_node *map, json_t *object, struct error *err)
-{
-    FOR_EACH_KEY (key, map) {
-        if (json_object_get(object, key->text))
-            return yaml_refuse(key, err, "%.64s is given twice", key->text);
-        json_t *value;
-        if (convert(key->next, strcmp(key->text, "type") == 0, &value, err))
-            return -1;
-        if (json_object_set_new(object, key->text, value))
-            return error_set(err, ERR_MEMORY, "out of memory");
-    }
-    return 0;
-}
-
-static int convert(const struct yaml_node *node, bool is_type, json_t **out, struct error *err)
-{
-    int result = 0;
-    switch (is_type && node->kind == NODE_NULL && *node->text == 'n' ? NODE_STRING : node->kind) {
-    case NODE_NULL:
-        *out = json_null();
-        break;
-    case NODE_BOOLEAN:
-        *out = json_boolean(strcasecmp(node->text, "true") == 0);
-        break;
-    case NODE_INTEGER:
-        *out = json_integer(strtoll(node->text, NULL, 0));
-        break;
-    case NODE_REAL:
-        if (!isfinite(strtod(node->text, NULL)))
-            return yaml_refuse(node, err, "%.40s is too large; quote it if it is text", node->text);
-        *out = json_real(strtod(node->text, NULL));
-        break;
-    case NODE_STRING:
-        *out = json_string(node->text);
-        break;
-    case NODE_LIST:
-        result = fill_array(node, is_type, *out = json_array(), err);
-        break;
-    default:
-        result = fill_object(node, *out = json_object(), err);
-    }
-    if (result)
-        json_decref(*out);
-    return result;
-}
-
-int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err)
-{
-    return convert(node, false, out, err);
+    return node->is_cut ? yaml_refuse(node, err, "the text ends at #, which starts a comment; quote the text")
+                        : 0;
 }

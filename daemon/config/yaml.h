@@ -1,9 +1,9 @@
-/* A YAML text as a small tree, and parts of that tree as JSON. Errors have their line in err->line. */
+/* A YAML text as a small tree. Errors have their line in err->line. */
 #ifndef SLMD_CONFIG_YAML_H
 #define SLMD_CONFIG_YAML_H
 
-#include <jansson.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -21,7 +21,8 @@ struct yaml_node {
     uint32_t json_bytes; /* about what it takes as JSON */
     uint8_t kind;
     uint8_t depth; /* of the lists and maps in it, itself included */
-    bool is_plain; /* a scalar with no quotes */
+    bool is_plain; /* a scalar with no quotes and no tag */
+    bool is_cut;   /* such a scalar, followed by a comment that starts with a digit: "Pump #3" */
 };
 
 #define FOR_EACH_KEY(key, map) for (const struct yaml_node *key = (map)->first; key; key = key->next->next)
@@ -38,9 +39,7 @@ struct yaml_tree {
 int yaml_tree_parse(struct yaml_tree *tree, const char *text, size_t n_bytes, struct error *err);
 void yaml_tree_free(struct yaml_tree *tree);
 
-/* The value of a map's key, or NULL. */
-const struct yaml_node *yaml_member(const struct yaml_node *map, const char *name);
-/* Keys keep their order. On failure there is nothing to release. */
-int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err);
+/* For a scalar that stands for free text: fails if it is cut. */
+int yaml_check_whole(const struct yaml_node *node, struct error *err);
 
 #endif

@@ -6,11 +6,13 @@ queue: {parallel: 1, max_request_size: 4KiB}
 tasks:
   plain:
     subscribe: plant/+/note
+    clients: [me]
     prompt: "From {1}: {payload}"
     messages: [{role: user, content: a}, {role: assistant, content: b}]
     stop: ["\n"]
   fields:
     subscribe: plant/#
+    clients: [me]
     prompt: "{topic} {payload.text} {payload.tags.0} {payload.source.name}"
     schema: {enum: [low, high]}
   fixed:

@@ -1,4 +1,5 @@
 /* The configuration reader: values, the forms in which people save a file, and complaints. */
+#include <malloc.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -94,6 +95,84 @@ static void test_sizes_are_binary_unless_written_with_b(void **state)
     }
 }
 
+static void test_durations_and_counts_are_read_as_meant(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        int64_t ms;
+    } cases[] = { { "30 seconds", 30000 },
+                  { "1 Second", 1000 },
+                  { "5 mins", 300000 },
+                  { "1h30m", 5400000 },
+                  { "1 hour 30 minutes", 5400000 },
+                  { "1m30s", 90000 },
+                  { "1.5 hrs", 5400000 },
+                  { "2 days", 172800000 },
+                  { "5ms", 5 } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        load(support_format("queue.timeout: %s\n", cases[i].text));
+        assert_int_equal(config.queue.timeout_ms, cases[i].ms);
+    }
+    load("mqtt.keepalive: 60\nmodel.context: 4k\ngeneration: {max_tokens: 0.5K, timeout_ms: 30s}");
+    assert_int_equal(config.mqtt.keepalive_ms, 60000);
+    assert_int_equal(config.model.context, 4096);
+    assert_int_equal(config.generation.max_tokens, 512);
+    assert_int_equal(config.generation.timeout_ms, 30000);
+}
+
+static void test_comments_and_quoted_text_are_left_alone(void **state)
+{
+    (void)state;
+    load("node: gw1 #2nd gateway\nqueue: {timeout: , parallel: 2} #3\ngeneration:\n  max_tokens: 9 #2 "
+         "sentences\n"
+         "  stop: [\u201d, '\u201cEND\u201d']\n  system: \u201cA\u201d is pump#3, not \u201cB\u201d # 4 is "
+         "away\n");
+    assert_string_equal(config.generation.system, "\u201cA\u201d is pump#3, not \u201cB\u201d");
+    assert_int_equal(config.generation.stop.n_items, 2);
+    load("generation.system: 'Pump #3, stop' #1");
+    assert_string_equal(config.generation.system, "Pump #3, stop");
+    load("generation.system: !!str null");
+    assert_string_equal(config.generation.system, "null");
+}
+
+static void test_cut_text_is_found_in_any_encoding(void **state)
+{
+    (void)state;
+    static const char text[] =
+        "# \U0001f6a8 \u20ac\r\ngeneration:\r\n  system: K\u00fchler #3 must never stop\r\n";
+    static const char *const encodings[] = { "UTF-8", "UTF-16LE", "UTF-16BE" };
+    support_write_file(support_scratch("utf8"), support_format("\ufeff%s", text), strlen(text) + 3);
+    for (size_t i = 0; i < COUNT_OF(encodings); i++) {
+        const char *path = support_scratch(encodings[i]);
+        support_run("iconv -f UTF-8 -t %s -o %s %s", encodings[i], path, support_scratch("utf8"));
+        config_free(&config);
+        assert_int_equal(config_load(&config, path, &err), -1);
+        support_assert_contains(err.text, ":3: generation.system: the text ends at #");
+    }
+}
+
+static size_t heap_bytes(void)
+{
+    struct mallinfo2 info = mallinfo2();
+    return info.uordblks + info.hblkhd;
+}
+
+static void test_config_bytes_is_what_the_heap_holds(void **state)
+{
+    (void)state;
+    static char text[128 * KIB] = "generation:\n  schema:\n    properties:\n";
+    for (size_t i = 0, used = strlen(text); used + 100 < sizeof text; i++)
+        used += (size_t)sprintf(text + used,
+                                "      value%zu: {type: [integer, string], minimum: 0, title: A value}\n", i);
+    load(text);
+    size_t with_bytes = heap_bytes(), counted_bytes = config_bytes(&config);
+    config_free(&config);
+    if (with_bytes == heap_bytes())
+        skip(); /* a sanitizer has taken malloc's place */
+    assert_in_range(with_bytes - heap_bytes(), counted_bytes / 100 * 90, counted_bytes / 100 * 102);
+}
+
 static void test_files_from_windows_are_read(void **state)
 {
     (void)state;
@@ -126,6 +205,30 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "model:\n  temperature: 1\n", "the nearest known key is generation.temperature" },
         { "Node: a\n", "the nearest known key is node" },
         { "mqtt:\n  password: secret\n", "the nearest known key is mqtt.password_file" },
+        { "mqtt:\n  port: 1883\n",
+          "mqtt.port: unknown key; the nearest known key is mqtt.broker, which takes" },
+        { "host: a\n", "the nearest known key is mqtt.broker" },
+        { "mqtt:\n  qos: 1\n", "mqtt.qos: unknown key; the keys here are broker, version, " },
+        { "generation:\n  system: !include prompt.txt\n", ":2: the tag !include is not supported" },
+        { "generation.system: ! Never stop\n", ":1: the tag ! is not supported" },
+        { "mqtt: !vault {username: me}\n", "the tag !vault" },
+        { "model.context: !!int many\n", "not of the type that its tag names" },
+        { "generation.system: !!str [a]\n", "not of the type that its tag names" },
+        { "generation.system: *Never* stop\n", "quote a text" },
+        { "generation.system: Note: be brief\n", "quote a text that holds ': '" },
+        { "generation.system: Pump #3 must never stop\n",
+          "generation.system: the text ends at #, which starts a comment; quote the text" },
+        { "generation.system: #3 must never stop\n", "quote the text" },
+        { "generation: {system: Be brief, and polite}\n",
+          ":1: 'and polite' is a key with no value; quote the text" },
+        { "queue: {\n  parallel:2\n}\n", ":2: 'parallel:2' is a key with no value" },
+        { "\nnode: \u2018gw\u2019\n", ":2: a text in curly quotes" },
+        { "mqtt.response_prefixes: a/, b/\n", "write a list as [a/, b/]" },
+        { "queue.timeout: 1m30\n", "must be a duration" },
+        { "queue.timeout: 1h -5min\n", "must be a duration" },
+        { "queue.timeout: 1 month\n", "must be a duration" },
+        { "memory.limit: 1 500MB\n", "must be auto or a size" },
+        { "generation.max_tokens: 1.000\n", "must be a whole number" },
         { "node: a\nqueue:\nnode: b\n", ":3: node: is given twice, first on line 1" },
         { "queue:\n  parallel: 1\nqueue:\n  timeout: 1s\n", ":3: queue: is given twice" },
         { "model:\n\tpath: x\n", ":2: a tab" },
@@ -247,6 +350,10 @@ int main(void)
         cmocka_unit_test(test_defaults_are_those_of_the_manual),
         cmocka_unit_test(test_values_are_read),
         cmocka_unit_test(test_sizes_are_binary_unless_written_with_b),
+        cmocka_unit_test(test_durations_and_counts_are_read_as_meant),
+        cmocka_unit_test(test_comments_and_quoted_text_are_left_alone),
+        cmocka_unit_test(test_cut_text_is_found_in_any_encoding),
+        cmocka_unit_test(test_config_bytes_is_what_the_heap_holds),
         cmocka_unit_test(test_files_from_windows_are_read),
         cmocka_unit_test(test_complaints_name_file_line_and_key),
         cmocka_unit_test(test_broker_urls),

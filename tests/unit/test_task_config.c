@@ -118,6 +118,58 @@ static void test_yaml_becomes_json_with_its_types_and_order(void **state)
             list, list)));
 }
 
+static void assert_json(const json_t *value, const char *expected)
+{
+    char text[512] = "";
+    json_dumpb(value, text, sizeof text - 1, JSON_COMPACT);
+    assert_string_equal(text, double_quotes(expected));
+}
+
+static void test_unquoted_text_stays_text_where_only_text_fits(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "{enum: [E10, 404, 1E3, 1.10, 1E999, True], type: string}",
+          "{'enum':['E10','404','1E3','1.10','1E999','True'],'type':'string'}" },
+        { "{type: [string, null], enum: [404, null]}", "{'type':['string','null'],'enum':['404',null]}" },
+        { "{type: [string, integer], enum: [404]}", "{'type':['string','integer'],'enum':[404]}" },
+        { "{type: string, anyOf: [{const: 7}]}", "{'type':'string','anyOf':[{'const':'7'}]}" },
+        { "{properties: {1: {title: 2}, name: true}, required: [1]}",
+          "{'properties':{'1':{'title':'2'},'name':true},'required':['1']}" },
+        { "{const: {name: 5, type: string, enum: [1]}}", "{'const':{'name':5,'type':'string','enum':[1]}}" },
+        { "!!map {enum: !!seq [!!str 1.10, !!int '7', !!float 2, !!bool true, !!null ~]}",
+          "{'enum':['1.10',7,2.0,true,null]}" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_json(load(support_format("  a: {schema: %s}", cases[i][0]), "")->settings.schema, cases[i][1]);
+    assert_json(
+        load("  a: {messages: [{content: 900}, {content: null, tool_calls: [{arguments: {id: 9}}]}]}", "")
+            ->messages,
+        "[{'content':'900'},{'content':null,'tool_calls':[{'arguments':{'id':9}}]}]");
+}
+
+static void test_topics_may_hold_spaces_and_commas(void **state)
+{
+    (void)state;
+    const struct task *task =
+        load("  a:\n    subscribe:\n      - Site A/Line 1/+\n      - s7/DB1,REAL0\n      - 'p/a, b'", "");
+    assert_int_equal(task->subscribe.n_items, 3);
+    assert_string_equal(task->subscribe.items[2], "p/a, b");
+}
+
+static void test_a_task_that_subscribes_is_only_for_its_clients(void **state)
+{
+    (void)state;
+    load("  closed: {subscribe: a}\n  shared: {subscribe: b, clients: hmi}\n  open: {}", "");
+    assert_null(task_call(config.tasks, "closed", "hmi", &err));
+    assert_null(task_call(config.tasks, "shared", "other", &err));
+    assert_non_null(task_call(config.tasks, "shared", "hmi", &err));
+    assert_non_null(task_call(config.tasks, "open", "other", &err));
+    assert_non_null(task_call(config.tasks, "closed", NULL, &err));
+    assert_int_equal(try_load("  a: {subscribe: a}", "generation.task: a"), -1);
+    support_assert_contains(err.text, ":4: generation.task: nobody may call task a");
+}
+
 static void assert_refusals(const char *const (*cases)[2], size_t n_cases)
 {
     for (size_t i = 0; i < n_cases; i++) {
@@ -142,7 +194,33 @@ static void test_mistakes_name_line_and_key(void **state)
         { "  - a", ":1: tasks: is a section, not a list" },
         { "  a: {task: b}", "tasks.a.task: belongs in a request" },
         { "  a: {priority: 10}", "tasks.a.priority: must be from 0 to 9" },
-        { "  a: {prompt: {payload}}", "tasks.a.prompt: must be a single value (quote" },
+        { "  a: {prompt: {payload}}", ":2: 'payload' is a key with no value; quote the text" },
+        { "  a: {prompt: [x]}", "tasks.a.prompt: must be a single value (quote" },
+        { "  a:\n    messages:\n      - {role: user, content: Pump 3 tripped, call the brigade}",
+          ":4: 'call the brigade' is a key with no value; quote the text" },
+        { "  a: {schema: {maximum: 1,500}}", "'500' is a key with no value" },
+        { "  a:\n    prompt: Pump #3 says {payload}", ":3: tasks.a.prompt: the text ends at #" },
+        { "  a:\n    messages:\n      - role: user\n        content: Pump #3 tripped",
+          ":5: tasks.a.messages: the text ends at #" },
+        { "  a: {schema: {type: string, enum: [a, null]}}", "null is no string; quote it" },
+        { "  a: {prompt: 'Alarm: {{ payload }}'}", "tasks.a.prompt: {{ payload }} would stay as text" },
+        { "  a: {topic: x}", "the nearest known key is subscribe" },
+        { "  a:\n    subscribe: plant/a, plant/b",
+          ":3: tasks.a.subscribe: is read as a single entry; write a list as [plant/a, plant/b]" },
+        { "  a: {subscribe: 'plant/a,site/b'}", "[plant/a, site/b]" },
+        { "  a: {subscribe: plant/a plant/b}", "[plant/a, plant/b]" },
+        { "  a:\n    subscribe:\n      -plant/a\n      -site/b", "[plant/a, site/b]" },
+        { "  a: {subscribe: line/*/alarm}", "write line/+/alarm" },
+        { "  a: {subscribe: ['line*/**']}", "write +/#" },
+        { "  a: {subscribe: \u201cplant/a\u201d}", ":2: a text in curly quotes" },
+        { "  a:\n    subscribe:\n      # - plant/a", "tasks.a.subscribe: has no entries" },
+        { "  a: {subscribe: p/+, publish: o/*}", "tasks.a.publish: must be one topic" },
+        { "  a:\n    clients: hmi1, hmi2", "write a list as [hmi1, hmi2]" },
+        { "  a:\n    clients:\n      - hmi1,hmi2", "write a list as [hmi1, hmi2]" },
+        { "  a: {clients: '*'}", "tasks.a.clients: takes no wildcard" },
+        { "  a:\n    clients:\n      # - hmi1", ":3: tasks.a.clients: has no entries" },
+        { "  a: {clients: [hmi, b]}\n  b: {subscribe: p}",
+          ":2: tasks.a.clients: b is also a task that subscribes" },
         { "  a:\n\n    prompt: '{text}'", ":4: tasks.a.prompt: {text} is none of" },
         { "  a: {prompt: '{1}'}", "tasks.a.prompt: refers to the message's topic" },
         { "  a: {subscribe: p/l+/x}", "tasks.a.subscribe: p/l+/x has a wildcard" },
@@ -219,7 +297,7 @@ static void test_a_request_gets_its_tasks_chat(void **state)
     start("  a: {system: S, prompt: 'Q {payload}?', max_tokens: 5,\n"
           "      messages: [{role: user, content: u}, {role: assistant, content: a}]}\n"
           "  field: {prompt: '{payload.text}'}\n  fixed: {prompt: Hello}\n"
-          "  private: {clients: [hmi]}\n  line: {subscribe: p/+, prompt: '{1}: {payload}'}",
+          "  private: {clients: [hmi]}\n  line: {subscribe: p/+, prompt: '{1}: {payload}', clients: me}",
           "generation.task: a");
     assert_string_equal(chat_of(ask(" plain\r\n")), "S:S|U:u|A:a|U:Q plain?|");
     assert_int_equal(ask("{'task': 'a', 'prompt': 'x'}")->max_tokens, 5);
@@ -300,6 +378,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_tasks_build_on_generation_wherever_that_stands),
         cmocka_unit_test(test_yaml_becomes_json_with_its_types_and_order),
+        cmocka_unit_test(test_unquoted_text_stays_text_where_only_text_fits),
+        cmocka_unit_test(test_topics_may_hold_spaces_and_commas),
+        cmocka_unit_test(test_a_task_that_subscribes_is_only_for_its_clients),
         cmocka_unit_test(test_mistakes_name_line_and_key),
         cmocka_unit_test(test_output_that_feeds_the_input_is_refused),
         cmocka_unit_test(test_overlapping_filters_become_one),

@@ -149,6 +149,11 @@ static void test_templates_are_filled_once(void **state)
         { "{payload.d.v} {payload.on} {payload.n}", "{'d': {'v': 0.1}, 'on': true, 'n': 7}", "0.1 true 7" },
         { "{payload.list.1.x} {payload.list.0}", "{'list': [[2], {'x': 'y'}]}", "y [2]" },
         { "{payload.values.DB1.Temp.v}", "{'values': {'DB1.Temp': {'v': 81}}}", "81" },
+        { "{payload.values[0].v} {payload.values[1][0]}", "{'values': [{'v': 81}, [2]]}", "81 2" },
+        { "{payload[0]['a b']} {payload.[0][\"c.d\"]}", "[{'a b': 1, 'c.d': 2}]", "1 2" },
+        { "{payload.DB1.x[3].v} {payload.T [K]}", "{'DB1.x[3]': {'v': 1}, 'T [K]': 2}", "1 2" },
+        { "{payload.values[1]}", "{'values': [0]}", "the payload has no field values[1]" },
+        { "{{{payload}}} {{ {payload} }} {{name}} {{payload: 1}}", "1", "{1} { 1 } {name} {payload: 1}" },
         { "{payload.0}", "['first']", "first" },
         { "{payload.text}", "{'txt': 1}", "the payload has no field text" },
         { "{payload.text}", "{'text': null}", "the payload has no field text" },
@@ -157,11 +162,16 @@ static void test_templates_are_filled_once(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_string_equal(fill(cases[i][0], cases[i][1], false), cases[i][2]);
     assert_string_equal(fill("Line {1}: {payload.a}, {payload.b}?", "{'a': 'x', 'b': 2}", true), "x\n2\n");
-    static const char *const bad[] = {
-        "{paylod}", "{payload", "{}", "{0}", "{10}", "{payload.}", "{\"a\": 1}"
-    };
+    static const char *const bad[] = { "{paylod}",     "{payload",       "{}",
+                                       "{0}",          "{10}",           "{payload.}",
+                                       "{payload.a }", "{payload.a[*]}", "{\"a\": 1}" };
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         support_assert_contains(fill(bad[i], "x", false), support_format("%s is none of {payload}", bad[i]));
+    static const char *const foreign[] = { "{{ payload }}",        "{{payload.a}}", "{{msg.payload}}",
+                                           "{{ payload | trim }}", "{{topic}}",     "{{ value }}" };
+    for (size_t i = 0; i < COUNT_OF(foreign); i++)
+        support_assert_contains(fill(foreign[i], "x", false),
+                                support_format("%s would stay as text", foreign[i]));
 }
 
 int main(void)

@@ -1,0 +1,145 @@
+/* An unquoted scalar has its type by the rules of YAML 1.2, except where only a string can be meant: there it
+ * is the text that was typed. So `content: 900` and `{type: string, enum: [404, 1E3]}` hold strings. */
+#include "daemon/config/yaml_json.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/config/keys.h"
+
+/* What the keys above a node make of it. */
+enum place {
+    PLACE_KEYWORDS, /* a schema, a tool or a message */
+    PLACE_NAMES,    /* a map from any names to schemas */
+    PLACE_TEXT,
+    PLACE_TYPE, /* where null is the name of a type */
+    PLACE_DATA, /* a value of the user's, of the type that is in force */
+};
+
+struct context {
+    enum place place;
+    const struct yaml_node *type; /* the value of the schema's `type`, or NULL */
+};
+
+static const struct yaml_node *member(const struct yaml_node *map, const char *name)
+{
+    FOR_EACH_KEY (key, map) {
+        if (strcmp(key->text, name) == 0)
+            return key->next;
+    }
+    return NULL;
+}
+
+static struct context context_of(const char *key, struct context outer)
+{
+    if (outer.place == PLACE_DATA)
+        return (struct context){ PLACE_DATA, NULL };
+    if (outer.place == PLACE_NAMES)
+        return (struct context){ PLACE_KEYWORDS, NULL };
+    if (is_word_of(key, "enum const"))
+        return (struct context){ PLACE_DATA, outer.type };
+    if (is_word_of(key, "anyOf oneOf allOf"))
+        return (struct context){ PLACE_KEYWORDS, outer.type };
+    if (is_word_of(key, "arguments default examples"))
+        return (struct context){ PLACE_DATA, NULL };
+    if (is_word_of(key, "properties $defs definitions"))
+        return (struct context){ PLACE_NAMES, NULL };
+    if (is_word_of(key, "content text name id tool_call_id title description pattern required"))
+        return (struct context){ PLACE_TEXT, NULL };
+    return (struct context){ strcmp(key, "type") == 0 ? PLACE_TYPE : PLACE_KEYWORDS, NULL };
+}
+
+/* Whether `type`, a name or a list of names, has one of these. */
+static bool allows(const struct yaml_node *type, const char *names)
+{
+    for (const struct yaml_node *item = type->kind == NODE_LIST ? type->first : NULL; item;
+         item = item->next) {
+        if (allows(item, names))
+            return true;
+    }
+    return type->kind < NODE_LIST && is_word_of(type->text, names);
+}
+
+static bool stands_for_string(const struct yaml_node *node, struct context context)
+{
+    static const char *const types[] = { [NODE_NULL] = "null",
+                                         [NODE_BOOLEAN] = "boolean",
+                                         [NODE_INTEGER] = "integer number",
+                                         [NODE_REAL] = "integer number" };
+    if (!node->is_plain || node->kind == NODE_STRING)
+        return node->kind == NODE_STRING;
+    if (context.place == PLACE_DATA)
+        return context.type && allows(context.type, "string") && !allows(context.type, types[node->kind]);
+    if (node->kind == NODE_NULL)
+        return context.place == PLACE_TYPE && strcmp(node->text, "null") == 0;
+    return context.place == PLACE_TEXT;
+}
+
+static int convert_scalar(const struct yaml_node *node, struct context context, json_t **out,
+                          struct error *err)
+{
+    if (stands_for_string(node, context)) {
+        if (node->kind == NODE_NULL && context.place == PLACE_DATA)
+            return yaml_refuse(node, err, "null is no string; quote it, or write type: [string, null]");
+        if (context.place != PLACE_TYPE && yaml_check_whole(node, err))
+            return -1;
+        *out = json_string(node->text);
+    } else if (node->kind == NODE_REAL) {
+        if (!isfinite(strtod(node->text, NULL)))
+            return yaml_refuse(node, err, "%.40s is too large; quote it if it is text", node->text);
+        *out = json_real(strtod(node->text, NULL));
+    } else if (node->kind == NODE_INTEGER) {
+        *out = json_integer(strtoll(node->text, NULL, 0));
+    } else {
+        *out = node->kind == NODE_NULL ? json_null() : json_boolean(strcasecmp(node->text, "true") == 0);
+    }
+    return 0;
+}
+
+static int convert(const struct yaml_node *node, struct context context, json_t **out, struct error *err);
+
+static int fill_array(const struct yaml_node *list, struct context context, json_t *array, struct error *err)
+{
+    for (const struct yaml_node *item = list->first; item; item = item->next) {
+        json_t *value;
+        if (convert(item, context, &value, err))
+            return -1;
+        if (json_array_append_new(array, value))
+            return error_set(err, ERR_MEMORY, "out of memory");
+    }
+    return 0;
+}
+
+static int fill_object(const struct yaml_node *map, struct context context, json_t *object, struct error *err)
+{
+    const struct yaml_node *type = member(map, "type");
+    context.type = type ? type : context.type;
+    FOR_EACH_KEY (key, map) {
+        if (json_object_get(object, key->text))
+            return yaml_refuse(key, err, "%.64s is given twice", key->text);
+        json_t *value;
+        if (convert(key->next, context_of(key->text, context), &value, err))
+            return -1;
+        if (json_object_set_new(object, key->text, value))
+            return error_set(err, ERR_MEMORY, "out of memory");
+    }
+    return 0;
+}
+
+static int convert(const struct yaml_node *node, struct context context, json_t **out, struct error *err)
+{
+    if (node->kind < NODE_LIST)
+        return convert_scalar(node, context, out, err);
+    bool is_list = node->kind == NODE_LIST;
+    *out = is_list ? json_array() : json_object();
+    int result = is_list ? fill_array(node, context, *out, err) : fill_object(node, context, *out, err);
+    if (result)
+        json_decref(*out);
+    return result;
+}
+
+int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err)
+{
+    return convert(node, (struct context){ PLACE_KEYWORDS, NULL }, out, err);
+}
