@@ -71,10 +71,9 @@ static bool publishes_to(const struct config *config, const struct task *task, c
 static bool replies_to(const struct config *config, const struct task *task, const char *filter)
 {
     char pattern[PATTERN_SIZE];
-    int n_bytes =
-        snprintf(pattern, sizeof pattern,
-                 "%s/" PATTERN_IN_LEVEL "/response/%s/" PATTERN_IN_LEVEL "-" PATTERN_IN_LEVEL "/stream",
-                 config->prefix, task->name);
+    int n_bytes = snprintf(pattern, sizeof pattern,
+                           "%s/" PATTERN_IN_LEVEL "/%s/%s/" PATTERN_IN_LEVEL "-" PATTERN_IN_LEVEL "/stream",
+                           config->prefix, topic_leaves[LEAF_RESPONSE], task->name);
     if (task->settings.stream_asked && filter_meets_pattern(filter, pattern))
         return true;
     pattern[(size_t)n_bytes - strlen("/stream")] = '\0';
@@ -119,13 +118,25 @@ static int check_loop(const struct config *config, const struct task_set *set, c
     return task_blame(config, task, "subscribe", err);
 }
 
+/* Requests and cancellations come in, on topics with further levels. */
+static bool is_input(enum topic_leaf leaf)
+{
+    return leaf == LEAF_REQUEST || leaf == LEAF_CANCEL;
+}
+
+static void own_filter(const struct config *config, enum topic_leaf leaf, char filter[FILTER_MAX_BYTES])
+{
+    snprintf(filter, FILTER_MAX_BYTES, "%s/+/%s%s", config->prefix, topic_leaves[leaf],
+             is_input(leaf) ? "/#" : "");
+}
+
+/* A task may publish among the responses, to a client's fixed topic. */
 static int check_output(const struct config *config, const struct task *task, struct error *err)
 {
-    static const char *const leaves[] = { "request/#", "cancel/#", "status", "info", "telemetry" };
-    for (size_t i = 0; i < COUNT_OF(leaves); i++) {
+    for (enum topic_leaf leaf = 0; leaf < N_LEAVES; leaf++) {
         char own[FILTER_MAX_BYTES];
-        snprintf(own, sizeof own, "%s/+/%s", config->prefix, leaves[i]);
-        if (!publishes_to(config, task, own))
+        own_filter(config, leaf, own);
+        if (leaf == LEAF_RESPONSE || !publishes_to(config, task, own))
             continue;
         error_format(err, ERR_INVALID, "can be one of the daemon's own topics, %s, and so feed it its output",
                      own);
@@ -136,11 +147,10 @@ static int check_output(const struct config *config, const struct task *task, st
 
 static int check_input(const struct config *config, const char *filter, struct error *err)
 {
-    static const char *const leaves[] = { "request/#", "cancel/#" };
-    for (size_t i = 0; i < COUNT_OF(leaves); i++) {
+    for (enum topic_leaf leaf = 0; leaf < N_LEAVES; leaf++) {
         char own[FILTER_MAX_BYTES];
-        snprintf(own, sizeof own, "%s/+/%s", config->prefix, leaves[i]);
-        if (filter_overlaps(filter, own))
+        own_filter(config, leaf, own);
+        if (is_input(leaf) && filter_overlaps(filter, own))
             return error_set(err, ERR_INVALID,
                              "a subscription to %s would also get the daemon's own topics, %s; start it with "
                              "a level of its own",

@@ -40,10 +40,12 @@ static int constrain(struct engine_prepared *prepared, const struct schema *sche
     size_t n_needed = constraint_min_tokens(rules, work);
     rules->schema = NULL;
     if (n_needed == SIZE_MAX)
-        return error_set(err, ERR_INVALID, "schema: the model's vocabulary cannot spell its shortest answer");
+        return error_set_blame(err, ERR_INVALID, "schema",
+                               "the model's vocabulary cannot spell its shortest answer");
     if (prepared->max_tokens < n_needed)
-        return error_set(err, ERR_INVALID, "max_tokens is %u, but the shortest valid answer has %zu tokens",
-                         prepared->max_tokens, n_needed);
+        return error_set_about(err, ERR_INVALID, "max_tokens",
+                               "max_tokens is %u, but the shortest valid answer has %zu tokens",
+                               prepared->max_tokens, n_needed);
     if (context - prepared->n_ids < n_needed)
         return error_set(err, ERR_CONTEXT,
                          "the prompt has %u tokens and the shortest valid answer %zu; the context holds %u",
@@ -59,7 +61,8 @@ static int compile(const struct engine_request *request, const struct prompt_enc
     if (!request->schema)
         return tool_calls_compile(encoder, &request->tools, schema, frame, err);
     if (request->n_stops > 0)
-        return error_set(err, ERR_INVALID, "stop cannot be used with a schema: it would cut the JSON short");
+        return error_set_about(err, ERR_INVALID, "stop",
+                               "stop cannot be used with a schema: it would cut the JSON short");
     if (request->tools.n_tools > 0)
         return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
     *frame = (struct schema_frame){

@@ -292,7 +292,7 @@ static void test_file_that_outgrows_the_heap_asks_for_a_restart(void **state)
     const char *model = support_endless_model(false);
     struct rig *rig = rig_start(state, model, "");
     rig_assert_serving(rig);
-    reloading_send(rig, model, support_format("generation.schema: {enum: [%s1]}", rig_repeat("1,", 60000)));
+    reloading_send(rig, model, support_format("generation.schema: {enum: [%s1]}", rig_repeat("{},", 30000)));
     reloading_await_info(rig, "reload_error", "takes a restart");
     rig_assert_serving(rig);
 }

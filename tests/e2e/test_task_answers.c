@@ -96,7 +96,7 @@ static void test_bare_json_is_the_answer_or_the_calls(void **state)
         start(state, "tasks:\n  a: {subscribe: a, publish: out/a, output: json, schema: " SCHEMA "}\n"
                      "  b: {subscribe: b, publish: out/b, output: json, tool_choice: {type: function, "
                      "function: {name: halt}}, "
-                     "tools: " TOOLS "}");
+                     "clients: me, tools: " TOOLS "}");
     struct test_client plant = client_open(&rig->broker, false, "out/#");
     client_publish(&plant, "a", "hot");
     assert_fits_the_schema(client_await(&plant, "out/a").json);
