@@ -21,14 +21,18 @@ enum option_tail {
 
 struct option {
     struct slice text;
-    double score;     /* log probability of the steps scored so far, and so a bound on the whole */
-    uint64_t way;     /* a hash of those steps */
-    int32_t next_id;  /* the token of the next step */
-    uint16_t n_exact; /* tokens, the common ones included */
-    uint8_t n_steps, n_scored;
-    uint8_t tail;
-    bool is_value; /* and not the bracket that leaves an array empty */
+    double score;    /* log probability of the steps scored so far, and so a bound on the whole */
+    uint64_t way;    /* a hash of those steps */
+    int32_t next_id; /* the token of the next step */
+    /* In one word, since every job has room for CHOICE_MAX_OPTIONS. */
+    unsigned n_exact : 14; /* tokens, the common ones included */
+    unsigned n_steps : 7, n_scored : 7;
+    unsigned tail : 2;
+    unsigned is_value : 1; /* and not the bracket that leaves an array empty */
 };
+
+_Static_assert(TOKEN_TABLE_MAX_TEXT_BYTES < 1 << 14 && CHOICE_MAX_PROBE + 1 < 1 << 7,
+               "an option's counts fit");
 
 struct choice {
     struct slice pending; /* the text before the options, borrowed */

@@ -15,7 +15,7 @@
 #define N_KEPT_BEFORE_CHOICE 4
 
 /* One call of constraint_take. */
-struct step {
+struct constraint_step {
     struct constraint *constraint;
     struct constraint_work *work;
     const struct engine_sampling *sampling;
@@ -24,12 +24,12 @@ struct step {
     bool is_row_spent; /* so that only a new token can bring another */
 };
 
-static size_t tokens_left(const struct step *step)
+static size_t tokens_left(const struct constraint_step *step)
 {
     return step->ids->n_ids < step->ids->capacity ? step->ids->capacity - step->ids->n_ids : 0;
 }
 
-static void fail(struct step *step, const char *failure)
+static void fail(struct constraint_step *step, const char *failure)
 {
     step->constraint->phase = PHASE_FAILED;
     step->constraint->failure = failure;
@@ -64,7 +64,7 @@ static bool plan_suffix(const struct mask_rule *rule, struct suffix *suffix)
 }
 
 /* Whether the text fits after n_spent more tokens. May overwrite what the token table has encoded. */
-static bool fits(struct step *step, size_t n_spent, struct slice text)
+static bool fits(struct constraint_step *step, size_t n_spent, struct slice text)
 {
     const struct constraint_rules *rules = &step->constraint->rules;
     struct token_table *tokens = &step->work->tokens;
@@ -75,13 +75,13 @@ static bool fits(struct step *step, size_t n_spent, struct slice text)
 }
 
 /* Plans the suffix that follows a transition, in the shared memory. */
-static bool transition_fits(struct step *step, size_t n_spent, const struct mask_rule *left)
+static bool transition_fits(struct constraint_step *step, size_t n_spent, const struct mask_rule *left)
 {
     return plan_suffix(left, step->work->suffix) && fits(step, n_spent, whole(step->work->suffix));
 }
 
 /* Moves on to what transition_fits has planned. */
-static void make_transition(struct step *step, const struct mask_rule *left)
+static void make_transition(struct constraint_step *step, const struct mask_rule *left)
 {
     struct constraint *constraint = step->constraint;
     if (left->matcher != &constraint->matcher)
@@ -89,7 +89,7 @@ static void make_transition(struct step *step, const struct mask_rule *left)
     constraint->suffix = *step->work->suffix;
 }
 
-static void write_encoded(struct step *step, size_t first, size_t end)
+static void write_encoded(struct constraint_step *step, size_t first, size_t end)
 {
     for (size_t i = first; i < end; i++)
         token_list_add(step->ids, step->work->tokens.encoded.ids[i]);
@@ -103,7 +103,7 @@ static size_t encoded_bytes(const struct token_table *tokens, size_t n_tokens)
     return n_bytes;
 }
 
-static void write_suffix(struct step *step, bool is_cut)
+static void write_suffix(struct constraint_step *step, bool is_cut)
 {
     struct constraint *constraint = step->constraint;
     const struct schema_frame *frame = &constraint->rules.frame;
@@ -123,7 +123,7 @@ static void write_suffix(struct step *step, bool is_cut)
 
 /* Writes the pending text but for its last n_kept tokens, which the model may want to join to what follows.
  * False if the suffix would then not fit. */
-static bool write_pending(struct step *step, size_t n_kept)
+static bool write_pending(struct constraint_step *step, size_t n_kept)
 {
     struct suffix *suffix = &step->constraint->suffix;
     struct token_table *tokens = &step->work->tokens;
@@ -143,7 +143,7 @@ static bool write_pending(struct step *step, size_t n_kept)
     return true;
 }
 
-static bool needs_token(const struct step *step)
+static bool needs_token(const struct constraint_step *step)
 {
     return step->is_row_spent && step->ids->n_ids == step->n_ids_before;
 }
@@ -154,7 +154,7 @@ static bool is_at_choice(const struct constraint *constraint)
 }
 
 /* Makes pending the bytes of the suffix that are certain. False if all of them are. */
-static bool settle_forced(struct step *step)
+static bool settle_forced(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     struct suffix *suffix = &constraint->suffix;
@@ -172,7 +172,7 @@ static bool settle_forced(struct step *step)
 }
 
 /* Whether the option leaves enough tokens, if n_written of its own are in the answer already. */
-static bool option_fits(struct step *step, const struct option *option, size_t n_written,
+static bool option_fits(struct constraint_step *step, const struct option *option, size_t n_written,
                         struct mask_rule *left)
 {
     struct constraint *constraint = step->constraint;
@@ -195,7 +195,7 @@ static bool option_fits(struct step *step, const struct option *option, size_t n
     return transition_fits(step, option->n_exact - n_written, left);
 }
 
-static void find_pointer(struct step *step)
+static void find_pointer(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     struct pointer pointer = { .text = { .bytes = constraint->pointers + constraint->n_pointer_bytes,
@@ -210,7 +210,7 @@ static void find_pointer(struct step *step)
 }
 
 /* False if the option does not fit. */
-static bool write_option(struct step *step, const struct option *option)
+static bool write_option(struct constraint_step *step, const struct option *option)
 {
     struct constraint *constraint = step->constraint;
     const struct choice *choice = &constraint->choice;
@@ -231,7 +231,7 @@ static bool write_option(struct step *step, const struct option *option)
 }
 
 /* Writes the tokens that all options start with. False, with none written, if no option fits. */
-static bool open_choice(struct step *step)
+static bool open_choice(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     struct choice *choice = &constraint->choice;
@@ -254,14 +254,14 @@ static bool open_choice(struct step *step)
 }
 
 /* Leaves the pending text so that the model can go on. False if there is no room for that. */
-static bool hand_over(struct step *step)
+static bool hand_over(struct constraint_step *step)
 {
     return write_pending(step, 1) && (!needs_token(step) || write_pending(step, 0)) && !needs_token(step) &&
            (tokens_left(step) > 0 || step->constraint->rules.is_call);
 }
 
 /* Writes on until the model is needed or the value is done. */
-static void advance(struct step *step)
+static void advance(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     while (constraint->phase == PHASE_VALUE) {
@@ -278,7 +278,7 @@ static void advance(struct step *step)
 }
 
 /* Starts the value after `lead`, and writes what needs no model. */
-static void begin_value(struct step *step, const char *lead)
+static void begin_value(struct constraint_step *step, const char *lead)
 {
     struct constraint *constraint = step->constraint;
     matcher_start(&constraint->matcher, constraint->rules.schema);
@@ -291,7 +291,7 @@ static void begin_value(struct step *step, const char *lead)
 }
 
 /* The likeliest option may not fit; then the answer is closing, and the next one is tried. */
-static void choose(struct step *step)
+static void choose(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     const struct choice *choice = &constraint->choice;
@@ -314,7 +314,7 @@ static void choose(struct step *step)
 }
 
 /* The best token is mostly allowed, and then greedy decoding needs no mask. */
-static int32_t pick_allowed(struct step *step, const struct mask_rule *rule, float *logits)
+static int32_t pick_allowed(struct constraint_step *step, const struct mask_rule *rule, float *logits)
 {
     struct constraint_work *work = step->work;
     struct engine_sampling sampling = *step->sampling;
@@ -328,7 +328,7 @@ static int32_t pick_allowed(struct step *step, const struct mask_rule *rule, flo
     return sampler_pick(work->sampler, logits, &sampling, step->ids->ids, step->ids->n_ids);
 }
 
-static void sample(struct step *step, float *logits)
+static void sample(struct constraint_step *step, float *logits)
 {
     struct constraint *constraint = step->constraint;
     struct token_table *tokens = &step->work->tokens;
@@ -349,7 +349,7 @@ static void sample(struct step *step, float *logits)
 }
 
 /* For PHASE_VALUE and PHASE_CHOICE. */
-static void take_in_value(struct step *step, float *logits)
+static void take_in_value(struct constraint_step *step, float *logits)
 {
     struct constraint *constraint = step->constraint;
     if (constraint->phase == PHASE_VALUE)
@@ -423,7 +423,7 @@ void constraint_start(struct constraint *constraint, const struct constraint_rul
     constraint->n_confidences = constraint->n_pointer_bytes = 0;
 }
 
-static void open_frame(struct step *step, const char *gap)
+static void open_frame(struct constraint_step *step, const char *gap)
 {
     const struct constraint_rules *rules = &step->constraint->rules;
     struct token_table *tokens = &step->work->tokens;
@@ -438,7 +438,7 @@ static void open_frame(struct step *step, const char *gap)
     begin_value(step, lead);
 }
 
-static void begin(struct step *step)
+static void begin(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     const struct constraint_rules *rules = &constraint->rules;
@@ -454,7 +454,7 @@ static void begin(struct step *step)
 }
 
 /* A thought is free, but it cannot be all of the answer. */
-static void think(struct step *step, int32_t id)
+static void think(struct constraint_step *step, int32_t id)
 {
     struct constraint *constraint = step->constraint;
     int32_t close_id = constraint->rules.thinking.close_id;
@@ -469,7 +469,7 @@ static void think(struct step *step, int32_t id)
     open_frame(step, gap_before_frame(&constraint->rules));
 }
 
-static void write_freely(struct step *step, int32_t id)
+static void write_freely(struct constraint_step *step, int32_t id)
 {
     struct constraint *constraint = step->constraint;
     const struct constraint_rules *rules = &constraint->rules;
@@ -492,7 +492,7 @@ static void write_freely(struct step *step, int32_t id)
 void constraint_take(struct constraint *constraint, struct constraint_work *work, float *logits,
                      const struct engine_sampling *sampling, struct token_list *ids)
 {
-    struct step step = { constraint, work, sampling, ids, ids->n_ids, false };
+    struct constraint_step step = { constraint, work, sampling, ids, ids->n_ids, false };
     token_table_fill(&work->tokens);
     if (constraint->phase == PHASE_START)
         begin(&step);
