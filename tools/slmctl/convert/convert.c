@@ -87,7 +87,7 @@ int convert_to_stream(const struct convert_options *options, FILE *stream, struc
 
     put_metadata(writer, options, &arch, mix);
     if (put_sampling(writer, checkpoint.generation, err) < 0 ||
-        vocabulary_write(&checkpoint, &arch, writer, err) < 0 ||
+        vocabulary_convert(&checkpoint, &arch, writer, err) < 0 ||
         tensors_write(&tensors, writer, options->quiet ? NULL : label, err) < 0)
         goto done;
     status = gguf_writer_finish(writer, err);

@@ -61,7 +61,7 @@ int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, co
 void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
                     struct gguf_writer *writer);
 /* The keys of the tokenizer and the chat template. */
-int vocabulary_write(const struct checkpoint *checkpoint, const struct architecture *arch,
-                     struct gguf_writer *writer, struct error *err);
+int vocabulary_convert(const struct checkpoint *checkpoint, const struct architecture *arch,
+                       struct gguf_writer *writer, struct error *err);
 
 #endif

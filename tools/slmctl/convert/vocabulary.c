@@ -460,8 +460,8 @@ static int read_and_put(struct vocabulary *vocab, enum family_id family, struct 
     return put_end_ids(vocab, err) < 0 ? -1 : put_chat_template(vocab, err);
 }
 
-int vocabulary_write(const struct checkpoint *checkpoint, const struct architecture *arch,
-                     struct gguf_writer *writer, struct error *err)
+int vocabulary_convert(const struct checkpoint *checkpoint, const struct architecture *arch,
+                       struct gguf_writer *writer, struct error *err)
 {
     struct vocabulary vocab = {
         .checkpoint = checkpoint,
