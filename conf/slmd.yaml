@@ -33,7 +33,7 @@ mqtt:
 generation:                   # defaults for any field of a request
   # system: You assist the operators of a bottling line.        # e.g.
   # max_tokens: 256
-  # temperature: 0.6          # 0 is greedy
+  # temperature: 0.6          # e.g.; 0 is greedy. The default is what the model file recommends
   # seed: 42                  # -1 is random
   # think: false
   # speculate: true           # draft from the text so far; changes the speed, never the answer

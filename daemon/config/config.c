@@ -313,7 +313,7 @@ static void point_out_no_break_space(const char *text, size_t n_bytes, struct er
 {
     size_t blamed_line = err->line, found_line = 0;
     for (size_t i = 0, line = 1; i + 1 < n_bytes && line <= blamed_line + 1; line += text[i++] == '\n') {
-        if (line + 1 >= blamed_line && memcmp(text + i, "\xc2\xa0", 2) == 0)
+        if (line + 1 >= blamed_line && memcmp(text + i, NO_BREAK_SPACE, 2) == 0)
             found_line = line;
     }
     size_t used = strlen(err->text);

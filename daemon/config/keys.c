@@ -110,17 +110,20 @@ static size_t key_distance(const char *name, const struct field *known)
 
 static int refuse_unknown(const struct field *table, const char *name, struct error *err)
 {
-    const struct field *nearest = table;
+    const struct field *nearest = NULL;
+    size_t least = SIZE_MAX;
     char names[384] = "";
     for (const struct field *field = table; field->name; field++) {
         if (field->type == FIELD_REFUSED)
             continue;
-        if (key_distance(name, field) < key_distance(name, nearest))
+        if (key_distance(name, field) < least) {
+            least = key_distance(name, field);
             nearest = field;
+        }
         if (is_in_same_section(name, field->name))
             list_append(names, sizeof names, last_part(field->name));
     }
-    if (key_distance(name, nearest) == SIZE_MAX)
+    if (!nearest)
         return error_set(err, ERR_INVALID, "unknown key%s%s", *names ? "; the keys here are " : "", names);
     return error_set(err, ERR_INVALID, "unknown key; the nearest known key is %s%s%s", nearest->name,
                      nearest->advice ? ", " : "", nearest->advice ? nearest->advice : "");
@@ -345,7 +348,7 @@ static int read_section(struct config *config, const struct key_target *target, 
             error_format_prefix(err, "%s%s", target->prefix, name);
             return config_blame_line(config, err->line ? err->line : key->line, err);
         }
-        if (field->type == FIELD_SECTION && key->next->kind == NODE_MAP &&
+        if (field && field->type == FIELD_SECTION && key->next->kind == NODE_MAP &&
             read_section(config, target, field->name, key->next, err))
             return -1;
     }

@@ -1,5 +1,5 @@
-/* The tree is built from libyaml's events. Its own loader takes five times the memory, forgets whether a tag
- * was written, and needs time that grows with the square of the depth before any limit can be checked. */
+/* The tree is built from libyaml's events. Its own loader takes several times the memory, forgets whether a
+ * tag was written, and needs time that grows with the square of the depth before any limit can be checked. */
 #include "daemon/config/yaml.h"
 
 #include <errno.h>
@@ -58,7 +58,7 @@ static void *take(struct parser *p, size_t n_bytes)
     return block->data + block->used_bytes - n_bytes;
 }
 
-static const char *take_copy(struct parser *p, const yaml_char_t *text)
+static char *take_copy(struct parser *p, const yaml_char_t *text)
 {
     size_t size = strlen((const char *)text) + 1;
     char *copy = take(p, size);
@@ -158,18 +158,24 @@ static bool is_in_curly_quotes(const char *text)
 
 static int parse_scalar(struct parser *p, struct yaml_node *node)
 {
-    if (!(node->text = take_copy(p, p->event.data.scalar.value)))
+    char *text = take_copy(p, p->event.data.scalar.value);
+    if (!(node->text = text))
         return -1;
     if (strlen(node->text) != p->event.data.scalar.length)
         return yaml_refuse(node, p->err, "a text must not hold a NUL character");
     node->is_plain = p->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE && !p->event.data.scalar.tag;
+    size_t n_bytes = p->event.data.scalar.length;
+    while (node->is_plain && n_bytes >= 2 && memcmp(text + n_bytes - 2, NO_BREAK_SPACE, 2) == 0)
+        text[n_bytes -= 2] = '\0';
+    if (node->is_plain && strncmp(text, NO_BREAK_SPACE, 2) == 0)
+        return yaml_refuse(node, p->err, "indent and part the words with ordinary spaces");
     if (node->is_plain && is_in_curly_quotes(node->text))
         return yaml_refuse(node, p->err,
                            "a text in curly quotes, which YAML reads as letters; write \"straight\" ones");
     const char *after = text_after(p);
     node->is_cut = node->is_plain && after[0] == '#' && after[1] >= '0' && after[1] <= '9';
     node->kind = node->is_plain ? kind_of_plain(node->text) : NODE_STRING;
-    node->json_bytes = JSON_SCALAR_BYTES + p->event.data.scalar.length;
+    node->json_bytes = JSON_SCALAR_BYTES + n_bytes;
     return 0;
 }
 

@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 /* The scalars come first. Their kinds are those of YAML 1.2. */
 enum yaml_kind { NODE_NULL, NODE_BOOLEAN, NODE_INTEGER, NODE_REAL, NODE_STRING, NODE_LIST, NODE_MAP };
 
@@ -25,7 +27,8 @@ struct yaml_node {
     bool is_cut;   /* such a scalar, followed by a comment that starts with a digit: "Pump #3" */
 };
 
-#define FOR_EACH_KEY(key, map) for (const struct yaml_node *key = (map)->first; key; key = key->next->next)
+#define FOR_EACH_KEY(key, map)                                                                               \
+    for (const struct yaml_node *(key) = (map)->first; (key) && (key)->next; (key) = (key)->next->next)
 /* error_set for a mistake at a node. */
 #define yaml_refuse(node, err, ...)                                                                          \
     (error_format(err, ERR_INVALID, __VA_ARGS__), (err)->line = (node)->line, error_result())

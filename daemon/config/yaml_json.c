@@ -19,58 +19,50 @@ enum place {
 
 struct context {
     enum place place;
-    const struct yaml_node *type; /* the value of the schema's `type`, or NULL */
+    unsigned kinds; /* a bit for each kind of scalar that the schema's `type` allows; 0 if it has none */
 };
-
-static const struct yaml_node *member(const struct yaml_node *map, const char *name)
-{
-    FOR_EACH_KEY (key, map) {
-        if (strcmp(key->text, name) == 0)
-            return key->next;
-    }
-    return NULL;
-}
 
 static struct context context_of(const char *key, struct context outer)
 {
     if (outer.place == PLACE_DATA)
-        return (struct context){ PLACE_DATA, NULL };
+        return (struct context){ PLACE_DATA, 0 };
     if (outer.place == PLACE_NAMES)
-        return (struct context){ PLACE_KEYWORDS, NULL };
+        return (struct context){ PLACE_KEYWORDS, 0 };
     if (is_word_of(key, "enum const"))
-        return (struct context){ PLACE_DATA, outer.type };
+        return (struct context){ PLACE_DATA, outer.kinds };
     if (is_word_of(key, "anyOf oneOf allOf"))
-        return (struct context){ PLACE_KEYWORDS, outer.type };
+        return (struct context){ PLACE_KEYWORDS, outer.kinds };
     if (is_word_of(key, "arguments default examples"))
-        return (struct context){ PLACE_DATA, NULL };
+        return (struct context){ PLACE_DATA, 0 };
     if (is_word_of(key, "properties $defs definitions"))
-        return (struct context){ PLACE_NAMES, NULL };
+        return (struct context){ PLACE_NAMES, 0 };
     if (is_word_of(key, "content text name id tool_call_id title description pattern required"))
-        return (struct context){ PLACE_TEXT, NULL };
-    return (struct context){ strcmp(key, "type") == 0 ? PLACE_TYPE : PLACE_KEYWORDS, NULL };
+        return (struct context){ PLACE_TEXT, 0 };
+    return (struct context){ strcmp(key, "type") == 0 ? PLACE_TYPE : PLACE_KEYWORDS, 0 };
 }
 
-/* Whether `type`, a name or a list of names, has one of these. */
-static bool allows(const struct yaml_node *type, const char *names)
+/* `type` is a name or a list of names. */
+static unsigned kinds_of(const struct yaml_node *type)
 {
-    for (const struct yaml_node *item = type->kind == NODE_LIST ? type->first : NULL; item;
-         item = item->next) {
-        if (allows(item, names))
-            return true;
-    }
-    return type->kind < NODE_LIST && is_word_of(type->text, names);
+    static const char *const names[] = { [NODE_NULL] = "null",
+                                         [NODE_BOOLEAN] = "boolean",
+                                         [NODE_INTEGER] = "integer number",
+                                         [NODE_REAL] = "integer number",
+                                         [NODE_STRING] = "string" };
+    unsigned kinds = 0;
+    for (const struct yaml_node *item = type->kind == NODE_LIST ? type->first : NULL; item; item = item->next)
+        kinds |= kinds_of(item);
+    for (int kind = 0; type->kind < NODE_LIST && kind < NODE_LIST; kind++)
+        kinds |= (unsigned)is_word_of(type->text, names[kind]) << kind;
+    return kinds;
 }
 
 static bool stands_for_string(const struct yaml_node *node, struct context context)
 {
-    static const char *const types[] = { [NODE_NULL] = "null",
-                                         [NODE_BOOLEAN] = "boolean",
-                                         [NODE_INTEGER] = "integer number",
-                                         [NODE_REAL] = "integer number" };
     if (!node->is_plain || node->kind == NODE_STRING)
         return node->kind == NODE_STRING;
     if (context.place == PLACE_DATA)
-        return context.type && allows(context.type, "string") && !allows(context.type, types[node->kind]);
+        return (context.kinds >> NODE_STRING & 1) && !(context.kinds >> node->kind & 1);
     if (node->kind == NODE_NULL)
         return context.place == PLACE_TYPE && strcmp(node->text, "null") == 0;
     return context.place == PLACE_TEXT;
@@ -113,8 +105,10 @@ static int fill_array(const struct yaml_node *list, struct context context, json
 
 static int fill_object(const struct yaml_node *map, struct context context, json_t *object, struct error *err)
 {
-    const struct yaml_node *type = member(map, "type");
-    context.type = type ? type : context.type;
+    FOR_EACH_KEY (key, map) {
+        if (strcmp(key->text, "type") == 0)
+            context.kinds = kinds_of(key->next);
+    }
     FOR_EACH_KEY (key, map) {
         if (json_object_get(object, key->text))
             return yaml_refuse(key, err, "%.64s is given twice", key->text);
@@ -141,5 +135,5 @@ static int convert(const struct yaml_node *node, struct context context, json_t 
 
 int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err)
 {
-    return convert(node, (struct context){ PLACE_KEYWORDS, NULL }, out, err);
+    return convert(node, (struct context){ PLACE_KEYWORDS, 0 }, out, err);
 }

@@ -132,6 +132,8 @@ static void test_comments_and_quoted_text_are_left_alone(void **state)
     assert_int_equal(config.generation.stop.n_items, 2);
     load("generation.system: 'Pump #3, stop' #1");
     assert_string_equal(config.generation.system, "Pump #3, stop");
+    load("node: gw1\u00a0\n");
+    assert_string_equal(config.node, "gw1");
     load("generation.system: !!str null");
     assert_string_equal(config.generation.system, "null");
 }
@@ -237,6 +239,7 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "node:\u00a0x\nmodel:\n", "(line 1 holds a no-break space" },
         { "\nmemory.limit: 1\u00a0GB\n", "(line 2 holds a no-break space" },
         { "model:\n  path:\u00a0x\n", "(line 2 holds a no-break space" },
+        { "generation.stop: [a,\u00a0b]\n", "(line 1 holds a no-break space" },
         { "```yaml\nnode: a\n```\n", ":1: a backtick" },
         { "model: x.gguf\n", ":1: model: is a section" },
         { "model:\n  - path: x\n", ":1: model: is a section, not a list" },
