@@ -148,6 +148,7 @@ static void reports_error_after_partial_text(void **state)
 
 #define CODES "a\\u001b[2J\\u009bb\\u0007\\r\u00e9"
 #define PLAIN "a?[2J?b?\u00e9"
+#define NAME "a?[2J?b??\xc3\xa9" /* in which a carriage return shows too */
 
 static void control_codes_are_kept_from_messages(void **state)
 {
@@ -156,23 +157,43 @@ static void control_codes_are_kept_from_messages(void **state)
     send_final(&asker, "error",
                "\"text\": \"\\u001b\", \"warnings\": [\"" CODES "\"], \"sources\": [{\"document\": \"" CODES
                "\", \"section\": \"" CODES "\"}], \"error\": {\"code\": \"x\", \"message\": \"" CODES "\"}");
-    assert_ends(&asker, 1, "\033\n",
-                "source: " PLAIN ", " PLAIN "\nwarning: " PLAIN "\nslmctl: x: " PLAIN "\n");
+    assert_ends(&asker, 1, "?\n", "source: " NAME ", " NAME "\nwarning: " PLAIN "\nslmctl: x: " PLAIN "\n");
     announce("gw", "{\"status\": \"down\", \"reason\": \"" CODES "\"}");
     assert_refused("Why?", 1, "is down: " PLAIN "\n");
 }
 
-static void control_codes_are_kept_from_a_terminal(void **state)
+static void control_codes_are_escaped_in_json(void **state)
 {
     (void)state;
+    struct asker asker = ask_played_node("--json Why?");
+    send_final(&asker, "done", "\"text\": \"\\u001b\\u007f\\u009b\\u202e\"");
+    assert_ends(&asker, 0, "{\"type\": \"done\", \"text\": \"\\u001B\\u007F\\u009B\\u202E\"}\n", "");
+}
+
+static void load_keeps_its_inputs_and_old_finals(void **state)
+{
+    (void)state;
+    static const char old[] = "{\"prompt\": \"Why?\"}\n";
+    const char *path = support_scratch("lines.jsonl");
+    const char *load = support_format("%s load --broker %s --requests 1 --client slmctl --finals %s",
+                                      support_program("slmctl"), broker.url, path);
+    support_write_file(path, old, strlen(old));
+    support_assert_contains(support_run("%s --prompts %s", load, path).err, "it is also the input");
+    announce("gw", DOWN);
+    support_assert_contains(support_run("%s --node gw", load).err, "is down");
+    assert_string_equal(support_read_file(path, NULL), old);
+
     announce("gw", UP);
-    struct asker asker = { .err_path = process_new_file(".screen") };
-    asker.pid = process_spawn(support_format("script -qec '%s' /dev/null </dev/null", command("Why")),
-                              asker.err_path);
-    take_request(&asker);
-    send_final(&asker, "done", "\"text\": \"" CODES "\"");
-    assert_int_equal(process_end(asker.pid, 0), 0);
-    support_assert_contains(support_read_file(asker.err_path, NULL), PLAIN);
+    struct test_client listener = client_open(&broker, true, "slm/gw/request/#");
+    const char *log = process_new_file(".out");
+    pid_t pid = process_spawn(support_format("%s --node gw", load), log);
+    struct test_message request = client_await(&listener, "slm/gw/request/slmctl-1");
+    client_publish(&node, support_format("slm/gw/response/slmctl-1/%s", message_string(&request, "id")),
+                   "{\"type\": \"done\", \"node\": \"g\\u001b\\nw\"}");
+    assert_int_equal(process_end(pid, 0), 0);
+    client_close(&listener);
+    support_assert_contains(support_read_file(log, NULL), "g??w 1");
+    assert_string_equal(support_read_file(path, NULL), "{\"type\": \"done\", \"node\": \"g\\u001B\\nw\"}\n");
 }
 
 static void expect_retry(struct asker *asker)
@@ -388,7 +409,8 @@ int main(void)
         TEST(sends_only_given_fields),
         TEST(reports_error_after_partial_text),
         TEST(control_codes_are_kept_from_messages),
-        TEST(control_codes_are_kept_from_a_terminal),
+        TEST(control_codes_are_escaped_in_json),
+        TEST(load_keeps_its_inputs_and_old_finals),
         TEST(retries_a_retryable_error_so_often),
         TEST(retries_on_silence_and_never_mixes_answers),
         TEST(cancels_on_interrupt),

@@ -1,6 +1,7 @@
 /* slmctl run, logits, bench and eval, from outside. */
 #include <jansson.h>
 #include <math.h>
+#include <signal.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -165,6 +166,72 @@ static void logits_checks_its_ids(void **state)
     assert_fails(slmctl("logits", model, "--ids - -o - --context 1", "[1, 2]"), 1, "the context holds 1");
 }
 
+static void logits_replaces_only_logits(void **state)
+{
+    (void)state;
+    const char *model = patched(support_tiny_model("llama", "f32"), "GGUF", "GGUF");
+    const char *dir = support_scratch("outputs");
+    succeed(support_run("mkdir %s && cd %s && ln -s %s soft && ln %s hard && echo 'node: gw' >slmd.yaml && "
+                        "echo 1,2,3,4,5,6 >table.csv && ln -s new link",
+                        dir, dir, model, model));
+    static const char *const refusals[][2] = {
+        { "soft", "also the input" },
+        { "hard", "also the input" },
+        { "../input", "also the input" },
+        { "slmd.yaml", "not a file of logits" },
+        { "table.csv", "not a file of logits" },
+    };
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        assert_fails(slmctl("logits", model, support_format("--ids - -o %s/%s", dir, refusals[i][0]), "[1]"),
+                     1, refusals[i][1]);
+    const char *to_link = support_format("--ids - -o %s/link", dir);
+    const char *describe =
+        support_format("cd %s && test -L link && stat -c '%%a %%s' new && ls -A | wc -l", dir);
+    succeed(slmctl("logits", model, to_link, "[1]"));
+    succeed(support_run("chmod 640 %s/new", dir));
+    succeed(slmctl("logits", model, to_link, "[1, 2]"));
+    const char *expected = support_format("640 %zu\n6\n", 2 * TINY_VOCAB * sizeof(float));
+    assert_string_equal(succeed(support_run("%s", describe)), expected);
+
+    /* A limit on the size of files ends it in mid-write: by a signal, or with an error if that is ignored. */
+    const char *limited =
+        support_format("ulimit -c 0; ulimit -f 1; echo '[1, 2, 3]' | %s logits -m %s -t 1 %s",
+                       support_program("slmctl"), model, to_link);
+    assert_int_equal(support_run("%s", limited).status, 128 + SIGXFSZ);
+    assert_fails(support_run("trap '' XFSZ; %s", limited), 1, "cannot write");
+    assert_string_equal(succeed(support_run("%s", describe)), expected);
+    succeed(slmctl("logits", model, "--ids - -o /dev/null", "[1]"));
+}
+
+static void output_that_is_lost_is_a_failure(void **state)
+{
+    (void)state;
+    const char *model = support_tiny_model("llama", "f32"), *path = support_scratch("closed.f32");
+    assert_fails(slmctl("run", model, "--help >/dev/full", ""), 1, "cannot write to standard output");
+    assert_fails(slmctl("run", model, "-n 2 Hi >/dev/full", ""), 1, "cannot write to standard output");
+    succeed(slmctl("logits", model, support_format("--ids - -o %s >&- 2>&-", path), "[1]"));
+    size_t n_bytes;
+    support_read_file(path, &n_bytes);
+    assert_int_equal(n_bytes, TINY_VOCAB * sizeof(float));
+}
+
+static void control_codes_are_kept_from_the_terminal(void **state)
+{
+    (void)state;
+    const char *program = support_program("slmctl"), *schema = support_scratch("codes.json");
+    const char *model = patched(support_tiny_model("llama", "f32"), "blk.0.attn_q", "blk\033[2Jattn_");
+    struct support_result result = support_run("%s inspect --tensors -m %s 2>&1", program, model);
+    support_assert_contains(result.out, "blk?[2Jattn_");
+    assert_null(strchr(result.out, '\033'));
+
+    static const char text[] = "{\"const\": \"a\\u009bb\"}";
+    support_write_file(schema, text, strlen(text));
+    const char *run = support_format("%s run -t 1 -m %s --schema %s Hi", program,
+                                     support_tiny_model("qwen3", "f32"), schema);
+    support_assert_contains(succeed(support_run("script -qec '%s' /dev/null", run)), "\"a?b\"");
+    assert_string_equal(succeed(support_run("%s", run)), "\"a\302\233b\"\n");
+}
+
 static void bench_reports_each_part_unless_skipped(void **state)
 {
     (void)state;
@@ -267,6 +334,9 @@ int main(void)
         cmocka_unit_test(run_names_what_is_wrong),
         cmocka_unit_test(logits_and_bench_need_no_tokenizer),
         cmocka_unit_test(logits_checks_its_ids),
+        cmocka_unit_test(logits_replaces_only_logits),
+        cmocka_unit_test(output_that_is_lost_is_a_failure),
+        cmocka_unit_test(control_codes_are_kept_from_the_terminal),
         cmocka_unit_test(bench_reports_each_part_unless_skipped),
         cmocka_unit_test(eval_agrees_with_the_logits),
         cmocka_unit_test(eval_refuses_what_it_cannot_compare),

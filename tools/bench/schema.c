@@ -174,7 +174,8 @@ int main(int argc, char **argv)
     const struct cli_option options[] = {
         RUNNER_MODEL_OPTION(&engine.model_path),
         RUNNER_THREADS_OPTION(&engine.n_threads),
-        { 'r', "runs", CLI_U32, &n_runs, "N", "runs to take the median of (default: 5)", false, 1, MAX_RUNS },
+        { 'r', "runs", CLI_U32, &n_runs, "N", "runs to take the median of (default: 5)", .min = 1,
+          .max = MAX_RUNS },
     };
     const struct cli_syntax syntax = { .synopsis = "bench-schema -m FILE [OPTION]...",
                                        .about =

@@ -1,7 +1,5 @@
 /* slmctl bench: speed, start-up time and memory. It times what llama-bench times, so that the figures
  * compare: random ids, logits for a prompt's last token only, and no tokenizing or sampling. */
-#include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/machine.h"
@@ -73,12 +71,6 @@ static int time_run(struct bench *bench, bool is_prompt, uint32_t n_tokens, doub
     return 0;
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 /* The warm-up is the whole prompt, or one generated token. */
 static int measure(struct bench *bench, struct part *part, struct error *err)
 {
@@ -91,7 +83,7 @@ static int measure(struct bench *bench, struct part *part, struct error *err)
     for (uint32_t i = 0; i < bench->n_runs; i++)
         if (time_run(bench, part->is_prompt, part->n_tokens, &part->tok_s[i], err) < 0)
             return -1;
-    qsort(part->tok_s, bench->n_runs, sizeof *part->tok_s, compare_doubles);
+    cli_sort(part->tok_s, bench->n_runs);
     return 0;
 }
 
@@ -125,8 +117,7 @@ static int print_json(const struct bench *bench, uint64_t peak_rss_bytes, struct
     /* clang-format on */
     if (!report)
         return error_set(err, ERR_MEMORY, "out of memory for the report");
-    json_dumpf(report, stdout, JSON_REAL_PRECISION(6));
-    putchar('\n');
+    cli_print_json(report, JSON_REAL_PRECISION(6));
     json_decref(report);
     return 0;
 }
@@ -168,17 +159,17 @@ int bench_main(int argc, char **argv)
     const struct cli_option options[] = {
         RUNNER_MODEL_OPTION(&bench.model_path),
         { 'p', "prefill", CLI_U32, &bench.prefill.n_tokens, "N",
-          "tokens of prompt; 0 skips it (default: 512)", false, 0, MAX_TOKENS },
+          "tokens of prompt; 0 skips it (default: 512)", .max = MAX_TOKENS },
         { 'n', "decode", CLI_U32, &bench.decode.n_tokens, "N",
-          "tokens to generate; 0 skips it (default: 128)", false, 0, MAX_TOKENS },
-        { 'd', "depth", CLI_U32, &bench.depth, "N", "tokens in the context beforehand (default: 0)", false, 0,
-          MAX_TOKENS },
+          "tokens to generate; 0 skips it (default: 128)", .max = MAX_TOKENS },
+        { 'd', "depth", CLI_U32, &bench.depth, "N", "tokens in the context beforehand (default: 0)",
+          .max = MAX_TOKENS },
         RUNNER_KV_TYPE_OPTION(&bench.runner->kv_type),
         RUNNER_THREADS_OPTION(&bench.n_threads),
-        { 'r', "runs", CLI_U32, &bench.n_runs, "N", "timed runs, after one to warm up (default: 5)", false, 1,
-          MAX_RUNS },
-        { 0, "no-warmup", CLI_FLAG, &bench.no_warmup, NULL, "time the first run too", false, 0, 0 },
-        { 0, "json", CLI_FLAG, &bench.json, NULL, "print one JSON object", false, 0, 0 },
+        { 'r', "runs", CLI_U32, &bench.n_runs, "N", "timed runs, after one to warm up (default: 5)", .min = 1,
+          .max = MAX_RUNS },
+        { 0, "no-warmup", CLI_FLAG, &bench.no_warmup, .help = "time the first run too" },
+        { 0, "json", CLI_FLAG, &bench.json, .help = "print one JSON object" },
     };
     const struct cli_syntax syntax = {
         .synopsis = "bench -m FILE [OPTION]...",

@@ -30,7 +30,17 @@ struct cli_option {
     const char *help;
     bool required;
     double min, max;
+    const char *key; /* in a group, in place of the target */
 };
+
+/* Options that several commands share. Those that are given are set in `values`, under their keys. */
+struct cli_group {
+    const struct cli_option *options; /* up to one without a name */
+    json_t *values;
+};
+
+/* The fields of a request, under the keys of the protocol. */
+extern const struct cli_option cli_request_options[];
 
 struct cli_syntax {
     const char *synopsis; /* "run -m FILE [OPTION]... [TEXT]" */
@@ -38,6 +48,7 @@ struct cli_syntax {
     const struct cli_option *options;
     size_t n_options;
     int min_operands, max_operands;
+    struct cli_group groups[3];
 };
 
 /* argv[0] is the command's name. Returns the index of the first operand. Exits after --help, and with
@@ -59,9 +70,16 @@ int cli_fail(const struct error *err);
 int cli_usage_error(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* A whole file, or standard input for "-", with a NUL after it. The caller frees *text. */
 int cli_read_file(const char *path, size_t max_bytes, char **text, size_t *n_bytes, struct error *err);
-/* The same from an open stream, which errors call `name`. */
+/* The same for text: without a byte order mark, and refused if it holds a NUL. NULL after a failure. */
+char *cli_read_text(const char *path, size_t max_bytes, struct error *err);
+/* Like cli_read_file, from an open stream, which errors call `name`. */
 int cli_read_stream(FILE *file, const char *name, size_t max_bytes, char **text, size_t *n_bytes,
                     struct error *err);
+
+void cli_sort(double *values, size_t n_values);
+/* A member of a JSON object, which may be NULL. */
+const char *member_string(const json_t *object, const char *key); /* "" where there is none */
+double member_number(const json_t *object, const char *key, double otherwise);
 
 int ask_main(int argc, char **argv);
 int bench_main(int argc, char **argv);

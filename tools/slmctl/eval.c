@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/bom.h"
 #include "base/util.h"
 #include "generate/prompt.h"
 #include "runner.h"
@@ -37,12 +36,9 @@ struct eval {
 
 static int open_side(struct side *side, size_t n_text_bytes, struct error *err)
 {
-    struct gguf *file;
-    if (runner_open(&side->runner, side->path, err) < 0 || gguf_open(&file, side->path, err) < 0)
+    if (runner_open(&side->runner, side->path, err) < 0)
         return -1;
-    int result = tokenizer_open(&side->tokenizer, file, n_text_bytes, err);
-    gguf_close(file);
-    return result;
+    return tokenizer_open(&side->tokenizer, side->runner.file, n_text_bytes, err);
 }
 
 /* Tokens without text are passed over: converters differ in which markers they hide, and in naming padding.
@@ -66,36 +62,26 @@ static int check_vocabularies(const struct side *a, const struct side *b, struct
     return 0;
 }
 
-/* The first pass only counts. */
-static int encode(struct eval *eval, const char *text, size_t n_bytes, struct error *err)
+static int encode(struct eval *eval, const char *text, struct error *err)
 {
-    struct tokenizer *tokenizer = eval->sides[REFERENCE].tokenizer;
-    struct token_list count = { 0 }, *tokens = &eval->tokens;
-    if (tokenizer_encode(tokenizer, text, n_bytes, ENCODE_TEXT, &count, err) < 0)
+    const struct side *reference = &eval->sides[REFERENCE];
+    struct token_list *tokens = &eval->tokens;
+    if (runner_encode(reference->tokenizer, text, strlen(text), ENCODE_TEXT, tokens, err) < 0)
         return error_prefix(err, "%s", eval->text_path);
-    if (count.n_ids < 2)
+    if (tokens->n_ids < 2)
         return error_set(err, ERR_INVALID, "%s: the text must have at least 2 tokens", eval->text_path);
-    tokens->capacity = min_size(count.n_ids, eval->max_tokens);
-    tokens->ids = calloc(tokens->capacity, sizeof *tokens->ids);
-    if (!tokens->ids)
-        return error_set(err, ERR_MEMORY, "out of memory for %zu tokens", tokens->capacity);
-    if (tokenizer_encode(tokenizer, text, n_bytes, ENCODE_TEXT, tokens, err) < 0)
-        return -1;
-    return prompt_check_ids(tokens->ids, tokens->capacity, eval->sides[REFERENCE].runner.model->n_vocab, err);
+    tokens->n_ids = min_size(tokens->n_ids, eval->max_tokens);
+    return prompt_check_ids(tokens->ids, tokens->n_ids, reference->runner.model->n_vocab, err);
 }
 
 static int read_inputs(struct eval *eval, struct error *err)
 {
-    char *file;
-    size_t n_bytes;
-    if (cli_read_file(eval->text_path, MAX_TEXT_BYTES, &file, &n_bytes, err) < 0)
-        return -1;
-    const char *text = file + bom_bytes(file, n_bytes);
-    bool failed = open_side(&eval->sides[MODEL], 1, err) < 0 ||
-                  open_side(&eval->sides[REFERENCE], max_size(n_bytes, 1), err) < 0 ||
+    char *text = cli_read_text(eval->text_path, MAX_TEXT_BYTES, err);
+    bool failed = !text || open_side(&eval->sides[MODEL], 1, err) < 0 ||
+                  open_side(&eval->sides[REFERENCE], strlen(text) + 1, err) < 0 ||
                   check_vocabularies(&eval->sides[MODEL], &eval->sides[REFERENCE], err) < 0 ||
-                  encode(eval, text, n_bytes - (text - file), err) < 0;
-    free(file);
+                  encode(eval, text, err) < 0;
+    free(text);
     return failed ? -1 : 0;
 }
 
@@ -183,7 +169,7 @@ static int score_text(struct eval *eval, struct error *err)
 {
     int32_t bos = tokenizer_bos(eval->sides[REFERENCE].tokenizer);
     size_t n_bos = (uint32_t)bos < eval->sides[REFERENCE].runner.model->n_vocab,
-           n_tokens = eval->tokens.capacity;
+           n_tokens = eval->tokens.n_ids;
     bool shows_progress = isatty(STDERR_FILENO);
     int result = 0;
     for (size_t first = 0; first < n_tokens && result == 0; first += eval->window - n_bos) {
@@ -225,16 +211,16 @@ int eval_main(int argc, char **argv)
     const struct cli_option options[] = {
         RUNNER_MODEL_OPTION(&eval.sides[MODEL].path),
         { 0, "reference", CLI_STRING, &eval.sides[REFERENCE].path, "FILE", "the same model in F16 or F32",
-          true, 0, 0 },
+          .required = true },
         { 0, "text", CLI_STRING, &eval.text_path, "FILE", "UTF-8 text of up to 16 MiB; - is standard input",
-          true, 0, 0 },
-        { 0, "window", CLI_U32, &eval.window, "N", "tokens that are read together (default: 512)", false, 2,
-          ENGINE_MAX_CONTEXT },
-        { 'n', "max-tokens", CLI_U32, &eval.max_tokens, "N", "use only the text's first N tokens", false, 2,
-          UINT32_MAX },
+          .required = true },
+        { 0, "window", CLI_U32, &eval.window, "N", "tokens that are read together (default: 512)", .min = 2,
+          .max = ENGINE_MAX_CONTEXT },
+        { 'n', "max-tokens", CLI_U32, &eval.max_tokens, "N", "use only the text's first N tokens", .min = 2,
+          .max = UINT32_MAX },
         RUNNER_KV_TYPE_OPTION(&eval.sides[MODEL].runner.kv_type),
         RUNNER_THREADS_OPTION(&eval.n_threads),
-        { 0, "json", CLI_FLAG, &eval.json, NULL, "print one JSON object", false, 0, 0 },
+        { 0, "json", CLI_FLAG, &eval.json, .help = "print one JSON object" },
     };
     const struct cli_syntax syntax = {
         .synopsis = "eval -m FILE --reference FILE --text FILE [OPTION]...",

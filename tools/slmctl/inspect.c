@@ -1,7 +1,8 @@
 /* slmctl inspect: what a GGUF file holds, whether it can run, and in how much memory. */
 #include <inttypes.h>
-#include <stdio.h>
+#include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "engine.h"
@@ -12,7 +13,18 @@
 #define SHORTEST_CONTEXT 512
 #define LONGEST_CONTEXT 32768
 
-#define print_field(label, fmt, ...) printf("%-14s" fmt "\n", label, __VA_ARGS__)
+/* A model file's texts are not to be trusted. */
+static __attribute__((format(printf, 2, 3))) void print_field(const char *label, const char *fmt, ...)
+{
+    char text[1024];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text, sizeof text, fmt, args);
+    va_end(args);
+    printf("%-14s", label);
+    cli_put_name(text, stdout);
+    putchar('\n');
+}
 
 static double in_mib(uint64_t n_bytes)
 {
@@ -102,8 +114,9 @@ static void print_tensors(const struct gguf *file)
     printf("\n%-40s %-8s %12s  %s\n", "tensor", "type", "bytes", "shape, row length first");
     for (size_t i = 0; i < gguf_tensor_count(file); i++) {
         const struct gguf_tensor *tensor = gguf_tensor_at(file, i);
-        printf("%-40s %-8s %12" PRIu64 "  %" PRIu64, tensor->name, quant_name(tensor->type), tensor->n_bytes,
-               tensor->size[0]);
+        cli_put_name(tensor->name, stdout);
+        printf("%*s %-8s %12" PRIu64 "  %" PRIu64, 40 - (int)strnlen(tensor->name, 40), "",
+               quant_name(tensor->type), tensor->n_bytes, tensor->size[0]);
         for (uint32_t dim = 1; dim < tensor->n_dims; dim++)
             printf(" x %" PRIu64, tensor->size[dim]);
         putchar('\n');

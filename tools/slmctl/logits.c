@@ -1,13 +1,9 @@
 /* slmctl logits: the model's raw output after each of a list of token ids, for comparing engines. */
 #include <assert.h>
-#include <errno.h>
-#include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/bom.h"
 #include "base/util.h"
+#include "output.h"
 #include "runner.h"
 
 #define MAX_IDS_BYTES (16 * MIB)
@@ -44,13 +40,11 @@ static int copy_ids(const json_t *array, uint32_t n_vocab, int32_t **ids, uint32
 /* The caller frees *ids, after a failure too. */
 static int read_ids(const char *path, uint32_t n_vocab, int32_t **ids, uint32_t *n_ids, struct error *err)
 {
-    char *text;
-    size_t n_bytes;
-    if (cli_read_file(path, MAX_IDS_BYTES, &text, &n_bytes, err) < 0)
+    char *text = cli_read_text(path, MAX_IDS_BYTES, err);
+    if (!text)
         return -1;
-    const char *start = text + bom_bytes(text, n_bytes);
     json_error_t fault;
-    json_t *array = json_loadb(start, n_bytes - (start - text), JSON_DECODE_ANY, &fault);
+    json_t *array = json_loads(text, JSON_DECODE_ANY, &fault);
     int result = array ? copy_ids(array, n_vocab, ids, n_ids, err)
                        : error_set(err, ERR_INVALID, "line %d: not JSON: %s", fault.line, fault.text);
     json_decref(array);
@@ -58,47 +52,39 @@ static int read_ids(const char *path, uint32_t n_vocab, int32_t **ids, uint32_t 
     return result < 0 ? error_prefix(err, "%s", path) : 0;
 }
 
-static int cannot_write(const char *path, struct error *err)
-{
-    return error_set(err, ERR_IO, "cannot write %s: %s", path, strerror(errno));
-}
-
 static int write_logits(struct runner *runner, const int32_t *ids, uint32_t n_ids,
-                        const struct settings *settings, struct error *err)
+                        const struct settings *settings, struct output *output, struct error *err)
 {
-    const char *path = settings->output_path;
-    FILE *out = strcmp(path, "-") == 0 ? stdout : fopen(path, "wbe");
-    if (!out)
-        return cannot_write(path, err);
-    int result = 0;
-    for (uint32_t first = 0; first < n_ids && result == 0; first += settings->chunk) {
+    for (uint32_t first = 0; first < n_ids; first += settings->chunk) {
         uint32_t n_rows = min_size(n_ids - first, settings->chunk);
         const float *logits = runner_feed(runner, ids + first, n_rows, n_rows, !settings->step, err);
         if (!logits)
-            result = -1;
-        else if (fwrite(logits, runner->model->n_vocab * sizeof(float), n_rows, out) != n_rows)
-            result = cannot_write(path, err);
+            return -1;
+        if (fwrite(logits, runner->model->n_vocab * sizeof(float), n_rows, output->stream) != n_rows)
+            return output_error(output, err);
     }
-    if ((out == stdout ? fflush(out) : fclose(out)) != 0 && result == 0)
-        result = cannot_write(path, err);
-    return result;
+    return output_commit(output, err);
 }
 
 static int run(const struct settings *settings, struct error *err)
 {
     struct runner runner = { .kv_type = settings->kv_type };
+    const char *const inputs[] = { settings->model_path, settings->ids_path };
+    struct output output = { 0 };
     int32_t *ids = NULL;
     uint32_t n_ids;
     int result = -1;
     if (runner_open(&runner, settings->model_path, err) < 0 ||
-        read_ids(settings->ids_path, runner.model->n_vocab, &ids, &n_ids, err) < 0)
+        read_ids(settings->ids_path, runner.model->n_vocab, &ids, &n_ids, err) < 0 ||
+        output_open(&output, settings->output_path, OUTPUT_LOGITS, inputs, COUNT_OF(inputs), err) < 0)
         goto done;
     uint32_t context = settings->context ? settings->context : n_ids;
     if (n_ids > context)
         error_format(err, ERR_CONTEXT, "there are %u ids; the context holds %u", n_ids, context);
     else if (runner_load(&runner, context, settings->n_threads, settings->chunk, err) == 0)
-        result = write_logits(&runner, ids, n_ids, settings, err);
+        result = write_logits(&runner, ids, n_ids, settings, &output, err);
 done:
+    output_close(&output);
     free(ids);
     runner_close(&runner);
     return result;
@@ -110,15 +96,14 @@ int logits_main(int argc, char **argv)
     const struct cli_option options[] = {
         RUNNER_MODEL_OPTION(&settings.model_path),
         { 0, "ids", CLI_STRING, &settings.ids_path, "FILE", "a JSON array of token ids; - is standard input",
-          true, 0, 0 },
+          .required = true },
         { 'o', "output", CLI_STRING, &settings.output_path, "FILE",
-          "where the logits go; - is standard output", true, 0, 0 },
-        { 0, "step", CLI_FLAG, &settings.step, NULL, "feed the ids one by one, as decoding does", false, 0,
-          0 },
+          "where the logits go; - is standard output", .required = true },
+        { 0, "step", CLI_FLAG, &settings.step, .help = "feed the ids one by one, as decoding does" },
         { 0, "chunk", CLI_U32, &settings.chunk, "N", "ids in one pass (default: 128, or 1 with --step)",
-          false, 1, FORWARD_MAX_TOKENS },
+          .min = 1, .max = FORWARD_MAX_TOKENS },
         { 0, "context", CLI_U32, &settings.context, "N",
-          "picks LongRoPE's table (default: the number of ids)", false, 1, ENGINE_MAX_CONTEXT },
+          "picks LongRoPE's table (default: the number of ids)", .min = 1, .max = ENGINE_MAX_CONTEXT },
         RUNNER_KV_TYPE_OPTION(&settings.kv_type),
         RUNNER_THREADS_OPTION(&settings.n_threads),
     };

@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "cli.h"
+#include "daemon/util/system.h"
 #include "engine.h"
 
 static const struct command {
@@ -57,6 +58,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    system_open_standard_descriptors();
     if (argc < 2) {
         print_usage(stderr);
         return EXIT_USAGE;

@@ -1,63 +1,54 @@
-/* What every requester does: connecting, finding the node or pool to ask, and watching that it stays up. */
+/* The requester's side of the protocol, for ask and load: it finds the node or pool, sends requests, and
+ * sends them again after a retryable error or a silence. The id stays the same, so a node that has the
+ * request joins the two, and one that has answered it replays the answer. */
 #ifndef SLMCTL_REQUESTER_H
 #define SLMCTL_REQUESTER_H
 
-#include "daemon/front/route.h"
-#include "link.h"
-#include "retry.h"
+#include "connection.h"
 
-#define EXIT_INTERRUPTED 130
-#define REQUESTER_N_OPTIONS (3 + RETRY_N_OPTIONS + LINK_N_OPTIONS)
-
-struct requester {
-    /* From the command line. */
-    struct link_flags flags;
-    struct config config;
-    const char *node; /* or a pool; NULL until found, if not given */
-    const char *client;
-    float timeout_s;
-    struct retry_policy policy;
-
-    const char *preferred_node; /* taken if there are several; or NULL */
-    char nonce[17];             /* for ids that no other run uses */
-    char filter_texts[3][TOPIC_SIZE];
-    const char *filters[3];
-    struct link *link;
-    json_t *statuses, *infos; /* the latest of each node, by its name */
-    bool was_interrupted;
-    bool is_cut_off; /* the broker is away */
-    bool is_excused; /* a node that is missing may only be on its way back to the broker */
-    double excused_until_ms;
+/* A client has one request out at a time. Times are on the clock of monotonic_ms. */
+struct client {
+    char name[NAME_SIZE], id[NAME_SIZE];
+    char *payload;                                /* NULL while it has no request */
+    double start_ms, first_token_ms, deadline_ms; /* first_token_ms is 0 without a stream */
+    double retry_ms;                              /* when to send it again; infinite for never */
+    uint32_t n_errors, n_silences;                /* the retries so far, by cause */
+    bool is_pausing;                              /* after an error */
+    char streamer[NAME_SIZE];                     /* the node whose stream is followed, or empty */
+    double next_seq;
 };
 
-/* Sets the defaults, and fills REQUESTER_N_OPTIONS entries. */
-void requester_describe_flags(struct requester *requester, const char *client, struct cli_option *options);
-/* After the flags are parsed; ERR_SETTING blames one. Call requester_close whatever the outcome. */
-int requester_configure(struct requester *requester, struct error *err);
-/* Subscribes to B/response/<replies>, and returns when there is somebody up to ask. */
-int requester_connect(struct requester *requester, const char *replies, double deadline_ms,
-                      struct error *err);
-/* Waits a moment for the broker to take what was published. */
-void requester_close(struct requester *requester);
+struct requester {
+    struct connection connection;
+    const char *node;        /* or a pool; NULL until found, if not given */
+    const char *client_name; /* the caller sets the default */
+    double timeout_s, silence_s, max_retries;
+    char nonce[17];           /* for ids that no other run uses */
+    json_t *statuses, *infos; /* the latest of each node, by its name */
+    bool is_cut_off;          /* the broker is away */
+    double excused_until_ms;  /* or 0: so long a missing node may only be on its way back to the broker */
+    struct client *clients;
+    size_t n_clients, n_sent, n_retries;
+};
 
-/* Waits for one event; a signal fails. LINK_MESSAGE with a NULL reply->json is news that it has noted itself,
- * after which requester_check is due. LINK_CONNECTED: after an outage, the node can be reached again, and
- * what was sent before may be lost. */
-enum link_event requester_next(struct requester *requester, double until_ms, struct link_message *reply,
-                               struct error *err);
-/* To B/<kind>/<client>. */
-int requester_publish(struct requester *requester, const char *kind, const char *client, const char *payload,
-                      struct error *err);
-/* Fails if the node is down, or every member of the pool. */
-int requester_check(const struct requester *requester, struct error *err);
-/* Whether this node, such as the member that was answering, has announced that it is down. */
-bool requester_has_lost(const struct requester *requester, const char *node);
+/* A group whose values are connection.flags. */
+extern const struct cli_option requester_options[];
 
-/* Parts of a reply: "" and 0 where there is none. */
-const char *reply_string(const json_t *object, const char *key);
-double reply_number(const json_t *final, const char *section, const char *key);
-bool reply_is_final(const json_t *reply);
-/* Fails, saying that the broker has stayed away. */
-int requester_fail_cut_off(const struct requester *requester, struct error *err);
+/* Returns when there is somebody up to ask. With n_numbered 0 there is one client, for one request; else so
+ * many, with numbers after their name. Call requester_close whatever the outcome. */
+int requester_open(struct requester *requester, size_t n_numbered, struct error *err);
+/* Cancels the requests that are out, and goes on as connection_close does. */
+int requester_close(struct requester *requester, const struct error *failure);
+/* Gives the request its id. */
+int requester_send(struct requester *requester, struct client *client, json_t *request, struct error *err);
+/* Waits for the next token of a stream that has had no gap, or for a request's end, after which the client
+ * has no payload and *reply is the final, or NULL after a timeout. The reply is borrowed until the next wait.
+ * Returns its client, or NULL after a failure or a signal. */
+struct client *requester_wait(struct requester *requester, const json_t **reply, struct error *err);
+/* Fails, saying what is late: the broker, or the node. */
+int requester_fail_late(const struct requester *requester, struct error *err);
+
+/* 0 where there is none. */
+double final_number(const json_t *final, const char *section, const char *key);
 
 #endif

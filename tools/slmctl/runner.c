@@ -1,6 +1,7 @@
 /* Sets up a model, a KV pool and a forward pass for a single sequence. */
 #include "runner.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/machine.h"
@@ -11,12 +12,9 @@ int runner_open(struct runner *runner, const char *path, struct error *err)
     bool bytes = runner->kv_type && strcasecmp(runner->kv_type, "q8_0") == 0;
     if (runner->kv_type && !bytes && strcasecmp(runner->kv_type, "f16") != 0)
         return error_set(err, ERR_SETTING, "--kv-type must be f16 or q8_0");
-    struct gguf *file;
-    if (cpu_choose_level(&runner->options.cpu, err) < 0 || gguf_open(&file, path, err) < 0)
+    if (cpu_choose_level(&runner->options.cpu, err) < 0 || gguf_open(&runner->file, path, err) < 0)
         return -1;
-    int result = model_open(&runner->model, file, bytes ? QUANT_Q8_0 : QUANT_F16, err);
-    gguf_close(file);
-    return result;
+    return model_open(&runner->model, runner->file, bytes ? QUANT_Q8_0 : QUANT_F16, err);
 }
 
 int runner_load(struct runner *runner, uint32_t context, uint32_t n_threads, uint32_t max_logits,
@@ -33,6 +31,8 @@ int runner_load(struct runner *runner, uint32_t context, uint32_t n_threads, uin
         return error_set(err, ERR_LIMIT,
                          "the model needs %.0f MiB for %u tokens; this machine allows %.0f MiB",
                          (double)n_bytes / MIB, context, (double)limit_bytes / MIB);
+    gguf_close(runner->file); /* its header would count in the resident set */
+    runner->file = NULL;
     if (model_load(runner->model, context, false, err) < 0 ||
         kv_pool_new(&runner->pool, runner->model, &shape, err) < 0 ||
         forward_new(&runner->forward, runner->model, &runner->options, err) < 0)
@@ -46,6 +46,7 @@ void runner_close(struct runner *runner)
     forward_free(runner->forward);
     kv_pool_free(runner->pool);
     model_close(runner->model);
+    gguf_close(runner->file);
 }
 
 void runner_restart(struct runner *runner)
@@ -77,4 +78,20 @@ const float *runner_feed(struct runner *runner, const int32_t *ids, uint32_t n_i
         ids += n_tokens;
         n_ids -= n_tokens;
     }
+}
+
+/* Most texts have fewer tokens than bytes; any other is encoded again with the room that it turned out to
+ * need. */
+int runner_encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
+                  struct token_list *list, struct error *err)
+{
+    for (size_t capacity = n_bytes + 1; !list->ids || list->n_ids > list->capacity; capacity = list->n_ids) {
+        free(list->ids);
+        *list = (struct token_list){ .ids = calloc(capacity, sizeof *list->ids), .capacity = capacity };
+        if (!list->ids)
+            return error_set(err, ERR_MEMORY, "no memory for %zu token ids", capacity);
+        if (tokenizer_encode(tokenizer, text, n_bytes, mode, list, err) < 0)
+            return -1;
+    }
+    return 0;
 }

@@ -6,25 +6,20 @@
 #include "cli.h"
 #include "engine.h"
 #include "model/kv.h"
+#include "text/tokenizer.h"
 
 /* Rows of an option table, for every command that runs a model. */
-#define RUNNER_MODEL_OPTION(path)                                                                            \
-    {                                                                                                        \
-        'm', "model", CLI_STRING, path, "FILE", "the GGUF model", true, 0, 0                                 \
-    }
-#define RUNNER_THREADS_OPTION(count)                                                                         \
-    {                                                                                                        \
-        't', "threads", CLI_U32, count, "N", "threads (default: the physical cores)", false, 1,              \
-            ENGINE_MAX_THREADS                                                                               \
-    }
-
-#define RUNNER_KV_TYPE_OPTION(name)                                                                          \
-    {                                                                                                        \
-        0, "kv-type", CLI_STRING, name, "TYPE", "the KV cache's type: f16 (default) or q8_0", false, 0, 0    \
-    }
+/* clang-format off */
+#define RUNNER_MODEL_OPTION(path) { 'm', "model", CLI_STRING, path, "FILE", "the GGUF model", .required = true }
+#define RUNNER_THREADS_OPTION(count) \
+    { 't', "threads", CLI_U32, count, "N", "threads (default: the physical cores)", .min = 1, .max = ENGINE_MAX_THREADS }
+#define RUNNER_KV_TYPE_OPTION(name) \
+    { 0, "kv-type", CLI_STRING, name, "TYPE", .help = "the KV cache's type: f16 (default) or q8_0" }
+/* clang-format on */
 
 struct runner {
     const char *kv_type; /* the caller's to set before opening; NULL: f16 */
+    struct gguf *file;   /* until runner_load */
     struct model *model;
     struct forward_options options;
     struct forward *forward;
@@ -46,5 +41,8 @@ void runner_restart(struct runner *runner);
  * the last batch, or NULL on failure. */
 const float *runner_feed(struct runner *runner, const int32_t *ids, uint32_t n_ids, uint32_t n_logits,
                          bool is_prompt, struct error *err);
+/* The ids of a whole text. The caller frees list->ids, after a failure too. */
+int runner_encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
+                  struct token_list *list, struct error *err);
 
 #endif

@@ -1,41 +1,10 @@
 /* slmctl tokenize: standard input to a JSON array of token ids. */
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/util.h"
-#include "text/tokenizer.h"
-#include "tools/slmctl/cli.h"
+#include "runner.h"
 
 #define MAX_INPUT_BYTES (64 * MIB)
-
-/* Most texts have fewer tokens than bytes; any other is encoded again with the room that it turned out to
- * need. */
-static int encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
-                  struct token_list *list, struct error *err)
-{
-    for (size_t capacity = n_bytes + 1; !list->ids || list->n_ids > list->capacity; capacity = list->n_ids) {
-        free(list->ids);
-        *list = (struct token_list){ .ids = calloc(capacity, sizeof *list->ids), .capacity = capacity };
-        if (!list->ids)
-            return error_set(err, ERR_MEMORY, "no memory for %zu token ids", capacity);
-        if (tokenizer_encode(tokenizer, text, n_bytes, mode, list, err) < 0)
-            return error_prefix(err, "standard input");
-    }
-    return 0;
-}
-
-static int print_ids(const struct token_list *list, struct error *err)
-{
-    putchar('[');
-    for (size_t i = 0; i < list->n_ids; i++)
-        printf("%s%d", i > 0 ? ", " : "", list->ids[i]);
-    puts("]");
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return error_set(err, ERR_IO, "cannot write to standard output: %s", strerror(errno));
-    return 0;
-}
 
 static int tokenize(const char *model_path, enum encode_mode mode, struct error *err)
 {
@@ -45,14 +14,20 @@ static int tokenize(const char *model_path, enum encode_mode mode, struct error 
     char *text = NULL;
     size_t n_bytes;
     int status = -1;
-
     if (gguf_open(&file, model_path, err) < 0 ||
         cli_read_file("-", MAX_INPUT_BYTES, &text, &n_bytes, err) < 0)
         goto done;
-    if (tokenizer_open(&tokenizer, file, n_bytes, err) < 0)
+    if (tokenizer_open(&tokenizer, file, n_bytes, err) < 0) {
         error_format_prefix(err, "%s", model_path);
-    else if (encode(tokenizer, text, n_bytes, mode, &list, err) == 0)
-        status = print_ids(&list, err);
+    } else if (runner_encode(tokenizer, text, n_bytes, mode, &list, err) < 0) {
+        error_format_prefix(err, "standard input");
+    } else {
+        putchar('[');
+        for (size_t i = 0; i < list.n_ids; i++)
+            printf("%s%d", i > 0 ? ", " : "", list.ids[i]);
+        puts("]");
+        status = 0;
+    }
 done:
     free(list.ids);
     free(text);

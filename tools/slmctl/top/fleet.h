@@ -1,11 +1,39 @@
-/* What is known of each node, from its status, info and telemetry. All texts are as the network gave them. */
+/* What is known of each node, from its status, info and telemetry, and the table that shows it. All texts are
+ * as the network gave them. Times are on the clock of monotonic_ms, since the nodes' own clocks may be wrong.
+ */
 #ifndef SLMCTL_TOP_FLEET_H
 #define SLMCTL_TOP_FLEET_H
 
-#include "tools/slmctl/link.h"
+#include "tools/slmctl/connection.h"
 
 #define FLEET_MAX_NODES 10000
-#define NODE_TEXT_SIZE 256
+#define CELL_SIZE 256
+#define FILTER_SIZE 128
+
+enum column {
+    COLUMN_NODE,
+    COLUMN_STATUS,
+    COLUMN_MODEL,
+    COLUMN_HASH,
+    COLUMN_RAM,
+    COLUMN_QUEUE,
+    COLUMN_SPEED,
+    COLUMN_P50,
+    COLUMN_P95,
+    COLUMN_ERRORS,
+    COLUMN_AGE,
+    COLUMN_RUNNING,
+    COLUMN_REQUESTS,
+    COLUMN_POOL,
+    COLUMN_TROUBLE,
+    N_COLUMNS,
+};
+
+extern const struct column_info {
+    const char *title;
+    const struct unit *units; /* of a figure, which stands to the right and sorts with the largest first */
+    const char *key;          /* in the telemetry */
+} fleet_columns[N_COLUMNS];
 
 /* From none to the worst. */
 enum trouble {
@@ -19,40 +47,36 @@ enum trouble {
     TROUBLE_DOWN,
 };
 
-/* A figure that is not known is NAN. */
-struct telemetry {
-    double rss_bytes, limit_bytes, n_waiting, n_running, n_requests, n_errors;
-    double decode_tok_s, ttft_p50_ms, ttft_p95_ms;
-};
-
-/* Times are on the clock of monotonic_ms, since the nodes' own clocks may be wrong; NAN is never. */
+/* What is not known is an empty text or NAN. */
 struct node {
-    char name[NAME_SIZE], status[16], reason[NODE_TEXT_SIZE], boot_id[32];
-    char model[NODE_TEXT_SIZE], sha256[65], pool[NAME_SIZE], reload_error[NODE_TEXT_SIZE];
-    double max_waiting, interval_ms;
-    struct telemetry telemetry;
+    char cells[N_COLUMNS][CELL_SIZE];
+    double figures[N_COLUMNS]; /* to sort by. That of COLUMN_TROUBLE is an enum trouble */
+    char status[16], reason[CELL_SIZE], boot_id[32], sha256[65], reload_error[CELL_SIZE];
+    double max_waiting, interval_ms, rss_bytes, limit_bytes;
     double reported_ms; /* the last telemetry */
     double expected_ms; /* that, or when its status last changed */
     double restarted_ms, erred_ms;
 };
 
 struct fleet {
-    struct node *nodes;
-    size_t n_nodes, capacity;
+    struct node *nodes[FLEET_MAX_NODES];
+    size_t n_nodes;
     bool has_overflowed; /* there are nodes that found no room */
+    enum column sort;
+    bool is_reversed;
+    char filter[FILTER_SIZE];
+
+    /* From fleet_tabulate, until the next message. */
+    struct node *rows[FLEET_MAX_NODES];
+    size_t n_rows;
+    char summary[256];
 };
 
 void fleet_free(struct fleet *fleet);
-/* Takes any message on <prefix>/+/status, info or telemetry. */
-void fleet_note(struct fleet *fleet, const char *prefix, const struct link_message *message, double now_ms);
-
-/* An info alone, as is left of a node whose status was cleared, does not make one. */
-bool node_exists(const struct node *node);
-/* Whether it is up, has sent no telemetry yet, and is not overdue. */
-bool node_is_awaited(const struct node *node, double now_ms);
-/* Its own word, or "stale". */
-const char *node_status(const struct node *node, double now_ms);
-/* The worst that it has, and a description. */
-enum trouble node_trouble(const struct node *node, double now_ms, char text[NODE_TEXT_SIZE]);
+void fleet_note(struct fleet *fleet, const struct received *message);
+/* Whether a node is up, has sent no telemetry yet, and is not overdue. */
+bool fleet_awaits_telemetry(const struct fleet *fleet);
+/* Brings the cells up to date, and filters and sorts the rows. */
+void fleet_tabulate(struct fleet *fleet);
 
 #endif

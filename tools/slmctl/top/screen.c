@@ -9,25 +9,105 @@
 #include <string.h>
 #include <term.h>
 #include <unistd.h>
+#include <wctype.h>
 
 #include "base/util.h"
-#include "text.h"
 
 #define FIRST_ROW_LINE 2
 #define N_OTHER_LINES 3
 #define ESCAPE 27
 #define ESCAPE_DELAY_MS 100
 #define MIN_NAME_WIDTH 10
+#define MAX_TEXT_CHARS 1024
 
 enum color_pair { PAIR_GRAVE = 1, PAIR_MILD };
 
-struct screen {
-    SCREEN *terminal;
-    struct view *view;
-    long first_row;   /* drawing brings it back into range */
-    int first_column; /* of those beside the name, which stays */
-    bool is_typing, shows_last_column;
+struct text {
+    wchar_t chars[MAX_TEXT_CHARS + 1];
+    size_t n_chars;
+    int width; /* in the terminal's columns */
 };
+
+static int min_int(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+static int max_int(int a, int b)
+{
+    return a > b ? a : b;
+}
+
+/* The one way by which text from the network reaches the terminal. It decodes by the locale. Whatever takes
+ * no room of its own, be it a control code, a mark of direction or a broken character, becomes '?'. */
+static void decode(struct text *text, const char *bytes)
+{
+    text->n_chars = 0;
+    text->width = 0;
+    for (const char *end = bytes + strlen(bytes); bytes < end && text->n_chars < MAX_TEXT_CHARS;) {
+        wchar_t c = L'?';
+        size_t n_left = (size_t)(end - bytes), n_used = mbrtowc(&c, bytes, n_left, &(mbstate_t){ 0 });
+        bytes += n_used <= n_left ? n_used : 1;
+        c = n_used <= n_left && wcwidth(c) > 0 ? c : L'?';
+        text->chars[text->n_chars++] = c;
+        text->width += wcwidth(c);
+    }
+    text->chars[text->n_chars] = L'\0';
+}
+
+/* The middle gives way to a '~', since names in a fleet tend to differ at one end or the other. */
+static void shorten(struct text *text, int max_width)
+{
+    size_t n_head = 0, tail = text->n_chars;
+    if (text->width <= max_width)
+        return;
+    text->width = 1;
+    while (text->width + wcwidth(text->chars[n_head]) <= max_width / 2 + 1)
+        text->width += wcwidth(text->chars[n_head++]);
+    while (text->width + wcwidth(text->chars[tail - 1]) <= max_width)
+        text->width += wcwidth(text->chars[--tail]);
+    text->chars[n_head] = L'~';
+    wmemmove(text->chars + n_head + 1, text->chars + tail, text->n_chars - tail + 1);
+}
+
+/* Row 0 holds the titles. */
+static void read_cell(struct text *text, const struct fleet *fleet, size_t row, enum column column)
+{
+    const char *cell = row ? fleet->rows[row - 1]->cells[column] : fleet_columns[column].title;
+    decode(text, *cell ? cell : "-");
+}
+
+/* Makes the table, and finds the widths that would show every cell whole. */
+static void measure(struct fleet *fleet, int widths[N_COLUMNS])
+{
+    fleet_tabulate(fleet);
+    for (enum column column = 0; column < N_COLUMNS; column++) {
+        widths[column] = 0;
+        for (size_t row = 0; row <= fleet->n_rows; row++) {
+            struct text text;
+            read_cell(&text, fleet, row, column);
+            widths[column] = max_int(widths[column], text.width);
+        }
+    }
+}
+
+void screen_print(struct fleet *fleet)
+{
+    int widths[N_COLUMNS];
+    measure(fleet, widths);
+    for (size_t row = 0; row <= fleet->n_rows; row++) {
+        struct text text;
+        for (enum column column = 0; column < N_COLUMNS - 1; column++) {
+            read_cell(&text, fleet, row, column);
+            for (wchar_t *c = text.chars; *c; c++)
+                *c = iswspace((wint_t)*c) ? L'_' : *c;
+            int n_spare = widths[column] - text.width, n_before = fleet_columns[column].units ? n_spare : 0;
+            printf("%*s%ls%*s", n_before, "", text.chars, n_spare - n_before + 2, "");
+        }
+        read_cell(&text, fleet, row, N_COLUMNS - 1);
+        printf("%ls\n", text.chars);
+    }
+}
 
 bool screen_is_possible(void)
 {
@@ -39,12 +119,9 @@ bool screen_is_possible(void)
     return can_move_cursor;
 }
 
-int screen_open(struct screen **out, struct view *view, struct error *err)
+int screen_open(struct screen *screen, struct fleet *fleet, struct error *err)
 {
-    struct screen *screen = *out = malloc(sizeof *screen);
-    if (!screen)
-        return error_set(err, ERR_MEMORY, "out of memory");
-    *screen = (struct screen){ newterm(NULL, stdout, stdin), view, .first_column = COLUMN_NODE + 1 };
+    *screen = (struct screen){ fleet, newterm(NULL, stdout, stdin), .first_column = COLUMN_NODE + 1 };
     if (!screen->terminal)
         return error_set(err, ERR_IO, "cannot draw on this terminal; try --once");
     cbreak();
@@ -64,21 +141,8 @@ int screen_open(struct screen **out, struct view *view, struct error *err)
 
 void screen_close(struct screen *screen)
 {
-    if (screen && screen->terminal) {
-        endwin();
-        delscreen(screen->terminal);
-    }
-    free(screen);
-}
-
-static int min_int(int a, int b)
-{
-    return a < b ? a : b;
-}
-
-static int max_int(int a, int b)
-{
-    return a > b ? a : b;
+    endwin();
+    delscreen(screen->terminal);
 }
 
 static int page_rows(void)
@@ -88,7 +152,7 @@ static int page_rows(void)
 
 static void type_key(struct screen *screen, int key)
 {
-    char *filter = screen->view->filter;
+    char *filter = screen->fleet->filter;
     size_t n_bytes = strlen(filter);
     screen->is_typing = key != '\n' && key != KEY_ENTER && key != ESCAPE;
     if (key == ESCAPE) {
@@ -125,10 +189,10 @@ static void move_by_key(struct screen *screen, int key)
 
 static void sort_by_key(struct screen *screen, int key)
 {
-    struct view *view = screen->view;
-    view->is_reversed = key == 'r' && !view->is_reversed;
+    struct fleet *fleet = screen->fleet;
+    fleet->is_reversed = key == 'r' && !fleet->is_reversed;
     if (key != 'r')
-        view->sort = (view->sort + (key == '>' ? 1 : N_COLUMNS - 1)) % N_COLUMNS;
+        fleet->sort = (fleet->sort + (key == '>' ? 1 : N_COLUMNS - 1)) % N_COLUMNS;
     screen->first_row = 0;
 }
 
@@ -155,7 +219,7 @@ bool screen_take_keys(struct screen *screen)
 static void put_line(int y, const char *bytes, attr_t style)
 {
     struct text text;
-    text_make(&text, bytes, INT_MAX);
+    decode(&text, bytes);
     int n_chars = 0;
     for (int width = 0; text.chars[n_chars] && (width += wcwidth(text.chars[n_chars])) <= COLS;)
         n_chars++;
@@ -164,23 +228,16 @@ static void put_line(int y, const char *bytes, attr_t style)
     mvaddnwstr(y, 0, text.chars, n_chars);
 }
 
-static void put_cell(int y, int x, int width, enum column column, const char *cell)
-{
-    struct text text;
-    text_make(&text, cell, width);
-    mvaddwstr(y, x + (column_is_figure(column) ? width - text.width : 0), text.chars);
-}
-
 /* A column of width 0 is out of sight. The screen's first place is for a mark, and its last for an arrow. */
 struct layout {
     int x[N_COLUMNS], widths[N_COLUMNS];
 };
 
-static struct layout lay_out(const struct screen *screen, const struct table *table)
+static struct layout lay_out(const struct screen *screen, const int widths[N_COLUMNS])
 {
     struct layout layout = { 0 };
     for (int column = COLUMN_NODE, x = 1; column < N_COLUMNS;) {
-        int width = table->widths[column], room = COLS - 1 - x;
+        int width = widths[column], room = COLS - 1 - x;
         if (column == COLUMN_NODE || column == COLUMN_MODEL)
             width = min_int(width, max_int(COLS / (column == COLUMN_NODE ? 5 : 7), MIN_NAME_WIDTH));
         bool may_be_cut =
@@ -195,17 +252,6 @@ static struct layout lay_out(const struct screen *screen, const struct table *ta
     return layout;
 }
 
-static void draw_titles(const struct screen *screen, const struct layout *layout)
-{
-    put_line(1, screen->first_column > COLUMN_NODE + 1 ? "<" : "", A_REVERSE);
-    if (!screen->shows_last_column)
-        mvaddch(1, COLS - 1, '>');
-    for (enum column column = 0; column < N_COLUMNS; column++) {
-        attrset((int)(column == screen->view->sort ? A_BOLD | A_UNDERLINE : A_REVERSE));
-        put_cell(1, layout->x[column], layout->widths[column], column, column_titles[column]);
-    }
-}
-
 static attr_t style_of(enum trouble trouble)
 {
     if (trouble == TROUBLE_NONE)
@@ -213,45 +259,58 @@ static attr_t style_of(enum trouble trouble)
     return A_BOLD | (attr_t)COLOR_PAIR(trouble >= TROUBLE_MEMORY ? PAIR_GRAVE : PAIR_MILD);
 }
 
-static void draw_row(int y, const struct table *table, size_t row, const struct layout *layout)
+static void draw_row(int y, const struct fleet *fleet, size_t row, const struct layout *layout)
 {
-    enum trouble trouble = table->rows[row].trouble;
+    enum trouble trouble = row ? (enum trouble)fleet->rows[row - 1]->figures[COLUMN_TROUBLE] : TROUBLE_NONE;
     attrset((int)style_of(trouble));
-    mvaddch(y, 0, trouble == TROUBLE_NONE ? ' ' : '!');
+    if (trouble != TROUBLE_NONE)
+        mvaddch(y, 0, '!');
     for (enum column column = 0; column < N_COLUMNS; column++) {
-        char cell[NODE_TEXT_SIZE];
-        table_cell(table, row, column, cell);
-        put_cell(y, layout->x[column], layout->widths[column], column, cell);
+        int width = layout->widths[column];
+        if (width == 0)
+            continue;
+        if (row == 0)
+            attrset((int)(column == fleet->sort ? A_BOLD | A_UNDERLINE : A_REVERSE));
+        struct text text;
+        read_cell(&text, fleet, row, column);
+        shorten(&text, width);
+        mvaddwstr(y, layout->x[column] + (fleet_columns[column].units ? width - text.width : 0), text.chars);
     }
 }
 
-static void draw_footer(const struct screen *screen, size_t first, size_t end, size_t n_rows)
+static void draw_footer(const struct screen *screen, size_t first, size_t end)
 {
-    const struct view *view = screen->view;
+    const struct fleet *fleet = screen->fleet;
     char line[2 * FILTER_SIZE];
     if (screen->is_typing)
-        snprintf(line, sizeof line, "/%s_   Enter keeps, Esc clears, !word excludes", view->filter);
+        snprintf(line, sizeof line, "/%s_   Enter keeps, Esc clears, !word excludes", fleet->filter);
     else
         snprintf(line, sizeof line,
                  "%zu-%zu of %zu by %s%s%s%s | q quit  / filter  < > r sort  arrows scroll",
-                 min_size(first + 1, end), end, n_rows, column_titles[view->sort],
-                 view->is_reversed ? " reversed" : "", *view->filter ? " /" : "", view->filter);
+                 min_size(first + 1, end), end, fleet->n_rows, fleet_columns[fleet->sort].title,
+                 fleet->is_reversed ? " reversed" : "", *fleet->filter ? " /" : "", fleet->filter);
     put_line(max_int(LINES - 1, FIRST_ROW_LINE + 1), line, A_REVERSE);
 }
 
-void screen_draw(struct screen *screen, const struct table *table, const char *alarm)
+void screen_draw(struct screen *screen, const char *alarm)
 {
-    size_t n_shown = min_size(table->n_rows, (size_t)page_rows());
-    size_t first = min_size(screen->first_row > 0 ? (size_t)screen->first_row : 0, table->n_rows - n_shown);
-    struct layout layout = lay_out(screen, table);
+    struct fleet *fleet = screen->fleet;
+    int widths[N_COLUMNS];
+    measure(fleet, widths);
+    size_t n_shown = min_size(fleet->n_rows, (size_t)page_rows());
+    size_t first = min_size(screen->first_row > 0 ? (size_t)screen->first_row : 0, fleet->n_rows - n_shown);
+    struct layout layout = lay_out(screen, widths);
     screen->first_row = (long)first;
     screen->shows_last_column =
-        layout.widths[N_COLUMNS - 1] == table->widths[N_COLUMNS - 1] || screen->first_column == N_COLUMNS - 1;
+        layout.widths[N_COLUMNS - 1] == widths[N_COLUMNS - 1] || screen->first_column == N_COLUMNS - 1;
     erase();
-    put_line(0, *alarm ? alarm : table->summary, *alarm ? style_of(TROUBLE_DOWN) | A_REVERSE : A_BOLD);
-    draw_titles(screen, &layout);
+    put_line(0, *alarm ? alarm : fleet->summary, *alarm ? style_of(TROUBLE_DOWN) | A_REVERSE : A_BOLD);
+    put_line(1, screen->first_column > COLUMN_NODE + 1 ? "<" : "", A_REVERSE);
+    if (!screen->shows_last_column)
+        mvaddch(1, COLS - 1, '>');
+    draw_row(1, fleet, 0, &layout);
     for (size_t i = 0; i < n_shown; i++)
-        draw_row(FIRST_ROW_LINE + (int)i, table, first + i, &layout);
-    draw_footer(screen, first, first + n_shown, table->n_rows);
+        draw_row(FIRST_ROW_LINE + (int)i, fleet, 1 + first + i, &layout);
+    draw_footer(screen, first, first + n_shown);
     refresh();
 }
