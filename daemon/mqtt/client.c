@@ -1,58 +1,113 @@
-/* Making an MQTT connection: CONNECT in the best version that the broker speaks, then the subscriptions.
+/* An MQTT connection: CONNECT in the best version that the broker speaks, the subscriptions, and publishing.
  * paho's own reconnection is not used: it is silent about failures, and stops when the wall clock steps back.
  */
 #include "daemon/mqtt/client.h"
 
+#include <MQTTAsync.h>
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
-#include "daemon/mqtt/connection.h"
+#include "daemon/mqtt/paho_shim.h"
+#include "daemon/mqtt/topic.h"
 #include "daemon/util/wake.h"
 
 #define ATTEMPT_TIMEOUT_S 10
-#define PAHO_BYTES MIB /* its tables and the gaps between its blocks: measured, and about doubled */
-#define PROTOCOL_MAX_PACKET_BYTES 268435455
+#define PAHO_BYTES MIB          /* its tables and the gaps between its blocks: measured, and about doubled */
 #define REFUSED_VERSION_3_1_1 1 /* CONNACK's "unacceptable protocol version" */
 #define REFUSED_SUBSCRIPTION "the broker refused the subscription to %s; check its ACL"
+/* The fixed header, the lengths of topic and properties, a packet id and the heads of three properties. */
+#define MAX_FRAMING_BYTES 24
+
+/* What the broker allows. paho ignores all of it, and the broker ends the connection over a breach. */
+struct broker_limits {
+    uint32_t max_packet_bytes, max_in_flight, keepalive_s, max_qos, may_retain;
+};
+
+/* What paho's callbacks have reported of the present attempt. */
+struct events {
+    bool connected, failed;
+    struct broker_limits limits;
+    char cause[256];
+};
+
+/* A publish whose outcome is awaited; free while its id is 0. */
+struct in_flight_slot {
+    struct mqtt *mqtt;
+    uint64_t id;
+    size_t n_bytes;
+};
+
+struct subscription {
+    struct mqtt *mqtt;
+    const char *filter;
+    bool is_optional;
+    enum subscription_state { UNASKED, ASKED, GRANTED, REFUSED } state;
+};
+
+struct mqtt {
+    struct paho_shim shim;
+    char name[BROKER_MAX_URL];
+    struct subscription *subscriptions;
+    size_t n_subscriptions;
+    struct mqtt_options options;
+    char password[BROKER_MAX_PASSWORD];
+    int wake_fd;
+    MQTTAsync client; /* made anew for each attempt, since a client keeps its version */
+    enum mqtt_state state;
+    enum mqtt_version version;
+    struct broker_limits limits;
+    bool subscribing, one_at_a_time;
+    bool doubts_refusal, has_asked_twice; /* of version 5, since mqtt_connect */
+    double deadline_ms;
+
+    pthread_mutex_t lock; /* for the rest. Never held across a call of paho, whose own lock callbacks hold. */
+    struct events events;
+    struct in_flight_slot slots[MQTT_WINDOW_MESSAGES];
+};
 
 /* Keeps the first cause, which is the most telling. */
 __attribute__((format(printf, 2, 3))) static void report_failure(struct mqtt *mqtt, const char *fmt, ...)
 {
     pthread_mutex_lock(&mqtt->lock);
-    if (!mqtt->news.cause[0]) {
+    if (!mqtt->events.cause[0]) {
         va_list args;
         va_start(args, fmt);
-        vsnprintf(mqtt->news.cause, sizeof mqtt->news.cause, fmt, args);
+        vsnprintf(mqtt->events.cause, sizeof mqtt->events.cause, fmt, args);
         va_end(args);
     }
-    mqtt->news.failed = true;
+    mqtt->events.failed = true;
     pthread_mutex_unlock(&mqtt->lock);
     wake_signal(mqtt->wake_fd);
 }
 
-static const char *reason_text(int code)
+static void on_failure(void *context, const char *cause)
 {
-    static const char *const before_version_5[] = {
-        NULL,
-        "Unsupported protocol version",
-        "Client identifier not valid",
-        "Server unavailable",
-        "Bad user name or password",
-        "Not authorized",
-    };
-    const char *text = code > 0 && code < (int)COUNT_OF(before_version_5)
-                           ? before_version_5[code]
-                           : MQTTReasonCode_toString((enum MQTTReasonCodes)code);
-    return text ? text : "no reason given";
+    report_failure(context, "%s", cause);
 }
 
-/* A line of OpenSSL's is "thread:error:code:library:function:reason:file:line:". */
+static void on_message(void *context, const struct mqtt_message *message)
+{
+    const struct mqtt_options *options = &((struct mqtt *)context)->options;
+    if (options->on_message && !(message->retained && options->skip_retained))
+        options->on_message(options->context, message);
+}
+
+/* paho sees only stand-ins for the messages, which the shim has delivered. */
+static int discard_message(void *context, char *topic, int n_topic_bytes, MQTTAsync_message *message)
+{
+    (void)context;
+    (void)n_topic_bytes;
+    MQTTAsync_freeMessage(&message);
+    MQTTAsync_free(topic);
+    return 1; /* anything else would put it on a list without bounds */
+}
+
+/* For the files of TLS. A line of OpenSSL's is "thread:error:code:library:function:reason:file:line:". */
 static int on_tls_error(const char *line, size_t n_bytes, void *context)
 {
     char copy[256], *rest = copy, *reason = NULL;
@@ -63,85 +118,58 @@ static int on_tls_error(const char *line, size_t n_bytes, void *context)
     return 1;
 }
 
-static void report_connect_failure(struct mqtt *mqtt, int code, const char *message)
-{
-    bool refused = message && strstr(message, "CONNACK");
-    bool hung_up = message && (strstr(message, "completion failure") || strstr(message, "socket error"));
-    bool tls = broker_uses_tls(mqtt->options.settings->broker);
-    pthread_mutex_lock(&mqtt->lock);
-    mqtt->news.refusal = refused ? code : 0;
-    mqtt->news.hung_up = hung_up;
-    pthread_mutex_unlock(&mqtt->lock);
-    if (refused)
-        report_failure(mqtt, "the broker refused the connection: %s", reason_text(code));
-    else if (hung_up)
-        report_failure(mqtt, "the broker hung up; does it want %s?", tls ? "a client certificate" : "TLS");
-    else if (tls) /* paho reports a wrong name as it does a closed port */
-        report_failure(mqtt, "nothing answers there, or its certificate is for another host name");
-    else
-        report_failure(mqtt, "nothing answers there");
-}
-
+/* The shim has usually named the cause by now. */
 static void on_connect_failure(void *context, MQTTAsync_failureData *data)
 {
-    report_connect_failure(context, data->code, data->message);
+    report_failure(context, "the attempt failed: %s", data->message ? data->message : "no reason given");
 }
 
-/* From paho 1.3.15 on, a refusal is in reasonCode. */
 static void on_connect_failure5(void *context, MQTTAsync_failureData5 *data)
 {
-    report_connect_failure(context, data->code > 0 ? data->code : (int)data->reasonCode, data->message);
+    on_connect_failure(context, &(MQTTAsync_failureData){ .message = data->message });
 }
 
 static void on_connect(void *context, MQTTAsync_successData *data)
 {
     (void)data;
     struct mqtt *mqtt = context;
-    if (mqtt->options.max_packet_bytes)
-        paho_shim_attach(&mqtt->shim, mqtt, broker_uses_websocket(mqtt->name),
-                         mqtt->options.max_packet_bytes);
     pthread_mutex_lock(&mqtt->lock);
-    mqtt->news.connected = true;
+    mqtt->events.connected = true;
     pthread_mutex_unlock(&mqtt->lock);
     wake_signal(mqtt->wake_fd);
 }
 
-static void lower_to(uint32_t *term, MQTTProperties *properties, enum MQTTPropertyCodes code)
+static void lower_to(uint32_t *limit, MQTTProperties *properties, enum MQTTPropertyCodes code)
 {
     if (MQTTProperties_hasProperty(properties, code))
-        *term = (uint32_t)min_size(*term, (uint32_t)MQTTProperties_getNumericValue(properties, code));
+        *limit = (uint32_t)min_size(*limit, (uint32_t)MQTTProperties_getNumericValue(properties, code));
 }
 
 static void on_connect5(void *context, MQTTAsync_successData5 *data)
 {
     struct mqtt *mqtt = context;
     pthread_mutex_lock(&mqtt->lock);
-    struct mqtt_terms *terms = &mqtt->news.terms;
-    lower_to(&terms->max_packet_bytes, &data->properties, MQTTPROPERTY_CODE_MAXIMUM_PACKET_SIZE);
-    lower_to(&terms->max_in_flight, &data->properties, MQTTPROPERTY_CODE_RECEIVE_MAXIMUM);
-    lower_to(&terms->keepalive_s, &data->properties, MQTTPROPERTY_CODE_SERVER_KEEP_ALIVE);
-    lower_to(&terms->max_qos, &data->properties, MQTTPROPERTY_CODE_MAXIMUM_QOS);
-    lower_to(&terms->may_retain, &data->properties, MQTTPROPERTY_CODE_RETAIN_AVAILABLE);
+    struct broker_limits *limits = &mqtt->events.limits;
+    lower_to(&limits->max_packet_bytes, &data->properties, MQTTPROPERTY_CODE_MAXIMUM_PACKET_SIZE);
+    lower_to(&limits->max_in_flight, &data->properties, MQTTPROPERTY_CODE_RECEIVE_MAXIMUM);
+    lower_to(&limits->keepalive_s, &data->properties, MQTTPROPERTY_CODE_SERVER_KEEP_ALIVE);
+    lower_to(&limits->max_qos, &data->properties, MQTTPROPERTY_CODE_MAXIMUM_QOS);
+    lower_to(&limits->may_retain, &data->properties, MQTTPROPERTY_CODE_RETAIN_AVAILABLE);
     pthread_mutex_unlock(&mqtt->lock);
     on_connect(context, NULL);
-}
-
-void mqtt_note_broken(struct mqtt *mqtt)
-{
-    report_failure(mqtt, "the connection broke");
 }
 
 static void on_connection_lost(void *context, char *cause)
 {
     (void)cause;
-    mqtt_note_broken(context);
+    report_failure(context, "the connection broke");
 }
 
 /* A version 5 broker's DISCONNECT comes here, and not to on_connection_lost. */
 static void on_disconnected(void *context, MQTTProperties *properties, enum MQTTReasonCodes code)
 {
     (void)properties;
-    report_failure(context, "the broker ended the connection: %s", reason_text((int)code));
+    report_failure(context, "the broker ended the connection: %s", paho_reason_text((int)code));
 }
 
 static void set_subscription_state(struct subscription *subscription, enum subscription_state state)
@@ -169,7 +197,7 @@ static void on_subscribed5(void *context, MQTTAsync_successData5 *data)
 static void report_subscribe_failure(struct subscription *subscription, int code)
 {
     if (code < 0)
-        mqtt_note_broken(subscription->mqtt);
+        on_connection_lost(subscription->mqtt, NULL);
     else if (subscription->is_optional)
         set_subscription_state(subscription, REFUSED);
     else
@@ -278,15 +306,6 @@ bool mqtt_set_filters(struct mqtt *mqtt, const struct mqtt_filter *filters, size
     return true;
 }
 
-/* Nagle's algorithm would hold a first token back for 40 ms. paho neither switches it off nor shows its
- * socket, which is among a program's first descriptors; on anything but a TCP socket the call just fails. */
-static void send_without_delay(void)
-{
-    const int on = 1;
-    for (int fd = STDERR_FILENO + 1; fd < 64; fd++)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-}
-
 static int create_client(struct mqtt *mqtt)
 {
     MQTTAsync_createOptions options = MQTTAsync_createOptions_initializer;
@@ -298,7 +317,7 @@ static int create_client(struct mqtt *mqtt)
         mqtt->client = NULL;
         return code;
     }
-    MQTTAsync_setCallbacks(mqtt->client, mqtt, on_connection_lost, mqtt_on_arrival, NULL);
+    MQTTAsync_setCallbacks(mqtt->client, mqtt, on_connection_lost, discard_message, NULL);
     return MQTTAsync_setDisconnected(mqtt->client, mqtt, on_disconnected);
 }
 
@@ -323,7 +342,7 @@ static int send_connect(struct mqtt *mqtt)
     MQTTAsync_connectOptions options = MQTTAsync_connectOptions_initializer;
     options.MQTTVersion = (int)mqtt->version;
     options.context = mqtt;
-    options.keepAliveInterval = (int)mqtt->terms.keepalive_s;
+    options.keepAliveInterval = (int)mqtt->limits.keepalive_s;
     options.username = settings->username;
     options.password = settings->password_file ? mqtt->password : NULL;
 
@@ -332,8 +351,8 @@ static int send_connect(struct mqtt *mqtt)
         will.topicName = mqtt->options.will->topic;
         will.payload.data = mqtt->options.will->payload;
         will.payload.len = (int)mqtt->options.will->n_bytes;
-        will.qos = mqtt->terms.max_qos ? mqtt->options.will->qos : 0;
-        will.retained = mqtt->terms.may_retain && mqtt->options.will->retained;
+        will.qos = mqtt->limits.max_qos ? mqtt->options.will->qos : 0;
+        will.retained = mqtt->limits.may_retain && mqtt->options.will->retained;
         options.will = &will;
     }
     MQTTAsync_SSLOptions tls = MQTTAsync_SSLOptions_initializer;
@@ -368,13 +387,14 @@ void mqtt_disconnect(struct mqtt *mqtt)
     if (mqtt->client)
         MQTTAsync_destroy(&mqtt->client);
     mqtt->client = NULL;
+    paho_shim_detach(&mqtt->shim);
     mqtt->state = MQTT_DOWN;
     mqtt->subscribing = false;
     pthread_mutex_lock(&mqtt->lock);
     for (size_t i = 0; i < mqtt->n_subscriptions; i++)
         mqtt->subscriptions[i].state = UNASKED;
-    mqtt->news = (struct mqtt_news){ .terms = mqtt->terms };
-    memset(mqtt->receipts, 0, sizeof mqtt->receipts);
+    mqtt->events = (struct events){ .limits = mqtt->limits };
+    memset(mqtt->slots, 0, sizeof mqtt->slots);
     pthread_mutex_unlock(&mqtt->lock);
 }
 
@@ -383,6 +403,16 @@ static void start_attempt(struct mqtt *mqtt)
     mqtt_disconnect(mqtt);
     mqtt->state = MQTT_CONNECTING;
     mqtt->deadline_ms = monotonic_ms() + ATTEMPT_TIMEOUT_S * 1e3;
+    mqtt->shim.uses_tls = broker_uses_tls(mqtt->name);
+    mqtt->shim.on_failure = on_failure;
+    mqtt->shim.reader = (struct packet_reader){
+        .is_version_5 = mqtt->version == MQTT_5,
+        .uses_websocket = broker_uses_websocket(mqtt->name),
+        .max_bytes = mqtt->options.max_packet_bytes ? mqtt->options.max_packet_bytes : PACKET_MAX_BYTES,
+        .context = mqtt,
+        .on_message = on_message,
+    };
+    paho_shim_attach(&mqtt->shim);
     int code = create_client(mqtt);
     if (code == MQTTASYNC_SUCCESS)
         code = send_connect(mqtt);
@@ -406,8 +436,8 @@ void mqtt_connect(struct mqtt *mqtt)
     renew_password(mqtt);
     mqtt->doubts_refusal = mqtt->has_asked_twice = false;
     mqtt->version = settings->version == MQTT_3_1_1 ? MQTT_3_1_1 : MQTT_5;
-    mqtt->terms = (struct mqtt_terms){
-        .max_packet_bytes = PROTOCOL_MAX_PACKET_BYTES,
+    mqtt->limits = (struct broker_limits){
+        .max_packet_bytes = PACKET_MAX_BYTES,
         .max_in_flight = MQTT_WINDOW_MESSAGES,
         .keepalive_s = (uint32_t)(settings->keepalive_ms / 1000),
         .max_qos = 1,
@@ -418,16 +448,16 @@ void mqtt_connect(struct mqtt *mqtt)
 
 /* A proxy also hangs up while the broker behind it is starting. So a hang-up stands for "no version 5" only
  * if it comes again once the broker is known to be there. */
-static bool change_version(struct mqtt *mqtt, const struct mqtt_news *news)
+static bool change_version(struct mqtt *mqtt, const struct events *events)
 {
-    bool is_refused = news->hung_up || news->refusal == REFUSED_VERSION_3_1_1 ||
-                      news->refusal == MQTTREASONCODE_UNSUPPORTED_PROTOCOL_VERSION;
+    bool is_refused = mqtt->shim.hung_up || mqtt->shim.refusal == REFUSED_VERSION_3_1_1 ||
+                      mqtt->shim.refusal == MQTTREASONCODE_UNSUPPORTED_PROTOCOL_VERSION;
     if (is_refused && mqtt->version == MQTT_5 && mqtt->options.settings->version == MQTT_AUTO) {
         mqtt->version = MQTT_3_1_1;
-        mqtt->doubts_refusal = news->hung_up && !mqtt->has_asked_twice;
+        mqtt->doubts_refusal = mqtt->shim.hung_up && !mqtt->has_asked_twice;
         return true;
     }
-    if (!news->connected || !mqtt->doubts_refusal)
+    if (!events->connected || !mqtt->doubts_refusal)
         return false;
     mqtt->version = MQTT_5;
     mqtt->doubts_refusal = false;
@@ -436,28 +466,27 @@ static bool change_version(struct mqtt *mqtt, const struct mqtt_news *news)
 }
 
 /* Gives up what the broker has objected to, if there is such a thing. Each can be given up only once. */
-static bool make_concession(struct mqtt *mqtt, const struct mqtt_news *news)
+static bool make_concession(struct mqtt *mqtt, const struct events *events)
 {
-    if (news->refusal == MQTTREASONCODE_RETAIN_NOT_SUPPORTED && mqtt->terms.may_retain)
-        mqtt->terms.may_retain = 0;
-    else if (news->refusal == MQTTREASONCODE_QOS_NOT_SUPPORTED && mqtt->terms.max_qos)
-        mqtt->terms.max_qos = 0;
-    else if (news->terms.keepalive_s > 0 && news->terms.keepalive_s < mqtt->terms.keepalive_s)
-        mqtt->terms.keepalive_s = news->terms.keepalive_s;
+    if (mqtt->shim.refusal == MQTTREASONCODE_RETAIN_NOT_SUPPORTED && mqtt->limits.may_retain)
+        mqtt->limits.may_retain = 0;
+    else if (mqtt->shim.refusal == MQTTREASONCODE_QOS_NOT_SUPPORTED && mqtt->limits.max_qos)
+        mqtt->limits.max_qos = 0;
+    else if (events->limits.keepalive_s > 0 && events->limits.keepalive_s < mqtt->limits.keepalive_s)
+        mqtt->limits.keepalive_s = events->limits.keepalive_s;
     else
         return false;
     return true;
 }
 
-static void advance_attempt(struct mqtt *mqtt, const struct mqtt_news *news)
+static void advance_attempt(struct mqtt *mqtt, const struct events *events)
 {
-    if (news->connected && !mqtt->subscribing) {
+    if (events->connected && !mqtt->subscribing) {
         mqtt->subscribing = true;
-        mqtt->terms = news->terms;
-        send_without_delay();
+        mqtt->limits = events->limits;
         subscribe_to_rest(mqtt);
     }
-    if (news->connected && !mqtt_is_subscribing(mqtt))
+    if (events->connected && !mqtt_is_subscribing(mqtt))
         mqtt->state = MQTT_UP;
     else if (monotonic_ms() > mqtt->deadline_ms)
         report_failure(mqtt, "no answer within %d s", ATTEMPT_TIMEOUT_S);
@@ -467,18 +496,18 @@ enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err)
 {
     wake_clear(mqtt->wake_fd);
     pthread_mutex_lock(&mqtt->lock);
-    struct mqtt_news news = mqtt->news;
+    struct events events = mqtt->events;
     pthread_mutex_unlock(&mqtt->lock);
 
     if (mqtt->state == MQTT_CONNECTING && !mqtt->subscribing &&
-        (change_version(mqtt, &news) || make_concession(mqtt, &news)))
+        (change_version(mqtt, &events) || make_concession(mqtt, &events)))
         start_attempt(mqtt);
-    else if (news.failed)
+    else if (events.failed)
         mqtt->state = MQTT_DOWN;
     else if (mqtt->state == MQTT_CONNECTING)
-        advance_attempt(mqtt, &news);
+        advance_attempt(mqtt, &events);
     if (mqtt->state == MQTT_DOWN)
-        error_format(err, ERR_IO, "%s: %s", mqtt->name, news.failed ? news.cause : "not connected");
+        error_format(err, ERR_IO, "%s: %s", mqtt->name, events.failed ? events.cause : "not connected");
     return mqtt->state;
 }
 
@@ -487,11 +516,11 @@ const char *mqtt_name(const struct mqtt *mqtt)
     return mqtt->name;
 }
 
-/* paho reads a packet into a buffer that never shrinks, and hands over a copy. A WebSocket frame is held
- * three more times on its way. */
+/* The buffer for a packet, and the gap that a smaller one may have left. */
 size_t mqtt_heap_bytes(const struct mqtt_settings *settings, size_t max_packet_bytes)
 {
-    return PAHO_BYTES + (broker_uses_websocket(settings->broker) ? 5 : 2) * max_packet_bytes;
+    (void)settings; /* TLS and WebSockets hold no further copy */
+    return PAHO_BYTES + 2 * max_packet_bytes;
 }
 
 int mqtt_fd(const struct mqtt *mqtt)
@@ -501,7 +530,7 @@ int mqtt_fd(const struct mqtt *mqtt)
 
 struct mqtt_limits mqtt_limits(struct mqtt *mqtt)
 {
-    return (struct mqtt_limits){ mqtt->version, mqtt->terms.max_packet_bytes };
+    return (struct mqtt_limits){ mqtt->version, mqtt->limits.max_packet_bytes };
 }
 
 int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct error *err)
@@ -538,4 +567,127 @@ void mqtt_close(struct mqtt *mqtt)
     explicit_bzero(mqtt->password, sizeof mqtt->password);
     free(mqtt->subscriptions);
     free(mqtt);
+}
+
+/* NULL while the window is full. paho's own queue counts messages but not bytes, and stalls for a second
+ * whenever it reaches the broker's Receive Maximum. */
+static struct in_flight_slot *take_slot(struct mqtt *mqtt, uint64_t id, size_t n_bytes)
+{
+    struct in_flight_slot *unused = NULL;
+    size_t n_pending = 0, n_pending_bytes = 0;
+    pthread_mutex_lock(&mqtt->lock);
+    for (struct in_flight_slot *r = mqtt->slots; r < mqtt->slots + MQTT_WINDOW_MESSAGES; r++) {
+        n_pending += r->id != 0;
+        n_pending_bytes += r->n_bytes;
+        if (!r->id)
+            unused = r;
+    }
+    if (n_pending > 0 && (mqtt->one_at_a_time || n_pending >= mqtt->limits.max_in_flight ||
+                          n_pending_bytes + n_bytes > MQTT_WINDOW_BYTES))
+        unused = NULL;
+    if (unused)
+        *unused = (struct in_flight_slot){ mqtt, id, n_bytes };
+    pthread_mutex_unlock(&mqtt->lock);
+    return unused;
+}
+
+void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set)
+{
+    mqtt->one_at_a_time = is_set;
+}
+
+static uint64_t free_slot(struct in_flight_slot *slot)
+{
+    pthread_mutex_lock(&slot->mqtt->lock);
+    uint64_t id = slot->id;
+    slot->id = 0;
+    slot->n_bytes = 0;
+    pthread_mutex_unlock(&slot->mqtt->lock);
+    return id;
+}
+
+static void report_outcome(struct in_flight_slot *slot, const char *refusal)
+{
+    const struct mqtt_options *options = &slot->mqtt->options;
+    uint64_t id = free_slot(slot);
+    if (options->on_published)
+        options->on_published(options->context, id, refusal);
+}
+
+static void on_published(void *context, MQTTAsync_successData *data)
+{
+    (void)data;
+    report_outcome(context, NULL);
+}
+
+static void on_published5(void *context, MQTTAsync_successData5 *data)
+{
+    (void)data;
+    report_outcome(context, NULL);
+}
+
+/* A negative code is paho's own and means that the connection is going, which is reported elsewhere. */
+static void on_publish_failure5(void *context, MQTTAsync_failureData5 *data)
+{
+    if (data->code < 0)
+        return;
+    bool is_too_large = data->reasonCode == MQTTREASONCODE_PACKET_TOO_LARGE;
+    report_outcome(context, is_too_large ? MQTT_TOO_LARGE : paho_reason_text((int)data->reasonCode));
+}
+
+static void add_bytes(MQTTProperties *properties, enum MQTTPropertyCodes code, const char *data,
+                      size_t n_bytes)
+{
+    MQTTProperty property = { code, .value.data = { (int)n_bytes, (char *)data } };
+    if (data)
+        MQTTProperties_add(properties, &property);
+}
+
+static int hand_to_paho(struct mqtt *mqtt, const struct mqtt_message *message, struct in_flight_slot *slot)
+{
+    MQTTAsync_responseOptions response = MQTTAsync_responseOptions_initializer;
+    response.context = slot;
+    if (mqtt->version == MQTT_5) {
+        response.onSuccess5 = slot ? on_published5 : NULL;
+        response.onFailure5 = slot ? on_publish_failure5 : NULL;
+        add_bytes(&response.properties, MQTTPROPERTY_CODE_CORRELATION_DATA, message->correlation,
+                  message->n_correlation_bytes);
+        add_bytes(&response.properties, MQTTPROPERTY_CODE_RESPONSE_TOPIC, message->response_topic,
+                  message->n_response_topic_bytes);
+        MQTTProperty expiry = { MQTTPROPERTY_CODE_MESSAGE_EXPIRY_INTERVAL,
+                                .value.integer4 = message->expiry_s };
+        if (message->expires)
+            MQTTProperties_add(&response.properties, &expiry);
+    } else {
+        response.onSuccess = slot ? on_published : NULL;
+    }
+    int code = MQTTAsync_send(mqtt->client, message->topic, (int)message->n_bytes, message->payload,
+                              mqtt->limits.max_qos ? message->qos : 0,
+                              mqtt->limits.may_retain && message->retained, &response);
+    MQTTProperties_free(&response.properties);
+    return code;
+}
+
+int mqtt_publish(struct mqtt *mqtt, const struct mqtt_message *message, uint64_t id, struct error *err)
+{
+    if (mqtt->state != MQTT_UP)
+        return error_set(err, ERR_IO, "not connected");
+    const char *fault = topic_fault(message->topic, strlen(message->topic));
+    if (fault)
+        return error_set(err, ERR_INVALID, "the topic %s", fault);
+    size_t n_bytes = MAX_FRAMING_BYTES + strlen(message->topic) + message->n_correlation_bytes +
+                     message->n_response_topic_bytes + message->n_bytes;
+    if (n_bytes > mqtt->limits.max_packet_bytes)
+        return error_set(err, ERR_INVALID, "the message has %zu bytes; the broker takes at most %u", n_bytes,
+                         mqtt->limits.max_packet_bytes);
+
+    struct in_flight_slot *slot = id ? take_slot(mqtt, id, n_bytes) : NULL;
+    if (id && !slot)
+        return error_set(err, ERR_IO, "too many messages are on their way");
+    int code = hand_to_paho(mqtt, message, slot);
+    if (code == MQTTASYNC_SUCCESS)
+        return 0;
+    if (slot)
+        free_slot(slot);
+    return error_set(err, ERR_IO, "cannot publish: %s", MQTTAsync_strerror(code));
 }

@@ -1,6 +1,7 @@
 /* One MQTT connection, over paho's asynchronous client: login, TLS with host name checking, version 5 falling
  * back to 3.1.1, and subscriptions made anew on every connect. When to connect again is the caller's choice.
- * One thread makes all these calls; the handlers run on paho's threads, and must neither block nor call back.
+ * A process has one at a time. One thread makes all these calls; the handlers run on paho's threads, and must
+ * neither block nor call back.
  */
 #ifndef SLMD_MQTT_CLIENT_H
 #define SLMD_MQTT_CLIENT_H
@@ -57,7 +58,8 @@ struct mqtt_options {
     size_t n_filters;
     bool skip_retained;              /* deliver no message that the broker replays on subscribing */
     const struct mqtt_message *will; /* or NULL */
-    uint32_t max_packet_bytes;       /* asked of a version 5 broker; a longer one is cut. 0: no limit */
+    uint32_t max_packet_bytes; /* asked of a version 5 broker; a longer one is cut, though not below 64 KiB.
+                                  0: no limit */
     void *context;
     void (*on_message)(void *context, const struct mqtt_message *message);
     /* A publish with an id was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the

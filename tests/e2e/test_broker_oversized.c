@@ -101,6 +101,46 @@ static void test_under_3_1_1_with_both(void **state)
     assert_unharmed_over_websocket(rig, "wss", "mqtt.tls.ca_file: ca.pem");
 }
 
+/* Thousands of User Properties, and after them one that the daemon needs. */
+static void assert_answers_despite_properties(struct rig *rig, const char *scheme, const char *yaml,
+                                              int n_pairs)
+{
+    uint64_t limit_bytes =
+        rig_start_at_smallest_limit(rig, support_tiny_model("qwen3", "f32"),
+                                    support_format("%s://127.0.0.1:%d", scheme, rig->broker.second_port),
+                                    support_format("mqtt.version: 5\n%s", yaml));
+    rig_assert_serving(rig);
+    struct footprint before = outage_footprint(rig);
+    struct support_result sent = support_run(
+        "mosquitto_pub -h 127.0.0.1 -p %d -V 5 -q 1 -t " MY_REQUESTS " -m '{\"id\": \"many\", " SHORT "}' "
+        "$(yes -- '-D publish user-property k v' | head -n %d) -D publish correlation-data last",
+        rig->broker.port, n_pairs);
+    assert_int_equal(sent.status, 0);
+    struct test_message final = rig_expect(rig, "many", NULL);
+    assert_int_equal(final.n_correlation_bytes, 4);
+    assert_memory_equal(final.correlation, "last", 4);
+    outage_assert_flat(rig, before);
+    if (!rig_has_sanitizer())
+        assert_in_range(rig_memory(rig, "VmHWM"), 0, limit_bytes);
+}
+
+static void test_many_properties(void **state)
+{
+    assert_answers_despite_properties(rig_start_broker(state, NULL), "tcp", "", 16000);
+}
+
+static void test_many_properties_with_tls(void **state)
+{
+    assert_answers_despite_properties(rig_start_broker(state, broker_tls_settings("server")), "ssl",
+                                      "mqtt.tls.ca_file: ca.pem", 8000);
+}
+
+static void test_many_properties_with_websockets(void **state)
+{
+    assert_answers_despite_properties(rig_start_broker(state, WEBSOCKETS "allow_anonymous true"), "ws", "",
+                                      8000);
+}
+
 /* The daemon has nothing to write meanwhile, so only its reading can tell it. */
 static void assert_survives_half_a_packet(struct rig *rig, const char *scheme, const char *yaml)
 {
@@ -137,6 +177,9 @@ int main(void)
         RIG_TEST(test_under_3_1_1_with_tls),
         RIG_TEST(test_under_3_1_1_with_websockets),
         RIG_TEST(test_under_3_1_1_with_both),
+        RIG_TEST(test_many_properties),
+        RIG_TEST(test_many_properties_with_tls),
+        RIG_TEST(test_many_properties_with_websockets),
         RIG_TEST(test_websocket_ends_inside_a_packet),
         RIG_TEST(test_websocket_over_tls_ends_inside_a_packet),
     };

@@ -1,5 +1,6 @@
 /* Brokers with limits of their own: an old version, small packets, no retained messages, no QoS 1. */
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -34,6 +35,7 @@ static _Noreturn void serve_front(int listener, int broker_port, enum front fron
     struct sockaddr_in broker = { AF_INET, htons((uint16_t)broker_port), { htonl(INADDR_LOOPBACK) }, { 0 } };
     for (bool is_first = true;; is_first = false) {
         int client = accept(listener, NULL, NULL), upstream = socket(AF_INET, SOCK_STREAM, 0);
+        setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
         char start[512] = "";
         recv(client, start, 12, MSG_PEEK | MSG_WAITALL);
         if (memmem(start, 12, "MQTT\5", 5) && (front != HANGS_UP_ONCE || is_first)) {
@@ -73,7 +75,8 @@ static void test_falls_back_to_3_1_1_only_if_it_must(void **state)
 
 static void test_reply_that_the_broker_hangs_up_over_is_given_up(void **state)
 {
-    struct rig *rig = rig_start_broker(state, NULL);
+    /* Nagle's algorithm would hold the second request back until the connection has ended. */
+    struct rig *rig = rig_start_broker(state, "set_tcp_nodelay true");
     for (int v5 = 0; v5 < 2; v5++) {
         pid_t pid = start_front(rig, v5 ? HANGS_UP_ONCE : REFUSES_5);
         kill(rig->daemon.pid, SIGSTOP); /* so that it reads both */
