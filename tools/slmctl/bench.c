@@ -22,7 +22,7 @@ struct bench {
     const char *model_path;
     uint32_t depth, n_threads, n_runs;
     bool json, no_warmup;
-    struct runner *runner;
+    struct runner runner;
     int32_t *ids; /* [context] */
     double load_ms;
     struct part prefill, decode;
@@ -32,15 +32,15 @@ static int set_up(struct bench *bench, struct error *err)
 {
     uint32_t context = bench->depth + max_size(1, max_size(bench->prefill.n_tokens, bench->decode.n_tokens));
     double start_ms = monotonic_ms();
-    if (runner_open(bench->runner, bench->model_path, err) < 0 ||
-        runner_load(bench->runner, context, bench->n_threads, 1, err) < 0)
+    if (runner_open(&bench->runner, bench->model_path, err) < 0 ||
+        runner_load(&bench->runner, context, bench->n_threads, 1, err) < 0)
         return -1;
     bench->load_ms = monotonic_ms() - start_ms;
     int32_t *ids = calloc(context, sizeof *ids);
     if (!ids)
         return error_set(err, ERR_MEMORY, "out of memory for %u ids", context);
     for (uint32_t i = 0; i < context; i++)
-        ids[i] = (int32_t)(sampler_random(0, i) * bench->runner->model->n_vocab);
+        ids[i] = (int32_t)(sampler_random(0, i) * bench->runner.model->n_vocab);
     bench->ids = ids;
     return 0;
 }
@@ -49,7 +49,7 @@ static int set_up(struct bench *bench, struct error *err)
  * convolution inputs, which take the same time as the right ones. */
 static int go_to_depth(struct bench *bench, struct error *err)
 {
-    struct runner *runner = bench->runner;
+    struct runner *runner = &bench->runner;
     if (runner->position >= bench->depth && runner->model->window == 0) {
         runner->position = bench->depth;
         return 0;
@@ -65,7 +65,7 @@ static int time_run(struct bench *bench, bool is_prompt, uint32_t n_tokens, doub
     uint32_t n_at_once = is_prompt ? n_tokens : 1;
     double start_ms = monotonic_ms();
     for (uint32_t i = 0; i < n_tokens; i += n_at_once)
-        if (!runner_feed(bench->runner, bench->ids + bench->depth + i, n_at_once, 1, is_prompt, err))
+        if (!runner_feed(&bench->runner, bench->ids + bench->depth + i, n_at_once, 1, is_prompt, err))
             return -1;
     *tok_s = 1e3 * n_tokens / (monotonic_ms() - start_ms);
     return 0;
@@ -99,7 +99,7 @@ static json_t *json_speed(const struct part *part, uint32_t n_runs)
 
 static int print_json(const struct bench *bench, uint64_t peak_rss_bytes, struct error *err)
 {
-    const struct runner *runner = bench->runner;
+    const struct runner *runner = &bench->runner;
     /* clang-format off */
     json_t *report = json_pack("{ss ss ss si si si si si so so sf sI}",
         "model", runner->model->name,
@@ -132,13 +132,14 @@ static void print_part(const struct bench *bench, const struct part *part)
 
 static int report(const struct bench *bench, struct error *err)
 {
-    const struct runner *runner = bench->runner;
+    const struct runner *runner = &bench->runner;
     uint64_t rss_bytes, peak_rss_bytes;
     machine_read_rss("", &rss_bytes, &peak_rss_bytes);
     if (bench->json)
         return print_json(bench, peak_rss_bytes, err);
-    printf("model     %s (%s, %s)\n", runner->model->name, runner->model->family,
-           runner->model->quantization);
+    fputs("model     ", stdout);
+    cli_put_name(runner->model->name, stdout);
+    printf(" (%s, %s)\n", runner->model->family, runner->model->quantization);
     printf("cpu       %s, threads: %u\n", cpu_level_name(runner->options.cpu), runner->options.n_threads);
     printf("load      %.1f ms\n", bench->load_ms);
     print_part(bench, &bench->prefill);
@@ -149,9 +150,7 @@ static int report(const struct bench *bench, struct error *err)
 
 int bench_main(int argc, char **argv)
 {
-    struct runner runner = { 0 };
     struct bench bench = {
-        .runner = &runner,
         .n_runs = 5,
         .prefill = { .name = "prefill", .is_prompt = true, .n_tokens = 512 },
         .decode = { .name = "decode", .n_tokens = 128 },
@@ -164,7 +163,7 @@ int bench_main(int argc, char **argv)
           "tokens to generate; 0 skips it (default: 128)", .max = MAX_TOKENS },
         { 'd', "depth", CLI_U32, &bench.depth, "N", "tokens in the context beforehand (default: 0)",
           .max = MAX_TOKENS },
-        RUNNER_KV_TYPE_OPTION(&bench.runner->kv_type),
+        RUNNER_KV_TYPE_OPTION(&bench.runner.kv_type),
         RUNNER_THREADS_OPTION(&bench.n_threads),
         { 'r', "runs", CLI_U32, &bench.n_runs, "N", "timed runs, after one to warm up (default: 5)", .min = 1,
           .max = MAX_RUNS },
@@ -182,6 +181,6 @@ int bench_main(int argc, char **argv)
     bool failed = set_up(&bench, &err) < 0 || measure(&bench, &bench.prefill, &err) < 0 ||
                   measure(&bench, &bench.decode, &err) < 0 || report(&bench, &err) < 0;
     free(bench.ids);
-    runner_close(&runner);
+    runner_close(&bench.runner);
     return failed ? cli_fail(&err) : EXIT_SUCCESS;
 }

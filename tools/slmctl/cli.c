@@ -117,17 +117,6 @@ int cli_fail(const struct error *err)
     return EXIT_FAILURE;
 }
 
-int cli_usage_error(const char *fmt, ...)
-{
-    char text[2048];
-    va_list args;
-    va_start(args, fmt);
-    vsnprintf(text, sizeof text, fmt, args);
-    va_end(args);
-    cli_remark("slmctl: %s", text);
-    return EXIT_USAGE;
-}
-
 static _Noreturn __attribute__((format(printf, 2, 3))) void refuse(const struct cli_syntax *syntax,
                                                                    const char *fmt, ...)
 {

@@ -67,7 +67,7 @@ _Noreturn void cli_exit(int status);
 void cli_remark(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 /* Each prints "slmctl: ..." and returns the exit status: EXIT_FAILURE, or EXIT_USAGE. */
 int cli_fail(const struct error *err);
-int cli_usage_error(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+#define cli_usage_error(...) (cli_remark("slmctl: " __VA_ARGS__), EXIT_USAGE)
 /* A whole file, or standard input for "-", with a NUL after it. The caller frees *text. */
 int cli_read_file(const char *path, size_t max_bytes, char **text, size_t *n_bytes, struct error *err);
 /* The same for text: without a byte order mark, and refused if it holds a NUL. NULL after a failure. */

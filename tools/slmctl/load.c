@@ -143,6 +143,7 @@ static void note_end(struct load *load, const struct client *client, const json_
     if (final && load->finals.stream) {
         json_dumpf(final, load->finals.stream, JSON_REAL_PRECISION(15));
         fputc('\n', load->finals.stream);
+        fflush(load->finals.stream); /* for the reader of a pipe */
         load->has_finals = true;
     }
 }
