@@ -17,7 +17,7 @@ run_one() {
 
 scripts=$(dirname "$0")
 export scripts
-export LSAN_OPTIONS="suppressions='$PWD/tests/support/leaks.supp':print_suppressions=0"
+export LSAN_OPTIONS="suppressions='$PWD/tests/support/leaks.supp':print_suppressions=0:malloc_context_size=4"
 export -f run_one
 rm -f "${@/%/.counts}"
 # shellcheck disable=SC2016
