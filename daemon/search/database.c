@@ -1,4 +1,8 @@
-/* Format version 1. docs/manuals.md describes it, and tests/recorded/index-v1.sql holds one. */
+/* Format version 1, which every later release must open; tests/recorded/index-v1.sql holds one. SQLite's
+ * application_id marks the file, and its user_version is the format's version.
+ *
+ * A document without pages has `pages` 0. Passages count from 1 without gaps, and `section` is their headings
+ * joined by " > ". A row of `terms` has its passage's id, and is given the terms of terms.h, not the text. */
 #include "daemon/search/database.h"
 
 #include <errno.h>

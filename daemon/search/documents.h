@@ -1,5 +1,5 @@
 /* Answering from manuals: searching an index that `slmctl index` made, and wording the prompt. An index is
- * used by one thread at a time. docs/manuals.md describes the file and the ranking. */
+ * used by one thread at a time. database.c describes the file, and rank.c the ranking. */
 #ifndef SLMD_SEARCH_DOCUMENTS_H
 #define SLMD_SEARCH_DOCUMENTS_H
 

@@ -1,5 +1,10 @@
 /* Runs jobs together: admits them, fills each forward pass with their tokens, and samples from its logits.
- * It owns all memory that changes while the engine runs. */
+ * It owns all memory that changes while the engine runs.
+ *
+ * A request's logits are the same bits whatever the batch, the chunks, the cache, the drafts or the threads:
+ * a quantized matrix's kernels agree for any number of tokens, a float matrix's kernel follows the token's
+ * role, only what was computed as a prompt is cached, no sum is ordered by the batch or the threads, and a
+ * draw is a hash of the seed and the position. */
 #ifndef SLM_GENERATE_SCHEDULER_H
 #define SLM_GENERATE_SCHEDULER_H
 

@@ -1,6 +1,7 @@
 /* A renderer for each family of chat templates, and the table of formats. Which markers a prompt has depends
  * on the roles and calls of its messages, never on what they say; so the thoughts of a past reply are always
- * left out.
+ * left out. Other departures from the templates: no message is dropped, though the first Phi-3 template drops
+ * system messages, and Llama 3.0's results are written as for 3.2.
  */
 #include "text/chat_format.h"
 

@@ -1,5 +1,9 @@
 /* The renderers of the Gemma families. In the two that know tools, calls, their results and the reply to
- * those are all one turn of the model. */
+ * those are all one turn of the model.
+ *
+ * Unlike Gemma 4's template, we put a message's text before its calls, where the model wrote it, close a turn
+ * whose calls have no results, and open no thought after a result. Two assistant messages in a row are two
+ * turns; the template's releases disagree on that. */
 #include "base/util.h"
 #include "text/chat_format.h"
 #include "text/tool_gemma.h"

@@ -1,7 +1,7 @@
 /* Tools for a model that has no format for them: declarations in the system message, calls as JSON, and
  * results as the user's words. A small model follows examples far better than instructions, so the chat opens
  * with an exchange that needs no tool, and then a made-up call of each; in the other order it seldom calls.
- * docs/tools.md has the measurement. */
+ * docs/schemas.md has the measurement. */
 #include <jansson.h>
 
 #include "base/util.h"

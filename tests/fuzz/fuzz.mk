@@ -1,4 +1,5 @@
-# The libFuzzer targets, built with clang in $(BUILD)/fuzz. docs/development.md describes them.
+# The libFuzzer targets, built with clang in $(BUILD)/fuzz. Each one's file says what it checks.
+# `build/fuzz/fuzz_NAME FILE` repeats a failure.
 FUZZ = $(BUILD)/fuzz
 FUZZ_CC ?= clang
 FUZZ_TARGETS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(sort $(wildcard tests/fuzz/fuzz_*.c)))

@@ -1,4 +1,4 @@
-# Rates how well a model picks tools from nothing but their declarations; see docs/tools.md.
+# Rates how well a model picks tools from nothing but their declarations; see docs/schemas.md.
 model:
   path: model.gguf
   context: 1024

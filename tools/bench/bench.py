@@ -2,7 +2,22 @@
 """Measures slmd against other engines on the same files, and reports the ratios.
 
 It goes round by round and keeps every finished case, so it can be stopped, and run again to go on.
-docs/performance.md describes the method.
+
+In a round the engines run one after the other, with the file in the page cache and no warm-up. A figure is
+the median of the rounds, and a ratio the median of each round's ratio. In its first round with a model, a
+peer tries flash attention, two batch sizes and repacking, and keeps the best. Models from 1B up take the
+settings of Qwen3 0.6B, unless --tune-all is given. The sections:
+
+speed        `slmctl bench` against `llama-bench`: random ids, with no tokenizing and no sampling
+depth        the same, after 2048 and 8192 tokens
+avx2         the same, with both engines held to AVX2
+start        from starting the program to its first token; cold is after evicting the file
+daemon       the daemon's peak memory after one streamed answer, and its timers of sampling and publishing
+contention   decode on two cores, with one of them busy or with four threads
+serving      slmd through Mosquitto against llama-server, each with four slots: 32 alarms at once with greedy
+             answers of up to 16 tokens, then streams with distinct prompts and no speculation
+speculation  a greedy answer that repeats a procedure, then the time lost to drafts on free answers
+schema       a five-field answer under a schema, against as many tokens decoded one by one
 """
 
 import argparse
@@ -88,7 +103,9 @@ def named_program(text: str) -> tuple[str, Path]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
     add("--peer", type=named_program, action="append", default=[], metavar="NAME=PATH", help="a llama-bench")
     add("--sections", type=section_list, metavar="A,B", help=f"of {', '.join(SECTIONS)} (all)")

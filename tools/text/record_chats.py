@@ -42,7 +42,7 @@ class Case:
     clues: str | None = (
         None  # stands in for the template, where the format's name alone gives another dialect
     )
-    departs: tuple[str, ...] = ()  # chats that we render otherwise, as docs/text.md says
+    departs: tuple[str, ...] = ()  # chats that we render otherwise; engine/text/chat_format.c says why
 
 
 LLAMA, LFM, GEMMA = "<|begin_of_text|>", "<|startoftext|>", "<bos>"

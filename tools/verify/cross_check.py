@@ -2,6 +2,10 @@
 """Runs small random models of every family in both engines, from both converters, in every tensor type.
 
 A mistake that our converter and our loader share shows when llama.cpp runs our file, or we run its file.
+
+Phi-3's sliding window is off here, because llama.cpp ignores it. So are unusual values of Gemma 3's
+query_pre_attn_scalar and layer_types, which its converter does not read. That converter also ignores
+LongRoPE's factor and attention_factor, and assumes Gemma 4's usual pattern of shared keys and values.
 """
 
 import argparse
