@@ -1,15 +1,16 @@
-/* The main loop: it reads signals, runs the link, and keeps the service manager informed. */
+/* The main loop: it reads signals, runs the MQTT session, and keeps the service manager informed. */
 #include "daemon/loop.h"
 
 #include <errno.h>
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/core/outbox.h"
+#include "daemon/core/watchdog.h"
 #include "daemon/core/worker.h"
 #include "daemon/front/session.h"
 #include "daemon/util/log.h"
@@ -19,6 +20,13 @@
 /* How long a stopping daemon tries to reach the broker: with finals to deliver, and with none. */
 #define DELIVERY_MS 15000
 #define FAREWELL_MS 2000
+
+struct loop {
+    struct core core;
+    struct session *session;
+    struct state state; /* as of this turn */
+    int signal_fd, timeout_ms;
+};
 
 /* Threads inherit the mask, so these signals reach the descriptor alone. */
 static int open_signals(int *fd, struct error *err)
@@ -34,169 +42,118 @@ static int open_signals(int *fd, struct error *err)
     return *fd < 0 ? error_set(err, ERR_IO, "signalfd: %s", strerror(errno)) : 0;
 }
 
-void serve_hold_reloads(void)
+/* Waits for something to do, and does it. Returns the signal that came, or 0. */
+static int take_turn(struct loop *loop)
 {
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &set, NULL);
-}
-
-/* One turn of the loop. Returns the signal that came, or 0. */
-static int turn(struct service *service, struct link *link, int signal_fd, int timeout_ms)
-{
-    struct pollfd fds[] = { { signal_fd, POLLIN, 0 },
-                            { service->wake_fd, POLLIN, 0 },
-                            { link_fd(link), POLLIN, 0 } };
-    poll(fds, COUNT_OF(fds), timeout_ms);
-    wake_clear(service->wake_fd);
-    watchdog_note_turn(service->watchdog);
-    if (service_wants_bounds(service)) {
-        link_release_heap(link);
-        service_grant_bounds(service);
-    }
+    struct pollfd fds[] = { { loop->signal_fd, POLLIN, 0 },
+                            { loop->core.main_fd, POLLIN, 0 },
+                            { session_fd(loop->session), POLLIN, 0 } };
+    poll(fds, COUNT_OF(fds), loop->timeout_ms);
+    wake_clear(loop->core.main_fd);
+    watchdog_note_turn(loop->core.watchdog);
+    core_read_state(&loop->core, &loop->state);
+    loop->timeout_ms = session_run(loop->session, &loop->state);
     struct signalfd_siginfo info;
-    return fds[0].revents && read(signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
-}
-
-static bool turn_asks_to_stop(struct service *service, struct link *link, int signal_fd)
-{
-    int signal_number = turn(service, link, signal_fd, link_run(link));
-    return signal_number != 0 && signal_number != SIGHUP;
-}
-
-static void begin_reload(struct service *service)
-{
-    system_notify("RELOADING=1\nMONOTONIC_USEC=%.0f", floor(monotonic_ms() * 1e3));
-    service_lock(service);
-    service->reload.is_asked = true;
-    pthread_cond_signal(&service->work);
-    service_unlock(service);
-}
-
-static void report_refusal(struct service *service, struct error *refusal)
-{
-    error_format_prefix(refusal, "the new settings apply, but a task gets no messages");
-    log_line(LEVEL_ERROR, "reload failed in part: %s", refusal->text);
-    service_lock(service);
-    service->reload.failure = *refusal;
-    service_note_change(service);
-    service_unlock(service);
-}
-
-/* A reload is over when the broker has the new subscriptions too. Returns whether it is. */
-static bool end_reload(struct service *service, struct link *link)
-{
-    service_lock(service);
-    struct reload_state state = service->reload;
-    size_t n_tasks = service->settings->tasks->n_tasks;
-    uint64_t n_changes = service->n_changes;
-    bool is_over = !state.is_asked && !state.is_running && service->phase == PHASE_SERVING;
-    service_unlock(service);
-    if (!is_over || !link_has_followed(link, n_changes))
-        return false;
-    if (!state.failure.code && link_check_subscriptions(link, &state.failure))
-        report_refusal(service, &state.failure);
-    if (!state.failure.code)
-        log_line(LEVEL_INFO, "reloaded, with %zu task%s", n_tasks, n_tasks == 1 ? "" : "s");
-    system_set_status(PART_RELOAD, "%s%s", state.failure.code ? "reload failed: " : "", state.failure.text);
-    system_notify("READY=1");
-    return true;
+    return fds[0].revents && read(loop->signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo
+                                                                                      : 0;
 }
 
 /* Readiness does not wait for the broker, or its outage would become a failed start. */
-static void announce_ready(const struct service *service)
+static void announce_ready(const struct state *state)
 {
     uint64_t rss_bytes, peak_rss_bytes;
     engine_read_rss(&rss_bytes, &peak_rss_bytes);
-    log_line(LEVEL_INFO, "ready after %.0f ms, with %.0f MiB resident", service->ready_ms,
+    log_line(LEVEL_INFO, "ready after %.0f ms, with %.0f MiB resident", state->ready_ms,
              (double)rss_bytes / MIB);
     system_notify("READY=1");
 }
 
-static size_t count_undelivered(struct service *service)
+/* A reload is over when the broker has the new subscriptions too. Returns whether it is. */
+static bool announce_reload(struct loop *loop)
 {
-    service_lock(service);
-    size_t count = outbox_count_finals(&service->outbox);
-    service_unlock(service);
-    return count;
+    const struct state *state = &loop->state;
+    if (state->is_reload_asked || state->is_reloading || !session_is_subscribed(loop->session))
+        return false;
+    const char *failure = state->troubles[TROUBLE_RELOAD];
+    struct error refusal;
+    if (!*failure && session_check_subscriptions(loop->session, &refusal)) {
+        error_format_prefix(&refusal, "the new settings apply, but a task gets no messages");
+        failure = refusal.text;
+        log_line(LEVEL_ERROR, "reload failed in part: %s", failure);
+        core_set_trouble(&loop->core, TROUBLE_RELOAD, failure);
+    }
+    struct settings *settings = core_hold_settings(&loop->core);
+    size_t n_tasks = settings->config.tasks->n_tasks;
+    settings_release(settings);
+    if (!*failure)
+        log_line(LEVEL_INFO, "reloaded, with %zu task%s", n_tasks, n_tasks == 1 ? "" : "s");
+    system_set_status(PART_RELOAD, "%s%s", *failure ? "reload failed: " : "", failure);
+    system_notify("READY=1");
+    return true;
+}
+
+static void serve(struct loop *loop)
+{
+    bool is_ready = false, wants_reload = false, is_reloading = false;
+    while (loop->state.phase < PHASE_STOPPING) {
+        int signal_number = take_turn(loop);
+        wants_reload |= signal_number == SIGHUP;
+        if (signal_number != 0 && signal_number != SIGHUP)
+            core_stop(&loop->core, NULL);
+        if (loop->state.phase == PHASE_SERVING && !is_ready) {
+            announce_ready(&loop->state);
+            is_ready = true;
+        }
+        if (is_reloading && loop->state.phase == PHASE_SERVING && announce_reload(loop))
+            is_reloading = false;
+        if (wants_reload && is_ready) {
+            system_notify("RELOADING=1\nMONOTONIC_USEC=%.0f", floor(monotonic_ms() * 1e3));
+            core_ask_reload(&loop->core);
+            wants_reload = false;
+            is_reloading = true;
+        }
+    }
 }
 
 /* A second signal cuts the wait for the broker short. */
-static void wind_down(struct service *service, struct link *link, int signal_fd)
+static void shut_down(struct loop *loop)
 {
     log_line(LEVEL_INFO, "stopping");
     system_notify("STOPPING=1");
-    bool impatient = false;
-    while (service_phase(service) != PHASE_STOPPED)
-        impatient |= turn_asks_to_stop(service, link, signal_fd);
-    double end_ms = monotonic_ms() + (count_undelivered(service) > 0 ? DELIVERY_MS : FAREWELL_MS);
-    while (!impatient && monotonic_ms() < end_ms && !link_has_signed_off(link)) {
-        watchdog_note_round(service->watchdog); /* the worker has ended */
-        impatient = turn_asks_to_stop(service, link, signal_fd);
+    double end_ms = INFINITY;
+    for (bool is_impatient = false;;) {
+        if (loop->state.phase == PHASE_STOPPED) {
+            watchdog_note_round(loop->core.watchdog); /* the worker has ended */
+            if (isinf(end_ms))
+                end_ms = monotonic_ms() +
+                         (outbox_load(loop->core.outbox).n_finals > 0 ? DELIVERY_MS : FAREWELL_MS);
+            if (is_impatient || monotonic_ms() >= end_ms || session_has_signed_off(loop->session))
+                break;
+        }
+        int signal_number = take_turn(loop);
+        is_impatient |= signal_number != 0 && signal_number != SIGHUP;
     }
-    size_t n_lost = count_undelivered(service);
+    size_t n_lost = outbox_load(loop->core.outbox).n_finals;
     if (n_lost > 0)
         log_line(LEVEL_WARNING, "%zu finals could not be delivered to the broker", n_lost);
 }
 
-static void run(struct service *service, struct link *link, int signal_fd)
+int loop_run(struct runtime *runtime, double start_ms, struct error *err)
 {
-    bool announced = false, wants_reload = false, is_reloading = false;
-    for (enum phase phase; (phase = service_phase(service)) < PHASE_STOPPING;) {
-        if (phase == PHASE_SERVING && !announced) {
-            announce_ready(service);
-            announced = true;
-        }
-        if (wants_reload && announced) {
-            begin_reload(service);
-            wants_reload = false;
-            is_reloading = true;
-        }
-        int timeout_ms = link_run(link);
-        if (is_reloading && end_reload(service, link))
-            is_reloading = false;
-        int signal_number = turn(service, link, signal_fd, timeout_ms);
-        if (signal_number == SIGHUP)
-            wants_reload = true;
-        else if (signal_number != 0)
-            service_stop(service, NULL);
-    }
-    wind_down(service, link, signal_fd);
-}
-
-/* `fixed` holds the keys that no reload changes. */
-static int serve_as(const struct config *fixed, struct stage *stage, double start_ms, struct error *err)
-{
-    struct service service;
-    struct link *link = NULL;
+    struct loop loop = { .signal_fd = -1 };
+    struct core *core = &loop.core;
     struct worker *worker = NULL;
-    int signal_fd = -1, result = -1;
-    if (service_open(&service, fixed, &stage->bounds, engine_info(stage->engine), err))
-        goto done;
-    service.settings = &stage->edition->config;
-    service.start_ms = start_ms;
-    if (open_signals(&signal_fd, err) || link_open(&link, &service, err) ||
-        watchdog_start(&service.watchdog, err) || worker_start(&worker, &service, stage, err))
-        goto done;
-    run(&service, link, signal_fd);
-    *err = service.failure;
-    result = err->code ? -1 : 0;
-done:
-    link_close(link);
+    bool failed = core_open(core, runtime->settings, &runtime->sizing, start_ms, err) ||
+                  open_signals(&loop.signal_fd, err) || session_open(&loop.session, core, err) ||
+                  watchdog_start(&core->watchdog, err) || worker_start(&worker, core, runtime, err);
+    if (!failed) {
+        serve(&loop);
+        shut_down(&loop);
+        *err = loop.state.failure;
+    }
+    session_close(loop.session);
     worker_join(worker);
-    watchdog_stop(service.watchdog);
-    service_close(&service);
-    if (signal_fd >= 0)
-        close(signal_fd);
-    return result;
-}
-
-int serve(struct stage *stage, double start_ms, struct error *err)
-{
-    struct config fixed;
-    bool failed = config_load(&fixed, NULL, err) || config_keep_fixed(&fixed, &stage->edition->config, err) ||
-                  serve_as(&fixed, stage, start_ms, err);
-    config_free(&fixed);
-    return failed ? -1 : 0;
+    core_close(core);
+    close(loop.signal_fd);
+    return failed || err->code ? -1 : 0;
 }

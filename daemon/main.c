@@ -1,16 +1,16 @@
 /* slmd's command line, the checks that a start and --check share, and the exit status. */
 #include <ctype.h>
+#include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
 
 #include "base/util.h"
-#include "daemon/core/model_watch.h"
 #include "daemon/loop.h"
 #include "daemon/mqtt/url.h"
-#include "daemon/util/heap.h"
 #include "daemon/util/json_pool.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
@@ -58,7 +58,7 @@ static struct arguments parse_arguments(int argc, char **argv)
             arguments.check_only = true;
         } else if (letter == 'h' || letter == 'v') {
             fputs(letter == 'h' ? usage : "slmd " SLM_VERSION "\n", stdout);
-            exit(EXIT_SUCCESS);
+            exit(fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
         } else {
             exit_usage(NULL, NULL); /* getopt has complained */
         }
@@ -96,46 +96,54 @@ static void print_plan(const struct engine_info *info, FILE *out)
     fprintf(out, "  %-16s %9.1f MiB\n", "limit", (double)info->limit_bytes / MIB);
     fprintf(out, "The smallest limit that works with these settings is %" PRIu64 "MiB.\n",
             info->min_limit_bytes / MIB);
-    fflush(out);
 }
 
-static int start(struct stage *stage, bool check_only, double start_ms, struct error *err)
+static int start(struct runtime *runtime, bool check_only, double start_ms, struct error *err)
 {
-    const struct config *config = &stage->edition->config;
-    if (check_settings(config, err)) {
-        config_locate(config, err);
-        return -1;
-    }
-    bounds_init(&stage->bounds, config);
-    int result = stage_open(stage, err);
+    const struct config *config = &runtime->settings->config;
+    if (check_settings(config, err))
+        return config_locate(config, err);
+    int result = runtime_open(runtime, err);
     struct error ignored;
-    if (stage->engine && (check_only || engine_check_limit(stage->engine, &ignored)))
-        print_plan(engine_info(stage->engine), check_only ? stdout : stderr);
-    return result || check_only ? result : serve(stage, start_ms, err);
+    if (runtime->engine && (check_only || engine_check_limit(runtime->engine, &ignored)))
+        print_plan(engine_info(runtime->engine), check_only ? stdout : stderr);
+    if (fflush(stdout) != 0 && result == 0)
+        return error_set(err, ERR_IO, "cannot write the plan: %s", strerror(errno));
+    return result || check_only ? result : loop_run(runtime, start_ms, err);
+}
+
+/* Keeps a SIGHUP for the main loop, where it would otherwise end a daemon that is starting. */
+static void hold_reloads(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGHUP);
+    sigprocmask(SIG_BLOCK, &set, NULL);
 }
 
 int main(int argc, char **argv)
 {
+    system_open_standard_descriptors();
     double start_ms = system_start_ms();
     struct arguments arguments = parse_arguments(argc, argv);
     if (!arguments.check_only)
-        serve_hold_reloads();
+        hold_reloads();
     log_init();
-    heap_init();
+    system_tune_heap();
     json_pool_install();
-    model_watch_catch_faults();
+    model_file_catch_faults();
 
-    struct stage stage = { 0 };
+    struct runtime runtime = { 0 };
     struct error err;
     int status = EXIT_SUCCESS;
-    if (edition_load(&stage.edition, arguments.config_path, NULL, &err))
+    if (settings_load(&runtime.settings, arguments.config_path, NULL, &err))
         status = err.code == ERR_MEMORY ? EXIT_FAILURE : EX_CONFIG;
-    else if (start(&stage, arguments.check_only, start_ms, &err))
+    else if (start(&runtime, arguments.check_only, start_ms, &err))
         status = err.code == ERR_SETTING ? EX_CONFIG : EXIT_FAILURE;
     if (status != EXIT_SUCCESS) {
         log_line(LEVEL_ERROR, "%s", err.text);
         system_notify("STATUS=%s", err.text);
     }
-    stage_close(&stage);
+    runtime_close(&runtime);
     return status;
 }

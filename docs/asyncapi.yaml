@@ -392,6 +392,7 @@ components:
         node: *text
         boot_id: &boot_id {type: string, description: New at every start.}
         reason: {type: string, description: "`stopped`, the failure that ended the daemon, or `connection lost`, which is the will."}
+        trouble: {type: string, description: "Unless it is down: what an operator should look at, or empty if all is well."}
     info:
       type: object
       required: [version, node, boot_id, model, cpu, threads, context, kv_pool_tokens, memory, limits, telemetry_interval_ms,

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "daemon/mqtt/client.h"
+#include "daemon/mqtt/url.h"
 #include "engine.h"
 
 #define CONFIG_MAX_LIST 16

@@ -1,173 +1,189 @@
-/* The outbox: letters packed end to end, oldest first. */
+/* The outbox: a list of entries, and the count of their bytes. */
 #include "daemon/core/outbox.h"
 
 #include <assert.h>
+#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/util.h"
-#include "daemon/front/route.h"
+#include "daemon/request/sizing.h"
+#include "daemon/util/wake.h"
 
-/* A reply without the answer: names, figures, a message and eight warnings, with every character escaped. */
-#define MAX_FRAME_BYTES (4 * KIB)
-/* Never promised, so that some two thousand requests can still be told `busy`. */
-#define REFUSALS_BYTES (512 * KIB)
-/* For the finals that gather while the broker is away. */
-#define BACKLOG_BYTES (256 * KIB)
+struct node {
+    struct outbox_entry entry;
+    struct node *next;
+    enum entry_state state;
+    uint32_t n_bytes;
+    char texts[];
+};
 
-size_t outbox_envelope_bytes(size_t n_correlation_bytes)
+static_assert(sizeof(struct node) + 4 * sizeof(void *) <= SIZING_OUTBOX_ENTRY_BYTES, "with malloc's share");
+
+struct outbox {
+    pthread_mutex_t lock;
+    int wake_fd;
+    struct node *first, **end;
+    size_t max_bytes;
+    struct outbox_load load;
+    uint64_t last_id;
+};
+
+struct outbox *outbox_new(int wake_fd)
 {
-    return sizeof(struct letter) + TOPIC_SIZE + NAME_SIZE + MAX_FRAME_BYTES +
-           max_size(n_correlation_bytes, ROUTE_FREE_CORRELATION_BYTES);
+    struct outbox *outbox = malloc(sizeof *outbox);
+    if (outbox)
+        *outbox = (struct outbox){ PTHREAD_MUTEX_INITIALIZER, wake_fd, .end = &outbox->first };
+    return outbox;
 }
 
-size_t outbox_answer_bytes(size_t n_correlation_bytes, size_t answer_bytes)
+static void remove_node(struct outbox *outbox, struct node **link)
 {
-    return 2 * (outbox_envelope_bytes(n_correlation_bytes) + answer_bytes);
+    struct node *node = *link;
+    if (!(*link = node->next))
+        outbox->end = link;
+    outbox->load.n_bytes -= node->n_bytes;
+    outbox->load.n_finals -= node->entry.kind == ENTRY_FINAL;
+    free(node->entry.payload);
+    free(node);
 }
 
-/* One answer more than can run, since admission always keeps room for the next. */
-size_t outbox_size(size_t n_requests, size_t n_running, size_t answer_bytes)
+void outbox_free(struct outbox *outbox)
 {
-    return REFUSALS_BYTES + BACKLOG_BYTES + n_requests * outbox_envelope_bytes(0) +
-           (n_running + 1) * outbox_answer_bytes(0, answer_bytes);
+    while (outbox && outbox->first)
+        remove_node(outbox, &outbox->first);
+    free(outbox);
 }
 
-int outbox_open(struct outbox *outbox, size_t n_bytes, struct error *err)
+void outbox_set_size(struct outbox *outbox, size_t n_bytes)
 {
-    *outbox = (struct outbox){ .data = malloc(n_bytes), .n_bytes = n_bytes };
-    return outbox->data ? 0 : error_set(err, ERR_MEMORY, "out of memory for the outbox");
+    pthread_mutex_lock(&outbox->lock);
+    outbox->max_bytes = n_bytes;
+    pthread_mutex_unlock(&outbox->lock);
 }
 
-void outbox_close(struct outbox *outbox)
+static bool has_room(const struct outbox *outbox, size_t n_bytes)
 {
-    free(outbox->data);
-    *outbox = (struct outbox){ 0 };
+    return outbox->load.n_bytes + outbox->load.n_reserved_bytes + n_bytes <= outbox->max_bytes;
 }
 
-static size_t free_bytes(const struct outbox *outbox)
+bool outbox_reserve(struct outbox *outbox, size_t n_bytes, size_t keep_bytes)
 {
-    return outbox->n_bytes - outbox->used_bytes - outbox->promised_bytes;
+    pthread_mutex_lock(&outbox->lock);
+    bool fits = has_room(outbox, n_bytes + keep_bytes + SIZING_REFUSALS_BYTES);
+    outbox->load.n_reserved_bytes += fits ? n_bytes : 0;
+    pthread_mutex_unlock(&outbox->lock);
+    return fits;
 }
 
-bool outbox_can_promise(const struct outbox *outbox, size_t n_bytes)
+void outbox_release(struct outbox *outbox, size_t n_bytes)
 {
-    return n_bytes + REFUSALS_BYTES <= free_bytes(outbox);
+    pthread_mutex_lock(&outbox->lock);
+    outbox->load.n_reserved_bytes -= n_bytes;
+    pthread_mutex_unlock(&outbox->lock);
 }
 
-bool outbox_promise(struct outbox *outbox, size_t n_bytes, size_t keep_bytes)
+static struct node *copy_entry(const struct outbox_entry *entry)
 {
-    if (!outbox_can_promise(outbox, n_bytes + keep_bytes))
-        return false;
-    outbox->promised_bytes += n_bytes;
-    return true;
-}
-
-void outbox_redeem(struct outbox *outbox, size_t n_bytes)
-{
-    assert(n_bytes <= outbox->promised_bytes);
-    outbox->promised_bytes -= n_bytes;
-}
-
-struct letter *outbox_add(struct outbox *outbox, const struct mqtt_message *message, const char *id)
-{
-    size_t n_names_bytes = strlen(message->topic) + strlen(id) + 2;
-    size_t size =
-        round_up(sizeof(struct letter) + message->n_correlation_bytes + n_names_bytes + message->n_bytes,
-                 _Alignof(struct letter));
-    if (size > free_bytes(outbox))
+    struct outbox_entry copy = *entry;
+    const char **texts[] = { &copy.topic, &copy.request_id, &copy.error_topic, &copy.task, NULL };
+    size_t n_bytes = entry->correlation.n_bytes;
+    for (const char ***text = texts; *text; text++)
+        n_bytes += **text ? strlen(**text) + 1 : 0;
+    struct node *node = malloc(sizeof *node + n_bytes);
+    if (!node)
         return NULL;
-    struct letter *letter = (struct letter *)(outbox->data + outbox->used_bytes);
-    outbox->used_bytes += size;
-    *letter = (struct letter){
-        .ticket = ++outbox->last_ticket,
-        .is_final = message->qos > 0,
-        .has_correlation = message->correlation != NULL,
-        .size = (uint32_t)size,
-        .n_correlation_bytes = (uint32_t)message->n_correlation_bytes,
-        .n_payload_bytes = (uint32_t)message->n_bytes,
-    };
-    if (message->correlation)
-        memcpy(letter->data, message->correlation, message->n_correlation_bytes);
-    stpcpy(stpcpy(letter->data + message->n_correlation_bytes, message->topic) + 1, id);
-    return letter;
+    char *at = node->texts;
+    for (const char ***text = texts; *text; text++) {
+        if (**text) {
+            **text = strcpy(at, **text); // NOLINT(clang-analyzer-security.insecureAPI.strcpy): measured above
+            at += strlen(at) + 1;
+        }
+    }
+    if (copy.correlation.text)
+        copy.correlation.text = memcpy(at, entry->correlation.text, entry->correlation.n_bytes);
+    node->entry = copy;
+    node->next = NULL;
+    node->state = ENTRY_WAITING;
+    node->n_bytes = (uint32_t)(SIZING_OUTBOX_ENTRY_BYTES + n_bytes + strlen(entry->payload));
+    return node;
 }
 
-/* The first letter for NULL; NULL after the last. */
-static struct letter *next_letter(const struct outbox *outbox, const struct letter *letter)
+uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, bool must_fit)
 {
-    size_t offset = letter ? (size_t)((const char *)letter - outbox->data) + letter->size : 0;
-    return offset < outbox->used_bytes ? (struct letter *)(outbox->data + offset) : NULL;
+    struct node *node = entry->payload ? copy_entry(entry) : NULL;
+    uint64_t id = 0;
+    pthread_mutex_lock(&outbox->lock);
+    if (node && (!must_fit || has_room(outbox, node->n_bytes))) {
+        id = node->entry.id = ++outbox->last_id;
+        outbox->load.n_bytes += node->n_bytes;
+        outbox->load.n_finals += entry->kind == ENTRY_FINAL;
+        *outbox->end = node;
+        outbox->end = &node->next;
+        wake_signal(outbox->wake_fd);
+    }
+    pthread_mutex_unlock(&outbox->lock);
+    if (id == 0) {
+        free(node);
+        free(entry->payload);
+    }
+    return id;
 }
 
-struct letter *outbox_first(const struct outbox *outbox, enum letter_state state)
+struct outbox_entry *outbox_first(struct outbox *outbox, enum entry_state state)
 {
-    struct letter *letter = next_letter(outbox, NULL);
-    while (letter && letter->state != state)
-        letter = next_letter(outbox, letter);
-    return letter;
+    pthread_mutex_lock(&outbox->lock);
+    struct node **link = &outbox->first;
+    while (*link && (*link)->state != state) {
+        if ((*link)->state == ENTRY_DONE)
+            remove_node(outbox, link);
+        else
+            link = &(*link)->next;
+    }
+    struct outbox_entry *entry = *link ? &(*link)->entry : NULL;
+    pthread_mutex_unlock(&outbox->lock);
+    return entry;
 }
 
-struct letter *outbox_find(const struct outbox *outbox, uint64_t ticket)
+static struct node *find(const struct outbox *outbox, uint64_t id)
 {
-    struct letter *letter = next_letter(outbox, NULL);
-    while (letter && letter->ticket < ticket)
-        letter = next_letter(outbox, letter);
-    return letter && letter->ticket == ticket ? letter : NULL;
+    struct node *node = outbox->first;
+    while (node && node->entry.id < id)
+        node = node->next;
+    return node && node->entry.id == id && node->state != ENTRY_DONE ? node : NULL;
+}
+
+enum entry_kind outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state)
+{
+    pthread_mutex_lock(&outbox->lock);
+    struct node *node = find(outbox, id);
+    enum entry_kind kind = node ? node->entry.kind : ENTRY_TOKEN;
+    if (node)
+        node->state = state;
+    pthread_mutex_unlock(&outbox->lock);
+    return kind;
 }
 
 void outbox_rewind(struct outbox *outbox)
 {
-    for (struct letter *letter = next_letter(outbox, NULL); letter; letter = next_letter(outbox, letter)) {
-        if (letter->state == LETTER_SENT)
-            letter->state = letter->is_final ? LETTER_WAITING : LETTER_DONE;
+    pthread_mutex_lock(&outbox->lock);
+    for (struct node *node = outbox->first; node; node = node->next) {
+        if (node->state == ENTRY_SENT)
+            node->state = node->entry.qos > 0 ? ENTRY_WAITING : ENTRY_DONE;
     }
+    pthread_mutex_unlock(&outbox->lock);
 }
 
-void outbox_sweep(struct outbox *outbox)
+bool outbox_holds(struct outbox *outbox, uint64_t id)
 {
-    size_t kept_bytes = 0;
-    for (struct letter *letter = next_letter(outbox, NULL), *next; letter; letter = next) {
-        next = next_letter(outbox, letter);
-        size_t size = letter->state == LETTER_DONE ? 0 : letter->size;
-        if (outbox->data + kept_bytes != (char *)letter)
-            memmove(outbox->data + kept_bytes, letter, size);
-        kept_bytes += size;
-    }
-    outbox->used_bytes = kept_bytes;
+    pthread_mutex_lock(&outbox->lock);
+    bool is_there = find(outbox, id) != NULL;
+    pthread_mutex_unlock(&outbox->lock);
+    return is_there;
 }
 
-size_t outbox_count_finals(const struct outbox *outbox)
+struct outbox_load outbox_load(struct outbox *outbox)
 {
-    size_t count = 0;
-    for (struct letter *letter = next_letter(outbox, NULL); letter; letter = next_letter(outbox, letter))
-        count += letter->is_final && letter->state != LETTER_DONE;
-    return count;
-}
-
-static const char *letter_topic(const struct letter *letter)
-{
-    return letter->data + letter->n_correlation_bytes;
-}
-
-const char *letter_id(const struct letter *letter)
-{
-    return strchr(letter_topic(letter), '\0') + 1;
-}
-
-char *letter_payload(struct letter *letter)
-{
-    return strchr(letter_id(letter), '\0') + 1;
-}
-
-struct mqtt_message letter_message(struct letter *letter)
-{
-    return (struct mqtt_message){
-        .topic = letter_topic(letter),
-        .payload = letter_payload(letter),
-        .n_bytes = letter->n_payload_bytes,
-        .qos = letter->is_final,
-        .correlation = letter->has_correlation ? letter->data : NULL,
-        .n_correlation_bytes = letter->n_correlation_bytes,
-    };
+    pthread_mutex_lock(&outbox->lock);
+    struct outbox_load load = outbox->load;
+    pthread_mutex_unlock(&outbox->lock);
+    return load;
 }

@@ -1,60 +1,56 @@
-/* Replies on their way out, in one buffer of fixed size. A final stays until the broker has acknowledged it.
- * Room for a request's replies is promised before it is accepted, so that they always fit. The caller does
- * the locking. Letters move only in outbox_sweep. */
+/* Messages on their way to the broker, oldest first, within a fixed number of bytes. One at QoS 1 stays until
+ * the broker has acknowledged it. Room for a request's replies is reserved before it is accepted, so that
+ * they always fit. Any thread may call these, but only one takes entries out. */
 #ifndef SLMD_CORE_OUTBOX_H
 #define SLMD_CORE_OUTBOX_H
 
-#include "daemon/mqtt/client.h"
+#include "base/slice.h"
 
-enum letter_state { LETTER_WAITING, LETTER_SENT, LETTER_DONE };
+#include <stdint.h>
 
-struct letter {
-    uint64_t ticket;              /* counts from 1 */
-    const struct task *bare_task; /* whose answer alone this is, on a topic that takes no error; or NULL */
-    enum letter_state state;
-    bool is_final, has_correlation;
-    uint8_t n_strikes; /* connections that ended just after it was sent */
-    uint32_t size;     /* up to the next letter */
-    uint32_t n_correlation_bytes, n_payload_bytes;
-    char data[]; /* the Correlation Data, the topic and the id with their NULs, and the payload */
+enum entry_kind { ENTRY_TOKEN, ENTRY_FINAL, ENTRY_REPORT };
+enum entry_state { ENTRY_WAITING, ENTRY_SENT, ENTRY_TOO_LARGE, ENTRY_DONE };
+
+struct outbox_entry {
+    uint64_t id; /* counts from 1 */
+    enum entry_kind kind;
+    int qos;
+    bool retained;
+    const char *topic;
+    char *payload;            /* from malloc */
+    struct slice correlation; /* its text may be NULL */
+    /* Of a final, for the error that takes its place if the broker will not take it. The last two are NULL
+     * unless errors go to another topic. */
+    const char *request_id, *error_topic, *task;
+    int n_strikes; /* connections that ended just after it was sent; the taker's to count */
 };
 
-struct outbox {
-    char *data;
-    size_t n_bytes, used_bytes, promised_bytes;
-    uint64_t last_ticket;
-};
+/* Signals the descriptor whenever there is something to take. NULL if there is no memory. */
+struct outbox *outbox_new(int wake_fd);
+void outbox_free(struct outbox *outbox);
+void outbox_set_size(struct outbox *outbox, size_t n_bytes);
 
-/* The most that one reply takes beside the text of an answer. */
-size_t outbox_envelope_bytes(size_t n_correlation_bytes);
-/* The most that a running request adds at its end: the rest of its stream, and the answer in its final. */
-size_t outbox_answer_bytes(size_t n_correlation_bytes, size_t answer_bytes);
-size_t outbox_size(size_t n_requests, size_t n_running, size_t answer_bytes);
+/* Sets room aside, unless that would leave less than keep_bytes beside the room for refusals. */
+bool outbox_reserve(struct outbox *outbox, size_t n_bytes, size_t keep_bytes);
+void outbox_release(struct outbox *outbox, size_t n_bytes);
+/* Takes the payload, which may be NULL, and copies the rest. Returns the id, or 0 if the payload is NULL or
+ * there is no room for an entry that `must_fit` in what is not reserved. */
+uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, bool must_fit);
 
-int outbox_open(struct outbox *outbox, size_t n_bytes, struct error *err);
-void outbox_close(struct outbox *outbox);
-
-/* Whether so much is free beside a reserve for refusals. */
-bool outbox_can_promise(const struct outbox *outbox, size_t n_bytes);
-/* Sets room aside, unless that would leave less than keep_bytes and the reserve. */
-bool outbox_promise(struct outbox *outbox, size_t n_bytes, size_t keep_bytes);
-/* Frees promised room, for the letters that it was meant for. */
-void outbox_redeem(struct outbox *outbox, size_t n_bytes);
-/* Appends a letter, with room for n_bytes of payload that the caller fills; QoS 1 marks a final. NULL if it
- * does not fit in the room that is promised to nobody. */
-struct letter *outbox_add(struct outbox *outbox, const struct mqtt_message *message, const char *id);
-
-/* The oldest letter in that state, or the one with that ticket; NULL if there is none. */
-struct letter *outbox_first(const struct outbox *outbox, enum letter_state state);
-struct letter *outbox_find(const struct outbox *outbox, uint64_t ticket);
-/* After a lost connection: finals that were sent wait again, and stream messages that were sent are done. */
+/* The oldest entry in that state, or NULL. It is valid until the next call, which frees those that are done.
+ */
+struct outbox_entry *outbox_first(struct outbox *outbox, enum entry_state state);
+/* Returns the entry's kind; ENTRY_TOKEN if it is gone. */
+enum entry_kind outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state);
+/* After a lost connection: what was sent at QoS 1 waits again, and what was sent at QoS 0 is done. */
 void outbox_rewind(struct outbox *outbox);
-/* Removes the letters that are done. */
-void outbox_sweep(struct outbox *outbox);
-size_t outbox_count_finals(const struct outbox *outbox);
+/* Whether the entry is there, and not done. */
+bool outbox_holds(struct outbox *outbox, uint64_t id);
 
-const char *letter_id(const struct letter *letter);
-char *letter_payload(struct letter *letter);
-struct mqtt_message letter_message(struct letter *letter);
+struct outbox_load {
+    size_t n_bytes, n_reserved_bytes, n_finals;
+};
+
+struct outbox_load outbox_load(struct outbox *outbox);
 
 #endif

@@ -1,77 +1,54 @@
-/* The accepted requests, waiting and running, in a fixed number of slots. The caller does the locking. */
+/* The accepted requests, from their admission to their finals. Every request that is handed in gets exactly
+ * one final, which the queue puts in the outbox. A thread may use a request that it has been given, until it
+ * gives that back; its route, priority and deadline stay the queue's. */
 #ifndef SLMD_CORE_QUEUE_H
 #define SLMD_CORE_QUEUE_H
 
-#include "daemon/front/route.h"
+#include "daemon/core/core.h"
+#include "daemon/request/result.h"
 
-enum request_state {
-    REQUEST_NEW,     /* not read yet, so its own deadline is unknown, and its priority a first look */
-    REQUEST_WAITING, /* valid */
-    REQUEST_RUNNING,
-};
+/* NULL if there is no memory. */
+struct queue *queue_new(struct core *core);
+void queue_free(struct queue *queue);
+void queue_set_sizing(struct queue *queue, const struct sizing *sizing);
 
-/* What one client holds of the queue. */
-struct share {
-    size_t n_waiting, n_running; /* both 0 while this is unused */
-    uint64_t turn;               /* its place in the rotation, lowest first */
-};
-
-/* A waiting request is kept as its payload and read again when it starts, since its tree is far larger. */
-struct request {
-    struct request *next;    /* in order of arrival */
-    struct request *earlier; /* has the same client and id, and must end before this one is looked at */
-    struct share *share;     /* its client's */
-    enum request_state state;
-    bool cancelled;
-    uint64_t next_try; /* the KV pool has no room for it before the worker has counted so many events */
-    int priority;
-    const struct config *settings; /* that it was accepted under */
-    const struct task *task;       /* or NULL; known once it is read */
-    double arrival_ms, deadline_ms;
-    size_t promised_bytes; /* of the outbox, for its replies */
-    size_t correlation_room;
-    struct route route;
-    struct slice payload; /* does not change while the request lives */
-    char data[];          /* the payload, then the Correlation Data */
-};
-
-struct queue {
-    char *slots;
-    size_t slot_bytes, n_slots;
-    size_t n_touched; /* slots beyond these have never been used, and are not resident */
-    struct request *first, *unused;
-    const struct request *held;    /* the worker is using it without the lock, so it must stay */
-    const struct config *deferred; /* requests with these settings are not read yet; or NULL */
-    struct share *shares;          /* [n_slots] */
-    uint64_t last_turn;
-};
-
-size_t queue_size(size_t n_slots, size_t max_request_bytes);
-int queue_open(struct queue *queue, size_t n_slots, size_t max_request_bytes, struct error *err);
-void queue_close(struct queue *queue);
-
-/* What a request takes of max_request_bytes. */
-size_t queue_request_size(const struct route *route, struct slice payload);
-/* Copies both, which must not exceed max_request_bytes. NULL if every slot is taken. */
-struct request *queue_add(struct queue *queue, const struct route *route, struct slice payload);
-void queue_remove(struct queue *queue, struct request *request);
-/* From waiting to running, or back. */
-void queue_set_running(struct request *request, bool running);
-/* If this is a retry of a living request, sends that one's replies the retry's way and returns true. */
-bool queue_join(struct queue *queue, const struct route *route, struct slice payload);
+/* Copies the request and queues it, or joins it to the one that it retries, or answers it at once. */
+void queue_admit(struct queue *queue, struct request *request, struct settings *settings);
+/* Answers a request that is not to be admitted. */
+void queue_refuse(struct queue *queue, struct request *request, enum result_code code, const char *message);
 /* Marks every request with that client and id. */
 void queue_cancel(struct queue *queue, const struct route *route);
+/* From now on, newcomers are told `shutting_down`. */
+void queue_close(struct queue *queue);
 
-size_t queue_count(const struct queue *queue, enum request_state state);
-/* Each of these returns NULL if there is none. */
-struct request *queue_next_to_read(const struct queue *queue);
-/* By priority; then of the client with the fewest running; then by the clients' turns; then by arrival. */
-struct request *queue_next_to_start(const struct queue *queue);
-/* Of the client with the most waiting, the newest of its lowest priority. */
-struct request *queue_next_to_shed(const struct queue *queue);
-/* The waiting request that has to leave a full queue for a newcomer with a better right to it. */
-struct request *queue_find_displaced(const struct queue *queue, const char *client, int priority);
-/* One that is cancelled or past its deadline. */
-struct request *queue_next_unwanted(const struct queue *queue, double now_ms);
+/* The most urgent request that is yet to be prepared, with its settings; or NULL. */
+struct request *queue_next_to_prepare(struct queue *queue, struct settings **settings);
+/* Gives it back. `refusal` is NULL after a success. */
+void queue_end_preparing(struct queue *queue, struct request *request, const struct error *refusal);
+
+/* Takes the prepared request whose turn it is, if the outbox has room for its answer; or NULL. The order is
+ * by priority; then the client with the fewest running; then the clients' turns; then arrival. */
+struct request *queue_next_to_start(struct queue *queue, bool *streams);
+/* Gives it back, since the KV pool has no room. If waiting will not make any soon, the places of requests
+ * that cannot run must not lengthen the queue, and `sheds` tells the surplus `busy`. */
+void queue_put_back(struct queue *queue, struct request *request, bool sheds);
+/* Frees what the engine has copied. */
+void queue_note_started(struct queue *queue, struct request *request);
+/* Ends the waiting requests that are cancelled or past their deadlines. If one that runs is, returns it, and
+ * makes *why its error. */
+struct request *queue_end_unwanted(struct queue *queue, struct result *why);
+/* Returns the id of the outbox's entry, or 0 if there is no room now. The last ones always have room. */
+uint64_t queue_post_token(struct queue *queue, struct request *request, uint32_t seq, bool is_thinking,
+                          struct slice text, bool is_last);
+/* Posts the final of a running request, and frees that. */
+void queue_finish(struct queue *queue, const struct result *result);
+/* Tells all requests `shutting_down`. None may be in a thread's hands. */
+void queue_drain(struct queue *queue);
+
+struct queue_load {
+    size_t n_waiting, n_running, n_bytes;
+};
+
+struct queue_load queue_load(struct queue *queue);
 
 #endif

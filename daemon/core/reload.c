@@ -1,162 +1,210 @@
-/* Reading the configuration again, and choosing how it takes effect. */
+/* Reading the configuration again, choosing how it takes effect, and switching engines. */
 #include "daemon/core/reload.h"
 
-#include <string.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "daemon/core/trial.h"
-#include "daemon/request/setup.h"
+#include "base/util.h"
+#include "daemon/core/watchdog.h"
 #include "daemon/util/log.h"
 
-static bool has_requests(const struct queue *queue, const struct edition *edition)
-{
-    const struct request *request = queue->first;
-    while (request && request->settings != &edition->config)
-        request = request->next;
-    return request != NULL;
-}
+#define CHECK_PATIENCE_S 60
+#define CHECK_POLL_MS 100
 
-/* Returns whether an earlier edition still has a request. A final in the outbox may point to its task. */
-static bool retire_editions(struct reload *reload)
+bool reload_is_due(struct reload *reload)
 {
-    struct service *service = reload->service;
-    bool any_in_use = false;
-    for (struct edition **link = &reload->stage->edition->older, *edition; (edition = *link);) {
-        service_lock(service);
-        bool in_use = has_requests(&service->queue, edition);
-        bool is_needed = in_use || outbox_count_finals(&service->outbox) > 0;
-        service_unlock(service);
-        any_in_use |= in_use;
-        if (!in_use)
-            translator_close(&edition->translator);
-        if (is_needed) {
-            link = &edition->older;
+    struct settings *newest = reload->runtime->settings;
+    for (struct settings **link = &newest->older, *settings; (settings = *link);) {
+        if (settings->n_users > 0) {
+            link = &settings->older;
             continue;
         }
-        *link = edition->older;
-        edition->older = NULL;
-        edition_free(edition);
+        *link = settings->older;
+        settings->older = NULL;
+        settings_free(settings);
     }
-    return any_in_use;
+    return reload->file ? !newest->older : core_wants_reload(reload->core);
 }
 
-static bool fits_beside(const struct stage *stage, const struct config *config)
+static bool fits_beside(const struct runtime *runtime, const struct config *config)
 {
-    size_t n_bytes = bounds_settings_bytes(config), n_indexes = bounds_count_indexes(config);
-    for (const struct edition *edition = stage->edition; edition; edition = edition->older) {
-        n_bytes += bounds_settings_bytes(&edition->config);
-        n_indexes += edition->translator.config ? bounds_count_indexes(&edition->config) : 0;
+    size_t n_bytes = sizing_settings_bytes(config), n_indexes = sizing_count_indexes(config);
+    for (const struct settings *settings = runtime->settings; settings; settings = settings->older) {
+        n_bytes += sizing_settings_bytes(&settings->config);
+        n_indexes += sizing_count_indexes(&settings->config);
     }
-    return n_bytes <= stage->bounds.settings_bytes && n_indexes <= stage->bounds.n_indexes &&
-           bounds_suffice(&stage->bounds, config);
+    return n_bytes <= runtime->sizing.settings_bytes && n_indexes <= runtime->sizing.n_indexes &&
+           sizing_suffices(&runtime->sizing, config);
 }
 
 /* Returns why the present engine will not do, or NULL. */
-static const char *find_need_to_switch(const struct stage *stage, const struct config *config)
+static const char *find_need_to_switch(const struct runtime *runtime, const struct config *config)
 {
-    if (!config->model.path || !model_watch_is_at(&stage->watch, config->model.path))
+    const struct config *before = &runtime->settings->config;
+    const struct engine_info *info = engine_info(runtime->engine);
+    if (!config->model.path || !model_file_is_at(runtime->file, config->model.path))
         return "the model file is another";
-    if (!setup_keeps_engine(stage->engine, &stage->edition->config, config))
+    if (!config_same_section(before, config, "model.") || before->memory.lock != config->memory.lock ||
+        sizing_memory_limit(config) != info->limit_bytes || !(info->chat_format || config->generation.raw))
         return "the model's settings or the memory limit have changed";
-    return fits_beside(stage, config) ? NULL : "the tasks need a new memory plan";
+    return fits_beside(runtime, config) ? NULL : "the tasks need a new memory plan";
 }
 
-/* A cgroup counts the child's memory, and may have only the weights to take it from. */
-static int try_unlocked(struct reload *reload, struct edition *edition, struct error *err)
+static _Noreturn void check_in_child(struct settings *settings, int verdict_fd)
 {
-    struct error lock_err;
-    engine_set_locked(reload->stage->engine, false, &lock_err);
-    int result = trial_run(reload->service, edition, &reload->bounds, err);
-    if (engine_set_locked(reload->stage->engine, true, &lock_err))
-        log_line(LEVEL_WARNING, "%s", lock_err.text);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    log_mute(); /* the tasks' warnings are logged when they take effect */
+    FILE *score = fopen("/proc/self/oom_score_adj", "we");
+    if (score) { /* if memory runs out, this process should die first */
+        fputs("1000", score);
+        fclose(score);
+    }
+    struct runtime runtime = { .settings = settings };
+    struct error verdict = { 0 };
+    sizing_init(&runtime.sizing, &settings->config);
+    if (runtime_open_engine(&runtime, settings->config.model.path, &verdict) == 0 &&
+        engine_set_locked(runtime.engine, true, &verdict) == 0)
+        verdict.code = ERR_NONE;
+    _exit(write(verdict_fd, &verdict, sizeof verdict) == sizeof verdict ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+static int await_verdict(struct core *core, int fd, struct error *err)
+{
+    double end_ms = monotonic_ms() + CHECK_PATIENCE_S * 1e3;
+    while (poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, CHECK_POLL_MS) <= 0) {
+        watchdog_note_round(core->watchdog);
+        if (core_phase(core) >= PHASE_STOPPING)
+            return error_set(err, ERR_IO, "the daemon is stopping");
+        if (monotonic_ms() > end_ms)
+            return error_set(err, ERR_IO, "the model could not be checked within %d s", CHECK_PATIENCE_S);
+    }
+    if (read(fd, err, sizeof *err) != sizeof *err)
+        return error_set(err, ERR_MEMORY, "the process that checks the model died; is memory short?");
+    return err->code ? -1 : 0;
+}
+
+/* Fails as a start with these settings would, short of reading the weights. A child process finds out, since
+ * even a file's vocabulary is more than the plan has to spare. The worker waits, so no page of the two gets
+ * copied. */
+static int check_model(struct core *core, struct settings *settings, struct error *err)
+{
+    int fds[2];
+    if (pipe2(fds, O_CLOEXEC) != 0)
+        return error_set(err, ERR_IO, "cannot check the model: %s", strerror(errno));
+    pid_t child = fork();
+    if (child == 0)
+        check_in_child(settings, fds[1]);
+    int result = child < 0 ? error_set(err, ERR_MEMORY, "cannot check the model: %s", strerror(errno)) : 0;
+    close(fds[1]);
+    if (child > 0) {
+        result = await_verdict(core, fds[0], err);
+        kill(child, SIGKILL);
+        waitpid(child, NULL, 0);
+    }
+    close(fds[0]);
     return result;
 }
 
-static int prepare_switch(struct reload *reload, struct edition *edition, struct error *err)
+/* A cgroup counts the child's memory, and may have only the weights to take it from; so they are unlocked. */
+static int prepare_switch(struct reload *reload, struct settings *settings, struct error *err)
 {
-    const struct config *config = &edition->config;
-    bounds_revise(&reload->bounds, config, &reload->stage->bounds);
-    if (setup_watch_model(&reload->watch, config, err) || try_unlocked(reload, edition, err) ||
-        model_watch_confirm(&reload->watch, config->model.path, err))
+    struct runtime *runtime = reload->runtime;
+    struct error lock_err;
+    if (model_file_open(&reload->file, &settings->config, err))
         return -1;
-    reload->is_switching = true;
+    engine_set_locked(runtime->engine, false, &lock_err);
+    int result = check_model(reload->core, settings, err);
+    if (engine_set_locked(runtime->engine, true, &lock_err))
+        log_line(LEVEL_WARNING, "%s", lock_err.text);
+    if (result || model_file_confirm(reload->file, settings->config.model.path, err))
+        return -1;
+    runtime->n_cold_prompts = 0;
     return 0;
 }
 
-static void adopt(struct reload *reload, struct edition *edition)
+static int read_settings(struct reload *reload, struct error *err)
 {
-    struct service *service = reload->service;
-    edition->older = reload->stage->edition;
-    reload->stage->edition = edition;
-    pthread_mutex_lock(&service->settings_lock);
-    service_lock(service);
-    service->settings = &edition->config;
-    service->queue.deferred = reload->is_switching ? service->settings : NULL;
-    store_empty(&service->store);
-    service_note_change(service);
-    service_unlock(service);
-    pthread_mutex_unlock(&service->settings_lock);
-}
-
-static int read_edition(struct reload *reload, struct error *err)
-{
-    struct stage *stage = reload->stage;
-    struct edition *edition;
-    if (edition_load(&edition, stage->edition->config.file, reload->service->config, err))
-        return err->code == ERR_MEMORY
-                   ? error_prefix(err, "the file is too large for a reload, and takes a restart")
-                   : -1;
-    const char *need = find_need_to_switch(stage, &edition->config);
-    if (need ? prepare_switch(reload, edition, err) : stage_admit(stage, edition, err)) {
-        edition_free(edition);
+    struct runtime *runtime = reload->runtime;
+    struct settings *settings;
+    json_pool_trim(
+        &runtime->pool); /* its part of the plan is for reading the file, while no request is read */
+    if (settings_load(&settings, runtime->settings->config.file, &reload->core->config, err))
+        return -1;
+    const char *need = find_need_to_switch(runtime, &settings->config);
+    if (need ? prepare_switch(reload, settings, err) : runtime_add_settings(runtime, settings, err)) {
+        settings_free(settings);
         return -1;
     }
-    if (edition->config.kept_keys)
-        log_line(LEVEL_WARNING, "only a restart applies the change of %s", edition->config.kept_keys);
+    if (settings->config.kept_keys)
+        log_line(LEVEL_WARNING, "only a restart applies the change of %s", settings->config.kept_keys);
     if (need)
         log_line(LEVEL_INFO, "%s; switching when the requests accepted so far have ended", need);
-    adopt(reload, edition);
+    settings->older = runtime->settings;
+    settings->number = settings->older->number + 1;
+    runtime->settings = settings;
+    core_set_settings(reload->core, settings);
     return 0;
 }
 
-static bool take_order(struct service *service)
+static int replace_engine(struct runtime *runtime, struct core *core, struct error *err)
 {
-    service_lock(service);
-    bool is_asked = service->reload.is_asked;
-    service->reload.is_asked = false;
-    service->reload.is_running = is_asked;
-    service_unlock(service);
-    return is_asked;
+    runtime_close_engine(runtime);
+    if (model_file_check(runtime->file, err) ||
+        runtime_open_engine(runtime, model_file_path(runtime->file), err))
+        return -1;
+    core_set_model(core, engine_info(runtime->engine), &runtime->sizing);
+    return runtime_load(runtime, core, err);
 }
 
-enum reload_news reload_tend(struct reload *reload)
+/* If the new model fails after all, the earlier one comes back. */
+static int switch_engine(struct reload *reload, struct error *err)
 {
-    bool has_earlier_requests = retire_editions(reload);
-    if (reload->is_switching)
-        return has_earlier_requests ? RELOAD_NOTHING : RELOAD_SWITCH_DUE;
-    if (!take_order(reload->service))
-        return RELOAD_NOTHING;
-    struct error err;
-    if (read_edition(reload, &err)) {
-        log_line(LEVEL_ERROR, "reload failed, so the model and the settings stay as they were: %s", err.text);
-        reload_end(reload, &err);
-        return RELOAD_NOTHING;
+    struct core *core = reload->core;
+    struct runtime *runtime = reload->runtime;
+    struct model_file *spare = runtime->file;
+    runtime->file = reload->file;
+    reload->file = NULL;
+    core_advance(core, PHASE_SERVING, PHASE_LOADING);
+    watchdog_note_loading(core->watchdog, true);
+    sizing_init(&runtime->sizing, &runtime->settings->config);
+
+    struct error failure;
+    bool failed = replace_engine(runtime, core, &failure) != 0;
+    model_file_close(failed ? runtime->file : spare);
+    if (failed) {
+        log_line(LEVEL_ERROR,
+                 "reload failed, so the earlier model is loaded again, with the new settings: %s",
+                 failure.text);
+        runtime->file = spare;
+        if (replace_engine(runtime, core, err)) {
+            err->code = ERR_IO; /* it is for the next start to judge the configuration */
+            return -1;
+        }
     }
-    if (reload->is_switching)
-        return retire_editions(reload) ? RELOAD_NOTHING : RELOAD_SWITCH_DUE;
-    reload_end(reload, NULL);
-    return RELOAD_APPLIED;
+    core_end_reload(core, failed ? &failure : NULL);
+    return 0;
 }
 
-void reload_end(struct reload *reload, const struct error *failure)
+int reload_advance(struct reload *reload, struct error *err)
 {
-    struct service *service = reload->service;
-    model_watch_close(&reload->watch);
-    reload->is_switching = false;
-    service_lock(service);
-    service->queue.deferred = NULL;
-    service->reload.is_running = false;
-    service->reload.n_applied += !failure;
-    service->reload.failure = failure ? *failure : (struct error){ 0 };
-    service_note_change(service);
-    service_unlock(service);
+    if (reload->file)
+        return switch_engine(reload, err);
+    core_begin_reload(reload->core);
+    struct error failure;
+    if (read_settings(reload, &failure)) {
+        log_line(LEVEL_ERROR, "reload failed, so the model and the settings stay as they were: %s",
+                 failure.text);
+        model_file_close(reload->file);
+        reload->file = NULL;
+        core_end_reload(reload->core, &failure);
+    } else if (!reload->file) {
+        core_end_reload(reload->core, NULL);
+    }
+    return reload->file && reload_is_due(reload) ? switch_engine(reload, err) : 0;
 }

@@ -3,27 +3,18 @@
 #ifndef SLMD_CORE_RELOAD_H
 #define SLMD_CORE_RELOAD_H
 
-#include "daemon/core/service.h"
-#include "daemon/core/stage.h"
+#include "daemon/core/runtime.h"
 
 struct reload {
-    struct service *service;
-    struct stage *stage;
-    bool is_switching;
-    /* For the switch: */
-    struct model_watch watch;
-    struct bounds bounds;
+    struct core *core;
+    struct runtime *runtime;
+    struct model_file *file; /* of the switch that is waiting, or NULL */
 };
 
-enum reload_news {
-    RELOAD_NOTHING,
-    RELOAD_APPLIED,    /* the newest edition runs on the present engine */
-    RELOAD_SWITCH_DUE, /* the present engine has no request left; switch, and call reload_end */
-};
-
-/* In every round: frees the editions that are done with, and reloads if that is asked for. */
-enum reload_news reload_tend(struct reload *reload);
-/* `failure` is NULL after a success. */
-void reload_end(struct reload *reload, const struct error *failure);
+/* In every round: frees the settings that are done with, and tells whether reload_advance has work. */
+bool reload_is_due(struct reload *reload);
+/* Reads the configuration, or switches engines. No request may be prepared meanwhile. A reload that fails is
+ * logged and reported; this fails only if it leaves no model to serve with. */
+int reload_advance(struct reload *reload, struct error *err);
 
 #endif

@@ -1,77 +1,59 @@
-/* The retry store: entries packed end to end, oldest first. */
+/* The replay cache: a list, oldest first. */
 #include "daemon/core/replay_cache.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/util.h"
-
-struct entry {
+struct replay {
+    struct replay *next;
     uint64_t digest;
     double until_ms;
-    uint32_t size; /* up to the next entry */
-    uint32_t n_done_bytes;
-    char data[]; /* the message, then the client and the id with their NULs */
+    size_t n_bytes;
+    char texts[]; /* the client, the id and the message, each with its NUL */
 };
 
-int store_open(struct store *store, size_t n_bytes, double window_ms, struct error *err)
+static void drop_oldest(struct replay_cache *cache)
 {
-    *store = (struct store){ .data = n_bytes ? malloc(n_bytes) : NULL,
-                             .n_bytes = n_bytes,
-                             .window_ms = window_ms };
-    return store->data || n_bytes == 0 ? 0 : error_set(err, ERR_MEMORY, "out of memory for the retry store");
+    struct replay *oldest = cache->oldest;
+    cache->oldest = oldest->next;
+    cache->n_bytes -= oldest->n_bytes;
+    free(oldest);
 }
 
-void store_close(struct store *store)
+void replay_cache_close(struct replay_cache *cache)
 {
-    free(store->data);
-    *store = (struct store){ 0 };
+    while (cache->oldest)
+        drop_oldest(cache);
 }
 
-void store_empty(struct store *store)
+void replay_cache_add(struct replay_cache *cache, const struct route *route, uint64_t digest,
+                      const char *done, double now_ms)
 {
-    store->used_bytes = 0;
-}
-
-static struct entry *entry_at(const struct store *store, size_t offset)
-{
-    return (struct entry *)(store->data + offset);
-}
-
-static void make_room(struct store *store, size_t size, double now_ms)
-{
-    size_t n_dropped_bytes = 0;
-    while (n_dropped_bytes < store->used_bytes &&
-           (entry_at(store, n_dropped_bytes)->until_ms <= now_ms ||
-            store->used_bytes - n_dropped_bytes + size > store->n_bytes))
-        n_dropped_bytes += entry_at(store, n_dropped_bytes)->size;
-    store->used_bytes -= n_dropped_bytes;
-    if (n_dropped_bytes > 0)
-        memmove(store->data, store->data + n_dropped_bytes, store->used_bytes);
-}
-
-void store_add(struct store *store, const struct route *route, struct slice done, double now_ms)
-{
-    size_t n_names_bytes = strlen(route->client) + strlen(route->id) + 2;
-    size_t size = round_up(sizeof(struct entry) + done.n_bytes + n_names_bytes, _Alignof(struct entry));
-    if (size > store->n_bytes)
+    size_t n_bytes = sizeof(struct replay) + strlen(route->client) + strlen(route->id) + strlen(done) + 3;
+    if (n_bytes > cache->max_bytes)
         return;
-    make_room(store, size, now_ms);
-    struct entry *entry = entry_at(store, store->used_bytes);
-    store->used_bytes += size;
-    *entry =
-        (struct entry){ route->digest, now_ms + store->window_ms, (uint32_t)size, (uint32_t)done.n_bytes };
-    stpcpy(stpcpy(mempcpy(entry->data, done.text, done.n_bytes), route->client) + 1, route->id);
+    while (cache->oldest &&
+           (cache->oldest->until_ms <= now_ms || cache->n_bytes + n_bytes > cache->max_bytes))
+        drop_oldest(cache);
+    struct replay *replay = malloc(n_bytes);
+    if (!replay)
+        return;
+    *replay = (struct replay){ NULL, digest, now_ms + cache->window_ms, n_bytes };
+    stpcpy(stpcpy(stpcpy(replay->texts, route->client) + 1, route->id) + 1, done);
+    *(cache->oldest ? &cache->newest->next : &cache->oldest) = replay;
+    cache->newest = replay;
+    cache->n_bytes += n_bytes;
 }
 
-struct slice store_find(const struct store *store, const struct route *route, double now_ms)
+const char *replay_cache_find(const struct replay_cache *cache, const struct route *route, uint64_t digest,
+                              double now_ms)
 {
-    for (size_t offset = 0; offset < store->used_bytes; offset += entry_at(store, offset)->size) {
-        const struct entry *entry = entry_at(store, offset);
-        const char *client = entry->data + entry->n_done_bytes;
-        if (entry->digest == route->digest && now_ms < entry->until_ms &&
-            strcmp(client, route->client) == 0 && strcmp(client + strlen(client) + 1, route->id) == 0)
-            return (struct slice){ entry->data, entry->n_done_bytes };
+    for (const struct replay *replay = cache->oldest; replay; replay = replay->next) {
+        if (replay->digest != digest || now_ms >= replay->until_ms ||
+            strcmp(replay->texts, route->client) != 0)
+            continue;
+        const char *id = strchr(replay->texts, '\0') + 1;
+        if (strcmp(id, route->id) == 0)
+            return strchr(id, '\0') + 1;
     }
-    return (struct slice){ 0 };
+    return NULL;
 }

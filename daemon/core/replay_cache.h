@@ -1,23 +1,24 @@
-/* The latest done messages, kept for retries in one buffer of fixed size. The caller does the locking. */
+/* The latest done messages, kept for retries within a fixed number of bytes. It is a part of the queue, under
+ * whose lock it is used. */
 #ifndef SLMD_CORE_REPLAY_CACHE_H
 #define SLMD_CORE_REPLAY_CACHE_H
 
-#include "daemon/front/route.h"
+#include "daemon/request/route.h"
 
-struct store {
-    char *data;
-    size_t n_bytes, used_bytes;
+/* Zero it, and set the first two. With 0 bytes it keeps nothing. */
+struct replay_cache {
+    size_t max_bytes;
     double window_ms;
+    size_t n_bytes;
+    struct replay *oldest, *newest;
 };
 
-/* A store of 0 bytes keeps nothing. */
-int store_open(struct store *store, size_t n_bytes, double window_ms, struct error *err);
-void store_close(struct store *store);
-void store_empty(struct store *store);
+void replay_cache_close(struct replay_cache *cache);
 /* Copies the message. What has outlived the window goes, and then the oldest, until there is room. */
-void store_add(struct store *store, const struct route *route, struct slice done, double now_ms);
-/* The message for that client, id and digest, valid until the next store_add; its text is NULL if there is
- * none. */
-struct slice store_find(const struct store *store, const struct route *route, double now_ms);
+void replay_cache_add(struct replay_cache *cache, const struct route *route, uint64_t digest,
+                      const char *done, double now_ms);
+/* The message for that client, id and digest, valid until the next is added; or NULL. */
+const char *replay_cache_find(const struct replay_cache *cache, const struct route *route, uint64_t digest,
+                              double now_ms);
 
 #endif

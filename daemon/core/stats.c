@@ -1,59 +1,116 @@
 /* Totals, and speeds over the latest answers. */
 #include "daemon/core/stats.h"
 
+#include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 
-void stats_add_tokens(struct stats *stats, const struct engine_usage *usage)
+static const char *const names[N_COUNTERS] = {
+    [COUNT_REQUESTS] = "requests_total",
+    [COUNT_DROPPED] = "dropped_total",
+    [COUNT_REPLAYED] = "replayed_total",
+    [COUNT_RECONNECTS] = "reconnects_total",
+    [COUNT_PROMPT_TOKENS] = "prompt_tokens_total",
+    [COUNT_CACHED_TOKENS] = "cached_tokens_total",
+    [COUNT_COMPLETION_TOKENS] = "completion_tokens_total",
+    [COUNT_DRAFTED_TOKENS] = "drafted_tokens_total",
+    [COUNT_ACCEPTED_TOKENS] = "accepted_tokens_total",
+    [COUNT_KV_USED_BYTES] = "kv_used_bytes",
+    [COUNT_STEP_MS] = "step_seconds_total",
+    [COUNT_SAMPLE_MS] = "sample_seconds_total",
+    [COUNT_PUBLISH_MS] = "publish_seconds_total",
+    [COUNT_MISSED_DRAFT_MS] = "draft_wasted_seconds_total",
+};
+
+struct stats {
+    pthread_mutex_t lock;
+    double counts[N_COUNTERS];
+    json_int_t n_errors[N_RESULT_CODES];
+    size_t n_answers;
+    double ttft_ms[STATS_WINDOW]; /* two rings of the latest answers */
+    struct engine_usage usages[STATS_WINDOW];
+};
+
+struct stats *stats_new(void)
 {
-    stats->n_prompt_tokens += usage->n_prompt_tokens;
-    stats->n_cached_tokens += usage->n_cached_tokens;
-    stats->n_completion_tokens += usage->n_completion_tokens;
-    stats->n_drafted_tokens += usage->n_drafted_tokens;
-    stats->n_accepted_tokens += usage->n_accepted_tokens;
-    stats->sampling_ms += usage->sampling_ms;
-    stats->missed_draft_ms += usage->missed_draft_ms;
+    struct stats *stats = calloc(1, sizeof *stats);
+    if (stats)
+        pthread_mutex_init(&stats->lock, NULL);
+    return stats;
 }
 
-void stats_add_answer(struct stats *stats, const struct sample *sample)
+double stats_add(struct stats *stats, enum counter counter, double amount)
 {
-    stats->recent[stats->n_answers++ % STATS_WINDOW] = *sample;
+    pthread_mutex_lock(&stats->lock);
+    double total = stats->counts[counter] += amount;
+    pthread_mutex_unlock(&stats->lock);
+    return total;
 }
 
-static int compare_doubles(const void *a, const void *b)
+void stats_set(struct stats *stats, enum counter counter, double value)
 {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
+    pthread_mutex_lock(&stats->lock);
+    stats->counts[counter] = value;
+    pthread_mutex_unlock(&stats->lock);
 }
 
-double stats_percentile(double *values, size_t n_values, size_t percent)
+void stats_add_error(struct stats *stats, enum result_code code)
 {
-    qsort(values, n_values, sizeof *values, compare_doubles);
-    return values[div_up(n_values * percent, 100) - 1];
+    pthread_mutex_lock(&stats->lock);
+    stats->n_errors[code]++;
+    pthread_mutex_unlock(&stats->lock);
 }
 
-static double per_second(double n_tokens, double ms)
+void stats_add_result(struct stats *stats, const struct result *result)
 {
-    return ms > 0 ? n_tokens * 1e3 / ms : 0;
-}
-
-struct speeds stats_speeds(const struct sample *samples, size_t n_samples)
-{
-    double ttft_ms[STATS_WINDOW], n_prefilled = 0, prefill_ms = 0, n_decoded = 0, decode_ms = 0;
-    for (size_t i = 0; i < n_samples; i++) {
-        const struct engine_usage *usage = &samples[i].usage;
-        ttft_ms[i] = samples[i].ttft_ms;
-        n_prefilled += usage->n_prompt_tokens - usage->n_cached_tokens;
-        prefill_ms += usage->prefill_ms;
-        /* The first token comes out of the prefill. */
-        n_decoded += usage->n_completion_tokens > 0 ? usage->n_completion_tokens - 1 : 0;
-        decode_ms += usage->decode_ms;
+    const struct engine_usage *usage = &result->usage;
+    pthread_mutex_lock(&stats->lock);
+    stats->counts[COUNT_PROMPT_TOKENS] += usage->n_prompt_tokens;
+    stats->counts[COUNT_CACHED_TOKENS] += usage->n_cached_tokens;
+    stats->counts[COUNT_COMPLETION_TOKENS] += usage->n_completion_tokens;
+    stats->counts[COUNT_DRAFTED_TOKENS] += usage->n_drafted_tokens;
+    stats->counts[COUNT_ACCEPTED_TOKENS] += usage->n_accepted_tokens;
+    stats->counts[COUNT_SAMPLE_MS] += usage->sampling_ms;
+    stats->counts[COUNT_MISSED_DRAFT_MS] += usage->missed_draft_ms;
+    if (result_kind(result) == REPLY_ERROR) {
+        stats->n_errors[result->code]++;
+    } else {
+        stats->ttft_ms[stats->n_answers % STATS_WINDOW] =
+            result->first_token_ms - result->request->arrival_ms;
+        stats->usages[stats->n_answers++ % STATS_WINDOW] = *usage;
     }
-    return (struct speeds){
-        .ttft_p50_ms = stats_percentile(ttft_ms, n_samples, 50),
-        .ttft_p95_ms = stats_percentile(ttft_ms, n_samples, 95),
-        .prefill_tok_s = per_second(n_prefilled, prefill_ms),
-        .decode_tok_s = per_second(n_decoded, decode_ms),
-    };
+    pthread_mutex_unlock(&stats->lock);
+}
+
+static void write_speeds(const struct stats *stats, json_t *object)
+{
+    size_t n_answers = min_size(stats->n_answers, STATS_WINDOW);
+    double ttft_ms[STATS_WINDOW];
+    memcpy(ttft_ms, stats->ttft_ms, sizeof ttft_ms);
+    json_object_set_new(object, "ttft_p50_ms", json_figure(percentile(ttft_ms, n_answers, 50)));
+    json_object_set_new(object, "ttft_p95_ms", json_figure(percentile(ttft_ms, n_answers, 95)));
+    result_put_speeds(object, stats->usages, n_answers);
+}
+
+void stats_write(struct stats *stats, json_t *object)
+{
+    pthread_mutex_lock(&stats->lock);
+    if (stats->n_answers > 0)
+        write_speeds(stats, object);
+    json_int_t n_errors = 0;
+    for (enum result_code code = 0; code < N_RESULT_CODES; code++) {
+        char key[64];
+        snprintf(key, sizeof key, "errors_%s_total", result_code_name(code));
+        json_object_set_new(object, key, json_integer(stats->n_errors[code]));
+        n_errors += stats->n_errors[code];
+    }
+    json_object_set_new(object, "errors_total", json_integer(n_errors));
+    for (enum counter i = 0; i < N_COUNTERS; i++)
+        json_object_set_new(object, names[i],
+                            i < COUNT_STEP_MS ? json_integer((json_int_t)stats->counts[i])
+                                              : json_real(round(stats->counts[i] * 10) / 1e4));
+    pthread_mutex_unlock(&stats->lock);
 }

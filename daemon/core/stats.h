@@ -1,50 +1,38 @@
-/* What the daemon counts for its telemetry. The caller does the locking. */
+/* What the daemon counts for its telemetry. Any thread may call these. */
 #ifndef SLMD_CORE_STATS_H
 #define SLMD_CORE_STATS_H
 
-#include "engine.h"
+#include "daemon/request/result.h"
 
-#define STATS_WINDOW 100
+#define STATS_WINDOW 100 /* the latest answers, over which speeds are given */
 
-enum reply_code {
-    CODE_BAD_REQUEST,
-    CODE_TOO_LARGE,
-    CODE_CONTEXT_OVERFLOW,
-    CODE_UNKNOWN_TASK,
-    CODE_FORBIDDEN_TOPIC,
-    CODE_NO_SOURCES,
-    CODE_BUSY,
-    CODE_EXPIRED,
-    CODE_CANCELLED,
-    CODE_SHUTTING_DOWN,
-    CODE_INTERNAL,
-    N_REPLY_CODES,
+enum counter {
+    COUNT_REQUESTS,
+    COUNT_DROPPED,
+    COUNT_REPLAYED,
+    COUNT_RECONNECTS,
+    COUNT_PROMPT_TOKENS,
+    COUNT_CACHED_TOKENS,
+    COUNT_COMPLETION_TOKENS,
+    COUNT_DRAFTED_TOKENS,
+    COUNT_ACCEPTED_TOKENS,
+    COUNT_KV_USED_BYTES,
+    COUNT_STEP_MS, /* this and the rest are times */
+    COUNT_SAMPLE_MS,
+    COUNT_PUBLISH_MS, /* CPU time: the worker's for writing replies, and all of the main thread's and paho's
+                       */
+    COUNT_MISSED_DRAFT_MS,
+    N_COUNTERS
 };
 
-struct stats {
-    uint64_t n_requests, n_errors[N_REPLY_CODES], n_dropped, n_replayed, n_reconnects;
-    uint64_t n_prompt_tokens, n_cached_tokens, n_completion_tokens;
-    uint64_t kv_used_bytes;
-    uint64_t n_drafted_tokens, n_accepted_tokens;
-    double step_ms; /* inside engine_step */
-    double sampling_ms, missed_draft_ms;
-    double publish_ms; /* CPU time: the worker's for writing replies, and all of the link's and paho's */
-    uint64_t n_answers;
-    struct sample {
-        double ttft_ms;
-        struct engine_usage usage;
-    } recent[STATS_WINDOW]; /* a ring of the latest answers */
-};
-
-struct speeds {
-    double ttft_p50_ms, ttft_p95_ms, prefill_tok_s, decode_tok_s;
-};
-
-void stats_add_tokens(struct stats *stats, const struct engine_usage *usage);
-void stats_add_answer(struct stats *stats, const struct sample *sample);
-/* By nearest rank, of at least one value. It sorts them. */
-double stats_percentile(double *values, size_t n_values, size_t percent);
-/* Of from 1 to STATS_WINDOW answers. */
-struct speeds stats_speeds(const struct sample *samples, size_t n_samples);
+/* For free; NULL if there is no memory. */
+struct stats *stats_new(void);
+/* Returns the new total. */
+double stats_add(struct stats *stats, enum counter counter, double amount);
+void stats_set(struct stats *stats, enum counter counter, double value);
+void stats_add_error(struct stats *stats, enum result_code code);
+void stats_add_result(struct stats *stats, const struct result *result);
+/* Adds the keys of the telemetry. */
+void stats_write(struct stats *stats, json_t *object);
 
 #endif

@@ -1,43 +1,22 @@
-/* A running request's answer: gathered from the engine's events, streamed, and ended with a final. */
+/* A running request: its job in the engine, its result so far, and the token messages that have gone out. */
 #ifndef SLMD_CORE_STREAM_H
 #define SLMD_CORE_STREAM_H
 
-#include "daemon/core/reply.h"
+#include "daemon/core/queue.h"
 
-struct channel {
-    char *text; /* [bounds.answer_bytes] */
-    size_t n_bytes, n_streamed_bytes;
-};
-
-struct response {
-    struct service *service;
-    struct request *request; /* NULL while this is unused */
+/* Unused while result.request is NULL. */
+struct stream {
+    struct core *core;
     struct engine_job *job;
-    struct channel text, thinking;
-    size_t n_spelt_bytes;     /* of both, in JSON */
-    bool is_full;             /* the buffers are; the job is to be cancelled */
-    bool is_json;             /* by a schema; the final then holds the text twice */
-    struct passage *passages; /* [bounds.n_passages] */
-    size_t n_passages;
-    struct warnings warnings;
-    int64_t seed;
-    double start_ms, first_token_ms;
-
-    bool streams;
-    uint32_t n_stream_messages;
-    uint64_t last_tickets[2];
-    double next_stream_ms;
-
-    enum reply_code end_code; /* with end_message, why the job is being cancelled */
-    const char *end_message;
+    struct result result;
+    bool sends_tokens;
+    size_t n_sent_bytes[2]; /* of the text and of the thoughts */
+    uint32_t n_messages;
+    uint64_t last_ids[2]; /* of those in the outbox */
+    double next_message_ms;
 };
 
-size_t response_buffer_bytes(const struct bounds *bounds);
-/* Makes an unused response over a buffer of that size. */
-void response_init(struct response *response, struct service *service, char *buffer);
-/* Readies an unused response for the request's job. Its buffers stay. */
-void response_begin(struct response *response, struct request *request, const struct question *question);
-/* The engine's listener. After the last event the request is gone, and the response unused. */
-void response_on_event(const struct engine_event *event);
+/* After the last event the request is gone, and the stream unused. */
+void stream_add_event(struct stream *stream, const struct engine_event *event);
 
 #endif

@@ -2,14 +2,13 @@
 #ifndef SLMD_CORE_WORKER_H
 #define SLMD_CORE_WORKER_H
 
-#include "daemon/core/service.h"
-#include "daemon/core/stage.h"
+#include "daemon/core/runtime.h"
 
 struct worker;
 
-/* Starts the thread. It loads the model, serves until the service is stopped, gives every request left its
+/* Starts the thread. It loads the model, serves until the daemon is stopped, gives every request left its
  * final, and sets PHASE_STOPPED. */
-int worker_start(struct worker **out, struct service *service, struct stage *stage, struct error *err);
+int worker_start(struct worker **out, struct core *core, struct runtime *runtime, struct error *err);
 /* Waits for the thread to end, and frees the worker. */
 void worker_join(struct worker *worker);
 

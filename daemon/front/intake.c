@@ -1,222 +1,199 @@
-/* Admission: what can be decided about a request from its topic, its properties and its size. */
+/* What can be decided about a message from its topic, its properties and its size. */
 #include "daemon/front/intake.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "base/util.h"
 #include "daemon/config/task_graph.h"
-#include "daemon/core/reply.h"
+#include "daemon/core/queue.h"
+#include "daemon/core/stats.h"
+#include "daemon/request/peek.h"
 
-#define OUTBOX_FULL "too many replies are waiting for the broker"
+#define MAX_OWN_FILTERS 5
+#define FILTER_SIZE (sizeof "$share/" + NAME_SIZE + TOPIC_SIZE)
 
-struct arrival {
-    const struct mqtt_message *message;
-    const char *client_part; /* what follows B/request in the topic */
-    struct slice payload;
-    struct route route;
-    int priority;
-    double at_ms;
-    enum reply_code code; /* with err, why it is refused */
-    struct error err;
+struct filter_list {
+    struct mqtt_filter *filters;
+    char *texts;
+    size_t n_filters;
 };
 
-#define refuse(arrival, why, ...)                                                                            \
-    ((arrival)->code = (why), error_set(&(arrival)->err, ERR_INVALID, __VA_ARGS__))
-
-/* Neither the payload nor a Response Topic has a say in where a task's result goes. */
-static int find_task_route(const struct config *config, struct arrival *arrival)
+/* `pool` names those who share the subscription, or is NULL. */
+static void add_filter(struct filter_list *list, const char *pool, const char *text, const char *end,
+                       bool is_optional)
 {
-    struct route *route = &arrival->route;
-    const char *topic = arrival->message->topic;
-    snprintf(route->client, sizeof route->client, "%s", route->subscriber->name);
-    snprintf(route->input_topic, sizeof route->input_topic, "%s", topic);
-    if (strlen(topic) > TOPIC_MAX_BYTES)
-        return refuse(arrival, CODE_BAD_REQUEST, "the topic is longer than %d bytes", TOPIC_MAX_BYTES);
-    if (!route->subscriber->publish ||
-        task_output_topic(route->subscriber, config->node, topic, route->response_topic, &arrival->err) == 0)
-        return 0;
-    route->response_topic[0] = '\0';
-    arrival->code = CODE_FORBIDDEN_TOPIC;
-    return -1;
+    char *copy = list->texts + list->n_filters * FILTER_SIZE;
+    snprintf(copy, FILTER_SIZE, "%s%s%s%s%s", pool ? "$share/" : "", pool ? pool : "", pool ? "/" : "", text,
+             end);
+    list->filters[list->n_filters++] = (struct mqtt_filter){ copy, is_optional };
 }
 
-static int find_route(const struct service *service, struct arrival *arrival)
+/* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
+ * pool hears its cancels, since only the broker knows which of them has the request. */
+static void add_own_filters(struct filter_list *list, const struct config *config, bool of_pool)
 {
-    const struct mqtt_message *message = arrival->message;
-    if (arrival->route.subscriber)
-        return find_task_route(service->config, arrival);
-    arrival->code = CODE_BAD_REQUEST;
-    if (route_set_client(&arrival->route, arrival->client_part, &arrival->err))
-        return -1;
-    arrival->code = CODE_FORBIDDEN_TOPIC;
-    if (!message->response_topic)
-        return 0;
-    return route_set_response_topic(&arrival->route, service->settings, message->response_topic,
-                                    message->n_response_topic_bytes, &arrival->err);
+    char topic[TOPIC_SIZE];
+    route_own_topic(config, of_pool, LEAF_CANCEL, topic);
+    add_filter(list, NULL, topic, "/#", false);
+    route_own_topic(config, of_pool, LEAF_REQUEST, topic);
+    add_filter(list, of_pool ? config->pool : NULL, topic, "/#", false);
 }
 
-/* In a full queue, a newcomer with a better right takes another request's place. */
-static struct request *find_place(struct service *service, const struct arrival *arrival)
+struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filters)
 {
-    struct queue *queue = &service->queue;
-    struct request *request = queue_add(queue, &arrival->route, arrival->payload);
-    struct request *displaced =
-        request ? NULL : queue_find_displaced(queue, arrival->route.client, arrival->priority);
-    if (!displaced)
-        return request;
-    reply_dismiss(service, displaced, CODE_BUSY,
-                  "the queue is full, and the place went to a more urgent request or a client with fewer",
-                  NULL);
-    return queue_add(queue, &arrival->route, arrival->payload);
-}
-
-static int enqueue(struct service *service, struct arrival *arrival)
-{
-    /* What is promised to waiting requests must leave room for any one of them to run. */
-    size_t n_bytes = outbox_envelope_bytes(arrival->route.n_correlation_bytes) +
-                     (arrival->route.subscriber ? REPLY_INPUT_BYTES : 0);
-    if (!outbox_promise(&service->outbox, n_bytes,
-                        outbox_answer_bytes(UINT16_MAX, service->bounds->final_bytes)))
-        return refuse(arrival, CODE_BUSY, OUTBOX_FULL);
-    struct request *request = find_place(service, arrival);
-    if (!request) {
-        outbox_redeem(&service->outbox, n_bytes);
-        return refuse(arrival, CODE_BUSY, "the queue is full (queue.max_waiting is %" PRId64 ")",
-                      service->config->queue.max_waiting);
+    const struct task_set *set = config->tasks;
+    size_t max_filters = MAX_OWN_FILTERS + set->n_filters;
+    struct filter_list list = { .filters = malloc(max_filters * (sizeof *list.filters + FILTER_SIZE)) };
+    if (!list.filters)
+        return NULL;
+    list.texts = (char *)(list.filters + max_filters);
+    add_own_filters(&list, config, false);
+    /* Two daemons of one name evict each other, unless they were given different client ids. Then only the
+     * status topic shows the other. A second subscription to it would bring a task each message twice. */
+    char status[TOPIC_SIZE];
+    route_own_topic(config, false, LEAF_STATUS, status);
+    bool watches_status = config->mqtt.client_id != NULL;
+    for (size_t i = 0; i < set->n_filters; i++) {
+        add_filter(&list, config->pool, set->filters[i], "", true);
+        watches_status = watches_status && !filter_overlaps(set->filters[i], status);
     }
-    request->settings = service->settings;
-    request->promised_bytes = n_bytes;
-    request->priority = arrival->priority;
-    double expiry_ms = arrival->message->expires ? arrival->message->expiry_s * 1e3 : INFINITY;
-    request->arrival_ms = arrival->at_ms;
-    request->deadline_ms = arrival->at_ms + fmin(expiry_ms, (double)service->settings->queue.timeout_ms);
-    pthread_cond_signal(&service->work);
-    return 0;
+    if (watches_status)
+        add_filter(&list, NULL, status, "", true);
+    if (config->pool)
+        add_own_filters(&list, config, true);
+    *n_filters = list.n_filters;
+    return list.filters;
 }
 
-static int admit(struct service *service, struct arrival *arrival)
+static struct request describe(struct core *core, const struct config *config,
+                               const struct mqtt_message *message, bool via_pool)
 {
-    if (find_route(service, arrival))
-        return -1;
-    if (payload_is_utf16(arrival->message->payload, arrival->message->n_bytes))
-        return refuse(arrival, CODE_BAD_REQUEST, "the payload looks like UTF-16; send it as UTF-8");
-    size_t size = queue_request_size(&arrival->route, arrival->payload);
-    if (arrival->payload.text + arrival->payload.n_bytes ==
-        arrival->message->payload + arrival->message->n_bytes)
-        size += arrival->message->n_cut_bytes; /* or it was only padding */
-    if (size > service->bounds->request_bytes)
-        return refuse(arrival, CODE_TOO_LARGE, "the request has %zu bytes; the limit is %zu", size,
-                      service->bounds->request_bytes);
-    if (queue_join(&service->queue, &arrival->route, arrival->payload))
-        return 0;
-    struct slice done = store_find(&service->store, &arrival->route, arrival->at_ms);
-    if (done.text)
-        return reply_replay(service, &arrival->route, done) ? 0 : refuse(arrival, CODE_BUSY, OUTBOX_FULL);
-    /* Another member may be ready for a retry; but nobody sends a task's message again. */
-    if (service->phase == PHASE_LOADING && service->ready_ms == 0 && arrival->route.via_pool &&
-        !arrival->route.subscriber)
-        return refuse(arrival, CODE_BUSY, "the model is still loading");
-    if (service->phase >= PHASE_STOPPING)
-        return refuse(arrival, CODE_SHUTTING_DOWN, "the daemon is shutting down");
-    return enqueue(service, arrival);
-}
-
-static struct arrival describe_arrival(const struct mqtt_message *message, bool via_pool)
-{
-    return (struct arrival){
-        .message = message,
+    struct request request = {
         .payload = payload_unwrap(message->payload, message->n_bytes),
         .route = { .via_pool = via_pool,
-                   .correlation = message->correlation,
-                   .n_correlation_bytes = message->n_correlation_bytes },
-        .at_ms = monotonic_ms(),
+                   .correlation = { message->correlation, message->n_correlation_bytes } },
+        .arrival_ms = monotonic_ms(),
     };
+    request.deadline_ms = request.arrival_ms + fmin(message->expires ? message->expiry_s * 1e3 : INFINITY,
+                                                    (double)config->queue.timeout_ms);
+    snprintf(request.route.id, sizeof request.route.id, "%.8s-%.0f", core->boot_id,
+             stats_add(core->stats, COUNT_REQUESTS, 1));
+    return request;
 }
 
-static void receive(struct service *service, struct arrival *arrival)
+static void admit(struct core *core, struct settings *settings, struct request *request,
+                  const struct mqtt_message *message)
 {
-    service_lock(service);
-    service->stats.n_requests++;
-    if (!arrival->route.has_own_id)
-        snprintf(arrival->route.id, sizeof arrival->route.id, "%.8s-%" PRIu64, service->boot_id,
-                 service->stats.n_requests);
-    if (admit(service, arrival))
-        reply_error(service, &arrival->route, arrival->code, arrival->err.text, NULL);
-    service_unlock(service);
+    size_t n_bytes = request->payload.n_bytes +
+                     max_size(message->n_correlation_bytes, ROUTE_FREE_CORRELATION_BYTES) -
+                     ROUTE_FREE_CORRELATION_BYTES;
+    if (request->payload.text + request->payload.n_bytes == message->payload + message->n_bytes)
+        n_bytes += message->n_cut_bytes; /* or it was only padding */
+    size_t max_bytes = (size_t)core->config.queue.max_request_bytes;
+    if (n_bytes <= max_bytes) {
+        queue_admit(core->queue, request, settings);
+        return;
+    }
+    char text[80];
+    snprintf(text, sizeof text, "the request has %zu bytes; the limit is %zu", n_bytes, max_bytes);
+    queue_refuse(core->queue, request, CODE_TOO_LARGE, text);
 }
 
-static void take_request(struct service *service, const struct mqtt_message *message, const char *client_part,
-                         bool via_pool)
+static bool is_starting(struct core *core)
 {
-    struct arrival arrival = describe_arrival(message, via_pool);
-    arrival.client_part = client_part;
-    arrival.priority = payload_find_priority(arrival.payload, (int)service->settings->generation.priority);
-    arrival.route.has_own_id = payload_find_id(arrival.payload, arrival.route.id);
-    if (arrival.route.has_own_id)
-        arrival.route.digest = payload_digest(arrival.payload);
-    receive(service, &arrival);
+    struct state state;
+    core_read_state(core, &state);
+    return state.phase == PHASE_LOADING && state.ready_ms == 0;
 }
 
-/* An empty message is how a retained one is cleared, and how a PLC says that it has nothing. */
-static void take_task_input(struct service *service, const struct mqtt_message *message,
+static void take_request(struct core *core, struct settings *settings, const struct mqtt_message *message,
+                         const char *client_part, bool via_pool)
+{
+    const struct config *config = &settings->config;
+    struct request request = describe(core, config, message, via_pool);
+    request.priority = payload_find_priority(request.payload, (int)config->generation.priority);
+    request.has_own_id = payload_find_id(request.payload, request.route.id);
+    struct slice response_topic = { message->response_topic, message->n_response_topic_bytes };
+    struct error err;
+    if (route_set_client(&request.route, config, client_part, &err))
+        queue_refuse(core->queue, &request, CODE_BAD_REQUEST, err.text);
+    else if (response_topic.text && route_set_response_topic(&request.route, config, response_topic, &err))
+        queue_refuse(core->queue, &request, CODE_FORBIDDEN_TOPIC, err.text);
+    else if (via_pool && is_starting(core)) /* another member may be ready for a retry */
+        queue_refuse(core->queue, &request, CODE_BUSY, "the model is still loading");
+    else
+        admit(core, settings, &request, message);
+}
+
+/* An empty message is how a retained one is cleared, and how a PLC says that it has nothing. Neither the
+ * payload nor a Response Topic has a say in where a task's result goes. */
+static void take_task_input(struct core *core, struct settings *settings, const struct mqtt_message *message,
                             const struct task *task)
 {
-    struct arrival arrival = describe_arrival(message, service->config->pool != NULL);
-    if (payload_trim(arrival.payload).n_bytes == 0 && !payload_is_utf16(message->payload, message->n_bytes))
+    if (payload_trim(payload_unwrap(message->payload, message->n_bytes)).n_bytes == 0)
         return;
-    arrival.priority = (int)task->settings.priority;
-    arrival.route.subscriber = task;
-    arrival.route.input = arrival.payload;
-    receive(service, &arrival);
+    struct request request = describe(core, &settings->config, message, core->config.pool != NULL);
+    struct route *route = &request.route;
+    request.subscriber = task;
+    request.topic = message->topic;
+    request.priority = (int)task->settings.priority;
+    route->is_task = true;
+    route->is_bare = task->output != OUTPUT_REPLY;
+    snprintf(route->client, sizeof route->client, "%s", task->name);
+    struct error err;
+    if (strlen(message->topic) > TOPIC_MAX_BYTES) {
+        queue_refuse(core->queue, &request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
+    } else if (task->publish &&
+               task_output_topic(task, core->config.node, message->topic, route->response_topic, &err)) {
+        route->response_topic[0] = '\0';
+        queue_refuse(core->queue, &request, CODE_FORBIDDEN_TOPIC, err.text);
+    } else {
+        admit(core, settings, &request, message);
+    }
 }
 
 /* A cancel has no reply of its own, so one that names no living request has no effect. */
-static void take_cancel(struct service *service, const struct mqtt_message *message, const char *client_part)
+static void take_cancel(struct core *core, const struct config *config, const struct mqtt_message *message,
+                        const char *client_part)
 {
     struct route route = { 0 };
     struct error ignored;
     struct slice payload = payload_trim(payload_unwrap(message->payload, message->n_bytes));
-    if (route_set_client(&route, client_part, &ignored))
+    if (route_set_client(&route, config, client_part, &ignored))
         return;
     if (!payload_find_id(payload, route.id) && payload.n_bytes < sizeof route.id)
         memcpy(route.id, payload.text, payload.n_bytes);
-    service_lock(service);
-    queue_cancel(&service->queue, &route);
-    pthread_cond_signal(&service->work);
-    service_unlock(service);
+    queue_cancel(core->queue, &route);
 }
 
-/* What follows <leaf> in the node's topic or the pool's, or NULL if it is another topic. */
-static const char *part_after(const struct config *config, bool of_pool, const char *leaf, const char *topic)
+/* What follows that level in the node's topic or the pool's, or NULL if it is another topic. */
+static const char *part_after(const struct config *config, bool of_pool, enum topic_leaf leaf,
+                              const char *topic)
 {
     char start[TOPIC_SIZE];
-    (of_pool ? route_pool_topic : route_node_topic)(config, leaf, start);
-    return strncmp(topic, start, strlen(start)) == 0 ? topic + strlen(start) : NULL;
+    route_own_topic(config, of_pool, leaf, start);
+    size_t n_bytes = strlen(start);
+    return strncmp(topic, start, n_bytes) == 0 && (!topic[n_bytes] || topic[n_bytes] == '/') ? topic + n_bytes
+                                                                                             : NULL;
 }
 
-static void take_message(struct service *service, const struct mqtt_message *message, bool via_pool)
+void intake_message(struct core *core, const struct mqtt_message *message)
 {
-    const char *requester = part_after(service->config, via_pool, "request", message->topic);
-    const char *canceller = part_after(service->config, via_pool, "cancel", message->topic);
-    if (requester)
-        take_request(service, message, requester, via_pool);
-    else if (canceller)
-        take_cancel(service, message, canceller);
-}
-
-void intake_message(struct service *service, const struct mqtt_message *message)
-{
-    pthread_mutex_lock(&service->settings_lock);
-    take_message(service, message, false);
-    if (service->config->pool)
-        take_message(service, message, true);
-    const struct task_set *set = service->settings->tasks;
-    struct captures captures;
-    for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
-        if (task_match(task, message->topic, &captures))
-            take_task_input(service, message, task);
+    struct settings *settings = core_hold_settings(core);
+    const struct config *config = &settings->config;
+    for (int via_pool = 0; via_pool <= (config->pool != NULL); via_pool++) {
+        const char *requester = part_after(config, via_pool, LEAF_REQUEST, message->topic);
+        const char *canceller = part_after(config, via_pool, LEAF_CANCEL, message->topic);
+        if (requester)
+            take_request(core, settings, message, requester, via_pool);
+        else if (canceller)
+            take_cancel(core, config, message, canceller);
     }
-    pthread_mutex_unlock(&service->settings_lock);
+    struct captures captures;
+    for (size_t i = 0; i < config->tasks->n_tasks; i++) {
+        if (task_match(&config->tasks->tasks[i], message->topic, &captures))
+            take_task_input(core, settings, message, &config->tasks->tasks[i]);
+    }
+    settings_release(settings);
 }

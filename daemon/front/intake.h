@@ -1,11 +1,14 @@
-/* Where messages from the broker enter. */
+/* Where messages from the broker enter: the filters that bring them, and what each topic means. */
 #ifndef SLMD_FRONT_INTAKE_H
 #define SLMD_FRONT_INTAKE_H
 
-#include "daemon/core/service.h"
+#include "daemon/core/core.h"
+#include "daemon/mqtt/client.h"
 
-/* Queues a request, refuses it, or marks one as cancelled. It runs on paho's thread, so it only copies:
- * reading the request is left to the worker. */
-void intake_message(struct service *service, const struct mqtt_message *message);
+/* The filters that the configuration subscribes to, as one block for free; NULL if there is no memory. */
+struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filters);
+/* Queues a request, refuses it, or marks one as cancelled. It runs on paho's thread, so it only looks and
+ * copies. */
+void intake_message(struct core *core, const struct mqtt_message *message);
 
 #endif

@@ -1,18 +1,15 @@
 /* Reconnecting with a growing delay, and publishing what is due. */
 #include "daemon/front/session.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/util.h"
-#include "daemon/core/reply.h"
-#include "daemon/front/bulletin.h"
+#include "daemon/core/outbox.h"
+#include "daemon/core/stats.h"
 #include "daemon/front/intake.h"
-#include "daemon/front/probation.h"
-#include "daemon/front/report.h"
-#include "daemon/front/subscriptions.h"
-#include "daemon/util/heap.h"
+#include "daemon/front/status.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
 #include "daemon/util/wake.h"
@@ -20,366 +17,343 @@
 #define TICK_MS 1000
 #define FIRST_DELAY_MS 250
 #define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
+#define MAX_STRIKES 3   /* connections in a row that have to end over a message before it is blamed */
 
-struct link {
-    struct service *service;
+struct session {
+    struct core *core;
     struct mqtt *mqtt;
+    struct status status;
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE];
-    struct subscriptions *subscriptions;
-    uint64_t n_changes; /* of the service's, that the link has followed */
-    char *will_text;
     struct mqtt_message will;
-    struct heap_guard heap;
 
     enum mqtt_state state;
     double connect_at_ms, delay_ms, up_since_ms, next_heap_check_ms;
     int n_brief_connections;
     struct error last_failure;
-    struct error refusal;   /* of a subscription that the connection goes on without, as last told */
-    double subscribe_at_ms; /* when that is asked for again; 0 if it is not yet set */
-    size_t packet_bytes;    /* a copy for paho's thread, since a switch rewrites the bounds */
-
-    struct bulletin bulletin;
-    double next_size_log_ms, next_refusal_log_ms; /* under the service's lock */
+    uint64_t settings_number; /* whose filters the connection has */
+    struct error refusal;     /* of a subscription that the connection goes on without, as last told */
+    double subscribe_at_ms;   /* when that is asked for again; 0 if it is not yet set */
+    double next_size_log_ms, next_hang_up_log_ms;
+    double next_refusal_log_ms; /* belongs to paho's receiving thread */
 };
 
 static _Thread_local double charged_ms;
 
-/* Counts as publishing all the CPU time that this thread has used since the last call. The caller holds the
- * lock. */
-static void charge_thread(struct service *service)
+/* Counts as publishing all the CPU time that this thread has used since the last call. */
+static void charge_thread(struct core *core)
 {
     double used_ms = system_thread_cpu_ms();
-    service->stats.publish_ms += used_ms - charged_ms;
+    stats_add(core->stats, COUNT_PUBLISH_MS, used_ms - charged_ms);
     charged_ms = used_ms;
 }
 
 static void on_message(void *context, const struct mqtt_message *message)
 {
-    struct link *link = context;
-    if (strcmp(message->topic, link->status_topic) == 0)
-        bulletin_note_status(&link->bulletin, message);
-    intake_message(link->service, message);
+    struct session *session = context;
+    if (strcmp(message->topic, session->status_topic) == 0)
+        status_note_message(&session->status, message);
+    intake_message(session->core, message);
 }
 
-/* Gives up on a letter's content. A final becomes a short error if it can. The caller holds the lock. */
-static void withdraw(struct link *link, struct letter *letter, const char *cause)
+static void on_published(void *context, uint64_t id, const char *refusal)
 {
-    struct service *service = link->service;
-    log_seldom(&link->next_size_log_ms, "a reply is too large for the broker: %s", cause);
-    bool goes_on = letter->is_final && !letter->bare_task &&
-                   reply_shorten(service, letter, "the answer is too large for the broker");
-    letter->state = goes_on ? LETTER_WAITING : LETTER_DONE;
-    letter->n_strikes = 0;
-    if (letter->bare_task)
-        reply_disown(service, letter);
+    struct session *session = context;
+    struct core *core = session->core;
+    bool is_too_large = refusal && strcmp(refusal, MQTT_TOO_LARGE) == 0;
+    enum entry_kind kind = outbox_set_state(core->outbox, id, is_too_large ? ENTRY_TOO_LARGE : ENTRY_DONE);
+    if (refusal && !is_too_large) {
+        stats_add(core->stats, COUNT_DROPPED, kind != ENTRY_REPORT);
+        log_seldom(&session->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
+                   kind == ENTRY_REPORT ? "the status or info" : "a reply", refusal);
+    }
+    charge_thread(core);
+    wake_signal(core->main_fd);
+}
+
+/* A final becomes an error, if that is shorter or goes elsewhere. */
+static void give_up_for_size(struct session *session, const struct outbox_entry *entry, const char *cause)
+{
+    struct core *core = session->core;
+    outbox_set_state(core->outbox, entry->id, ENTRY_DONE);
+    if (entry->kind == ENTRY_REPORT) {
+        log_line(LEVEL_WARNING, "the %s is too large for the broker: %s",
+                 status_bar(&session->status, entry->id), cause);
+        return;
+    }
+    log_seldom(&session->next_size_log_ms, "a reply is too large for the broker: %s", cause);
+    if (entry->kind == ENTRY_TOKEN)
+        return;
+    char message[TOPIC_SIZE + 64];
+    snprintf(message, sizeof message, "the answer is too large for the broker%s%s",
+             entry->error_topic ? "; it was meant for " : "", entry->error_topic ? entry->topic : "");
+    struct outbox_entry error = { .kind = ENTRY_FINAL,
+                                  .qos = 1,
+                                  .topic = entry->error_topic ? entry->error_topic : entry->topic,
+                                  .correlation = entry->correlation,
+                                  .request_id = entry->request_id };
+    error.payload =
+        result_write_error(entry->request_id, core->config.node, entry->task, CODE_TOO_LARGE, message);
+    if (error.payload && !entry->error_topic && strlen(error.payload) >= strlen(entry->payload)) {
+        free(error.payload);
+        error.payload = NULL;
+    }
+    if (outbox_add(core->outbox, &error, false))
+        stats_add_error(core->stats, CODE_TOO_LARGE);
     else
-        service->stats.n_dropped += letter->is_final && !goes_on;
+        stats_add(core->stats, COUNT_DROPPED, 1);
 }
 
-static void on_published(void *context, uint64_t ticket, const char *refusal)
+/* A broker may hang up over a message, and would do so at every repeat: for its size under 3.1.1, which has
+ * no way to announce a limit, or for a topic that it does not allow. */
+static void blame_oldest_sent(struct session *session)
 {
-    struct link *link = context;
-    struct service *service = link->service;
-    service_lock(service);
-    charge_thread(service);
-    struct letter *letter = outbox_find(&service->outbox, ticket);
-    if (letter)
-        letter->state = LETTER_DONE;
-    if (letter && refusal && strcmp(refusal, MQTT_TOO_LARGE) == 0) {
-        withdraw(link, letter, "it has refused it");
-    } else if (refusal) {
-        service->stats.n_dropped += letter != NULL;
-        log_seldom(&link->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
-                   letter ? "a reply" : "the status or info", refusal);
+    struct outbox *outbox = session->core->outbox;
+    struct outbox_entry *suspect = outbox_first(outbox, ENTRY_SENT);
+    if (!suspect || ++suspect->n_strikes < MAX_STRIKES)
+        return;
+    if (mqtt_limits(session->mqtt).version != MQTT_5) {
+        give_up_for_size(session, suspect, "it hangs up whenever that is sent");
+        return;
     }
-    service_unlock(service);
-    bulletin_note_published(&link->bulletin, ticket);
-    wake_signal(service->wake_fd);
+    outbox_set_state(outbox, suspect->id, ENTRY_DONE);
+    stats_add(session->core->stats, COUNT_DROPPED, 1);
+    log_seldom(&session->next_hang_up_log_ms,
+               "the broker hangs up at every reply to %s; check its ACL and its limits", suspect->topic);
 }
 
-/* A broker may hang up over a letter, and would do so at every repeat: for its size under 3.1.1, which has no
- * way to announce a limit, or for a topic that it does not allow. */
-static void recall_letters(struct link *link, bool was_brief)
+static void note_up(struct session *session)
 {
-    struct service *service = link->service;
-    service_lock(service);
-    struct letter *suspect = outbox_first(&service->outbox, LETTER_SENT);
-    bool is_guilty = suspect && was_brief && ++suspect->n_strikes == PROBATION_STRIKES;
-    if (is_guilty && mqtt_limits(link->mqtt).version != MQTT_5) {
-        withdraw(link, suspect, "it hangs up whenever that is sent");
-    } else if (is_guilty) {
-        suspect->state = LETTER_DONE;
-        service->stats.n_dropped++;
-        log_seldom(&link->next_refusal_log_ms,
-                   "the broker hangs up at every reply to %s; check its ACL and its limits",
-                   letter_message(suspect).topic);
-    }
-    outbox_rewind(&service->outbox);
-    service_unlock(service);
+    const struct config *config = &session->core->config;
+    log_line(LEVEL_INFO, "connected to %s with MQTT %s; requests go to %s/%s/request/<client>",
+             mqtt_name(session->mqtt), mqtt_limits(session->mqtt).version == MQTT_5 ? "5" : "3.1.1",
+             config->prefix, config->node);
+    if (config->pool)
+        log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", config->prefix, config->pool);
+    system_set_status(PART_LINK, "connected to %s", mqtt_name(session->mqtt));
+    stats_add(session->core->stats, COUNT_RECONNECTS, session->up_since_ms > 0);
+    session->up_since_ms = monotonic_ms();
+    session->last_failure.text[0] = session->refusal.text[0] = '\0';
+    status_note_connected(&session->status);
 }
 
-static void note_up(struct link *link)
+static bool is_connection_young(const struct session *session)
 {
-    struct service *service = link->service;
-    const char *broker = mqtt_name(link->mqtt);
-    log_line(LEVEL_INFO, "connected to %s with MQTT %s; requests go to %s/%s/request/<client>", broker,
-             mqtt_limits(link->mqtt).version == MQTT_5 ? "5" : "3.1.1", service->config->prefix,
-             service->config->node);
-    if (service->config->pool)
-        log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", service->config->prefix,
-                 service->config->pool);
-    system_set_status(PART_LINK, "connected to %s", broker);
-    service_lock(service);
-    service->stats.n_reconnects += link->up_since_ms > 0;
-    service_unlock(service);
-    link->up_since_ms = monotonic_ms();
-    link->last_failure.text[0] = link->refusal.text[0] = '\0';
-    bulletin_note_up(&link->bulletin);
+    return monotonic_ms() - session->up_since_ms < STEADY_MS;
 }
 
 /* A cause is logged once, however long it lasts. */
-static void note_down(struct link *link, const struct error *cause)
+static void note_down(struct session *session, const struct error *cause)
 {
-    bool was_up = link->state == MQTT_UP;
-    bool was_brief = monotonic_ms() - link->up_since_ms < STEADY_MS;
-    if (strcmp(cause->text, link->last_failure.text) != 0) {
+    bool was_up = session->state == MQTT_UP, was_brief = was_up && is_connection_young(session);
+    if (strcmp(cause->text, session->last_failure.text) != 0) {
         log_line(LEVEL_WARNING, "%s %s; trying again", was_up ? "lost" : "cannot connect to", cause->text);
         system_set_status(PART_LINK, "no connection to %s", cause->text);
-        link->last_failure = *cause;
+        session->last_failure = *cause;
     }
-    if (was_up) {
-        link->n_brief_connections = was_brief ? link->n_brief_connections + 1 : 0;
-        if (link->n_brief_connections == 3)
-            log_line(LEVEL_WARNING,
-                     "connections keep ending early; has another daemon this node name or client id?");
-        if (!was_brief)
-            link->delay_ms = FIRST_DELAY_MS;
+    if (was_brief && ++session->n_brief_connections == 3)
+        log_line(LEVEL_WARNING,
+                 "connections keep ending early; has another daemon this node name or client id?");
+    if (was_up && !was_brief) {
+        session->n_brief_connections = 0;
+        session->delay_ms = FIRST_DELAY_MS;
     }
-    link->delay_ms = fmin(link->delay_ms, (double)link->service->config->mqtt.max_delay_ms);
+    session->delay_ms = fmin(session->delay_ms, (double)session->core->config.mqtt.max_delay_ms);
     /* The jitter keeps a fleet from returning to a restarted broker all at once. */
-    link->connect_at_ms = monotonic_ms() + link->delay_ms * (0.75 + (double)(system_random() % 256) / 1024);
-    link->delay_ms *= 2;
-    link->state = MQTT_DOWN;
-    mqtt_disconnect(link->mqtt);
-    recall_letters(link, was_up && was_brief);
-    bulletin_note_down(&link->bulletin);
+    session->connect_at_ms =
+        monotonic_ms() + session->delay_ms * (0.75 + (double)(system_random() % 256) / 1024);
+    session->delay_ms *= 2;
+    session->state = MQTT_DOWN;
+    mqtt_disconnect(session->mqtt);
+    if (was_brief)
+        blame_oldest_sent(session);
+    outbox_rewind(session->core->outbox);
 }
 
-/* paho starts its threads inside these calls while it connects, and their stacks count against the limit. */
-static void tend_connection(struct link *link)
+static void follow_connection(struct session *session)
 {
     struct error cause;
-    bool is_due = link->state == MQTT_DOWN && monotonic_ms() >= link->connect_at_ms;
-    bool may_start_threads = is_due || link->state == MQTT_CONNECTING;
-    if (may_start_threads)
-        heap_lift(&link->heap);
-    if (is_due) {
-        mqtt_connect(link->mqtt);
-        link->state = MQTT_CONNECTING;
+    if (session->state == MQTT_DOWN && monotonic_ms() >= session->connect_at_ms) {
+        mqtt_connect(session->mqtt);
+        session->state = MQTT_CONNECTING;
     }
-    enum mqtt_state state = mqtt_poll(link->mqtt, &cause);
-    if (may_start_threads)
-        heap_enforce(&link->heap);
-    if (state == MQTT_UP && link->state != MQTT_UP)
-        note_up(link);
-    else if (state == MQTT_DOWN && link->state != MQTT_DOWN)
-        note_down(link, &cause);
-    link->state = state;
+    enum mqtt_state state = mqtt_poll(session->mqtt, &cause);
+    if (state == MQTT_UP && session->state != MQTT_UP)
+        note_up(session);
+    else if (state == MQTT_DOWN && session->state != MQTT_DOWN)
+        note_down(session, &cause);
+    session->state = state;
 }
 
-/* A new connection frees all that paho holds. If that does not help, a library has leaked, and only a new
- * process does. */
-static void tend_heap(struct link *link, enum phase phase)
+/* All that is allocated has its bound, so only a leak can outgrow the plan. A new connection frees what paho
+ * holds; if that does not help, only a new process does. */
+static void check_heap(struct session *session, const struct state *state)
 {
-    if (phase != PHASE_SERVING || monotonic_ms() < link->next_heap_check_ms)
+    if (state->phase != PHASE_SERVING || monotonic_ms() < session->next_heap_check_ms)
         return;
-    if (link->next_heap_check_ms == 0)
-        heap_arm(&link->heap, link->service->bounds->heap_bytes);
-    link->next_heap_check_ms = monotonic_ms() + TICK_MS;
-    if (!heap_is_crowded(&link->heap))
+    session->next_heap_check_ms = monotonic_ms() + TICK_MS;
+    malloc_trim(0); /* gaps between blocks are not in the plan */
+    if (system_heap_bytes() <= state->max_heap_bytes || state->is_reloading)
         return;
     struct error err;
     error_format(&err, ERR_MEMORY, "%s: the heap has outgrown its part of the memory plan",
-                 mqtt_name(link->mqtt));
-    if (link->state == MQTT_UP)
-        note_down(link, &err);
-    else if (link->state == MQTT_DOWN)
-        service_stop(link->service, &err);
+                 mqtt_name(session->mqtt));
+    if (session->state == MQTT_UP)
+        note_down(session, &err);
+    else if (session->state == MQTT_DOWN)
+        core_stop(session->core, &err);
 }
 
-/* Returns whether the outbox is empty. */
-static bool publish_letters(struct link *link)
+static void publish_outbox(struct session *session)
 {
-    struct service *service = link->service;
-    service_lock(service);
-    for (struct letter *letter; (letter = outbox_first(&service->outbox, LETTER_WAITING));) {
-        struct mqtt_message message = letter_message(letter);
+    struct outbox *outbox = session->core->outbox;
+    struct outbox_entry *entry;
+    while ((entry = outbox_first(outbox, ENTRY_TOO_LARGE)))
+        give_up_for_size(session, entry, "it has refused it");
+    /* If the broker hangs up again, the one message that is on its way will be to blame. */
+    mqtt_set_one_at_a_time(session->mqtt, session->n_brief_connections > 0 && is_connection_young(session));
+    while ((entry = outbox_first(outbox, ENTRY_WAITING))) {
+        struct mqtt_message message = { entry->topic,
+                                        entry->payload,
+                                        strlen(entry->payload),
+                                        .qos = entry->qos,
+                                        .retained = entry->retained,
+                                        .correlation = entry->correlation.text,
+                                        .n_correlation_bytes = entry->correlation.n_bytes };
         struct error err;
-        letter->state = LETTER_SENT;
-        service_unlock(service);
-        int result = mqtt_publish(link->mqtt, &message, letter->ticket, &err);
-        service_lock(service);
-        if (result && err.code == ERR_INVALID) {
-            withdraw(link, letter, err.text);
-        } else if (result) {
-            letter->state = LETTER_WAITING;
+        outbox_set_state(outbox, entry->id, ENTRY_SENT);
+        if (mqtt_publish(session->mqtt, &message, entry->id, &err) == 0)
+            continue;
+        if (err.code != ERR_INVALID) {
+            outbox_set_state(outbox, entry->id, ENTRY_WAITING);
             break;
         }
+        give_up_for_size(session, entry, err.text);
     }
-    outbox_sweep(&service->outbox);
-    charge_thread(service);
-    bool is_empty = service->outbox.used_bytes == 0;
-    service_unlock(service);
-    return is_empty;
+    charge_thread(session->core);
 }
 
-/* After a reload, or when more is known of the model. What cannot be done now is tried at the next call. */
-static void follow_changes(struct link *link)
+/* What cannot be done now is tried at the next call. */
+static void follow_settings(struct session *session, bool asks_again)
 {
-    struct service *service = link->service;
-    service_lock(service);
-    uint64_t n_changes = service->n_changes;
-    double interval_ms = (double)service->settings->telemetry_interval_ms;
-    struct subscriptions *next = n_changes != link->n_changes ? subscriptions_new(service->settings) : NULL;
-    service_unlock(service);
-    if (!next || !mqtt_set_filters(link->mqtt, next->filters, next->n_filters)) {
-        free(next);
-        return;
-    }
-    free(link->subscriptions);
-    link->subscriptions = next;
-    link->n_changes = n_changes;
-    bulletin_note_change(&link->bulletin, interval_ms);
+    struct settings *settings = core_hold_settings(session->core);
+    size_t n_filters;
+    bool is_due = asks_again || settings->number != session->settings_number;
+    struct mqtt_filter *filters = is_due ? intake_filters(&settings->config, &n_filters) : NULL;
+    if (filters && mqtt_set_filters(session->mqtt, filters, n_filters))
+        session->settings_number = settings->number;
+    free(filters);
+    settings_release(settings);
 }
 
 /* One task's topic that the broker denies must not take the other tasks and the requests with it. */
-static void tend_subscriptions(struct link *link)
+static void follow_refusals(struct session *session)
 {
-    if (mqtt_is_subscribing(link->mqtt))
-        return;
-    const struct mqtt_settings *settings = &link->service->config->mqtt;
     struct error refusal = { 0 };
-    bool lacks_one = mqtt_check_filters(link->mqtt, &refusal) != 0;
-    if (strcmp(refusal.text, link->refusal.text) != 0) {
+    bool lacks_one = mqtt_check_filters(session->mqtt, &refusal) != 0;
+    if (strcmp(refusal.text, session->refusal.text) != 0) {
         if (lacks_one)
             log_line(LEVEL_WARNING, "%s; serving without it, and asking again", refusal.text);
         else
             log_line(LEVEL_INFO, "every subscription is granted");
-        system_set_status(PART_LINK, "connected to %s%s%s", mqtt_name(link->mqtt), lacks_one ? ", but " : "",
-                          refusal.text);
-        link->refusal = refusal;
+        system_set_status(PART_LINK, "connected to %s%s%s", mqtt_name(session->mqtt),
+                          lacks_one ? ", but " : "", refusal.text);
+        session->refusal = refusal;
     }
-    if (lacks_one && link->subscribe_at_ms == 0) {
-        link->subscribe_at_ms = monotonic_ms() + (double)settings->max_delay_ms;
-    } else if (lacks_one && monotonic_ms() >= link->subscribe_at_ms) {
-        link->subscribe_at_ms = 0;
-        mqtt_set_filters(link->mqtt, link->subscriptions->filters, link->subscriptions->n_filters);
+    if (lacks_one && session->subscribe_at_ms == 0) {
+        session->subscribe_at_ms = monotonic_ms() + (double)session->core->config.mqtt.max_delay_ms;
+    } else if (lacks_one && monotonic_ms() >= session->subscribe_at_ms) {
+        session->subscribe_at_ms = 0;
+        follow_settings(session, true);
     }
 }
 
-bool link_has_followed(struct link *link, uint64_t n_changes)
+int session_run(struct session *session, const struct state *state)
 {
-    return link->state != MQTT_UP || (link->n_changes >= n_changes && !mqtt_is_subscribing(link->mqtt));
-}
-
-int link_check_subscriptions(struct link *link, struct error *err)
-{
-    return mqtt_check_filters(link->mqtt, err);
-}
-
-void link_release_heap(struct link *link)
-{
-    heap_lift(&link->heap);
-    link->heap = (struct heap_guard){ 0 };
-    link->next_heap_check_ms = 0;
-}
-
-/* If the broker hangs up again, the one message that is on its way will be to blame. */
-static bool seeks_culprit(const struct link *link)
-{
-    return link->n_brief_connections > 0 && monotonic_ms() - link->up_since_ms < STEADY_MS;
-}
-
-int link_run(struct link *link)
-{
-    enum phase phase = service_phase(link->service);
-    tend_heap(link, phase);
-    tend_connection(link);
-    follow_changes(link);
-    double next_ms = link->state == MQTT_DOWN ? link->connect_at_ms : INFINITY;
-    if (link->state == MQTT_UP) {
-        tend_subscriptions(link);
-        mqtt_set_one_at_a_time(link->mqtt, seeks_culprit(link));
-        next_ms = bulletin_publish(&link->bulletin, phase);
-        if (publish_letters(link) && phase == PHASE_STOPPED)
-            bulletin_sign_off(&link->bulletin);
+    check_heap(session, state);
+    follow_connection(session);
+    follow_settings(session, false);
+    double next_ms = session->state == MQTT_DOWN ? session->connect_at_ms : INFINITY;
+    if (session->state == MQTT_UP) {
+        if (!mqtt_is_subscribing(session->mqtt))
+            follow_refusals(session);
+        next_ms = status_post(&session->status, state, mqtt_limits(session->mqtt).version);
+        publish_outbox(session);
     }
     return (int)ceil(fmax(0, fmin(next_ms - monotonic_ms(), TICK_MS)));
 }
 
-bool link_has_signed_off(const struct link *link)
+bool session_is_subscribed(struct session *session)
 {
-    return link->bulletin.has_signed_off;
+    struct settings *settings = core_hold_settings(session->core);
+    bool has_newest = settings->number == session->settings_number;
+    settings_release(settings);
+    return session->state != MQTT_UP || (has_newest && !mqtt_is_subscribing(session->mqtt));
 }
 
-int link_fd(const struct link *link)
+int session_check_subscriptions(struct session *session, struct error *err)
 {
-    return mqtt_fd(link->mqtt);
+    return mqtt_check_filters(session->mqtt, err);
 }
 
-static int open_connection(struct link *link, struct error *err)
+bool session_has_signed_off(const struct session *session)
 {
-    const struct config *config = link->service->config;
-    snprintf(link->client_id, sizeof link->client_id, "slmd-%s", config->node);
-    route_node_topic(config, "status", link->status_topic);
-    link->subscriptions = subscriptions_new(link->service->settings);
-    link->bulletin.interval_ms = (double)link->service->settings->telemetry_interval_ms;
-    link->will_text = report_status(link->service, "down", "connection lost");
-    if (!link->will_text || !link->subscriptions)
-        return error_set(err, ERR_MEMORY, "out of memory");
-    link->will = (struct mqtt_message){ link->status_topic, link->will_text, strlen(link->will_text),
-                                        .qos = 1, .retained = true };
+    return status_has_signed_off(&session->status) && outbox_load(session->core->outbox).n_bytes == 0;
+}
+
+int session_fd(const struct session *session)
+{
+    return mqtt_fd(session->mqtt);
+}
+
+static int open_client(struct session *session, const struct mqtt_filter *filters, size_t n_filters,
+                       struct error *err)
+{
+    const struct config *config = &session->core->config;
+    struct state state;
+    core_read_state(session->core, &state);
+    snprintf(session->client_id, sizeof session->client_id, "slmd-%s", config->node);
     struct mqtt_options options = {
         .settings = &config->mqtt,
-        .client_id = config->mqtt.client_id ? config->mqtt.client_id : link->client_id,
-        .filters = link->subscriptions->filters,
-        .n_filters = link->subscriptions->n_filters,
+        .client_id = config->mqtt.client_id ? config->mqtt.client_id : session->client_id,
+        .filters = filters,
+        .n_filters = n_filters,
         .skip_retained = true,
-        .will = &link->will,
-        .max_packet_bytes = (uint32_t)link->packet_bytes,
-        .context = link,
+        .will = &session->will,
+        .max_packet_bytes = (uint32_t)state.sizing.packet_bytes,
+        .context = session,
         .on_message = on_message,
         .on_published = on_published,
     };
-    return mqtt_open(&link->mqtt, &options, err);
+    return mqtt_open(&session->mqtt, &options, err);
 }
 
-int link_open(struct link **out, struct service *service, struct error *err)
+int session_open(struct session **out, struct core *core, struct error *err)
 {
-    struct link *link = calloc(1, sizeof *link);
-    if (!link)
+    struct session *session = *out = malloc(sizeof *session);
+    if (!session)
         return error_set(err, ERR_MEMORY, "out of memory");
-    link->service = link->bulletin.service = service;
-    link->packet_bytes = service->bounds->packet_bytes;
-    link->delay_ms = FIRST_DELAY_MS;
+    *session = (struct session){ core, .status.core = core, .delay_ms = FIRST_DELAY_MS };
     charged_ms = system_thread_cpu_ms(); /* what came before was the start */
-    if (open_connection(link, err)) {
-        link_close(link);
-        return -1;
-    }
-    link->bulletin.mqtt = link->mqtt;
-    *out = link;
-    return 0;
+    route_own_topic(&core->config, false, LEAF_STATUS, session->status_topic);
+    char *will = status_write_will(core);
+    session->will = (struct mqtt_message){ session->status_topic, will, will ? strlen(will) : 0, .qos = 1,
+                                           .retained = true };
+
+    struct settings *settings = core_hold_settings(core);
+    size_t n_filters;
+    struct mqtt_filter *filters = intake_filters(&settings->config, &n_filters);
+    settings_release(settings);
+    int result = will && filters ? open_client(session, filters, n_filters, err)
+                                 : error_set(err, ERR_MEMORY, "out of memory");
+    free(filters);
+    return result;
 }
 
-void link_close(struct link *link)
+void session_close(struct session *session)
 {
-    if (!link)
+    if (!session)
         return;
-    heap_lift(&link->heap);
-    mqtt_close(link->mqtt);
-    free(link->will_text);
-    free(link->subscriptions);
-    free(link);
+    mqtt_close(session->mqtt);
+    free((char *)session->will.payload);
+    free(session);
 }

@@ -1,25 +1,24 @@
-/* The daemon's side of the broker connection: keeping it up, and publishing the outbox, status, info and
- * telemetry. Only the main thread calls these. */
+/* The daemon's MQTT session: keeping the connection up and subscribed, and publishing the outbox. Only the
+ * main thread calls these. */
 #ifndef SLMD_FRONT_SESSION_H
 #define SLMD_FRONT_SESSION_H
 
-#include "daemon/core/service.h"
+#include "daemon/core/core.h"
 
-struct link;
+struct session;
 
-/* Checks the login and connects to nothing yet. Before threads start. */
-int link_open(struct link **out, struct service *service, struct error *err);
-void link_close(struct link *link);
-int link_fd(const struct link *link);
+/* Checks the login and connects to nothing yet. Before threads start. Call session_close whatever the
+ * outcome. */
+int session_open(struct session **out, struct core *core, struct error *err);
+void session_close(struct session *session);
+int session_fd(const struct session *session);
 /* Does all that is due, and returns the milliseconds until the next call, if no descriptor asks for one. */
-int link_run(struct link *link);
-/* Whether so many of the service's changes have reached the broker, or there is no broker to tell. */
-bool link_has_followed(struct link *link, uint64_t n_changes);
+int session_run(struct session *session, const struct state *state);
+/* Whether the broker has answered the subscriptions of the newest settings, or there is no broker to ask. */
+bool session_is_subscribed(struct session *session);
 /* After that: fails if the broker has refused a task's subscription. */
-int link_check_subscriptions(struct link *link, struct error *err);
-/* Lifts the bound on the heap while a model loads. It is measured anew when the service serves again. */
-void link_release_heap(struct link *link);
+int session_check_subscriptions(struct session *session, struct error *err);
 /* Whether the broker has acknowledged every final and then the status `down`. */
-bool link_has_signed_off(const struct link *link);
+bool session_has_signed_off(const struct session *session);
 
 #endif

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "daemon/mqtt/url.h"
 
 /* Publishes with an id that may be on their way at once; one message may be larger by itself. */
 #define MQTT_WINDOW_MESSAGES 16
@@ -18,18 +18,6 @@
 
 /* Among the refusals that on_published is given. */
 #define MQTT_TOO_LARGE "Packet too large"
-
-enum mqtt_version { MQTT_AUTO = 0, MQTT_3_1_1 = 4, MQTT_5 = 5 };
-
-struct mqtt_settings {
-    const char *broker;    /* as paho wants it: tcp://, ssl://, ws:// or wss://, with a port */
-    const char *client_id; /* NULL: the caller's own choice */
-    const char *username, *password_file;
-    const char *ca_file, *cert_file, *key_file;
-    int64_t version; /* enum mqtt_version */
-    int64_t keepalive_ms;
-    int64_t max_delay_ms; /* between the daemon's attempts to connect */
-};
 
 /* Only the topic has a terminator. Under 3.1.1 properties are neither sent nor received. */
 struct mqtt_message {

@@ -3,12 +3,24 @@
 #define SLMD_MQTT_URL_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/error.h"
-#include "daemon/mqtt/client.h"
 
 #define BROKER_MAX_URL 512
 #define BROKER_MAX_PASSWORD 8192 /* room for a signed token */
+
+enum mqtt_version { MQTT_AUTO = 0, MQTT_3_1_1 = 4, MQTT_5 = 5 };
+
+struct mqtt_settings {
+    const char *broker;    /* as paho wants it: tcp://, ssl://, ws:// or wss://, with a port */
+    const char *client_id; /* NULL: the caller's own choice */
+    const char *username, *password_file;
+    const char *ca_file, *cert_file, *key_file;
+    int64_t version; /* enum mqtt_version */
+    int64_t keepalive_ms;
+    int64_t max_delay_ms; /* between the daemon's attempts to connect */
+};
 
 /* Turns any accepted form into the one of struct mqtt_settings. An error never quotes the text, which may
  * hold a password. */

@@ -9,10 +9,10 @@
 #include "base/util.h"
 #include "daemon/config/field.h"
 #include "daemon/config/template.h"
-#include "daemon/request/parse_tools.h"
 
 struct parser {
-    struct question *question;
+    struct request *request;
+    struct conversation *conversation;
     struct json_pool *pool;
     struct error *err;
 };
@@ -34,23 +34,49 @@ void warnings_add(struct warnings *warnings, const char *fmt, ...)
         snprintf(warnings->texts[MAX_WARNINGS - 1], sizeof text, "and more warnings");
 }
 
-/* NULL for a member that is absent or null. */
-static json_t *member(const json_t *object, const char *name)
+json_t *parse_member(const json_t *object, const char *name)
 {
     json_t *value = json_object_get(object, name);
     return json_is_null(value) ? NULL : value;
 }
 
-int question_fail_json(const struct json_pool *pool, const json_error_t *error, struct error *err)
+static void note_exhausted(const struct json_pool *pool, struct error *err)
 {
-    if (pool->exhausted || !error)
-        return error_set(err, ERR_LIMIT,
-                         "the request has too many JSON values: reading it takes over %zu KiB",
-                         (size_t)(pool->n_bytes / KIB));
-    enum json_error_code code = json_error_code(error);
-    bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
-    return error_set(err, ERR_INVALID, "invalid JSON at line %d, column %d: %s", error->line, error->column,
-                     has_nul ? "a string must not hold \\u0000" : error->text);
+    error_format(err, ERR_LIMIT, "the request has too many JSON values: reading it takes over %zu KiB",
+                 (size_t)(pool->n_bytes / KIB));
+}
+
+void *parse_take(struct json_pool *pool, size_t n_bytes, struct error *err)
+{
+    void *room = json_pool_take(pool, n_bytes);
+    if (!room)
+        note_exhausted(pool, err);
+    return room;
+}
+
+json_t *parse_json(struct json_pool *pool, struct slice text, size_t flags, struct error *err)
+{
+    json_error_t error;
+    json_t *root = json_pool_parse(pool, text.text, text.n_bytes, flags, &error);
+    if (!root && pool->exhausted) {
+        note_exhausted(pool, err);
+    } else if (!root) {
+        enum json_error_code code = json_error_code(&error);
+        bool has_nul = code == json_error_null_character || code == json_error_null_byte_in_key;
+        error_format(err, ERR_INVALID, "invalid JSON at line %d, column %d: %s", error.line, error.column,
+                     has_nul ? "a string must not hold \\u0000" : error.text);
+    }
+    return root;
+}
+
+static void warn_of_keyword(void *warnings, const char *keyword)
+{
+    warnings_add(warnings, "unknown schema keyword: %s", keyword);
+}
+
+void parse_warn_of_keywords(const json_t *schema, struct warnings *warnings)
+{
+    engine_visit_unknown_keywords(schema, warn_of_keyword, warnings);
 }
 
 static int read_number(const struct field *field, const json_t *value, void *target, struct error *err)
@@ -122,11 +148,11 @@ static int read_member(struct parser *p, const char *name, const json_t *value)
         struct error fault;
         if (strcmp(name, field->name) != 0)
             continue;
-        if (read_setting(field, value, (char *)&p->question->settings + field->offset, &fault))
+        if (read_setting(field, value, (char *)&p->request->generation + field->offset, &fault))
             return error_set(p->err, fault.code, "%s %s", name, fault.text);
         return 0;
     }
-    warnings_add(&p->question->warnings, "unknown field: %s", name);
+    warnings_add(&p->request->warnings, "unknown field: %s", name);
     return 0;
 }
 
@@ -134,7 +160,7 @@ static int read_member(struct parser *p, const char *name, const json_t *value)
 static int read_members(struct parser *p, json_t *object)
 {
     struct error later_fault;
-    struct parser rest = { p->question, p->pool, &later_fault };
+    struct parser rest = { p->request, p->conversation, p->pool, &later_fault };
     int result = 0;
     for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
         const json_t *value = json_object_iter_value(it);
@@ -157,25 +183,26 @@ static int read_role(const json_t *value, enum role *role, struct error *err)
     return error_set(err, ERR_INVALID, "role must be system, user, assistant or tool");
 }
 
-/* OpenAI's other form of content: [{"type": "text", "text": ...}, ...], whose texts are joined. */
+/* OpenAI's other form of content: [{"type": "text", "text": ...}, ...], each text on a line of its own. */
 static int read_parts(struct parser *p, const json_t *parts, struct message *message)
 {
     size_t n_bytes = 0;
     for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *text = member(json_array_get(parts, i), "text");
+        const json_t *text = parse_member(json_array_get(parts, i), "text");
         if (!json_is_string(text))
             return error_set(p->err, ERR_UNSUPPORTED,
                              "content[%zu] is not a text part; only text is supported", i);
-        n_bytes += json_string_length(text);
+        n_bytes += json_string_length(text) + 1;
     }
-    char *joined = json_pool_take(p->pool, n_bytes);
+    char *joined = parse_take(p->pool, n_bytes, p->err);
     if (!joined)
-        return question_fail_json(p->pool, NULL, p->err);
+        return -1;
     message->text = joined;
-    message->n_bytes = n_bytes;
+    message->n_bytes = n_bytes - (n_bytes > 0);
     for (size_t i = 0; i < json_array_size(parts); i++) {
-        const json_t *text = member(json_array_get(parts, i), "text");
+        const json_t *text = parse_member(json_array_get(parts, i), "text");
         joined = mempcpy(joined, json_string_value(text), json_string_length(text));
+        *joined++ = '\n';
     }
     return 0;
 }
@@ -186,15 +213,15 @@ static int read_message(struct parser *p, json_t *object, struct message *messag
         return error_set(p->err, ERR_INVALID, "must be an object with role and content");
     for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
         const char *name = json_object_iter_key(it);
-        if (member(object, name) && strcmp(name, "role") != 0 && strcmp(name, "content") != 0 &&
-            !tools_is_message_key(name))
-            warnings_add(&p->question->warnings, "unknown field: messages[].%s", name);
+        if (parse_member(object, name) && strcmp(name, "role") != 0 && strcmp(name, "content") != 0 &&
+            strcmp(name, "tool_calls") != 0 && strcmp(name, "tool_call_id") != 0)
+            warnings_add(&p->request->warnings, "unknown field: messages[].%s", name);
     }
     *message = message_of(ROLE_USER, "", 0);
-    if (read_role(member(object, "role"), &message->role, p->err))
+    if (read_role(parse_member(object, "role"), &message->role, p->err))
         return -1;
-    const json_t *content = member(object, "content");
-    if (!content && json_array_size(member(object, "tool_calls")) > 0)
+    const json_t *content = parse_member(object, "content");
+    if (!content && json_array_size(parse_member(object, "tool_calls")) > 0)
         return 0;
     if (json_is_array(content))
         return read_parts(p, content, message);
@@ -205,34 +232,35 @@ static int read_message(struct parser *p, json_t *object, struct message *messag
 
 static int append_messages(struct parser *p, const json_t *list, size_t first, size_t end)
 {
-    struct question *question = p->question;
+    struct conversation *conversation = p->conversation;
     for (size_t i = first; i < end; i++) {
-        if (read_message(p, json_array_get(list, i), &question->messages[question->n_messages++])) {
+        if (read_message(p, json_array_get(list, i), &conversation->messages[conversation->n_messages++])) {
             error_format_prefix(p->err, "messages[%zu]", i);
             return error_about(p->err, "messages");
         }
     }
-    return tools_read_history(list, first, end, question->messages + question->n_messages - end, p->pool,
-                              p->err);
+    return parse_past_calls(list, first, end, conversation->messages + conversation->n_messages - end,
+                            p->pool, p->err);
 }
 
 /* Makes room for the messages, and puts in what goes before them: the system prompt, which is the first of
  * `own_system` if that list is given, and the task's messages. */
 static int begin_chat(struct parser *p, size_t n_messages, const json_t *own_system)
 {
-    struct question *question = p->question;
-    const char *system = question->settings.raw ? NULL : question->settings.system;
-    const json_t *examples = question->task && !question->settings.raw ? question->task->messages : NULL;
-    question->messages =
-        json_pool_take(p->pool, (1 + json_array_size(examples) + n_messages) * sizeof *question->messages);
-    if (!question->messages)
-        return question_fail_json(p->pool, NULL, p->err);
+    struct conversation *conversation = p->conversation;
+    const char *system = p->request->generation.raw ? NULL : p->request->generation.system;
+    const json_t *examples =
+        p->request->task && !p->request->generation.raw ? p->request->task->messages : NULL;
+    conversation->messages = parse_take(
+        p->pool, (1 + json_array_size(examples) + n_messages) * sizeof *conversation->messages, p->err);
+    if (!conversation->messages)
+        return -1;
     if (!own_system && system && *system)
-        question->messages[question->n_messages++] = message_of(ROLE_SYSTEM, system, strlen(system));
+        conversation->messages[conversation->n_messages++] = message_of(ROLE_SYSTEM, system, strlen(system));
     if (append_messages(p, own_system, 0, own_system != NULL) ||
         append_messages(p, examples, 0, json_array_size(examples)))
         return -1;
-    question->first_own = question->n_messages;
+    conversation->first_own = conversation->n_messages;
     return 0;
 }
 
@@ -240,22 +268,22 @@ static int read_prompt(struct parser *p, struct slice prompt)
 {
     if (begin_chat(p, 1, NULL))
         return -1;
-    p->question->messages[p->question->n_messages++] = message_of(ROLE_USER, prompt.text, prompt.n_bytes);
+    p->conversation->messages[p->conversation->n_messages++] =
+        message_of(ROLE_USER, prompt.text, prompt.n_bytes);
     return 0;
 }
 
 static int read_messages(struct parser *p, const json_t *root, const json_t *list)
 {
-    struct question *question = p->question;
     if (json_array_size(list) == 0)
         return error_set(p->err, ERR_INVALID, "messages must be a list of at least one message");
-    if (json_is_true(member(root, "raw")))
+    if (json_is_true(parse_member(root, "raw")))
         return error_set(p->err, ERR_INVALID, "raw completes a prompt, and cannot be used with messages");
-    question->settings.raw = false;
+    p->request->generation.raw = false;
 
-    const char *first_role = json_string_value(member(json_array_get(list, 0), "role"));
+    const char *first_role = json_string_value(parse_member(json_array_get(list, 0), "role"));
     bool has_own_system = first_role && strcmp(first_role, "system") == 0;
-    if (has_own_system && member(root, "system"))
+    if (has_own_system && parse_member(root, "system"))
         return error_set(p->err, ERR_INVALID,
                          "system is given, and messages begins with a system message too");
     if (begin_chat(p, json_array_size(list), has_own_system ? list : NULL))
@@ -263,37 +291,38 @@ static int read_messages(struct parser *p, const json_t *root, const json_t *lis
     return append_messages(p, list, has_own_system, json_array_size(list));
 }
 
-static void adopt_task(struct question *question, const struct task *task)
+static void adopt_task(struct request *request, const struct task *task)
 {
-    question->task = task;
-    question->settings = task->settings;
+    request->task = task;
+    request->generation = task->settings;
 }
 
 /* `root` is NULL for plain text, which may still have the configuration's default task. */
-static int choose_task(struct parser *p, const json_t *root, const struct config *config, const char *client)
+static int choose_task(struct parser *p, const json_t *root, const struct config *config)
 {
-    const json_t *value = member(root, "task");
+    const json_t *value = parse_member(root, "task");
     if (value && !json_is_string(value))
         return error_set(p->err, ERR_INVALID, "task must be a string");
     const char *name = value ? json_string_value(value) : config->generation.task;
     if (!name)
         return 0;
-    const struct task *task = task_call(config->tasks, name, client, p->err);
+    const char *client = p->request->route.client;
+    const struct task *task = task_call(config->tasks, name, *client ? client : NULL, p->err);
     if (!task) {
-        p->question->refusal = CODE_UNKNOWN_TASK;
+        p->request->refusal = CODE_UNKNOWN_TASK;
         return -1;
     }
-    adopt_task(p->question, task);
+    adopt_task(p->request, task);
     return 0;
 }
 
 static int read_settings(struct parser *p, json_t *root)
 {
-    struct generation *settings = &p->question->settings, below = *settings;
+    struct generation *settings = &p->request->generation, below = *settings;
     if (read_members(p, root))
         return -1;
-    settings->keeps_temperature |= member(root, "temperature") != NULL;
-    if (member(root, "stream"))
+    settings->keeps_temperature |= parse_member(root, "temperature") != NULL;
+    if (parse_member(root, "stream"))
         settings->stream_asked = settings->stream;
     return generation_settle(settings, &below, p->err);
 }
@@ -309,47 +338,57 @@ static int read_object(struct parser *p, json_t *root)
 {
     if (read_settings(p, root))
         return -1;
-    const json_t *prompt = member(root, "prompt"), *messages = member(root, "messages");
+    const json_t *prompt = parse_member(root, "prompt"), *messages = parse_member(root, "messages");
     if (prompt && messages)
         return error_set(p->err, ERR_INVALID, "give either prompt or messages, not both");
     if (messages)
         return read_messages(p, root, messages);
-    if (!prompt && has_fixed_prompt(p->question->task))
+    if (!prompt && has_fixed_prompt(p->request->task))
         return read_prompt(p, (struct slice){ "", 0 });
     if (!prompt)
         return error_set(p->err, ERR_INVALID, "the request has neither prompt nor messages");
     if (!json_is_string(prompt))
         return error_set(p->err, ERR_INVALID, "prompt must be a string");
     struct slice text = { json_string_value(prompt), json_string_length(prompt) };
-    if ((p->question->settings.raw ? text : payload_trim(text)).n_bytes == 0)
+    if ((p->request->generation.raw ? text : payload_trim(text)).n_bytes == 0)
         return error_set(p->err, ERR_INVALID, "prompt is empty");
-    if (p->question->settings.raw && member(root, "system"))
+    if (p->request->generation.raw && parse_member(root, "system"))
         return error_set(p->err, ERR_INVALID, "system has no place in a raw prompt");
     return read_prompt(p, text);
 }
 
-int question_parse(struct question *question, const struct source *source, const struct config *config,
-                   struct json_pool *pool, struct error *err)
+static int check_text(struct slice payload, struct error *err)
 {
-    *question = (struct question){ .settings = config->generation, .refusal = CODE_BAD_REQUEST };
-    if (source->task)
-        adopt_task(question, source->task);
-    struct parser p = { question, pool, err };
-    struct slice payload = source->payload;
+    const char *nul = memchr(payload.text, '\0', payload.n_bytes);
+    if (nul)
+        return error_set(
+            err, ERR_INVALID,
+            "the request has text on both sides of a NUL at offset %zu; send UTF-8, not UTF-16, and clear "
+            "a buffer before it is filled",
+            (size_t)(nul - payload.text));
     size_t n_valid_bytes = utf8_valid_bytes(payload.text, payload.n_bytes);
     if (n_valid_bytes != payload.n_bytes)
         return error_set(err, ERR_INVALID, "the request is not valid UTF-8: byte 0x%02x at offset %zu",
                          (unsigned char)payload.text[n_valid_bytes], n_valid_bytes);
-    if (payload_trim(payload).n_bytes == 0)
-        return error_set(err, ERR_INVALID, "the request is empty");
+    return payload_trim(payload).n_bytes > 0 ? 0 : error_set(err, ERR_INVALID, "the request is empty");
+}
+
+int parse_request(struct request *request, struct conversation *conversation, const struct config *config,
+                  struct json_pool *pool, struct error *err)
+{
+    struct parser p = { request, conversation, pool, err };
+    *conversation = (struct conversation){ 0 };
+    request->generation = config->generation;
+    request->refusal = CODE_BAD_REQUEST;
+    if (request->subscriber)
+        adopt_task(request, request->subscriber);
+    if (check_text(request->payload, err))
+        return -1;
     json_pool_empty(pool);
-    if (source->task)
-        return read_prompt(&p, payload);
-    if (!payload_is_object(payload))
-        return choose_task(&p, NULL, config, source->client) ? -1 : read_prompt(&p, payload);
-    json_error_t error;
-    json_t *root = json_pool_parse_more(pool, payload.text, payload.n_bytes, JSON_REJECT_DUPLICATES, &error);
-    if (!root)
-        return question_fail_json(pool, &error, err);
-    return choose_task(&p, root, config, source->client) ? -1 : read_object(&p, root);
+    if (request->subscriber)
+        return read_prompt(&p, request->payload);
+    if (!payload_is_object(request->payload))
+        return choose_task(&p, NULL, config) ? -1 : read_prompt(&p, request->payload);
+    json_t *root = parse_json(pool, request->payload, JSON_REJECT_DUPLICATES, err);
+    return !root || choose_task(&p, root, config) ? -1 : read_object(&p, root);
 }

@@ -1,50 +1,38 @@
-/* What a request asks for, read from its payload. */
+/* Reading a payload. Tools, calls and their results are read in OpenAI's form, and also without its
+ * {"type": "function", "function": ...} around them, which is how a final writes a call. */
 #ifndef SLMD_REQUEST_PARSE_H
 #define SLMD_REQUEST_PARSE_H
 
-#include "daemon/config/task.h"
-#include "daemon/core/stats.h"
 #include "daemon/request/peek.h"
-#include "daemon/search/documents.h"
+#include "daemon/request/request.h"
 #include "daemon/util/json_pool.h"
 
-#define MAX_WARNINGS 8
-
-struct warnings {
-    char texts[MAX_WARNINGS][96];
-    size_t n_texts;
-};
-
-/* A payload, and how it came. */
-struct source {
-    struct slice payload;
-    const char *client;      /* NULL for the operator */
-    const struct task *task; /* if set, the payload is data for it, and never a request object */
-    const char *topic;       /* that the task got it on, or NULL */
-    bool is_sample;          /* the payload stands for all that the task's prompt takes in */
-};
-
 /* Its texts lie in the payload, the configuration or the pool. */
-struct question {
-    struct generation settings;
-    const struct task *task;  /* or NULL */
+struct conversation {
     struct message *messages; /* with the system prompt, if there is one, and the task's */
     size_t n_messages;
-    size_t first_own; /* of the messages: where those of the payload begin */
-    struct passage *passages;
-    size_t n_passages;
-    struct warnings warnings;
-    enum reply_code refusal; /* what an ERR_INVALID comes to */
+    size_t first_own; /* where those of the payload begin */
 };
 
-/* ERR_LIMIT: the tree does not fit the pool. Other errors name the field. The warnings, the task and the
- * refusal are valid either way. A task's prompt template is not applied yet. */
-int question_parse(struct question *question, const struct source *source, const struct config *config,
-                   struct json_pool *pool, struct error *err);
-/* After json_pool_take or json_pool_parse has failed: says why. `error` is NULL for the first. Yields -1. */
-int question_fail_json(const struct json_pool *pool, const json_error_t *error, struct error *err);
+/* Empties the pool, and sets the request's task, warnings, refusal and generation. ERR_LIMIT: the tree does
+ * not fit the pool. Other errors name the field. A task's prompt template is not applied yet. */
+int parse_request(struct request *request, struct conversation *conversation, const struct config *config,
+                  struct json_pool *pool, struct error *err);
+/* Adds a tree to the pool; NULL after a failure. */
+json_t *parse_json(struct json_pool *pool, struct slice text, size_t flags, struct error *err);
+/* Room in the pool; NULL after a failure. */
+void *parse_take(struct json_pool *pool, size_t n_bytes, struct error *err);
+/* NULL for a member that is absent or null. */
+json_t *parse_member(const json_t *object, const char *name);
 
-/* Repeats are dropped. When the list is full, its last entry says so. */
-void warnings_add(struct warnings *warnings, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
+/* Either value may be NULL. The result points into them and into the pool. */
+int parse_tools(const json_t *tools, const json_t *choice, struct json_pool *pool, struct warnings *warnings,
+                struct toolset *out, struct error *err);
+/* Gives messages[first, end), which were read from the same places in `list`, their calls. The results after
+ * each are named, and put in the order of the calls, since most chat formats pair them by nothing else. */
+int parse_past_calls(const json_t *list, size_t first, size_t end, struct message *messages,
+                     struct json_pool *pool, struct error *err);
+/* JSON Schema ignores a keyword that it does not know, so a misspelt one would lift a bound in silence. */
+void parse_warn_of_keywords(const json_t *schema, struct warnings *warnings);
 
 #endif

@@ -1,34 +1,22 @@
-/* Only the shape of the JSON is checked here. Names, schemas and limits are the engine's business. */
-#include "daemon/request/parse_tools.h"
-
+/* Reading tools and earlier calls. Only the shape of the JSON is checked here. Names, schemas and limits are
+ * the engine's business. */
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/request/misspelt.h"
-
-static const json_t *member(const json_t *object, const char *name)
-{
-    const json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
+#include "daemon/request/parse.h"
 
 static bool is_text(const json_t *value, const char *text)
 {
     return json_is_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
-static int fail_exhausted(struct error *err)
-{
-    return error_set(err, ERR_LIMIT, "the request has too many JSON values to read its tools and calls");
-}
-
 /* The object that has the name, inside the wrapper if there is one. */
 static int unwrap(const json_t *object, const json_t **function, const char **name, struct error *err)
 {
-    if (member(object, "type") && !is_text(member(object, "type"), "function"))
+    if (parse_member(object, "type") && !is_text(parse_member(object, "type"), "function"))
         return error_set(err, ERR_UNSUPPORTED, "type must be function");
-    *function = member(object, "function") ? member(object, "function") : object;
-    *name = json_string_value(member(*function, "name"));
+    *function = parse_member(object, "function") ? parse_member(object, "function") : object;
+    *name = json_string_value(parse_member(*function, "name"));
     return *name ? 0 : error_set(err, ERR_INVALID, "must be an object that gives a function's name");
 }
 
@@ -53,10 +41,10 @@ static int read_tool(const json_t *object, struct warnings *warnings, struct too
     if (unwrap(object, &function, &tool->name, err))
         return -1;
     warn_of_unknown(function, warnings);
-    tool->parameters = member(function, "parameters");
-    misspelt_warn(tool->parameters, warnings);
-    tool->description = json_string_value(member(function, "description"));
-    if (member(function, "description") && !tool->description)
+    tool->parameters = parse_member(function, "parameters");
+    parse_warn_of_keywords(tool->parameters, warnings);
+    tool->description = json_string_value(parse_member(function, "description"));
+    if (parse_member(function, "description") && !tool->description)
         return error_set(err, ERR_INVALID, "description must be a string");
     return 0;
 }
@@ -80,14 +68,14 @@ static int read_choice(const json_t *choice, struct toolset *out, struct error *
                            "{\"type\": \"function\", \"function\": {\"name\": ...}}");
 }
 
-int tools_read(const json_t *tools, const json_t *choice, struct json_pool *pool, struct warnings *warnings,
-               struct toolset *out, struct error *err)
+int parse_tools(const json_t *tools, const json_t *choice, struct json_pool *pool, struct warnings *warnings,
+                struct toolset *out, struct error *err)
 {
     if (tools && !json_is_array(tools))
         return error_set_about(err, ERR_INVALID, "tools", "tools must be a list");
-    struct tool *list = json_pool_take(pool, json_array_size(tools) * sizeof *list);
+    struct tool *list = parse_take(pool, json_array_size(tools) * sizeof *list, err);
     if (!list)
-        return fail_exhausted(err);
+        return -1;
     *out = (struct toolset){ .tools = list, .n_tools = json_array_size(tools) };
     for (size_t i = 0; i < out->n_tools; i++)
         if (read_tool(json_array_get(tools, i), warnings, &list[i], err)) {
@@ -97,26 +85,20 @@ int tools_read(const json_t *tools, const json_t *choice, struct json_pool *pool
     return choice ? read_choice(choice, out, err) : 0;
 }
 
-bool tools_is_message_key(const char *key)
-{
-    return strcmp(key, "tool_calls") == 0 || strcmp(key, "tool_call_id") == 0;
-}
-
 /* OpenAI has the arguments as JSON inside a string. */
 static int read_call(const json_t *object, struct json_pool *pool, struct past_call *call, struct error *err)
 {
     const json_t *function;
     if (unwrap(object, &function, &call->name, err))
         return -1;
-    call->arguments = member(function, "arguments");
+    call->arguments = parse_member(function, "arguments");
     if (!call->arguments || json_is_string(call->arguments)) {
         const char *text =
             json_string_length(call->arguments) > 0 ? json_string_value(call->arguments) : "{}";
-        json_error_t error;
-        call->arguments = json_pool_parse_more(pool, text, strlen(text), JSON_REJECT_DUPLICATES, &error);
+        call->arguments = parse_json(pool, slice_of(text), JSON_REJECT_DUPLICATES, err);
     }
     if (pool->exhausted)
-        return fail_exhausted(err);
+        return -1;
     if (!json_is_object(call->arguments))
         return error_set(err, ERR_INVALID, "arguments must be a JSON object, or a string that holds one");
     return 0;
@@ -126,9 +108,9 @@ static int read_calls(const json_t *list, struct json_pool *pool, struct message
 {
     if (!json_is_array(list) || json_array_size(list) > TOOLS_MAX_CALLS)
         return error_set(err, ERR_INVALID, "tool_calls must be a list of at most %d calls", TOOLS_MAX_CALLS);
-    struct past_call *calls = json_pool_take(pool, json_array_size(list) * sizeof *calls);
+    struct past_call *calls = parse_take(pool, json_array_size(list) * sizeof *calls, err);
     if (!calls)
-        return fail_exhausted(err);
+        return -1;
     message->calls = calls;
     message->n_calls = json_array_size(list);
     for (size_t i = 0; i < message->n_calls; i++)
@@ -142,7 +124,7 @@ static size_t find_unanswered(const json_t *calls, const struct message *results
 {
     size_t i = 0;
     while (i < json_array_size(calls) &&
-           (results[i].tool_name || (id && !json_equal(id, member(json_array_get(calls, i), "id")))))
+           (results[i].tool_name || (id && !json_equal(id, parse_member(json_array_get(calls, i), "id")))))
         i++;
     return i;
 }
@@ -153,10 +135,10 @@ static int pair_results(const json_t *list, struct message *messages, size_t *in
                         struct error *err)
 {
     struct message *caller = &messages[*index], results[TOOLS_MAX_CALLS] = { 0 };
-    const json_t *calls = member(json_array_get(list, *index), "tool_calls");
+    const json_t *calls = parse_member(json_array_get(list, *index), "tool_calls");
     size_t caller_index = *index;
     while (*index + 1 < end && messages[*index + 1].role == ROLE_TOOL) {
-        const json_t *id = member(json_array_get(list, ++*index), "tool_call_id");
+        const json_t *id = parse_member(json_array_get(list, ++*index), "tool_call_id");
         size_t k = find_unanswered(calls, results, id);
         if (k == caller->n_calls)
             return error_set_about(err, ERR_INVALID, "messages",
@@ -176,12 +158,12 @@ static int pair_results(const json_t *list, struct message *messages, size_t *in
     return 0;
 }
 
-int tools_read_history(const json_t *list, size_t first, size_t end, struct message *messages,
-                       struct json_pool *pool, struct error *err)
+int parse_past_calls(const json_t *list, size_t first, size_t end, struct message *messages,
+                     struct json_pool *pool, struct error *err)
 {
     for (size_t i = first; i < end; i++) {
-        const json_t *object = json_array_get(list, i), *calls = member(object, "tool_calls");
-        if (member(object, "tool_call_id"))
+        const json_t *object = json_array_get(list, i), *calls = parse_member(object, "tool_calls");
+        if (parse_member(object, "tool_call_id"))
             return error_set_about(
                 err, ERR_INVALID, "messages",
                 "messages[%zu]: tool_call_id belongs in a tool message that follows a call", i);

@@ -1,6 +1,7 @@
 /* Unwrapping a payload and finding what admission needs of it. */
 #include "daemon/request/peek.h"
 
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,20 +11,16 @@
 
 #define MAX_ID_SOURCE_BYTES (6 * TOPIC_MAX_LEVEL_BYTES + 64) /* every character written as \uXXXX */
 #define VALUE_POOL_BYTES (4 * KIB)
-#define UTF16_SAMPLE_BYTES 6 /* three characters: fewer could be what was left in a padded buffer */
 
 struct slice payload_unwrap(const char *data, size_t n_bytes)
 {
-    size_t n_mark_bytes = bom_bytes(data, n_bytes);
-    return (struct slice){ data + n_mark_bytes, strnlen(data + n_mark_bytes, n_bytes - n_mark_bytes) };
-}
-
-bool payload_is_utf16(const char *data, size_t n_bytes)
-{
-    bool alternates = n_bytes >= UTF16_SAMPLE_BYTES;
-    for (size_t i = 1; alternates && i < UTF16_SAMPLE_BYTES; i++)
-        alternates = !data[i] != !data[i - 1];
-    return alternates;
+    struct slice payload = { data, n_bytes };
+    while (payload.n_bytes > 0 && !payload.text[0])
+        payload = slice_from(payload, 1);
+    /* Behind the text's terminator, a buffer may also be filled with blanks, or erased to 0xff. */
+    for (size_t i = payload.n_bytes; i > 0 && strchr(" \r\n\xff", payload.text[i - 1]); i--)
+        payload.n_bytes = payload.text[i - 1] ? payload.n_bytes : i - 1;
+    return slice_from(payload, bom_bytes(payload.text, payload.n_bytes));
 }
 
 static bool is_blank(char c)
@@ -77,6 +74,7 @@ static const char *skip_string(const char *at, const char *end)
 static const json_t *read_value(struct json_pool *pool, const char *start, const char *end)
 {
     struct slice rest = payload_trim((struct slice){ start, (size_t)(end - start) });
+    json_pool_empty(pool);
     return json_pool_parse(pool, rest.text, min_size(rest.n_bytes, MAX_ID_SOURCE_BYTES),
                            JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, NULL);
 }
@@ -133,11 +131,11 @@ int payload_find_priority(struct slice payload, int otherwise)
     return priority >= 0 && priority <= MAX_PRIORITY ? (int)priority : otherwise;
 }
 
-/* FNV-1a, with its published 64-bit offset and prime. */
 uint64_t payload_digest(struct slice payload)
 {
-    uint64_t digest = 0xcbf29ce484222325u;
-    for (size_t i = 0; i < payload.n_bytes; i++)
-        digest = (digest ^ (unsigned char)payload.text[i]) * 0x100000001b3u;
+    unsigned char sha256[SHA256_DIGEST_LENGTH] = { 0 };
+    uint64_t digest;
+    SHA256((const unsigned char *)payload.text, payload.n_bytes, sha256);
+    memcpy(&digest, sha256, sizeof digest);
     return digest;
 }

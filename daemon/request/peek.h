@@ -12,10 +12,8 @@
 #include "daemon/config/config.h"
 #include "daemon/mqtt/topic.h"
 
-/* Without a byte order mark, and without the first NUL and all after it. */
+/* Without a byte order mark, and without the NULs that pad it at either end. */
 struct slice payload_unwrap(const char *data, size_t n_bytes);
-/* Whether every other byte at its start is NUL, as in a PLC's WSTRING. Unwrapping would leave one letter. */
-bool payload_is_utf16(const char *data, size_t n_bytes);
 /* Without blanks at either end. */
 struct slice payload_trim(struct slice payload);
 bool payload_is_object(struct slice payload);
@@ -24,7 +22,7 @@ bool payload_is_object(struct slice payload);
 bool payload_find_id(struct slice payload, char id[NAME_SIZE]);
 /* The priority that an object states, or `otherwise`. */
 int payload_find_priority(struct slice payload, int otherwise);
-/* Tells a retry from another request under the same id. Not proof against a requester that fools itself. */
+/* The start of its SHA-256: nobody can find another text that has the same. */
 uint64_t payload_digest(struct slice payload);
 /* The id that a JSON value stands for. */
 int payload_read_id(const json_t *value, char id[NAME_SIZE], struct error *err);

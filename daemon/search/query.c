@@ -1,4 +1,4 @@
-/* Gives each of a question's terms its role. */
+/* Gives each of a question's terms its kind. */
 #include "daemon/search/query.h"
 
 #include <ctype.h>
@@ -22,22 +22,22 @@ struct parser {
 };
 
 /* Returns NULL if the query is full of terms that tell as much. */
-static struct query_term *add(struct query *query, enum role role, const char *text)
+static struct query_term *add(struct query *query, enum phrase_kind kind, const char *text)
 {
     struct query_term *slot = NULL;
     for (size_t i = 0; i < query->n_terms; i++) {
         struct query_term *term = &query->terms[i];
         if (strcmp(term->text, text) == 0) {
-            term->role = role > term->role ? role : term->role;
+            term->kind = kind > term->kind ? kind : term->kind;
             return term;
         }
-        if (term->role < role && (!slot || term->role <= slot->role))
+        if (term->kind < kind && (!slot || term->kind <= slot->kind))
             slot = term;
     }
     if (query->n_terms < QUERY_MAX_TERMS)
         slot = &query->terms[query->n_terms++];
     if (slot) {
-        *slot = (struct query_term){ .role = role };
+        *slot = (struct query_term){ .kind = kind };
         snprintf(slot->text, sizeof slot->text, "%s", text);
     }
     return slot;
@@ -54,9 +54,9 @@ static bool is_code(const char *term)
     return n_letters > 0 && n_digits >= (isdigit((unsigned char)term[0]) ? 4 : 1);
 }
 
-static enum role role_of(const char *word)
+static enum phrase_kind role_of(const char *word)
 {
-    return is_code(word) ? ROLE_CODE : is_common_word(word) ? ROLE_COMMON : ROLE_WORD;
+    return is_code(word) ? PHRASE_CODE : is_common_word(word) ? PHRASE_COMMON : PHRASE_WORD;
 }
 
 /* "Turn off" has synonyms that neither of its words has. */
@@ -66,7 +66,8 @@ static void add_idiom(struct parser *p, const char *word)
     struct synonyms synonyms;
     snprintf(idiom, sizeof idiom, "%s %s", p->word, word);
     if (p->word[0] && thesaurus_find(&synonyms, idiom))
-        add(p->query, is_common_word(p->word) && is_common_word(word) ? ROLE_COMMON : ROLE_VARIANT, idiom);
+        add(p->query, is_common_word(p->word) && is_common_word(word) ? PHRASE_COMMON : PHRASE_VARIANT,
+            idiom);
 }
 
 static void add_word(struct parser *p, const char *word)
@@ -78,7 +79,7 @@ static void add_word(struct parser *p, const char *word)
     /* "shut down" may be written "shutdown", and "E 042" "E-042". */
     if (p->word[0] && n_bytes < TERM_BYTES && !is_common_word(joined) &&
         (is_number ? is_code(joined) : word[1] && !is_common_word(p->word)))
-        add(p->query, ROLE_VARIANT, joined);
+        add(p->query, PHRASE_VARIANT, joined);
     add_idiom(p, word);
     snprintf(p->word, sizeof p->word, "%.*s", (int)strcspn(word, "_"), word);
 }
@@ -101,11 +102,15 @@ static void add_compound(struct parser *p, const char *compound)
         /* Neither "E-043" nor "F-042" is an answer about "E-042". */
         const char *part = p->parts[i];
         bool is_piece = is_number || (code && (strlen(part) <= 3 || isdigit((unsigned char)part[0])));
-        enum role role = is_piece ? ROLE_COMMON : role_of(part);
-        has_word |= role != ROLE_COMMON;
-        add(p->query, role, part);
+        enum phrase_kind kind = is_piece ? PHRASE_COMMON : role_of(part);
+        has_word |= kind != PHRASE_COMMON;
+        add(p->query, kind, part);
     }
-    struct query_term *term = add(p->query, code ? ROLE_CODE : has_word ? ROLE_VARIANT : ROLE_WORD, compound);
+    struct query_term *term = add(p->query,
+                                  code       ? PHRASE_CODE
+                                  : has_word ? PHRASE_VARIANT
+                                             : PHRASE_WORD,
+                                  compound);
     if (term && code)
         spell_parts(p, term->parts);
     p->n_parts = 0;
@@ -118,14 +123,14 @@ static void flush_character(struct parser *p)
         return;
     int32_t c = utf8_decode(p->character);
     if (c >= 0x3400)
-        add(p->query, p->is_paired || p->is_next_paired ? ROLE_COMMON : ROLE_FRAGMENT, p->character);
+        add(p->query, p->is_paired || p->is_next_paired ? PHRASE_COMMON : PHRASE_FRAGMENT, p->character);
 }
 
 static void add_pair(struct parser *p, const char *pair)
 {
     const char *second = pair + utf8_char_bytes(pair[0]);
     p->is_next_paired = !is_common_character(p->character) && !is_common_character(second);
-    add(p->query, p->is_next_paired ? ROLE_FRAGMENT : ROLE_COMMON, pair);
+    add(p->query, p->is_next_paired ? PHRASE_FRAGMENT : PHRASE_COMMON, pair);
 }
 
 static void take_term(void *context, enum term_kind kind, const char *term)
@@ -161,10 +166,10 @@ static void demote_code_labels(struct query *query)
 {
     bool has_code = false;
     for (size_t i = 0; i < query->n_terms; i++)
-        has_code |= query->terms[i].role == ROLE_CODE;
+        has_code |= query->terms[i].kind == PHRASE_CODE;
     for (size_t i = 0; has_code && i < query->n_terms; i++)
         if (is_code_label(query->terms[i].text))
-            query->terms[i].role = ROLE_COMMON;
+            query->terms[i].kind = PHRASE_COMMON;
 }
 
 void query_parse(struct query *query, const char *question, size_t n_bytes)

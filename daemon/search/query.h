@@ -9,17 +9,17 @@
 #define QUERY_MAX_TERMS 64
 
 /* From the least telling to the most. */
-enum role {
-    ROLE_COMMON,   /* helps to rank, but is no reason to return a passage */
-    ROLE_VARIANT,  /* another spelling, such as "startup" for "start up": it means nothing if absent */
-    ROLE_FRAGMENT, /* of unspaced text: perhaps a word, perhaps the ends of two */
-    ROLE_WORD,
-    ROLE_CODE,
+enum phrase_kind {
+    PHRASE_COMMON,   /* helps to rank, but is no reason to return a passage */
+    PHRASE_VARIANT,  /* another spelling, such as "startup" for "start up": it means nothing if absent */
+    PHRASE_FRAGMENT, /* of unspaced text: perhaps a word, perhaps the ends of two */
+    PHRASE_WORD,
+    PHRASE_CODE,
 };
 
 struct query {
     struct query_term {
-        enum role role;
+        enum phrase_kind kind;
         char text[TERM_BYTES];
         char parts[TERM_BYTES]; /* of a code that has any, as a phrase: "e 042" */
     } terms[QUERY_MAX_TERMS];

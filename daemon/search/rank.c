@@ -1,4 +1,4 @@
-/* BM25 with a weight for each role and column. It runs as an FTS5
+/* BM25 with a weight for each kind and column. It runs as an FTS5
  * function that keeps the best rows as they pass, so memory does not grow with the index. The constants were
  * chosen on the tuning questions in tools/manuals/. */
 #include "daemon/search/rank.h"
@@ -48,7 +48,7 @@ struct tally {
 
 struct search {
     struct phrase {
-        enum role role;
+        enum phrase_kind kind;
         const char *text; /* in the query; NULL for a synonym */
         size_t meaning;   /* the phrase that it stands for, or its own number */
         double share;     /* of an occurrence of that */
@@ -126,7 +126,7 @@ static double score_of(const struct search *s, const struct tally *tally)
     double damping = SATURATION * (1 - LENGTH_EFFECT + LENGTH_EFFECT * tally->relative_length), score = 0;
     for (size_t i = 0; i < s->n_phrases; i++) {
         score += s->phrases[i].weight * tally->counts[i] * (SATURATION + 1) / (tally->counts[i] + damping);
-        if (tally->names_document[i] && s->phrases[i].role != ROLE_COMMON)
+        if (tally->names_document[i] && s->phrases[i].kind != PHRASE_COMMON)
             score += DOCUMENT_WEIGHT;
     }
     return score;
@@ -234,29 +234,30 @@ static void look_for(struct search *s, const char *text, struct phrase phrase)
 }
 
 /* *n_holding is raised to the number of passages that hold the phrase. */
-static int add_phrase(struct search *s, sqlite3_stmt *count, enum role role, const char *text,
+static int add_phrase(struct search *s, sqlite3_stmt *count, enum phrase_kind kind, const char *text,
                       double *n_holding, struct error *err)
 {
     static const double weights[] = {
-        [ROLE_COMMON] = COMMON_WEIGHT, [ROLE_VARIANT] = VARIANT_WEIGHT, [ROLE_FRAGMENT] = 1, [ROLE_WORD] = 1,
-        [ROLE_CODE] = CODE_WEIGHT,
+        [PHRASE_COMMON] = COMMON_WEIGHT, [PHRASE_VARIANT] = VARIANT_WEIGHT,
+        [PHRASE_FRAGMENT] = 1,           [PHRASE_WORD] = 1,
+        [PHRASE_CODE] = CODE_WEIGHT,
     };
     double n;
     if (count_holding(count, text, &n, err) < 0)
         return -1;
     *n_holding = fmax(*n_holding, n);
     /* A word may still be in a file's name, and either may have synonyms. */
-    if (n == 0 && role != ROLE_WORD && !strchr(text, ' '))
+    if (n == 0 && kind != PHRASE_WORD && !strchr(text, ' '))
         return 0;
-    double evidence = weights[role] * rarity(n, fmax(s->n_passages, MIN_PASSAGES));
+    double evidence = weights[kind] * rarity(n, fmax(s->n_passages, MIN_PASSAGES));
     struct phrase phrase = {
-        .role = role,
+        .kind = kind,
         .text = text,
         .meaning = s->n_phrases,
         .share = 1,
         .rarity = rarity(n, s->n_passages),
-        .weight = weights[role] * rarity(n, s->n_passages),
-        .evidence = role == ROLE_COMMON ? 0 : evidence,
+        .weight = weights[kind] * rarity(n, s->n_passages),
+        .evidence = kind == PHRASE_COMMON ? 0 : evidence,
     };
     look_for(s, text, phrase);
     return 0;
@@ -275,7 +276,7 @@ static int add_synonyms(struct search *s, sqlite3_stmt *count, size_t meaning, s
 {
     const struct phrase *asked = &s->phrases[meaning];
     struct synonyms synonyms;
-    if ((asked->role != ROLE_WORD && !strchr(asked->text, ' ')) || !thesaurus_find(&synonyms, asked->text))
+    if ((asked->kind != PHRASE_WORD && !strchr(asked->text, ' ')) || !thesaurus_find(&synonyms, asked->text))
         return 0;
     for (size_t i = 0; i < synonyms.n_texts && s->n_phrases < MAX_PHRASES; i++) {
         double n;
@@ -291,16 +292,16 @@ static int add_synonyms(struct search *s, sqlite3_stmt *count, size_t meaning, s
 static int add_term(struct search *s, sqlite3_stmt *count, const struct query_term *term, struct error *err)
 {
     double n_holding = 0;
-    if (add_phrase(s, count, term->role, term->text, &n_holding, err) < 0 ||
-        (term->parts[0] && add_phrase(s, count, term->role, term->parts, &n_holding, err) < 0))
+    if (add_phrase(s, count, term->kind, term->text, &n_holding, err) < 0 ||
+        (term->parts[0] && add_phrase(s, count, term->kind, term->parts, &n_holding, err) < 0))
         return -1;
     double share = rarity(n_holding, fmax(s->n_passages, MIN_PASSAGES));
     double absent = rarity(0, s->n_passages); /* the smaller the index, the less a word's absence says */
-    if (term->role == ROLE_CODE)
+    if (term->kind == PHRASE_CODE)
         s->subject += CODE_WEIGHT * share;
-    else if (term->role == ROLE_WORD)
+    else if (term->kind == PHRASE_WORD)
         s->subject += n_holding > 0 ? share : absent;
-    else if (term->role == ROLE_FRAGMENT)
+    else if (term->kind == PHRASE_FRAGMENT)
         s->subject += n_holding > 0 ? share : absent / 2; /* about half of all pairs are no word */
     return 0;
 }

@@ -6,6 +6,8 @@
 #include <setjmp.h>
 #include <stdbool.h>
 
+#include "base/error.h"
+
 struct json_pool {
     char *data;
     size_t n_bytes, used_bytes;
@@ -15,18 +17,16 @@ struct json_pool {
 
 /* Hands Jansson's allocations to this module. Before threads start. */
 void json_pool_install(void);
+int json_pool_open(struct json_pool *pool, size_t n_bytes, struct error *err);
+void json_pool_close(struct json_pool *pool);
 void json_pool_empty(struct json_pool *pool);
-/* Empties the pool. Until json_pool_leave, all that this thread makes with Jansson lies in it, and stays
- * valid until the pool is entered again. Such values are never released with json_decref. */
-void json_pool_enter(struct json_pool *pool);
-void json_pool_leave(void);
-/* Room for anything else with that lifetime; NULL if the pool is exhausted. */
-void *json_pool_take(struct json_pool *pool, size_t n_bytes);
-/* Empties the pool and parses into it. On NULL, see pool->exhausted first, and then *error. */
+/* Empties an opened pool, and gives its pages back until it is used again. */
+void json_pool_trim(struct json_pool *pool);
+/* A tree that is valid until the pool is emptied, and is never released with json_decref. On NULL, see
+ * pool->exhausted first, and then *error. */
 json_t *json_pool_parse(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
                         json_error_t *error);
-/* The same, keeping what the pool holds. */
-json_t *json_pool_parse_more(struct json_pool *pool, const char *text, size_t n_bytes, size_t flags,
-                             json_error_t *error);
+/* Room for anything else with that lifetime; NULL if the pool is exhausted. */
+void *json_pool_take(struct json_pool *pool, size_t n_bytes);
 
 #endif

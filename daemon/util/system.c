@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 #include <link.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,11 +103,25 @@ double system_thread_cpu_ms(void)
     return (double)used.tv_sec * 1e3 + (double)used.tv_nsec / 1e6;
 }
 
-uint64_t system_data_bytes(void)
+void system_tune_heap(void)
 {
-    char text[4096];
-    const char *line = strstr(read_text("/proc/self/status", text, sizeof text), "VmData:");
-    return line ? strtoull(line + strlen("VmData:"), NULL, 10) * KIB : 0;
+    /* An arena for each thread would keep its own peak. */
+    mallopt(M_ARENA_MAX, 1);
+    /* Large blocks get mappings of their own, which leave no gaps behind. Left alone, the threshold rises. */
+    mallopt(M_MMAP_THRESHOLD, 32 * KIB);
+
+    /* A stack that is smaller than a transparent huge page never becomes one. */
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, MIB);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
+}
+
+size_t system_heap_bytes(void)
+{
+    struct mallinfo2 info = mallinfo2();
+    return info.uordblks + info.hblkhd;
 }
 
 static int add_segments(struct dl_phdr_info *object, size_t size, void *total)

@@ -3,6 +3,7 @@
 #define SLMD_UTIL_SYSTEM_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Opens /dev/null on each of the descriptors 0 to 2 that is closed, so that no file or socket takes its place
@@ -17,8 +18,10 @@ void system_set_status(enum status_part part, const char *fmt, ...) __attribute_
 double system_start_ms(void);
 /* The CPU time that the calling thread has used. */
 double system_thread_cpu_ms(void);
-/* The private writable memory that is mapped, which is what RLIMIT_DATA bounds; 0 if unknown. */
-uint64_t system_data_bytes(void);
+/* Sets malloc and thread stacks up for a resident set that can be planned. Before threads start. */
+void system_tune_heap(void);
+/* What is allocated; 0 where another allocator, such as a sanitizer's, has taken malloc's place. */
+size_t system_heap_bytes(void);
 /* The size of the program and its libraries, were every page of them resident. */
 uint64_t system_code_bytes(void);
 /* False if the board reports none. */

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/core/reply.h"
+#include "daemon/request/result.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/endless.h"
 #include "tests/support/manuals.h"
@@ -201,11 +201,11 @@ static void real_messages_agree_with_the_document(void **state)
     record_answers(rig);
     record_interruptions(rig);
     /* Some cannot be provoked at will, so each code is also put into an error of the usual shape. */
-    for (enum reply_code code = 0; code < N_REPLY_CODES; code++) {
+    for (enum result_code code = 0; code < N_RESULT_CODES; code++) {
         const char *error =
             double_quotes(support_format("{'type': 'error', 'id': '1', 'node': 'gw', 'error': "
                                          "{'code': '%s', 'message': '', 'retryable': true}}",
-                                         reply_code_name(code)));
+                                         result_code_name(code)));
         record(&(struct test_message){ MY_REPLIES "1", error, strlen(error), .qos = 1 });
     }
     assert_int_equal(fclose(recording), 0);

@@ -123,7 +123,7 @@ static void test_reports_too_large_for_the_broker(void **state)
             rig, "127.0.0.1", rig->broker.port,
             support_format(QUICK_RECONNECT "telemetry.interval: 50ms\nmqtt.version: %s", v5 ? "5" : "3.1.1"),
             NULL);
-        daemon_await_log(&rig->daemon, v5 ? "cannot publish the info" : "the info is too large");
+        daemon_await_log(&rig->daemon, "the info is too large");
         if (!v5)
             daemon_await_log(&rig->daemon, "the telemetry is too large");
         outage_assert_up(rig);

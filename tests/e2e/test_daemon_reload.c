@@ -283,18 +283,26 @@ static void test_tasks_that_outgrow_the_plan_get_a_new_one(void **state)
     assert_true(message_number(&final, "usage.cached_tokens") > 2000);
 }
 
-static void test_file_that_outgrows_the_heap_asks_for_a_restart(void **state)
+static void test_largest_file_reloads_inside_the_smallest_limit(void **state)
 {
-    if (rig_has_sanitizer()) {
-        print_message("skipped: the sanitizer's heap has no bound\n");
-        skip();
-    }
-    const char *model = support_endless_model(false);
-    struct rig *rig = rig_start(state, model, "");
+    const char *model = support_endless_model(false), *properties = "", *tasks = "";
+    for (int i = 0; i < 50; i++)
+        properties = support_format("%sfield%d: {type: integer, maximum: %d}, ", properties, i, i);
+    for (int i = 0; i < 60; i++)
+        tasks = support_format("%s  t%d: {schema: {type: object, properties: {%s}}}\n", tasks, i, properties);
+    assert_true(strlen(tasks) > 110000);
+    const char *yaml = support_format("queue.max_request_size: 1KiB\ntasks:\n%s", tasks);
+    struct rig *rig = rig_start_broker(state, NULL);
+    uint64_t limit_bytes = rig_start_at_smallest_limit(rig, model, rig->broker.url, yaml);
+    kill(rig->daemon.pid, SIGHUP);
+    daemon_await_log(&rig->daemon, "reloaded, with 60 tasks");
     rig_assert_serving(rig);
-    reloading_send(rig, model, support_format("generation.schema: {enum: [%s1]}", rig_repeat("{},", 30000)));
-    reloading_await_info(rig, "reload_error", "takes a restart");
-    rig_assert_serving(rig);
+    assert_true(rig_has_sanitizer() || rig_memory(rig, "VmHWM") < limit_bytes);
+    daemon_stop(&rig->daemon);
+
+    rig->daemon = daemon_start(&rig->broker, model, "queue.max_request_size: 1KiB");
+    reloading_send(rig, model, yaml);
+    daemon_await_log(&rig->daemon, "reloaded, with 60 tasks");
 }
 
 /* A FIFO holds the daemon in its first read of the configuration. */
@@ -326,7 +334,7 @@ int main(void)
         RIG_TEST(test_bad_file_changes_nothing_and_says_why),
         RIG_TEST(test_keys_that_need_a_restart_are_named_and_kept),
         RIG_TEST(test_tasks_that_outgrow_the_plan_get_a_new_one),
-        RIG_TEST(test_file_that_outgrows_the_heap_asks_for_a_restart),
+        RIG_TEST(test_largest_file_reloads_inside_the_smallest_limit),
         RIG_TEST(test_signal_during_the_start_is_kept_for_later),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

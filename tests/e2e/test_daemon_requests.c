@@ -77,6 +77,25 @@ static void test_plain_text_from_a_3_1_1_requester(void **state)
                         support_format(TEST_BASE "/response/default/%s", message_string(&final, "id")));
 }
 
+static double cached_tokens(struct rig *rig, const char *client, const char *prompt)
+{
+    rig_send_as(rig, client, "c", support_format("\"prompt\": \"%s\", \"max_tokens\": 1", prompt));
+    struct test_message final = rig_expect(rig, "c", NULL);
+    return message_number(&final, "usage.cached_tokens");
+}
+
+static void test_clients_share_only_the_configured_prompt(void **state)
+{
+    struct rig *rig =
+        rig_start(state, support_tiny_model("llama", "f32"),
+                  "generation.system: You watch over the pumps of a plant.\nqueue.retry_window: 0");
+    static const char secret[] = "The code for the safe in the control room is 4711.";
+    double n_configured = cached_tokens(rig, "alice", secret);
+    assert_true(n_configured > 10);
+    assert_true(cached_tokens(rig, "mallory", secret) == n_configured);
+    assert_true(cached_tokens(rig, "alice", secret) > n_configured + 10);
+}
+
 /* Random weights spell broken characters all the time. */
 static void test_every_family_streams_whole_characters(void **state)
 {
@@ -262,6 +281,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_stream_and_final),
         RIG_TEST(test_plain_text_from_a_3_1_1_requester),
+        RIG_TEST(test_clients_share_only_the_configured_prompt),
         RIG_TEST(test_every_family_streams_whole_characters),
         RIG_TEST(test_seed_and_stop_strings),
         RIG_TEST(test_thoughts_come_apart),

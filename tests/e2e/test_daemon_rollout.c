@@ -202,6 +202,22 @@ static void test_overwriting_is_noticed_though_the_time_is_put_back(void **state
     support_assert_contains(daemon_await_status(&rig->broker, "down").payload, "the model file was changed");
 }
 
+/* First with no hash to go by, if the machine is slow, and then with one. */
+static void test_only_changed_content_matters(void **state)
+{
+    const char *model = support_endless_model(false);
+    struct rig *rig = rig_start(state, model, "");
+    assert_int_equal(support_run("touch %s", model).status, 0);
+    rig_assert_serving(rig);
+    reloading_await_info(rig, "model.sha256", hash_of(model));
+    assert_int_equal(
+        support_run("f=%s; chmod 600 $f && touch -m -d yesterday $f && printf GGUF 1<>$f", model).status, 0);
+    rig_assert_serving(rig);
+    assert_int_equal(support_run("printf X 1<>%s", model).status, 0);
+    rig_send(rig, "1", SHORT);
+    assert_int_equal(daemon_end(&rig->daemon, 0), 1);
+}
+
 /* A reload from a FIFO holds the worker between its look at the file and the next pass, so that pass runs on
  * the harmed file. The text so far must be what the whole file gives. */
 static void assert_harm_yields_no_wrong_text(void **state, const char *command)
@@ -294,6 +310,7 @@ int main(void)
         RIG_TEST(test_locked_weights_make_room_for_the_check),
         RIG_TEST(test_lock_that_is_not_allowed_fails_only_the_reload),
         RIG_TEST(test_overwriting_is_noticed_though_the_time_is_put_back),
+        RIG_TEST(test_only_changed_content_matters),
         RIG_TEST(test_truncation_under_an_answer),
         RIG_TEST(test_overwriting_under_an_answer),
         cmocka_unit_test(test_start_refuses_a_file_with_a_writer),

@@ -1,8 +1,13 @@
 /* Schemas, tools and documents, from a request or a plant's message to the final, on a tiny model. */
+#include <fcntl.h>
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/checkpoint_copy.h"
+#include "tests/support/endless.h"
+#include "tests/support/process.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -169,6 +174,56 @@ static void test_passages_give_way_to_a_short_context(void **state)
     support_assert_contains(done.payload, "passages were left out");
 }
 
+static void await_trouble(struct test_client *watcher, const char *trouble)
+{
+    struct test_message status;
+    do
+        status = client_receive(watcher);
+    while (strcmp(message_string(&status, "trouble"), trouble) != 0);
+}
+
+static void test_a_half_copied_index_is_passing_trouble(void **state)
+{
+    index_text("pump.md", "# Faults\n\nE-042 means that the motor is hot.\n");
+    struct rig *rig = start(state, "tasks:\n  m: {documents: m.db, max_tokens: 2}");
+    struct test_client watcher = client_open(&rig->broker, true, TEST_BASE "/status");
+    const char *index = support_scratch("m.db");
+    assert_int_equal(support_run("f=%s; cp $f $f.whole && head -c 5000 $f.whole >$f", index).status, 0);
+    struct test_message error = rig_ask(rig, "'task': 'm', 'prompt': 'What is E-042?'", "internal");
+    assert_true(json_is_true(message_find(&error, "error.retryable")));
+    assert_null(strstr(error.payload, "m.db"));
+    await_trouble(&watcher, "task m cannot search its documents");
+    assert_int_equal(support_run("f=%s; cat $f.whole >$f", index).status, 0);
+    await_trouble(&watcher, "");
+    rig_ask(rig, "'task': 'm', 'prompt': 'What is E-042?'", NULL);
+    client_close(&watcher);
+}
+
+/* A lease on the new index holds the search for as long as the test likes. */
+static void test_a_search_stops_no_stream(void **state)
+{
+    index_text("pump.md", "# Faults\n\nE-042 means that the motor is hot.\n");
+    struct rig *rig =
+        rig_start(state, support_endless_model(false),
+                  ENDLESS_CONFIG "memory.limit: 2GiB\ntasks: {m: {documents: m.db, max_tokens: 2}}");
+    rig_occupy(rig, "long");
+    const char *index = support_scratch("m.db");
+    assert_int_equal(support_run("f=%s; cp $f $f.new && mv $f.new $f", index).status, 0);
+    int fd = open(index, O_RDWR | O_CLOEXEC);
+    signal(SIGIO, SIG_IGN);
+    assert_int_equal(fcntl(fd, F_SETLEASE, F_WRLCK), 0);
+    rig_send(rig, "search", "\"task\": \"m\", \"prompt\": \"What is E-042?\"");
+    for (double start_ms = monotonic_ms(); fcntl(fd, F_GETLEASE) == F_WRLCK;)
+        assert_true(process_keep_waiting(start_ms));
+    struct test_client reader = client_open(&rig->broker, true, MY_REPLIES "long/stream");
+    for (int i = 0; i < 5; i++)
+        client_receive(&reader);
+    client_close(&reader);
+    rig_cancel(rig, "long");
+    close(fd);
+    rig_expect(rig, "search", NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +233,8 @@ int main(void)
         RIG_TEST(test_bare_json_is_the_answer_or_the_calls),
         RIG_TEST(test_documents_give_sources_and_follow_the_index),
         RIG_TEST(test_passages_give_way_to_a_short_context),
+        RIG_TEST(test_a_half_copied_index_is_passing_trouble),
+        RIG_TEST(test_a_search_stops_no_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -215,7 +215,7 @@ static void test_utf16_is_not_taken_for_one_padded_letter(void **state)
     static const char *const payloads[] = { "H\0o\0t\0", "\0H\0o\0t", "H\0o\0\0\0" };
     for (size_t i = 0; i < COUNT_OF(payloads); i++) {
         client_send(&plant, &(struct test_message){ "in/l1/alarm", payloads[i], .n_bytes = 6 });
-        support_assert_contains(expect_at("out/l1/gw").payload, i < 2 ? "looks like UTF-16" : "\"done\"");
+        support_assert_contains(expect_at("out/l1/gw").payload, "not UTF-16");
     }
 }
 

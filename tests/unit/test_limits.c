@@ -22,7 +22,6 @@
 #define MAX_SECONDS 5
 
 static struct config config;
-static struct question question;
 static struct error err;
 
 static void assert_quick(clock_t start)
@@ -183,12 +182,14 @@ static void undeclared_keys_are_bounded(void **state)
     assert_false(schemas_match(schema, schemas_quote(support_format("{%s'y': 0, 'z': 0}", members))));
 }
 
+static struct request request;
+
 static void assert_request(const char *text, const char *cause)
 {
     static _Alignas(void *) char room[MIB];
     struct json_pool pool = { .data = room, .n_bytes = sizeof room };
-    struct source source = { .payload = { schemas_quote(text), strlen(text) } };
-    assert_outcome(question_parse(&question, &source, &config, &pool, &err), cause);
+    request = (struct request){ .payload = { schemas_quote(text), strlen(text) } };
+    assert_outcome(parse_request(&request, &(struct conversation){ 0 }, &config, &pool, &err), cause);
 }
 
 static void a_request_is_bounded(void **state)
@@ -201,8 +202,8 @@ static void a_request_is_bounded(void **state)
     assert_request(support_format("{'prompt': 'a', 'id': '%128s'}", ""), NULL);
     assert_request(support_format("{'id': '%129s'}", ""), "longer than 128 bytes");
     assert_request(support_format("{%s'prompt': 'a'}", numbered("'k%d': 0, ", 9)), NULL);
-    assert_int_equal(question.warnings.n_texts, 8);
-    assert_string_equal(question.warnings.texts[7], "and more warnings");
+    assert_int_equal(request.warnings.n_texts, 8);
+    assert_string_equal(request.warnings.texts[7], "and more warnings");
     assert_request(support_format("{'stop': [%s'a']}", rig_repeat("'a',", 16)), "more than 16 entries");
     assert_request(support_format("{'stop': '%257s'}", ""), "longer than 256 bytes");
     assert_request(

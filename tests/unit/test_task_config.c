@@ -2,22 +2,26 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/request/build.h"
-#include "daemon/request/setup.h"
+#include "daemon/request/prepare.h"
+#include "daemon/request/sizing.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
 static struct config config;
 static struct engine *engine;
-static struct translator translator;
-static struct translation out;
+static struct json_pool pool;
+static struct preparer preparer;
+static struct request out;
 static struct error err;
 
 static int release(void **state)
 {
     (void)state;
-    translator_close(&translator);
+    request_release(&out);
+    out = (struct request){ 0 };
+    preparer_close(&preparer);
+    json_pool_close(&pool);
     engine_close(engine);
     engine = NULL;
     config_free(&config);
@@ -45,12 +49,13 @@ static int try_start(const char *tasks, const char *rest)
 {
     load(tasks,
          support_format("model: {path: %s, threads: 1}\n%s", support_tiny_model("qwen3", "f32"), rest));
-    struct bounds bounds;
-    bounds_init(&bounds, &config);
-    if (setup_open_engine(&engine, &config, &bounds, &err) ||
-        translator_open(&translator, &config, &bounds, engine, &err))
+    struct sizing sizing;
+    sizing_init(&sizing, &config);
+    if (sizing_open_engine(&engine, config.model.path, &config, &sizing, &err) ||
+        json_pool_open(&pool, sizing.json_bytes, &err))
         fail_msg("%s", err.text);
-    return translator_admit_all(&translator, &err);
+    preparer = (struct preparer){ .config = &config, .engine = engine, .pool = &pool };
+    return preparer_add_all(&preparer, &err);
 }
 
 static void start(const char *tasks, const char *rest)
@@ -59,17 +64,25 @@ static void start(const char *tasks, const char *rest)
         fail_msg("%s", err.text);
 }
 
+static int try_prepare(struct request request)
+{
+    request_release(&out);
+    out = request;
+    return request_prepare(&out, &preparer, &err);
+}
+
 static int try_ask(const char *client, const char *text)
 {
-    return translate(&translator, &(struct source){ { double_quotes(text), strlen(text) }, .client = client },
-                     &out, &err);
+    struct request request = { .payload = slice_of(double_quotes(text)) };
+    snprintf(request.route.client, NAME_SIZE, "%s", client);
+    return try_prepare(request);
 }
 
 static const struct engine_request *ask(const char *text)
 {
     if (try_ask("me", text))
         fail_msg("%s", err.text);
-    return &out.request;
+    return &out.input;
 }
 
 static const char *chat_of(const struct engine_request *request)
@@ -296,7 +309,8 @@ static void test_a_request_gets_its_tasks_chat(void **state)
     (void)state;
     start("  a: {system: S, prompt: 'Q {payload}?', max_tokens: 5,\n"
           "      messages: [{role: user, content: u}, {role: assistant, content: a}]}\n"
-          "  field: {prompt: '{payload.text}'}\n  fixed: {prompt: Hello}\n"
+          "  field: {prompt: '{payload.text}'}\n  fixed: {prompt: Hello}\n  deaf: {prompt: Hello, subscribe: "
+          "q}\n"
           "  private: {clients: [hmi]}\n  line: {subscribe: p/+, prompt: '{1}: {payload}', clients: me}",
           "generation.task: a");
     assert_string_equal(chat_of(ask(" plain\r\n")), "S:S|U:u|A:a|U:Q plain?|");
@@ -311,14 +325,18 @@ static void test_a_request_gets_its_tasks_chat(void **state)
         "S:kept|U:t|");
     assert_string_equal(chat_of(ask("{'task': 'fixed'}")), "U:Hello|");
     assert_string_equal(chat_of(ask("{'task': 'fixed', 'prompt': 'Bye'}")), "U:Bye|");
-    struct source message = { { "unused", 6 }, .task = task_find(config.tasks, "fixed") };
-    assert_int_equal(translate(&translator, &message, &out, &err), 0);
-    support_assert_contains(out.question.warnings.texts[0], "has no {payload}");
+    struct request message = { { "unused", 6 }, .subscriber = task_find(config.tasks, "fixed") };
+    assert_int_equal(try_prepare(message), 0); /* as slmctl score asks: the same as a call */
+    assert_string_equal(chat_of(&out.input), "U:unused|");
+    message.subscriber = task_find(config.tasks, "deaf");
+    assert_int_equal(try_prepare(message), 0);
+    assert_string_equal(chat_of(&out.input), "U:Hello|");
+    support_assert_contains(out.warnings.texts[0], "has no {payload}");
     assert_int_equal(try_ask("hmi", "{'task': 'private', 'prompt': 'x'}"), 0);
 
     static const struct {
         const char *request, *message;
-        enum reply_code code;
+        enum result_code code;
     } faults[] = {
         { "{'task': 'private', 'prompt': 'x'}", "client me is not among", CODE_UNKNOWN_TASK },
         { "{'task': 'b', 'prompt': 'x'}", "there are: a, field, fixed, line", CODE_UNKNOWN_TASK },
@@ -329,7 +347,7 @@ static void test_a_request_gets_its_tasks_chat(void **state)
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         assert_int_equal(try_ask("me", faults[i].request), -1);
         support_assert_contains(err.text, faults[i].message);
-        assert_int_equal(translation_refusal(&out, &err), faults[i].code);
+        assert_int_equal(out.refusal, faults[i].code);
     }
 }
 
@@ -338,14 +356,13 @@ static void test_a_schema_changes_the_defaults(void **state)
     (void)state;
     start("  cold: {schema: {type: boolean}}\n  warm: {schema: {type: boolean}, temperature: 0.5}",
           "generation: {temperature: 1, stop: END}");
-    assert_true(ask("x")->sampling.temperature == 1 && out.request.n_stops == 1 && !out.request.schema);
-    assert_true(ask("{'prompt': 'x', 'task': 'cold'}")->sampling.temperature == 0 &&
-                out.request.n_stops == 0);
+    assert_true(ask("x")->sampling.temperature == 1 && out.input.n_stops == 1 && !out.input.schema);
+    assert_true(ask("{'prompt': 'x', 'task': 'cold'}")->sampling.temperature == 0 && out.input.n_stops == 0);
     assert_true(ask("{'prompt': 'x', 'task': 'warm'}")->sampling.temperature == 0.5f);
-    assert_true(ask("{'prompt': 'x', 'schema': {}}")->sampling.temperature == 0 && out.request.n_stops == 0);
+    assert_true(ask("{'prompt': 'x', 'schema': {}}")->sampling.temperature == 0 && out.input.n_stops == 0);
     assert_true(ask("{'prompt': 'x', 'schema': {}, 'temperature': 2}")->sampling.temperature == 2);
-    assert_int_equal(ask("{'prompt': 'x', 'schema': {}, 'stop': 'y'}")->n_stops,
-                     1); /* the engine's to refuse */
+    assert_int_equal(try_ask("me", "{'prompt': 'x', 'schema': {}, 'stop': 'y'}"), -1);
+    support_assert_contains(err.text, "stop cannot be used with a schema");
     assert_null(ask("{'prompt': 'x', 'task': 'cold', 'response_format': {'type': 'text'}}")->schema);
     assert_string_equal(ask("{'prompt': 'x', 'response_format': {'type': 'json_object'}}")->schema,
                         "{\"type\":\"object\"}");

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "daemon/request/parse_tools.h"
+#include "daemon/request/parse.h"
 #include "tests/support/chats.h"
 #include "text/toolset.h"
 
@@ -54,9 +54,9 @@ static json_t *render(struct model model, const char *request, struct error *err
     int32_t ids[MAX_IDS];
     struct token_list prompt = { .ids = ids, .capacity = MAX_IDS };
     struct toolset tools;
-    if (tools_read(json_object_get(root, "tools"), json_object_get(root, "tool_choice"), &pool,
-                   &(struct warnings){ 0 }, &tools, err) ||
-        tools_read_history(list, 0, n_messages, messages, &pool, err) ||
+    if (parse_tools(json_object_get(root, "tools"), json_object_get(root, "tool_choice"), &pool,
+                    &(struct warnings){ 0 }, &tools, err) ||
+        parse_past_calls(list, 0, n_messages, messages, &pool, err) ||
         toolset_check(&tools, messages, n_messages, err) ||
         chat_render(model.chat, messages, n_messages, &tools, false, &prompt, err))
         return NULL;

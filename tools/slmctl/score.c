@@ -1,4 +1,4 @@
-/* slmctl score: runs a task's cases through the daemon's own translator and the engine, with no broker. */
+/* slmctl score: runs a task's cases through the daemon's own preparer and the engine, with no broker. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,10 +6,9 @@
 
 #include "base/util.h"
 #include "cli.h"
-#include "daemon/core/reply.h"
-#include "daemon/request/build.h"
+#include "daemon/request/prepare.h"
 #include "daemon/request/result.h"
-#include "daemon/request/setup.h"
+#include "daemon/request/sizing.h"
 #include "score/summary.h"
 
 struct arguments {
@@ -18,100 +17,73 @@ struct arguments {
     bool as_json;
 };
 
-struct run {
-    struct test_case *item;
-    FILE *text;
-    double start_ms;
-    bool has_failed;
-};
-
-static void note_error(struct test_case *item, enum reply_code code, const char *message)
-{
-    json_object_set_new(item->record, "error",
-                        json_pack("{ss so}", "code", reply_code_name(code), "message", reply_label(message)));
-}
-
 static void note(struct test_case *item, const char *key, json_t *value)
 {
     if (value)
         json_object_set_new(item->record, key, value);
 }
 
-static json_t *calls_value(const struct engine_event *event)
+static json_t *read_answer(const struct result *result, enum case_kind kind)
 {
-    json_t *list = json_array();
-    for (size_t i = 0; i < event->n_calls; i++)
-        json_array_append_new(list, json_pack("{ss so?}", "name", event->calls[i].name, "arguments",
-                                              json_loads(event->calls[i].arguments, JSON_ALLOW_NUL, NULL)));
-    return list;
+    if (kind == CASES_TEXT)
+        return json_stringn(result->text.text, result->text.n_bytes);
+    if (kind == CASES_JSON)
+        return json_loadb(result->text.text, result->text.n_bytes, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    json_t *calls = json_loads(result->calls, JSON_ALLOW_NUL, NULL);
+    for (size_t i = 0; i < json_array_size(calls); i++)
+        json_object_del(json_array_get(calls, i), "id");
+    return calls;
 }
 
 static void on_event(const struct engine_event *event)
 {
-    struct run *run = event->user;
-    struct test_case *item = run->item;
-    if (item->ttft_ms == 0)
-        item->ttft_ms = monotonic_ms() - run->start_ms;
-    if (event->n_text_bytes > 0)
-        fwrite(event->text, 1, event->n_text_bytes, run->text);
-    if (event->finish == FINISH_NONE)
-        return;
-    run->has_failed = event->finish == FINISH_FAILED;
-    if (run->has_failed) {
-        note_error(item, CODE_INTERNAL, event->failure);
-        return;
-    }
-    item->total_ms = monotonic_ms() - run->start_ms;
-    item->answer = calls_value(event);
-    note(item, "confidence", findings_confidence(event->confidences, event->n_confidences));
-    note(item, "total_ms", reply_figure(item->total_ms));
-    note(item, "prompt_tokens", json_integer(event->usage.n_prompt_tokens));
-    note(item, "cached_tokens", json_integer(event->usage.n_cached_tokens));
-    note(item, "completion_tokens", json_integer(event->usage.n_completion_tokens));
-}
-
-static void take_text(struct test_case *item, enum case_kind kind, const char *text, size_t n_bytes)
-{
-    note(item, "text", json_stringn(text, n_bytes));
-    if (kind == CASES_CALLS)
-        return;
-    json_decref(item->answer);
-    item->answer = kind == CASES_JSON ? json_loadb(text, n_bytes, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
-                                      : json_stringn(text, n_bytes);
+    result_add_event(event->user, event);
 }
 
 /* What the daemon would answer with an error is a miss, not a failure. */
-static int run_case(struct translator *translator, const struct task *task, enum case_kind kind,
-                    struct test_case *item, struct error *err)
+static void note_result(struct test_case *item, enum case_kind kind, const struct result *result)
 {
-    char *text = NULL;
-    size_t n_bytes = 0;
-    struct run run = { item, open_memstream(&text, &n_bytes), monotonic_ms(), false };
-    if (!run.text)
-        return error_set(err, ERR_MEMORY, "out of memory");
     item->record = json_pack("{ss sI}", "type", "case", "line", (json_int_t)item->line);
-    struct source source = { { item->input, strlen(item->input) }, .task = task, .topic = item->topic };
-    struct translation translation;
-    struct error refusal;
-    bool translated = translate(translator, &source, &translation, &refusal) == 0;
-    translation.request.user = &run;
-    if (translated &&
-        engine_submit(translator->engine, &translation.request, on_event, NULL, &refusal) == 0) {
-        while (engine_step(translator->engine) > 0)
-            continue;
-        fflush(run.text);
-        if (!run.has_failed)
-            take_text(item, kind, text, n_bytes);
-        note(item, "sources",
-             findings_sources(translation.question.passages, translation.question.n_passages));
-    } else {
-        enum reply_code code = translation_refusal(&translation, &refusal);
-        note_error(item, code, refusal.text);
-        item->answer = code == CODE_NO_SOURCES ? json_null() : NULL;
+    if (result_kind(result) == REPLY_ERROR) {
+        note(item, "error",
+             json_pack("{ss so}", "code", result_code_name(result->code), "message",
+                       json_label(result->message)));
+        item->answer = result->code == CODE_NO_SOURCES ? json_null() : NULL;
+        return;
     }
-    fclose(run.text);
-    free(text);
-    return 0;
+    item->ttft_ms = result->first_token_ms - result->start_ms;
+    item->total_ms = result->end_ms - result->start_ms;
+    item->answer = read_answer(result, kind);
+    note(item, "confidence", json_incref(result->confidence));
+    note(item, "total_ms", json_figure(item->total_ms));
+    note(item, "prompt_tokens", json_integer(result->usage.n_prompt_tokens));
+    note(item, "cached_tokens", json_integer(result->usage.n_cached_tokens));
+    note(item, "completion_tokens", json_integer(result->usage.n_completion_tokens));
+    note(item, "text", json_stringn(result->text.text, result->text.n_bytes));
+    note(item, "sources", result_sources(result->request));
+}
+
+static int run_case(struct preparer *preparer, const struct sizing *sizing, const struct task *task,
+                    enum case_kind kind, struct test_case *item, struct error *err)
+{
+    struct request request = { .payload = slice_of(item->input), .subscriber = task, .topic = item->topic };
+    struct result result;
+    struct engine_job *job;
+    int status = result_open(&result, &request, engine_info(preparer->engine), sizing->answer_bytes, err);
+    if (status == 0 && request_prepare(&request, preparer, err)) {
+        result_fail(&result, request.refusal, "%s", err->text);
+    } else if (status == 0 && (status = engine_start(preparer->engine, request.prepared, on_event, &result,
+                                                     &job, err)) == 0) {
+        while (engine_step(preparer->engine) > 0) {
+            if (result.is_full)
+                engine_cancel(preparer->engine, job);
+        }
+    }
+    if (status == 0)
+        note_result(item, kind, &result);
+    result_close(&result);
+    request_release(&request);
+    return status;
 }
 
 static void print_case(const struct cases *cases, struct test_case *item)
@@ -120,28 +92,28 @@ static void print_case(const struct cases *cases, struct test_case *item)
     note(item, "expected", json_incref(json_object_get(item->object, "expected")));
     note(item, "answer", json_incref(item->answer));
     note(item, "right", json_boolean(cases_is_right(cases, item)));
-    json_dumpf(item->record, stdout, REPLY_JSON_FLAGS);
+    json_dumpf(item->record, stdout, RESULT_JSON_FLAGS);
     putchar('\n');
     fflush(stdout);
 }
 
-static int run_cases(struct translator *translator, const struct task *task, struct cases *cases,
-                     bool as_json, struct error *err)
+static int run_cases(struct preparer *preparer, const struct sizing *sizing, const struct task *task,
+                     struct cases *cases, bool as_json, struct error *err)
 {
-    if (translator_admit_task(translator, task, err) || engine_load(translator->engine, err) ||
-        translator_warm(translator, task, err))
+    if (preparer_add_task(preparer, task, err) || engine_load(preparer->engine, err) ||
+        engine_start_warm(preparer->engine, preparer_fixed_prompt(preparer, task), err))
         return -1;
-    while (engine_step(translator->engine) > 0)
+    while (engine_step(preparer->engine) > 0)
         continue;
     for (size_t i = 0; i < cases->n_items; i++) {
         if (!as_json && isatty(STDERR_FILENO))
             fprintf(stderr, "%zu of %zu\r", i + 1, cases->n_items);
-        if (run_case(translator, task, cases->kind, &cases->items[i], err))
+        if (run_case(preparer, sizing, task, cases->kind, &cases->items[i], err))
             return -1;
         if (as_json)
             print_case(cases, &cases->items[i]);
     }
-    (as_json ? summary_print_json : summary_print)(cases, task, engine_info(translator->engine));
+    (as_json ? summary_print_json : summary_print)(cases, task, engine_info(preparer->engine));
     return 0;
 }
 
@@ -159,22 +131,21 @@ static int score(const struct config *config, const struct arguments *arguments,
     const struct task *task = task_call(config->tasks, arguments->task, NULL, err);
     if (!task)
         return error_prefix(err, "%s", config->file);
-    struct bounds bounds;
-    bounds_init(&bounds, config);
+    struct sizing sizing;
+    sizing_init(&sizing, config);
     struct cases cases;
-    struct engine *engine = NULL;
-    struct translator translator = { 0 };
-    int result = cases_read(&cases, arguments->cases_path, task, err);
-    if (result == 0)
-        result = setup_open_engine(&engine, config, &bounds, err);
-    if (result == 0 && (translator_open(&translator, config, &bounds, engine, err) ||
-                        run_cases(&translator, task, &cases, arguments->as_json, err) ||
-                        check_bar(&cases, arguments->min_accuracy, err)))
-        result = -1;
-    translator_close(&translator);
-    engine_close(engine);
+    struct json_pool pool = { 0 };
+    struct preparer preparer = { .config = config, .pool = &pool };
+    bool failed = cases_read(&cases, arguments->cases_path, task, err) ||
+                  sizing_open_engine(&preparer.engine, config->model.path, config, &sizing, err) ||
+                  json_pool_open(&pool, sizing.json_bytes, err) ||
+                  run_cases(&preparer, &sizing, task, &cases, arguments->as_json, err) ||
+                  check_bar(&cases, arguments->min_accuracy, err);
+    engine_close(preparer.engine);
+    preparer_close(&preparer);
+    json_pool_close(&pool);
     cases_free(&cases);
-    return result;
+    return failed ? -1 : 0;
 }
 
 int score_main(int argc, char **argv)

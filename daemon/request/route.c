@@ -1,20 +1,20 @@
 /* Reply topics. Replies are published with the daemon's rights, so a requester's say in them is kept narrow.
  */
-#include "daemon/front/route.h"
+#include "daemon/request/route.h"
 
 #include <string.h>
 
-#include "base/util.h"
-
-int route_set_client(struct route *route, const char *rest, struct error *err)
+int route_set_client(struct route *route, const struct config *config, const char *rest, struct error *err)
 {
     rest += *rest == '/';
     size_t n_bytes = strcspn(rest, "/");
     const char *fault = topic_level_fault(rest, n_bytes);
+    snprintf(route->client, sizeof route->client, "%.*s", (int)n_bytes, rest);
+    const struct task *task = task_find(config->tasks, route->client);
+    if (task && task->subscribe.n_items > 0) /* it would share the task's topics, queue and cached prompts */
+        fault = "is that of a task; choose another";
     if (fault)
         snprintf(route->client, sizeof route->client, "default");
-    else
-        snprintf(route->client, sizeof route->client, "%.*s", (int)n_bytes, rest);
     if (rest[n_bytes])
         return error_set(err, ERR_INVALID,
                          "the client's name in the topic must be one level, but holds a slash");
@@ -47,15 +47,12 @@ static bool lies_under(const char *topic, const char *pattern, const char *clien
 /* Whether it is one of any node's own topics, where a reply would make a loop or a false status. */
 static bool is_reserved(const char *topic, const struct config *config)
 {
-    static const char *const leaves[] = {
-        "/request", "/cancel", "/response", "/status", "/info", "/telemetry"
-    };
-    if (!take(&topic, config->prefix) || !take(&topic, "/"))
+    if (!take(&topic, config->prefix) || !take(&topic, "/") || !(topic = strchr(topic, '/')))
         return false;
-    topic += strcspn(topic, "/");
-    for (size_t i = 0; i < COUNT_OF(leaves); i++) {
-        if (take(&topic, leaves[i]))
-            return *topic == '/' || *topic == '\0';
+    struct slice level = { topic + 1, strcspn(topic + 1, "/") };
+    for (enum topic_leaf leaf = 0; leaf < N_LEAVES; leaf++) {
+        if (slice_is(level, topic_leaves[leaf]))
+            return true;
     }
     return false;
 }
@@ -79,16 +76,16 @@ static const char *addressee(const struct route *route, const struct config *con
     return route->via_pool ? config->pool : config->node;
 }
 
-int route_set_response_topic(struct route *route, const struct config *config, const char *topic,
-                             size_t n_bytes, struct error *err)
+int route_set_response_topic(struct route *route, const struct config *config, struct slice topic,
+                             struct error *err)
 {
-    const char *fault = topic_fault(topic, n_bytes);
+    const char *fault = topic_fault(topic.text, topic.n_bytes);
     if (fault)
         return error_set(err, ERR_INVALID, "the Response Topic %s", fault);
     char own_prefix[TOPIC_SIZE];
     snprintf(own_prefix, sizeof own_prefix, "%s/%s/response/%s/", config->prefix, addressee(route, config),
              route->client);
-    snprintf(route->response_topic, sizeof route->response_topic, "%.*s", (int)n_bytes, topic);
+    snprintf(route->response_topic, sizeof route->response_topic, "%.*s", (int)topic.n_bytes, topic.text);
     if (is_allowed(route->response_topic, own_prefix, route->client, config))
         return 0;
     route->response_topic[0] = '\0';
@@ -96,17 +93,11 @@ int route_set_response_topic(struct route *route, const struct config *config, c
                      "the Response Topic must lie under %s or one of mqtt.response_prefixes", own_prefix);
 }
 
-bool route_is_bare(const struct route *route)
-{
-    return route->subscriber && route->subscriber->output != OUTPUT_REPLY;
-}
-
 void route_reply_topic(const struct route *route, const struct config *config, enum reply_kind kind,
                        char topic[TOPIC_SIZE])
 {
     /* A plant's topic gets nothing but what its task promises. */
-    bool is_aside =
-        (route->subscriber && kind == REPLY_TOKEN) || (route_is_bare(route) && kind == REPLY_ERROR);
+    bool is_aside = (route->is_task && kind == REPLY_TOKEN) || (route->is_bare && kind == REPLY_ERROR);
     if (route->response_topic[0] && !is_aside)
         memcpy(topic, route->response_topic, TOPIC_SIZE);
     else
@@ -114,17 +105,8 @@ void route_reply_topic(const struct route *route, const struct config *config, e
                  route->client, route->id, kind == REPLY_TOKEN ? "/stream" : "");
 }
 
-void route_node_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])
+void route_own_topic(const struct config *config, bool of_pool, enum topic_leaf leaf, char topic[TOPIC_SIZE])
 {
-    snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, config->node, leaf);
-}
-
-void route_pool_topic(const struct config *config, const char *leaf, char topic[TOPIC_SIZE])
-{
-    snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, config->pool, leaf);
-}
-
-void route_shared_filter(const struct config *config, const char *filter, char shared[SHARED_FILTER_SIZE])
-{
-    snprintf(shared, SHARED_FILTER_SIZE, "$share/%s/%s", config->pool, filter);
+    snprintf(topic, TOPIC_SIZE, "%s/%s/%s", config->prefix, of_pool ? config->pool : config->node,
+             topic_leaves[leaf]);
 }

@@ -3,16 +3,16 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "daemon/core/sizing.h"
-#include "daemon/front/route.h"
 #include "daemon/request/parse.h"
+#include "daemon/request/sizing.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 
 static struct config config;
-static struct bounds bounds;
+static struct sizing sizing;
 static struct json_pool pool;
-static struct question question;
+static struct request request;
+static struct conversation conversation;
 static struct error err;
 
 static struct slice payload_of(const char *text)
@@ -20,29 +20,36 @@ static struct slice payload_of(const char *text)
     return payload_unwrap(double_quotes(text), strlen(text));
 }
 
+static int parse_into(struct json_pool *room, struct slice payload)
+{
+    request = (struct request){ .payload = payload };
+    return parse_request(&request, &conversation, &config, room, &err);
+}
+
 static int parse(const char *text)
 {
-    return question_parse(&question, &(struct source){ .payload = payload_of(text) }, &config, &pool, &err);
+    return parse_into(&pool, payload_of(text));
 }
 
 static void assert_message(size_t index, enum role role, const char *text)
 {
-    assert_true(index < question.n_messages);
-    assert_int_equal(question.messages[index].role, role);
-    assert_int_equal(question.messages[index].n_bytes, strlen(text));
-    assert_memory_equal(question.messages[index].text, text, strlen(text));
+    assert_true(index < conversation.n_messages);
+    assert_int_equal(conversation.messages[index].role, role);
+    assert_int_equal(conversation.messages[index].n_bytes, strlen(text));
+    assert_memory_equal(conversation.messages[index].text, text, strlen(text));
 }
 
 static void test_plain_text_is_the_prompt(void **state)
 {
     (void)state;
-    static const char padded[] = "\xef\xbb\xbf[1] Why {not}?\0\xff\xff\0";
+    static const char padded[] = "\0\0\xef\xbb\xbf[1] Why {not}?\0\0";
     struct slice payload = payload_unwrap(padded, sizeof padded);
-    assert_int_equal(question_parse(&question, &(struct source){ .payload = payload }, &config, &pool, &err),
-                     0);
+    assert_int_equal(parse_into(&pool, payload), 0);
     assert_message(0, ROLE_SYSTEM, "Be brief.");
     assert_message(1, ROLE_USER, "[1] Why {not}?");
-    assert_int_equal(question.settings.max_tokens, 256);
+    assert_int_equal(request.generation.max_tokens, 256);
+    assert_int_equal(parse_into(&pool, payload_unwrap("Pump 3\0\0is on fire", 18)), -1);
+    support_assert_contains(err.text, "both sides of a NUL at offset 6");
 }
 
 static void test_fields_replace_defaults(void **state)
@@ -53,13 +60,13 @@ static void test_fields_replace_defaults(void **state)
               " 'temperature': 0, 'stream': true, 'priority': 9, 'tools': null, 'temprature': 1}"),
         0);
     assert_message(0, ROLE_SYSTEM, "S");
-    assert_int_equal(question.settings.max_tokens, 5);
-    assert_string_equal(question.settings.stop.items[1], "b");
-    assert_int_equal(question.settings.seed, 42);
-    assert_int_equal(question.settings.priority, 9);
-    assert_true(question.settings.temperature == 0 && question.settings.stream_asked);
-    assert_int_equal(question.warnings.n_texts, 1);
-    assert_string_equal(question.warnings.texts[0], "unknown field: temprature");
+    assert_int_equal(request.generation.max_tokens, 5);
+    assert_string_equal(request.generation.stop.items[1], "b");
+    assert_int_equal(request.generation.seed, 42);
+    assert_int_equal(request.generation.priority, 9);
+    assert_true(request.generation.temperature == 0 && request.generation.stream_asked);
+    assert_int_equal(request.warnings.n_texts, 1);
+    assert_string_equal(request.warnings.texts[0], "unknown field: temprature");
 }
 
 static void test_system_prompt_applies_where_it_should(void **state)
@@ -75,7 +82,7 @@ static void test_system_prompt_applies_where_it_should(void **state)
                            " [{'type': 'text', 'text': 'a'}, {'type': 'text', 'text': 'b'}]}]}"),
                      0);
     assert_message(0, ROLE_SYSTEM, "Own");
-    assert_message(1, ROLE_USER, "ab");
+    assert_message(1, ROLE_USER, "a\nb");
 }
 
 static void test_faults_are_named(void **state)
@@ -130,14 +137,14 @@ static void test_densest_chat_fits_and_worst_shape_does_not(void **state)
 {
     (void)state;
     static const char turn[] = "{'role':'user','content':''},";
-    size_t n_turns = (bounds.request_bytes - 64) / strlen(turn);
+    size_t n_turns = (sizing.request_bytes - 64) / strlen(turn);
     assert_int_equal(
         parse(support_format("{'messages':[%s{'role':'user','content':'a'}]}", rig_repeat(turn, n_turns))),
         0);
-    assert_int_equal(question.n_messages, n_turns + 2);
+    assert_int_equal(conversation.n_messages, n_turns + 2);
     assert_true(pool.used_bytes > pool.n_bytes / 4 * 3);
 
-    assert_int_equal(parse(support_format("{'a':[%s{}]}", rig_repeat("{},", bounds.request_bytes / 3 - 4))),
+    assert_int_equal(parse(support_format("{'a':[%s{}]}", rig_repeat("{},", sizing.request_bytes / 3 - 4))),
                      -1);
     assert_int_equal(err.code, ERR_LIMIT);
 }
@@ -149,8 +156,7 @@ static void test_pool_may_run_out_anywhere(void **state)
         support_format("{'stop': ['x'], 'messages': [{'role': 'user', 'content': [{'text': '%s'}]}]}",
                        rig_repeat("\\n", 200)));
     struct json_pool small = { .data = pool.data };
-    for (; question_parse(&question, &(struct source){ .payload = payload }, &config, &small, &err);
-         small.n_bytes++)
+    for (; parse_into(&small, payload); small.n_bytes++)
         assert_int_equal(err.code, ERR_LIMIT);
     assert_message(1, ROLE_USER, rig_repeat("\n", 200));
 }
@@ -183,7 +189,7 @@ static void test_id_is_found_without_a_tree(void **state)
 static bool may_reply_to(const char *topic)
 {
     struct route route = { .client = "me" };
-    int result = route_set_response_topic(&route, &config, topic, strlen(topic), &err);
+    int result = route_set_response_topic(&route, &config, slice_of(topic), &err);
     assert_string_equal(route.response_topic, result ? "" : topic);
     return result == 0;
 }
@@ -226,8 +232,8 @@ static int set_up(void **state)
         config_set(&config, "mqtt.response_prefixes", "scada/{client}", &err) ||
         config_set(&config, "mqtt.response_prefixes", "slm/", &err))
         return -1;
-    bounds_init(&bounds, &config);
-    pool = (struct json_pool){ .data = malloc(bounds.json_bytes), .n_bytes = bounds.json_bytes };
+    sizing_init(&sizing, &config);
+    pool = (struct json_pool){ .data = malloc(sizing.json_bytes), .n_bytes = sizing.json_bytes };
     return 0;
 }
 

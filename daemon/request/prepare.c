@@ -1,0 +1,330 @@
+/* Applying a task's template and documents to a parsed request, and handing it to the engine. */
+#include "daemon/request/prepare.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "daemon/config/task_graph.h"
+#include "daemon/config/template.h"
+#include "daemon/request/parse.h"
+#include "daemon/util/log.h"
+#include "daemon/util/system.h"
+
+#define SAMPLE "?"
+
+/* One request on its way through. */
+struct preparation {
+    struct preparer *preparer;
+    struct request *request;
+    bool is_sample; /* the payload stands for all that the task's prompt takes in */
+    struct conversation conversation;
+    struct error *err;
+};
+
+static struct prepared_task *find_task(struct preparer *preparer, const struct task *task)
+{
+    return task ? &preparer->tasks[task - preparer->config->tasks->tasks] : &preparer->defaults;
+}
+
+static int fill_prompt(struct preparation *p, const struct template_values *values, struct slice *out)
+{
+    const char *template = p->request->task->prompt;
+    size_t n_bytes;
+    if (template_fill(template, values, NULL, 0, &n_bytes, p->err))
+        return -1;
+    char *text = parse_take(p->preparer->pool, n_bytes + 1, p->err);
+    out->text = text;
+    return text ? template_fill(template, values, text, n_bytes + 1, &out->n_bytes, p->err) : -1;
+}
+
+static int read_topic(struct preparation *p, struct template_values *values)
+{
+    const struct request *request = p->request;
+    values->topic = p->is_sample ? SAMPLE : request->topic;
+    for (size_t i = 0; i < FILTER_MAX_WILDCARDS; i++)
+        values->captures.texts[i] = slice_of(SAMPLE);
+    if (p->is_sample || (request->topic && task_match(request->task, request->topic, &values->captures)))
+        return 0;
+    return error_set(p->err, ERR_INVALID, "the prompt of task %s needs a topic that it subscribes to",
+                     request->task->name);
+}
+
+/* Makes the user's text the payload of the task's template. *query gets what was taken from it. */
+static int apply_template(struct preparation *p, struct message *message, struct slice *query)
+{
+    struct request *request = p->request;
+    const struct task *task = request->task;
+    struct template_values values = { .node = p->preparer->config->node,
+                                      .payload = { message->text, message->n_bytes } };
+    if (!task->settings.raw)
+        values.payload = payload_trim(values.payload);
+    struct template_needs needs;
+    if (template_check(task->prompt, &needs, p->err))
+        return -1;
+    *query = values.payload;
+    bool is_subscribed = request->subscriber && task->subscribe.n_items > 0;
+    if (!needs.payload && !is_subscribed && !p->is_sample && message->n_bytes > 0)
+        return 0; /* a fixed prompt is a default, which the caller's replaces */
+    bool needs_topic = needs.topic || needs.n_wildcards > 0;
+    if (needs_topic && read_topic(p, &values))
+        return -1;
+    if (is_subscribed && !needs.payload && !needs_topic)
+        warnings_add(&request->warnings, "the payload is not used: the task's prompt has no {payload}");
+    if (needs.fields && !p->is_sample &&
+        !(values.tree = parse_json(p->preparer->pool, values.payload, 0, p->err)))
+        return error_prefix(p->err, "task %s takes fields from a JSON payload", task->name);
+    if (fill_prompt(p, &values, query))
+        return -1;
+    *message = message_of(ROLE_USER, query->text, query->n_bytes);
+    values.payload_only = true; /* the template's own words would match the same passages every time */
+    return task->documents && needs.payload ? fill_prompt(p, &values, query) : 0;
+}
+
+/* Returns the number of passages, or -1. */
+static int search_index(struct preparer *preparer, const struct task *task, struct slice query,
+                        struct passage *passages, size_t max_passages, struct error *err)
+{
+    struct prepared_task *prepared = find_task(preparer, task);
+    int change = documents_refresh(prepared->index, err);
+    if (change < 0)
+        log_line(LEVEL_WARNING, "task %s keeps its earlier documents: %s", task->name, err->text);
+    else if (change > 0)
+        log_line(LEVEL_INFO, "task %s now reads the new %s", task->name, task->documents);
+    int n_found = documents_search(prepared->index, query.text, query.n_bytes, passages, max_passages, err);
+    if (n_found < 0 && !prepared->has_failed)
+        log_line(LEVEL_WARNING, "task %s cannot search its documents: %s", task->name, err->text);
+    prepared->has_failed = n_found < 0;
+    return n_found;
+}
+
+static int find_passages(struct preparation *p, struct slice query)
+{
+    struct request *request = p->request;
+    size_t max_passages = (size_t)request->task->max_passages;
+    if (!(request->passages = malloc(max_passages * sizeof *request->passages)))
+        return error_set(p->err, ERR_MEMORY, "out of memory");
+    *request->passages = (struct passage){ .text = SAMPLE, .best_bytes = sizeof SAMPLE - 1 };
+    int n_found = p->is_sample ? 1
+                               : search_index(p->preparer, request->task, query, request->passages,
+                                              max_passages, p->err);
+    if (n_found < 0) /* the cause names a path, and is for the log alone */
+        return error_set(p->err, ERR_IO, "the documents cannot be searched at present");
+    if (n_found == 0) {
+        request->refusal = CODE_NO_SOURCES;
+        return error_set(p->err, ERR_INVALID, "nothing in the documents matches the question");
+    }
+    request->n_passages = (size_t)n_found;
+    return 0;
+}
+
+static int tokenize(struct preparation *p)
+{
+    return engine_prepare(p->preparer->engine, &p->request->input, &p->request->prepared, p->err);
+}
+
+/* Puts as many of the passages before the question as the context holds, the best first. */
+static int tokenize_with_passages(struct preparation *p, struct message *message)
+{
+    struct request *request = p->request;
+    struct slice question = { message->text, message->n_bytes };
+    size_t capacity = DOCUMENTS_PROMPT_BYTES(request->n_passages) + question.n_bytes;
+    char *text = parse_take(p->preparer->pool, capacity, p->err);
+    if (!text)
+        return -1;
+    for (message->text = text;;) {
+        message->n_bytes = documents_prompt(text, capacity, request->passages, request->n_passages,
+                                            question.text, question.n_bytes);
+        if (tokenize(p) == 0)
+            return 0;
+        if (p->err->code != ERR_CONTEXT)
+            return -1;
+        if (!documents_narrow(request->passages, request->n_passages) && --request->n_passages == 0)
+            return -1;
+        warnings_add(&request->warnings, "passages were left out, since the context is too short for them");
+    }
+}
+
+static int tokenize_for_task(struct preparation *p)
+{
+    struct conversation *conversation = &p->conversation;
+    struct message *last = NULL;
+    struct slice query = { 0 };
+    for (size_t i = conversation->first_own; i < conversation->n_messages; i++) {
+        if (conversation->messages[i].role != ROLE_USER)
+            continue;
+        last = &conversation->messages[i];
+        if (apply_template(p, last, &query))
+            return -1;
+    }
+    if (!p->request->task->documents)
+        return tokenize(p);
+    if (!last)
+        return error_set(p->err, ERR_INVALID, "messages holds no question to search the documents for");
+    return find_passages(p, query) ? -1 : tokenize_with_passages(p, last);
+}
+
+static int write_schema(struct preparation *p, const json_t *schema)
+{
+    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY;
+    size_t n_bytes = json_dumpb(schema, NULL, 0, flags);
+    char *text = parse_take(p->preparer->pool, n_bytes + 1, p->err);
+    if (!text)
+        return -1;
+    text[json_dumpb(schema, text, n_bytes, flags)] = '\0';
+    p->request->input.schema = text;
+    return 0;
+}
+
+static double or_recommended(double setting, double recommended)
+{
+    return setting < 0 ? recommended : setting;
+}
+
+static void settle_choices(struct request *request, const struct engine_info *info)
+{
+    struct generation *generation = &request->generation;
+    if (generation->seed < 0)
+        generation->seed = (int64_t)(system_random() & INT32_MAX);
+    if ((generation->schema || generation->tools) && !generation->keeps_temperature)
+        generation->temperature = 0;
+    if (generation->think && (generation->raw || !info->can_think)) {
+        warnings_add(&request->warnings, "think is ignored: %s",
+                     generation->raw ? "the prompt is raw" : "this model does not reason");
+        generation->think = false;
+    }
+}
+
+static struct engine_request make_input(struct preparation *p, const struct engine_sampling *recommended)
+{
+    const struct request *request = p->request;
+    const struct generation *generation = &request->generation;
+    return (struct engine_request){
+        .messages = p->conversation.messages,
+        .n_messages = p->conversation.n_messages,
+        .raw = generation->raw,
+        .think = generation->think,
+        .speculate = generation->speculate,
+        .max_tokens = (uint32_t)generation->max_tokens,
+        .stops = generation->stop.items,
+        .n_stops = generation->stop.n_items,
+        .sampling = { .temperature = (float)or_recommended(generation->temperature, recommended->temperature),
+                      .top_k = (uint32_t)or_recommended((double)generation->top_k, recommended->top_k),
+                      .top_p = (float)or_recommended(generation->top_p, recommended->top_p),
+                      .min_p = (float)or_recommended(generation->min_p, recommended->min_p),
+                      .repeat_penalty =
+                          (float)or_recommended(generation->repeat_penalty, recommended->repeat_penalty),
+                      .seed = (uint64_t)generation->seed },
+        .owner = request->route.client[0] ? payload_digest(slice_of(request->route.client)) : 0,
+        .shared = find_task(p->preparer, request->task)->sample,
+    };
+}
+
+static int prepare(struct preparation *p)
+{
+    struct request *request = p->request;
+    const struct generation *generation = &request->generation;
+    const struct engine_info *info = engine_info(p->preparer->engine);
+    if (parse_request(request, &p->conversation, p->preparer->config, p->preparer->pool, p->err))
+        return -1;
+    settle_choices(request, info);
+    request->input = make_input(p, &info->sampling);
+    parse_warn_of_keywords(generation->schema, &request->warnings);
+    if ((generation->schema && write_schema(p, generation->schema)) ||
+        parse_tools(generation->tools, generation->tool_choice, p->preparer->pool, &request->warnings,
+                    &request->input.tools, p->err))
+        return -1;
+    return request->task ? tokenize_for_task(p) : tokenize(p);
+}
+
+int request_prepare(struct request *request, struct preparer *preparer, struct error *err)
+{
+    if (prepare(&(struct preparation){ preparer, request, .err = err }) == 0)
+        return 0;
+    if (err->code == ERR_LIMIT)
+        request->refusal = CODE_TOO_LARGE;
+    else if (err->code == ERR_CONTEXT)
+        request->refusal = CODE_CONTEXT_OVERFLOW;
+    else if (err->code == ERR_MEMORY || err->code == ERR_IO)
+        request->refusal = CODE_INTERNAL;
+    return -1;
+}
+
+void request_release(struct request *request)
+{
+    engine_prepared_free(request->prepared);
+    free(request->passages);
+}
+
+/* Warnings are logged, since bare output has no place for them. */
+static int add_sample(struct preparer *preparer, const struct task *task, struct error *err)
+{
+    struct request request = { .payload = slice_of(SAMPLE), .subscriber = task };
+    int result = prepare(&(struct preparation){ preparer, &request, .is_sample = true, .err = err });
+    for (size_t i = 0; result == 0 && i < request.warnings.n_texts; i++)
+        log_line(LEVEL_WARNING, "%s: %s%s: %s", preparer->config->file, task ? "tasks." : "",
+                 task ? task->name : "generation", request.warnings.texts[i]);
+    find_task(preparer, task)->sample = request.prepared;
+    free(request.passages);
+    if (result && err->code != ERR_MEMORY)
+        err->code = ERR_SETTING;
+    return result;
+}
+
+/* Where the defaults add nothing to a question, each request is left to answer for itself. */
+static int add_defaults(struct preparer *preparer, struct error *err)
+{
+    const struct generation *defaults = &preparer->config->generation;
+    bool is_constrained = defaults->schema || defaults->tools || defaults->tool_choice;
+    if (defaults->task || add_sample(preparer, NULL, err) == 0 || !(is_constrained || defaults->system))
+        return 0;
+    error_blame(err, is_constrained ? "generation" : "generation.system");
+    return config_locate(preparer->config, err);
+}
+
+int preparer_add_task(struct preparer *preparer, const struct task *task, struct error *err)
+{
+    if (!task)
+        return add_defaults(preparer, err);
+    if (task->documents && documents_open(&find_task(preparer, task)->index, task->documents, err))
+        return task_blame(preparer->config, task, "documents", err);
+    return add_sample(preparer, task, err) ? task_locate(preparer->config, task, err) : 0;
+}
+
+int preparer_add_all(struct preparer *preparer, struct error *err)
+{
+    const struct task_set *set = preparer->config->tasks;
+    int result = preparer_add_task(preparer, NULL, err);
+    for (size_t i = 0; result == 0 && i < set->n_tasks; i++)
+        result = preparer_add_task(preparer, &set->tasks[i], err);
+    return result;
+}
+
+void preparer_close(struct preparer *preparer)
+{
+    engine_prepared_free(preparer->defaults.sample);
+    for (size_t i = 0; i < TASKS_MAX; i++) {
+        engine_prepared_free(preparer->tasks[i].sample);
+        documents_close(preparer->tasks[i].index);
+    }
+    *preparer = (struct preparer){ 0 };
+}
+
+const struct engine_prepared *preparer_fixed_prompt(struct preparer *preparer, const struct task *task)
+{
+    const struct generation *defaults = &preparer->config->generation;
+    bool has_system = defaults->system && *defaults->system && !defaults->raw;
+    return task || has_system ? find_task(preparer, task)->sample : NULL;
+}
+
+int preparer_check_indexes(struct preparer *preparer, struct error *err)
+{
+    const struct task_set *set = preparer->config->tasks;
+    for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
+        struct passage passage;
+        if (find_task(preparer, task)->has_failed &&
+            search_index(preparer, task, slice_of("check"), &passage, 1, err) < 0)
+            return error_set(err, ERR_IO, "task %s cannot search its documents", task->name);
+    }
+    return 0;
+}

@@ -1,0 +1,57 @@
+/* A request, from the bytes that arrived to what the engine can start. It is a caller's question, or a
+ * message that a task subscribes to. */
+#ifndef SLMD_REQUEST_REQUEST_H
+#define SLMD_REQUEST_REQUEST_H
+
+#include "daemon/request/route.h"
+#include "daemon/search/documents.h"
+
+#define MAX_WARNINGS 8
+
+/* The errors of the protocol. */
+enum result_code {
+    CODE_BAD_REQUEST,
+    CODE_TOO_LARGE,
+    CODE_CONTEXT_OVERFLOW,
+    CODE_UNKNOWN_TASK,
+    CODE_FORBIDDEN_TOPIC,
+    CODE_NO_SOURCES,
+    CODE_BUSY,
+    CODE_EXPIRED,
+    CODE_CANCELLED,
+    CODE_SHUTTING_DOWN,
+    CODE_INTERNAL,
+    N_RESULT_CODES,
+};
+
+struct warnings {
+    char texts[MAX_WARNINGS][96];
+    size_t n_texts;
+};
+
+struct request {
+    /* How it came. */
+    struct slice payload;
+    const struct task *subscriber; /* if set, the payload is data for this task, and never a request object */
+    const char *topic;             /* that the subscriber got it on, or NULL */
+    struct route route;            /* its client is empty for the operator */
+    bool has_own_id;               /* so it may come again */
+    int priority;                  /* from a first look, until it is prepared */
+    double arrival_ms, deadline_ms;
+
+    /* What request_prepare adds. The first three are valid after a failure too. */
+    const struct task *task; /* the subscriber, the task that it names, or NULL */
+    struct warnings warnings;
+    enum result_code refusal; /* after a failure */
+    /* The texts and trees of these two last only until the next request is prepared. */
+    struct generation generation;
+    struct engine_request input;
+    struct passage *passages;
+    size_t n_passages;
+    struct engine_prepared *prepared;
+};
+
+/* Repeats are dropped. When the list is full, its last entry says so. */
+void warnings_add(struct warnings *warnings, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
+
+#endif

@@ -1,0 +1,51 @@
+/* The size of everything outside the engine, and opening the engine beside it. The same figures bound what
+ * the daemon allocates and enter the memory plan, so slmctl gets the context that the daemon would. */
+#ifndef SLMD_REQUEST_SIZING_H
+#define SLMD_REQUEST_SIZING_H
+
+#include "daemon/config/config.h"
+
+/* Of the outbox, never reserved, so that some two thousand requests can still be told `busy`. */
+#define SIZING_REFUSALS_BYTES (512 << 10)
+/* What the queue and the outbox may need to keep track of one entry. */
+#define SIZING_QUEUE_ENTRY_BYTES 3072
+#define SIZING_OUTBOX_ENTRY_BYTES 160
+/* By which prepared requests may outgrow their places in the queue, all together. */
+#define SIZING_PREPARED_BYTES (128 << 10)
+
+struct sizing {
+    size_t n_places;       /* for requests, waiting and running */
+    size_t request_bytes;  /* the payload of one */
+    size_t json_bytes;     /* the tree of the request being prepared */
+    size_t text_bytes;     /* all its text, with what the configuration adds */
+    size_t n_passages;     /* that it may quote */
+    size_t answer_bytes;   /* text and thoughts of one answer, as JSON spells them */
+    size_t final_bytes;    /* the same with its confidence and sources */
+    size_t outbox_bytes;   /* replies that the broker has yet to get */
+    size_t replay_bytes;   /* done messages, for retries */
+    size_t packet_bytes;   /* the largest packet that is read whole */
+    size_t settings_bytes; /* every configuration that is in use */
+    size_t n_indexes;      /* of documents, that those may have open */
+    size_t heap_bytes;     /* all that comes and goes while the daemon serves */
+    struct plan plan;
+};
+
+void sizing_init(struct sizing *sizing, const struct config *config);
+/* Whether the sizes do for another configuration's requests too. */
+bool sizing_suffices(const struct sizing *sizing, const struct config *config);
+/* What one configuration takes of settings_bytes and of n_indexes. */
+size_t sizing_settings_bytes(const struct config *config);
+size_t sizing_count_indexes(const struct config *config);
+/* The most that one reply takes of the outbox beside the text of an answer. */
+size_t sizing_envelope_bytes(size_t n_correlation_bytes);
+/* The most that a running request adds to it at its end: the rest of its stream, and the answer in its final.
+ */
+size_t sizing_answer_room(const struct sizing *sizing, size_t n_correlation_bytes);
+
+/* Opens the configured model, which is at that path now. The error has its file, line and key. */
+int sizing_open_engine(struct engine **engine, const char *path, const struct config *config,
+                       const struct sizing *sizing, struct error *err);
+/* The lower of memory.limit and the cgroup's limit. */
+uint64_t sizing_memory_limit(const struct config *config);
+
+#endif
