@@ -27,11 +27,15 @@ $(BUILD)/obj/%.o: %.c
 # The SIMD kernels take most of a build's time, so a sanitized build takes them from the usual one.
 LEVEL_BUILD ?= $(BUILD)
 LEVEL_SOURCES = $(wildcard engine/kernels/x86/*.c engine/kernels/arm/*.c)
-DAEMON_ARCHIVES = $(BUILD)/libdaemon.a $(BUILD)/libengine.a
+# slmctl links what it has in common with slmd, and nothing of this.
+SERVICE_SOURCES = $(filter-out daemon/main.c,$(wildcard daemon/*.c)) $(call sources,daemon/front daemon/core)
+COMMON_ARCHIVES = $(BUILD)/libcommon.a $(BUILD)/libengine.a
+DAEMON_ARCHIVES = $(BUILD)/libservice.a $(COMMON_ARCHIVES)
 
 $(BUILD)/libengine.a: $(LEVEL_SOURCES:%.c=$(LEVEL_BUILD)/obj/%.o) \
     $(call objects,$(filter-out $(LEVEL_SOURCES),$(call sources,engine)))
-$(BUILD)/libdaemon.a: $(call objects,$(filter-out daemon/main.c,$(call sources,daemon)))
+$(BUILD)/libcommon.a: $(call objects,$(filter-out daemon/main.c $(SERVICE_SOURCES),$(call sources,daemon)))
+$(BUILD)/libservice.a: $(call objects,$(SERVICE_SOURCES))
 $(BUILD)/libslmctl.a: $(call objects,$(filter-out tools/slmctl/main.c,$(call sources,tools/slmctl)))
 $(BUILD)/%.a:
 	@mkdir -p $(@D)
@@ -40,7 +44,7 @@ $(BUILD)/%.a:
 $(BUILD)/slmd: $(call objects,daemon/main.c) $(DAEMON_ARCHIVES)
 	$(LINK) $(DAEMON_LIBS)
 
-$(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(BUILD)/libdaemon.a $(BUILD)/libengine.a
+$(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(COMMON_ARCHIVES)
 	$(LINK) $(SLMCTL_LIBS)
 
 $(BUILD)/synth: $(call objects,$(call sources,tools/synth)) $(addprefix $(BUILD)/lib,slmctl.a daemon.a engine.a)

@@ -37,7 +37,7 @@ $(SIMDE_LEVELS:%=$(SIMDE)/%.o): $(SIMDE)/%.o: $(SIMDE_SOURCES) tests/cross/simde
 	$(CC) -I$(SIMDE)/source $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(isa_avx2) -Og -g0 -fno-strict-aliasing -Wno-psabi \
 	    -include tests/cross/simde.h -c -o $@ $(SIMDE)/source/kernels/x86/$*.c
 
-$(SIMDE)/slmctl: $(SIMDE_OBJECTS) $(call objects,tools/slmctl/main.c) $(BUILD)/libslmctl.a $(DAEMON_ARCHIVES)
+$(SIMDE)/slmctl: $(SIMDE_OBJECTS) $(call objects,tools/slmctl/main.c) $(BUILD)/libslmctl.a $(COMMON_ARCHIVES)
 	$(LINK) $(SLMCTL_LIBS)
 
 $(SIMDE)/tests/%: $(SIMDE_OBJECTS) $(BUILD)/obj/tests/%.o $(TEST_ARCHIVES)
