@@ -25,7 +25,7 @@ YAML_WORDS += [*"~#+\ufeff\xa0"]
 # Marks that combine, letters that compose, digits and spaces that are not ASCII, and the sign for a space.
 TEXT_WORDS = [*"\u0301\u0323\u0344\u0390\u1100\u1161\u11a7\u11a8\uac00\ufb2c\U0001d160"]
 TEXT_WORDS += [*"\u0663\u00bd\x85\u180e\u3000\u2581", "'LL"]
-SCHEMA_SOURCES = ["engine/schema/keywords.c", "engine/schema/shapes.c"]
+SCHEMA_SOURCES = ["engine/schema/*.c"]
 
 
 def recorded(name: str) -> dict[str, Any] | list[Any]:
