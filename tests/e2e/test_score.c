@@ -1,4 +1,5 @@
 /* slmctl score. Schemas that allow one answer make a random model's score known in advance. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -7,7 +8,7 @@
 #include "tests/support/endless.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
-#include "tools/slmctl/score/phrase.h"
+#include "tools/slmctl/score/cases.h"
 
 #define TASKS                                                                                                \
     "tasks:\n"                                                                                               \
@@ -61,6 +62,7 @@ static void test_the_commonest_answer_is_found_among_many(void **state)
     const char *out = score(tiny_config(), "--task json", cases).out;
     support_assert_contains(out, "0 of 50     0%      5  10%");
     support_assert_contains(out, "\\u009B2J");
+    support_assert_contains(score(tiny_config(), "--task json --json", cases).out, "\\u009B2J");
 }
 
 static void test_calls_must_be_equal(void **state)
@@ -92,6 +94,30 @@ static void test_text_is_what_the_daemon_says(void **state)
     support_assert_contains(result.out, "1 of 3");
     support_assert_contains(result.out, support_format("got        \"%s\"", text));
     support_assert_contains(result.out, "the payload has no field v");
+}
+
+static long prompt_tokens(const char *task, const char *input)
+{
+    const char *config =
+        daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
+                         "tasks:\n"
+                         "  called: {prompt: Report., max_tokens: 1}\n"
+                         "  subscribed: {prompt: Report., max_tokens: 1, subscribe: in, publish: out}\n");
+    const char *out = score(config, support_format("--json --task %s", task),
+                            support_format("{'input': '%s', 'expected': 'x'}", input))
+                          .out;
+    support_assert_contains(out, "\"prompt_tokens\":");
+    return strtol(strchr(strstr(out, "\"prompt_tokens\":"), ':') + 1, NULL, 10);
+}
+
+/* In the daemon, a caller's text replaces a prompt without a placeholder, and a subscribed message does not.
+ */
+static void test_a_fixed_prompt_is_used_as_the_daemon_uses_it(void **state)
+{
+    (void)state;
+    const char *longer = "Pump 3 tripped, and the seal of pump 4 leaks";
+    assert_true(prompt_tokens("called", longer) > prompt_tokens("called", "a"));
+    assert_int_equal(prompt_tokens("subscribed", longer), prompt_tokens("subscribed", "a"));
 }
 
 static void test_a_text_must_be_there_as_whole_words(void **state)
@@ -195,6 +221,7 @@ int main(void)
         cmocka_unit_test(test_the_commonest_answer_is_found_among_many),
         cmocka_unit_test(test_calls_must_be_equal),
         RIG_TEST(test_text_is_what_the_daemon_says),
+        cmocka_unit_test(test_a_fixed_prompt_is_used_as_the_daemon_uses_it),
         cmocka_unit_test(test_a_text_must_be_there_as_whole_words),
         cmocka_unit_test(test_bad_cases_are_named_before_anything_runs),
         cmocka_unit_test(test_a_label_that_no_answer_can_meet_gets_a_warning),

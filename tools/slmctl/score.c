@@ -9,7 +9,7 @@
 #include "daemon/request/prepare.h"
 #include "daemon/request/result.h"
 #include "daemon/request/sizing.h"
-#include "score/summary.h"
+#include "score/cases.h"
 
 struct arguments {
     const char *config_path, *task, *model_path, *n_threads, *cases_path;
@@ -92,8 +92,7 @@ static void print_case(const struct cases *cases, struct test_case *item)
     note(item, "expected", json_incref(json_object_get(item->object, "expected")));
     note(item, "answer", json_incref(item->answer));
     note(item, "right", json_boolean(cases_is_right(cases, item)));
-    json_dumpf(item->record, stdout, RESULT_JSON_FLAGS);
-    putchar('\n');
+    cli_print_json(item->record, RESULT_JSON_FLAGS);
     fflush(stdout);
 }
 

@@ -7,7 +7,6 @@
 #include "../cli.h"
 #include "base/util.h"
 #include "daemon/request/peek.h"
-#include "phrase.h"
 #include "schema/schema.h"
 
 #define MAX_FILE_BYTES (64 * MIB)

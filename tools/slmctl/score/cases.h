@@ -1,4 +1,4 @@
-/* A task's test cases: reading them, and judging answers. */
+/* A task's test cases: reading them, judging answers, and printing the outcome. */
 #ifndef SLMCTL_SCORE_CASES_H
 #define SLMCTL_SCORE_CASES_H
 
@@ -42,5 +42,13 @@ bool cases_is_right(const struct cases *cases, const struct test_case *item);
 json_t *cases_fields(const struct cases *cases);
 /* `field` is NULL for whole answers. */
 struct tally cases_tally(const struct cases *cases, const char *field);
+/* Whether the text holds the phrase, in any case, and not just as part of a longer word or number. After a
+ * final '*' the phrase's last word may go on. Both are valid UTF-8. */
+bool phrase_is_in(const char *phrase, const char *text);
+
+/* The outcome of cases that have been run. */
+void summary_print(const struct cases *cases, const struct task *task, const struct engine_info *info);
+/* On one line. */
+void summary_print_json(const struct cases *cases, const struct task *task, const struct engine_info *info);
 
 #endif

@@ -1,12 +1,11 @@
 /* Finding a phrase between the ends of words. In a script without spaces, a word may end anywhere. */
-#include "phrase.h"
-
 #include <ctype.h>
 #include <string.h>
 #include <utf8proc.h>
 
 #include "base/utf8.h"
 #include "daemon/search/terms.h"
+#include "tools/slmctl/score/cases.h"
 
 static void note_word(void *context, enum term_kind kind, const char *term)
 {

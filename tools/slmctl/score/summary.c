@@ -1,11 +1,10 @@
 /* The table of accuracies, the latency and the misses. */
-#include "summary.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/score/cases.h"
 
 #define JSON_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(12))
 
