@@ -126,6 +126,13 @@ static void take_request(struct core *core, struct settings *settings, const str
         admit(core, settings, &request, message);
 }
 
+/* The request's texts last only for this call. */
+static void admit_job(struct core *core, struct settings *settings, struct request *request,
+                      const struct mqtt_message *message)
+{
+    admit(core, settings, request, message);
+}
+
 /* An empty message is how a retained one is cleared, and how a PLC says that it has nothing. Neither the
  * payload nor a Response Topic has a say in where a task's result goes. */
 static void take_task_input(struct core *core, struct settings *settings, const struct mqtt_message *message,
@@ -138,9 +145,7 @@ static void take_task_input(struct core *core, struct settings *settings, const 
     request.subscriber = task;
     request.topic = message->topic;
     request.priority = (int)task->settings.priority;
-    route->is_task = true;
-    route->is_bare = task->output != OUTPUT_REPLY;
-    snprintf(route->client, sizeof route->client, "%s", task->name);
+    route_set_task(route, &settings->config, task, message->topic);
     struct error err;
     if (strlen(message->topic) > TOPIC_MAX_BYTES) {
         queue_refuse(core->queue, &request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
@@ -149,7 +154,7 @@ static void take_task_input(struct core *core, struct settings *settings, const 
         route->response_topic[0] = '\0';
         queue_refuse(core->queue, &request, CODE_FORBIDDEN_TOPIC, err.text);
     } else {
-        admit(core, settings, &request, message);
+        admit_job(core, settings, &request, message);
     }
 }
 

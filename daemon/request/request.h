@@ -34,6 +34,8 @@ struct request {
     struct slice payload;
     const struct task *subscriber; /* if set, the payload is data for this task, and never a request object */
     const char *topic;             /* that the subscriber got it on, or NULL */
+    struct slice item;             /* of a subscriber with `each`, as JSON; or empty */
+    bool clears;                   /* it asks nothing, and only clears the subscriber's retained result */
     struct route route;            /* its client is empty for the operator */
     bool has_own_id;               /* so it may come again */
     int priority;                  /* from a first look, until it is prepared */

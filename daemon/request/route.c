@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "daemon/config/task_graph.h"
+
 int route_set_client(struct route *route, const struct config *config, const char *rest, struct error *err)
 {
     rest += *rest == '/';
@@ -19,6 +21,17 @@ int route_set_client(struct route *route, const struct config *config, const cha
         return error_set(err, ERR_INVALID,
                          "the client's name in the topic must be one level, but holds a slash");
     return fault && n_bytes > 0 ? error_set(err, ERR_INVALID, "the client's name in the topic %s", fault) : 0;
+}
+
+void route_set_task(struct route *route, const struct config *config, const struct task *task,
+                    const char *topic)
+{
+    route->is_task = true;
+    route->is_bare = task->output != OUTPUT_REPLY;
+    snprintf(route->client, sizeof route->client, "%s", task->name);
+    struct error ignored;
+    if (!task->publish || task_output_topic(task, config->node, topic, route->response_topic, &ignored))
+        route->response_topic[0] = '\0';
 }
 
 /* Moves *text past `start`, if it begins with that. */

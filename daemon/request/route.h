@@ -23,6 +23,10 @@ enum reply_kind { REPLY_TOKEN, REPLY_DONE, REPLY_ERROR };
 /* Sets the client from what follows B/request or B/cancel in a topic. After a failure it is the nearest
  * usable name, for the error to go to. */
 int route_set_client(struct route *route, const struct config *config, const char *rest, struct error *err);
+/* For a job of a task that subscribes: sets the client, and the topics that follow from the message's topic
+ * alone, so that the job can fail before it is prepared. It leaves the id and via_pool. */
+void route_set_task(struct route *route, const struct config *config, const struct task *task,
+                    const char *topic);
 /* Takes a Response Topic, if this client may use it. */
 int route_set_response_topic(struct route *route, const struct config *config, struct slice topic,
                              struct error *err);
