@@ -448,6 +448,8 @@ components:
                  errors_shutting_down_total, errors_internal_total, prompt_tokens_total, cached_tokens_total,
                  completion_tokens_total, drafted_tokens_total, accepted_tokens_total, step_seconds_total,
                  sample_seconds_total, publish_seconds_total, draft_wasted_seconds_total]
+      patternProperties:
+        "^task_.+_(received|filtered|done|doubtful|failed|lost)_total$": *count
       properties:
         node: *text
         boot_id: *boot_id
@@ -468,6 +470,8 @@ components:
         requests_total: *count
         replayed_total: *count
         reconnects_total: *count
+        backlog: *count
+        lost_total: *count
         dropped_total: {type: integer, minimum: 0, description: Replies that found no room or that the broker refused.}
         errors_total: *count
         errors_bad_request_total: *count

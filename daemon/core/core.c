@@ -39,7 +39,8 @@ int core_open(struct core *core, struct settings *settings, const struct sizing 
     core->queue = queue_new(core);
     if (!core->state || !core->stats || !core->outbox || !core->queue)
         return error_set(err, ERR_MEMORY, "out of memory");
-    *core->state = (struct locked_state){ PTHREAD_MUTEX_INITIALIZER, .settings = settings };
+    *core->state = (struct locked_state){ .lock = PTHREAD_MUTEX_INITIALIZER };
+    core_set_settings(core, settings);
     core_set_model(core, engine_info(settings->preparer.engine), sizing);
     return 0;
 }
@@ -157,6 +158,7 @@ struct settings *core_hold_settings(struct core *core)
 
 void core_set_settings(struct core *core, struct settings *settings)
 {
+    stats_set_tasks(core->stats, settings->config.tasks);
     lock(core);
     core->state->settings = settings;
     unlock_changed(core);

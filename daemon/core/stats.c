@@ -11,6 +11,7 @@
 static const char *const names[N_COUNTERS] = {
     [COUNT_REQUESTS] = "requests_total",
     [COUNT_DROPPED] = "dropped_total",
+    [COUNT_LOST] = "lost_total",
     [COUNT_REPLAYED] = "replayed_total",
     [COUNT_RECONNECTS] = "reconnects_total",
     [COUNT_PROMPT_TOKENS] = "prompt_tokens_total",
@@ -19,17 +20,27 @@ static const char *const names[N_COUNTERS] = {
     [COUNT_DRAFTED_TOKENS] = "drafted_tokens_total",
     [COUNT_ACCEPTED_TOKENS] = "accepted_tokens_total",
     [COUNT_KV_USED_BYTES] = "kv_used_bytes",
+    [COUNT_BACKLOG] = "backlog",
     [COUNT_STEP_MS] = "step_seconds_total",
     [COUNT_SAMPLE_MS] = "sample_seconds_total",
     [COUNT_PUBLISH_MS] = "publish_seconds_total",
     [COUNT_MISSED_DRAFT_MS] = "draft_wasted_seconds_total",
 };
 
+static const char *const task_counter_names[N_TASK_COUNTERS] = { "received", "filtered", "done",
+                                                                 "doubtful", "failed",   "lost" };
+
+struct task_stats {
+    char name[NAME_SIZE];
+    json_int_t counts[N_TASK_COUNTERS];
+};
+
 struct stats {
     pthread_mutex_t lock;
     double counts[N_COUNTERS];
     json_int_t n_errors[N_RESULT_CODES];
-    size_t n_answers;
+    struct task_stats tasks[TASKS_MAX];
+    size_t n_tasks, n_answers;
     double ttft_ms[STATS_WINDOW]; /* two rings of the latest answers */
     struct engine_usage usages[STATS_WINDOW];
 };
@@ -64,6 +75,40 @@ void stats_add_error(struct stats *stats, enum result_code code)
     pthread_mutex_unlock(&stats->lock);
 }
 
+static struct task_stats *find_task(struct stats *stats, const char *name)
+{
+    for (size_t i = 0; i < stats->n_tasks; i++) {
+        if (strcmp(stats->tasks[i].name, name) == 0)
+            return &stats->tasks[i];
+    }
+    return NULL;
+}
+
+void stats_count_task(struct stats *stats, const char *task, enum task_counter counter)
+{
+    pthread_mutex_lock(&stats->lock);
+    struct task_stats *found = find_task(stats, task);
+    if (found)
+        found->counts[counter]++;
+    stats->counts[COUNT_LOST] += counter == TASK_LOST;
+    pthread_mutex_unlock(&stats->lock);
+}
+
+void stats_set_tasks(struct stats *stats, const struct task_set *set)
+{
+    struct task_stats tasks[TASKS_MAX] = { 0 };
+    pthread_mutex_lock(&stats->lock);
+    for (size_t i = 0; i < set->n_tasks; i++) {
+        const struct task_stats *earlier = find_task(stats, set->tasks[i].name);
+        if (earlier)
+            tasks[i] = *earlier;
+        snprintf(tasks[i].name, sizeof tasks[i].name, "%s", set->tasks[i].name);
+    }
+    memcpy(stats->tasks, tasks, sizeof tasks);
+    stats->n_tasks = set->n_tasks;
+    pthread_mutex_unlock(&stats->lock);
+}
+
 void stats_add_result(struct stats *stats, const struct result *result)
 {
     const struct engine_usage *usage = &result->usage;
@@ -83,6 +128,12 @@ void stats_add_result(struct stats *stats, const struct result *result)
         stats->usages[stats->n_answers++ % STATS_WINDOW] = *usage;
     }
     pthread_mutex_unlock(&stats->lock);
+    const struct request *request = result->request;
+    const struct task *task = request->subscriber ? request->subscriber : request->task;
+    if (task && !request->subscriber)
+        stats_count_task(stats, task->name, TASK_RECEIVED);
+    if (task)
+        stats_count_task(stats, task->name, result_kind(result) == REPLY_ERROR ? TASK_FAILED : TASK_DONE);
 }
 
 static void write_speeds(const struct stats *stats, json_t *object)
@@ -93,6 +144,15 @@ static void write_speeds(const struct stats *stats, json_t *object)
     json_object_set_new(object, "ttft_p50_ms", json_figure(percentile(ttft_ms, n_answers, 50)));
     json_object_set_new(object, "ttft_p95_ms", json_figure(percentile(ttft_ms, n_answers, 95)));
     result_put_speeds(object, stats->usages, n_answers);
+}
+
+static void write_task(const struct task_stats *task, json_t *object)
+{
+    for (enum task_counter i = 0; i < N_TASK_COUNTERS; i++) {
+        char key[NAME_SIZE + 32];
+        snprintf(key, sizeof key, "task_%s_%s_total", task->name, task_counter_names[i]);
+        json_object_set_new(object, key, json_integer(task->counts[i]));
+    }
 }
 
 void stats_write(struct stats *stats, json_t *object)
@@ -112,5 +172,7 @@ void stats_write(struct stats *stats, json_t *object)
         json_object_set_new(object, names[i],
                             i < COUNT_STEP_MS ? json_integer((json_int_t)stats->counts[i])
                                               : json_real(round(stats->counts[i] * 10) / 1e4));
+    for (size_t i = 0; i < stats->n_tasks; i++)
+        write_task(&stats->tasks[i], object);
     pthread_mutex_unlock(&stats->lock);
 }

@@ -1,13 +1,12 @@
 /* Schemas, tools and documents, from a request or a plant's message to the final, on a tiny model. */
-#include <fcntl.h>
-#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
 
 #include "base/util.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/endless.h"
-#include "tests/support/process.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
 
@@ -199,7 +198,7 @@ static void test_a_half_copied_index_is_passing_trouble(void **state)
     client_close(&watcher);
 }
 
-/* A lease on the new index holds the search for as long as the test likes. */
+/* Stopping the thread that searches makes a search last for as long as the test likes. */
 static void test_a_search_stops_no_stream(void **state)
 {
     index_text("pump.md", "# Faults\n\nE-042 means that the motor is hot.\n");
@@ -207,20 +206,18 @@ static void test_a_search_stops_no_stream(void **state)
         rig_start(state, support_endless_model(false),
                   ENDLESS_CONFIG "memory.limit: 2GiB\ntasks: {m: {documents: m.db, max_tokens: 2}}");
     rig_occupy(rig, "long");
-    const char *index = support_scratch("m.db");
-    assert_int_equal(support_run("f=%s; cp $f $f.new && mv $f.new $f", index).status, 0);
-    int fd = open(index, O_RDWR | O_CLOEXEC);
-    signal(SIGIO, SIG_IGN);
-    assert_int_equal(fcntl(fd, F_SETLEASE, F_WRLCK), 0);
+    const char *found = support_run("cd /proc/%d/task && grep -lx prepare */comm", (int)rig->daemon.pid).out;
+    pid_t thread = (pid_t)strtol(found, NULL, 10);
+    assert_int_equal(ptrace(PTRACE_SEIZE, thread, NULL, NULL) | ptrace(PTRACE_INTERRUPT, thread, NULL, NULL),
+                     0);
+    assert_int_equal(waitpid(thread, NULL, __WALL), thread);
     rig_send(rig, "search", "\"task\": \"m\", \"prompt\": \"What is E-042?\"");
-    for (double start_ms = monotonic_ms(); fcntl(fd, F_GETLEASE) == F_WRLCK;)
-        assert_true(process_keep_waiting(start_ms));
     struct test_client reader = client_open(&rig->broker, true, MY_REPLIES "long/stream");
     for (int i = 0; i < 5; i++)
         client_receive(&reader);
     client_close(&reader);
     rig_cancel(rig, "long");
-    close(fd);
+    assert_int_equal(ptrace(PTRACE_DETACH, thread, NULL, NULL), 0);
     rig_expect(rig, "search", NULL);
 }
 
