@@ -341,6 +341,8 @@ components:
           type: object
           description: The probability of each choice that the model made, by its JSON Pointer.
           additionalProperties: {type: number, minimum: 0, maximum: 1}
+        certainty: {type: number, minimum: 0, maximum: 1, description: "Under a schema or tools, the chance that the whole answer is right."}
+        doubtful: {type: boolean, description: "For a task with min_certainty or documents: a person should see the answer first."}
         tool_calls:
           type: array
           minItems: 1
@@ -369,8 +371,8 @@ components:
           required: [code, message, retryable]
           properties:
             code:
-              enum: [bad_request, too_large, context_overflow, unknown_task, forbidden_topic, no_sources, busy, expired,
-                     cancelled, shutting_down, internal]
+              enum: [bad_request, too_large, context_overflow, unknown_task, forbidden_topic, no_sources, out_of_range,
+                     incomplete, busy, expired, cancelled, shutting_down, internal]
             message: *text
             retryable: {type: boolean}
         text: {type: string, description: What was generated before the error.}
@@ -444,7 +446,8 @@ components:
                  outbox_bytes, major_faults, cpu_seconds_total, queue_depth, active_requests, requests_total, replayed_total,
                  reconnects_total, dropped_total, errors_total, errors_bad_request_total, errors_too_large_total,
                  errors_context_overflow_total, errors_unknown_task_total, errors_forbidden_topic_total,
-                 errors_no_sources_total, errors_busy_total, errors_expired_total, errors_cancelled_total,
+                 errors_no_sources_total, errors_out_of_range_total, errors_incomplete_total,
+                 errors_busy_total, errors_expired_total, errors_cancelled_total,
                  errors_shutting_down_total, errors_internal_total, prompt_tokens_total, cached_tokens_total,
                  completion_tokens_total, drafted_tokens_total, accepted_tokens_total, step_seconds_total,
                  sample_seconds_total, publish_seconds_total, draft_wasted_seconds_total]
@@ -480,6 +483,8 @@ components:
         errors_unknown_task_total: *count
         errors_forbidden_topic_total: *count
         errors_no_sources_total: *count
+        errors_out_of_range_total: *count
+        errors_incomplete_total: *count
         errors_busy_total: *count
         errors_expired_total: *count
         errors_cancelled_total: *count

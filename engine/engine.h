@@ -82,7 +82,9 @@ enum engine_finish {
     FINISH_LENGTH,
     FINISH_TOOL_CALLS,
     FINISH_CANCELLED,
-    FINISH_FAILED
+    FINISH_FAILED,
+    FINISH_OUT_OF_RANGE, /* the model chose a value that the schema or the tool does not allow */
+    FINISH_INCOMPLETE    /* the tokens ran out before the JSON value or the call was whole */
 };
 
 /* A call of a declared tool, whose arguments satisfy its schema. */
@@ -109,12 +111,15 @@ struct engine_event {
     const char *text, *thinking; /* valid during the call */
     size_t n_text_bytes, n_thinking_bytes;
     enum engine_finish finish;
-    const char *failure;             /* the cause, with FINISH_FAILED */
+    const char *failure;             /* the cause, from FINISH_FAILED on */
     const struct engine_call *calls; /* in the last event; valid during the call */
     size_t n_calls;
     const char *call_fault; /* in the last event: why what began as a call came out as text; or NULL */
     const struct engine_confidence *confidences; /* in the last event; valid during the call */
     size_t n_confidences;
+    /* In the last event of an answer under a schema or tools: the chance, from 0 to 1, that the model gives
+     * to the whole answer. Otherwise negative. */
+    double certainty;
     struct engine_usage usage;
     /* What the token was drawn from, after the repeat penalty; valid during the call. NULL without a draw. */
     const float *logits;

@@ -34,6 +34,7 @@ static const struct field keys[] = {
     { "output", FIELD_CHOICE, AT(output), .choices = &outputs },
     { "documents", FIELD_PATH, AT(documents), .min = 1, .max = PATH_MAX },
     { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
+    { "min_certainty", FIELD_REAL, AT(min_certainty), .max = 1, .other_names = "min_confidence threshold" },
     { "clients", FIELD_LIST, AT(clients), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_client,
       .holds_names = true, .needs_value = true },
     GENERATION_FIELDS("", offsetof(struct task, settings)),

@@ -17,6 +17,7 @@ struct task {
     const json_t *messages;     /* turns that go before the question, or NULL */
     const char *documents;      /* the path of an index, or NULL */
     int64_t max_passages;
+    double min_certainty;         /* below which a result is doubtful; 0: none is */
     struct string_list clients;   /* who may call it by name */
     bool is_public;               /* everyone may: it has no clients, and does not subscribe */
     struct string_list subscribe; /* filters, with the node's name filled in */

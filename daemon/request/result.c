@@ -19,6 +19,8 @@ static const struct {
     [CODE_UNKNOWN_TASK] = { "unknown_task", false },
     [CODE_FORBIDDEN_TOPIC] = { "forbidden_topic", false },
     [CODE_NO_SOURCES] = { "no_sources", false },
+    [CODE_OUT_OF_RANGE] = { "out_of_range", false },
+    [CODE_INCOMPLETE] = { "incomplete", false },
     [CODE_BUSY] = { "busy", true },
     [CODE_EXPIRED] = { "expired", true },
     [CODE_CANCELLED] = { "cancelled", false },
@@ -35,6 +37,7 @@ int result_open(struct result *result, struct request *request, const struct eng
                 size_t max_bytes, struct error *err)
 {
     *result = (struct result){ request, .info = info, .max_bytes = max_bytes, .start_ms = monotonic_ms() };
+    result->certainty = -1;
     result->text.text = malloc(max_bytes);
     result->thinking.text = malloc(max_bytes);
     return result->text.text && result->thinking.text ? 0 : error_set(err, ERR_MEMORY, "out of memory");
@@ -101,6 +104,19 @@ static void add_text(struct result *result, const struct engine_event *event)
     append(&result->text, event->text, event->n_text_bytes);
 }
 
+static double round_probability(double probability)
+{
+    return round(probability * 1e4) / 1e4;
+}
+
+/* It is judged as it is published, rounded. */
+static void add_certainty(struct result *result, double certainty)
+{
+    const struct task *task = result->request->task;
+    result->certainty = round_probability(certainty);
+    result->is_doubtful |= task && certainty >= 0 && result->certainty < task->min_certainty;
+}
+
 static void add_confidence(struct result *result, const struct engine_event *event)
 {
     result->confidence = event->n_confidences > 0 ? json_object() : NULL;
@@ -112,7 +128,7 @@ static void add_confidence(struct result *result, const struct engine_event *eve
             return;
         }
         json_object_set_new(result->confidence, field->pointer,
-                            json_real(round(field->probability * 1e4) / 1e4));
+                            json_real(round_probability(field->probability)));
     }
 }
 
@@ -141,11 +157,16 @@ static void finish(struct result *result, const struct engine_event *event)
                             : event->finish == FINISH_STOP && !result->is_full ? "stop"
                                                                                : "length";
     add_confidence(result, event);
+    add_certainty(result, event->certainty);
     if (event->call_fault)
         warnings_add(&result->request->warnings, "not a valid tool call: %s", event->call_fault);
     result->calls = write_calls(event);
     if (event->finish == FINISH_FAILED || !result->calls)
         result_fail(result, CODE_INTERNAL, "%s", result->calls ? event->failure : "out of memory");
+    else if (event->finish == FINISH_OUT_OF_RANGE)
+        result_fail(result, CODE_OUT_OF_RANGE, "%s", event->failure);
+    else if (event->finish == FINISH_INCOMPLETE)
+        result_fail(result, CODE_INCOMPLETE, "%s", event->failure);
     /* Text may end anywhere, but JSON that is cut off is no answer. */
     else if ((result->request->generation.schema && result->is_full) ||
              (event->n_calls > 0 && result->n_escaped_bytes + strlen(result->calls) > result->max_bytes))
@@ -311,6 +332,9 @@ static json_t *done_value(const struct result *result, const char *node)
     put(done, "timing", timing_value(result));
     put(done, "memory", memory_value(result->info));
     put(done, "confidence", json_incref(result->confidence));
+    put(done, "certainty", result->certainty >= 0 ? json_real(result->certainty) : NULL);
+    bool is_judged = request->task && (request->task->min_certainty > 0 || request->task->documents);
+    put(done, "doubtful", is_judged || result->is_doubtful ? json_boolean(result->is_doubtful) : NULL);
     put(done, "sources", result_sources(request));
     return done;
 }

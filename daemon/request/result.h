@@ -32,6 +32,8 @@ struct result {
     double end_ms;
     const char *finish_reason;
     struct engine_usage usage;
+    double certainty;   /* from 0 to 1, or negative if it has none */
+    bool is_doubtful;   /* a person should see it first */
     json_t *confidence; /* or NULL */
     char *calls;        /* a JSON list, which may be empty */
 };

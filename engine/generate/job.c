@@ -172,6 +172,7 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
         .n_thinking_bytes = job->detokenizer.thinking.n_ready,
         .finish = finish,
         .failure = failure,
+        .certainty = -1,
         .usage = job->usage,
         .logits = job->logits,
         .n_logits = job->n_logits,
