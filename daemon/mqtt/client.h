@@ -31,6 +31,9 @@ struct mqtt_message {
     size_t n_correlation_bytes, n_response_topic_bytes;
     bool expires;
     uint32_t expiry_s;
+    bool is_duplicate;  /* the broker may have sent it before, with the same packet id */
+    uint16_t packet_id; /* 0 at QoS 0 */
+    uint64_t sequence;  /* with defers_acks and at QoS 1, greater than any before; else 0 */
 };
 
 struct mqtt_filter {
@@ -44,6 +47,10 @@ struct mqtt_options {
     const char *client_id;
     const struct mqtt_filter *filters; /* subscribed in this order, at QoS 1 */
     size_t n_filters;
+    const char *const
+        *earlier_filters; /* that a kept session may hold. Those not among `filters` are given up */
+    size_t n_earlier_filters;
+    bool defers_acks;                /* a message with a sequence is acknowledged only by mqtt_acknowledge */
     bool skip_retained;              /* deliver no message that the broker replays on subscribing */
     const struct mqtt_message *will; /* or NULL */
     uint32_t max_packet_bytes; /* asked of a version 5 broker; a longer one is cut, though not below 64 KiB.
@@ -62,6 +69,7 @@ enum mqtt_state { MQTT_DOWN, MQTT_CONNECTING, MQTT_UP };
 struct mqtt_limits {
     enum mqtt_version version;
     uint32_t max_packet_bytes;
+    bool is_session_present; /* the broker has kept it from an earlier connection */
 };
 
 struct mqtt;
@@ -93,9 +101,17 @@ bool mqtt_is_subscribing(struct mqtt *mqtt);
 bool mqtt_set_filters(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n_filters);
 /* Fails if the connection lacks a filter, which the broker has refused. mqtt_set_filters then asks anew. */
 int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
+/* The filters that a kept session may hold, to be stored as the next run's earlier_filters. NULL past the
+ * last.
+ */
+const char *mqtt_held_filter(struct mqtt *mqtt, size_t index);
 struct mqtt_limits mqtt_limits(struct mqtt *mqtt);
 /* While set, a publish with an id waits for the outcome of the one before. */
 void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set);
+
+/* Has the messages up to that sequence acknowledged, at once and without blocking. Those of an earlier
+ * connection are passed over: a kept session gets them again. */
+void mqtt_acknowledge(struct mqtt *mqtt, uint64_t sequence);
 
 /* Copies the message and queues it. An id other than 0 is handed to on_published. ERR_INVALID: the broker
  * would end the connection over this message (its topic, or its size). ERR_IO: not now. */

@@ -7,6 +7,7 @@
 #include "base/util.h"
 
 #define MORE_DIGITS 0x80
+#define SESSION_PRESENT 1
 #define MALFORMED "the broker sent a malformed packet"
 
 enum { FRAME_CONTROL_BIT = 0x08, FRAME_BINARY = 0x82, FRAME_CLOSE = 0x88, FRAME_PING = 0x89 };
@@ -192,9 +193,10 @@ static void give(struct packet_reader *reader, uint8_t type, const uint8_t *body
     reader->out_end += n_head_bytes + n_bytes;
 }
 
-/* With the topic "x", and neither properties nor a payload. At QoS 0, the id must be 0. */
-static void give_publish(struct packet_reader *reader, int qos, uint32_t id)
+/* With the topic "x", and neither properties nor a payload. An id of 0 means QoS 0. */
+static void give_publish(struct packet_reader *reader, uint16_t id)
 {
+    int qos = id != 0;
     uint8_t body[] = { 0, 1, 'x', (uint8_t)(id >> 8), (uint8_t)id, 0 };
     give(reader, (uint8_t)(PUBLISH << 4 | qos << 1), body, (qos ? 5u : 3u) + reader->is_version_5);
 }
@@ -216,13 +218,29 @@ static void read_message_properties(struct cursor properties, struct mqtt_messag
     }
 }
 
+/* paho acknowledges a stand-in at QoS 1, which a deferred message gets only when it is due. */
+static void deliver(struct packet_reader *reader, struct mqtt_message *message, bool is_wanted)
+{
+    bool is_ignored = message->qos && reader->ignores_qos_1;
+    if (message->qos && reader->acks && !is_ignored &&
+        !(message->sequence = acks_add(reader->acks, message->packet_id, is_wanted))) {
+        fail(reader, "the broker sends more than there are packet ids, without waiting for acknowledgements");
+        return;
+    }
+    if (is_wanted && !is_ignored)
+        reader->on_message(reader->context, message);
+    give_publish(reader, is_ignored || message->sequence ? 0 : message->packet_id);
+}
+
 /* No subscription asks for QoS 2. A payload that is cut keeps its last byte, which shows whether the rest may
  * have been padding. */
 static void take_publish(struct packet_reader *reader, struct cursor body)
 {
-    struct mqtt_message message = { .qos = reader->type >> 1 & 3, .retained = reader->type & 1 };
+    struct mqtt_message message = { .qos = reader->type >> 1 & 3,
+                                    .retained = reader->type & 1,
+                                    .is_duplicate = reader->type & 8 };
     struct cursor topic = take_string(&body);
-    uint32_t id = message.qos ? take_number(&body, 2) : 0;
+    message.packet_id = message.qos ? (uint16_t)take_number(&body, 2) : 0;
     size_t n_property_bytes = reader->is_version_5 ? take_length(&body) : 0;
     size_t n_left_bytes = reader->length - (size_t)(body.at - reader->body);
     if (body.is_short || message.qos > 1 || n_property_bytes > n_left_bytes) {
@@ -237,15 +255,14 @@ static void take_publish(struct packet_reader *reader, struct cursor body)
     message.n_cut_bytes = n_left_bytes - n_property_bytes - body.n_bytes;
     message.topic = memmove(reader->body, topic.at, topic.n_bytes); /* which makes room for a terminator */
     reader->body[topic.n_bytes] = '\0';
-    if (strlen(message.topic) == topic.n_bytes)
-        reader->on_message(reader->context, &message);
-    give_publish(reader, message.qos, id);
+    deliver(reader, &message,
+            strlen(message.topic) == topic.n_bytes && !(message.retained && reader->skips_retained));
 }
 
 /* Of its properties paho gets the numbers, among which are the broker's limits. */
 static void take_connack(struct packet_reader *reader, struct cursor body)
 {
-    uint8_t copy[PACKET_MAX_GIVEN_BYTES - 2] = { 0, body.at[1] };
+    uint8_t copy[PACKET_MAX_GIVEN_BYTES - 2] = { body.at[0] & SESSION_PRESENT, body.at[1] };
     size_t n_bytes = 3;
     take(&body, 2);
     struct cursor properties = take(&body, take_length(&body)), value;
@@ -292,6 +309,11 @@ static void take_packet(struct packet_reader *reader)
 /* While a long packet arrives paho gets empty messages, or it would take the broker for dead. */
 static ssize_t refill(struct packet_reader *reader)
 {
+    if (reader->acks && acks_are_due(reader->acks)) {
+        reader->out_begin = reader->out_end = 0;
+        give_publish(reader, acks_take(reader->acks));
+        return 1;
+    }
     size_t n_earlier_bytes = reader->n_read_bytes;
     ssize_t result = read_head(reader);
     if (result > 0)
@@ -303,7 +325,7 @@ static ssize_t refill(struct packet_reader *reader)
     if (result > 0)
         take_packet(reader);
     else if (result < 0 && reader->has_connack && reader->n_read_bytes > n_earlier_bytes)
-        give_publish(reader, 0, 0);
+        give_publish(reader, 0);
     return result;
 }
 

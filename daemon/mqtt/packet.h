@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include "daemon/mqtt/acks.h"
 #include "daemon/mqtt/client.h"
 
 #define PACKET_MAX_BYTES 268435455        /* the protocol's limit */
@@ -18,6 +19,9 @@
 struct packet_reader {
     bool is_version_5, uses_websocket;
     size_t max_bytes; /* after the fixed header. The rest of a longer packet is thrown away */
+    bool skips_retained;
+    bool ignores_qos_1; /* neither delivers nor acknowledges them */
+    struct acks *acks;  /* or NULL, to acknowledge each message at once */
     void *context;
     /* Does not block. Gives the count of bytes, 0 at the end, or less if there are none now. */
     ssize_t (*read)(void *context, void *data, size_t n_bytes);

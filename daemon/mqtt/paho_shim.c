@@ -10,12 +10,14 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/util/wake.h"
 
 /* Not none: once the connection has broken, this pause is all that keeps the thread from spinning. */
 #define LONGEST_PAUSE_US 1000
@@ -221,6 +223,54 @@ int SSL_read(SSL *ssl, void *buf, int num)
     if (!shim || ssl != shim->ssl || num <= 0)
         return openssl_read(ssl, buf, num);
     return (int)read_for_paho(shim, buf, (size_t)num);
+}
+
+/* The shim, if this is paho's receiving thread and acknowledgements are deferred. */
+static struct paho_shim *deferring_shim(void)
+{
+    struct paho_shim *shim = is_receiving_thread ? attached : NULL;
+    return shim && shim->reader.acks ? shim : NULL;
+}
+
+/* Waits for these events on the socket, or for an acknowledgement to be due. Returns whether one is. */
+static bool await_acks(const struct paho_shim *shim, short events, int timeout_ms)
+{
+    struct acks *acks = shim->reader.acks;
+    struct pollfd fds[] = { { shim->fd, events, 0 }, { acks->wake_fd, POLLIN, 0 } };
+    struct timespec timeout = { timeout_ms / 1000, timeout_ms % 1000 * 1000000L };
+    if (!acks_are_due(acks) && ppoll(fds, COUNT_OF(fds), &timeout, NULL) > 0 && fds[1].revents)
+        wake_clear(acks->wake_fd);
+    return acks_are_due(acks);
+}
+
+/* The socket passes for readable while the reader has stand-ins to give. */
+int poll(struct pollfd *fds, nfds_t nfds, int timeout)
+{
+    static _Thread_local __typeof__(poll) *next;
+    if (!next)
+        next = NEXT(poll);
+    struct paho_shim *shim = deferring_shim();
+    if (!shim || nfds != 1 || fds->fd != shim->fd || !(fds->events & POLLIN) || timeout < 0)
+        return next(fds, nfds, timeout);
+    if (!await_acks(shim, fds->events, timeout))
+        return next(fds, nfds, 0);
+    fds->revents = POLLIN;
+    return 1;
+}
+
+/* The same, for paho before 1.3.10. */
+int select(int nfds, fd_set *readfds, fd_set *writefds, fd_set *exceptfds, struct timeval *timeout)
+{
+    struct paho_shim *shim = deferring_shim();
+    if (!shim || !readfds || !FD_ISSET(shim->fd, readfds) || !timeout)
+        return NEXT(select)(nfds, readfds, writefds, exceptfds, timeout);
+    bool is_due = await_acks(shim, writefds && FD_ISSET(shim->fd, writefds) ? POLLIN | POLLOUT : POLLIN,
+                             (int)(timeout->tv_sec * 1000 + timeout->tv_usec / 1000));
+    int result = NEXT(select)(nfds, readfds, writefds, exceptfds, &(struct timeval){ 0 });
+    if (result < 0 || !is_due)
+        return result;
+    FD_SET(shim->fd, readfds);
+    return result + 1;
 }
 
 int usleep(useconds_t useconds)

@@ -1,15 +1,15 @@
 /* Standing between paho and the system, for what paho has no setting for. It hides its socket and the cause
- * of a failure, trusts what it reads (see packet.h), and sleeps for 100 ms after each idle second. The
- * program defines getaddrinfo, connect, getsockopt, recv, SSL_connect, SSL_read and usleep, which paho then
- * calls in place of the libraries' own. While no shim is attached they do what they always do. */
+ * of a failure, trusts what it reads (see packet.h), acknowledges at once, and sleeps for 100 ms after each
+ * idle second. The program defines getaddrinfo, connect, getsockopt, recv, SSL_connect, SSL_read, poll,
+ * select and usleep, which paho then calls in place of the libraries' own. While no shim is attached they do
+ * what they always do. */
 #ifndef SLMD_MQTT_PAHO_SHIM_H
 #define SLMD_MQTT_PAHO_SHIM_H
 
 #include "daemon/mqtt/packet.h"
 #include "daemon/mqtt/url.h"
 
-/* Set the first group of fields, and is_version_5, uses_websocket, max_bytes, context and on_message of the
- * reader. The handlers run on paho's threads. */
+/* Set the first group of fields, and the reader's except `read`. The handlers run on paho's threads. */
 struct paho_shim {
     bool uses_tls;
     void (*on_failure)(void *context, const char *cause);

@@ -19,7 +19,8 @@ struct mqtt_settings {
     const char *ca_file, *cert_file, *key_file;
     int64_t version; /* enum mqtt_version */
     int64_t keepalive_ms;
-    int64_t max_delay_ms; /* between the daemon's attempts to connect */
+    int64_t session_expiry_ms; /* 0: a clean session. Under 3.1.1 any other leaves the time to the broker */
+    int64_t max_delay_ms;      /* between the daemon's attempts to connect */
 };
 
 /* Turns any accepted form into the one of struct mqtt_settings. An error never quotes the text, which may
