@@ -1,5 +1,4 @@
-/* The limits in docs/limits.md that no module's own test reaches, and the inputs that cost most within them.
- */
+/* The limits that no module's own test reaches, and the inputs that cost most within them. */
 #include <fcntl.h>
 #include <string.h>
 #include <time.h>
