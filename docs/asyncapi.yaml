@@ -167,7 +167,7 @@ components:
       examples:
         - payload: {id: 42, prompt: Name a bearing fault., max_tokens: 32}
     question:
-      summary: Any other payload is the prompt itself. A BOM is ignored, and so is everything from the first NUL on.
+      summary: Any other payload is the prompt itself. A BOM and NUL padding are ignored.
       contentType: text/plain
       payload: {$ref: "#/components/schemas/plainText"}
       bindings: *asks
