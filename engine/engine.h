@@ -54,6 +54,7 @@ struct engine_info {
 };
 
 struct engine_prepared;
+struct engine_adapter;
 
 /* Everything is copied by engine_prepare and engine_submit. */
 struct engine_request {
@@ -74,6 +75,15 @@ struct engine_request {
      * far as its tokens agree with `shared`: a prompt that is no secret, prepared by this engine; or NULL. */
     uint64_t owner;
     const struct engine_prepared *shared;
+
+    const struct engine_adapter *adapter; /* borrowed until the job ends; or NULL */
+    /* The system message and the examples. A model that has been trained on a task is given neither them nor
+     * the tools' descriptions. */
+    size_t n_fixed_messages;
+    /* NULL, or an answer that is known: the JSON value under a schema, a list of {"name", "arguments"} with
+     * tools, and else a string. It is checked and tokenized after a trained model's prompt, and the job gives
+     * it without running the model. */
+    const struct json_t *answer;
 };
 
 enum engine_finish {
@@ -144,6 +154,19 @@ int engine_load(struct engine *engine, struct error *err);
 /* With the option `lock`, lets the weights be paged out, or locks them again as they are used. It reads none,
  * and before engine_load tells whether that may lock them. */
 int engine_set_locked(struct engine *engine, bool is_locked, struct error *err);
+
+/* Reads a file of `slmctl train`, or a LoRA file of llama.cpp's, into memory, for this engine alone. Fails if
+ * it is for another model or task; `task` may be NULL. The rules of engine_prepare for threads hold. */
+int engine_adapter_open(struct engine_adapter **out, const struct engine *engine, const char *path,
+                        const char *task, struct error *err);
+/* Accepts NULL, and may follow engine_close. */
+void engine_adapter_close(struct engine_adapter *adapter);
+/* Of the file's content. */
+uint64_t engine_adapter_digest(const struct engine_adapter *adapter);
+/* The memory that an adapter holds, for the host's plan; and what opening a file would take, or 0 if that
+ * cannot be read. */
+uint64_t engine_adapter_bytes(const struct engine_adapter *adapter);
+uint64_t engine_adapter_file_bytes(const char *path);
 
 /* Checks, tokenizes and compiles a request into one block that borrows nothing, and that only this engine can
  * start. ERR_CONTEXT gives both counts. It works before engine_load. Once the engine is loaded, one other

@@ -31,6 +31,18 @@ struct matmul_job {
     void *scratch;   /* matmul_scratch_bytes, aligned to 64 */
 };
 
+/* out[n_rows][n_cols] += a[n_rows][depth] * b[depth][n_cols], with all strides in values. */
+struct gemm_job {
+    size_t n_rows, n_cols, depth;
+    float *out;
+    size_t out_stride;
+    const float *a;
+    size_t a_row_stride, a_col_stride;
+    const void *b;
+    size_t b_stride;
+    enum quant_type b_type; /* F32 or F16 */
+};
+
 #define ATTEND_MAX_QUERIES 32
 
 /* Queries that read one key/value head. */
@@ -52,6 +64,7 @@ struct kernels {
      * the same level can read them. */
     void (*quantize)(uint8_t *dst, size_t stride, const float *x, size_t n);
     void (*matmul)(const struct matmul_job *job);
+    void (*gemm)(const struct gemm_job *job);
     void (*attend)(const struct attend_job *job);
     /* weight may be NULL, and dst may be x. */
     void (*rms_norm)(float *dst, const float *x, const float *weight, size_t n, float epsilon);

@@ -98,6 +98,19 @@ static void matmul(const struct matmul_job *job)
     }
 }
 
+static void gemm(const struct gemm_job *job)
+{
+    for (size_t i = 0; i < job->n_rows; i++) {
+        for (size_t k = 0; k < job->depth; k++) {
+            float a = job->a[i * job->a_row_stride + k * job->a_col_stride];
+            for (size_t j = 0, at = k * job->b_stride; j < job->n_cols; j++, at++)
+                job->out[i * job->out_stride + j] +=
+                    a * (job->b_type == QUANT_F32 ? ((const float *)job->b)[at]
+                                                  : half_to_float(((const uint16_t *)job->b)[at]));
+        }
+    }
+}
+
 /* Softmax with a running maximum, one position at a time. */
 static void attend_query(const struct attend_job *job, const struct attend_query *query)
 {
@@ -162,6 +175,7 @@ static void to_half(uint16_t *dst, const float *x, size_t n)
 const struct kernels kernels_scalar = {
     .quantize = quantize,
     .matmul = matmul,
+    .gemm = gemm,
     .attend = attend,
     .rms_norm = rms_norm,
     .silu_gate = silu_gate,

@@ -28,13 +28,16 @@ void conv_save(const struct model *model, const struct kv_view *view, uint32_t p
 void conv_restore(const struct model *model, const struct kv_view *view, uint32_t position,
                   const float *saved);
 
+struct lora;
+
 /* Consecutive tokens of one sequence. A batch has at most one span per sequence. */
 struct span {
     const struct kv_view *kv;
     const int32_t *ids;
     uint32_t n_tokens, first_position;
-    uint32_t n_logits; /* the last n_logits tokens get logits */
-    bool is_prompt;    /* the role picks the kernel for float matrices */
+    uint32_t n_logits;       /* the last n_logits tokens get logits */
+    bool is_prompt;          /* the role picks the kernel for float matrices */
+    const struct lora *lora; /* or NULL */
 };
 
 struct forward_options {

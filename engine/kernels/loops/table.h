@@ -5,6 +5,7 @@
 #include "kernels/loops/attention.h"
 #include "kernels/loops/elementwise.h"
 #include "kernels/loops/float_rows.h"
+#include "kernels/loops/gemm.h"
 #include "kernels/loops/panels.h"
 #include "kernels/loops/rows.h"
 
@@ -22,6 +23,7 @@ static void matmul(const struct matmul_job *job)
 const struct kernels KERNELS_NAME = {
     .quantize = quantize,
     .matmul = matmul,
+    .gemm = gemm,
     .attend = attend,
     .rms_norm = rms_norm,
     .silu_gate = silu_gate,
