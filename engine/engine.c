@@ -249,12 +249,25 @@ uint64_t engine_kv_used_bytes(const struct engine *engine)
     return engine->scheduler ? scheduler_kv_used_bytes(engine->scheduler) : 0;
 }
 
+int engine_compile_schema(const char *schema, struct schema **compiled, size_t *n_bytes, struct error *err)
+{
+    *n_bytes = sizeof **compiled;
+    if (!(*compiled = malloc(sizeof **compiled)))
+        return error_set(err, ERR_MEMORY, "out of memory for the schema");
+    return schema_compile(*compiled, schema, err);
+}
+
+bool engine_schema_accepts(const struct schema *schema, const json_t *value)
+{
+    struct error ignored;
+    return schema_validate(schema, value, &ignored) == 0;
+}
+
 int engine_check_schema(const char *schema, struct error *err)
 {
-    struct schema *compiled = malloc(sizeof *compiled);
-    if (!compiled)
-        return error_set(err, ERR_MEMORY, "out of memory for the schema");
-    int result = schema_compile(compiled, schema, err);
+    struct schema *compiled;
+    size_t n_bytes;
+    int result = engine_compile_schema(schema, &compiled, &n_bytes, err);
     free(compiled);
     return result;
 }

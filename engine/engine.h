@@ -206,6 +206,11 @@ uint64_t engine_kv_used_bytes(const struct engine *engine);
 /* ERR_INVALID if no model could be given this schema, naming the keyword or the limit. Any thread may call it
  * that lets Jansson use malloc. Whether max_tokens is enough depends on the model: engine_validate tells. */
 int engine_check_schema(const char *schema, struct error *err);
+/* The same, but keeps the schema, to check values against. Any thread may use it. Call free() on it whatever
+ * the outcome. */
+struct schema;
+int engine_compile_schema(const char *schema, struct schema **compiled, size_t *n_bytes, struct error *err);
+bool engine_schema_accepts(const struct schema *schema, const struct json_t *value);
 /* JSON Schema ignores a keyword that it does not know, so a misspelt one would lift a bound in silence. This
  * visits each in a schema, which may be NULL or malformed. */
 void engine_visit_unknown_keywords(const struct json_t *schema,
