@@ -54,11 +54,13 @@ static uint32_t read_head_size(struct loader *loader, uint32_t fallback, bool is
     return size;
 }
 
-static float attention_scale(const struct loader *loader, const struct model *model,
-                             const struct attention *attn)
+static float attention_scale(struct loader *loader, const struct model *model, const struct attention *attn)
 {
     if (loader_has_trait(loader, UNIT_ATTENTION_SCALE))
         return 1;
+    float stated = loader_number(loader, "attention.scale", 0);
+    if (stated > 0)
+        return stated;
     /* No key holds Gemma 3's query_pre_attn_scalar. It is the head size in all but the 27B. */
     bool is_gemma3_27b = loader->family->default_period > 0 && model->n_layers == 62 && model->n_embd == 5376;
     uint32_t width = is_gemma3_27b ? model->n_embd / attn->n_heads : attn->head_size;

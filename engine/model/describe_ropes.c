@@ -27,7 +27,8 @@ static uint32_t head_size_under(struct loader *loader, const struct model *model
 static float read_base(struct loader *loader, bool is_local)
 {
     float base =
-        loader_number(loader, is_local ? "rope.local.freq_base" : "rope.global.freq_base", DEFAULT_BASE);
+        !is_local && loader->family->default_rope_base > 0 ? loader->family->default_rope_base : DEFAULT_BASE;
+    base = loader_number(loader, is_local ? "rope.local.freq_base" : "rope.global.freq_base", base);
     base = loader_number(loader, is_local ? "rope.freq_base_swa" : "rope.freq_base", base);
     if (base < 1)
         loader_fail(loader, ERR_INVALID, "the rope base is %g; it must be at least 1", base);
@@ -49,22 +50,51 @@ static struct rope plain_rope(struct loader *loader, uint32_t head_size, bool is
     return rope;
 }
 
-/* The factor of linear scaling, or 1. */
-static float read_stretch(struct loader *loader)
+/* The factor of linear scaling or of YaRN, or 1. */
+static float read_stretch(struct loader *loader, const struct model *model, struct gguf_string type)
 {
-    struct gguf_string type = loader_text(loader, "rope.scaling.type", "linear");
     if (gguf_string_is(type, "none") || gguf_string_is(type, "longrope"))
         return 1;
-    if (!gguf_string_is(type, "linear"))
+    if (!gguf_string_is(type, "linear") && !gguf_string_is(type, "yarn"))
         loader_fail(
             loader, ERR_UNSUPPORTED,
             "rope scaling \"%s\" is not supported; use the model's release without the extended context",
             gguf_label(type).text);
-    float factor =
-        loader_number(loader, "rope.scaling.factor", loader_number(loader, "rope.scale_linear", 0));
+    /* Ollama's files of Gemma 3 from 4B up state neither the base nor their scaling by 8. */
+    bool is_implied = loader->family->default_rope_base > 0 && !loader_find(loader, "rope.freq_base") &&
+                      model->trained_context == 131072;
+    float factor = loader_number(loader, "rope.scale_linear", is_implied ? 8 : 0);
+    factor = loader_number(loader, "rope.scaling.factor", factor);
     if (factor > 0 && factor < 1e-3f)
         loader_fail(loader, ERR_INVALID, "the rope scaling factor is only %g", factor);
     return factor > 0 ? factor : 1;
+}
+
+/* The pair, as a real number, that turns as often as the key says within the original context. */
+static double pair_that_turns(struct loader *loader, const struct model *model, const char *key,
+                              float fallback)
+{
+    uint32_t context =
+        loader_count(loader, "rope.scaling.original_context_length", model->trained_context, 1, INT32_MAX);
+    double n_turns = loader_number(loader, key, fallback);
+    return model->ropes[ROPE_GLOBAL].n_pairs * log(context / (2 * M_PI * n_turns)) /
+           log(read_base(loader, false));
+}
+
+/* From a rope that is slowed by `stretch`: the fast pairs get their speed back, and those between some. */
+static void apply_yarn(struct loader *loader, struct model *model, float stretch)
+{
+    struct rope *rope = &model->ropes[ROPE_GLOBAL];
+    double fast = pair_that_turns(loader, model, "rope.scaling.yarn_beta_fast", 32);
+    double slow = pair_that_turns(loader, model, "rope.scaling.yarn_beta_slow", 1);
+    bool truncates = loader_number(loader, "rope.scaling.yarn_truncate", 1) != 0;
+    fast = fmax(truncates ? floor(fast) : fast, 0);
+    slow = fmin(truncates ? ceil(slow) : slow, 2.0 * rope->n_pairs - 1);
+    for (uint32_t i = 0; i < rope->n_pairs; i++) {
+        double slowed = fmin(fmax((i - fast) / (slow == fast ? 1e-3 : slow - fast), 0), 1);
+        rope->frequency[i] *= (float)(slowed + (1 - slowed) * stretch);
+    }
+    rope->magnitude = loader_number(loader, "rope.scaling.yarn_attn_factor", yarn_magnitude(stretch, 1));
 }
 
 static void divide_by_tensor(struct loader *loader, struct rope *rope, const char *name)
@@ -108,13 +138,17 @@ static void describe_long_rope(struct loader *loader, struct model *model)
 static void describe_global_rope(struct loader *loader, struct model *model, uint32_t head_size)
 {
     struct rope *rope = &model->ropes[ROPE_GLOBAL];
-    *rope = plain_rope(loader, head_size, false, read_stretch(loader));
+    struct gguf_string type = loader_text(loader, "rope.scaling.type", "linear");
+    float stretch = read_stretch(loader, model, type);
+    *rope = plain_rope(loader, head_size, false, stretch);
+    if (gguf_string_is(type, "yarn"))
+        apply_yarn(loader, model, stretch);
     if (loader_has_trait(loader, NEEDS_ROPE_FREQS) || loader_peek(loader, "rope_freqs.weight"))
         divide_by_tensor(loader, rope, "rope_freqs.weight");
     if (has_long_rope(loader))
         describe_long_rope(loader, model);
     else
-        rope->magnitude = loader_number(loader, "rope.scaling.attn_factor", 1);
+        rope->magnitude *= loader_number(loader, "rope.scaling.attn_factor", 1);
 }
 
 void describe_ropes(struct loader *loader, struct model *model)

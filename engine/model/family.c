@@ -16,6 +16,7 @@ static const struct family families[] = {
       .activation = ACT_GELU,
       .window_rule = WINDOW_BY_PATTERN,
       .default_period = 6,
+      .default_rope_base = 1e6f,
       .default_epsilon = 1e-6f },
     { .name = "gemma4",
       .traits = QK_NORM | POST_NORMS | EMBED_SCALE | V_NORM | UNIT_ATTENTION_SCALE | SHARED_KV | LAYER_INPUT |
@@ -26,16 +27,30 @@ static const struct family families[] = {
     { .name = "lfm2",
       .traits = QK_NORM | SHORT_CONV | NOMINAL_FFN_WIDTH,
       .output_norm_name = "token_embd_norm.weight" },
+    { .name = "granite", .traits = ROPE_ADJACENT | MULTIPLIERS },
 };
 
-static int refuse_architecture(struct gguf_string architecture, struct error *err)
+static bool has_count(const struct gguf *file, struct gguf_string architecture, const char *key)
 {
+    char name[160];
+    uint32_t count = 0;
+    struct error ignored;
+    snprintf(name, sizeof name, "%s.%s", gguf_label(architecture).text, key);
+    return gguf_get_u32(file, name, &count, &ignored) >= 0 && count > 0;
+}
+
+static int refuse_architecture(const struct gguf *file, struct gguf_string architecture, struct error *err)
+{
+    const char *cause = has_count(file, architecture, "expert_count") ? ", which is a mixture of experts,"
+                        : has_count(file, architecture, "ssm.state_size")
+                            ? ", which has Mamba-2 or similar layers,"
+                            : "";
     char known[128] = "";
     for (size_t i = 0; i < COUNT_OF(families); i++)
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
                  families[i].name);
-    return error_set(err, ERR_UNSUPPORTED, "architecture \"%s\" is not supported; these are: %s",
-                     gguf_label(architecture).text, known);
+    return error_set(err, ERR_UNSUPPORTED, "architecture \"%s\"%s is not supported; these are: %s",
+                     gguf_label(architecture).text, cause, known);
 }
 
 int family_find(const struct family **out, const struct gguf *file, struct error *err)
@@ -61,5 +76,5 @@ int family_find(const struct family **out, const struct gguf *file, struct error
             return 0;
         }
     }
-    return refuse_architecture(architecture, err);
+    return refuse_architecture(file, architecture, err);
 }

@@ -19,6 +19,7 @@ enum family_trait {
     NEEDS_ROPE_FREQS = 1 << 11,
     NEEDS_WINDOW = 1 << 12,
     NOMINAL_FFN_WIDTH = 1 << 13, /* some files state the width from before its rounding */
+    MULTIPLIERS = 1 << 14, /* keys scale the embedding, the attention scores, the branches and the logits */
 };
 
 enum window_rule {
@@ -34,6 +35,7 @@ struct family {
     enum window_rule window_rule;
     uint32_t default_period;      /* of the full layers; 0: the file must give the pattern */
     float default_epsilon;        /* 0: the file must give it */
+    float default_rope_base;      /* of the full layers; 0: the usual 10,000 */
     const char *output_norm_name; /* tried before output_norm.weight; or NULL */
 };
 

@@ -14,21 +14,23 @@ static const struct {
     const char *key;
     float neutral;
     const char *feature;
+    enum family_trait unless; /* a family with this trait has the maths */
 } foreign_keys[] = {
-    { "expert_count", 0, "a mixture of experts" },
-    { "attention.causal", 1, "non-causal attention" },
-    { "pooling_type", 0, "an embedding or reranking model" },
-    { "attn_logit_softcapping", 0, "a cap on attention scores" },
-    { "attention.clamp_kqv", 0, "clamping of queries, keys and values" },
-    { "attention.max_alibi_bias", 0, "ALiBi" },
-    { "attention.scale", 0, "a custom attention scale" },
-    { "nextn_predict_layers", 0, "a model with draft layers" },
+    { "expert_count", 0, "a mixture of experts", 0 },
+    { "attention.causal", 1, "non-causal attention", 0 },
+    { "pooling_type", 0, "an embedding or reranking model", 0 },
+    { "attn_logit_softcapping", 0, "a cap on attention scores", 0 },
+    { "attention.clamp_kqv", 0, "clamping of queries, keys and values", 0 },
+    { "attention.max_alibi_bias", 0, "ALiBi", 0 },
+    { "attention.scale", 0, "a custom attention scale", MULTIPLIERS },
+    { "nextn_predict_layers", 0, "a model with draft layers", 0 },
 };
 
 static void refuse_foreign_keys(struct loader *loader)
 {
     for (size_t i = 0; i < COUNT_OF(foreign_keys); i++)
-        if (loader_number(loader, foreign_keys[i].key, foreign_keys[i].neutral) != foreign_keys[i].neutral)
+        if (!loader_has_trait(loader, foreign_keys[i].unless) &&
+            loader_number(loader, foreign_keys[i].key, foreign_keys[i].neutral) != foreign_keys[i].neutral)
             loader_fail(loader, ERR_UNSUPPORTED, "%s is not supported (key %s.%s)", foreign_keys[i].feature,
                         loader->family->name, foreign_keys[i].key);
 }
@@ -43,6 +45,7 @@ static void describe_sizes(struct loader *loader, struct model *model)
     float epsilon = loader->family->default_epsilon;
     model->norm_epsilon =
         loader_number(loader, "attention.layer_norm_rms_epsilon", epsilon > 0 ? epsilon : -1);
+    model->logit_scale = 1;
     model->logit_cap = loader_number(loader, "final_logit_softcapping", 0);
     model->activation = loader->family->activation;
     if (loader_has_trait(loader, LAYER_INPUT))
@@ -66,6 +69,25 @@ static void describe_ends(struct loader *loader, struct model *model)
         loader_vector(loader, norm && loader_peek(loader, norm) ? norm : "output_norm.weight", model->n_embd);
 }
 
+/* As in llama.cpp, 0 stands for an absent key. */
+static float read_multiplier(struct loader *loader, const char *key)
+{
+    float multiplier = loader_number(loader, key, 0);
+    return multiplier > 0 ? multiplier : 1;
+}
+
+/* Granite scales every branch before it joins the stream. Only norms read the stream, so it comes to the same
+ * to keep the stream divided by that scale, and their epsilon by its square. */
+static void describe_multipliers(struct loader *loader, struct model *model)
+{
+    float branch_scale = read_multiplier(loader, "residual_scale");
+    model->embedding.scale = read_multiplier(loader, "embedding_scale") / branch_scale;
+    model->norm_epsilon /= branch_scale * branch_scale;
+    model->logit_scale = 1 / read_multiplier(loader, "logit_scale");
+    if (loader_number(loader, "rope.scaling.finetuned", 1) == 0)
+        loader_fail(loader, ERR_UNSUPPORTED, "a %s model without rope is not supported", model->family);
+}
+
 static void describe_layer_input(struct loader *loader, struct model *model)
 {
     uint32_t n_values = model->n_layers * model->n_layer_input;
@@ -85,6 +107,8 @@ static int describe(struct loader *loader, struct model *model)
     if (loader->failed)
         return -1;
     describe_ends(loader, model);
+    if (loader_has_trait(loader, MULTIPLIERS))
+        describe_multipliers(loader, model);
     if (model->n_layer_input)
         describe_layer_input(loader, model);
     describe_layers(loader, model);
@@ -146,7 +170,11 @@ int model_load(struct model *model, uint32_t context, bool lock, struct error *e
 {
     if (model->short_context > 0 && context > model->short_context)
         model->ropes[ROPE_GLOBAL] = model->long_rope;
-    return storage_load(model->storage, lock, err);
+    if (storage_load(model->storage, lock, err) < 0)
+        return -1;
+    for (uint32_t i = 0; i < model->n_embd; i++)
+        ((float *)model->output_norm)[i] *= model->logit_scale;
+    return 0;
 }
 
 bool model_lookup(const struct model *model, const struct lookup *table, int32_t id, void *buffer, float *dst)

@@ -3,6 +3,7 @@
 #ifndef SLM_MODEL_MODEL_H
 #define SLM_MODEL_MODEL_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -27,6 +28,12 @@ struct rope {
     float magnitude;
     float frequency[MODEL_MAX_HEAD_SIZE / 2];
 };
+
+/* The magnitude of a rope that YaRN stretches, unless a file states another. `weight` is usually 1. */
+static inline float yarn_magnitude(double stretch, double weight)
+{
+    return stretch > 1 ? (float)(1 + 0.1 * weight * log(stretch)) : 1;
+}
 
 /* Vectors are F32, aligned, and NULL where a layer has none. */
 struct attention {
@@ -86,7 +93,8 @@ struct model {
 
     uint32_t n_layers, n_embd, n_vocab, trained_context;
     float norm_epsilon;
-    float logit_cap; /* logits become cap * tanh(logit / cap); 0: none */
+    float logit_scale; /* model_load multiplies output_norm by it */
+    float logit_cap;   /* logits become cap * tanh(logit / cap); 0: none */
     enum activation activation;
     struct layer *layers;
     struct lookup embedding;

@@ -31,6 +31,8 @@ static const struct signature template_signatures[] = {
     { "functiongemma", { "<start_function_declaration>" } },
     { "gemma3", { "<start_of_turn>" } },
     { "llama3", { "<|start_header_id|>" } },
+    { NULL, { "<|start_of_role|>", "Knowledge Cutoff Date" } }, /* Granite 3 */
+    { "granite", { "<|start_of_role|>", "<tool_response>" } },
     { "lfm2", { "<|im_start|>", "<|tool_list_start|>" } },
     { "lfm2.5", { "<|im_start|>", "List of tools: [" } },
     { NULL, { "<|im_sep|>" } }, /* Phi-4 14B */
@@ -55,6 +57,7 @@ static const struct signature vocabulary_signatures[] = {
     { "gemma3", { "<start_of_turn>" } },
     { NULL, { "<|start_header_id|>", "<|im_start|>" } }, /* a Llama that was taught ChatML, or was not */
     { "llama3", { "<|start_header_id|>" } },
+    { "granite", { "<|start_of_role|>", "<tool_response>" } },
     { "lfm2", { "<|tool_call_start|>" } },
     { NULL, { "<|im_sep|>" } },
     { NULL, { "<|end|>", "<|im_start|>" } },
@@ -181,7 +184,9 @@ static void read_dialect(struct chat *chat, struct slice jinja)
                                         !slice_contains(jinja, "enable_thinking"));
 
     struct slice system = find_default_system(jinja);
-    if (system.n_bytes == 0 && chat->format->default_system)
+    bool is_granite41 =
+        slice_contains(jinja, "<|start_of_role|>") && !slice_contains(jinja, "default_system");
+    if (system.n_bytes == 0 && chat->format->default_system && !is_granite41)
         system = slice_of(chat->format->default_system);
     memcpy(dialect->system, system.text, system.n_bytes);
 }

@@ -75,6 +75,15 @@ static bool has_question(const struct chat_input *in)
     return false;
 }
 
+static void tagged_calls(struct transcript *out, const struct message *message, bool follows_text)
+{
+    if (message->n_calls == 0)
+        return;
+    transcript_markup(out, follows_text ? "\n<tool_call>\n" : "<tool_call>\n");
+    tool_json_calls(out, message, "arguments", "\n</tool_call>\n<tool_call>\n");
+    transcript_markup(out, "\n</tool_call>");
+}
+
 static void qwen_reply(struct transcript *out, const struct chat_input *in, size_t index)
 {
     const struct message *message = &in->messages[index];
@@ -86,11 +95,7 @@ static void qwen_reply(struct transcript *out, const struct chat_input *in, size
             text = slice_from(text, 1);
     transcript_markup(out, "<|im_start|>assistant\n");
     transcript_enclose(out, ends_chat ? "<think>\n\n</think>\n\n" : "", text, "");
-    if (message->n_calls > 0) {
-        transcript_markup(out, text.n_bytes > 0 ? "\n<tool_call>\n" : "<tool_call>\n");
-        tool_json_calls(out, message, "arguments", "\n</tool_call>\n<tool_call>\n");
-        transcript_markup(out, "\n</tool_call>");
-    }
+    tagged_calls(out, message, text.n_bytes > 0);
     transcript_markup(out, "<|im_end|>\n");
 }
 
@@ -163,6 +168,58 @@ static void render_lfm25(struct transcript *out, const struct chat_input *in)
     lfm_turns(out, in, false);
     if (in->dialect->always_thinks)
         transcript_markup(out, "<think>");
+}
+
+/* --- Granite 4.0 and 4.1 ---------------------------------------------------------------------------------
+ */
+
+static void granite_header(struct transcript *out, enum role role)
+{
+    transcript_enclose(out, "<|start_of_role|>", slice_of(role_name(role)), "<|end_of_role|>");
+}
+
+static void granite_system(struct transcript *out, const struct chat_input *in)
+{
+    struct slice system = chat_system_text(in);
+    if (system.n_bytes == 0 && in->tools.n_tools == 0)
+        system = slice_of(in->dialect->system);
+    if (system.n_bytes == 0 && in->tools.n_tools == 0)
+        return;
+    granite_header(out, ROLE_SYSTEM);
+    transcript_text(out, system);
+    if (in->tools.n_tools > 0) {
+        transcript_markup(out, chat_has_role(in, 0, ROLE_SYSTEM) ? "\n\n" : "");
+        transcript_markup(out,
+                          "You are a helpful assistant with access to the following tools. You may call one "
+                          "or more tools to assist with the user query.\n\nYou are provided with function "
+                          "signatures within <tools></tools> XML tags:\n<tools>\n");
+        tool_json_declarations(out, &in->tools, TOOL_WRAPPED, "\n");
+        transcript_markup(out,
+                          "\n</tools>\n\nFor each tool call, return a json object with function name and "
+                          "arguments within <tool_call></tool_call> XML tags:\n<tool_call>\n{\"name\": "
+                          "<function-name>, \"arguments\": <args-json-object>}\n</tool_call>. If a tool does "
+                          "not exist in the provided list of tools, notify the user that you do not have the "
+                          "ability to fulfill the request.");
+    }
+    transcript_markup(out, "<|end_of_text|>\n");
+}
+
+/* Consecutive results share one user turn. */
+static void render_granite(struct transcript *out, const struct chat_input *in)
+{
+    granite_system(out, in);
+    for (size_t i = chat_first_turn(in); i < in->n_messages; i++) {
+        const struct message *message = &in->messages[i];
+        bool is_result = message->role == ROLE_TOOL;
+        if (!is_result || i == 0 || !chat_has_role(in, i - 1, ROLE_TOOL))
+            granite_header(out, is_result ? ROLE_USER : message->role);
+        transcript_enclose(out, is_result ? "\n<tool_response>\n" : "", message_text(message),
+                           is_result ? "\n</tool_response>" : "");
+        tagged_calls(out, message, message->n_bytes > 0);
+        if (!is_result || !chat_has_role(in, i + 1, ROLE_TOOL))
+            transcript_markup(out, "<|end_of_text|>\n");
+    }
+    granite_header(out, ROLE_ASSISTANT);
 }
 
 /* --- Llama 3 ---------------------------------------------------------------------------------------------
@@ -332,6 +389,12 @@ static const struct chat_format formats[] = {
       .thought_open = "<|channel>",
       .thought_close = "<channel|>",
       .thought_label = "thought\n" },
+    { .name = "granite",
+      .render = render_granite,
+      .calls = &call_syntax_qwen,
+      .markers = { "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>" },
+      .default_system =
+          "You are a helpful assistant. Please ensure responses are professional, accurate, and safe." },
     { .name = "lfm2",
       .render = render_lfm2,
       .calls = &call_syntax_lfm,

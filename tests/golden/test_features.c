@@ -133,6 +133,28 @@ static void convolution_state(struct model *model)
                 ((float *)layer->conv.taps)[i] = 0;
 }
 
+/* Granite's multipliers, as tools/verify/tiny_models.py has them. */
+static void branch_scale(struct model *model)
+{
+    model->embedding.scale = 0.5f;
+}
+
+static void epsilon_under_branch_scale(struct model *model)
+{
+    model->norm_epsilon = 0.02f;
+}
+
+static void logit_scale(struct model *model)
+{
+    for (uint32_t i = 0; i < model->n_embd; i++)
+        ((float *)model->output_norm)[i] /= model->logit_scale;
+}
+
+static void attention_scale(struct layer *layer)
+{
+    layer->attn.scale = 1 / sqrtf((float)layer->attn.head_size);
+}
+
 static double mean_kl(struct runner *runner, const json_t *ids, const float *expected)
 {
     double sum = 0;
@@ -210,6 +232,11 @@ int main(void)
         FEATURE("gemma4", "", in_model, soft_cap),
         FEATURE("lfm2", "", in_model, convolution_state),
         FEATURE("lfm2", "", in_layer, query_norm),
+        FEATURE("granite", "", in_model, embedding_scale),
+        FEATURE("granite", "", in_model, branch_scale),
+        FEATURE("granite", "", in_model, epsilon_under_branch_scale),
+        FEATURE("granite", "", in_model, logit_scale),
+        FEATURE("granite", "", in_layer, attention_scale),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -36,6 +36,11 @@ const struct chat_model chat_models[CHATS_N_MODELS] = {
       { "<bos>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>", "<|\"|>", "<|tool>",
         "<tool|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>" },
       NULL },
+    { "granite",
+      "llama-bpe",
+      { "<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>", "<tool_call>", "</tool_call>",
+        "<tool_response>", "</tool_response>", "<tools>", "</tools>" },
+      NULL },
     { "lfm2", "lfm2", { LFM }, NULL },
     { "lfm2.5", "lfm2", { LFM, "<think>", "</think>" }, "lfm2" },
 };

@@ -4,7 +4,7 @@
 
 #include "tests/support/vocabulary.h"
 
-#define CHATS_N_MODELS 14
+#define CHATS_N_MODELS 15
 
 /* For each format, a recorded vocabulary of the right kind and the markers to add to it. */
 extern const struct chat_model {

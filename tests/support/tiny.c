@@ -7,8 +7,8 @@
 #include "tests/support/support.h"
 #include "tools/slmctl/convert/convert.h"
 
-const char *const support_tiny_names[] = { "llama", "llama3", "qwen2",  "qwen3", "phi3",
-                                           "phi4",  "gemma3", "gemma4", "lfm2",  NULL };
+const char *const support_tiny_names[] = { "llama",  "llama3", "qwen2", "qwen3",   "phi3", "phi4",
+                                           "gemma3", "gemma4", "lfm2",  "granite", NULL };
 
 const char *support_tiny_model(const char *name, const char *type)
 {

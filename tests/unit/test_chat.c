@@ -121,7 +121,7 @@ static void real_templates_are_recognised_and_rendered(void **state)
         tokenizer_close(tokenizer);
         n_checked++;
     }
-    assert_int_equal(n_checked, 8);
+    assert_int_equal(n_checked, 10);
     json_decref(recording);
 }
 

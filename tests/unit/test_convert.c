@@ -58,6 +58,9 @@ static void reads_the_spellings_of_other_versions(void **state)
         { "llama", "config.json",
           "{'rope_theta':null,'rope_parameters':{'rope_type':'default','rope_theta':1e5}}" },
         { "qwen3", "config.json", "{'rope_parameters':null,'layer_types':null,'rope_theta':1000000}" },
+        { "qwen3", "config.json",
+          "{'rope_parameters':null,'rope_scaling':{'rope_type':'default','rope_theta':1e6}}" },
+        { "granite", "config.json", "{'layer_types':['attention','attention']}" },
         { "gemma3", "config.json",
           "{'rope_parameters':null,'rope_local_base_freq':5000,'rope_scaling':{'type':'linear','factor':8},"
           "'layer_types':null,'sliding_window_pattern':3,'tie_word_embeddings':null}" },

@@ -127,6 +127,13 @@ static void gemma3_reads_ollamas_spellings(void **state)
     assert_near(model->norm_epsilon, 1e-6);
     assert_near(model->embedding.scale, sqrt(8));
     assert_int_equal(load(state, STUB_GEMMA3)->layers[1].attn.window, 16);
+    const char *silent = STUB_GEMMA3 ".attention.sliding_window_pattern=2 .context_length=";
+    model = load(state, support_format("%s131072", silent));
+    assert_near(model->ropes[0].frequency[1], 0.001 / 8);
+    assert_near(model->ropes[1].frequency[1], 0.01);
+    assert_near(load(state, support_format("%s32768", silent))->ropes[0].frequency[1], 0.001);
+    assert_near(load(state, support_format("%s131072 .rope.freq_base=100", silent))->ropes[0].frequency[1],
+                0.1);
     assert_int_equal(load(state, STUB_GEMMA3 ".attention.sliding_window")->layers[0].attn.window, 0);
 }
 
@@ -192,7 +199,11 @@ static void what_would_run_wrongly_is_refused_by_name(void **state)
         { STUB_LLAMA ".expert_count=8", "mixture of experts" },
         { STUB_LLAMA ".attention.causal=0", "non-causal" },
         { STUB_QWEN3 ".pooling_type=3", "embedding or reranking" },
-        { STUB_QWEN3 ".rope.scaling.type=yarn", "\"yarn\" is not supported" },
+        { STUB_QWEN3 ".rope.scaling.type=dynamic", "\"dynamic\" is not supported" },
+        { STUB_LLAMA "general.architecture=granitehybrid .ssm.state_size=128", "which has Mamba-2" },
+        { STUB_LLAMA "general.architecture=granitemoe .expert_count=64", "which is a mixture of experts" },
+        { STUB_LLAMA "general.architecture=granite .rope.scaling.finetuned=0", "without rope" },
+        { STUB_LLAMA ".attention.scale=0.5", "custom attention scale" },
         { STUB_QWEN3 ".attention.sliding_window=8", "sliding window is not supported" },
         { STUB_LLAMA "1.attn_output.bias:8", "blk.1.attn_output.bias is not supported" },
         { STUB_LLAMA "*.attn_q_norm:4", "blk.0.attn_q_norm.weight is not supported" },

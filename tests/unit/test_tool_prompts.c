@@ -104,7 +104,7 @@ static void prompts_equal_jinjas(void **state)
         assert_recorded_prompts(open_model(json_string_value(json_object_get(entry, "format")),
                                            json_string_value(json_object_get(entry, "clues"))),
                                 recording, entry);
-    assert_int_equal(index, 13);
+    assert_int_equal(index, 14);
     json_decref(recording);
 }
 

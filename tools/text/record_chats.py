@@ -63,6 +63,8 @@ CASES = [
     Case("gemma4", ["trl/gemma4", "trl/gemma4_v4", "trl/gemma4_v5"], GEMMA),
     Case("gemma4", ["trl/gemma4_v2"], GEMMA, "<|turn> '<|think|>'", ("results",)),
     Case("gemma4", ["llama.cpp/google-gemma-4-31B-it", "trl/gemma4_v10"], GEMMA, CLOSED_THOUGHT),
+    Case("granite", ["llama.cpp/ibm-granite-granite-4.0"]),
+    Case("granite", ["llama.cpp/ibm-granite-granite-4.1"], clues="<|start_of_role|> <tool_response>"),
     Case("lfm2", ["llama.cpp/LFM2-8B-A1B", "trl/lfm2", "trl/lfm2_v2"], LFM),
     Case("lfm2.5", ["llama.cpp/LFM2.5-8B-A1B"], LFM),
     Case(

@@ -113,6 +113,7 @@ CASES = [
     Case("gemma4", ["trl/gemma4_v5"], GEMMA, chats=without("text and call")),
     Case("gemma4", ["trl/gemma4", "trl/gemma4_v4"], GEMMA, chats=EARLY_GEMMA),
     Case("gemma4", ["llama.cpp/google-gemma-4-31B-it"], GEMMA, CLOSED_THOUGHT, chats=EARLY_GEMMA),
+    Case("granite", ["llama.cpp/ibm-granite-granite-4.0"]),
     Case("lfm2", ["trl/lfm2_v2"], LFM, bare=True),
     Case("lfm2", ["llama.cpp/LFM2-8B-A1B"], LFM, bare=True, chats=DECLARATIONS),
     Case("lfm2.5", ["trl/lfm2_2_5_v4"], LFM, bare=True),

@@ -113,6 +113,24 @@ def cases(width: int) -> dict[str, Case]:
                 "block_multiple_of": 32,
             },
         ),
+        "granite": Case(
+            "granitemoehybrid",
+            "granite",
+            {
+                "layer_types": [full, full],
+                "num_local_experts": 0,
+                "num_experts_per_tok": 0,
+                "shared_intermediate_size": width,
+                "position_embedding_type": "rope",
+                "rope_parameters": rope(1e7),
+                "tie_word_embeddings": True,
+                "rms_norm_eps": 0.02,
+                "embedding_multiplier": 0.5,
+                "attention_multiplier": 2 / head,
+                "residual_multiplier": 0.4,
+                "logits_scaling": 4.0,
+            },
+        ),
     }
 
 

@@ -94,6 +94,17 @@ STYLES = {
         LLAMA3,
         bos="<|startoftext|>",
     ),
+    "granite": Style(
+        "<|end_of_text|> <|start_of_role|> <|end_of_role|> <tools> </tools>",
+        "<|end_of_text|>",
+        turns(
+            "<|start_of_role|>ROLE<|end_of_role|>{% if m.role == 'tool' %}<tool_response>{% endif %}",
+            "<|end_of_text|>\n",
+            "<|start_of_role|>assistant<|end_of_role|>",
+        ),
+        LLAMA3,
+        TOOL_TAGS,
+    ),
     "phi4": Style(
         f"{PHI} <|tool|> <|/tool|>",
         "<|endoftext|> <|end|>",
@@ -128,8 +139,8 @@ STYLES = {
 }
 
 
-def train_bytes(pattern: str) -> Tokenizer:
-    tokenizer = Tokenizer(models.BPE(ignore_merges=pattern == LLAMA3))
+def train_bytes(pattern: str, ignore_merges: bool) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     if pattern == QWEN:
         tokenizer.normalizer = normalizers.NFC()
     first = pre.Split(Regex(pattern), "isolated") if pattern else pre.Digits(individual_digits=True)
@@ -169,7 +180,10 @@ def train_characters(space_prefix: bool) -> Tokenizer:
 
 
 def build(style: Style) -> Tokenizer:
-    tokenizer = train_characters(style.space_prefix) if style.pattern is None else train_bytes(style.pattern)
+    if style.pattern is None:
+        tokenizer = train_characters(style.space_prefix)
+    else:
+        tokenizer = train_bytes(style.pattern, ignore_merges=style.pattern == LLAMA3 and bool(style.bos))
     for marker in style.markers.split():
         strips = style.strips and marker not in ("<s>", "<|endoftext|>")
         tokenizer.add_special_tokens([AddedToken(marker, rstrip=strips, normalized=False)])

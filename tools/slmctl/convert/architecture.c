@@ -1,7 +1,6 @@
 /* Reading config.json: the table of families, what they share, and what each adds. */
 #include "tools/slmctl/convert/architecture.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -12,16 +11,15 @@
 #define MAX_HEADS 1024u
 #define MAX_VOCAB (1u << 21)
 
-#define STILL_DIVISOR 1e30f /* GGUF's way of saying that a pair does not turn */
-
 struct family {
     enum family_id id;
-    const char *name; /* in GGUF and as model_type, where "_text" may follow */
+    const char *model_type; /* "_text" may follow */
     void (*read)(struct architecture *arch, struct fields config);
     /* The defaults of transformers' classes, which published files leave out. 0: required, or derived. */
     uint32_t n_vocab, context, n_heads, n_kv_heads, head_size;
     double norm_epsilon, rope_base;
     bool tied;
+    const char *name; /* in GGUF; NULL: the model_type */
 };
 
 /* Leaves the kinds as they are if there is no layer_types. */
@@ -37,7 +35,7 @@ static void read_layer_types(struct architecture *arch, struct fields config, co
         const char *type = json_string_value(json_array_get(types, i));
         if (type && strcmp(type, name) == 0)
             arch->kinds[i] = kind;
-        else if (type && strcmp(type, "full_attention") == 0)
+        else if (type && (strcmp(type, "full_attention") == 0 || strcmp(type, "attention") == 0))
             arch->kinds[i] = LAYER_FULL;
         else
             fields_complain(config, ERR_UNSUPPORTED, "layer type \"%s\" is not supported for %s",
@@ -130,6 +128,36 @@ static void read_lfm2(struct architecture *arch, struct fields config)
     read_layer_types(arch, config, "conv", LAYER_CONV);
 }
 
+static void read_granite(struct architecture *arch, struct fields config)
+{
+    arch->multipliers.embedding = field_positive(config, "embedding_multiplier", 1);
+    arch->multipliers.attention = field_positive(config, "attention_multiplier", 1);
+    arch->multipliers.residual = field_positive(config, "residual_multiplier", 1);
+    arch->multipliers.logit_divisor = field_positive(config, "logits_scaling", 1);
+}
+
+/* Without layer_types, every layer is a Mamba layer. */
+static void read_granite_hybrid(struct architecture *arch, struct fields config)
+{
+    const json_t *types = member(config.object, "layer_types");
+    bool has_mamba = !types;
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        has_mamba |= type && (strcmp(type, "mamba") == 0 || strcmp(type, "linear_attention") == 0);
+    }
+    if (has_mamba)
+        fields_complain(config, ERR_UNSUPPORTED,
+                        "Mamba-2 layers are not supported; take a Granite without -h- in its name");
+    if (field_count(config, "num_local_experts", 8, INT32_MAX) > 0)
+        fields_complain(config, ERR_UNSUPPORTED, "a mixture of experts is not supported");
+    if (!member_is(config.object, "position_embedding_type", "rope"))
+        fields_complain(config, ERR_UNSUPPORTED, "position_embedding_type must be \"rope\"");
+    read_layer_types(arch, config, "full_attention", LAYER_FULL);
+    for (uint32_t i = 0; i < arch->n_layers; i++)
+        arch->n_ff[i] = field_size(config, "shared_intermediate_size", 1024, MAX_WIDTH);
+    read_granite(arch, config);
+}
+
 static const struct family families[] = {
     { LLAMA, "llama", NULL, .norm_epsilon = 1e-6, .rope_base = 1e4 },
     { QWEN2, "qwen2", read_qwen, .norm_epsilon = 1e-6, .rope_base = 1e4 },
@@ -140,21 +168,40 @@ static const struct family families[] = {
     { GEMMA4, "gemma4", read_gemma4, .n_vocab = 262144, .context = 131072, .n_heads = 8, .n_kv_heads = 4,
       .head_size = 256, .norm_epsilon = 1e-6, .rope_base = 1e6, .tied = true },
     { LFM2, "lfm2", read_lfm2, .n_kv_heads = 8, .norm_epsilon = 1e-5, .rope_base = 1e6, .tied = true },
+    { GRANITE_PLAIN, "granite", read_granite, .norm_epsilon = 1e-6, .rope_base = 1e4 },
+    { GRANITE_HYBRID, "granitemoehybrid", read_granite_hybrid, .norm_epsilon = 1e-6, .rope_base = 1e4,
+      .name = "granite" },
 };
 
-static const struct family *find_family(const char *model_type, struct error *err)
+/* What an unknown architecture has that we lack, as far as its keys tell. */
+static const char *foreign_part(const json_t *config)
 {
-    char known[128] = "";
+    static const char *const expert_keys[] = { "num_local_experts", "num_experts", "n_routed_experts" };
+    static const char *const mamba_keys[] = { "mamba_d_state", "ssm_state_size", "state_size" };
+    for (size_t i = 0; i < COUNT_OF(expert_keys); i++)
+        if (json_number_value(member(config, expert_keys[i])) > 1)
+            return ", which is a mixture of experts,";
+    for (size_t i = 0; i < COUNT_OF(mamba_keys); i++)
+        if (member(config, mamba_keys[i]))
+            return ", which has Mamba-2 or similar layers,";
+    return "";
+}
+
+static const struct family *find_family(const json_t *config, struct error *err)
+{
+    const char *model_type = member_text(config, "model_type");
+    char known[160] = "";
     for (size_t i = 0, n_bytes = 0; i < COUNT_OF(families); i++) {
-        size_t length = strlen(families[i].name);
-        if (strncmp(model_type, families[i].name, length) == 0 &&
+        const char *name = families[i].model_type;
+        size_t length = strlen(name);
+        if (strncmp(model_type, name, length) == 0 &&
             (!model_type[length] || strcmp(model_type + length, "_text") == 0))
             return &families[i];
-        n_bytes += snprintf(known + n_bytes, sizeof known - n_bytes, "%s%s", i ? ", " : "", families[i].name);
+        n_bytes += snprintf(known + n_bytes, sizeof known - n_bytes, "%s%s", i ? ", " : "", name);
     }
     if (*model_type)
-        error_format(err, ERR_UNSUPPORTED, "architecture \"%s\" is not supported (only %s)", model_type,
-                     known);
+        error_format(err, ERR_UNSUPPORTED, "architecture \"%s\"%s is not supported (only %s)", model_type,
+                     foreign_part(config), known);
     else
         error_format(err, ERR_INVALID, "model_type is missing");
     return NULL;
@@ -199,152 +246,16 @@ static void read_sizes(struct architecture *arch, const struct family *family, s
         arch->n_ff[i] = n_ff;
 }
 
-static struct rope_table *add_table(struct rope_settings *rope, const char *name)
-{
-    struct rope_table *table = &rope->tables[rope->n_tables++];
-    table->name = name;
-    table->n_pairs = rope->n_rotated / 2;
-    return table;
-}
-
-static void read_linear(struct architecture *arch, struct fields parameters)
-{
-    arch->rope.linear_factor = field_positive(parameters, "factor", 0);
-}
-
-/* Pairs that turned many times within the original context stay, slow ones are slowed by `factor`, and
- * those between are blended. */
-static void read_llama3(struct architecture *arch, struct fields parameters)
-{
-    double factor = field_positive(parameters, "factor", 0);
-    double few_turns = field_positive(parameters, "low_freq_factor", 0);
-    double many_turns = field_positive(parameters, "high_freq_factor", 0);
-    uint32_t context = field_size(parameters, "original_max_position_embeddings", arch->context, INT32_MAX);
-    struct rope_table *table = add_table(&arch->rope, "rope_freqs.weight");
-    for (uint32_t i = 0; i < table->n_pairs; i++) {
-        double turns = context / (2 * M_PI * pow(arch->rope.base, (double)i / table->n_pairs));
-        double kept = turns <= few_turns ? 0 : fmin(1, (turns - few_turns) / fabs(many_turns - few_turns));
-        table->divisors[i] = (float)(1 / (kept + (1 - kept) / factor));
-    }
-}
-
-static void read_divisors(struct rope_table *table, struct fields parameters, const char *key)
-{
-    const json_t *list = member(parameters.object, key);
-    for (uint32_t i = 0; i < table->n_pairs; i++) {
-        double divisor = json_number_value(json_array_get(list, i));
-        if (json_array_size(list) != table->n_pairs || divisor < FLT_MIN || divisor > FLT_MAX) {
-            fields_complain(parameters, ERR_INVALID, "%s must list %u positive numbers", key, table->n_pairs);
-            return;
-        }
-        table->divisors[i] = (float)divisor;
-    }
-}
-
-static void read_longrope(struct architecture *arch, struct fields parameters)
-{
-    struct rope_settings *rope = &arch->rope;
-    read_divisors(add_table(rope, "rope_factors_long.weight"), parameters, "long_factor");
-    read_divisors(add_table(rope, "rope_factors_short.weight"), parameters, "short_factor");
-    double stretch = field_positive(parameters, "factor", (double)arch->context / rope->original_context);
-    double magnitude = stretch > 1 ? sqrt(1 + log(stretch) / log(rope->original_context)) : 1;
-    rope->magnitude = field_positive(parameters, "attention_factor", magnitude);
-}
-
-/* Pairs span the whole head, as without scaling, but only the fastest of them turn. */
-static void read_proportional(struct architecture *arch, struct fields parameters)
-{
-    uint32_t n_turning = arch->rope.n_rotated / 2;
-    float factor = (float)field_positive(parameters, "factor", 1);
-    arch->rope.n_rotated = arch->head_size;
-    struct rope_table *table = add_table(&arch->rope, "rope_freqs.weight");
-    for (uint32_t i = 0; i < table->n_pairs; i++)
-        table->divisors[i] = i < n_turning ? factor : STILL_DIVISOR;
-}
-
-static const struct rope_kind {
-    const char *name;
-    unsigned families;
-    void (*read)(struct architecture *arch, struct fields parameters);
-} rope_kinds[] = {
-    { "default", ALL_FAMILIES & ~GEMMA4, NULL },
-    { "linear", LLAMA | QWEN2 | QWEN3 | GEMMA3, read_linear },
-    { "llama3", LLAMA, read_llama3 },
-    { "longrope", PHI3, read_longrope },
-    { "su", PHI3, read_longrope },
-    { "proportional", GEMMA4, read_proportional },
-};
-
-static const char *rope_type(struct fields parameters, const char *fallback)
-{
-    return field_text(parameters, "rope_type", field_text(parameters, "type", fallback));
-}
-
-static void read_rope_kind(struct architecture *arch, struct fields parameters)
-{
-    const char *name = rope_type(parameters, arch->family == GEMMA4 ? "proportional" : "default");
-    for (size_t i = 0; i < COUNT_OF(rope_kinds); i++) {
-        if (strcmp(rope_kinds[i].name, name) != 0 || !(rope_kinds[i].families & arch->family))
-            continue;
-        if (rope_kinds[i].read)
-            rope_kinds[i].read(arch, parameters);
-        return;
-    }
-    fields_complain(parameters, ERR_UNSUPPORTED, "rope type \"%s\" is not supported for %s", name,
-                    arch->name);
-}
-
-static void read_rotated_share(struct architecture *arch, struct fields config, struct fields parameters)
-{
-    const char *key = "partial_rotary_factor";
-    double fallback = arch->family == GEMMA4 && !parameters.object ? 0.25 : field_positive(config, key, 1);
-    double share = field_positive(parameters, key, fallback);
-    arch->rope.n_rotated = (uint32_t)(arch->head_size * fmin(share, 1));
-    bool partial = arch->family & (PHI3 | GEMMA4) && share < 1 && arch->rope.n_rotated >= 2;
-    if ((share != 1 && !partial) || arch->rope.n_rotated % 2 != 0)
-        fields_complain(config, ERR_UNSUPPORTED, "%s %g is not supported for %s", key, share, arch->name);
-}
-
-static void read_sliding(struct architecture *arch, struct fields config, struct fields parameters)
-{
-    double base = field_positive(config, "rope_local_base_freq", 1e4);
-    arch->rope.sliding_base = field_positive(parameters, "rope_theta", base);
-    const char *name = rope_type(parameters, "default");
-    if (strcmp(name, "default") != 0)
-        fields_complain(config, ERR_UNSUPPORTED, "rope type \"%s\" is not supported in sliding layers", name);
-}
-
-/* The spellings of transformers 4 and 5, reduced to bases and tables of divisors. */
-static void read_rope(struct architecture *arch, struct fields config)
-{
-    struct rope_settings *rope = &arch->rope;
-    struct fields parameters = field_object(config, "rope_parameters");
-    if (arch->family & GEMMA) {
-        read_sliding(arch, config, field_object(parameters, "sliding_attention"));
-        parameters = field_object(parameters, "full_attention");
-    }
-    rope->base = field_positive(parameters, "rope_theta", field_positive(config, "rope_theta", rope->base));
-    if (member(config.object, "rope_scaling"))
-        parameters = field_object(config, "rope_scaling");
-    if (arch->family == PHI3) {
-        const char *key = "original_max_position_embeddings";
-        rope->original_context =
-            field_size(config, key, field_size(parameters, key, 4096, INT32_MAX), INT32_MAX);
-    }
-    read_rotated_share(arch, config, parameters);
-    read_rope_kind(arch, parameters);
-}
-
 int architecture_read(struct architecture *arch, const json_t *config, struct error *err)
 {
-    const struct family *family = find_family(member_text(config, "model_type"), err);
+    const struct family *family = find_family(config, err);
     if (!family)
         return error_prefix(err, "config.json");
     struct fields fields = { config, err };
     err->code = ERR_NONE;
     *arch = (struct architecture){
         .family = family->id,
-        .name = family->name,
+        .name = family->name ? family->name : family->model_type,
         .norm_epsilon = field_positive(fields, "rms_norm_eps", family->norm_epsilon),
         .tied = field_flag(fields, "tie_word_embeddings", family->tied),
         .query_scale = 1,
@@ -356,6 +267,6 @@ int architecture_read(struct architecture *arch, const json_t *config, struct er
         family->read(arch, fields);
     if (arch->head_size % 2 != 0 || arch->sliding_head_size % 2 != 0)
         fields_complain(fields, ERR_UNSUPPORTED, "head_dim must be even");
-    read_rope(arch, fields);
+    architecture_read_rope(arch, fields);
     return err->code == ERR_NONE ? 0 : error_prefix(err, "config.json");
 }

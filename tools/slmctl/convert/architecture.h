@@ -18,8 +18,11 @@ enum family_id {
     GEMMA3 = 1 << 4,
     GEMMA4 = 1 << 5,
     LFM2 = 1 << 6,
+    GRANITE_PLAIN = 1 << 7,
+    GRANITE_HYBRID = 1 << 8, /* the class of Granite 4.0, even where it has no Mamba layer */
     GEMMA = GEMMA3 | GEMMA4,
-    ALL_FAMILIES = (1 << 7) - 1,
+    GRANITE = GRANITE_PLAIN | GRANITE_HYBRID,
+    ALL_FAMILIES = (1 << 9) - 1,
 };
 
 enum layer_kind { LAYER_FULL, LAYER_SLIDING, LAYER_CONV };
@@ -34,9 +37,14 @@ struct rope_table {
 struct rope_settings {
     double base, sliding_base;
     uint32_t n_rotated;        /* values per head of a full layer */
-    uint32_t original_context; /* phi3 only */
-    double linear_factor;      /* 0: none */
-    double magnitude;          /* 0: none */
+    uint32_t original_context; /* 0: none */
+    const char *scaling;       /* "linear", "yarn" or NULL */
+    double factor;             /* of that scaling */
+    double magnitude;          /* beyond what the scaling implies; 0: none */
+    struct {
+        double beta_fast, beta_slow; /* 0: the usual */
+        bool is_fractional;          /* the range of blended pairs is not rounded */
+    } yarn;
     struct rope_table tables[2];
     size_t n_tables;
 };
@@ -53,6 +61,9 @@ struct architecture {
     double norm_epsilon;
     double logit_cap;   /* 0: none */
     double query_scale; /* the model's attention scale over the 1 / sqrt(head_size) that GGUF implies */
+    struct {
+        double embedding, attention, residual, logit_divisor;
+    } multipliers; /* Granite's; else 0 */
     bool tied;
     struct rope_settings rope;
     enum layer_kind kinds[MAX_LAYERS];
@@ -60,5 +71,7 @@ struct architecture {
 };
 
 int architecture_read(struct architecture *arch, const json_t *config, struct error *err);
+/* Part of that, once the sizes are known. */
+void architecture_read_rope(struct architecture *arch, struct fields config);
 
 #endif

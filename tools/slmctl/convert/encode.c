@@ -23,18 +23,18 @@ struct encoder {
     int shown_percent;
 };
 
-/* A band holds whole heads, within which rows may change places. */
 static size_t band_rows(const struct tensor *tensor)
 {
-    return round_up(div_up(BAND_VALUES, tensor->n_cols), max_size(tensor->interleave_rows, 1));
+    return div_up(BAND_VALUES, tensor->n_cols);
 }
 
-static size_t source_row(const struct tensor *tensor, size_t row)
+static size_t source_index(const struct transposition *order, size_t index)
 {
-    if (!tensor->interleave_rows)
-        return row;
-    size_t in_head = row % tensor->interleave_rows;
-    return row - in_head + in_head / 2 + in_head % 2 * (tensor->interleave_rows / 2);
+    if (order->unit == 0 || index < order->first)
+        return index;
+    size_t place = (index - order->first) / order->unit % ((size_t)order->n_outer * order->n_inner);
+    size_t source_place = place % order->n_outer * order->n_inner + place / order->n_outer;
+    return index - place * order->unit + source_place * order->unit;
 }
 
 /* Block types too are limited by F16, in which they keep their scales. */
@@ -49,7 +49,7 @@ static bool encode_row(const struct encoder *encoder, const struct tensor *tenso
     enum quant_type source_type = tensor->weight->tensor->type;
     size_t n_cols = tensor->n_cols;
     float *values = encoder->values + row * n_cols;
-    const uint8_t *source = encoder->source + source_row(tensor, row) * quant_row_bytes(source_type, n_cols);
+    const uint8_t *source = encoder->source + row * quant_row_bytes(source_type, n_cols);
     quant_decode(source_type, source, values, n_cols);
     float limit = largest_value(tensor);
     bool fits = true;
@@ -91,13 +91,27 @@ static void show_progress(struct encoder *encoder)
     fprintf(stderr, encoder->on_terminal ? "\r%s: %d%%" : "%s: %d%%\n", encoder->label, percent);
 }
 
-static int write_band(struct encoder *encoder, const struct tensor *tensor, size_t first, size_t n_rows,
-                      struct error *err)
+/* Rows that follow each other in the checkpoint too are read at once. */
+static int read_band(struct encoder *encoder, const struct tensor *tensor, size_t first, size_t n_rows,
+                     struct error *err)
 {
     const struct weight *weight = tensor->weight;
     size_t row_bytes = quant_row_bytes(weight->tensor->type, tensor->n_cols);
-    if (safetensors_read(weight->file, weight->tensor, first * row_bytes, encoder->source, n_rows * row_bytes,
-                         err) < 0)
+    for (size_t row = 0, n; row < n_rows; row += n) {
+        size_t source = source_index(&tensor->row_order, first + row);
+        for (n = 1; row + n < n_rows && source_index(&tensor->row_order, first + row + n) == source + n;)
+            n++;
+        if (safetensors_read(weight->file, weight->tensor, (tensor->first_row + source) * row_bytes,
+                             encoder->source + row * row_bytes, n * row_bytes, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int write_band(struct encoder *encoder, const struct tensor *tensor, size_t first, size_t n_rows,
+                      struct error *err)
+{
+    if (read_band(encoder, tensor, first, n_rows, err) < 0)
         return -1;
     bool fits = true;
 #pragma omp parallel for schedule(dynamic, 8) reduction(&& : fits) if (n_rows * tensor->n_cols > BAND_VALUES / 16)

@@ -83,9 +83,13 @@ static void put_rope(struct keys *keys)
     put_real(keys, "rope.freq_base", rope->base);
     put_real(keys, "rope.freq_base_swa", rope->sliding_base);
     put_real(keys, "rope.scaling.attn_factor", rope->magnitude);
-    put_real(keys, "rope.scaling.factor", rope->linear_factor);
-    if (rope->linear_factor != 0)
-        gguf_put_string(keys->writer, prefixed(keys, "rope.scaling.type"), "linear");
+    put_real(keys, "rope.scaling.factor", rope->factor);
+    put_real(keys, "rope.scaling.yarn_beta_fast", rope->yarn.beta_fast);
+    put_real(keys, "rope.scaling.yarn_beta_slow", rope->yarn.beta_slow);
+    if (rope->yarn.is_fractional)
+        gguf_put_bool(keys->writer, prefixed(keys, "rope.scaling.yarn_truncate"), false);
+    if (rope->scaling)
+        gguf_put_string(keys->writer, prefixed(keys, "rope.scaling.type"), rope->scaling);
     if (rope->original_context)
         put_size(keys, "rope.scaling.original_context_length", rope->original_context);
 }
@@ -106,6 +110,10 @@ void metadata_write(const struct architecture *arch, const char *name, const str
     put_size(&keys, "vocab_size", arch->n_vocab);
     put_per_layer(&keys, "feed_forward_length", arch->n_ff);
     put_real(&keys, "final_logit_softcapping", arch->logit_cap);
+    put_real(&keys, "embedding_scale", arch->multipliers.embedding);
+    put_real(&keys, "attention.scale", arch->multipliers.attention);
+    put_real(&keys, "residual_scale", arch->multipliers.residual);
+    put_real(&keys, "logit_scale", arch->multipliers.logit_divisor);
     put_attention(&keys);
     put_rope(&keys);
     if (arch->family & GEMMA)

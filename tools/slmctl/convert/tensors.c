@@ -35,6 +35,8 @@ enum trait {
     ROTATED = 1 << 1,    /* its rows are heads that rope turns */
     QUERY_NORM = 1 << 2, /* scaling it scales the attention scores */
     KEY_VALUE = 1 << 3,  /* checkpoints may carry it, unused, in layers that share another's cache */
+    FIRST_HALF = 1 << 4, /* of the weight's rows */
+    SECOND_HALF = 1 << 5,
 };
 
 struct rule {
@@ -84,10 +86,13 @@ static const struct rule layer_rules[] = {
     { ALL & ~GEMMA & ~LFM2, "ffn_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
     { GEMMA, "ffn_norm", "pre_feedforward_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
     { LFM2, "ffn_norm", "ffn_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
-    { ALL & ~PHI3 & ~LFM2, "ffn_gate", "mlp.gate_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
-    { ALL & ~PHI3 & ~LFM2, "ffn_up", "mlp.up_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { ALL & ~PHI3 & ~LFM2 & ~GRANITE_HYBRID, "ffn_gate", "mlp.gate_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { ALL & ~PHI3 & ~LFM2 & ~GRANITE_HYBRID, "ffn_up", "mlp.up_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
     { PHI3, "ffn_up", "mlp.gate_up_proj", EMBD, FF2, TENSOR_GATE_OR_UP, 0 },
-    { ALL & ~LFM2, "ffn_down", "mlp.down_proj", FF, EMBD, TENSOR_DOWN, 0 },
+    { ALL & ~LFM2 & ~GRANITE_HYBRID, "ffn_down", "mlp.down_proj", FF, EMBD, TENSOR_DOWN, 0 },
+    { GRANITE_HYBRID, "ffn_gate", "shared_mlp.input_linear", EMBD, FF, TENSOR_GATE_OR_UP, FIRST_HALF },
+    { GRANITE_HYBRID, "ffn_up", "shared_mlp.input_linear", EMBD, FF, TENSOR_GATE_OR_UP, SECOND_HALF },
+    { GRANITE_HYBRID, "ffn_down", "shared_mlp.output_linear", FF, EMBD, TENSOR_DOWN, 0 },
     { LFM2, "ffn_gate", "feed_forward.w1", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
     { LFM2, "ffn_up", "feed_forward.w3", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
     { LFM2, "ffn_down", "feed_forward.w2", FF, EMBD, TENSOR_DOWN, 0 },
@@ -156,7 +161,7 @@ static int check_weight(const struct tensor *tensor, const struct rule *rule, st
     uint64_t shape[3];
     uint32_t n_dims = 0;
     if (tensor->n_dims == 2)
-        shape[n_dims++] = tensor->n_rows;
+        shape[n_dims++] = (uint64_t)tensor->n_rows * (rule->traits & (FIRST_HALF | SECOND_HALF) ? 2 : 1);
     if (rule->cols == TAPS) /* a convolution's inputs per channel */
         shape[n_dims++] = 1;
     shape[n_dims++] = tensor->n_cols;
@@ -183,9 +188,11 @@ static int add_tensor(struct planner *planner, const struct rule *rule, const st
         /* Gemma 3's vectors are all norms, which it stores as their difference from 1. */
         .offset = arch->family == GEMMA3 && rule->rows == ONE ? 1 : 0,
         .scale = rule->traits & QUERY_NORM ? (float)arch->query_scale : 1,
-        /* In llama files alone, rope pairs neighbours instead of the two halves of a head. */
-        .interleave_rows = arch->family == LLAMA && rule->traits & ROTATED ? arch->head_size : 0,
+        .first_row = rule->traits & SECOND_HALF ? planner->sizes[rule->rows] : 0,
     };
+    /* In these families' files, rope pairs neighbours instead of the two halves of a head. */
+    if (arch->family & (LLAMA | GRANITE) && rule->traits & ROTATED)
+        tensor->row_order = (struct transposition){ 0, 2, arch->head_size / 2, 1 };
     spell_name(tensor->name, sizeof tensor->name, planner->prefix, rule->name);
     return weight ? check_weight(tensor, rule, err) : 0;
 }

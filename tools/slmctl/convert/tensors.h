@@ -28,6 +28,12 @@ enum tensor_role {
     TENSOR_ROLES
 };
 
+/* From index `first` on, the checkpoint has blocks of [n_outer][n_inner][unit] rows or columns, which GGUF
+ * stores as [n_inner][n_outer][unit]. A unit of 0 keeps the order. */
+struct transposition {
+    uint32_t first, n_outer, n_inner, unit;
+};
+
 struct tensor {
     char name[64];
     enum tensor_role role;
@@ -36,7 +42,8 @@ struct tensor {
     const struct weight *weight; /* that it is made from */
     const float *values;         /* or else its only row; synth's tensors may have neither */
     float offset, scale;         /* a stored value is (weight + offset) * scale */
-    uint32_t interleave_rows;    /* if not 0: in each head of so many rows, the two halves are interleaved */
+    uint32_t first_row;          /* in the weight, if that holds several tensors */
+    struct transposition row_order;
 };
 
 struct tensor_list {

@@ -121,7 +121,9 @@ static int recognise_bytes(struct tokenizer_kind *kind, const struct steps *step
             return error_set(err, ERR_UNSUPPORTED, "the split pattern %s is not supported", steps->pattern);
         if (!steps_are(steps, rule->nfc ? "NFC Split ByteLevel" : "Split ByteLevel"))
             return refuse_steps(steps, err);
-        pre = family == LFM2 && strcmp(rule->name, "llama-bpe") == 0 ? "lfm2" : rule->name;
+        pre = rule->name;
+        if (strcmp(pre, "llama-bpe") == 0)
+            pre = family == LFM2 ? "lfm2" : family & GRANITE ? "dbrx" : pre;
     } else if (steps_are(steps, "Digits(individual) ByteLevel(regex)")) {
         pre = "smollm";
     } else if (steps_are(steps, "ByteLevel(regex)")) {
