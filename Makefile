@@ -8,7 +8,7 @@ ALL_CFLAGS = -std=c11 -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) $(C
 ALL_CPPFLAGS = -D_GNU_SOURCE -Iengine -I. $(CPPFLAGS)
 ENGINE_LIBS = -lpcre2-8 -lutf8proc -ljansson -lm
 DAEMON_LIBS = -lpaho-mqtt3as -lyaml -lsqlite3 -lssl -lcrypto $(ENGINE_LIBS)
-SLMCTL_LIBS = -lcurl -lncursesw -ltinfo $(DAEMON_LIBS)
+SLMCTL_LIBS = -lcsv -lgumbo -lcurl -lncursesw -ltinfo $(DAEMON_LIBS)
 LINK = $(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^)
 
 sources = $(sort $(shell find $(1) -name '*.c' 2>/dev/null))

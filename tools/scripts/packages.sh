@@ -6,7 +6,7 @@ set -euo pipefail
 
 # Of a|b either will do, and a is the one to install.
 libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
-    libsqlite3-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
+    libsqlite3-dev libcsv-dev libgumbo-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 build=(make gcc libc6-dev lowdown "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
 test=("${demo[@]}" libcmocka-dev libfaketime openssl python3-venv python3-jsonschema python3-yaml poppler-utils tmux)
