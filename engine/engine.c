@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "adapter/adapter.h"
 #include "base/machine.h"
 #include "base/util.h"
 #include "generate/batch.h"
@@ -178,6 +179,12 @@ int engine_set_locked(struct engine *engine, bool is_locked, struct error *err)
     return engine->lock ? storage_set_locked(engine->model->storage, is_locked, err) : 0;
 }
 
+int engine_adapter_open(struct engine_adapter **out, const struct engine *engine, const char *path,
+                        const char *task, struct error *err)
+{
+    return adapter_open(out, engine->model, path, task, err);
+}
+
 int engine_prepare(struct engine *engine, const struct engine_request *request, struct engine_prepared **out,
                    struct error *err)
 {
@@ -229,6 +236,7 @@ int engine_warm(struct engine *engine, const struct engine_request *request, str
     struct engine_request shortest = *request;
     shortest.max_tokens = 1;
     shortest.schema = NULL;
+    shortest.skips_classifier = true;
     if (shortest.tools.choice != TOOL_CHOICE_NONE) /* the same prompt, with no call to find room for */
         shortest.tools.choice = TOOL_CHOICE_AUTO;
     return engine_submit(engine, &shortest, NULL, NULL, err);

@@ -77,6 +77,7 @@ struct engine_request {
     const struct engine_prepared *shared;
 
     const struct engine_adapter *adapter; /* borrowed until the job ends; or NULL */
+    bool skips_classifier;                /* the model answers, even where the adapter could without it */
     /* The system message and the examples. A model that has been trained on a task is given neither them nor
      * the tools' descriptions. */
     size_t n_fixed_messages;
@@ -169,7 +170,8 @@ uint64_t engine_adapter_bytes(const struct engine_adapter *adapter);
 uint64_t engine_adapter_file_bytes(const char *path);
 
 /* Checks, tokenizes and compiles a request into one block that borrows nothing, and that only this engine can
- * start. ERR_CONTEXT gives both counts. It works before engine_load. Once the engine is loaded, one other
+ * start. ERR_CONTEXT gives both counts, and an error about the key "answer" tells of a known one that the
+ * schema does not allow. It works before engine_load. Once the engine is loaded, one other
  * thread may call it while jobs are started, stepped and cancelled; only jobs with a schema or tools can be
  * held up by it, between two passes, and never while a listener runs. The plan covers one block, finished or
  * in the making: whoever keeps more counts them with engine_prepared_bytes. */

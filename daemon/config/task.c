@@ -33,6 +33,7 @@ static const struct field keys[] = {
     { "publish", FIELD_TEXT, AT(publish), .min = 1, .max = 256 },
     { "output", FIELD_CHOICE, AT(output), .choices = &outputs },
     { "documents", FIELD_PATH, AT(documents), .min = 1, .max = PATH_MAX },
+    { "adapter", FIELD_PATH, AT(adapter), .min = 1, .max = PATH_MAX },
     { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
     { "min_certainty", FIELD_REAL, AT(min_certainty), .max = 1, .other_names = "min_confidence threshold" },
     { "clients", FIELD_LIST, AT(clients), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_client,

@@ -16,6 +16,7 @@ struct task {
     const char *prompt;         /* a template */
     const json_t *messages;     /* turns that go before the question, or NULL */
     const char *documents;      /* the path of an index, or NULL */
+    const char *adapter;        /* its path, or NULL */
     int64_t max_passages;
     double min_certainty;         /* below which a result is doubtful; 0: none is */
     struct string_list clients;   /* who may call it by name */

@@ -35,12 +35,14 @@ bool reload_is_due(struct reload *reload)
 static bool fits_beside(const struct runtime *runtime, const struct config *config)
 {
     size_t n_bytes = sizing_settings_bytes(config), n_indexes = sizing_count_indexes(config);
+    size_t adapter_bytes = sizing_adapter_bytes(config);
     for (const struct settings *settings = runtime->settings; settings; settings = settings->older) {
+        adapter_bytes += preparer_adapter_bytes(&settings->preparer);
         n_bytes += sizing_settings_bytes(&settings->config);
         n_indexes += sizing_count_indexes(&settings->config);
     }
     return n_bytes <= runtime->sizing.settings_bytes && n_indexes <= runtime->sizing.n_indexes &&
-           sizing_suffices(&runtime->sizing, config);
+           adapter_bytes <= runtime->sizing.adapter_bytes && sizing_suffices(&runtime->sizing, config);
 }
 
 /* Returns why the present engine will not do, or NULL. */

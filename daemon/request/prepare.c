@@ -217,6 +217,9 @@ static struct engine_request make_input(struct preparation *p, const struct engi
                       .seed = (uint64_t)generation->seed },
         .owner = request->route.client[0] ? payload_digest(slice_of(request->route.client)) : 0,
         .shared = find_task(p->preparer, request->task)->sample,
+        .adapter = find_task(p->preparer, request->task)->adapter,
+        .skips_classifier = p->is_sample,
+        .n_fixed_messages = p->conversation.first_own,
     };
 }
 
@@ -247,6 +250,8 @@ int request_prepare(struct request *request, struct preparer *preparer, struct e
         request->refusal = CODE_CONTEXT_OVERFLOW;
     else if (err->code == ERR_MEMORY || err->code == ERR_IO)
         request->refusal = CODE_INTERNAL;
+    else if (request->input.adapter && strcmp(err->key, "answer") == 0)
+        request->refusal = CODE_OUT_OF_RANGE;
     return -1;
 }
 
@@ -282,12 +287,23 @@ static int add_defaults(struct preparer *preparer, struct error *err)
     return config_locate(preparer->config, err);
 }
 
+static int open_adapter(struct preparer *preparer, const struct task *task, struct error *err)
+{
+    struct prepared_task *prepared = find_task(preparer, task);
+    if (engine_adapter_open(&prepared->adapter, preparer->engine, task->adapter, task->name, err))
+        return task_blame(preparer->config, task, "adapter", err);
+    prepared->adapter_digest = engine_adapter_digest(prepared->adapter);
+    return 0;
+}
+
 int preparer_add_task(struct preparer *preparer, const struct task *task, struct error *err)
 {
     if (!task)
         return add_defaults(preparer, err);
     if (task->documents && documents_open(&find_task(preparer, task)->index, task->documents, err))
         return task_blame(preparer->config, task, "documents", err);
+    if (task->adapter && open_adapter(preparer, task, err))
+        return -1;
     return add_sample(preparer, task, err) ? task_locate(preparer->config, task, err) : 0;
 }
 
@@ -305,9 +321,18 @@ void preparer_close(struct preparer *preparer)
     engine_prepared_free(preparer->defaults.sample);
     for (size_t i = 0; i < TASKS_MAX; i++) {
         engine_prepared_free(preparer->tasks[i].sample);
+        engine_adapter_close(preparer->tasks[i].adapter);
         documents_close(preparer->tasks[i].index);
     }
     *preparer = (struct preparer){ 0 };
+}
+
+uint64_t preparer_adapter_bytes(const struct preparer *preparer)
+{
+    uint64_t n_bytes = 0;
+    for (size_t i = 0; i < TASKS_MAX; i++)
+        n_bytes += preparer->tasks[i].adapter ? engine_adapter_bytes(preparer->tasks[i].adapter) : 0;
+    return n_bytes;
 }
 
 const struct engine_prepared *preparer_fixed_prompt(struct preparer *preparer, const struct task *task)

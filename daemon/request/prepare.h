@@ -16,17 +16,21 @@ struct preparer {
         /* The shortest request. What others have in common with it comes from the configuration, and is all
          * that different clients share in the prefix cache. May be NULL for the defaults. */
         struct engine_prepared *sample;
-        struct documents *index; /* or NULL */
-        bool has_failed;         /* the latest search of that */
+        struct engine_adapter *adapter; /* or NULL */
+        uint64_t adapter_digest;        /* of its file, or 0 */
+        struct documents *index;        /* or NULL */
+        bool has_failed;                /* the latest search of that */
     } defaults, tasks[TASKS_MAX];
 };
 
-/* Opens the task's documents, and fails, with file, line and key, if no payload could make it work. Once for
- * each task that is to be used; NULL stands for the defaults. */
+/* Opens the task's documents and adapter, and fails, with file, line and key, if no payload could make it
+ * work. Once for each task that is to be used; NULL stands for the defaults. */
 int preparer_add_task(struct preparer *preparer, const struct task *task, struct error *err);
 int preparer_add_all(struct preparer *preparer, struct error *err);
 /* Frees what those have added, and zeroes it. */
 void preparer_close(struct preparer *preparer);
+/* The memory that its open adapters hold. */
+uint64_t preparer_adapter_bytes(const struct preparer *preparer);
 /* What is worth having in the prefix cache before the task's first request, or NULL. */
 const struct engine_prepared *preparer_fixed_prompt(struct preparer *preparer, const struct task *task);
 /* Tries again each index whose latest search failed. Fails if one still does. */

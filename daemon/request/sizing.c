@@ -67,7 +67,17 @@ size_t sizing_count_indexes(const struct config *config)
     return count;
 }
 
-/* After a reload the earlier settings and their indexes stay, for the requests that they accepted. */
+size_t sizing_adapter_bytes(const struct config *config)
+{
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < config->tasks->n_tasks; i++)
+        if (config->tasks->tasks[i].adapter)
+            n_bytes += engine_adapter_file_bytes(config->tasks->tasks[i].adapter);
+    return n_bytes;
+}
+
+/* After a reload the earlier settings, their indexes and their adapters stay, for the requests that they
+ * accepted. */
 static void size_for_tasks(struct sizing *sizing, const struct config *config, size_t spare_bytes)
 {
     const struct task_set *set = config->tasks;
@@ -82,6 +92,7 @@ static void size_for_tasks(struct sizing *sizing, const struct config *config, s
     sizing->text_bytes = sizing->request_bytes + most_bytes + spare_bytes;
     sizing->json_bytes += JSON_BYTES_PER_ADDED_BYTE * (most_bytes + spare_bytes);
     sizing->settings_bytes = 2 * sizing_settings_bytes(config) + SPARE_SETTINGS_BYTES;
+    sizing->adapter_bytes = 2 * sizing_adapter_bytes(config);
     sizing->n_indexes = 2 * sizing_count_indexes(config);
 }
 
@@ -111,6 +122,8 @@ static void make_plan(struct sizing *sizing, const struct config *config)
     plan_add(plan, "tasks", sizing->settings_bytes);
     if (sizing->n_indexes > 0)
         plan_add(plan, "documents", documents_heap_bytes(sizing->n_indexes));
+    if (sizing->adapter_bytes > 0)
+        plan_add(plan, "adapters", sizing->adapter_bytes);
     plan_add(plan, "stacks", STACK_BYTES);
     plan_add(plan, "queue", sizing->n_places * place_bytes + SIZING_PREPARED_BYTES);
     plan_add(plan, "json", sizing->json_bytes + sizing->final_bytes + RESULT_INPUT_BYTES + REPLY_TREE_BYTES);

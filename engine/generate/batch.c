@@ -4,6 +4,7 @@
 
 #include <assert.h>
 
+#include "adapter/adapter.h"
 #include "base/util.h"
 
 #define OLDEST_PROMPT_TOKENS 32 /* in every pass, so that shorter prompts cannot starve it */
@@ -128,6 +129,7 @@ static void add_spans(struct batch *batch, const struct group *group)
         if (group->n_tokens[i] == 0)
             continue;
         struct span span = job_next_span(group->jobs[i], group->n_tokens[i]);
+        span.lora = group->jobs[i]->key.adapter ? &group->jobs[i]->adapter->lora : NULL;
         batch->jobs[batch->n_spans] = group->jobs[i];
         batch->spans[batch->n_spans++] = span;
         batch->n_tokens += span.n_tokens;

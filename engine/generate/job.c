@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "adapter/adapter.h"
 #include "base/util.h"
 
 void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
@@ -27,7 +28,7 @@ static void start_detokenizer(struct engine_job *job, const struct engine_prepar
         .stops = stops,
         .n_stops = prepared->n_stops,
         .thought_label = job->thinking.label,
-        .starts_in_thought = job->thinking.starts_open,
+        .starts_in_thought = job->thinking.starts_open && !job->n_known_ids,
         .drops_first_space = !prepared->raw && tokenizer_adds_space(job->tokenizer),
     };
     detokenizer_start(&job->detokenizer, &rules);
@@ -51,8 +52,8 @@ static void start_schema(struct engine_job *job, const struct engine_prepared *p
     }
 }
 
-bool job_start(struct engine_job *job, const struct engine_prepared *prepared, const struct chat *chat,
-               engine_listener *listener, void *user, struct prefix_cache *cache)
+static bool reserve_for_model(struct engine_job *job, const struct engine_prepared *prepared,
+                              engine_listener *listener, struct prefix_cache *cache)
 {
     job->max_ids =
         prepared->n_ids + min_size(listener ? prepared->max_tokens : 1, job->context - prepared->n_ids);
@@ -67,6 +68,30 @@ bool job_start(struct engine_job *job, const struct engine_prepared *prepared, c
     memcpy(job->ids, prepared->ids, prepared->n_ids * sizeof *job->ids);
     job->n_ids = prepared->n_ids;
     job->n_computed = cached->n_positions;
+    return true;
+}
+
+/* Its sequence only marks it as running. */
+static bool reserve_for_known_answer(struct engine_job *job, const struct engine_prepared *prepared,
+                                     struct prefix_cache *cache)
+{
+    job->max_ids = job->n_known_ids;
+    job->n_ids = job->n_computed = 0;
+    memcpy(job->ids, prepared->ids + prepared->n_ids - job->n_known_ids, job->n_known_ids * sizeof *job->ids);
+    job->known_certainty = prepared->known_certainty;
+    job->first_step_ms = monotonic_ms();
+    job->sequence = kv_sequence_open(cache->pool, 1);
+    return job->sequence;
+}
+
+bool job_start(struct engine_job *job, const struct engine_prepared *prepared, const struct chat *chat,
+               engine_listener *listener, void *user, struct prefix_cache *cache)
+{
+    job->n_known_ids = prepared->n_answer_ids;
+    if (!(job->n_known_ids ? reserve_for_known_answer(job, prepared, cache)
+                           : reserve_for_model(job, prepared, listener, cache)))
+        return false;
+    job->adapter = prepared->adapter;
     job->n_drafts = job->n_ahead = job->n_final_ids = 0;
     job->speculates = prepared->speculate;
     drafter_start(&job->drafter, job->n_ids);
@@ -77,6 +102,12 @@ bool job_start(struct engine_job *job, const struct engine_prepared *prepared, c
     start_detokenizer(job, prepared);
     start_schema(job, prepared, chat);
     return true;
+}
+
+void job_give_known_answer(struct engine_job *job)
+{
+    while (job->sequence)
+        job_add_token(job, job->ids[job->n_ids]);
 }
 
 bool job_is_prefilling(const struct engine_job *job)
@@ -187,6 +218,10 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
     }
     if (finish != FINISH_NONE && job->calls.fault[0])
         event.call_fault = job->calls.fault;
+    if (job->n_known_ids && (finish == FINISH_STOP || finish == FINISH_TOOL_CALLS))
+        event.certainty = job->known_certainty;
+    else if (job->adapter && event.certainty > 0)
+        event.certainty = calibration_apply(job->adapter->model_calibration, event.certainty);
     if (job->listener)
         job->listener(&event);
     job->logits = NULL;

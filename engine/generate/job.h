@@ -16,6 +16,9 @@ struct engine_job {
     struct prefix_key key;
     uint32_t n_computed; /* positions that the KV cache holds; the other ids go into the next pass */
     uint32_t n_drafts;   /* in the pass at hand, after the n_ids */
+    const struct engine_adapter *adapter; /* or NULL */
+    uint32_t n_known_ids;                 /* if not 0, `ids` has just the answer, and the job needs no pass */
+    double known_certainty;
     bool speculates;
     struct drafter drafter;
 
@@ -46,6 +49,8 @@ void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint
 /* False if the pool has no room for the uncached prompt and the longest answer that the request allows. */
 bool job_start(struct engine_job *job, const struct engine_prepared *prepared, const struct chat *chat,
                engine_listener *listener, void *user, struct prefix_cache *cache);
+/* Hands out all of a known answer, and ends the job. */
+void job_give_known_answer(struct engine_job *job);
 bool job_is_prefilling(const struct engine_job *job);
 /* Whether its next span is a probe, which is all taken back after the pass. */
 bool job_is_probing(const struct engine_job *job);

@@ -7,7 +7,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "adapter/adapter.h"
 #include "base/util.h"
+#include "generate/known_answer.h"
 #include "generate/tool_calls.h"
 
 /* What pack_schema writes first. */
@@ -84,11 +86,13 @@ static void copy_settings(struct engine_prepared *prepared, const struct engine_
                           const struct chat *chat)
 {
     static const struct chat_thinking undivided = { .open_id = -1, .close_id = -1, .label = "" };
-    prepared->key = (struct prefix_key){ request->owner, count_shared(prepared, request->shared) };
+    const struct engine_adapter *adapter = prepared->adapter = request->adapter;
+    prepared->key = (struct prefix_key){ request->owner, count_shared(prepared, request->shared),
+                                         adapter && adapter->lora.n_pairs > 0 ? adapter->digest : 0 };
     prepared->sampling = request->sampling;
     prepared->max_tokens = request->max_tokens;
     prepared->raw = request->raw;
-    prepared->think = request->think;
+    prepared->think = request->think && !prompt_is_replaced(request);
     prepared->speculate = request->speculate;
     prepared->rules.thinking = request->raw ? undivided : chat_thinking(chat, request->think);
     prepared->n_tools = request->tools.n_tools;
@@ -136,7 +140,9 @@ static int fill(struct engine_prepared *prepared, struct schema *schema, const s
     prepared->n_ids = prompt.n_ids;
     copy_settings(prepared, request, encoder->chat);
     int result = schema ? compile(request, encoder, schema, &prepared->rules.frame, err) : 0;
-    return result == 1 ? constrain(prepared, schema, context, work, err) : result;
+    if (result < 0 || known_answer_add(prepared, request, encoder, schema, context, err) < 0)
+        return -1;
+    return result == 1 && prepared->n_answer_ids == 0 ? constrain(prepared, schema, context, work, err) : 0;
 }
 
 int prepared_new(struct engine_prepared **out, const struct engine_request *request,

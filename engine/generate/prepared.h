@@ -22,6 +22,9 @@ struct engine_prepared {
     struct constraint_rules rules; /* its schema is NULL; only `thinking` is set without a constraint */
 
     size_t n_stops, n_stop_bytes;
+    const struct engine_adapter *adapter; /* or NULL */
+    double known_certainty;
+    uint32_t n_answer_ids; /* of a known answer, with its end token; these are the last of n_ids */
     uint32_t n_ids;
     int32_t ids[]; /* then the terminated stop strings, then the packed schema */
 };

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "adapter/adapter.h"
 #include "base/utf8.h"
 #include "base/util.h"
 #include "sample/sampler.h"
@@ -76,6 +77,11 @@ static int encode_raw(struct tokenizer *tokenizer, const struct message *message
     return 0;
 }
 
+bool prompt_is_replaced(const struct engine_request *request)
+{
+    return request->answer || (request->adapter && request->adapter->replaces_prompt);
+}
+
 static int encode(const struct prompt_encoder *encoder, const struct engine_request *request,
                   struct token_list *list, struct error *err)
 {
@@ -83,6 +89,10 @@ static int encode(const struct prompt_encoder *encoder, const struct engine_requ
         return encode_raw(encoder->tokenizer, request->messages, list, err);
     if (!encoder->chat)
         return error_set(err, ERR_INVALID, "this engine has no chat format, so it takes raw requests only");
+    size_t n_fixed = min_size(request->n_fixed_messages, request->n_messages);
+    if (prompt_is_replaced(request))
+        return chat_render(encoder->chat, request->messages + n_fixed, request->n_messages - n_fixed, NULL,
+                           false, list, err);
     return chat_render(encoder->chat, request->messages, request->n_messages, &request->tools, request->think,
                        list, err);
 }

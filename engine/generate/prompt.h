@@ -17,6 +17,9 @@ struct prompt_encoder {
 int prompt_encode(const struct prompt_encoder *encoder, const struct engine_request *request,
                   struct token_list *list, struct error *err);
 
+/* Whether the model is given the conversation alone, because it has been or is to be trained on the task. */
+bool prompt_is_replaced(const struct engine_request *request);
+
 /* ERR_INVALID for an id of n_vocab or more: some published files list tokens that have no weights. */
 int prompt_check_ids(const int32_t *ids, size_t n_ids, uint32_t n_vocab, struct error *err);
 

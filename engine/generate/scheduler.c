@@ -250,6 +250,10 @@ static void use_pass(struct scheduler *scheduler, const struct batch *batch, flo
 
 size_t scheduler_step(struct scheduler *scheduler)
 {
+    for (size_t i = 0; i < scheduler->n_running; i++)
+        if (scheduler->running[i]->n_known_ids)
+            job_give_known_answer(scheduler->running[i]);
+    forget_ended_jobs(scheduler);
     if (scheduler->n_running == 0)
         return 0;
     struct batch batch;

@@ -61,7 +61,7 @@ int family_find(const struct family **out, const struct gguf *file, struct error
         return -1;
     if (gguf_string_is(type, "adapter"))
         return error_set(err, ERR_UNSUPPORTED,
-                         "the file is a LoRA adapter, not a model; merge it into its base model first");
+                         "the file is a LoRA adapter, not a model; name it as a task's adapter");
     if (gguf_string_is(type, "mmproj") || gguf_string_is(architecture, "clip"))
         return error_set(err, ERR_UNSUPPORTED,
                          "the file is a multimodal projector (mmproj); use the language model's file");

@@ -185,7 +185,8 @@ static void arrange(struct forward *f, const struct span *spans, size_t n_spans)
     for (const struct span *span = spans; span < spans + n_spans; span++) {
         for (uint32_t i = 0; i < span->n_tokens; i++) {
             uint32_t slot = span->is_prompt ? next_prompt_slot++ : next_generated_slot++;
-            f->all.tokens[slot] = (struct token){ span->kv, span->ids[i], span->first_position + i, slot };
+            f->all.tokens[slot] =
+                (struct token){ span->kv, span->lora, span->ids[i], span->first_position + i, slot };
             if (i + span->n_logits >= span->n_tokens)
                 f->tail.tokens[f->tail.n_tokens++] = f->all.tokens[slot];
         }

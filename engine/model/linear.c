@@ -1,4 +1,5 @@
 /* Matrix products over a batch: one phase prepares the inputs, and the next shares out the rows. */
+#include "model/lora.h"
 #include "model/pass.h"
 
 _Static_assert(FORWARD_MAX_TOKENS <= MATMUL_MAX_TOKENS, "a batch goes through a product at once");
@@ -24,9 +25,49 @@ static bool any_quantized(const struct linear *linears, size_t n_linears)
     return false;
 }
 
-static void prepare_inputs(struct pass_thread *thread, const struct inputs *in, const float *x,
-                           const float *norm, bool quantize)
+/* An adapter's first product needs the token's whole input, so it belongs to the first phase. */
+static void project_down(const struct forward *f, const struct inputs *in, size_t t, const struct matrix *w)
 {
+    const struct lora_pair *pair = lora_find(in->batch->tokens[t].lora, w);
+    if (!pair)
+        return;
+    size_t rank = pair->a.n_rows;
+    float *out = pair->products + t * rank;
+    f->kernels->matmul(&(struct matmul_job){ .w = &pair->a,
+                                             .row_end = rank,
+                                             .input = (const uint8_t *)(in->floats + t * in->n_cols),
+                                             .n_tokens = 1,
+                                             .out = out });
+    for (size_t i = 0; i < rank; i++)
+        out[i] *= pair->scale;
+}
+
+/* Adds the second to the job's rows, for each run of tokens that have the same adapter. */
+static void project_up(const struct forward *f, const struct token_batch *batch, const struct matmul_job *job)
+{
+    for (size_t begin = 0, end = 0; begin < batch->n_tokens; begin = end) {
+        while (end < batch->n_tokens && batch->tokens[end].lora == batch->tokens[begin].lora)
+            end++;
+        const struct lora_pair *pair = lora_find(batch->tokens[begin].lora, job->w);
+        if (pair)
+            f->kernels->gemm(&(struct gemm_job){ .n_rows = end - begin,
+                                                 .n_cols = job->row_end - job->row_begin,
+                                                 .depth = pair->a.n_rows,
+                                                 .out = job->out + begin * job->out_stride,
+                                                 .out_stride = job->out_stride,
+                                                 .a = pair->products + begin * pair->a.n_rows,
+                                                 .a_row_stride = pair->a.n_rows,
+                                                 .a_col_stride = 1,
+                                                 .b = pair->b + job->row_begin,
+                                                 .b_stride = pair->b_stride,
+                                                 .b_type = QUANT_F16 });
+    }
+}
+
+static void prepare_inputs(struct pass_thread *thread, const struct inputs *in, const float *x,
+                           const float *norm, const struct linear *linears, size_t n_linears)
+{
+    bool quantize = any_quantized(linears, n_linears);
     const struct forward *f = thread->forward;
     size_t n = in->n_cols;
     for (struct team_range range = { 0 }; team_claim(thread->member, in->batch->n_tokens, &range);) {
@@ -36,6 +77,10 @@ static void prepare_inputs(struct pass_thread *thread, const struct inputs *in, 
             if (quantize)
                 f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in),
                                      in->floats + t * n, n);
+            for (size_t i = 0; in->batch->tokens[t].lora && i < n_linears; i++) {
+                project_down(f, in, t, linears[i].w);
+                project_down(f, in, t, linears[i].up);
+            }
         }
     }
 }
@@ -85,12 +130,14 @@ static void apply_band(struct pass_thread *thread, const struct inputs *in, cons
                               .accumulate = linear->accumulate,
                               .scratch = thread->scratch };
     multiply(f, in, job);
+    project_up(f, in->batch, &job);
     if (!linear->up)
         return;
     job.w = linear->up;
     job.out = thread->up_tile;
     job.out_stride = n_rows;
     multiply(f, in, job);
+    project_up(f, in->batch, &job);
     for (size_t t = 0; t < in->batch->n_tokens; t++)
         linear_gate(f, out + t * stride, thread->up_tile + t * n_rows, n_rows);
 }
@@ -109,7 +156,7 @@ void linear_apply(struct pass_thread *thread, const struct token_batch *batch, c
 {
     const struct forward *f = thread->forward;
     struct inputs in = { batch, linears[0].w->n_cols, norm ? f->normed : x, f->quantized };
-    prepare_inputs(thread, &in, x, norm, any_quantized(linears, n_linears));
+    prepare_inputs(thread, &in, x, norm, linears, n_linears);
 
     /* The matrices are laid end to end, each rounded up to whole units of rows. */
     size_t n_units = 0;

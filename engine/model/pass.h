@@ -12,6 +12,7 @@
 
 struct token {
     const struct kv_view *kv;
+    const struct lora *lora; /* or NULL */
     int32_t id;
     uint32_t position;
     uint32_t slot; /* its row in `rotations` and `layer_inputs` */

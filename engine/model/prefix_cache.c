@@ -13,8 +13,9 @@ struct prefix_node {
     struct kv_ticket tickets[KV_KINDS];
     uint64_t used_at; /* by the cache's clock; never before that of a child */
     uint64_t owner;   /* who computed it first */
-    bool is_shared;   /* all who may share this page go through this node, and not through an equal one */
-    uint32_t n_ids;   /* only a node with a whole page has children */
+    uint64_t adapter;
+    bool is_shared; /* all who may share this page go through this node, and not through an equal one */
+    uint32_t n_ids; /* only a node with a whole page has children */
     int32_t ids[KV_PAGE_TOKENS];
 };
 
@@ -53,6 +54,8 @@ static uint32_t allowed(struct prefix_key key, uint64_t owner, uint32_t at, uint
 uint32_t prefix_cache_overlap(const struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
                               struct prefix_key other_key, const int32_t *other_ids, uint32_t n_ids)
 {
+    if (key.adapter != other_key.adapter)
+        return 0;
     return usable(cache, count_equal(ids, other_ids, allowed(key, other_key.owner, 0, n_ids)));
 }
 
@@ -60,6 +63,8 @@ uint32_t prefix_cache_overlap(const struct prefix_cache *cache, struct prefix_ke
 static uint32_t count_matching(const struct prefix_node *node, struct prefix_key key, uint32_t at,
                                const int32_t *ids, uint32_t n_ids)
 {
+    if (key.adapter != node->adapter)
+        return 0;
     return count_equal(node->ids, ids, allowed(key, node->owner, at, min_size(node->n_ids, n_ids)));
 }
 
@@ -147,7 +152,9 @@ static struct prefix_node *child_for(struct prefix_cache *cache, struct prefix_n
     if (best)
         return best;
     best = cache->n_nodes < cache->max_nodes ? &cache->nodes[cache->n_nodes++] : recycle_node(cache);
-    *best = (struct prefix_node){ .parent = parent, .next_sibling = parent->first_child, .owner = key.owner };
+    *best = (struct prefix_node){
+        .parent = parent, .next_sibling = parent->first_child, .owner = key.owner, .adapter = key.adapter
+    };
     parent->first_child = best;
     return best;
 }

@@ -14,6 +14,8 @@ struct prefix_node;
 struct prefix_key {
     uint64_t owner;
     uint32_t n_shared;
+    uint64_t
+        adapter; /* the digest of the one that changes its keys and values, or 0; nothing else is reused */
 };
 
 struct prefix_cache {

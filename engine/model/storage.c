@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "base/util.h"
 
 #ifndef MADV_POPULATE_READ
@@ -140,6 +141,22 @@ int storage_read(const struct model_storage *storage, const struct gguf_tensor *
         quant_decode(tensor->type, stored, dst + done, n);
     }
     return 0;
+}
+
+int storage_hash_vector(const struct model_storage *storage, const float *values, uint64_t *hash,
+                        struct error *err)
+{
+    const struct vector *vector = storage->vectors;
+    while (vector->values != values)
+        vector++;
+    size_t n_bytes = gguf_tensor_values(&vector->tensor) * sizeof(float);
+    float *copy = malloc(n_bytes);
+    int result = copy ? storage_read(storage, &vector->tensor, copy, err)
+                      : error_set(err, ERR_MEMORY, "out of memory");
+    if (result == 0)
+        *hash = hash_bytes(0, copy, n_bytes);
+    free(copy);
+    return result;
 }
 
 /* A huge page can back a file only where address and offset agree modulo its size. So this reserves more than

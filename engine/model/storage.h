@@ -20,6 +20,10 @@ void storage_add_scalar(struct model_storage *storage, const struct gguf_tensor 
 int storage_read(const struct model_storage *storage, const struct gguf_tensor *tensor, float *dst,
                  struct error *err);
 
+/* Of a vector's values as the file has them, whether or not they are loaded. */
+int storage_hash_vector(const struct model_storage *storage, const float *values, uint64_t *hash,
+                        struct error *err);
+
 /* Maps the matrices without touching them. */
 int storage_map(struct model_storage *storage, struct error *err);
 /* After storage_map: the most that is ever resident. */

@@ -175,12 +175,12 @@ static void another_owner_hits_to_the_last_shared_token(void **state)
             struct rig rig;
             rig_open(&rig, models[i], SIZE_MAX);
             /* The first may have typed the shared text without naming it. */
-            struct prefix_key first = { 1, n_shared % 2 ? n_shared : 0 }, second = { 2, n_shared };
+            struct prefix_key first = { 1, n_shared % 2 ? n_shared : 0, 0 }, second = { 2, n_shared, 0 };
             assert_int_equal(ask_as(&rig, first, 300), 0);
             assert_int_equal(ask_as(&rig, second, 310), n_shared);
             assert_int_equal(ask_as(&rig, first, 320), 300);
             assert_int_equal(ask_as(&rig, second, 320), 310);
-            assert_int_equal(ask_as(&rig, (struct prefix_key){ 3, 0 }, 320), 0);
+            assert_int_equal(ask_as(&rig, (struct prefix_key){ .owner = 3 }, 320), 0);
             rig_close(&rig);
         }
     }
@@ -213,7 +213,7 @@ static void compose_at_random(struct walker *walker, uint64_t *seed)
     uint32_t n_common = support_random(seed) % 8 * 80;
     compose(walker, topic, n_common, variant, n_prompt, n_positions);
     /* Variants 0 and 1 are one owner's, and the others have one each. Mostly the topic is shared. */
-    walker->key = (struct prefix_key){ max_size(variant, 1), support_random(seed) % 4 ? n_common : 0 };
+    walker->key = (struct prefix_key){ max_size(variant, 1), support_random(seed) % 4 ? n_common : 0, 0 };
 }
 
 /* Returns the positions that it could skip. */

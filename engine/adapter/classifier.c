@@ -1,0 +1,144 @@
+/* From a text to a shape, and from that to an answer. */
+#include "adapter/classifier.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* Where a field stands in a shape. */
+struct member {
+    json_t *object; /* NULL if the shape lacks it */
+    const char *key;
+};
+
+size_t classifier_weigh(const struct classifier *classifier, struct ngram *ngrams, size_t n_ngrams)
+{
+    size_t n_known = 0, row = 0;
+    float square = 0;
+    for (size_t i = 0; i < n_ngrams; i++) {
+        for (size_t high = classifier->n_ngrams; row < high;) {
+            size_t middle = (row + high) / 2;
+            if (classifier->keys[middle] < ngrams[i].key)
+                row = middle + 1;
+            else
+                high = middle;
+        }
+        /* An unknown n-gram still counts in the length, so a strange text gets less sure an answer. */
+        bool is_known = row < classifier->n_ngrams && classifier->keys[row] == ngrams[i].key;
+        float value = ngrams[i].value * classifier->idf[is_known ? row : classifier->n_ngrams];
+        square += value * value;
+        if (is_known && value > 0)
+            ngrams[n_known++] = (struct ngram){ (uint32_t)row, value };
+    }
+    for (size_t i = 0; i < n_known; i++)
+        ngrams[i].value /= sqrtf(square);
+    return n_known;
+}
+
+void classifier_rate(const struct classifier *classifier, const struct ngram *input, size_t n_input,
+                     float *probabilities)
+{
+    size_t n = classifier->n_shapes;
+    memcpy(probabilities, classifier->weights + classifier->n_ngrams * n, n * sizeof *probabilities);
+    for (const struct ngram *ngram = input; ngram < input + n_input; ngram++) {
+        const float *row = classifier->weights + ngram->key * n, value = ngram->value;
+#pragma omp simd
+        for (size_t i = 0; i < n; i++)
+            probabilities[i] += value * row[i];
+    }
+    float top = -INFINITY, total = 0;
+    for (size_t i = 0; i < n; i++)
+        top = fmaxf(top, probabilities[i]);
+    for (size_t i = 0; i < n; i++)
+        total += probabilities[i] = expf(probabilities[i] - top);
+    for (size_t i = 0; i < n; i++)
+        probabilities[i] /= total;
+}
+
+static bool choose_shape(const struct classifier *classifier, struct slice text, size_t *shape,
+                         double *probability)
+{
+    size_t n_ngrams;
+    struct ngram *ngrams = ngrams_count(text, &n_ngrams);
+    if (!ngrams)
+        return false;
+    float probabilities[CLASSIFIER_MAX_SHAPES];
+    classifier_rate(classifier, ngrams, classifier_weigh(classifier, ngrams, n_ngrams), probabilities);
+    free(ngrams);
+    *shape = 0;
+    for (size_t i = 1; i < classifier->n_shapes; i++)
+        *shape = probabilities[i] > probabilities[*shape] ? i : *shape;
+    *probability = probabilities[*shape];
+    return true;
+}
+
+static void find_fields(json_t *value, struct member *fields, size_t n_fields)
+{
+    const char *key;
+    json_t *child;
+    size_t index;
+    json_object_foreach (value, key, child) {
+        const json_t *field = json_object_get(child, SHAPE_SPAN);
+        if (!field)
+            find_fields(child, fields, n_fields);
+        else if ((size_t)json_integer_value(field) < n_fields)
+            fields[json_integer_value(field)] = (struct member){ value, key };
+    }
+    json_array_foreach (value, index, child)
+        find_fields(child, fields, n_fields);
+}
+
+static json_t *value_of(struct slice text, uint8_t flags)
+{
+    json_t *number =
+        flags & SPAN_IS_NUMBER ? json_loadb(text.text, text.n_bytes, JSON_DECODE_ANY, NULL) : NULL;
+    if (json_is_number(number))
+        return number;
+    json_decref(number);
+    return json_stringn(text.text, text.n_bytes);
+}
+
+static int fill_field(struct span_search *search, size_t field, struct member member,
+                      struct span_choice *choices, double *probability)
+{
+    const struct span_choice *best = choices;
+    for (size_t i = 1, n = spans_rate(search, field, choices); i < n; i++)
+        best = choices[i].probability > best->probability ? &choices[i] : best;
+    *probability *= best->probability;
+    search->taken[field] = best->span;
+    uint8_t flags = search->model->flags[field];
+    if (best->span.end == 0 && flags & SPAN_MAY_BE_ABSENT)
+        return json_object_del(member.object, member.key);
+    return json_object_set_new(member.object, member.key,
+                               best->span.end ? value_of(spans_text(search->words, best->span), flags)
+                                              : json_null());
+}
+
+static int fill_fields(struct span_search *search, json_t *shape, struct slice text, double *probability)
+{
+    struct member fields[SPANS_MAX_FIELDS] = { 0 };
+    find_fields(shape, fields, search->model->n_fields);
+    struct word *words = words_split(text, &search->n_words);
+    struct span_choice *choices = words ? malloc(SPANS_MAX_CHOICES * sizeof *choices) : NULL;
+    search->words = words;
+    int result = choices ? 0 : -1;
+    for (size_t i = 0; result == 0 && i < search->model->n_fields; i++)
+        if (fields[i].object)
+            result = fill_field(search, i, fields[i], choices, probability);
+    free(choices);
+    free(words);
+    return result;
+}
+
+json_t *classifier_answer(const struct classifier *classifier, struct slice text, double *probability)
+{
+    struct span_search search = { .model = &classifier->spans };
+    if (!choose_shape(classifier, text, &search.shape, probability))
+        return NULL;
+    struct slice stored = classifier->shapes[search.shape];
+    json_t *shape = json_loadb(stored.text, stored.n_bytes, 0, NULL), *answer = NULL;
+    if (shape && (classifier->spans.n_fields == 0 || fill_fields(&search, shape, text, probability) == 0))
+        answer = json_object_get(shape, SHAPE_ANSWER) ? json_incref(json_object_get(shape, SHAPE_ANSWER))
+                                                      : json_null();
+    json_decref(shape);
+    return answer;
+}

@@ -1,0 +1,31 @@
+/* What the linear models see of a text: its words, and its n-grams. Adapter files store hashes of them, so a
+ * change here needs a new version of that format. */
+#ifndef SLM_ADAPTER_FEATURES_H
+#define SLM_ADAPTER_FEATURES_H
+
+#include <stdint.h>
+
+#include "base/slice.h"
+
+#define FEATURES_MAX_BYTES 8192 /* of a text; the rest is not read */
+
+/* A run of letters, a number with its sign and separators, or any other character that is not a space. */
+struct word {
+    struct slice text;
+    uint64_t lower, prefix, suffix, shape; /* hashes; only the last depends on case */
+};
+
+/* The words of as much as is read, and one more that is zeroed. The caller frees them. NULL without memory.
+ */
+struct word *words_split(struct slice text, size_t *n_words);
+
+struct ngram {
+    uint32_t key;
+    float value;
+};
+
+/* The distinct words, pairs of words, and runs of 2 to 5 characters between spaces, in lower case and in the
+ * order of their keys. Each value is 1 + log(count). The caller frees them. NULL without memory. */
+struct ngram *ngrams_count(struct slice text, size_t *n_ngrams);
+
+#endif
