@@ -5,9 +5,9 @@ WERROR ?=
 WARNINGS = -Wall -Wextra $(WERROR) -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # Contraction is off so that the source alone decides how a float sum is rounded.
 ALL_CFLAGS = -std=c11 -fopenmp -ffp-contract=off -fno-math-errno $(WARNINGS) $(CFLAGS)
-ALL_CPPFLAGS = -D_GNU_SOURCE -Iengine -I. $(CPPFLAGS)
+ALL_CPPFLAGS = -D_GNU_SOURCE -Iengine -I. -isystem $(BUILD)/generated $(CPPFLAGS)
 ENGINE_LIBS = -lpcre2-8 -lutf8proc -ljansson -lm
-DAEMON_LIBS = -lpaho-mqtt3as -lyaml -lsqlite3 -lssl -lcrypto $(ENGINE_LIBS)
+DAEMON_LIBS = -lpaho-mqtt3as -lyaml -lprotobuf-c -lsqlite3 -lssl -lcrypto $(ENGINE_LIBS)
 SLMCTL_LIBS = -lcsv -lgumbo -lcurl -lncursesw -ltinfo $(DAEMON_LIBS)
 LINK = $(CC) $(ALL_CFLAGS) -Wl,--as-needed $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^)
 
@@ -23,6 +23,12 @@ all: $(BUILD)/slmd $(BUILD)/slmctl
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ISA_FLAGS) -MMD -MP -c -o $@ $<
+
+SPARKPLUG_CODE = $(BUILD)/generated/sparkplug.pb-c.c
+$(SPARKPLUG_CODE): daemon/request/sparkplug.proto
+	@mkdir -p $(@D)
+	protoc-c --proto_path=$(<D) --c_out=$(@D) $<
+$(addprefix $(BUILD)/,$(addsuffix /daemon/request/sparkplug.o,obj obj/tsan fuzz/obj)): $(SPARKPLUG_CODE)
 
 # The SIMD kernels take most of a build's time, so a sanitized build takes them from the usual one.
 LEVEL_BUILD ?= $(BUILD)
@@ -87,7 +93,7 @@ TIDY_NODES ?= 10000
 TIDY = $(BUILD)/lint/$(TIDY_NODES)
 lint-tidy: $(patsubst %.c,$(TIDY)/%.ok,$(filter %.c,$(C_FILES)))
 
-$(TIDY)/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy
+$(TIDY)/%.ok: %.c $(filter %.h,$(C_FILES)) $(SPARKPLUG_CODE) .clang-tidy
 	@mkdir -p $(@D)
 	clang-tidy --quiet $< -- -std=c11 $(ALL_CPPFLAGS) $(call isa_flags,$<) \
 	    -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) >$@.log 2>&1 || { cat $@.log; false; }

@@ -382,9 +382,9 @@ components:
         input: {$ref: "#/components/schemas/input"}
     input:
       type: object
-      description: The message that a subscribed task answers.
+      description: "The message that a subscribed task answers. With `each`, `payload` has only the values that the task uses beside `item`."
       required: [topic, payload]
-      properties: {topic: *text, payload: *text, truncated: {const: true}}
+      properties: {topic: *text, payload: *text, item: *text, truncated: {const: true}}
 
     status:
       type: object

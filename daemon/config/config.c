@@ -161,7 +161,7 @@ static int set_defaults(struct config *config, struct error *err)
 
 void config_free(struct config *config)
 {
-    free(config->tasks);
+    tasks_free(config->tasks);
     json_decref(config->values);
     config->tasks = NULL;
     config->values = NULL;
@@ -197,7 +197,8 @@ static size_t json_heap_bytes(json_t *value)
 
 size_t config_bytes(const struct config *config)
 {
-    return sizeof *config + sizeof *config->tasks + json_heap_bytes(config->values);
+    return sizeof *config + sizeof *config->tasks + config->tasks->n_condition_bytes +
+           json_heap_bytes(config->values);
 }
 
 static bool is_text(const struct field *key)

@@ -49,6 +49,7 @@ struct field {
     bool needs_value;         /* a list whose default is not what an empty one means */
     bool holds_names;         /* a list of names or topics, in which a comma is more likely a mistake */
     bool is_free_text;        /* a text in which "#3" is more likely meant than a comment */
+    bool is_data;             /* JSON whose keys are the user's own, and no schema's or message's */
     bool is_credential;       /* a path that systemd's LoadCredential= may supply */
 };
 

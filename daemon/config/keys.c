@@ -307,7 +307,8 @@ static int read_value(struct config *config, const struct field *field, void *ta
     if (is_section && node->kind == NODE_LIST)
         return error_set(err, ERR_INVALID, "is a section, not a list: its keys take no leading dash");
     if (field->type == FIELD_JSON)
-        return yaml_to_json(node, target, err) ? -1 : keep_value(config, *(json_t **)target, err);
+        return yaml_to_json(node, field->is_data, target, err) ? -1
+                                                               : keep_value(config, *(json_t **)target, err);
     if (field->type == FIELD_LIST)
         ((struct string_list *)target)->n_items = 0;
     if (field->type != FIELD_LIST || node->kind != NODE_LIST)

@@ -2,10 +2,12 @@
 #include "daemon/config/task.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 #include "base/util.h"
 #include "daemon/config/keys.h"
 #include "daemon/config/task_graph.h"
+#include "daemon/config/task_io.h"
 #include "daemon/config/template.h"
 #include "daemon/search/documents.h"
 
@@ -21,17 +23,29 @@ static int check_client(const char *name, struct error *err)
     return key_check_level(name, err);
 }
 
-static const struct choices outputs = {
-    "reply, json or text", { { "reply", OUTPUT_REPLY }, { "json", OUTPUT_JSON }, { "text", OUTPUT_TEXT } }
+static const struct choices inputs = {
+    "text, json or sparkplug",
+    { { "text", INPUT_TEXT }, { "json", INPUT_TEXT }, { "sparkplug", INPUT_SPARKPLUG } }
 };
+
+const char *const task_topic_keys[N_TASK_TOPICS] = { "publish", "review", "errors" };
 
 static const struct field keys[] = {
     { "prompt", FIELD_TEXT, AT(prompt), .min = 1, .max = MIB, .is_free_text = true },
     { "messages", FIELD_JSON, AT(messages), .other_names = "examples" },
     { "subscribe", FIELD_LIST, AT(subscribe), .min = 1, .max = 256, .holds_names = true, .needs_value = true,
       .other_names = "topic topics" },
-    { "publish", FIELD_TEXT, AT(publish), .min = 1, .max = 256 },
-    { "output", FIELD_CHOICE, AT(output), .choices = &outputs },
+    { "input", FIELD_CHOICE, AT(input), .choices = &inputs, .other_names = "format" },
+    { "encoding", FIELD_TEXT, AT(encoding), .min = 1, .max = 64, .other_names = "charset" },
+    { "retained", FIELD_FLAG, AT(retained) },
+    { "each", FIELD_TEXT, AT(each), .min = 1, .max = 512, .other_names = "foreach split" },
+    { "when", FIELD_JSON, AT(when), .other_names = "if filter where" },
+    { "dedupe", FIELD_DURATION, AT(dedupe_ms), .max = MAX_EXACT_INTEGER },
+    { "publish", FIELD_TEXT, AT(topics[TOPIC_PUBLISH]), .min = 1, .max = 256 },
+    { "review", FIELD_TEXT, AT(topics[TOPIC_REVIEW]), .min = 1, .max = 256 },
+    { "errors", FIELD_TEXT, AT(topics[TOPIC_ERRORS]), .min = 1, .max = 256 },
+    { "output", FIELD_JSON, AT(output_value), .is_data = true },
+    { "retain", FIELD_FLAG, AT(retain) },
     { "documents", FIELD_PATH, AT(documents), .min = 1, .max = PATH_MAX },
     { "adapter", FIELD_PATH, AT(adapter), .min = 1, .max = PATH_MAX },
     { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
@@ -88,6 +102,11 @@ static unsigned line_of_key(const struct task *task, const char *key)
     return key_line(keys, task->lines, key);
 }
 
+bool task_sets(const struct task *task, const char *key)
+{
+    return line_of_key(task, key) > 0;
+}
+
 int task_blame(const struct config *config, const struct task *task, const char *key, struct error *err)
 {
     unsigned line = key ? line_of_key(task, key) : 0;
@@ -127,64 +146,18 @@ static int settle_filter(struct config *config, const char **filter, struct erro
     struct template_needs needs;
     if (template_check(*filter, &needs, err))
         return -1;
-    if (needs.payload || needs.topic || needs.n_wildcards > 0)
+    if (needs.payload || needs.result || needs.uses[SOURCE_TOPIC] || needs.n_wildcards > 0)
         return error_set(err, ERR_INVALID, "may hold {node}, but no other braces");
     if (strchr(*filter, '*'))
         return refuse_star(*filter, err);
     char text[FILTER_MAX_BYTES + 1];
     size_t n_bytes;
-    if (template_fill(*filter, &(struct template_values){ .node = config->node }, text, sizeof text, &n_bytes,
-                      err))
+    struct template_values values = { .sources[SOURCE_NODE] = value_of_text(config->node) };
+    if (template_fill(*filter, &values, text, sizeof text, &n_bytes, err))
         return -1;
     if (filter_fault(text))
         return error_set(err, ERR_INVALID, "%.128s %s", text, filter_fault(text));
     return config_keep(config, filter, text, err);
-}
-
-static int check_template(const struct task *task, const char *template, struct template_needs *needs,
-                          struct error *err)
-{
-    if (template_check(template, needs, err))
-        return -1;
-    if ((needs->topic || needs->n_wildcards > 0) && task->subscribe.n_items == 0)
-        return error_set(err, ERR_INVALID, "refers to the message's topic, but the task subscribes to none");
-    for (size_t i = 0; i < task->subscribe.n_items; i++) {
-        const char *filter = task->subscribe.items[i];
-        if (filter_count_wildcards(filter) < needs->n_wildcards)
-            return error_set(err, ERR_INVALID, "has {%zu}, but %.128s has not that many wildcards",
-                             needs->n_wildcards, filter);
-    }
-    return 0;
-}
-
-static int check_publish(const struct config *config, const struct task *task, struct error *err)
-{
-    struct template_needs needs;
-    if (task->subscribe.n_items == 0)
-        return error_set(err, ERR_INVALID, "needs subscribe; a call by name is answered to its caller");
-    if (check_template(task, task->publish, &needs, err))
-        return -1;
-    if (needs.payload || needs.topic)
-        return error_set(err, ERR_INVALID, "may hold {node} and {1} to {9}; a payload cannot choose a topic");
-    if (strstr(task->publish, ", ") || strstr(task->publish, "/*") || task->publish[0] == '*')
-        return error_set(err, ERR_INVALID,
-                         "must be one topic; {1} stands for what the first wildcard of subscribe matched");
-    char input[FILTER_MAX_BYTES], output[TOPIC_MAX_BYTES + 1];
-    snprintf(input, sizeof input, "%s", task->subscribe.items[0]);
-    for (char *c = input; (c = strpbrk(c, "+#"));)
-        *c = 'x';
-    return task_output_topic(task, config->node, input, output, err);
-}
-
-static int check_output(const struct config *config, const struct task *task, struct error *err)
-{
-    if (task->output != OUTPUT_REPLY && !task->publish)
-        return refuse("output", "needs publish, the topic for the bare %s", outputs.items[task->output].name);
-    if (task->output == OUTPUT_JSON && !task->settings.schema && !task->settings.tools)
-        return refuse("output", "json needs a schema or tools");
-    if (task->output == OUTPUT_TEXT && task->settings.tools)
-        return refuse("output", "text would lose the calls of tools; use json or reply");
-    return 0;
 }
 
 static int check_chat(const struct config *config, const struct task *task, struct error *err)
@@ -218,12 +191,7 @@ static int settle(struct config *config, struct task *task, struct error *err)
         if (settle_filter(config, &task->subscribe.items[i], err))
             return task_blame(config, task, "subscribe", err);
     }
-    struct template_needs needs;
-    if (check_template(task, task->prompt, &needs, err))
-        return task_blame(config, task, "prompt", err);
-    if (task->publish && check_publish(config, task, err))
-        return task_blame(config, task, "publish", err);
-    return check_output(config, task, err) || check_chat(config, task, err) ? -1 : 0;
+    return check_chat(config, task, err);
 }
 
 static int check_entry(const struct task_set *set, const struct yaml_node *name, struct error *err)
@@ -258,7 +226,7 @@ static int read_task(struct config *config, const struct yaml_node *name, struct
         settle(config, &task, err))
         return -1;
     config->tasks->tasks[config->tasks->n_tasks++] = task;
-    return 0;
+    return task_settle_io(config, &config->tasks->tasks[config->tasks->n_tasks - 1], err);
 }
 
 /* A task that subscribes is the client of its own requests, and gets its errors on that client's topics. */
@@ -286,4 +254,14 @@ int tasks_read(struct config *config, const struct yaml_node *map, struct error 
             return -1;
     }
     return task_graph_connect(config, config->tasks, err);
+}
+
+void tasks_free(struct task_set *set)
+{
+    for (size_t i = 0; set && i < set->n_tasks; i++) {
+        for (size_t j = 0; j < set->tasks[i].n_conditions; j++)
+            free(set->tasks[i].conditions[j].schema);
+        free(set->tasks[i].conditions);
+    }
+    free(set);
 }

@@ -7,7 +7,18 @@
 #define TASKS_MAX 64
 #define TASK_MAX_KEYS 48
 
-enum task_output { OUTPUT_REPLY, OUTPUT_JSON, OUTPUT_TEXT };
+enum task_input { INPUT_TEXT, INPUT_SPARKPLUG };
+enum task_output { OUTPUT_REPLY, OUTPUT_JSON, OUTPUT_TEXT, OUTPUT_TEMPLATE };
+enum task_topic { TOPIC_PUBLISH, TOPIC_REVIEW, TOPIC_ERRORS, N_TASK_TOPICS };
+extern const char *const task_topic_keys[N_TASK_TOPICS];
+
+/* One of `when`. */
+struct condition {
+    const char *name;      /* as in a placeholder */
+    const json_t *value;   /* a constant, or a schema */
+    struct schema *schema; /* compiled; NULL for a constant */
+    bool is_of_item;
+};
 
 /* Its texts and trees belong to the configuration. */
 struct task {
@@ -22,8 +33,22 @@ struct task {
     struct string_list clients;   /* who may call it by name */
     bool is_public;               /* everyone may: it has no clients, and does not subscribe */
     struct string_list subscribe; /* filters, with the node's name filled in */
-    const char *publish;          /* a template, or NULL */
-    int64_t output;               /* an enum task_output */
+
+    int64_t input;        /* an enum task_input */
+    const char *encoding; /* or NULL */
+    bool retained;
+    const char *each;      /* paths, parted by bars; or NULL */
+    json_t *payload_names; /* with each: its keys are the templates' placeholders for the payload */
+    bool uses_key;
+    const json_t *when;
+    struct condition *conditions;
+    size_t n_conditions;
+    int64_t dedupe_ms;
+
+    const char *topics[N_TASK_TOPICS]; /* templates, or NULL */
+    enum task_output output;
+    const json_t *output_value; /* its name or its template, or NULL */
+    bool retain;
     unsigned line,
         lines[TASK_MAX_KEYS]; /* where the file sets it, and each of its keys; 0 where it does not */
 };
@@ -35,12 +60,16 @@ struct task_set {
     /* What to subscribe to. They cover the tasks' filters and do not overlap, so a message comes once. */
     const char *filters[TASKS_MAX * CONFIG_MAX_LIST];
     size_t n_filters;
+    size_t n_condition_bytes; /* of the heap */
 };
 
 struct yaml_node;
 /* Reads the section `tasks` into the configuration's set. All its other keys must have been read. */
 int tasks_read(struct config *config, const struct yaml_node *map, struct error *err);
+void tasks_free(struct task_set *set);
 
+/* Whether the file gives the task that key. */
+bool task_sets(const struct task *task, const char *key);
 /* NULL if there is none of that name. */
 const struct task *task_find(const struct task_set *set, const char *name);
 /* The same for a requester, who must be among its clients; NULL stands for the operator. */

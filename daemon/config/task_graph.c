@@ -6,7 +6,6 @@
 
 #include "base/util.h"
 #include "daemon/config/keys.h"
-#include "daemon/config/template.h"
 
 #define PATTERN_SIZE (TOPIC_MAX_BYTES + 1)
 
@@ -26,44 +25,57 @@ bool task_match(const struct task *task, const char *topic, struct captures *cap
     return false;
 }
 
-int task_output_topic(const struct task *task, const char *node, const char *input_topic,
-                      char topic[TOPIC_MAX_BYTES + 1], struct error *err)
+void task_topic_values(const struct task *task, const char *node, const char *topic,
+                       struct template_values *values)
 {
-    struct template_values values = { .node = node };
+    *values = (struct template_values){ .sources[SOURCE_NODE] = value_of_text(node),
+                                        .sources[SOURCE_TOPIC] = value_of_text(topic) };
+    if (topic && !task_match(task, topic, &values->captures))
+        values->captures = (struct captures){ 0 };
+}
+
+int task_fill_topic(const char *template, const struct template_values *values, char topic[TOPIC_SIZE],
+                    struct error *err)
+{
+    struct template_values levels = *values;
     size_t n_bytes;
-    task_match(task, input_topic, &values.captures);
-    if (template_fill(task->publish, &values, topic, TOPIC_MAX_BYTES + 1, &n_bytes, err))
-        return -1;
+    levels.is_topic = true;
+    if (template_fill(template, &levels, topic, TOPIC_SIZE, &n_bytes, err))
+        return error_prefix(err, "the topic to publish to");
     const char *fault = topic_fault(topic, n_bytes);
-    if (!fault && topic[0] == '$' && task->publish[0] != '$')
+    if (!fault && topic[0] == '$' && template[0] != '$')
         fault = "starts with $";
     return fault ? error_set(err, ERR_INVALID, "the topic to publish to %s", fault) : 0;
 }
 
-/* The topics that the task publishes to for the messages of one filter. */
-static void output_pattern(const struct config *config, const struct task *task, const char *filter,
+/* The topics that a template gives for the messages of one filter. */
+static void output_pattern(const struct config *config, const char *template, const char *filter,
                            char pattern[PATTERN_SIZE])
 {
-    struct template_values values = { .node = config->node };
+    struct template_values values = { .sources[SOURCE_NODE] = value_of_text(config->node),
+                                      .stand_in = PATTERN_IN_LEVEL };
     for (const char *c = filter; *c; c++) {
         if (*c == '+' || *c == '#')
             values.captures.texts[values.captures.n_texts++] =
                 (struct slice){ *c == '+' ? PATTERN_IN_LEVEL : PATTERN_ANY_LEVELS, 1 };
     }
     size_t n_bytes;
-    struct error impossible; /* it has no fields */
-    template_fill(task->publish, &values, pattern, PATTERN_SIZE, &n_bytes, &impossible);
+    struct error impossible; /* it has all its values */
+    template_fill(template, &values, pattern, PATTERN_SIZE, &n_bytes, &impossible);
 }
 
-static bool publishes_to(const struct config *config, const struct task *task, const char *filter)
+/* The first of the task's topics that can match the filter, or N_TASK_TOPICS. */
+static enum task_topic find_topic(const struct config *config, const struct task *task, const char *filter)
 {
-    for (size_t i = 0; task->publish && i < task->subscribe.n_items; i++) {
-        char pattern[PATTERN_SIZE];
-        output_pattern(config, task, task->subscribe.items[i], pattern);
-        if (filter_meets_pattern(filter, pattern))
-            return true;
+    for (enum task_topic topic = 0; topic < N_TASK_TOPICS; topic++) {
+        for (size_t i = 0; task->topics[topic] && i < task->subscribe.n_items; i++) {
+            char pattern[PATTERN_SIZE];
+            output_pattern(config, task->topics[topic], task->subscribe.items[i], pattern);
+            if (filter_meets_pattern(filter, pattern))
+                return topic;
+        }
     }
-    return false;
+    return N_TASK_TOPICS;
 }
 
 /* Errors, streams and results without `publish` go to B/response/<task>/<id>, where a made-up id has a dash.
@@ -84,7 +96,7 @@ static bool feeds(const struct config *config, const struct task *from, const st
 {
     for (size_t i = 0; from->subscribe.n_items > 0 && i < to->subscribe.n_items; i++) {
         const char *filter = to->subscribe.items[i];
-        if (publishes_to(config, from, filter) || replies_to(config, from, filter))
+        if (find_topic(config, from, filter) < N_TASK_TOPICS || replies_to(config, from, filter))
             return true;
     }
     return false;
@@ -136,11 +148,12 @@ static int check_output(const struct config *config, const struct task *task, st
     for (enum topic_leaf leaf = 0; leaf < N_LEAVES; leaf++) {
         char own[FILTER_MAX_BYTES];
         own_filter(config, leaf, own);
-        if (leaf == LEAF_RESPONSE || !publishes_to(config, task, own))
+        enum task_topic topic = find_topic(config, task, own);
+        if (leaf == LEAF_RESPONSE || topic == N_TASK_TOPICS)
             continue;
         error_format(err, ERR_INVALID, "can be one of the daemon's own topics, %s, and so feed it its output",
                      own);
-        return task_blame(config, task, "publish", err);
+        return task_blame(config, task, task_topic_keys[topic], err);
     }
     return 0;
 }
@@ -173,8 +186,23 @@ static int add_filter(struct config *config, struct task_set *set, const char *f
         set->filters[i - 1] = set->filters[--set->n_filters];
         i = 0; /* being wider, it may overlap those that it did not */
     }
+    if (set->n_filters == COUNT_OF(set->filters))
+        return error_set(err, ERR_INVALID, "the tasks need more than %zu subscriptions", set->n_filters);
     set->filters[set->n_filters++] = filter;
     return check_input(config, filter, err);
+}
+
+/* Sparkplug's data and commands, of a node or a device, are read with the help of its birth. */
+static int add_birth_filter(struct config *config, struct task_set *set, const char *filter,
+                            struct error *err)
+{
+    struct slice type = topic_level(filter, 2);
+    if (type.n_bytes < 2 || !strchr("ND", type.text[0]))
+        return 0;
+    char births[FILTER_MAX_BYTES + sizeof "BIRTH"];
+    snprintf(births, sizeof births, "%.*sBIRTH%s", (int)(type.text + 1 - filter), filter,
+             type.text + type.n_bytes);
+    return config_keep(config, &filter, births, err) ? -1 : add_filter(config, set, filter, err);
 }
 
 int task_graph_connect(struct config *config, struct task_set *set, struct error *err)
@@ -189,7 +217,9 @@ int task_graph_connect(struct config *config, struct task_set *set, struct error
         if (check_loop(config, set, feeders, task, err) || check_output(config, task, err))
             return -1;
         for (size_t i = 0; i < task->subscribe.n_items; i++) {
-            if (add_filter(config, set, task->subscribe.items[i], err))
+            const char *filter = task->subscribe.items[i];
+            if (add_filter(config, set, filter, err) ||
+                (task->input == INPUT_SPARKPLUG && add_birth_filter(config, set, filter, err)))
                 return task_blame(config, task, "subscribe", err);
         }
     }

@@ -133,7 +133,7 @@ static int convert(const struct yaml_node *node, struct context context, json_t 
     return result;
 }
 
-int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err)
+int yaml_to_json(const struct yaml_node *node, bool is_data, json_t **out, struct error *err)
 {
-    return convert(node, (struct context){ PLACE_KEYWORDS, 0 }, out, err);
+    return convert(node, (struct context){ is_data ? PLACE_DATA : PLACE_KEYWORDS, 0 }, out, err);
 }

@@ -7,6 +7,6 @@
 #include "daemon/config/yaml.h"
 
 /* Keys keep their order. On failure there is nothing to release. */
-int yaml_to_json(const struct yaml_node *node, json_t **out, struct error *err);
+int yaml_to_json(const struct yaml_node *node, bool is_data, json_t **out, struct error *err);
 
 #endif

@@ -98,6 +98,7 @@ static void free_entry(struct entry *entry)
     request_release(&entry->request);
     free((char *)entry->request.payload.text);
     free((char *)entry->request.topic);
+    free((char *)entry->request.item.text);
     free((char *)entry->request.route.correlation.text);
     free(entry);
 }
@@ -133,20 +134,22 @@ void queue_free(struct queue *queue)
 }
 
 /* Takes the payload. */
-static uint64_t post(struct queue *queue, const struct route *route, enum reply_kind kind, char *payload,
+static uint64_t post(struct queue *queue, const struct request *request, enum reply_kind kind, char *payload,
                      bool must_fit)
 {
+    const struct route *route = &request->route;
     char topic[TOPIC_SIZE], error_topic[TOPIC_SIZE];
-    route_reply_topic(route, &queue->core->config, kind, topic);
+    route_reply_topic(request, &queue->core->config, kind, topic);
     struct outbox_entry reply = { .kind = kind == REPLY_TOKEN ? ENTRY_TOKEN : ENTRY_FINAL,
                                   .qos = kind != REPLY_TOKEN,
+                                  .retained = route_retains(request, kind),
                                   .topic = topic,
                                   .payload = payload,
                                   .correlation = route->correlation,
                                   .request_id = route->id };
-    if (route->is_bare && kind == REPLY_DONE) {
-        route_reply_topic(route, &queue->core->config, REPLY_ERROR, error_topic);
-        reply.error_topic = error_topic;
+    if (request->subscriber && kind == REPLY_DONE) {
+        route_reply_topic(request, &queue->core->config, REPLY_ERROR, error_topic);
+        reply.error_topic = strcmp(error_topic, topic) != 0 ? error_topic : NULL;
         reply.task = route->client;
     }
     uint64_t id = outbox_add(queue->core->outbox, &reply, must_fit);
@@ -173,7 +176,7 @@ static void finish(struct queue *queue, const struct result *result)
         replay_cache_add(&queue->replays, route, replay_key(entry->digest, entry->settings), final,
                          monotonic_ms());
     stats_add_result(queue->core->stats, result);
-    post(queue, route, result_kind(result), final, false);
+    post(queue, &entry->request, result_kind(result), final, false);
     remove_entry(queue, entry);
 }
 
@@ -189,7 +192,7 @@ static void refuse(struct queue *queue, struct request *request, enum result_cod
     struct result result = { .request = request };
     result_fail(&result, code, "%s", message);
     stats_add_error(queue->core->stats, code);
-    post(queue, &request->route, REPLY_ERROR, result_write_final(&result, queue->core->config.node), true);
+    post(queue, request, REPLY_ERROR, result_write_final(&result, queue->core->config.node), true);
 }
 
 void queue_refuse(struct queue *queue, struct request *request, enum result_code code, const char *message)
@@ -242,7 +245,7 @@ static void replay(struct queue *queue, struct request *request, const char *don
         return;
     }
     stats_add(queue->core->stats, COUNT_REPLAYED, 1);
-    post(queue, &request->route, REPLY_DONE, payload, false);
+    post(queue, request, REPLY_DONE, payload, false);
 }
 
 /* NULL if it has no request. */
@@ -302,6 +305,7 @@ static struct entry *copy_request(const struct request *request)
     struct request *copy = &entry->request;
     *copy = *request;
     copy->payload.text = copy_bytes(request->payload);
+    copy->item.text = copy_bytes(request->item);
     copy->topic = request->topic ? strdup(request->topic) : NULL;
     copy->route.correlation.text = copy_bytes(request->route.correlation);
     entry->correlation_room = max_size(request->route.correlation.n_bytes, ROUTE_FREE_CORRELATION_BYTES);
@@ -441,6 +445,8 @@ void queue_end_preparing(struct queue *queue, struct request *request, const str
     pthread_mutex_lock(&queue->lock);
     if (refusal)
         dismiss(queue, (struct entry *)request, request->refusal, refusal->text);
+    else if (request->clears)
+        finish(queue, &(struct result){ .request = request });
     else
         note_prepared(queue, (struct entry *)request);
     pthread_mutex_unlock(&queue->lock);
@@ -536,7 +542,7 @@ uint64_t queue_post_token(struct queue *queue, struct request *request, uint32_t
 {
     pthread_mutex_lock(&queue->lock);
     char *token = result_write_token(&request->route, queue->core->config.node, seq, is_thinking, text);
-    uint64_t id = post(queue, &request->route, REPLY_TOKEN, token, !is_last);
+    uint64_t id = post(queue, request, REPLY_TOKEN, token, !is_last);
     pthread_mutex_unlock(&queue->lock);
     return id;
 }

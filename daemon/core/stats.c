@@ -111,6 +111,8 @@ void stats_set_tasks(struct stats *stats, const struct task_set *set)
 
 void stats_add_result(struct stats *stats, const struct result *result)
 {
+    if (result->request->clears)
+        return;
     const struct engine_usage *usage = &result->usage;
     pthread_mutex_lock(&stats->lock);
     stats->counts[COUNT_PROMPT_TOKENS] += usage->n_prompt_tokens;

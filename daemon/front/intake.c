@@ -20,13 +20,15 @@ struct filter_list {
 };
 
 /* `pool` names those who share the subscription, or is NULL. */
-static void add_filter(struct filter_list *list, const char *pool, const char *text, const char *end,
-                       bool is_optional)
+static struct mqtt_filter *add_filter(struct filter_list *list, const char *pool, const char *text,
+                                      const char *end, bool is_optional)
 {
     char *copy = list->texts + list->n_filters * FILTER_SIZE;
     snprintf(copy, FILTER_SIZE, "%s%s%s%s%s", pool ? "$share/" : "", pool ? pool : "", pool ? "/" : "", text,
              end);
-    list->filters[list->n_filters++] = (struct mqtt_filter){ copy, is_optional };
+    list->filters[list->n_filters] =
+        (struct mqtt_filter){ .text = copy, .is_optional = is_optional, .skips_retained = true };
+    return &list->filters[list->n_filters++];
 }
 
 /* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
@@ -38,6 +40,17 @@ static void add_own_filters(struct filter_list *list, const struct config *confi
     add_filter(list, NULL, topic, "/#", false);
     route_own_topic(config, of_pool, LEAF_REQUEST, topic);
     add_filter(list, of_pool ? config->pool : NULL, topic, "/#", false);
+}
+
+static bool wants_retained(const struct task_set *set, const char *filter)
+{
+    for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
+        for (size_t i = 0; task->retained && i < task->subscribe.n_items; i++) {
+            if (filter_overlaps(task->subscribe.items[i], filter))
+                return true;
+        }
+    }
+    return false;
 }
 
 struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filters)
@@ -55,7 +68,8 @@ struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filter
     route_own_topic(config, false, LEAF_STATUS, status);
     bool watches_status = config->mqtt.client_id != NULL;
     for (size_t i = 0; i < set->n_filters; i++) {
-        add_filter(&list, config->pool, set->filters[i], "", true);
+        add_filter(&list, config->pool, set->filters[i], "", true)->skips_retained =
+            !wants_retained(set, set->filters[i]);
         watches_status = watches_status && !filter_overlaps(set->filters[i], status);
     }
     if (watches_status)
@@ -133,29 +147,53 @@ static void admit_job(struct core *core, struct settings *settings, struct reque
     admit(core, settings, request, message);
 }
 
-/* An empty message is how a retained one is cleared, and how a PLC says that it has nothing. Neither the
- * payload nor a Response Topic has a say in where a task's result goes. */
-static void take_task_input(struct core *core, struct settings *settings, const struct mqtt_message *message,
-                            const struct task *task)
+/* A message that the tasks are reading. */
+struct delivery {
+    struct core *core;
+    struct settings *settings;
+    const struct mqtt_message *message;
+};
+
+/* Neither the payload nor a Response Topic can choose a topic outside those that the task names. */
+static void take_job(void *context, struct request *job)
 {
-    if (payload_trim(payload_unwrap(message->payload, message->n_bytes)).n_bytes == 0)
-        return;
-    struct request request = describe(core, &settings->config, message, core->config.pool != NULL);
-    struct route *route = &request.route;
-    request.subscriber = task;
-    request.topic = message->topic;
-    request.priority = (int)task->settings.priority;
-    route_set_task(route, &settings->config, task, message->topic);
-    struct error err;
-    if (strlen(message->topic) > TOPIC_MAX_BYTES) {
+    const struct delivery *delivery = context;
+    struct core *core = delivery->core;
+    const struct config *config = &delivery->settings->config;
+    struct request request = describe(core, config, delivery->message, core->config.pool != NULL);
+    request.payload = job->payload;
+    request.subscriber = job->subscriber;
+    request.topic = job->topic;
+    request.item = job->item;
+    request.clears = job->clears;
+    request.priority = (int)job->subscriber->settings.priority;
+    route_set_task(&request.route, config, job->subscriber, job->topic);
+    if (strlen(job->topic) > TOPIC_MAX_BYTES)
         queue_refuse(core->queue, &request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
-    } else if (task->publish &&
-               task_output_topic(task, core->config.node, message->topic, route->response_topic, &err)) {
-        route->response_topic[0] = '\0';
-        queue_refuse(core->queue, &request, CODE_FORBIDDEN_TOPIC, err.text);
-    } else {
-        admit_job(core, settings, &request, message);
-    }
+    else
+        admit_job(core, delivery->settings, &request, delivery->message);
+}
+
+static void count_filtered(void *context, const struct task *task)
+{
+    const struct delivery *delivery = context;
+    stats_count_task(delivery->core->stats, task->name, TASK_RECEIVED);
+    stats_count_task(delivery->core->stats, task->name, TASK_FILTERED);
+}
+
+static void take_task_input(struct intake *intake, struct delivery *delivery)
+{
+    const struct mqtt_message *message = delivery->message;
+    if (!intake->reader.config || intake->settings_number != delivery->settings->number)
+        input_reader_configure(&intake->reader, &delivery->settings->config);
+    intake->settings_number = delivery->settings->number;
+    input_read(&intake->reader, &(struct input_message){ .topic = message->topic,
+                                                         .payload = { message->payload, message->n_bytes },
+                                                         .is_retained = message->retained,
+                                                         .is_cut = message->n_cut_bytes > 0,
+                                                         .context = delivery,
+                                                         .on_job = take_job,
+                                                         .on_filtered = count_filtered });
 }
 
 /* A cancel has no reply of its own, so one that names no living request has no effect. */
@@ -183,11 +221,11 @@ static const char *part_after(const struct config *config, bool of_pool, enum to
                                                                                              : NULL;
 }
 
-void intake_message(struct core *core, const struct mqtt_message *message)
+void intake_message(struct intake *intake, struct core *core, const struct mqtt_message *message)
 {
     struct settings *settings = core_hold_settings(core);
     const struct config *config = &settings->config;
-    for (int via_pool = 0; via_pool <= (config->pool != NULL); via_pool++) {
+    for (int via_pool = 0; !message->retained && via_pool <= (config->pool != NULL); via_pool++) {
         const char *requester = part_after(config, via_pool, LEAF_REQUEST, message->topic);
         const char *canceller = part_after(config, via_pool, LEAF_CANCEL, message->topic);
         if (requester)
@@ -195,10 +233,6 @@ void intake_message(struct core *core, const struct mqtt_message *message)
         else if (canceller)
             take_cancel(core, config, message, canceller);
     }
-    struct captures captures;
-    for (size_t i = 0; i < config->tasks->n_tasks; i++) {
-        if (task_match(&config->tasks->tasks[i], message->topic, &captures))
-            take_task_input(core, settings, message, &config->tasks->tasks[i]);
-    }
+    take_task_input(intake, &(struct delivery){ core, settings, message });
     settings_release(settings);
 }

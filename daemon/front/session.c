@@ -23,6 +23,7 @@ struct session {
     struct core *core;
     struct mqtt *mqtt;
     struct status status;
+    struct intake intake;
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE];
     struct mqtt_message will;
 
@@ -50,9 +51,9 @@ static void charge_thread(struct core *core)
 static void on_message(void *context, const struct mqtt_message *message)
 {
     struct session *session = context;
-    if (strcmp(message->topic, session->status_topic) == 0)
+    if (!message->retained && strcmp(message->topic, session->status_topic) == 0)
         status_note_message(&session->status, message);
-    intake_message(session->core, message);
+    intake_message(&session->intake, session->core, message);
 }
 
 static void on_published(void *context, uint64_t id, const char *refusal)
@@ -317,7 +318,6 @@ static int open_client(struct session *session, const struct mqtt_filter *filter
         .client_id = config->mqtt.client_id ? config->mqtt.client_id : session->client_id,
         .filters = filters,
         .n_filters = n_filters,
-        .skip_retained = true,
         .will = &session->will,
         .max_packet_bytes = (uint32_t)state.sizing.packet_bytes,
         .context = session,
@@ -354,6 +354,7 @@ void session_close(struct session *session)
     if (!session)
         return;
     mqtt_close(session->mqtt);
+    input_reader_close(&session->intake.reader);
     free((char *)session->will.payload);
     free(session);
 }

@@ -258,7 +258,6 @@ static void start_attempt(struct mqtt *mqtt)
         .is_version_5 = mqtt->version == MQTT_5,
         .uses_websocket = broker_uses_websocket(mqtt->name),
         .max_bytes = mqtt->options.max_packet_bytes ? mqtt->options.max_packet_bytes : PACKET_MAX_BYTES,
-        .skips_retained = mqtt->options.skip_retained,
         .acks = mqtt->acks,
         .context = mqtt,
         .on_message = on_message,

@@ -38,7 +38,8 @@ struct mqtt_message {
 
 struct mqtt_filter {
     const char *text;
-    bool is_optional; /* the connection is of use though the broker refuses it */
+    bool is_optional;    /* the connection is of use though the broker refuses it */
+    bool skips_retained; /* asks for no replay of retained messages; under 3.1.1 they come all the same */
 };
 
 /* The filters are copied; the rest is borrowed until mqtt_close. */
@@ -51,7 +52,6 @@ struct mqtt_options {
         *earlier_filters; /* that a kept session may hold. Those not among `filters` are given up */
     size_t n_earlier_filters;
     bool defers_acks;                /* a message with a sequence is acknowledged only by mqtt_acknowledge */
-    bool skip_retained;              /* deliver no message that the broker replays on subscribing */
     const struct mqtt_message *will; /* or NULL */
     uint32_t max_packet_bytes; /* asked of a version 5 broker; a longer one is cut, though not below 64 KiB.
                                   0: no limit */

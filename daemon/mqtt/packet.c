@@ -255,8 +255,7 @@ static void take_publish(struct packet_reader *reader, struct cursor body)
     message.n_cut_bytes = n_left_bytes - n_property_bytes - body.n_bytes;
     message.topic = memmove(reader->body, topic.at, topic.n_bytes); /* which makes room for a terminator */
     reader->body[topic.n_bytes] = '\0';
-    deliver(reader, &message,
-            strlen(message.topic) == topic.n_bytes && !(message.retained && reader->skips_retained));
+    deliver(reader, &message, strlen(message.topic) == topic.n_bytes);
 }
 
 /* Of its properties paho gets the numbers, among which are the broker's limits. */

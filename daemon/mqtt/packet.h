@@ -18,8 +18,7 @@
 /* Set the first group of fields and zero the rest. The caller frees `body`. */
 struct packet_reader {
     bool is_version_5, uses_websocket;
-    size_t max_bytes; /* after the fixed header. The rest of a longer packet is thrown away */
-    bool skips_retained;
+    size_t max_bytes;   /* after the fixed header. The rest of a longer packet is thrown away */
     bool ignores_qos_1; /* neither delivers nor acknowledges them */
     struct acks *acks;  /* or NULL, to acknowledge each message at once */
     void *context;

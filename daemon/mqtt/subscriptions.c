@@ -77,7 +77,7 @@ static void ask(struct subscription *subscription)
     if (mqtt->version == MQTT_5) {
         response.onSuccess5 = on_success5;
         response.onFailure5 = on_failure5;
-        response.subscribeOptions.retainHandling = mqtt->options.skip_retained ? 2 : 0;
+        response.subscribeOptions.retainHandling = subscription->filter.skips_retained ? 2 : 0;
     } else {
         response.onSuccess = on_success;
         response.onFailure = on_failure;
@@ -157,7 +157,8 @@ static bool merge(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n
         return false;
     for (; count < n_filters; count++) {
         const struct subscription *same = find(earlier, n_earlier, filters[count].text);
-        bool is_granted = same && same->state == GRANTED;
+        bool is_granted =
+            same && same->state == GRANTED && same->filter.skips_retained == filters[count].skips_retained;
         list[count] = (struct subscription){ mqtt, filters[count], true, is_granted ? GRANTED : UNASKED };
     }
     for (const struct subscription *s = earlier; s < earlier + n_earlier; s++) {

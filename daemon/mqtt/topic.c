@@ -70,6 +70,13 @@ static const char *next_level(const char *text)
     return slash ? slash + 1 : NULL;
 }
 
+struct slice topic_level(const char *topic, size_t index)
+{
+    for (; index > 0; index--)
+        topic = next_level(topic) ? next_level(topic) : topic + strlen(topic);
+    return (struct slice){ topic, level_bytes(topic) };
+}
+
 static bool is_wildcard(char c)
 {
     return c == '+' || c == '#';

@@ -28,6 +28,8 @@ extern const char *const topic_leaves[N_LEAVES];
 /* Each returns NULL if the text will do, or the end of a sentence about it: "holds a wildcard (+ or #)". */
 const char *topic_fault(const char *text, size_t n_bytes);
 const char *topic_level_fault(const char *text, size_t n_bytes);
+/* A level of a topic or a filter, counted from 0; past the last, the empty text at its end. */
+struct slice topic_level(const char *topic, size_t index);
 
 #define FILTER_MAX_BYTES 512
 #define FILTER_MAX_WILDCARDS 9 /* {1} to {9} */

@@ -357,22 +357,6 @@ static int read_object(struct parser *p, json_t *root)
     return read_prompt(p, text);
 }
 
-static int check_text(struct slice payload, struct error *err)
-{
-    const char *nul = memchr(payload.text, '\0', payload.n_bytes);
-    if (nul)
-        return error_set(
-            err, ERR_INVALID,
-            "the request has text on both sides of a NUL at offset %zu; send UTF-8, not UTF-16, and clear "
-            "a buffer before it is filled",
-            (size_t)(nul - payload.text));
-    size_t n_valid_bytes = utf8_valid_bytes(payload.text, payload.n_bytes);
-    if (n_valid_bytes != payload.n_bytes)
-        return error_set(err, ERR_INVALID, "the request is not valid UTF-8: byte 0x%02x at offset %zu",
-                         (unsigned char)payload.text[n_valid_bytes], n_valid_bytes);
-    return payload_trim(payload).n_bytes > 0 ? 0 : error_set(err, ERR_INVALID, "the request is empty");
-}
-
 int parse_request(struct request *request, struct conversation *conversation, const struct config *config,
                   struct json_pool *pool, struct error *err)
 {
@@ -380,15 +364,16 @@ int parse_request(struct request *request, struct conversation *conversation, co
     *conversation = (struct conversation){ 0 };
     request->generation = config->generation;
     request->refusal = CODE_BAD_REQUEST;
+    struct slice payload = payload_unwrap(request->payload.text, request->payload.n_bytes);
     if (request->subscriber)
         adopt_task(request, request->subscriber);
-    if (check_text(request->payload, err))
+    if (payload_check_text(payload, request->subscriber != NULL, err))
         return -1;
     json_pool_empty(pool);
     if (request->subscriber)
-        return read_prompt(&p, request->payload);
-    if (!payload_is_object(request->payload))
-        return choose_task(&p, NULL, config) ? -1 : read_prompt(&p, request->payload);
-    json_t *root = parse_json(pool, request->payload, JSON_REJECT_DUPLICATES, err);
+        return read_prompt(&p, payload);
+    if (!payload_is_object(payload))
+        return choose_task(&p, NULL, config) ? -1 : read_prompt(&p, payload);
+    json_t *root = parse_json(pool, payload, JSON_REJECT_DUPLICATES, err);
     return !root || choose_task(&p, root, config) ? -1 : read_object(&p, root);
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/bom.h"
+#include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/util/json_pool.h"
 
@@ -37,6 +38,24 @@ struct slice payload_trim(struct slice payload)
     while (payload.n_bytes > 0 && is_blank(payload.text[payload.n_bytes - 1]))
         payload.n_bytes--;
     return payload;
+}
+
+int payload_check_text(struct slice payload, bool is_for_task, struct error *err)
+{
+    const char *advice =
+        is_for_task ? "; the task's key encoding names another, such as windows-1252 or UTF-16BE" : "";
+    const char *nul = memchr(payload.text, '\0', payload.n_bytes);
+    if (nul)
+        return error_set(
+            err, ERR_INVALID,
+            "the request has text on both sides of a NUL at offset %zu; clear a buffer before it is "
+            "filled, and send UTF-8, not UTF-16%s",
+            (size_t)(nul - payload.text), advice);
+    size_t n_valid_bytes = utf8_valid_bytes(payload.text, payload.n_bytes);
+    if (n_valid_bytes != payload.n_bytes)
+        return error_set(err, ERR_INVALID, "the request is not valid UTF-8: byte 0x%02x at offset %zu%s",
+                         (unsigned char)payload.text[n_valid_bytes], n_valid_bytes, advice);
+    return payload_trim(payload).n_bytes > 0 ? 0 : error_set(err, ERR_INVALID, "the request is empty");
 }
 
 bool payload_is_object(struct slice payload)

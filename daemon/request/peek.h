@@ -16,6 +16,8 @@
 struct slice payload_unwrap(const char *data, size_t n_bytes);
 /* Without blanks at either end. */
 struct slice payload_trim(struct slice payload);
+/* Fails unless it is UTF-8 without NULs, and more than blanks. A task's may be given another encoding. */
+int payload_check_text(struct slice payload, bool is_for_task, struct error *err);
 bool payload_is_object(struct slice payload);
 /* Finds a usable id in an object, even in one that is broken or too large to parse, so that its requester can
  * tell which request an error is about. */

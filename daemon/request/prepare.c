@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "daemon/config/task_graph.h"
 #include "daemon/config/template.h"
+#include "daemon/request/input.h"
 #include "daemon/request/parse.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
@@ -38,16 +39,23 @@ static int fill_prompt(struct preparation *p, const struct template_values *valu
     return text ? template_fill(template, values, text, n_bytes + 1, &out->n_bytes, p->err) : -1;
 }
 
-static int read_topic(struct preparation *p, struct template_values *values)
+/* A job of the daemon's has had its item chosen. Any other payload gets the same treatment here. */
+static int read_values(struct preparation *p, struct slice payload, struct template_values *values)
 {
     const struct request *request = p->request;
-    values->topic = p->is_sample ? SAMPLE : request->topic;
-    for (size_t i = 0; i < FILTER_MAX_WILDCARDS; i++)
-        values->captures.texts[i] = slice_of(SAMPLE);
-    if (p->is_sample || (request->topic && task_match(request->task, request->topic, &values->captures)))
+    const struct task *task = request->task;
+    if (request_has_item(request)) {
+        route_job_values(request, request->node, values);
         return 0;
-    return error_set(p->err, ERR_INVALID, "the prompt of task %s needs a topic that it subscribes to",
-                     request->task->name);
+    }
+    task_topic_values(task, request->node, p->is_sample ? SAMPLE : request->topic, values);
+    values->sources[SOURCE_PAYLOAD] = value_of_payload(payload_trim(payload));
+    values->raw_payload = task->settings.raw ? payload : (struct slice){ 0 };
+    for (size_t i = 0; p->is_sample && i < FILTER_MAX_WILDCARDS; i++)
+        values->captures.texts[i] = slice_of(SAMPLE);
+    values->stand_in = p->is_sample ? SAMPLE : NULL;
+    bool is_chosen = p->is_sample || (!task->each && (request->route.is_task || !request->subscriber));
+    return is_chosen ? 0 : input_choose_item(task, values, p->preparer->pool, p->err);
 }
 
 /* Makes the user's text the payload of the task's template. *query gets what was taken from it. */
@@ -55,30 +63,64 @@ static int apply_template(struct preparation *p, struct message *message, struct
 {
     struct request *request = p->request;
     const struct task *task = request->task;
-    struct template_values values = { .node = p->preparer->config->node,
-                                      .payload = { message->text, message->n_bytes } };
-    if (!task->settings.raw)
-        values.payload = payload_trim(values.payload);
+    struct template_values values;
     struct template_needs needs;
     if (template_check(task->prompt, &needs, p->err))
         return -1;
-    *query = values.payload;
+    struct slice payload = { message->text, message->n_bytes };
+    *query = payload_trim(payload);
     bool is_subscribed = request->subscriber && task->subscribe.n_items > 0;
     if (!needs.payload && !is_subscribed && !p->is_sample && message->n_bytes > 0)
         return 0; /* a fixed prompt is a default, which the caller's replaces */
-    bool needs_topic = needs.topic || needs.n_wildcards > 0;
-    if (needs_topic && read_topic(p, &values))
-        return -1;
+    bool needs_topic = needs.uses[SOURCE_TOPIC] || needs.n_wildcards > 0;
+    if (needs_topic && !p->is_sample &&
+        !(request->topic && task_match(task, request->topic, &values.captures)))
+        return error_set(p->err, ERR_INVALID, "the prompt of task %s needs a topic that it subscribes to",
+                         task->name);
     if (is_subscribed && !needs.payload && !needs_topic)
         warnings_add(&request->warnings, "the payload is not used: the task's prompt has no {payload}");
-    if (needs.fields && !p->is_sample &&
-        !(values.tree = parse_json(p->preparer->pool, values.payload, 0, p->err)))
-        return error_prefix(p->err, "task %s takes fields from a JSON payload", task->name);
-    if (fill_prompt(p, &values, query))
+    if (read_values(p, payload, &values) || fill_prompt(p, &values, query))
         return -1;
     *message = message_of(ROLE_USER, query->text, query->n_bytes);
     values.payload_only = true; /* the template's own words would match the same passages every time */
     return task->documents && needs.payload ? fill_prompt(p, &values, query) : 0;
+}
+
+/* So that no time goes into a result that has nowhere to go. */
+static int check_topics(struct preparation *p)
+{
+    struct request *request = p->request;
+    struct template_values values;
+    route_job_values(request, request->node, &values);
+    for (enum task_topic i = TOPIC_PUBLISH; i <= TOPIC_REVIEW; i++) {
+        char topic[TOPIC_SIZE];
+        if (request->task->topics[i] && task_fill_topic(request->task->topics[i], &values, topic, p->err)) {
+            request->refusal = CODE_FORBIDDEN_TOPIC;
+            return -1;
+        }
+    }
+    return 0;
+}
+
+/* A small model cannot read "\u041c", which is how many programs write a tool's result. */
+static int unescape_tool_results(struct preparation *p)
+{
+    for (size_t i = 0; i < p->conversation.n_messages; i++) {
+        struct message *message = &p->conversation.messages[i];
+        struct slice text = payload_trim((struct slice){ message->text, message->n_bytes });
+        if (message->role != ROLE_TOOL || !slice_contains(text, "\\") || !value_of_payload(text).is_json)
+            continue;
+        struct writer writer = { 0 };
+        json_text_unescape(&writer, text);
+        writer = (struct writer){ .text = parse_take(p->preparer->pool, writer.n_bytes, p->err),
+                                  .capacity = writer.n_bytes };
+        if (!writer.text)
+            return -1;
+        json_text_unescape(&writer, text);
+        message->text = writer.text;
+        message->n_bytes = writer.n_bytes;
+    }
+    return 0;
 }
 
 /* Returns the number of passages, or -1. */
@@ -157,6 +199,8 @@ static int tokenize_for_task(struct preparation *p)
         if (apply_template(p, last, &query))
             return -1;
     }
+    if (p->request->route.is_task && check_topics(p))
+        return -1;
     if (!p->request->task->documents)
         return tokenize(p);
     if (!last)
@@ -228,7 +272,11 @@ static int prepare(struct preparation *p)
     struct request *request = p->request;
     const struct generation *generation = &request->generation;
     const struct engine_info *info = engine_info(p->preparer->engine);
-    if (parse_request(request, &p->conversation, p->preparer->config, p->preparer->pool, p->err))
+    request->node = p->preparer->config->node;
+    request->refusal = CODE_BAD_REQUEST;
+    if (input_check_job(request, p->err) ||
+        parse_request(request, &p->conversation, p->preparer->config, p->preparer->pool, p->err) ||
+        unescape_tool_results(p))
         return -1;
     settle_choices(request, info);
     request->input = make_input(p, &info->sampling);
@@ -242,7 +290,7 @@ static int prepare(struct preparation *p)
 
 int request_prepare(struct request *request, struct preparer *preparer, struct error *err)
 {
-    if (prepare(&(struct preparation){ preparer, request, .err = err }) == 0)
+    if (request->clears || prepare(&(struct preparation){ preparer, request, .err = err }) == 0)
         return 0;
     if (err->code == ERR_LIMIT)
         request->refusal = CODE_TOO_LARGE;

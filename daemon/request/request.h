@@ -7,6 +7,8 @@
 #include "daemon/search/documents.h"
 
 #define MAX_WARNINGS 8
+#define REQUEST_FAULT_MARK                                                                                   \
+    '!' /* starts an item that is no JSON, but says why the message could not be read */
 
 /* The errors of the protocol. */
 enum result_code {
@@ -47,6 +49,7 @@ struct request {
     const struct task *task; /* the subscriber, the task that it names, or NULL */
     struct warnings warnings;
     enum result_code refusal; /* after a failure */
+    const char *node;
     /* The texts and trees of these two last only until the next request is prepared. */
     struct generation generation;
     struct engine_request input;
@@ -54,6 +57,12 @@ struct request {
     size_t n_passages;
     struct engine_prepared *prepared;
 };
+
+/* Whether it has an item of a task's `each`. Its payload is then what the templates use of the message. */
+static inline bool request_has_item(const struct request *request)
+{
+    return request->item.n_bytes > 0 && request->item.text[0] != REQUEST_FAULT_MARK;
+}
 
 /* Repeats are dropped. When the list is full, its last entry says so. */
 void warnings_add(struct warnings *warnings, const char *fmt, ...) __attribute__((format(printf, 2, 3)));

@@ -8,6 +8,7 @@
 
 #include "base/utf8.h"
 #include "base/util.h"
+#include "daemon/request/output.h"
 
 static const struct {
     const char *name;
@@ -65,7 +66,7 @@ void result_fail(struct result *result, enum result_code code, const char *fmt, 
 
 enum reply_kind result_kind(const struct result *result)
 {
-    return result->message[0] ? REPLY_ERROR : REPLY_DONE;
+    return result->message[0] && !result->request->clears ? REPLY_ERROR : REPLY_DONE;
 }
 
 /* The bytes that a text takes inside a JSON string. */
@@ -178,8 +179,11 @@ void result_add_event(struct result *result, const struct engine_event *event)
     if (result->first_token_ms == 0)
         result->first_token_ms = monotonic_ms();
     add_text(result, event);
-    if (event->finish != FINISH_NONE)
-        finish(result, event);
+    if (event->finish == FINISH_NONE)
+        return;
+    finish(result, event);
+    if (result->request->route.is_task && result_kind(result) == REPLY_DONE)
+        output_settle(result);
 }
 
 json_t *json_label(const char *text)
@@ -261,10 +265,14 @@ static size_t fit(struct slice text, size_t *room)
 static json_t *input_value(const struct request *request)
 {
     size_t room = RESULT_INPUT_BYTES - 128; /* for the keys */
-    size_t n_topic_bytes = fit(slice_of(request->topic), &room), n_bytes = fit(request->payload, &room);
+    struct slice item = request_has_item(request) ? request->item : slice_of("");
+    size_t n_topic_bytes = fit(slice_of(request->topic), &room), n_item_bytes = fit(item, &room);
+    size_t n_bytes = fit(request->payload, &room);
     json_t *input = json_pack("{ss% ss%}", "topic", request->topic, n_topic_bytes, "payload",
                               request->payload.text, n_bytes);
-    put(input, "truncated", n_bytes < request->payload.n_bytes ? json_true() : NULL);
+    put(input, "item", item.n_bytes > 0 ? json_stringn(item.text, n_item_bytes) : NULL);
+    put(input, "truncated",
+        n_bytes < request->payload.n_bytes || n_item_bytes < item.n_bytes ? json_true() : NULL);
     return input;
 }
 
@@ -377,9 +385,8 @@ char *result_write_final(const struct result *result, const char *node)
         return write_object(error, NULL, text);
     }
     bool is_json = request->generation.schema != NULL;
-    if (request->route.is_bare)
-        return is_json || request->subscriber->output == OUTPUT_TEXT ? strndup(text.text, text.n_bytes)
-                                                                     : strdup(result->calls);
+    if (output_is_bare(request))
+        return output_write(result);
     json_t *done = done_value(result, node);
     put_context(done, result);
     if (is_json)

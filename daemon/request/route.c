@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "daemon/config/task_graph.h"
+#include "daemon/request/peek.h"
+#include "daemon/request/request.h"
 
 int route_set_client(struct route *route, const struct config *config, const char *rest, struct error *err)
 {
@@ -26,12 +28,10 @@ int route_set_client(struct route *route, const struct config *config, const cha
 void route_set_task(struct route *route, const struct config *config, const struct task *task,
                     const char *topic)
 {
+    (void)config;
+    (void)topic;
     route->is_task = true;
-    route->is_bare = task->output != OUTPUT_REPLY;
     snprintf(route->client, sizeof route->client, "%s", task->name);
-    struct error ignored;
-    if (!task->publish || task_output_topic(task, config->node, topic, route->response_topic, &ignored))
-        route->response_topic[0] = '\0';
 }
 
 /* Moves *text past `start`, if it begins with that. */
@@ -106,16 +106,55 @@ int route_set_response_topic(struct route *route, const struct config *config, s
                      "the Response Topic must lie under %s or one of mqtt.response_prefixes", own_prefix);
 }
 
-void route_reply_topic(const struct route *route, const struct config *config, enum reply_kind kind,
+void route_job_values(const struct request *job, const char *node, struct template_values *values)
+{
+    task_topic_values(job->subscriber, node, job->topic, values);
+    if (!job->payload.text)
+        return;
+    struct value payload = value_of_payload(payload_trim(job->payload));
+    if (!request_has_item(job)) {
+        values->sources[SOURCE_PAYLOAD] = job->item.n_bytes == 0 ? payload : (struct value){ 0 };
+    } else if (payload.is_json) { /* both are checked again, since they may come from the disk */
+        values->extract = payload.text;
+        values->sources[SOURCE_ITEM] = value_of_payload(job->item);
+    }
+}
+
+/* The template of the task's topic for that reply, or NULL. A plant's topic gets nothing but what its task
+ * promises. */
+static const char *job_topic(const struct request *job, enum reply_kind kind)
+{
+    const struct task *task = job->subscriber;
+    if (kind == REPLY_DONE)
+        return task->topics[job->route.is_for_review ? TOPIC_REVIEW : TOPIC_PUBLISH];
+    if (kind == REPLY_ERROR && task->topics[TOPIC_ERRORS])
+        return task->topics[TOPIC_ERRORS];
+    return kind == REPLY_ERROR && task->output == OUTPUT_REPLY ? task->topics[TOPIC_PUBLISH] : NULL;
+}
+
+void route_reply_topic(const struct request *request, const struct config *config, enum reply_kind kind,
                        char topic[TOPIC_SIZE])
 {
-    /* A plant's topic gets nothing but what its task promises. */
-    bool is_aside = (route->is_task && kind == REPLY_TOKEN) || (route->is_bare && kind == REPLY_ERROR);
-    if (route->response_topic[0] && !is_aside)
+    const struct route *route = &request->route;
+    const char *template = request->subscriber ? job_topic(request, kind) : NULL;
+    if (template) {
+        struct template_values values;
+        struct error ignored;
+        route_job_values(request, config->node, &values);
+        if (task_fill_topic(template, &values, topic, &ignored) == 0)
+            return;
+    }
+    if (route->response_topic[0])
         memcpy(topic, route->response_topic, TOPIC_SIZE);
     else
         snprintf(topic, TOPIC_SIZE, "%s/%s/response/%s/%s%s", config->prefix, addressee(route, config),
                  route->client, route->id, kind == REPLY_TOKEN ? "/stream" : "");
+}
+
+bool route_retains(const struct request *request, enum reply_kind kind)
+{
+    return kind == REPLY_DONE && request->subscriber && request->subscriber->retain &&
+           !request->route.is_for_review;
 }
 
 void route_own_topic(const struct config *config, bool of_pool, enum topic_leaf leaf, char topic[TOPIC_SIZE])

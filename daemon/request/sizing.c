@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "daemon/mqtt/client.h"
+#include "daemon/request/input.h"
 #include "daemon/request/result.h"
 #include "daemon/util/system.h"
 
@@ -124,6 +125,8 @@ static void make_plan(struct sizing *sizing, const struct config *config)
         plan_add(plan, "documents", documents_heap_bytes(sizing->n_indexes));
     if (sizing->adapter_bytes > 0)
         plan_add(plan, "adapters", sizing->adapter_bytes);
+    if (sizing->input_bytes > 0)
+        plan_add(plan, "inputs", sizing->input_bytes);
     plan_add(plan, "stacks", STACK_BYTES);
     plan_add(plan, "queue", sizing->n_places * place_bytes + SIZING_PREPARED_BYTES);
     plan_add(plan, "json", sizing->json_bytes + sizing->final_bytes + RESULT_INPUT_BYTES + REPLY_TREE_BYTES);
@@ -137,6 +140,12 @@ static void make_plan(struct sizing *sizing, const struct config *config)
         plan_total(plan) - program_bytes - STACK_BYTES - sizing->json_bytes + ENGINE_HEAP_BYTES;
 }
 
+/* Above the limit for requests, so that one which is merely too large still gets its error. */
+size_t sizing_packet_bytes(const struct config *config)
+{
+    return max_size(4 * (size_t)config->queue.max_request_bytes, 256 * KIB);
+}
+
 static void measure(struct sizing *sizing, const struct config *config, size_t spare_bytes)
 {
     size_t request_bytes = (size_t)config->queue.max_request_bytes;
@@ -144,8 +153,8 @@ static void measure(struct sizing *sizing, const struct config *config, size_t s
         .n_places = (size_t)(config->queue.max_waiting + config->queue.n_parallel),
         .request_bytes = request_bytes,
         .json_bytes = JSON_BYTES_PER_BYTE * request_bytes + 64 * KIB,
-        /* Above the limit for requests, so that one which is merely too large still gets its error. */
-        .packet_bytes = max_size(4 * request_bytes, 256 * KIB),
+        .packet_bytes = sizing_packet_bytes(config),
+        .input_bytes = input_reader_bytes(config),
     };
     size_for_tasks(sizing, config, spare_bytes);
     size_for_replies(sizing, config);
@@ -163,7 +172,7 @@ bool sizing_suffices(const struct sizing *sizing, const struct config *config)
     struct sizing least;
     measure(&least, config, 0);
     return least.text_bytes <= sizing->text_bytes && least.n_passages <= sizing->n_passages &&
-           least.outbox_bytes <= sizing->outbox_bytes;
+           least.input_bytes <= sizing->input_bytes && least.outbox_bytes <= sizing->outbox_bytes;
 }
 
 uint64_t sizing_memory_limit(const struct config *config)

@@ -24,6 +24,7 @@ struct sizing {
     size_t outbox_bytes;   /* replies that the broker has yet to get */
     size_t replay_bytes;   /* done messages, for retries */
     size_t packet_bytes;   /* the largest packet that is read whole */
+    size_t input_bytes;    /* for reading the messages of tasks */
     size_t settings_bytes; /* every configuration that is in use */
     size_t n_indexes;      /* of documents, that those may have open */
     size_t adapter_bytes;  /* and their adapters */
@@ -39,6 +40,7 @@ size_t sizing_settings_bytes(const struct config *config);
 size_t sizing_count_indexes(const struct config *config);
 /* And of adapter_bytes, with the files as they are now. */
 size_t sizing_adapter_bytes(const struct config *config);
+size_t sizing_packet_bytes(const struct config *config);
 /* The most that one reply takes of the outbox beside the text of an answer. */
 size_t sizing_envelope_bytes(size_t n_correlation_bytes);
 /* The most that a running request adds to it at its end: the rest of its stream, and the answer in its final.

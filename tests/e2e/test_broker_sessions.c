@@ -40,7 +40,6 @@ static void open_listener(struct listener *listener, const char *filter, const c
         .earlier_filters = &earlier_filter,
         .n_earlier_filters = 1,
         .defers_acks = true,
-        .skip_retained = true,
         .context = listener,
         .on_message = on_message,
     };

@@ -15,7 +15,7 @@ FUZZ_UNCHECKED = engine/kernels/% engine/quant/encode.c engine/quant/fit.c engin
     engine/model/forward.c $(filter-out %/plan.c %/error.c %/utf8.c,$(wildcard engine/base/*.c))
 FUZZ_CHECKED = $(filter-out $(FUZZ_UNCHECKED),$(call sources,engine)) \
     $(call sources,daemon/config daemon/request) \
-    $(wildcard $(patsubst %,daemon/%.c,mqtt/url mqtt/topic mqtt/packet util/json_pool util/units))
+    $(wildcard $(patsubst %,daemon/%.c,mqtt/url mqtt/topic mqtt/packet util/json_pool util/json_text util/units))
 fuzz_objects = $(patsubst %.c,$(FUZZ)/obj/%.o,$(1))
 
 $(FUZZ)/obj/%.o: %.c

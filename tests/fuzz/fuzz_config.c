@@ -22,8 +22,13 @@ static void check_no_echo(const struct config *config, const struct task *task, 
     for (char *c = input; (c = strpbrk(c, "+#"));)
         *c = 'x';
     REQUIRE(task_match(task, input, &captures), input);
-    if (task->publish && task_output_topic(task, config->node, input, output, &err) == 0)
-        REQUIRE(!task_match(task, output, &captures), output);
+    struct template_values values;
+    task_topic_values(task, config->node, input, &values);
+    values.stand_in = "x";
+    for (enum task_topic i = 0; i < N_TASK_TOPICS; i++) {
+        if (task->topics[i] && task_fill_topic(task->topics[i], &values, output, &err) == 0)
+            REQUIRE(!task_match(task, output, &captures), output);
+    }
 }
 
 static void check(const struct config *config)

@@ -19,11 +19,12 @@ static struct error err;
 static void arrive_on(const char *topic, const char *id, size_t n_correlation_bytes)
 {
     const char *payload = support_format("{\"id\": \"%s\", \"prompt\": \"a\", \"max_tokens\": 1}", id);
-    intake_message(&core, &(struct mqtt_message){ .topic = topic,
-                                                  .payload = payload,
-                                                  .n_bytes = strlen(payload),
-                                                  .correlation = rig_repeat("c", n_correlation_bytes),
-                                                  .n_correlation_bytes = n_correlation_bytes });
+    intake_message(&(struct intake){ 0 }, &core,
+                   &(struct mqtt_message){ .topic = topic,
+                                           .payload = payload,
+                                           .n_bytes = strlen(payload),
+                                           .correlation = rig_repeat("c", n_correlation_bytes),
+                                           .n_correlation_bytes = n_correlation_bytes });
 }
 
 static void arrive(const char *id, size_t n_correlation_bytes)

@@ -126,15 +126,15 @@ static const char *fill(const char *template, const char *payload, bool payload_
     static char text[256];
     static struct error err;
     payload = double_quotes(payload);
-    json_t *tree = json_loads(payload, 0, NULL);
-    struct template_values values = {
-        "gw", "plant/l1/alarm", { { { "l1", 2 } }, 1 }, { payload, strlen(payload) }, tree, payload_only
-    };
+    struct template_values values = { .sources = { [SOURCE_NODE] = value_of_text("gw"),
+                                                   [SOURCE_TOPIC] = value_of_text("plant/l1/alarm"),
+                                                   [SOURCE_PAYLOAD] = value_of_payload(slice_of(payload)) },
+                                      .captures = { { { "l1", 2 } }, 1 },
+                                      .payload_only = payload_only };
     struct template_needs needs;
     size_t n_bytes;
     bool failed = template_check(template, &needs, &err) ||
                   template_fill(template, &values, text, sizeof text, &n_bytes, &err);
-    json_decref(tree);
     return failed ? err.text : text;
 }
 
@@ -157,14 +157,42 @@ static void test_templates_are_filled_once(void **state)
         { "{payload.0}", "['first']", "first" },
         { "{payload.text}", "{'txt': 1}", "the payload has no field text" },
         { "{payload.text}", "{'text': null}", "the payload has no field text" },
+        { "{payload.a|payload.b.c|payload.d}", "{'a': null, 'b': {'c': 1}, 'd': 2}", "1" },
+        { "{payload.a|'no unit'} {payload.a|1} {payload.x|y}", "{'x|y': 3}", "no unit l1 3" },
+        { "{payload.text|payload}", "plain", "plain" },
+        { "{payload.a|payload.b}", "{}", "the payload has no field a|payload.b" },
+        { "{{text}} {{id}} {{item}}", "1", "{text} {id} {item}" },
+        { "{payload.m.A/B.value}", "{'m': [1, {'name': 'A', 'value': 1}, {'value': 2, 'name': 'A/B'}]}",
+          "2" },
+        { "{payload.a}", "{'a': 1, 'a': 2}", "2" },
+        { "{payload.msg}", "{'msg':'fan','n':18446744073709551616,'t':nan,'u':-Infinity,'p':'P\\u0000'}",
+          "fan" },
+        { "{payload.n} {payload.r} {payload.t}", "{'n':18446744073709551616,'r':2.50e-6,'t':NaN}",
+          "18446744073709551616 2.50e-6 NaN" },
+        { "{payload.o}", "{'o':{ 'a':[1,nan] }}", "{\"a\": [1, null]}" },
+        { "<{payload.\xc3\xa9}>", "{'\\u00e9': 'P\\ud83d\\ude00\\ud83d\\u0000\\u0000'}",
+          "<P\xf0\x9f\x98\x80\xef\xbf\xbd>" },
+        { "{payload.p}", "{'p': 'P\\u0000;x'}", "p has text on both sides of \\u0000" },
+        { "{payload}", "{ 'a':'\\u041c\\/\\u0022\\\\u0000\\u0000'}", "{ \"a\":\"\xd0\x9c/\\\"\\\\u0000\"}" },
+        { "{payload}", "C:\\u041c", "C:\\u041c" },
+        { "{payload.a}", "{'a': 01}", "the task takes fields from a JSON payload: invalid JSON at offset 6" },
         { "{payload.a.b}", "{'a': 'b'}", "the payload has no field a.b" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_string_equal(fill(cases[i][0], cases[i][1], false), cases[i][2]);
     assert_string_equal(fill("Line {1}: {payload.a}, {payload.b}?", "{'a': 'x', 'b': 2}", true), "x\n2\n");
-    static const char *const bad[] = { "{paylod}",     "{payload",       "{}",
-                                       "{0}",          "{10}",           "{payload.}",
-                                       "{payload.a }", "{payload.a[*]}", "{\"a\": 1}" };
+    static const char *const bad[] = { "{paylod}",
+                                       "{payload",
+                                       "{}",
+                                       "{0}",
+                                       "{10}",
+                                       "{payload.}",
+                                       "{payload.a }",
+                                       "{payload.a[*]}",
+                                       "{\"a\": 1}",
+                                       "{'a'}",
+                                       "{payload.a | payload.b}",
+                                       "{topic.a}" };
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         support_assert_contains(fill(bad[i], "x", false), support_format("%s is none of {payload}", bad[i]));
     static const char *const foreign[] = { "{{ payload }}",        "{{payload.a}}", "{{msg.payload}}",

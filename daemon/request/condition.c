@@ -1,0 +1,57 @@
+/* Comparing a payload's values with constants and schemas. Only a value that a condition names becomes a
+ * tree. */
+#include "daemon/request/condition.h"
+
+/* NULL if it is too large. An integer past 64 bits becomes a real. */
+static const json_t *parse_value(struct value value, struct json_pool *pool)
+{
+    struct writer writer = { 0 };
+    value_write_json(&writer, value);
+    writer = (struct writer){ .text = json_pool_take(pool, writer.n_bytes), .capacity = writer.n_bytes };
+    if (!writer.text)
+        return NULL;
+    value_write_json(&writer, value);
+    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
+    const json_t *tree = json_pool_parse(pool, writer.text, writer.n_bytes, flags, NULL);
+    return tree ? tree
+                : json_pool_parse(pool, writer.text, writer.n_bytes, flags | JSON_DECODE_INT_AS_REAL, NULL);
+}
+
+static bool equals(const json_t *a, const json_t *b)
+{
+    if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b))
+        return json_number_value(a) == json_number_value(b);
+    return json_equal(a, b);
+}
+
+static int holds(const struct condition *condition, const struct template_values *values,
+                 struct json_pool *pool, struct error *err)
+{
+    struct value value;
+    if (template_find(slice_of(condition->name), values, &value, err))
+        return -1;
+    if (!value.text.text)
+        return json_is_null(condition->value);
+    if (!condition->schema && value.is_json && json_text_is_container(value.text))
+        return 0;
+    if (!condition->schema && !value.is_json && !json_is_string(condition->value))
+        value = value_of_payload(value.text); /* a topic's level has no type of its own */
+    const json_t *tree = parse_value(value, pool);
+    if (!tree)
+        return error_set(err, ERR_LIMIT, "%.128s is too large for the task's when", condition->name);
+    if (!condition->schema || json_is_null(tree)) /* which was NaN */
+        return equals(tree, condition->value);
+    return engine_schema_accepts(condition->schema, tree);
+}
+
+int conditions_hold(const struct task *task, bool of_item, const struct template_values *values,
+                    struct json_pool *pool, struct error *err)
+{
+    int result = 1;
+    for (size_t i = 0; result > 0 && i < task->n_conditions; i++) {
+        struct json_pool rest = *pool;
+        if (task->conditions[i].is_of_item == of_item)
+            result = holds(&task->conditions[i], values, &rest, err);
+    }
+    return result;
+}

@@ -1,0 +1,45 @@
+/* From a message on a task's topic to its jobs: `input`, `encoding`, `each`, `when` and `dedupe`. */
+#ifndef SLMD_REQUEST_INPUT_H
+#define SLMD_REQUEST_INPUT_H
+
+#include "daemon/request/request.h"
+#include "daemon/request/sparkplug.h"
+#include "daemon/util/json_pool.h"
+
+/* Starts zeroed. It holds only the parts that the configuration has a use for. */
+struct input_reader {
+    const struct config *config;
+    struct json_pool pool; /* for a job's texts, and the trees of conditions */
+    char *decoded;
+    struct recent *recents;
+    struct sparkplug *sparkplug;
+};
+
+struct input_message {
+    const char *topic;
+    struct slice payload;
+    bool is_retained;
+    bool is_cut; /* for being too long, which the payload's size shows whoever admits the job */
+    void *context;
+    /* The job has its subscriber, topic, payload, item and clears, which last for this call. */
+    void (*on_job)(void *context, struct request *job);
+    void (*on_filtered)(void *context, const struct task *task);
+};
+
+/* The most that a reader takes for that configuration. */
+size_t input_reader_bytes(const struct config *config);
+/* Before the first message under a configuration. Only the births of Sparkplug are remembered. */
+void input_reader_configure(struct input_reader *reader, const struct config *config);
+void input_reader_close(struct input_reader *reader);
+/* Hands the message to every task that subscribes to it. One that a task cannot read becomes a job that fails
+ * when it is prepared, so that its error keeps its place among the results. */
+void input_read(struct input_reader *reader, const struct input_message *message);
+
+/* Fails with the fault that input_read found in the job's message, if any. */
+int input_check_job(const struct request *job, struct error *err);
+/* Does for a payload that did not come through input_read what that would: fails unless the task's conditions
+ * hold for exactly one item, which is added to the values. */
+int input_choose_item(const struct task *task, struct template_values *values, struct json_pool *pool,
+                      struct error *err);
+
+#endif
