@@ -65,6 +65,10 @@ int family_find(const struct family **out, const struct gguf *file, struct error
     if (gguf_string_is(type, "mmproj") || gguf_string_is(architecture, "clip"))
         return error_set(err, ERR_UNSUPPORTED,
                          "the file is a multimodal projector (mmproj); use the language model's file");
+    if (gguf_string_is(architecture, "bert"))
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "the file is an encoder (bert), which only searches manuals and cannot write answers");
     if (!gguf_string_is(type, "model"))
         return error_set(err, ERR_UNSUPPORTED, "the file's general.type is \"%s\", not \"model\"",
                          gguf_label(type).text);

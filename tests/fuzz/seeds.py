@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-FIXTURES = sorted(path.parent for path in Path("tests/fixtures").glob("*/config.json"))
+FIXTURES = sorted(path.parent for path in Path("tests/fixtures").glob("*/generation_config.json"))
 N_SUBSCRIBED_TASKS = 2  # in request.yaml
 JSON_WORDS = [*'{}[],:"é泵', '""', "null", "true", "false", r"\u0000", r"\ud83d\udd27", r"\n"]
 JSON_WORDS += ["0", "-1", "0.5", "1e308", "-1e-308", *map(str, (2**32, 2**53 + 1, 2**63 - 1, -(2**63)))]

@@ -18,7 +18,7 @@ LAYERS = [
     ["daemon/config"],
     ["daemon/mqtt", "daemon/search"],
     ["daemon/util"],
-    ["engine/engine.h", "engine/base"],
+    ["engine/engine.h", "engine/encoder.h", "engine/base"],
 ]
 # What the files under a folder may not include, not even through another header.
 FORBIDDEN = {

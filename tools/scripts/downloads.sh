@@ -66,6 +66,10 @@ flock 9 # other checkouts share the cache
 
 [ -d "$checkpoint" ] || fetch_checkpoint || go_without "the SmolLM2 135M checkpoint"
 [ ! -d "$checkpoint" ] || convert_checkpoint
+for name in minilm minilm-reranker; do
+    [ -f "$cache/$name-f16.gguf" ] || "$slmctl" pull $name "${pull_options[@]}" -q f16 -o "$cache" >/dev/null ||
+        go_without "the model $name"
+done
 [ -d "$cache/llama.cpp" ] || fetch_source "$llama_package" vendor/llama.cpp llama.cpp ||
     go_without "llama.cpp's source tree"
 [ -d "$cache/json-schema-suite" ] || fetch_source "$suite_package" json/tests/draft2020-12 json-schema-suite ||

@@ -7,7 +7,7 @@
 
 #include "base/utf8.h"
 #include "base/util.h"
-#include "tools/slmctl/convert/tensors.h"
+#include "tools/slmctl/convert/bert.h"
 #include "tools/slmctl/output.h"
 
 /* The directory's own name, or the repository's for .../models--OWNER--NAME/snapshots/COMMIT in the cache of
@@ -24,16 +24,14 @@ static const char *name_from_path(char *path)
     return name;
 }
 
-static void put_metadata(struct gguf_writer *writer, const struct convert_options *options,
-                         const struct architecture *arch, const struct mix *mix)
+/* The result may lie in `path`. */
+static const char *choose_name(const struct convert_options *options, const char *fallback,
+                               char path[PATH_MAX])
 {
-    char path[PATH_MAX];
     const char *name = options->name;
     if (!name && realpath(options->directory, path))
         name = name_from_path(path);
-    if (!name || !*name || utf8_valid_bytes(name, strlen(name)) != strlen(name))
-        name = arch->name;
-    metadata_write(arch, name, mix, writer);
+    return name && *name && utf8_valid_bytes(name, strlen(name)) == strlen(name) ? name : fallback;
 }
 
 static int put_sampling(struct gguf_writer *writer, const json_t *generation, struct error *err)
@@ -66,34 +64,51 @@ static int put_sampling(struct gguf_writer *writer, const json_t *generation, st
     return err->code == ERR_NONE ? 0 : error_prefix(err, "generation_config.json");
 }
 
-int convert_to_stream(const struct convert_options *options, FILE *stream, struct error *err)
+static int convert_language_model(struct checkpoint *checkpoint, const struct convert_options *options,
+                                  const struct mix *mix, struct gguf_writer *writer, const char *progress,
+                                  struct error *err)
+{
+    struct architecture arch;
+    struct tensor_list tensors = { 0 };
+    char path[PATH_MAX];
+    int status = -1;
+    if (architecture_read(&arch, checkpoint->config, err) == 0 &&
+        checkpoint_open_weights(checkpoint, err) == 0 &&
+        tensors_plan(&tensors, &arch, checkpoint, mix, err) == 0) {
+        metadata_write(&arch, choose_name(options, arch.name, path), mix, writer);
+        if (put_sampling(writer, checkpoint->generation, err) == 0 &&
+            vocabulary_convert(checkpoint, &arch, writer, err) == 0)
+            status = tensors_write(&tensors, writer, progress, err);
+    }
+    free(tensors.items);
+    return status;
+}
+
+static int convert(struct checkpoint *checkpoint, const struct convert_options *options,
+                   struct gguf_writer *writer, struct error *err)
 {
     const struct mix *mix = mix_find(options->type);
     if (!mix)
         return error_set(err, ERR_SETTING, "unknown type \"%s\"; use " CONVERT_TYPES, options->type);
-    struct checkpoint checkpoint = { 0 };
-    struct architecture arch;
-    struct tensor_list tensors = { 0 };
-    struct gguf_writer *writer = NULL;
-    char label[32];
+    char label[32], path[PATH_MAX];
     snprintf(label, sizeof label, "converting to %s", mix->name);
-    int status = -1;
-    if (checkpoint_read_config(&checkpoint, options->directory, err) < 0 ||
-        architecture_read(&arch, checkpoint.config, err) < 0 ||
-        checkpoint_open_weights(&checkpoint, err) < 0 ||
-        tensors_plan(&tensors, &arch, &checkpoint, mix, err) < 0 ||
-        gguf_writer_open(&writer, stream, options->output, err) < 0)
-        goto done;
+    const char *progress = options->quiet ? NULL : label;
+    if (!bert_is_checkpoint(checkpoint))
+        return convert_language_model(checkpoint, options, mix, writer, progress, err);
+    metadata_write_general("bert", choose_name(options, "bert", path), mix, writer);
+    return bert_convert(checkpoint, mix, writer, progress, err);
+}
 
-    put_metadata(writer, options, &arch, mix);
-    if (put_sampling(writer, checkpoint.generation, err) < 0 ||
-        vocabulary_convert(&checkpoint, &arch, writer, err) < 0 ||
-        tensors_write(&tensors, writer, options->quiet ? NULL : label, err) < 0)
-        goto done;
-    status = gguf_writer_finish(writer, err);
-done:
+int convert_to_stream(const struct convert_options *options, FILE *stream, struct error *err)
+{
+    struct checkpoint checkpoint = { 0 };
+    struct gguf_writer *writer = NULL;
+    int status = -1;
+    if (checkpoint_read_config(&checkpoint, options->directory, err) == 0 &&
+        gguf_writer_open(&writer, stream, options->output, err) == 0 &&
+        convert(&checkpoint, options, writer, err) == 0)
+        status = gguf_writer_finish(writer, err);
     gguf_writer_close(writer);
-    free(tensors.items);
     checkpoint_close(&checkpoint);
     return status;
 }

@@ -94,15 +94,20 @@ static void put_rope(struct keys *keys)
         put_size(keys, "rope.scaling.original_context_length", rope->original_context);
 }
 
-void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
-                    struct gguf_writer *writer)
+void metadata_write_general(const char *architecture, const char *name, const struct mix *mix,
+                            struct gguf_writer *writer)
 {
-    gguf_put_string(writer, "general.architecture", arch->name);
+    gguf_put_string(writer, "general.architecture", architecture);
     gguf_put_string(writer, "general.type", "model");
     gguf_put_string(writer, "general.name", name);
     gguf_put_u32(writer, "general.file_type", mix->file_type);
     gguf_put_u32(writer, "general.quantization_version", QUANTIZATION_VERSION);
+}
 
+void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
+                    struct gguf_writer *writer)
+{
+    metadata_write_general(arch->name, name, mix, writer);
     struct keys keys = { .arch = arch, .writer = writer };
     put_size(&keys, "block_count", arch->n_layers);
     put_size(&keys, "context_length", arch->context);

@@ -67,6 +67,9 @@ int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, co
 /* The keys that describe the model, which come first. */
 void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,
                     struct gguf_writer *writer);
+/* The part of those that a model of any kind has. */
+void metadata_write_general(const char *architecture, const char *name, const struct mix *mix,
+                            struct gguf_writer *writer);
 /* The keys of the tokenizer and the chat template. */
 int vocabulary_convert(const struct checkpoint *checkpoint, const struct architecture *arch,
                        struct gguf_writer *writer, struct error *err);

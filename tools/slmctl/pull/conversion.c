@@ -9,8 +9,8 @@
 
 #include "engine.h"
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/convert/bert.h"
 #include "tools/slmctl/convert/convert.h"
-#include "tools/slmctl/convert/tensors.h"
 #include "tools/slmctl/pull/pull.h"
 
 #define MAX_RECORD 1024
@@ -77,6 +77,21 @@ static int download_weights(struct job *job, struct checkpoint *checkpoint, stru
     return status;
 }
 
+/* Downloads the further files that the kind of model has, and fails if it cannot be converted. */
+static int check_model(struct job *job, const struct checkpoint *checkpoint, struct error *err)
+{
+    struct architecture arch;
+    char pooling[PATH_MAX];
+    if (!bert_is_checkpoint(checkpoint))
+        return architecture_read(&arch, checkpoint->config, err);
+    if (path_join(pooling, job->directory, BERT_POOLING, err) != 0 ||
+        download_make_parents(pooling, err) != 0 || download_named(job, BERT_MODULES, false, err) != 0 ||
+        download_named(job, BERT_SETTINGS, false, err) != 0 ||
+        download_named(job, BERT_POOLING, false, err) != 0)
+        return -1;
+    return bert_check(checkpoint, err);
+}
+
 /* The small files come first, so that a model which cannot be converted costs no long download. */
 static int download_checkpoint(struct job *job, struct error *err)
 {
@@ -87,9 +102,8 @@ static int download_checkpoint(struct job *job, struct error *err)
         download_named(job, "chat_template.jinja", false, err) != 0)
         return -1;
     struct checkpoint checkpoint = { 0 };
-    struct architecture arch;
     bool is_supported = checkpoint_read_config(&checkpoint, job->directory, err) == 0 &&
-                        architecture_read(&arch, checkpoint.config, err) == 0;
+                        check_model(job, &checkpoint, err) == 0;
     int status = is_supported ? download_weights(job, &checkpoint, err)
                               : error_prefix(err, "%s", job->pull->repo.name);
     checkpoint_close(&checkpoint);

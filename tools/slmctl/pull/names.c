@@ -38,6 +38,8 @@ static const struct short_name {
     { "llama3.2-3b", "meta-llama/Llama-3.2-3B-Instruct", GATED },
     { "smollm2-135m", "HuggingFaceTB/SmolLM2-135M-Instruct", 0 },
     { "smollm2-360m", "HuggingFaceTB/SmolLM2-360M-Instruct", HAS_GGUF },
+    { "minilm", "sentence-transformers/all-MiniLM-L6-v2", 0 },
+    { "minilm-reranker", "cross-encoder/ms-marco-MiniLM-L6-v2", 0 },
 };
 
 void pull_print_short_names(void)
