@@ -388,13 +388,15 @@ components:
 
     status:
       type: object
-      required: [status, node, boot_id]
+      required: [status, node, boot_id, trouble, up, in_trouble]
       properties:
         status: {enum: [loading, up, down]}
         node: *text
         boot_id: &boot_id {type: string, description: New at every start.}
         reason: {type: string, description: "`stopped`, the failure that ended the daemon, or `connection lost`, which is the will."}
-        trouble: {type: string, description: "Unless it is down: what an operator should look at, or empty if all is well."}
+        trouble: {type: string, description: "What an operator should look at; empty if all is well, or if it is down."}
+        up: {enum: [0, 1], description: Whether `status` is `up`.}
+        in_trouble: {enum: [0, 1], description: Whether `trouble` has a text.}
     info:
       type: object
       required: [version, node, boot_id, model, cpu, threads, context, kv_pool_tokens, memory, limits, telemetry_interval_ms,

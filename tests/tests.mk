@@ -33,6 +33,7 @@ test: downloads
 	@$(call run_tests,$(TESTS))
 
 test-slow: downloads
+	@tools/scripts/downloads.sh $(BUILD)/slmctl slow
 	@$(MAKE) $(SUBMAKE_FLAGS) test-programs
 	@$(call run_tests,$(SLOW_TESTS))
 

@@ -36,6 +36,14 @@ static int check_prefix(const char *text, struct error *err)
     return check_topic_start(text, err);
 }
 
+/* Which also keeps it from replacing a file of another kind. */
+static int check_textfile(const char *text, struct error *err)
+{
+    return ends_with(text, ".prom")
+               ? 0
+               : error_set(err, ERR_INVALID, "must end in .prom, or node_exporter passes over it");
+}
+
 static int check_response_prefix(const char *text, struct error *err)
 {
     for (const char *brace = strchr(text, '{'); brace; brace = strchr(brace + 1, '{')) {
@@ -96,6 +104,8 @@ static const struct field keys[] = {
     { "mqtt.keepalive", FIELD_DURATION, AT(mqtt.keepalive_ms), .min = 1000, .max = 18 * HOUR_MS,
       .units = bare_seconds, FIXED },
     { "mqtt.max_reconnect_delay", FIELD_DURATION, AT(mqtt.max_delay_ms), .min = 10, .max = HOUR_MS, FIXED },
+    { "mqtt.retain", FIELD_FLAG, AT(mqtt.may_retain), FIXED },
+    { "mqtt.max_packet_size", FIELD_SIZE, AT(mqtt.max_packet_bytes), .min = 512, .max = 256 * MIB, FIXED },
     { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level,
       FIXED },
     { "mqtt.username", FIELD_TEXT, AT(mqtt.username), .min = 1, .max = 4096, FIXED },
@@ -118,6 +128,8 @@ static const struct field keys[] = {
     { "queue.retry_window", FIELD_DURATION, AT(queue.retry_window_ms), .max = 24 * HOUR_MS, FIXED },
     { "telemetry", .type = FIELD_SECTION },
     { "telemetry.interval", FIELD_DURATION, AT(telemetry_interval_ms), .min = 50, .max = 24 * HOUR_MS },
+    { "telemetry.textfile", FIELD_PATH, AT(telemetry_textfile), .min = 1, .max = PATH_MAX,
+      .check = check_textfile, FIXED },
     { "tasks", .type = FIELD_TASKS },
     { "generation", .type = FIELD_SECTION },
     { "generation.task", FIELD_TEXT, AT(generation.task), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES },
@@ -128,7 +140,10 @@ _Static_assert(COUNT_OF(keys) <= CONFIG_MAX_KEYS, "config.lines has an entry for
 
 static const struct config defaults = {
     .model.kv_type = "f16",
-    .mqtt = { .broker = "tcp://127.0.0.1:1883", .keepalive_ms = 30000, .max_delay_ms = 5000 },
+    .mqtt = { .broker = "tcp://127.0.0.1:1883",
+              .may_retain = true,
+              .keepalive_ms = 30000,
+              .max_delay_ms = 5000 },
     .prefix = "slm",
     .generation = { .max_tokens = 256,
                     .temperature = -1,

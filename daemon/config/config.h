@@ -56,6 +56,7 @@ struct config {
         int64_t n_parallel, max_waiting, max_request_bytes, timeout_ms, retry_window_ms;
     } queue;
     int64_t telemetry_interval_ms;
+    const char *telemetry_textfile; /* or NULL */
     struct task_set *tasks;
 
     const char *kept_keys;           /* a list of those whose change config_reload has left out, or NULL */

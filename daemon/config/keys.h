@@ -8,6 +8,7 @@
 #include "daemon/config/config.h"
 #include "daemon/config/field.h"
 #include "daemon/config/yaml.h"
+#include "daemon/util/text.h"
 
 /* What a map is read into. */
 struct key_target {
@@ -16,11 +17,6 @@ struct key_target {
     unsigned *lines;    /* for each row, where the file sets it; 0 where it does not */
     const char *prefix; /* of the keys' names in an error */
 };
-
-static inline bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
 
 /* Whether the text is one of the words, which are parted by spaces. */
 bool is_word_of(const char *text, const char *words);

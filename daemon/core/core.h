@@ -40,7 +40,15 @@ enum phase {
 };
 
 /* What an operator should know of, though the daemon goes on serving. */
-enum trouble { TROUBLE_RELOAD, TROUBLE_DOCUMENTS, N_TROUBLES };
+enum trouble {
+    TROUBLE_RELOAD,
+    TROUBLE_DOCUMENTS,
+    TROUBLE_SUBSCRIPTION,
+    TROUBLE_REFUSAL,
+    TROUBLE_QUOTA,
+    TROUBLE_TEXTFILE,
+    N_TROUBLES
+};
 
 struct state {
     enum phase phase;

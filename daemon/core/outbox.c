@@ -25,6 +25,7 @@ struct outbox {
     size_t max_bytes;
     struct outbox_load load;
     uint64_t last_id;
+    bool has_postponed;
 };
 
 struct outbox *outbox_new(int wake_fd)
@@ -102,9 +103,16 @@ static struct node *copy_entry(const struct outbox_entry *entry)
         copy.correlation.text = memcpy(at, entry->correlation.text, entry->correlation.n_bytes);
     node->entry = copy;
     node->next = NULL;
-    node->state = ENTRY_WAITING;
     node->n_bytes = (uint32_t)(SIZING_OUTBOX_ENTRY_BYTES + n_bytes + strlen(entry->payload));
     return node;
+}
+
+static bool is_postponed(const struct outbox *outbox, const char *topic)
+{
+    const struct node *node = outbox->has_postponed ? outbox->first : NULL;
+    while (node && (node->state != ENTRY_POSTPONED || strcmp(node->entry.topic, topic) != 0))
+        node = node->next;
+    return node != NULL;
 }
 
 uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, bool must_fit)
@@ -114,6 +122,7 @@ uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, boo
     pthread_mutex_lock(&outbox->lock);
     if (node && (!must_fit || has_room(outbox, node->n_bytes))) {
         id = node->entry.id = ++outbox->last_id;
+        node->state = is_postponed(outbox, entry->topic) ? ENTRY_POSTPONED : ENTRY_WAITING;
         outbox->load.n_bytes += node->n_bytes;
         outbox->load.n_finals += entry->kind == ENTRY_FINAL;
         *outbox->end = node;
@@ -151,15 +160,29 @@ static struct node *find(const struct outbox *outbox, uint64_t id)
     return node && node->entry.id == id && node->state != ENTRY_DONE ? node : NULL;
 }
 
-enum entry_kind outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state)
+void outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state)
 {
     pthread_mutex_lock(&outbox->lock);
     struct node *node = find(outbox, id);
-    enum entry_kind kind = node ? node->entry.kind : ENTRY_TOKEN;
-    if (node)
+    if (node && node->state != ENTRY_POSTPONED)
         node->state = state;
+    for (struct node *later = node; later && state == ENTRY_POSTPONED; later = later->next) {
+        if (later->state <= ENTRY_SENT && strcmp(later->entry.topic, node->entry.topic) == 0)
+            later->state = ENTRY_POSTPONED;
+        outbox->has_postponed = true;
+    }
     pthread_mutex_unlock(&outbox->lock);
-    return kind;
+}
+
+void outbox_resume(struct outbox *outbox)
+{
+    pthread_mutex_lock(&outbox->lock);
+    for (struct node *node = outbox->first; node; node = node->next) {
+        if (node->state == ENTRY_POSTPONED)
+            node->state = ENTRY_WAITING;
+    }
+    outbox->has_postponed = false;
+    pthread_mutex_unlock(&outbox->lock);
 }
 
 void outbox_rewind(struct outbox *outbox)

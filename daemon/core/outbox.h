@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 enum entry_kind { ENTRY_TOKEN, ENTRY_FINAL, ENTRY_REPORT };
-enum entry_state { ENTRY_WAITING, ENTRY_SENT, ENTRY_TOO_LARGE, ENTRY_DONE };
+enum entry_state { ENTRY_WAITING, ENTRY_SENT, ENTRY_POSTPONED, ENTRY_TOO_LARGE, ENTRY_REFUSED, ENTRY_DONE };
 
 struct outbox_entry {
     uint64_t id; /* counts from 1 */
@@ -40,8 +40,11 @@ uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, boo
 /* The oldest entry in that state, or NULL. It is valid until the next call, which frees those that are done.
  */
 struct outbox_entry *outbox_first(struct outbox *outbox, enum entry_state state);
-/* Returns the entry's kind; ENTRY_TOKEN if it is gone. */
-enum entry_kind outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state);
+/* Does nothing to an entry that is gone or postponed. Later entries of the same topic are postponed with it,
+ * though they were sent, so that the last on each topic stays the last. */
+void outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state);
+/* What is postponed waits again. */
+void outbox_resume(struct outbox *outbox);
 /* After a lost connection: what was sent at QoS 1 waits again, and what was sent at QoS 0 is done. */
 void outbox_rewind(struct outbox *outbox);
 /* Whether the entry is there, and not done. */

@@ -1,4 +1,4 @@
-/* Reconnecting with a growing delay, and publishing what is due. */
+/* Reconnecting with a growing delay, and following the subscriptions. */
 #include "daemon/front/session.h"
 
 #include <malloc.h>
@@ -9,22 +9,23 @@
 #include "daemon/core/outbox.h"
 #include "daemon/core/stats.h"
 #include "daemon/front/intake.h"
-#include "daemon/front/status.h"
+#include "daemon/front/publisher.h"
+#include "daemon/front/textfile.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
-#include "daemon/util/wake.h"
 
 #define TICK_MS 1000
 #define FIRST_DELAY_MS 250
 #define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
-#define MAX_STRIKES 3   /* connections in a row that have to end over a message before it is blamed */
 
 struct session {
     struct core *core;
     struct mqtt *mqtt;
     struct status status;
     struct intake intake;
-    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE];
+    struct publisher publisher;
+    struct textfile textfile;
+    char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], probe_topic[TOPIC_SIZE];
     struct mqtt_message will;
 
     enum mqtt_state state;
@@ -34,19 +35,7 @@ struct session {
     uint64_t settings_number; /* whose filters the connection has */
     struct error refusal;     /* of a subscription that the connection goes on without, as last told */
     double subscribe_at_ms;   /* when that is asked for again; 0 if it is not yet set */
-    double next_size_log_ms, next_hang_up_log_ms;
-    double next_refusal_log_ms; /* belongs to paho's receiving thread */
 };
-
-static _Thread_local double charged_ms;
-
-/* Counts as publishing all the CPU time that this thread has used since the last call. */
-static void charge_thread(struct core *core)
-{
-    double used_ms = system_thread_cpu_ms();
-    stats_add(core->stats, COUNT_PUBLISH_MS, used_ms - charged_ms);
-    charged_ms = used_ms;
-}
 
 static void on_message(void *context, const struct mqtt_message *message)
 {
@@ -58,68 +47,7 @@ static void on_message(void *context, const struct mqtt_message *message)
 
 static void on_published(void *context, uint64_t id, const char *refusal)
 {
-    struct session *session = context;
-    struct core *core = session->core;
-    bool is_too_large = refusal && strcmp(refusal, MQTT_TOO_LARGE) == 0;
-    enum entry_kind kind = outbox_set_state(core->outbox, id, is_too_large ? ENTRY_TOO_LARGE : ENTRY_DONE);
-    if (refusal && !is_too_large) {
-        stats_add(core->stats, COUNT_DROPPED, kind != ENTRY_REPORT);
-        log_seldom(&session->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
-                   kind == ENTRY_REPORT ? "the status or info" : "a reply", refusal);
-    }
-    charge_thread(core);
-    wake_signal(core->main_fd);
-}
-
-/* A final becomes an error, if that is shorter or goes elsewhere. */
-static void give_up_for_size(struct session *session, const struct outbox_entry *entry, const char *cause)
-{
-    struct core *core = session->core;
-    outbox_set_state(core->outbox, entry->id, ENTRY_DONE);
-    if (entry->kind == ENTRY_REPORT) {
-        log_line(LEVEL_WARNING, "the %s is too large for the broker: %s",
-                 status_bar(&session->status, entry->id), cause);
-        return;
-    }
-    log_seldom(&session->next_size_log_ms, "a reply is too large for the broker: %s", cause);
-    if (entry->kind == ENTRY_TOKEN)
-        return;
-    char message[TOPIC_SIZE + 64];
-    snprintf(message, sizeof message, "the answer is too large for the broker%s%s",
-             entry->error_topic ? "; it was meant for " : "", entry->error_topic ? entry->topic : "");
-    struct outbox_entry error = { .kind = ENTRY_FINAL,
-                                  .qos = 1,
-                                  .topic = entry->error_topic ? entry->error_topic : entry->topic,
-                                  .correlation = entry->correlation,
-                                  .request_id = entry->request_id };
-    error.payload =
-        result_write_error(entry->request_id, core->config.node, entry->task, CODE_TOO_LARGE, message);
-    if (error.payload && !entry->error_topic && strlen(error.payload) >= strlen(entry->payload)) {
-        free(error.payload);
-        error.payload = NULL;
-    }
-    if (outbox_add(core->outbox, &error, false))
-        stats_add_error(core->stats, CODE_TOO_LARGE);
-    else
-        stats_add(core->stats, COUNT_DROPPED, 1);
-}
-
-/* A broker may hang up over a message, and would do so at every repeat: for its size under 3.1.1, which has
- * no way to announce a limit, or for a topic that it does not allow. */
-static void blame_oldest_sent(struct session *session)
-{
-    struct outbox *outbox = session->core->outbox;
-    struct outbox_entry *suspect = outbox_first(outbox, ENTRY_SENT);
-    if (!suspect || ++suspect->n_strikes < MAX_STRIKES)
-        return;
-    if (mqtt_limits(session->mqtt).version != MQTT_5) {
-        give_up_for_size(session, suspect, "it hangs up whenever that is sent");
-        return;
-    }
-    outbox_set_state(outbox, suspect->id, ENTRY_DONE);
-    stats_add(session->core->stats, COUNT_DROPPED, 1);
-    log_seldom(&session->next_hang_up_log_ms,
-               "the broker hangs up at every reply to %s; check its ACL and its limits", suspect->topic);
+    publisher_note_outcome(&((struct session *)context)->publisher, id, refusal);
 }
 
 static void note_up(struct session *session)
@@ -128,6 +56,13 @@ static void note_up(struct session *session)
     log_line(LEVEL_INFO, "connected to %s with MQTT %s; requests go to %s/%s/request/<client>",
              mqtt_name(session->mqtt), mqtt_limits(session->mqtt).version == MQTT_5 ? "5" : "3.1.1",
              config->prefix, config->node);
+    const char *banned = mqtt_limits(session->mqtt).banned;
+    if (*banned)
+        log_line(LEVEL_INFO, "the broker takes no %s in a topic, so slmd writes %c in its place",
+                 banned[1]        ? "dot or space"
+                 : *banned == '.' ? "dot"
+                                  : "space",
+                 TOPIC_STAND_IN);
     if (config->pool)
         log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", config->prefix, config->pool);
     system_set_status(PART_LINK, "connected to %s", mqtt_name(session->mqtt));
@@ -165,8 +100,8 @@ static void note_down(struct session *session, const struct error *cause)
     session->delay_ms *= 2;
     session->state = MQTT_DOWN;
     mqtt_disconnect(session->mqtt);
-    if (was_brief)
-        blame_oldest_sent(session);
+    if (was_brief && cause->code != ERR_BUSY)
+        publisher_blame_oldest(&session->publisher);
     outbox_rewind(session->core->outbox);
 }
 
@@ -204,35 +139,6 @@ static void check_heap(struct session *session, const struct state *state)
         core_stop(session->core, &err);
 }
 
-static void publish_outbox(struct session *session)
-{
-    struct outbox *outbox = session->core->outbox;
-    struct outbox_entry *entry;
-    while ((entry = outbox_first(outbox, ENTRY_TOO_LARGE)))
-        give_up_for_size(session, entry, "it has refused it");
-    /* If the broker hangs up again, the one message that is on its way will be to blame. */
-    mqtt_set_one_at_a_time(session->mqtt, session->n_brief_connections > 0 && is_connection_young(session));
-    while ((entry = outbox_first(outbox, ENTRY_WAITING))) {
-        struct mqtt_message message = { entry->topic,
-                                        entry->payload,
-                                        strlen(entry->payload),
-                                        .qos = entry->qos,
-                                        .retained = entry->retained,
-                                        .correlation = entry->correlation.text,
-                                        .n_correlation_bytes = entry->correlation.n_bytes };
-        struct error err;
-        outbox_set_state(outbox, entry->id, ENTRY_SENT);
-        if (mqtt_publish(session->mqtt, &message, entry->id, &err) == 0)
-            continue;
-        if (err.code != ERR_INVALID) {
-            outbox_set_state(outbox, entry->id, ENTRY_WAITING);
-            break;
-        }
-        give_up_for_size(session, entry, err.text);
-    }
-    charge_thread(session->core);
-}
-
 /* What cannot be done now is tried at the next call. */
 static void follow_settings(struct session *session, bool asks_again)
 {
@@ -253,13 +159,15 @@ static void follow_refusals(struct session *session)
     bool lacks_one = mqtt_check_filters(session->mqtt, &refusal) != 0;
     if (strcmp(refusal.text, session->refusal.text) != 0) {
         if (lacks_one)
-            log_line(LEVEL_WARNING, "%s; serving without it, and asking again", refusal.text);
+            log_line(LEVEL_WARNING, "%s%s", refusal.text,
+                     refusal.code == ERR_IO ? "; serving without it, and asking again" : "");
         else
             log_line(LEVEL_INFO, "every subscription is granted");
         system_set_status(PART_LINK, "connected to %s%s%s", mqtt_name(session->mqtt),
                           lacks_one ? ", but " : "", refusal.text);
         session->refusal = refusal;
     }
+    core_set_trouble(session->core, TROUBLE_SUBSCRIPTION, refusal.text);
     if (lacks_one && session->subscribe_at_ms == 0) {
         session->subscribe_at_ms = monotonic_ms() + (double)session->core->config.mqtt.max_delay_ms;
     } else if (lacks_one && monotonic_ms() >= session->subscribe_at_ms) {
@@ -277,9 +185,14 @@ int session_run(struct session *session, const struct state *state)
     if (session->state == MQTT_UP) {
         if (!mqtt_is_subscribing(session->mqtt))
             follow_refusals(session);
-        next_ms = status_post(&session->status, state, mqtt_limits(session->mqtt).version);
-        publish_outbox(session);
+        struct mqtt_limits limits = mqtt_limits(session->mqtt);
+        limits.may_retain &= !session->publisher.forgoes_retain;
+        next_ms = status_post(&session->status, state, limits);
+        /* If the broker hangs up again, the one message that is on its way will be to blame. */
+        publisher_run(&session->publisher, session->n_brief_connections > 0 && is_connection_young(session));
     }
+    next_ms =
+        fmin(next_ms, textfile_update(&session->textfile, session->core, state, session->state == MQTT_UP));
     return (int)ceil(fmax(0, fmin(next_ms - monotonic_ms(), TICK_MS)));
 }
 
@@ -319,6 +232,7 @@ static int open_client(struct session *session, const struct mqtt_filter *filter
         .filters = filters,
         .n_filters = n_filters,
         .will = &session->will,
+        .probe_topic = session->probe_topic,
         .max_packet_bytes = (uint32_t)state.sizing.packet_bytes,
         .context = session,
         .on_message = on_message,
@@ -333,7 +247,7 @@ int session_open(struct session **out, struct core *core, struct error *err)
     if (!session)
         return error_set(err, ERR_MEMORY, "out of memory");
     *session = (struct session){ core, .status.core = core, .delay_ms = FIRST_DELAY_MS };
-    charged_ms = system_thread_cpu_ms(); /* what came before was the start */
+    snprintf(session->probe_topic, TOPIC_SIZE, "%s/%s/probe", core->config.prefix, core->config.node);
     route_own_topic(&core->config, false, LEAF_STATUS, session->status_topic);
     char *will = status_write_will(core);
     session->will = (struct mqtt_message){ session->status_topic, will, will ? strlen(will) : 0, .qos = 1,
@@ -346,6 +260,7 @@ int session_open(struct session **out, struct core *core, struct error *err)
     int result = will && filters ? open_client(session, filters, n_filters, err)
                                  : error_set(err, ERR_MEMORY, "out of memory");
     free(filters);
+    publisher_init(&session->publisher, core, session->mqtt, &session->status);
     return result;
 }
 

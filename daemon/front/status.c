@@ -38,9 +38,19 @@ static char *dump(json_t *object)
     return text;
 }
 
+/* The numbers are for databases that take no text. */
+static json_t *status_value(const struct core *core, const char *word, const char *trouble)
+{
+    json_t *object = identify(json_pack("{ss}", "status", word), core);
+    put_text(object, "trouble", trouble);
+    put_count(object, "up", strcmp(word, "up") == 0);
+    put_count(object, "in_trouble", *trouble != '\0');
+    return object;
+}
+
 static char *write_down(const struct core *core, const char *reason)
 {
-    json_t *object = identify(json_pack("{ss}", "status", "down"), core);
+    json_t *object = status_value(core, "down", "");
     put_text(object, "reason", reason);
     return dump(object);
 }
@@ -54,16 +64,22 @@ static char *write_status(const struct core *core, const struct state *state)
 {
     if (state->phase == PHASE_STOPPED)
         return write_down(core, state->failure.code ? state->failure.text : "stopped");
-    json_t *object =
-        identify(json_pack("{ss}", "status", state->phase == PHASE_LOADING ? "loading" : "up"), core);
     char trouble[sizeof state->troubles] = "";
     for (size_t i = 0, used = 0; i < N_TROUBLES && used < sizeof trouble; i++) {
         if (state->troubles[i][0])
             used += (size_t)snprintf(trouble + used, sizeof trouble - used, "%s%s%s", used ? "; " : "",
                                      i == TROUBLE_RELOAD ? "reload failed: " : "", state->troubles[i]);
     }
-    put_text(object, "trouble", trouble);
-    return dump(object);
+    return dump(status_value(core, state->phase == PHASE_LOADING ? "loading" : "up", trouble));
+}
+
+bool status_has_trouble(const struct state *state)
+{
+    for (size_t i = 0; i < N_TROUBLES; i++) {
+        if (state->troubles[i][0])
+            return true;
+    }
+    return false;
 }
 
 static json_t *model_value(const struct state *state)
@@ -146,11 +162,11 @@ static void put_process(json_t *object, const struct core *core)
     json_object_set_new(object, "cpu_seconds_total",
                         json_real((double)now.tv_sec + round((double)now.tv_nsec / 1e5) / 1e4));
     double celsius;
-    if (system_temperature(&celsius))
+    if (system_temperature("/sys/class/thermal", &celsius))
         json_object_set_new(object, "temperature_c", json_figure(celsius));
 }
 
-static char *write_telemetry(const struct core *core, const struct state *state)
+json_t *status_telemetry(const struct core *core, const struct state *state)
 {
     json_t *object = identify(json_object(), core);
     struct queue_load load = queue_load(core->queue);
@@ -162,7 +178,7 @@ static char *write_telemetry(const struct core *core, const struct state *state)
     put_count(object, "queue_depth", load.n_waiting);
     put_count(object, "active_requests", load.n_running);
     stats_write(core->stats, object);
-    return dump(object);
+    return object;
 }
 
 void status_note_connected(struct status *status)
@@ -220,27 +236,33 @@ static void post(struct status *status, enum topic_leaf leaf, char *payload, int
     status->reports[leaf].is_current = status->reports[leaf].id != 0;
 }
 
-/* Under 3.1.1 the longest so far goes at QoS 1, or nothing would show that the broker hangs up over it. */
+/* Under 3.1.1 the longest so far goes at QoS 1, or nothing would show that the broker hangs up over it.
+ * Status and info are repeated where no broker retains them, and trouble always, since some brokers give
+ * nothing retained to a wildcard. */
 static double post_telemetry(struct status *status, const struct state *state, double interval_ms,
-                             enum mqtt_version version)
+                             struct mqtt_limits limits)
 {
     double now_ms = monotonic_ms();
     if (status->telemetry_ms == 0 || now_ms >= status->telemetry_ms + interval_ms) {
         bool is_on_time = status->telemetry_ms > 0 && now_ms < status->telemetry_ms + 2 * interval_ms;
+        if (status->telemetry_ms > 0) {
+            status->reports[LEAF_INFO].is_current &= limits.may_retain;
+            status->reports[LEAF_STATUS].is_current &= limits.may_retain && !status_has_trouble(state);
+        }
         status->telemetry_ms = is_on_time ? status->telemetry_ms + interval_ms : now_ms;
         status->reports[LEAF_TELEMETRY].is_current = false;
     }
     if (is_due(status, LEAF_TELEMETRY)) {
-        char *payload = write_telemetry(status->core, state);
+        char *payload = dump(status_telemetry(status->core, state));
         size_t n_bytes = payload ? strlen(payload) : 0;
-        post(status, LEAF_TELEMETRY, payload, version != MQTT_5 && n_bytes > status->longest_bytes);
+        post(status, LEAF_TELEMETRY, payload, limits.version != MQTT_5 && n_bytes > status->longest_bytes);
         status->longest_bytes = max_size(status->longest_bytes, n_bytes);
     }
     return status->telemetry_ms + interval_ms;
 }
 
 /* A polite disconnect discards the will, so the daemon says `down` itself, behind its last final. */
-double status_post(struct status *status, const struct state *state, enum mqtt_version version)
+double status_post(struct status *status, const struct state *state, struct mqtt_limits limits)
 {
     struct core *core = status->core;
     if (state->phase == PHASE_STOPPING)
@@ -260,7 +282,7 @@ double status_post(struct status *status, const struct state *state, enum mqtt_v
     settings_release(settings);
     if (is_due(status, LEAF_STATUS))
         post(status, LEAF_STATUS, write_status(core, state), 1);
-    return state->phase == PHASE_SERVING ? post_telemetry(status, state, interval_ms, version) : INFINITY;
+    return state->phase == PHASE_SERVING ? post_telemetry(status, state, interval_ms, limits) : INFINITY;
 }
 
 bool status_has_signed_off(const struct status *status)

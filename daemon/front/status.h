@@ -24,6 +24,9 @@ struct status {
 
 /* The payload of the will, for free; NULL if memory is short. */
 char *status_write_will(const struct core *core);
+/* A new flat object. */
+json_t *status_telemetry(const struct core *core, const struct state *state);
+bool status_has_trouble(const struct state *state);
 /* A restarted broker has forgotten status and info, and the will may have fired. */
 void status_note_connected(struct status *status);
 /* On paho's thread: a message has come on the daemon's own status topic. */
@@ -31,7 +34,7 @@ void status_note_message(struct status *status, const struct mqtt_message *messa
 /* The broker hangs up over that entry, so its like is withheld for a while. Returns the report's name. */
 const char *status_bar(struct status *status, uint64_t id);
 /* Posts what is due, and returns when the next thing is. Once the daemon has stopped, that is `down`. */
-double status_post(struct status *status, const struct state *state, enum mqtt_version version);
+double status_post(struct status *status, const struct state *state, struct mqtt_limits limits);
 /* Whether `down` has been posted. */
 bool status_has_signed_off(const struct status *status);
 

@@ -3,21 +3,19 @@
 
 #include "daemon/util/wake.h"
 
-uint64_t acks_add(struct acks *acks, uint16_t packet_id, bool is_delivered)
+uint64_t acks_add(struct acks *acks, uint16_t packet_id)
 {
     uint64_t sequence = acks->last_added + 1;
     if (sequence - acks->last_taken > ACKS_MAX_PENDING)
         return 0;
     acks->packet_ids[sequence % ACKS_MAX_PENDING] = packet_id;
-    if (is_delivered)
-        acks->last_delivered = sequence;
     acks->last_added = sequence;
     return sequence;
 }
 
 void acks_release(struct acks *acks, uint64_t sequence)
 {
-    if (sequence <= acks->last_released)
+    if (sequence <= acks->last_released || sequence > acks->last_added)
         return;
     acks->last_released = sequence;
     wake_signal(acks->wake_fd);
@@ -25,8 +23,7 @@ void acks_release(struct acks *acks, uint64_t sequence)
 
 bool acks_are_due(const struct acks *acks)
 {
-    uint64_t last_added = acks->last_added, last_released = acks->last_released;
-    return acks->last_taken < (last_released >= acks->last_delivered ? last_added : last_released);
+    return acks->last_taken < acks->last_released;
 }
 
 uint16_t acks_take(struct acks *acks)

@@ -11,12 +11,12 @@
 /* Zero it, and set the first. The numbers are sequences, which count messages from 1. */
 struct acks {
     int wake_fd; /* signalled when some may have become due */
-    _Atomic uint64_t last_added, last_delivered, last_released, last_taken;
+    _Atomic uint64_t last_added, last_released, last_taken;
     uint16_t packet_ids[ACKS_MAX_PENDING];
 };
 
-/* Gives the message's sequence, or 0 if there is no room. One that is not delivered needs no release. */
-uint64_t acks_add(struct acks *acks, uint16_t packet_id, bool is_delivered);
+/* Gives the message's sequence, or 0 if there is no room. */
+uint64_t acks_add(struct acks *acks, uint16_t packet_id);
 /* Makes all up to that one due. */
 void acks_release(struct acks *acks, uint64_t sequence);
 bool acks_are_due(const struct acks *acks);

@@ -4,6 +4,7 @@
 #include "daemon/mqtt/client.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,10 +15,13 @@
 #include "daemon/util/wake.h"
 
 #define ATTEMPT_TIMEOUT_S 10
+#define FIRST_PATIENCE_MS 2500
+#define LEAST_PATIENCE_MS 500
 #define LAST_ACKS_MS 200
 #define TABLE_BYTES                                                                                          \
     MIB /* struct acks, and nearly twice what paho's tables and their gaps were measured at                  \
          */
+#define REFUSED_AUTHORITY_3_1_1 5
 #define REFUSED_VERSION_3_1_1 1 /* CONNACK's "unacceptable protocol version" */
 
 void mqtt_fail(struct mqtt *mqtt, const char *fmt, ...)
@@ -41,9 +45,12 @@ static void on_failure(void *context, const char *cause)
 
 static void on_message(void *context, const struct mqtt_message *message)
 {
-    const struct mqtt_options *options = &((struct mqtt *)context)->options;
-    if (options->on_message)
-        options->on_message(options->context, message);
+    struct mqtt *mqtt = context;
+    if (probe_take_message(mqtt, message->topic) && !message->sequence)
+        return;
+    subscriptions_restore_topic(mqtt, (char *)message->topic); /* which lies in the reader's buffer */
+    if (mqtt->options.on_message)
+        mqtt->options.on_message(mqtt->options.context, message);
 }
 
 /* paho sees only stand-ins for the messages, which the shim has delivered. */
@@ -116,6 +123,7 @@ static void on_connect5(void *context, MQTTAsync_successData5 *data)
     lower_to(&limits->keepalive_s, &data->properties, MQTTPROPERTY_CODE_SERVER_KEEP_ALIVE);
     lower_to(&limits->max_qos, &data->properties, MQTTPROPERTY_CODE_MAXIMUM_QOS);
     lower_to(&limits->may_retain, &data->properties, MQTTPROPERTY_CODE_RETAIN_AVAILABLE);
+    lower_to(&limits->may_share, &data->properties, MQTTPROPERTY_CODE_SHARED_SUBSCRIPTION_AVAILABLE);
     pthread_mutex_unlock(&mqtt->lock);
     note_connected(mqtt, data->alt.connect.sessionPresent);
 }
@@ -130,6 +138,10 @@ static void on_connection_lost(void *context, char *cause)
 static void on_disconnected(void *context, MQTTProperties *properties, enum MQTTReasonCodes code)
 {
     (void)properties;
+    struct mqtt *mqtt = context;
+    pthread_mutex_lock(&mqtt->lock);
+    mqtt->events.is_over_quota = mqtt_is_passing_refusal(code);
+    pthread_mutex_unlock(&mqtt->lock);
     mqtt_fail(context, "the broker ended the connection: %s", paho_reason_text((int)code));
 }
 
@@ -167,6 +179,15 @@ static MQTTProperties connect_properties(const struct mqtt *mqtt)
     return properties;
 }
 
+/* The will's topic on a broker that bans those characters; empty without a will. */
+static char *will_topic(const struct mqtt *mqtt, const char *banned, char topic[TOPIC_SIZE])
+{
+    bool has_will = mqtt->options.will && mqtt->options.settings->may_retain;
+    snprintf(topic, TOPIC_SIZE, "%s", has_will ? mqtt->options.will->topic : "");
+    topic_replace(topic, banned);
+    return topic;
+}
+
 /* Only the broker's side of a session is kept. paho's would repeat a publish that the broker disconnects for.
  */
 static int send_connect(struct mqtt *mqtt)
@@ -180,8 +201,9 @@ static int send_connect(struct mqtt *mqtt)
     options.password = settings->password_file ? mqtt->password : NULL;
 
     MQTTAsync_willOptions will = MQTTAsync_willOptions_initializer;
-    if (mqtt->options.will) {
-        will.topicName = mqtt->options.will->topic;
+    char topic[TOPIC_SIZE];
+    if (*will_topic(mqtt, mqtt->banned, topic)) {
+        will.topicName = topic;
         will.payload.data = mqtt->options.will->payload;
         will.payload.len = (int)mqtt->options.will->n_bytes;
         will.qos = mqtt->limits.max_qos ? mqtt->options.will->qos : 0;
@@ -241,6 +263,7 @@ void mqtt_disconnect(struct mqtt *mqtt)
     if (mqtt->acks)
         acks_clear(mqtt->acks);
     subscriptions_reset(mqtt);
+    probe_reset(&mqtt->probe, mqtt->options.probe_topic);
     pthread_mutex_lock(&mqtt->lock);
     mqtt->events = (struct events){ .limits = mqtt->limits };
     memset(mqtt->slots, 0, sizeof mqtt->slots);
@@ -285,38 +308,62 @@ void mqtt_connect(struct mqtt *mqtt)
     const struct mqtt_settings *settings = mqtt->options.settings;
     renew_password(mqtt);
     mqtt->doubts_refusal = mqtt->has_asked_twice = false;
+    mqtt->patience_ms = FIRST_PATIENCE_MS;
+    mqtt->may_probe = mqtt->options.probe_topic != NULL;
+    mqtt->banned = "";
     mqtt->is_session_present = true; /* until one of the attempts says otherwise */
     mqtt->version = settings->version == MQTT_3_1_1 ? MQTT_3_1_1 : MQTT_5;
     mqtt->limits = (struct broker_limits){
-        .max_packet_bytes = PACKET_MAX_BYTES,
+        .max_packet_bytes =
+            settings->max_packet_bytes ? (uint32_t)settings->max_packet_bytes : PACKET_MAX_BYTES,
         .max_in_flight = MQTT_WINDOW_MESSAGES,
         .keepalive_s = (uint32_t)(settings->keepalive_ms / 1000),
         .max_qos = 1,
-        .may_retain = 1,
+        .may_retain = settings->may_retain,
+        .may_share = 1,
     };
     start_attempt(mqtt);
 }
 
-/* A proxy also hangs up while the broker behind it is starting. So a hang-up stands for "no version 5" only
- * if it comes again once the broker is known to be there. */
+/* A proxy also hangs up while the broker behind it is starting, and a link may be slow. So a hang-up or a
+ * silence stands for "no version 5" only if it comes again once the broker is known to be there. */
 static bool change_version(struct mqtt *mqtt, const struct events *events)
 {
-    bool is_refused = mqtt->shim.hung_up || mqtt->shim.refusal == REFUSED_VERSION_3_1_1 ||
+    double waited_ms = mqtt->shim.connect_ms > 0 ? monotonic_ms() - mqtt->shim.connect_ms : 0;
+    bool is_silent = !events->connected && !events->failed && waited_ms > mqtt->patience_ms;
+    bool is_refused = mqtt->shim.refusal == REFUSED_VERSION_3_1_1 ||
                       mqtt->shim.refusal == MQTTREASONCODE_UNSUPPORTED_PROTOCOL_VERSION;
-    if (is_refused && mqtt->version == MQTT_5 && mqtt->options.settings->version == MQTT_AUTO) {
+    if ((is_refused || is_silent || mqtt->shim.hung_up) && mqtt->version == MQTT_5 &&
+        mqtt->options.settings->version == MQTT_AUTO) {
         mqtt->version = MQTT_3_1_1;
-        mqtt->doubts_refusal = mqtt->shim.hung_up && !mqtt->has_asked_twice;
+        mqtt->doubts_refusal = !is_refused && !mqtt->has_asked_twice;
         return true;
     }
     if (!events->connected || !mqtt->doubts_refusal)
         return false;
     mqtt->version = MQTT_5;
+    mqtt->patience_ms = fmin(LEAST_PATIENCE_MS + 3 * waited_ms, ATTEMPT_TIMEOUT_S * 1e3);
     mqtt->doubts_refusal = false;
     mqtt->has_asked_twice = true;
     return true;
 }
 
-/* Gives up what the broker has objected to, if there is such a thing. Each can be given up only once. */
+static bool is_probing(const struct mqtt *mqtt)
+{
+    return mqtt->may_probe && mqtt->version == MQTT_3_1_1;
+}
+
+/* Returns whether that changes the will's topic, which takes a new connection. */
+static bool set_banned(struct mqtt *mqtt, const char *banned)
+{
+    char earlier[TOPIC_SIZE], topic[TOPIC_SIZE];
+    will_topic(mqtt, mqtt->banned, earlier);
+    mqtt->banned = banned;
+    return strcmp(earlier, will_topic(mqtt, banned, topic)) != 0;
+}
+
+/* Gives up what the broker has objected to, if there is such a thing. Each can be given up only once. A
+ * hang-up may be over the will's topic, which the probe then confirms or takes back. */
 static bool make_concession(struct mqtt *mqtt, const struct events *events)
 {
     if (mqtt->shim.refusal == MQTTREASONCODE_RETAIN_NOT_SUPPORTED && mqtt->limits.may_retain)
@@ -325,22 +372,49 @@ static bool make_concession(struct mqtt *mqtt, const struct events *events)
         mqtt->limits.max_qos = 0;
     else if (wants_shorter_keepalive(mqtt, events))
         mqtt->limits.keepalive_s = events->limits.keepalive_s;
-    else
-        return false;
+    else if (is_probing(mqtt) && events->connected && events->failed) {
+        mqtt->may_probe = false;
+        mqtt->banned = "";
+    } else
+        return is_probing(mqtt) && mqtt->shim.hung_up && set_banned(mqtt, TOPIC_AWKWARD);
     return true;
+}
+
+/* Returns whether the connection is ready for the subscriptions. */
+static bool finish_probe(struct mqtt *mqtt)
+{
+    if (!is_probing(mqtt))
+        return true;
+    if (!probe_advance(mqtt))
+        return false;
+    if (!set_banned(mqtt, probe_banned_characters(&mqtt->probe)))
+        return true;
+    mqtt->may_probe = false;
+    start_attempt(mqtt);
+    return false;
 }
 
 static void advance_attempt(struct mqtt *mqtt, const struct events *events)
 {
-    if (events->connected && !mqtt->subscribing) {
+    if (events->connected && !mqtt->subscribing && finish_probe(mqtt)) {
         mqtt->subscribing = true;
         mqtt->limits = events->limits;
         subscriptions_ask(mqtt);
     }
-    if (events->connected && !mqtt_is_subscribing(mqtt))
+    if (mqtt->subscribing && !mqtt_is_subscribing(mqtt))
         mqtt->state = MQTT_UP;
     else if (monotonic_ms() > mqtt->deadline_ms)
         mqtt_fail(mqtt, "no answer within %d s", ATTEMPT_TIMEOUT_S);
+}
+
+/* Azure's Event Grid and AWS IoT Core may refuse a will, and tell no more than this. */
+static bool may_have_refused_will(const struct mqtt *mqtt)
+{
+    char topic[TOPIC_SIZE];
+    int code = mqtt->shim.refusal;
+    return *will_topic(mqtt, "", topic) &&
+           (mqtt->shim.hung_up || code == REFUSED_AUTHORITY_3_1_1 || code == MQTTREASONCODE_NOT_AUTHORIZED ||
+            code == MQTTREASONCODE_IMPLEMENTATION_SPECIFIC_ERROR);
 }
 
 enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err)
@@ -359,7 +433,9 @@ enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err)
     else if (mqtt->state == MQTT_CONNECTING)
         advance_attempt(mqtt, &events);
     if (mqtt->state == MQTT_DOWN)
-        error_format(err, ERR_IO, "%s: %s", mqtt->name, events.failed ? events.cause : "not connected");
+        error_format(err, events.is_over_quota ? ERR_BUSY : ERR_IO, "%s: %s%s", mqtt->name,
+                     events.failed ? events.cause : "not connected",
+                     may_have_refused_will(mqtt) ? " (if it takes no will, set mqtt.retain: false)" : "");
     return mqtt->state;
 }
 
@@ -382,7 +458,8 @@ int mqtt_fd(const struct mqtt *mqtt)
 
 struct mqtt_limits mqtt_limits(struct mqtt *mqtt)
 {
-    return (struct mqtt_limits){ mqtt->version, mqtt->limits.max_packet_bytes, mqtt->is_session_present };
+    return (struct mqtt_limits){ mqtt->version, mqtt->limits.max_packet_bytes, mqtt->limits.may_retain,
+                                 mqtt->banned, mqtt->is_session_present };
 }
 
 int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct error *err)
@@ -391,6 +468,7 @@ int mqtt_open(struct mqtt **out, const struct mqtt_options *options, struct erro
     if (!mqtt)
         return error_set(err, ERR_MEMORY, "out of memory");
     mqtt->options = *options;
+    mqtt->banned = "";
     broker_name(options->settings->broker, mqtt->name);
     pthread_mutex_init(&mqtt->lock, NULL);
     mqtt->wake_fd = wake_open();

@@ -18,6 +18,7 @@
 
 /* Among the refusals that on_published is given. */
 #define MQTT_TOO_LARGE "Packet too large"
+#define MQTT_OVER_QUOTA "Quota exceeded" /* which may pass */
 
 /* Only the topic has a terminator. Under 3.1.1 properties are neither sent nor received. */
 struct mqtt_message {
@@ -53,6 +54,7 @@ struct mqtt_options {
     size_t n_earlier_filters;
     bool defers_acks;                /* a message with a sequence is acknowledged only by mqtt_acknowledge */
     const struct mqtt_message *will; /* or NULL */
+    const char *probe_topic;   /* below which it may try out what a broker of version 3.1.1 lacks; or NULL */
     uint32_t max_packet_bytes; /* asked of a version 5 broker; a longer one is cut, though not below 64 KiB.
                                   0: no limit */
     void *context;
@@ -69,6 +71,8 @@ enum mqtt_state { MQTT_DOWN, MQTT_CONNECTING, MQTT_UP };
 struct mqtt_limits {
     enum mqtt_version version;
     uint32_t max_packet_bytes;
+    bool may_retain;
+    const char *banned;      /* characters for which topics have TOPIC_STAND_IN on the wire; often none */
     bool is_session_present; /* the broker has kept it from an earlier connection */
 };
 
@@ -92,14 +96,16 @@ void mqtt_connect(struct mqtt *mqtt);
 const char *mqtt_name(const struct mqtt *mqtt);
 /* Readable when mqtt_poll has something to do. While connecting, poll at least once a second all the same. */
 int mqtt_fd(const struct mqtt *mqtt);
-/* Moves the attempt on. MQTT_UP: connected and subscribed. With MQTT_DOWN, *err says why. */
+/* Moves the attempt on. MQTT_UP: connected and subscribed. With MQTT_DOWN, *err says why: ERR_BUSY if it was
+ * over a quota. */
 enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err);
 /* Whether the broker has yet to answer a subscription. */
 bool mqtt_is_subscribing(struct mqtt *mqtt);
 /* Copies these in place of the earlier filters. The connection stays, and so does each subscription that is
  * in both lists. Does nothing, and returns false, while mqtt_is_subscribing or if there is no memory. */
 bool mqtt_set_filters(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n_filters);
-/* Fails if the connection lacks a filter, which the broker has refused. mqtt_set_filters then asks anew. */
+/* Fails if the connection lacks a filter, which the broker has refused or cannot serve. mqtt_set_filters then
+ * asks anew. */
 int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
 /* The filters that a kept session may hold, to be stored as the next run's earlier_filters. NULL past the
  * last.

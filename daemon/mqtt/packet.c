@@ -219,17 +219,17 @@ static void read_message_properties(struct cursor properties, struct mqtt_messag
 }
 
 /* paho acknowledges a stand-in at QoS 1, which a deferred message gets only when it is due. */
-static void deliver(struct packet_reader *reader, struct mqtt_message *message, bool is_wanted)
+static void deliver(struct packet_reader *reader, struct mqtt_message *message)
 {
-    bool is_ignored = message->qos && reader->ignores_qos_1;
-    if (message->qos && reader->acks && !is_ignored &&
-        !(message->sequence = acks_add(reader->acks, message->packet_id, is_wanted))) {
-        fail(reader, "the broker sends more than there are packet ids, without waiting for acknowledgements");
-        return;
-    }
-    if (is_wanted && !is_ignored)
+    if (message->qos && reader->ignores_qos_1) {
+        give_publish(reader, 0);
+    } else if (message->qos && reader->acks &&
+               !(message->sequence = acks_add(reader->acks, message->packet_id))) {
+        fail(reader, "the broker has sent more unacknowledged messages than there are packet ids");
+    } else {
         reader->on_message(reader->context, message);
-    give_publish(reader, is_ignored || message->sequence ? 0 : message->packet_id);
+        give_publish(reader, message->sequence ? 0 : message->packet_id);
+    }
 }
 
 /* No subscription asks for QoS 2. A payload that is cut keeps its last byte, which shows whether the rest may
@@ -255,7 +255,10 @@ static void take_publish(struct packet_reader *reader, struct cursor body)
     message.n_cut_bytes = n_left_bytes - n_property_bytes - body.n_bytes;
     message.topic = memmove(reader->body, topic.at, topic.n_bytes); /* which makes room for a terminator */
     reader->body[topic.n_bytes] = '\0';
-    deliver(reader, &message, strlen(message.topic) == topic.n_bytes);
+    if (strlen(message.topic) == topic.n_bytes)
+        deliver(reader, &message);
+    else
+        give_publish(reader, message.packet_id);
 }
 
 /* Of its properties paho gets the numbers, among which are the broker's limits. */

@@ -76,6 +76,7 @@ int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
     bool is_ours = shim && shim->host[0] && shim->fd < 0;
     if (is_ours) {
         shim->fd = fd;
+        shim->connect_ms = monotonic_ms();
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     }
     int result = NEXT(connect)(fd, addr, len);

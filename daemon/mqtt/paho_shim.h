@@ -17,6 +17,7 @@ struct paho_shim {
 
     _Atomic int refusal;  /* the code of a refusing CONNACK. It and the next are set before on_failure runs */
     _Atomic bool hung_up; /* the broker closed the connection instead of answering CONNECT */
+    _Atomic double connect_ms; /* when it began to connect, with the host found; or 0 */
     char host[BROKER_MAX_URL];
     int fd;
     struct ssl_st *ssl;

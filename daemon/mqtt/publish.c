@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "daemon/mqtt/connection.h"
-#include "daemon/mqtt/topic.h"
 
 /* The fixed header, the lengths of topic and properties, a packet id and the heads of three properties. */
 #define MAX_FRAMING_BYTES 24
@@ -69,8 +68,10 @@ static void on_publish_failure5(void *context, MQTTAsync_failureData5 *data)
 {
     if (data->code < 0)
         return;
-    bool is_too_large = data->reasonCode == MQTTREASONCODE_PACKET_TOO_LARGE;
-    report_outcome(context, is_too_large ? MQTT_TOO_LARGE : paho_reason_text((int)data->reasonCode));
+    enum MQTTReasonCodes code = data->reasonCode;
+    report_outcome(context, code == MQTTREASONCODE_PACKET_TOO_LARGE ? MQTT_TOO_LARGE
+                            : mqtt_is_passing_refusal(code)         ? MQTT_OVER_QUOTA
+                                                                    : paho_reason_text((int)code));
 }
 
 static void add_bytes(MQTTProperties *properties, enum MQTTPropertyCodes code, const char *data,
@@ -99,7 +100,10 @@ static int hand_to_paho(struct mqtt *mqtt, const struct mqtt_message *message, s
     } else {
         response.onSuccess = slot ? on_published : NULL;
     }
-    int code = MQTTAsync_send(mqtt->client, message->topic, (int)message->n_bytes, message->payload,
+    char topic[TOPIC_SIZE];
+    snprintf(topic, sizeof topic, "%s", message->topic);
+    topic_replace(topic, mqtt->banned);
+    int code = MQTTAsync_send(mqtt->client, topic, (int)message->n_bytes, message->payload,
                               mqtt->limits.max_qos ? message->qos : 0,
                               mqtt->limits.may_retain && message->retained, &response);
     MQTTProperties_free(&response.properties);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/mqtt/connection.h"
+#include "daemon/util/text.h"
 #include "daemon/util/wake.h"
 
 #define REFUSED_SUBSCRIPTION "the broker refused the subscription to %s; check its ACL"
@@ -71,7 +72,13 @@ static void on_failure5(void *context, MQTTAsync_failureData5 *data)
 static void ask(struct subscription *subscription)
 {
     struct mqtt *mqtt = subscription->mqtt;
-    const char *text = subscription->filter.text;
+    char text[2 * TOPIC_SIZE];
+    snprintf(text, sizeof text, "%s", subscription->filter.text);
+    topic_replace(text, mqtt->banned);
+    if (!mqtt->limits.may_share && starts_with(text, SHARE)) {
+        subscription->state = subscription->is_wanted ? REFUSED : GONE;
+        return;
+    }
     MQTTAsync_responseOptions response = MQTTAsync_responseOptions_initializer;
     response.context = subscription;
     if (mqtt->version == MQTT_5) {
@@ -119,8 +126,40 @@ bool mqtt_is_subscribing(struct mqtt *mqtt)
     return first_filter(mqtt, ASKED) != NULL;
 }
 
+bool subscriptions_are_shared(const struct mqtt *mqtt)
+{
+    for (size_t i = 0; i < mqtt->n_subscriptions; i++) {
+        if (mqtt->subscriptions[i].is_wanted && starts_with(mqtt->subscriptions[i].filter.text, SHARE))
+            return true;
+    }
+    return false;
+}
+
+static const char *unshared(const char *filter)
+{
+    const char *slash = starts_with(filter, SHARE) ? strchr(filter + strlen(SHARE), '/') : NULL;
+    return slash ? slash + 1 : filter;
+}
+
+void subscriptions_restore_topic(struct mqtt *mqtt, char *topic)
+{
+    struct captures captures;
+    bool is_done = false;
+    pthread_mutex_lock(&mqtt->lock);
+    for (size_t i = 0; i < mqtt->n_subscriptions && !is_done && !*mqtt->banned; i++)
+        is_done = filter_match(unshared(mqtt->subscriptions[i].filter.text), topic, &captures);
+    for (size_t i = 0; i < mqtt->n_subscriptions && !is_done; i++)
+        filter_restore(unshared(mqtt->subscriptions[i].filter.text), topic);
+    pthread_mutex_unlock(&mqtt->lock);
+}
+
 int mqtt_check_filters(struct mqtt *mqtt, struct error *err)
 {
+    if ((!mqtt->limits.may_share || probe_lacks_sharing(&mqtt->probe)) && subscriptions_are_shared(mqtt))
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "the broker has no shared subscriptions, so nothing arrives for the pool or the tasks; "
+            "remove mqtt.pool");
     const char *filter = first_filter(mqtt, REFUSED);
     return filter ? error_set(err, ERR_IO, REFUSED_SUBSCRIPTION, filter) : 0;
 }
@@ -170,9 +209,11 @@ static bool merge(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n
         list[i].filter.text = strcpy(text, list[i].filter.text);
         text += strlen(text) + 1;
     }
+    pthread_mutex_lock(&mqtt->lock);
     free(mqtt->subscriptions);
     mqtt->subscriptions = list;
     mqtt->n_subscriptions = count;
+    pthread_mutex_unlock(&mqtt->lock);
     return true;
 }
 

@@ -58,6 +58,34 @@ const char *topic_level_fault(const char *text, size_t n_bytes)
     return topic_fault(text, n_bytes);
 }
 
+void topic_replace(char *topic, const char *characters)
+{
+    while ((topic = strpbrk(topic, characters)))
+        *topic++ = TOPIC_STAND_IN;
+}
+
+static bool match_loosely(const char *filter, char *topic, bool restores)
+{
+    for (; *filter && *filter != '#' && (*topic || strcmp(filter, "/#") != 0); filter++) {
+        if (*filter == '+') {
+            topic += strcspn(topic, "/");
+            continue;
+        }
+        if (*topic != *filter && !(*topic == '/' && *filter == '.') &&
+            !(*topic == TOPIC_STAND_IN && strchr(TOPIC_AWKWARD, *filter)))
+            return false;
+        if (restores)
+            *topic = *filter;
+        topic++;
+    }
+    return *filter || !*topic;
+}
+
+bool filter_restore(const char *filter, char *topic)
+{
+    return match_loosely(filter, topic, false) && match_loosely(filter, topic, true);
+}
+
 static size_t level_bytes(const char *text)
 {
     return strcspn(text, "/");

@@ -31,6 +31,12 @@ const char *topic_level_fault(const char *text, size_t n_bytes);
 /* A level of a topic or a filter, counted from 0; past the last, the empty text at its end. */
 struct slice topic_level(const char *topic, size_t index);
 
+/* Characters that some brokers take in no topic, and what stands in for them there. */
+#define TOPIC_AWKWARD ". "
+#define TOPIC_STAND_IN '_'
+
+void topic_replace(char *topic, const char *characters);
+
 #define FILTER_MAX_BYTES 512
 #define FILTER_MAX_WILDCARDS 9 /* {1} to {9} */
 
@@ -48,6 +54,9 @@ struct captures {
 const char *filter_fault(const char *filter);
 size_t filter_count_wildcards(const char *filter);
 bool filter_match(const char *filter, const char *topic, struct captures *captures);
+/* If the topic matches but for stand-ins, or for slashes in place of dots as RabbitMQ has them, puts the
+ * filter's characters back. */
+bool filter_restore(const char *filter, char *topic);
 /* Whether any topic matches both. */
 bool filter_meets_pattern(const char *filter, const char *pattern);
 bool filter_overlaps(const char *a, const char *b);

@@ -17,7 +17,9 @@ struct mqtt_settings {
     const char *client_id; /* NULL: the caller's own choice */
     const char *username, *password_file;
     const char *ca_file, *cert_file, *key_file;
-    int64_t version; /* enum mqtt_version */
+    int64_t version;          /* enum mqtt_version */
+    int64_t max_packet_bytes; /* the broker's limit; 0: as it announces */
+    bool may_retain;          /* and leave a will */
     int64_t keepalive_ms;
     int64_t session_expiry_ms; /* 0: a clean session. Under 3.1.1 any other leaves the time to the broker */
     int64_t max_delay_ms;      /* between the daemon's attempts to connect */

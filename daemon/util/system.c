@@ -2,8 +2,10 @@
 #include "daemon/util/system.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <link.h>
 #include <malloc.h>
+#include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -143,11 +145,30 @@ uint64_t system_code_bytes(void)
     return total;
 }
 
-bool system_temperature(double *celsius)
+/* The kernel has no mark for the processor's zones, only the names that its drivers and device trees give. */
+static bool is_processor_zone(const char *type)
 {
-    char text[32], *end;
-    *celsius = strtod(read_text("/sys/class/thermal/thermal_zone0/temp", text, sizeof text), &end) / 1000;
-    return end != text;
+    return strcasestr(type, "cpu") || strcasestr(type, "soc") || strstr(type, "x86_pkg") ||
+           strstr(type, "package");
+}
+
+bool system_temperature(const char *directory, double *celsius)
+{
+    double first = NAN, hottest = NAN;
+    char path[PATH_MAX], type[32], text[32], *end;
+    for (int zone = 0;; zone++) {
+        snprintf(path, sizeof path, "%s/thermal_zone%d/type", directory, zone);
+        if (!*read_text(path, type, sizeof type))
+            break;
+        if (zone > 0 && !is_processor_zone(type))
+            continue;
+        snprintf(path, sizeof path, "%s/thermal_zone%d/temp", directory, zone);
+        double value = strtod(read_text(path, text, sizeof text), &end) / 1000;
+        double *kept = is_processor_zone(type) ? &hottest : &first;
+        *kept = end == text ? *kept : fmax(*kept, value);
+    }
+    *celsius = isnan(hottest) ? first : hottest;
+    return !isnan(*celsius);
 }
 
 /* Early in a boot the kernel may have no entropy yet. Nothing secret is made from this, so it does not wait.

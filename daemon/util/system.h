@@ -25,7 +25,8 @@ size_t system_heap_bytes(void);
 /* The size of the program and its libraries, were every page of them resident. */
 uint64_t system_code_bytes(void);
 /* False if the board reports none. */
-bool system_temperature(double *celsius);
+/* The hottest of the processor's zones in /sys/class/thermal or, if none is named so, the first zone. */
+bool system_temperature(const char *directory, double *celsius);
 uint64_t system_random(void);
 
 #endif

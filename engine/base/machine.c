@@ -54,9 +54,12 @@ static uint64_t find_size(const char *report, const char *label)
 /* Reads one cgroup's own limit. */
 typedef uint64_t limit_reader(const char *directory, bool is_v2);
 
+/* Above memory.high the kernel takes the weights' pages away, and every token reads them from disk. */
 static uint64_t read_memory_limit(const char *directory, bool is_v2)
 {
-    return read_number(directory, is_v2 ? "memory.max" : "memory.limit_in_bytes");
+    uint64_t max_bytes = read_number(directory, is_v2 ? "memory.max" : "memory.limit_in_bytes");
+    uint64_t high_bytes = read_number(directory, "memory.high");
+    return high_bytes < max_bytes ? high_bytes : max_bytes;
 }
 
 /* In whole cores, rounded down: a throttled thread holds up all the others. */

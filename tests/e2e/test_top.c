@@ -85,11 +85,11 @@ static char *squeeze(char *text)
 }
 
 /* With one space between cells. */
-static const char *print(const struct rig *rig, const char *arguments)
+static const char *print(const struct rig *rig, const char *arguments, int status)
 {
     struct support_result result = support_run("%s", command(rig, arguments));
     assert_string_equal(result.err, "");
-    assert_int_equal(result.status, 0);
+    assert_int_equal(result.status, status);
     return squeeze(result.out);
 }
 
@@ -117,7 +117,7 @@ static void prints_the_fleet_with_trouble_first(void **state)
     report(rig, "mute", "info", "{'telemetry_interval_ms': 50}");
     report(rig, "mute", "status", UP);
     await_broker(rig);
-    const char *table = print(rig, "");
+    const char *table = print(rig, "", 1);
     assert_int_equal(count_lines(table), 1 + N_PLAYED + 1);
     assert_order(table, "NODE n177 mute n120 n55 n33 n1 n2 n3");
     static const char *const parts[] = {
@@ -135,10 +135,19 @@ static void prints_the_fleet_with_trouble_first(void **state)
     struct support_result head = support_run("(%s | head -3)", command(rig, "--wait 0 --sort tok/s"));
     assert_order(head.out, "NODE n200 n199");
     assert_string_equal(support_run("(%s | true)", command(rig, "--wait 0")).err, "");
-    assert_order(print(rig, "--wait 0 --sort RAM --mqtt-version 3.1.1"), "NODE n120 n200");
-    table = print(rig, "--wait 0 --sort node --filter 'LINE2 !0a1b2c3d'");
+    assert_order(print(rig, "--wait 0 --sort RAM --mqtt-version 3.1.1", 1), "NODE n120 n200");
+    table = print(rig, "--wait 0 --sort node --filter 'LINE2 !0a1b2c3d'", 0);
     assert_order(table, "NODE n20 n50 n80 n110 n140 n170 n200");
     assert_int_equal(count_lines(table), 8);
+
+    report(rig, "n200", "status", "{'status': 'up', 'boot_id': '1', 'trouble': 'the disk is full'}");
+    await_broker(rig);
+    table = print(rig, "--wait 0 --json --filter n200", 1);
+    assert_int_equal(count_lines(table), 1);
+    support_assert_contains(
+        table, double_quotes("{'node': 'n200', 'status': 'up', 'trouble': 'the disk is full', "));
+    support_assert_contains(table,
+                            double_quotes("'backlog': null, 'queue_depth': 1, 'decode_tok_s': 200.5, "));
 }
 
 static void waits_for_the_telemetry_of_real_daemons(void **state)
@@ -150,7 +159,7 @@ static void waits_for_the_telemetry_of_real_daemons(void **state)
     daemon_stop(&other);
     rig_assert_serving(rig);
     rig_await_reading(rig);
-    const char *table = print(rig, support_format("-c %s", rig->daemon.config_path));
+    const char *table = print(rig, support_format("-c %s", rig->daemon.config_path), 1);
     assert_order(table, "NODE other gw");
     support_assert_contains(table, " stopped\ngw up ");
     support_assert_contains(table, "s 0 2 line -\n");
@@ -166,7 +175,7 @@ static void prints_no_control_codes(void **state)
     report(rig, "wrong", "telemetry", "{'rss_bytes': 1e300, 'queue_depth': '3', 'errors_total': -1}");
     report(rig, "large", "status", support_format("{'status': 'up', 'x': '%s'}", rig_repeat("x", 70000)));
     play_odd_node(rig);
-    const char *table = print(rig, "");
+    const char *table = print(rig, "", 1);
     assert_int_equal(count_lines(table), 3);
     support_assert_contains(table, "\nodd down ?]0;x??2J?? ?[31m - - - - - - - - - Süd泵 ??[2Jgone?\n");
     support_assert_contains(table, "\nwrong ? - - ?/- - - - - - ");
@@ -183,7 +192,7 @@ static void explains_what_is_wrong(void **state)
         { "--sort size", "--sort takes one of NODE STATUS", 2 },
         { support_format("--filter %s", rig_repeat("x", 128)), "--filter is longer", 2 },
         { "--prefix '#'", "--prefix", 2 },
-        { "--once", "is slmd running?", 1 },
+        { "--once --wait 0", "is slmd running?", 1 },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct support_result result = support_run("%s", command(rig, cases[i].arguments));
@@ -317,7 +326,7 @@ static void prints_plainly_on_a_dumb_terminal(void **state)
     struct rig *rig = rig_start_broker(state, NULL);
     play_odd_node(rig);
     open_terminal(support_format("TERM=dumb %s", command(rig, "")));
-    support_assert_contains(await_screen("status 0\n"), "\nodd down ");
+    support_assert_contains(await_screen("status 1\n"), "\nodd down ");
 }
 
 #define TERMINAL_TEST(test) cmocka_unit_test_setup_teardown(test, rig_setup, close_terminal)

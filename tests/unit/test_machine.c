@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "base/util.h"
+#include "daemon/util/system.h"
 #include "tests/support/support.h"
 
 #define RAM_BYTES (1000 * MIB)
@@ -67,6 +68,26 @@ static void version_2_takes_the_lowest_ancestor(void **state)
     put(root, "sys/fs/cgroup/plant.slice/slmd.service/cpu.max", "20000 100000\n");
     assert_int_equal(machine_memory_limit(root), 100 * MIB);
     assert_int_equal(count_cores(root, 0xff), 1);
+    put(root, "sys/fs/cgroup/plant.slice/memory.high", "52428800\n");
+    assert_int_equal(machine_memory_limit(root), 50 * MIB);
+}
+
+static void the_temperature_is_the_processors(void **state)
+{
+    (void)state;
+    const char *root = support_scratch("thermal");
+    static const char *const zones[][2] = { { "acpitz\n", "27800\n" },
+                                            { "iwlwifi_1\n", "90000\n" },
+                                            { "x86_pkg_temp\n", "61500\n" },
+                                            { "cpu1-thermal\n", "58000\n" } };
+    double celsius;
+    assert_false(system_temperature(root, &celsius));
+    for (size_t i = 0; i < COUNT_OF(zones); i++) {
+        put(root, support_format("thermal_zone%zu/type", i), zones[i][0]);
+        put(root, support_format("thermal_zone%zu/temp", i), zones[i][1]);
+        assert_true(system_temperature(root, &celsius));
+        assert_true(celsius == (i < 2 ? 27.8 : 61.5));
+    }
 }
 
 static void version_1_is_found_from_inside_a_container(void **state)
@@ -117,6 +138,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hardware_threads_of_a_core_count_once),
         cmocka_unit_test(version_2_takes_the_lowest_ancestor),
+        cmocka_unit_test(the_temperature_is_the_processors),
         cmocka_unit_test(version_1_is_found_from_inside_a_container),
         cmocka_unit_test(missing_and_garbled_files_mean_no_limit),
         cmocka_unit_test(the_resident_set_is_read),

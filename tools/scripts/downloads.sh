@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Fills the tests' cache: a real checkpoint, its conversions, llama.cpp's vocabularies and chat templates,
-# and the JSON Schema Test Suite.
+# the JSON Schema Test Suite and, for the slow tests, RabbitMQ.
 # What cannot be had is left out, and its tests skip; with SLMD_REQUIRE_DOWNLOADS set that is an error.
-# Usage, from the repository's root: downloads.sh SLMCTL
+# Usage, from the repository's root: downloads.sh SLMCTL [slow]
 set -euo pipefail
 
 slmctl=$1
@@ -57,6 +57,13 @@ fetch_source() {
         rm -rf "$work"
 }
 
+# Debian's is too old for MQTT 5.
+fetch_rabbitmq() {
+    echo "Fetching RabbitMQ with micromamba" >&2
+    micromamba create --quiet --yes --prefix "$cache/rabbitmq" --channel conda-forge rabbitmq-server=4.2 >/dev/null ||
+        { rm -rf "$cache/rabbitmq" && false; }
+}
+
 if ! mkdir -p "$cache"; then
     go_without "a directory for downloads"
     exit 0
@@ -74,3 +81,4 @@ done
     go_without "llama.cpp's source tree"
 [ -d "$cache/json-schema-suite" ] || fetch_source "$suite_package" json/tests/draft2020-12 json-schema-suite ||
     go_without "the JSON Schema Test Suite"
+[ "${2:-}" != slow ] || [ -d "$cache/rabbitmq" ] || fetch_rabbitmq || go_without "RabbitMQ, which needs micromamba"

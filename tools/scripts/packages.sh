@@ -9,7 +9,7 @@ libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-
     libprotobuf-c-dev libsqlite3-dev libcsv-dev libgumbo-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
 build=(make gcc libc6-dev lowdown protobuf-c-compiler "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev libfaketime openssl python3-venv python3-jsonschema python3-yaml poppler-utils tmux)
+test=("${demo[@]}" libcmocka-dev libfaketime nats-server prometheus openssl python3-venv python3-jsonschema python3-yaml poppler-utils tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
 deb=("${build[@]}" debhelper)
 deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
@@ -71,11 +71,13 @@ as_root() {
 
 # One broken source need not stop the rest, so the update may fail.
 install="apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends ${missing[*]}"
-# The package starts a system-wide broker, which nobody asked for: the demo and the tests run their own.
-if [[ " ${missing[*]} " == *" mosquitto "* && -d /run/systemd/system ]]; then
-    install+=" && { systemctl disable --quiet --now mosquitto || true; }"
-    echo "Mosquitto's own service will be left off. To use it: systemctl enable --now mosquitto" >&2
-fi
+# These packages start a system-wide server, which nobody asked for: the demo and the tests run their own.
+for service in mosquitto nats-server prometheus; do
+    if [[ " ${missing[*]} " == *" $service "* && -d /run/systemd/system ]]; then
+        install+=" && { systemctl disable --quiet --now $service || true; }"
+        echo "The service $service will be left off. To use it: systemctl enable --now $service" >&2
+    fi
+done
 
 echo "Installing ${missing[*]}" >&2
 if ! as_root "$install" >/dev/null; then

@@ -2,11 +2,13 @@
  */
 #include "connection.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -60,10 +62,21 @@ static void deliver(struct connection *c, json_t *entry, bool may_drop)
     eventfd_write(c->arrival_fd, 1);
 }
 
+/* amqtt sends a new client what is retained for the filters of others. */
+static bool is_asked_for(const struct connection *c, const char *topic)
+{
+    struct captures captures;
+    for (size_t i = 0; i < c->n_filters; i++) {
+        if (filter_match(c->filters[i].text, topic, &captures))
+            return true;
+    }
+    return false;
+}
+
 static void on_message(void *context, const struct mqtt_message *message)
 {
     struct connection *c = context;
-    if (message->n_cut_bytes > 0)
+    if (message->n_cut_bytes > 0 || !is_asked_for(c, message->topic))
         return;
     json_t *json = message->n_bytes ? json_loadb(message->payload, message->n_bytes, 0, NULL) : NULL;
     if (json_is_object(json) || message->n_bytes == 0)
@@ -96,19 +109,25 @@ static int catch_signals(bool has_terminal)
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-int connection_open(struct connection *c, const char *const filters[CONNECTION_N_FILTERS], struct error *err)
+void connection_add_filter(struct connection *c, bool is_optional, const char *fmt, ...)
 {
-    char texts[CONNECTION_N_FILTERS][TOPIC_SIZE];
-    struct mqtt_filter whole[CONNECTION_N_FILTERS];
-    for (size_t i = 0; i < CONNECTION_N_FILTERS; i++) {
-        snprintf(texts[i], TOPIC_SIZE, "%s/%s", c->config.prefix, filters[i]);
-        whole[i] = (struct mqtt_filter){ .text = texts[i] };
-    }
+    assert(c->n_filters < CONNECTION_MAX_FILTERS);
+    char *text = c->filter_texts[c->n_filters];
+    size_t n_bytes = (size_t)snprintf(text, TOPIC_SIZE, "%s/", c->config.prefix);
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(text + n_bytes, TOPIC_SIZE - n_bytes, fmt, args);
+    va_end(args);
+    c->filters[c->n_filters++] = (struct mqtt_filter){ .text = text, .is_optional = is_optional };
+}
+
+int connection_open(struct connection *c, struct error *err)
+{
     snprintf(c->client_id, sizeof c->client_id, "slmctl-%016" PRIx64, system_random());
     c->options = (struct mqtt_options){ .settings = &c->config.mqtt,
                                         .client_id = c->client_id,
-                                        .filters = whole,
-                                        .n_filters = CONNECTION_N_FILTERS,
+                                        .filters = c->filters,
+                                        .n_filters = c->n_filters,
                                         .max_packet_bytes = c->max_message_bytes,
                                         .context = c,
                                         .on_message = on_message,
@@ -271,8 +290,8 @@ int connection_close(struct connection *c, const struct error *failure)
     return status;
 }
 
-int connection_fail_no_node(const struct connection *c, struct error *err)
+int connection_fail_no_node(const struct connection *c, const char *advice, struct error *err)
 {
-    return error_set(err, ERR_IO, "no node has announced itself on %s/+/status at %s; is slmd running?",
-                     c->config.prefix, mqtt_name(c->mqtt));
+    return error_set(err, ERR_IO, "no node has announced itself on %s/+/status at %s; is slmd running?%s",
+                     c->config.prefix, mqtt_name(c->mqtt), advice);
 }

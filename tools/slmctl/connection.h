@@ -10,7 +10,7 @@
 #include "daemon/mqtt/client.h"
 #include "daemon/mqtt/topic.h"
 
-#define CONNECTION_N_FILTERS 3
+#define CONNECTION_MAX_FILTERS 8
 
 struct connection {
     /* The caller sets these, and zeroes the rest. */
@@ -21,6 +21,9 @@ struct connection {
     struct config config;
     struct mqtt *mqtt;
     struct mqtt_options options;
+    struct mqtt_filter filters[CONNECTION_MAX_FILTERS];
+    char filter_texts[CONNECTION_MAX_FILTERS][TOPIC_SIZE];
+    size_t n_filters;
     char client_id[32];
     bool is_connected, was_connected, was_interrupted;
     double reconnect_ms; /* when the next attempt is due; infinite while one is under way */
@@ -54,10 +57,12 @@ struct received {
 extern const struct cli_option connection_options[];
 
 int connection_configure(struct connection *connection, struct error *err);
-/* Starts connecting, and subscribing to these below the prefix. From here on SIGINT and SIGTERM are events.
- */
-int connection_open(struct connection *connection, const char *const filters[CONNECTION_N_FILTERS],
-                    struct error *err);
+/* Adds a filter below the prefix, before connection_open. The command goes on if the broker refuses an
+ * optional one. */
+__attribute__((format(printf, 3, 4))) void connection_add_filter(struct connection *connection,
+                                                                 bool is_optional, const char *fmt, ...);
+/* Starts connecting and subscribing. From here on SIGINT and SIGTERM are events. */
+int connection_open(struct connection *connection, struct error *err);
 /* Ends the command, however far it came: reports the failure if there is one, waits a moment for the broker
  * to take what was published, and returns the exit status. */
 int connection_close(struct connection *connection, const struct error *failure);
@@ -68,6 +73,7 @@ enum event connection_wait(struct connection *connection, double deadline_ms, st
  * its way when the connection breaks may be lost. */
 int connection_publish(struct connection *connection, const char *topic, const char *payload,
                        struct error *err);
-int connection_fail_no_node(const struct connection *connection, struct error *err);
+/* The advice is added to the message. */
+int connection_fail_no_node(const struct connection *connection, const char *advice, struct error *err);
 
 #endif

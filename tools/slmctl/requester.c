@@ -125,6 +125,7 @@ static enum event next_event(struct requester *r, double until_ms, struct receiv
     bool ends_excuse = r->excused_until_ms > 0 && r->excused_until_ms < until_ms;
     enum event event =
         connection_wait(&r->connection, ends_excuse ? r->excused_until_ms : until_ms, message, err);
+    r->is_unheard &= !message->json || !r->node || !is_part_of(r, message->node, r->node);
     if (event == EVENT_LOST) {
         note_outage(r, err);
     } else if (event == EVENT_CONNECTED && r->is_cut_off) {
@@ -187,7 +188,8 @@ static int choose_node(struct requester *r, struct error *err)
     json_t *status;
     size_t n_nodes = json_object_size(r->statuses), n_candidates = 0;
     if (n_nodes == 0)
-        return connection_fail_no_node(&r->connection, err);
+        return connection_fail_no_node(
+            &r->connection, " If the broker retains nothing, or nothing for wildcards, give --node.", err);
     json_object_foreach (r->statuses, node, status) {
         const char *pool = member_string(json_object_get(r->infos, node), "pool");
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s (%s%s%s)", *known ? ", " : "",
@@ -269,6 +271,34 @@ static int add_clients(struct requester *r, size_t n_numbered, struct error *err
     return 0;
 }
 
+/* On AWS IoT Core "id/#" would miss the final. */
+static void add_response_filters(struct requester *r, const char *node, bool is_numbered, bool is_optional)
+{
+    struct connection *c = &r->connection;
+    if (is_numbered) {
+        connection_add_filter(c, is_optional, "%s/response/#", node);
+        return;
+    }
+    connection_add_filter(c, is_optional, "%s/response/%s/%s-0-0", node, r->client_name, r->nonce);
+    connection_add_filter(c, is_optional, "%s/response/%s/%s-0-0/+", node, r->client_name, r->nonce);
+}
+
+/* Infos come before statuses, so that a node's pool is known by the time that it counts. The likeliest node
+ * is asked for by name too: RabbitMQ and AWS IoT Core give nothing retained to a wildcard, and RabbitMQ's
+ * matches no name with a dot. */
+static void add_filters(struct requester *r, bool is_numbered)
+{
+    struct connection *c = &r->connection;
+    const char *likeliest = r->node ? r->node : c->config.node;
+    add_response_filters(r, r->node ? r->node : "+", is_numbered, false);
+    if (!r->node && strchr(likeliest, '.'))
+        add_response_filters(r, likeliest, is_numbered, true);
+    connection_add_filter(c, false, "+/info");
+    connection_add_filter(c, false, "+/status");
+    connection_add_filter(c, true, "%s/info", likeliest);
+    connection_add_filter(c, true, "%s/status", likeliest);
+}
+
 int requester_open(struct requester *r, size_t n_numbered, struct error *err)
 {
     const char *wanted;
@@ -277,17 +307,13 @@ int requester_open(struct requester *r, size_t n_numbered, struct error *err)
     r->infos = json_object();
     if (configure(r, &wanted, err) != 0 || add_clients(r, n_numbered, err) != 0)
         return -1;
-    char responses[4 * NAME_SIZE];
-    const char *node = r->node ? r->node : "+";
-    if (n_numbered)
-        snprintf(responses, sizeof responses, "%s/response/#", node);
-    else
-        snprintf(responses, sizeof responses, "%s/response/%s/%s-0-0/#", node, r->client_name, r->nonce);
-    /* Infos come before statuses, so that a node's pool is known by the time that it counts. */
-    const char *const filters[] = { responses, "+/info", "+/status" };
+    add_filters(r, n_numbered > 0);
     double deadline_ms = monotonic_ms() + 1e3 * r->timeout_s;
-    if (connection_open(&r->connection, filters, err) != 0 || survey(r, wanted, deadline_ms, err) != 0)
+    if (connection_open(&r->connection, err) != 0 || survey(r, wanted, deadline_ms, err) != 0)
         return -1;
+    r->is_unheard = r->node && json_object_size(r->statuses) == 0;
+    if (r->is_unheard)
+        json_object_set_new(r->statuses, r->node, json_pack("{ss}", "status", "up"));
     if (wanted && has_status(r, wanted, NULL))
         r->node = wanted;
     else if (choose_node(r, err) != 0)
@@ -329,6 +355,8 @@ int requester_send(struct requester *r, struct client *client, json_t *request, 
 {
     snprintf(client->id, sizeof client->id, "%s-%td-%zu", r->nonce, client - r->clients, r->n_sent++);
     json_object_set_new(request, "id", json_string(client->id));
+    if (r->is_unheard) /* for a sign of life before the end of a long answer */
+        json_object_set_new(request, "stream", json_true());
     client->payload = json_dumps(request, JSON_COMPACT);
     if (!client->payload)
         return error_set(err, ERR_MEMORY, "out of memory");
@@ -409,6 +437,10 @@ struct client *requester_wait(struct requester *r, const json_t **reply, struct 
         *reply = message.json;
         if (event == EVENT_FAILED)
             break;
+        if (event == EVENT_TIMEOUT && r->is_unheard) {
+            connection_fail_no_node(&r->connection, " A request has had no answer either.", err);
+            break;
+        }
         if (event == EVENT_TIMEOUT && monotonic_ms() >= client->deadline_ms)
             return end_request(r, client, false);
         if (event == EVENT_TIMEOUT)

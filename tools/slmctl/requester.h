@@ -25,6 +25,7 @@ struct requester {
     double timeout_s, silence_s, max_retries;
     char nonce[17];           /* for ids that no other run uses */
     json_t *statuses, *infos; /* the latest of each node, by its name */
+    bool is_unheard;          /* the broker has no status at all, so the node counts as up until a silence */
     bool is_cut_off;          /* the broker is away */
     double excused_until_ms;  /* or 0: so long a missing node may only be on its way back to the broker */
     struct client *clients;

@@ -2,6 +2,7 @@
 #include <locale.h>
 #include <math.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -18,7 +19,8 @@ struct top {
     float wait_s;
     struct connection connection;
     struct fleet fleet;
-    struct error outage;      /* its text is empty while the broker is there */
+    struct error outage; /* its text is empty while the broker is there */
+    bool has_retained;
     double retained_until_ms; /* more retained messages may come so long */
 };
 
@@ -44,6 +46,7 @@ static int listen_for(struct top *top, double ms, struct error *err)
     double until_ms = monotonic_ms() + ms;
     while ((event = connection_wait(&top->connection, until_ms, &message, err)) == EVENT_MESSAGE) {
         fleet_note(&top->fleet, &message);
+        top->has_retained |= message.retained;
         if (message.retained)
             top->retained_until_ms = monotonic_ms() + NEXT_RETAINED_MS;
     }
@@ -54,6 +57,13 @@ static int listen_for(struct top *top, double ms, struct error *err)
         top->retained_until_ms = monotonic_ms() + FIRST_RETAINED_MS;
     }
     return event == EVENT_FAILED ? -1 : 0;
+}
+
+static int start_listening(struct top *top, struct error *err)
+{
+    for (enum topic_leaf leaf = LEAF_STATUS; leaf <= LEAF_TELEMETRY; leaf++)
+        connection_add_filter(&top->connection, false, "+/%s", topic_leaves[leaf]);
+    return connection_open(&top->connection, err) != 0 ? -1 : listen_for(top, INFINITY, err);
 }
 
 /* Here a signal is one more way to quit. */
@@ -73,13 +83,15 @@ static int watch(struct top *top, struct error *err)
     return top->connection.was_interrupted ? 0 : status;
 }
 
-/* Telemetry is not retained, so a table takes as long as the slowest node's interval. */
+/* Telemetry is not retained, so a table takes as long as the slowest node's interval. Where no status is
+ * retained either, telemetry is all that shows a node, and a round of it is awaited. */
 static int gather(struct top *top, struct error *err)
 {
-    double deadline_ms = monotonic_ms() + 1e3 * top->wait_s;
+    double deadline_ms = monotonic_ms() + 1e3 * top->wait_s, round_end_ms = monotonic_ms() + FLEET_ROUND_MS;
     bool has_said = !isatty(STDERR_FILENO);
     while (monotonic_ms() < top->retained_until_ms ||
-           (monotonic_ms() < deadline_ms && (*top->outage.text || fleet_awaits_telemetry(&top->fleet)))) {
+           (monotonic_ms() < deadline_ms && (*top->outage.text || fleet_awaits_telemetry(&top->fleet) ||
+                                             (!top->has_retained && monotonic_ms() < round_end_ms)))) {
         if (listen_for(top, NEXT_RETAINED_MS / 5.0, err) != 0)
             return -1;
         if (!has_said && monotonic_ms() > top->retained_until_ms + FIRST_RETAINED_MS) {
@@ -91,17 +103,17 @@ static int gather(struct top *top, struct error *err)
         return error_set(err, ERR_IO, "%s", top->outage.text);
     if (top->fleet.has_overflowed)
         fprintf(stderr, "warning: only %d nodes are shown\n", FLEET_MAX_NODES);
-    return top->fleet.n_nodes > 0 ? 0 : connection_fail_no_node(&top->connection, err);
+    return top->fleet.n_nodes > 0 ? 0 : connection_fail_no_node(&top->connection, "", err);
 }
 
 int top_main(int argc, char **argv)
 {
-    static const char *const filters[] = { "+/status", "+/info", "+/telemetry" };
     struct top top = { "trouble", "", 30,
                        .connection = { json_object(), .max_message_bytes = MAX_REPORT_BYTES } };
-    bool is_once = false;
+    bool is_once = false, as_json = false;
     const struct cli_option options[] = {
         { 0, "once", CLI_FLAG, &is_once, .help = "print one table as plain text, as into a pipe" },
+        { 0, "json", CLI_FLAG, &as_json, .help = "the same, as a line of JSON for each node" },
         { 0, "sort", CLI_STRING, &top.sort, "COLUMN", .help = "by the column of that title (trouble)" },
         { 0, "filter", CLI_STRING, &top.filter, "WORDS",
           .help = "only nodes that show each word, and no !word" },
@@ -112,25 +124,26 @@ int top_main(int argc, char **argv)
         .synopsis = "top [OPTION]...",
         .about =
             "Shows a live table of all nodes, with those in trouble first. The arrow keys scroll, < and >\n"
-            "choose the column to sort by, r reverses, / filters and q quits.",
+            "choose the column to sort by, r reverses, / filters and q quits. After one table, the exit\n"
+            "status is 1 if a node in it is down or in trouble.",
         .options = options,
         .n_options = COUNT_OF(options),
         .groups = { { connection_options, top.connection.flags } },
     };
     cli_parse(&syntax, argc, argv);
     setlocale(LC_CTYPE, "");
-    is_once = is_once || !screen_is_possible();
+    is_once = is_once || as_json || !screen_is_possible();
     top.connection.has_terminal = !is_once;
 
     struct error err;
     bool failed = connection_configure(&top.connection, &err) != 0 || choose_view(&top, &err) != 0 ||
-                  connection_open(&top.connection, filters, &err) != 0 ||
-                  listen_for(&top, INFINITY, &err) != 0 ||
-                  (is_once ? gather(&top, &err) : watch(&top, &err)) != 0;
+                  start_listening(&top, &err) != 0 || (is_once ? gather(&top, &err) : watch(&top, &err)) != 0;
     int status = connection_close(&top.connection, failed ? &err : NULL);
     signal(SIGPIPE, SIG_DFL); /* a reader such as head may leave early */
-    if (is_once && !failed)
-        screen_print(&top.fleet);
+    if (is_once && !failed) {
+        (as_json ? fleet_print_json : screen_print)(&top.fleet);
+        status = fleet_shows_trouble(&top.fleet) ? EXIT_FAILURE : status;
+    }
     fleet_free(&top.fleet);
     return status;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "daemon/request/result.h"
 
 #define DEFAULT_INTERVAL_MS 10000 /* of a node whose info has not come */
 #define GRACE_MS 2000
@@ -69,6 +70,7 @@ static void read_figures(struct node *node, const json_t *telemetry)
     for (enum column column = 0; column < N_COLUMNS; column++)
         node->figures[column] = figure(telemetry, fleet_columns[column].key);
     node->rss_bytes = figure(telemetry, "rss_bytes");
+    node->backlog = figure(telemetry, "backlog");
     node->limit_bytes = figure(telemetry, "limit_bytes");
     node->figures[COLUMN_RAM] = node->limit_bytes > 0 ? node->rss_bytes / node->limit_bytes : NAN;
 }
@@ -101,6 +103,7 @@ static void note_status(struct node *node, const json_t *status)
         node->expected_ms = monotonic_ms();
     COPY(node->status, *word ? word : "?");
     COPY(node->reason, member_string(status, "reason"));
+    COPY(node->trouble, member_string(status, "trouble"));
     COPY(node->boot_id, boot_id);
     if (has_restarted || has_status(node, "down"))
         read_figures(node, NULL);
@@ -180,6 +183,7 @@ static void find_trouble(struct node *node, double now_ms)
         [TROUBLE_ERRORS] = { now_ms - node->erred_ms < RECENT_MS, "new errors", "" },
         [TROUBLE_QUEUE] = { n_waiting > 0 && n_waiting >= node->max_waiting, "queue full", "" },
         [TROUBLE_RELOAD] = { *node->reload_error, "reload failed: ", node->reload_error },
+        [TROUBLE_REPORTED] = { *node->trouble, "", node->trouble },
         [TROUBLE_MEMORY] = { node->figures[COLUMN_RAM] > 1, "over its limit", "" },
         [TROUBLE_STALE] = { is_stale(node, now_ms), "no telemetry", "" },
         [TROUBLE_DOWN] = { has_status(node, "down"), *node->reason ? "" : "down", node->reason },
@@ -274,4 +278,44 @@ void fleet_tabulate(struct fleet *fleet)
              "%zu node%s%s, %zu in trouble: %zu up, %zu loading, %zu stale, %zu down", n_nodes,
              n_nodes == 1 ? "" : "s", fleet->has_overflowed ? " (more are left out)" : "", n_troubled,
              n_with[0], n_with[1], n_with[2], n_with[3]);
+}
+
+bool fleet_shows_trouble(const struct fleet *fleet)
+{
+    for (size_t i = 0; i < fleet->n_rows; i++) {
+        if (fleet->rows[i]->figures[COLUMN_TROUBLE] != TROUBLE_NONE)
+            return true;
+    }
+    return false;
+}
+
+static void put_figure(json_t *object, const char *key, double value)
+{
+    json_object_set_new(object, key,
+                        isnan(value)                              ? json_null()
+                        : value == floor(value) && value < 0x1p53 ? json_integer((json_int_t)value)
+                                                                  : json_real(value));
+}
+
+void fleet_print_json(struct fleet *fleet)
+{
+    fleet_tabulate(fleet);
+    for (size_t i = 0; i < fleet->n_rows; i++) {
+        const struct node *node = fleet->rows[i];
+        json_t *object =
+            json_pack("{so so so so so so}", "node", json_label(node->cells[COLUMN_NODE]), "status",
+                      json_label(node->cells[COLUMN_STATUS]), "trouble",
+                      json_label(node->cells[COLUMN_TROUBLE]), "model", json_label(node->cells[COLUMN_MODEL]),
+                      "sha256", json_label(node->sha256), "pool", json_label(node->cells[COLUMN_POOL]));
+        put_figure(object, "rss_bytes", node->rss_bytes);
+        put_figure(object, "limit_bytes", node->limit_bytes);
+        put_figure(object, "backlog", node->backlog);
+        for (enum column column = 0; column < N_COLUMNS; column++) {
+            if (fleet_columns[column].key)
+                put_figure(object, fleet_columns[column].key, node->figures[column]);
+        }
+        put_figure(object, "age_ms", round(node->figures[COLUMN_AGE]));
+        cli_print_json(object, JSON_REAL_PRECISION(15));
+        json_decref(object);
+    }
 }

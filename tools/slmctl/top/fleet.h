@@ -7,6 +7,7 @@
 #include "tools/slmctl/connection.h"
 
 #define FLEET_MAX_NODES 10000
+#define FLEET_ROUND_MS 11000 /* in which every node sends telemetry, by default */
 #define CELL_SIZE 256
 #define FILTER_SIZE 128
 
@@ -42,6 +43,7 @@ enum trouble {
     TROUBLE_ERRORS,
     TROUBLE_QUEUE,
     TROUBLE_RELOAD,
+    TROUBLE_REPORTED, /* in its status */
     TROUBLE_MEMORY,
     TROUBLE_STALE,
     TROUBLE_DOWN,
@@ -51,8 +53,8 @@ enum trouble {
 struct node {
     char cells[N_COLUMNS][CELL_SIZE];
     double figures[N_COLUMNS]; /* to sort by. That of COLUMN_TROUBLE is an enum trouble */
-    char status[16], reason[CELL_SIZE], boot_id[32], sha256[65], reload_error[CELL_SIZE];
-    double max_waiting, interval_ms, rss_bytes, limit_bytes;
+    char status[16], reason[CELL_SIZE], trouble[CELL_SIZE], boot_id[32], sha256[65], reload_error[CELL_SIZE];
+    double max_waiting, interval_ms, rss_bytes, limit_bytes, backlog;
     double reported_ms; /* the last telemetry */
     double expected_ms; /* that, or when its status last changed */
     double restarted_ms, erred_ms;
@@ -78,5 +80,9 @@ void fleet_note(struct fleet *fleet, const struct received *message);
 bool fleet_awaits_telemetry(const struct fleet *fleet);
 /* Brings the cells up to date, and filters and sorts the rows. */
 void fleet_tabulate(struct fleet *fleet);
+/* Whether one of those rows is down or in trouble. */
+bool fleet_shows_trouble(const struct fleet *fleet);
+/* Tabulates, and prints a line for each row. */
+void fleet_print_json(struct fleet *fleet);
 
 #endif

@@ -256,7 +256,7 @@ static attr_t style_of(enum trouble trouble)
 {
     if (trouble == TROUBLE_NONE)
         return A_NORMAL;
-    return A_BOLD | (attr_t)COLOR_PAIR(trouble >= TROUBLE_MEMORY ? PAIR_GRAVE : PAIR_MILD);
+    return A_BOLD | (attr_t)COLOR_PAIR(trouble >= TROUBLE_REPORTED ? PAIR_GRAVE : PAIR_MILD);
 }
 
 static void draw_row(int y, const struct fleet *fleet, size_t row, const struct layout *layout)

@@ -1,0 +1,204 @@
+/* A message that is too large becomes an error, one that is over a quota is sent again, and one that is
+ * forbidden is dropped and shows as trouble. */
+#include "daemon/front/publisher.h"
+
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "daemon/core/outbox.h"
+#include "daemon/core/stats.h"
+#include "daemon/util/log.h"
+#include "daemon/util/system.h"
+#include "daemon/util/wake.h"
+
+#define MAX_STRIKES 3 /* connections in a row that have to end over a message before it is blamed */
+#define QUOTA_PAUSE_MS 900
+#define QUOTA_TROUBLE_MS 3000
+#define REFUSAL_TROUBLE_MS 3600000 /* if nothing shows sooner that it is over */
+
+static _Thread_local double charged_ms;
+
+/* Counts as publishing all the CPU time that this thread has used since the last call. */
+static void charge_thread(struct core *core)
+{
+    double used_ms = system_thread_cpu_ms();
+    stats_add(core->stats, COUNT_PUBLISH_MS, used_ms - charged_ms);
+    charged_ms = used_ms;
+}
+
+void publisher_init(struct publisher *publisher, struct core *core, struct mqtt *mqtt, struct status *status)
+{
+    *publisher = (struct publisher){ .core = core, .mqtt = mqtt, .status = status };
+    charged_ms = system_thread_cpu_ms(); /* what came before was the start */
+}
+
+void publisher_note_outcome(struct publisher *publisher, uint64_t id, const char *refusal)
+{
+    enum entry_state state = !refusal                                ? ENTRY_DONE
+                             : strcmp(refusal, MQTT_TOO_LARGE) == 0  ? ENTRY_TOO_LARGE
+                             : strcmp(refusal, MQTT_OVER_QUOTA) == 0 ? ENTRY_POSTPONED
+                                                                     : ENTRY_REFUSED;
+    if (state == ENTRY_REFUSED)
+        publisher->refusal = refusal;
+    if (state == ENTRY_DONE && id == publisher->trial_id)
+        publisher->has_trial_passed = true;
+    outbox_set_state(publisher->core->outbox, id, state);
+    charge_thread(publisher->core);
+    wake_signal(publisher->core->main_fd);
+}
+
+/* A final becomes an error, if that is shorter or goes elsewhere. */
+static void give_up_for_size(struct publisher *publisher, const struct outbox_entry *entry, const char *cause)
+{
+    struct core *core = publisher->core;
+    outbox_set_state(core->outbox, entry->id, ENTRY_DONE);
+    if (entry->kind == ENTRY_REPORT) {
+        log_line(LEVEL_WARNING, "the %s is too large for the broker: %s",
+                 status_bar(publisher->status, entry->id), cause);
+        return;
+    }
+    log_seldom(&publisher->next_size_log_ms, "a reply is too large for the broker: %s", cause);
+    if (entry->kind == ENTRY_TOKEN)
+        return;
+    char message[TOPIC_SIZE + 64];
+    snprintf(message, sizeof message, "the answer is too large for the broker%s%s",
+             entry->error_topic ? "; it was meant for " : "", entry->error_topic ? entry->topic : "");
+    struct outbox_entry error = { .kind = ENTRY_FINAL,
+                                  .qos = 1,
+                                  .topic = entry->error_topic ? entry->error_topic : entry->topic,
+                                  .correlation = entry->correlation,
+                                  .request_id = entry->request_id };
+    error.payload =
+        result_write_error(entry->request_id, core->config.node, entry->task, CODE_TOO_LARGE, message);
+    if (error.payload && !entry->error_topic && strlen(error.payload) >= strlen(entry->payload)) {
+        free(error.payload);
+        error.payload = NULL;
+    }
+    if (outbox_add(core->outbox, &error, false))
+        stats_add_error(core->stats, CODE_TOO_LARGE);
+    else
+        stats_add(core->stats, COUNT_DROPPED, 1);
+}
+
+/* The topic without the request's id, which is new every time and not for everyone to read. */
+static struct slice lasting_part(const struct outbox_entry *entry)
+{
+    const char *slash = strrchr(entry->topic, '/');
+    bool has_id = slash && entry->request_id && strcmp(slash + 1, entry->request_id) == 0;
+    return (struct slice){ entry->topic, has_id ? (size_t)(slash + 1 - entry->topic) : strlen(entry->topic) };
+}
+
+static void drop(struct publisher *publisher, const struct outbox_entry *entry, const char *cause)
+{
+    outbox_set_state(publisher->core->outbox, entry->id, ENTRY_DONE);
+    if (entry->kind != ENTRY_FINAL)
+        return;
+    stats_add(publisher->core->stats, COUNT_DROPPED, 1);
+    struct slice topic = lasting_part(entry);
+    if (!*publisher->refused_topic) {
+        snprintf(publisher->refused_topic, TOPIC_SIZE, "%.*s", (int)topic.n_bytes, topic.text);
+        struct error trouble;
+        error_format(&trouble, ERR_IO, "the broker refuses results for %.300s: %s", publisher->refused_topic,
+                     cause);
+        core_set_trouble(publisher->core, TROUBLE_REFUSAL, trouble.text);
+    }
+    if (slice_is(topic, publisher->refused_topic))
+        publisher->refused_until_ms = monotonic_ms() + REFUSAL_TROUBLE_MS;
+}
+
+/* A broker may hang up over a message, and would do so at every repeat: for its size under 3.1.1, which has
+ * no way to announce a limit, for a topic that it does not allow, or for being retained. */
+void publisher_blame_oldest(struct publisher *publisher)
+{
+    struct outbox_entry *suspect = outbox_first(publisher->core->outbox, ENTRY_SENT);
+    if (!suspect || ++suspect->n_strikes < MAX_STRIKES)
+        return;
+    struct mqtt_limits limits = mqtt_limits(publisher->mqtt);
+    if (suspect->id == publisher->status->reports[LEAF_STATUS].id && limits.may_retain &&
+        !publisher->forgoes_retain) {
+        log_line(LEVEL_WARNING, "the broker hangs up at the retained status, so slmd retains nothing more; "
+                                "allow it, or set mqtt.retain: false");
+        publisher->forgoes_retain = true;
+        suspect->n_strikes = 0;
+    } else if (limits.version != MQTT_5) {
+        give_up_for_size(publisher, suspect, "it hangs up whenever that is sent");
+    } else {
+        log_seldom(&publisher->next_hang_up_log_ms,
+                   "the broker hangs up at every reply to %s; check its ACL and its limits", suspect->topic);
+        drop(publisher, suspect, "it hangs up");
+    }
+}
+
+static void follow_refusals(struct publisher *publisher)
+{
+    struct core *core = publisher->core;
+    if (*publisher->refused_topic && (atomic_exchange(&publisher->has_trial_passed, false) ||
+                                      monotonic_ms() > publisher->refused_until_ms)) {
+        publisher->refused_topic[0] = '\0';
+        publisher->trial_id = 0;
+        core_set_trouble(core, TROUBLE_REFUSAL, "");
+    }
+    struct outbox_entry *entry;
+    while ((entry = outbox_first(core->outbox, ENTRY_TOO_LARGE)))
+        give_up_for_size(publisher, entry, "it has refused it");
+    while ((entry = outbox_first(core->outbox, ENTRY_REFUSED))) {
+        log_seldom(&publisher->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
+                   entry->kind == ENTRY_REPORT ? "the status or info" : "a reply", publisher->refusal);
+        drop(publisher, entry, publisher->refusal);
+    }
+}
+
+/* Returns whether the broker has refused anything of late. */
+static bool follow_quota(struct publisher *publisher)
+{
+    static const char trouble[] = "the broker's quota is exceeded, so results wait";
+    double now_ms = monotonic_ms();
+    if (publisher->resume_at_ms == 0 && outbox_first(publisher->core->outbox, ENTRY_POSTPONED)) {
+        publisher->resume_at_ms = now_ms + QUOTA_PAUSE_MS;
+        publisher->quota_until_ms = now_ms + QUOTA_TROUBLE_MS;
+        log_seldom(&publisher->next_quota_log_ms, "%s", trouble);
+        core_set_trouble(publisher->core, TROUBLE_QUOTA, trouble);
+    } else if (publisher->resume_at_ms > 0 && now_ms >= publisher->resume_at_ms) {
+        publisher->resume_at_ms = 0;
+        outbox_resume(publisher->core->outbox);
+    } else if (publisher->quota_until_ms > 0 && now_ms >= publisher->quota_until_ms) {
+        publisher->quota_until_ms = 0;
+        core_set_trouble(publisher->core, TROUBLE_QUOTA, "");
+    }
+    return publisher->quota_until_ms > 0;
+}
+
+/* Returns false if the connection takes no more for now. */
+static bool publish(struct publisher *publisher, const struct outbox_entry *entry)
+{
+    struct outbox *outbox = publisher->core->outbox;
+    struct mqtt_message message = { entry->topic,
+                                    entry->payload,
+                                    strlen(entry->payload),
+                                    .qos = entry->qos,
+                                    .retained = entry->retained && !publisher->forgoes_retain,
+                                    .correlation = entry->correlation.text,
+                                    .n_correlation_bytes = entry->correlation.n_bytes };
+    if (entry->kind == ENTRY_FINAL && slice_is(lasting_part(entry), publisher->refused_topic))
+        publisher->trial_id = entry->id;
+    struct error err;
+    outbox_set_state(outbox, entry->id, ENTRY_SENT);
+    if (mqtt_publish(publisher->mqtt, &message, entry->id, &err) == 0)
+        return true;
+    if (err.code == ERR_INVALID)
+        give_up_for_size(publisher, entry, err.text);
+    else
+        outbox_set_state(outbox, entry->id, ENTRY_WAITING);
+    return err.code == ERR_INVALID;
+}
+
+void publisher_run(struct publisher *publisher, bool one_at_a_time)
+{
+    follow_refusals(publisher);
+    mqtt_set_one_at_a_time(publisher->mqtt, follow_quota(publisher) || one_at_a_time);
+    for (const struct outbox_entry *entry; (entry = outbox_first(publisher->core->outbox, ENTRY_WAITING));) {
+        if (!publish(publisher, entry))
+            break;
+    }
+    charge_thread(publisher->core);
+}
