@@ -80,7 +80,6 @@ static void check_session(struct rig *rig, struct mqtt_settings settings)
     struct listener listener = { .settings = settings };
     listener.settings.keepalive_ms = 60000;
     listener.settings.session_expiry_ms = 60000;
-    client_send(&rig->client, &(struct test_message){ "old", "-1", .retained = true });
     open_listener(&listener, "old", "old");
     connect_listener(&listener);
     assert_false(mqtt_limits(listener.mqtt).is_session_present);
