@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/watchdog.h"
 #include "daemon/core/worker.h"
@@ -145,7 +146,8 @@ int loop_run(struct runtime *runtime, double start_ms, struct error *err)
     struct worker *worker = NULL;
     bool failed = core_open(core, runtime->settings, &runtime->sizing, start_ms, err) ||
                   open_signals(&loop.signal_fd, err) || session_open(&loop.session, core, err) ||
-                  watchdog_start(&core->watchdog, err) || worker_start(&worker, core, runtime, err);
+                  backlog_start(core->backlog, err) || watchdog_start(&core->watchdog, err) ||
+                  worker_start(&worker, core, runtime, err);
     if (!failed) {
         serve(&loop);
         shut_down(&loop);

@@ -106,6 +106,7 @@ static const struct field keys[] = {
     { "mqtt.max_reconnect_delay", FIELD_DURATION, AT(mqtt.max_delay_ms), .min = 10, .max = HOUR_MS, FIXED },
     { "mqtt.retain", FIELD_FLAG, AT(mqtt.may_retain), FIXED },
     { "mqtt.max_packet_size", FIELD_SIZE, AT(mqtt.max_packet_bytes), .min = 512, .max = 256 * MIB, FIXED },
+    { "mqtt.session_expiry", FIELD_DURATION, AT(state.session_expiry_ms), .max = 365 * 24 * HOUR_MS, FIXED },
     { "mqtt.pool", FIELD_TEXT, AT(pool), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = key_check_level,
       FIXED },
     { "mqtt.username", FIELD_TEXT, AT(mqtt.username), .min = 1, .max = 4096, FIXED },
@@ -126,6 +127,10 @@ static const struct field keys[] = {
     { "queue.max_request_size", FIELD_SIZE, AT(queue.max_request_bytes), .min = 256, .max = 16 * MIB, FIXED },
     { "queue.timeout", FIELD_DURATION, AT(queue.timeout_ms), .min = 1, .max = 30 * 24 * HOUR_MS },
     { "queue.retry_window", FIELD_DURATION, AT(queue.retry_window_ms), .max = 24 * HOUR_MS, FIXED },
+    { "state", .type = FIELD_SECTION },
+    { "state.directory", FIELD_PATH, AT(state.directory), .min = 1, .max = PATH_MAX, .may_be_none = true,
+      .other_names = "path dir", FIXED },
+    { "state.max_size", FIELD_SIZE, AT(state.max_bytes), .min = 64 * KIB, .max = MIB * MIB, FIXED },
     { "telemetry", .type = FIELD_SECTION },
     { "telemetry.interval", FIELD_DURATION, AT(telemetry_interval_ms), .min = 50, .max = 24 * HOUR_MS },
     { "telemetry.textfile", FIELD_PATH, AT(telemetry_textfile), .min = 1, .max = PATH_MAX,
@@ -159,6 +164,7 @@ static const struct config defaults = {
                .max_request_bytes = 256 * KIB,
                .timeout_ms = 600000,
                .retry_window_ms = 60000 },
+    .state = { .max_bytes = 64 * MIB, .session_expiry_ms = -1 },
     .telemetry_interval_ms = 10000,
 };
 
@@ -304,6 +310,29 @@ static int check_default_task(const struct config *config, struct error *err)
     return config_locate(config, err);
 }
 
+/* systemd's directory for the unit, else the user's own, by the XDG Base Directory Specification. */
+static int settle_state(struct config *config, struct error *err)
+{
+    const char *of_unit = getenv("STATE_DIRECTORY"), *of_user = getenv("XDG_STATE_HOME"),
+               *home = getenv("HOME");
+    char path[PATH_MAX];
+    if (of_unit && *of_unit)
+        snprintf(path, sizeof path, "%.*s", (int)strcspn(of_unit, ":"), of_unit);
+    else if (of_user && *of_user == '/')
+        snprintf(path, sizeof path, "%s/slmd/%s", of_user, config->node);
+    else
+        snprintf(path, sizeof path, "%s/.local/state/slmd/%s", home ? home : ".", config->node);
+    if (!config->state.directory && config_keep(config, &config->state.directory, path, err))
+        return -1;
+    if (!*config->state.directory)
+        config->state.directory = NULL;
+    /* The broker would go on handing a pool's requests to a member that is away. */
+    if (config->state.session_expiry_ms < 0)
+        config->state.session_expiry_ms =
+            config->state.directory && !config->pool ? (int64_t)(24 * HOUR_MS) : 0;
+    return 0;
+}
+
 /* The tasks are read last, since they build on the rest. */
 static int read_root(struct config *config, const struct config *running, const struct yaml_node *root,
                      struct error *err)
@@ -313,11 +342,12 @@ static int read_root(struct config *config, const struct config *running, const 
         return config_blame_line(config, root->line, err);
     }
     if (keys_read(config, &(struct key_target){ keys, config, config->lines, "" }, root, err) ||
-        (running && config_keep_fixed(config, running, err)) || settle_generation(config, err))
+        settle_state(config, err) || (running && config_keep_fixed(config, running, err)) ||
+        settle_generation(config, err))
         return -1;
     FOR_EACH_KEY (key, root) {
         if (strcmp(key->text, "tasks") == 0 && key->next->kind == NODE_MAP &&
-            tasks_read(config, key->next, err))
+            tasks_read(config, key->next, yaml_digest(root, "generation"), err))
             return -1;
     }
     return check_default_task(config, err);

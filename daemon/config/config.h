@@ -55,6 +55,11 @@ struct config {
     struct {
         int64_t n_parallel, max_waiting, max_request_bytes, timeout_ms, retry_window_ms;
     } queue;
+    struct {
+        const char *directory; /* NULL for none */
+        int64_t max_bytes;
+        int64_t session_expiry_ms; /* mqtt.session_expiry, which is not for slmctl's connections */
+    } state;
     int64_t telemetry_interval_ms;
     const char *telemetry_textfile; /* or NULL */
     struct task_set *tasks;

@@ -45,6 +45,7 @@ struct field {
     const char *other_names;  /* what people may guess that it is called, parted by spaces; or NULL */
     const char *advice;       /* for those who guess so, or for a key that is refused */
     bool automatic;           /* `auto` stands for 0 or NULL */
+    bool may_be_none;         /* a path, for which `none` stands for "" */
     bool needs_restart;       /* a reload cannot change it; no list or JSON */
     bool needs_value;         /* a list whose default is not what an empty one means */
     bool holds_names;         /* a list of names or topics, in which a comma is more likely a mistake */

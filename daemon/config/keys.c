@@ -211,6 +211,8 @@ static int set_text(struct config *config, const struct field *field, const char
     char url[BROKER_MAX_URL];
     if (field->type == FIELD_BROKER)
         return broker_parse_url(text, url, err) ? -1 : config_keep(config, target, url, err);
+    if (field->may_be_none && strcasecmp(text, "none") == 0)
+        return config_keep(config, target, "", err);
     if (field_check_text(field, text, err))
         return -1;
     return field->type == FIELD_PATH ? set_path(config, field, target, text, file, err)

@@ -12,6 +12,7 @@
 #include "daemon/search/documents.h"
 
 #define DEFAULT_PASSAGES 3
+#define DAY_MS 86400e3
 #define AT(member) .offset = offsetof(struct task, member)
 /* Refuses the task that is at hand, naming one of its keys. */
 #define refuse(key, ...) (error_format(err, ERR_INVALID, __VA_ARGS__), task_blame(config, task, key, err))
@@ -50,6 +51,8 @@ static const struct field keys[] = {
     { "adapter", FIELD_PATH, AT(adapter), .min = 1, .max = PATH_MAX },
     { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
     { "min_certainty", FIELD_REAL, AT(min_certainty), .max = 1, .other_names = "min_confidence threshold" },
+    { "max_age", FIELD_DURATION, AT(max_age_ms), .min = 1, .max = 366 * DAY_MS },
+    { "history", FIELD_DURATION, AT(history_ms), .max = 3660 * DAY_MS },
     { "clients", FIELD_LIST, AT(clients), .min = 1, .max = TOPIC_MAX_LEVEL_BYTES, .check = check_client,
       .holds_names = true, .needs_value = true },
     GENERATION_FIELDS("", offsetof(struct task, settings)),
@@ -66,6 +69,12 @@ const struct task *task_find(const struct task_set *set, const char *name)
             return &set->tasks[i];
     }
     return NULL;
+}
+
+double task_timeout_ms(const struct task *task, const struct config *config)
+{
+    int64_t own_ms = task->settings.timeout_ms;
+    return (double)(own_ms > 0 && own_ms < config->queue.timeout_ms ? own_ms : config->queue.timeout_ms);
 }
 
 static bool admits(const struct task *task, const char *client)
@@ -174,6 +183,8 @@ static int check_chat(const struct config *config, const struct task *task, stru
     if (task->settings.raw && (task->subscribe.n_items > 0 || task->documents))
         return refuse("raw", "must be false, or text in a %s could act as a chat marker",
                       task->documents ? "document" : "payload");
+    if (task->subscribe.n_items == 0 && line_of_key(task, "max_age"))
+        return refuse("max_age", "needs subscribe; a call by name has timeout_ms");
     if (!task->documents && line_of_key(task, "max_passages"))
         return refuse("max_passages", "needs documents");
     return 0;
@@ -210,11 +221,13 @@ static int check_entry(const struct task_set *set, const struct yaml_node *name,
     return 0;
 }
 
-static int read_task(struct config *config, const struct yaml_node *name, struct error *err)
+static int read_task(struct config *config, const struct yaml_node *name, uint64_t defaults_digest,
+                     struct error *err)
 {
     struct task task = { .settings = config->generation,
                          .prompt = "{payload}",
                          .max_passages = DEFAULT_PASSAGES,
+                         .max_age_ms = (int64_t)DAY_MS,
                          .line = name->line };
     if (config_keep(config, &task.name, name->text, err))
         return -1;
@@ -225,6 +238,7 @@ static int read_task(struct config *config, const struct yaml_node *name, struct
     if (keys_read(config, &(struct key_target){ keys, &task, task.lines, prefix }, name->next, err) ||
         settle(config, &task, err))
         return -1;
+    task.digest = yaml_digest(name->next, "") + defaults_digest;
     config->tasks->tasks[config->tasks->n_tasks++] = task;
     return task_settle_io(config, &config->tasks->tasks[config->tasks->n_tasks - 1], err);
 }
@@ -243,10 +257,11 @@ static int check_clients(const struct config *config, const struct task *task, s
     return 0;
 }
 
-int tasks_read(struct config *config, const struct yaml_node *map, struct error *err)
+int tasks_read(struct config *config, const struct yaml_node *map, uint64_t defaults_digest,
+               struct error *err)
 {
     FOR_EACH_KEY (name, map) {
-        if (read_task(config, name, err))
+        if (read_task(config, name, defaults_digest, err))
             return -1;
     }
     for (size_t i = 0; i < config->tasks->n_tasks; i++) {

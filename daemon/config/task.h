@@ -29,6 +29,8 @@ struct task {
     const char *documents;      /* the path of an index, or NULL */
     const char *adapter;        /* its path, or NULL */
     int64_t max_passages;
+    int64_t max_age_ms, history_ms;
+    uint64_t digest;              /* of its keys, and those under `generation` */
     double min_certainty;         /* below which a result is doubtful; 0: none is */
     struct string_list clients;   /* who may call it by name */
     bool is_public;               /* everyone may: it has no clients, and does not subscribe */
@@ -65,11 +67,20 @@ struct task_set {
 
 struct yaml_node;
 /* Reads the section `tasks` into the configuration's set. All its other keys must have been read. */
-int tasks_read(struct config *config, const struct yaml_node *map, struct error *err);
+int tasks_read(struct config *config, const struct yaml_node *map, uint64_t defaults_digest,
+               struct error *err);
 void tasks_free(struct task_set *set);
 
 /* Whether the file gives the task that key. */
 bool task_sets(const struct task *task, const char *key);
+
+/* Its result moves a machine, and so must not come late. */
+static inline bool task_is_command(const struct task *task)
+{
+    return task->settings.tools != NULL;
+}
+
+double task_timeout_ms(const struct task *task, const struct config *config);
 /* NULL if there is none of that name. */
 const struct task *task_find(const struct task_set *set, const char *name);
 /* The same for a requester, who must be among its clients; NULL stands for the operator. */

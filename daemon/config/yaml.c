@@ -345,3 +345,28 @@ int yaml_check_whole(const struct yaml_node *node, struct error *err)
     return node->is_cut ? yaml_refuse(node, err, "the text ends at #, which starts a comment; quote the text")
                         : 0;
 }
+
+/* FNV-1a, with its published 64-bit prime. */
+static uint64_t add_to_digest(uint64_t digest, const struct yaml_node *node)
+{
+    const uint64_t prime = 0x100000001b3u;
+    digest = (digest ^ node->kind) * prime;
+    if (node->kind < NODE_LIST) {
+        for (const char *c = node->text; *c; c++)
+            digest = (digest ^ (unsigned char)*c) * prime;
+    } else {
+        for (const struct yaml_node *child = node->first; child; child = child->next)
+            digest = add_to_digest(digest, child);
+    }
+    return (digest ^ 0xff) * prime;
+}
+
+uint64_t yaml_digest(const struct yaml_node *map, const char *start)
+{
+    uint64_t sum = 0; /* so that the order of the keys does not matter */
+    FOR_EACH_KEY (key, map) {
+        if (strncmp(key->text, start, strlen(start)) == 0)
+            sum += add_to_digest(add_to_digest(1, key), key->next);
+    }
+    return sum;
+}

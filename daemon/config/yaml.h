@@ -42,6 +42,9 @@ struct yaml_tree {
 int yaml_tree_parse(struct yaml_tree *tree, const char *text, size_t n_bytes, struct error *err);
 void yaml_tree_free(struct yaml_tree *tree);
 
+/* Of the values under a map's keys that begin so. Comments, quotes and layout do not change it. */
+uint64_t yaml_digest(const struct yaml_node *map, const char *start);
+
 /* For a scalar that stands for free text: fails if it is cut. */
 int yaml_check_whole(const struct yaml_node *node, struct error *err);
 

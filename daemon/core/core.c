@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/queue.h"
 #include "daemon/core/stats.h"
@@ -35,19 +36,21 @@ int core_open(struct core *core, struct settings *settings, const struct sizing 
         return -1;
     core->state = malloc(sizeof *core->state);
     core->stats = stats_new();
-    core->outbox = outbox_new(core->main_fd);
+    core->outbox = outbox_new(core);
     core->queue = queue_new(core);
     if (!core->state || !core->stats || !core->outbox || !core->queue)
         return error_set(err, ERR_MEMORY, "out of memory");
     *core->state = (struct locked_state){ .lock = PTHREAD_MUTEX_INITIALIZER };
     core_set_settings(core, settings);
     core_set_model(core, engine_info(settings->preparer.engine), sizing);
-    return 0;
+    return backlog_open(&core->backlog, core, err);
 }
 
 void core_close(struct core *core)
 {
     watchdog_stop(core->watchdog);
+    backlog_close(core->backlog);
+    core->backlog = NULL;
     queue_free(core->queue);
     outbox_free(core->outbox);
     free(core->stats);
@@ -162,6 +165,7 @@ void core_set_settings(struct core *core, struct settings *settings)
     lock(core);
     core->state->settings = settings;
     unlock_changed(core);
+    backlog_wake(core->backlog);
 }
 
 void core_ask_reload(struct core *core)

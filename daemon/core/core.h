@@ -1,6 +1,7 @@
-/* What the daemon's threads share. paho's thread admits requests to the queue, one thread prepares them, the
- * worker runs them and puts replies in the outbox, and the main thread publishes those. Each part keeps its
- * state private and takes its own lock. The queue calls the others under its lock; they call nobody. */
+/* What the daemon's threads share. paho's thread admits requests to the queue and jobs to the backlog, which
+ * passes them on to the queue. One thread prepares them, the worker runs them and puts replies in the outbox,
+ * and the main thread publishes those. Each part keeps its state private and takes its own lock. Locks are
+ * taken in the order queue, outbox, backlog, and then the counters or the state. */
 #ifndef SLMD_CORE_CORE_H
 #define SLMD_CORE_CORE_H
 
@@ -16,6 +17,7 @@ struct core {
     double start_ms;
     int main_fd, worker_fd, preparer_fd; /* each wakes that thread */
     struct queue *queue;
+    struct backlog *backlog;
     struct outbox *outbox;
     struct stats *stats;
     struct watchdog *watchdog;
@@ -47,6 +49,10 @@ enum trouble {
     TROUBLE_REFUSAL,
     TROUBLE_QUOTA,
     TROUBLE_TEXTFILE,
+    TROUBLE_STATE,
+    TROUBLE_SLOW_DISK,
+    TROUBLE_LOSS,
+    TROUBLE_GROWTH,
     N_TROUBLES
 };
 

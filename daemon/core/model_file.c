@@ -19,12 +19,14 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/request/peek.h"
 #include "daemon/util/log.h"
 #include "daemon/util/wake.h"
 
 #define ADVICE "to change the model, copy the new one beside it, rename it into place, and reload"
 #define LOST_PAGES "the model file shrank or became unreadable while in use; " ADVICE
 #define QUIET_MS 2000 /* without a write, after which a file counts as complete */
+#define DIGEST_SAMPLES 256
 #define LOWEST_PRIORITY 19
 #define SHA256_TEXT_SIZE 65
 
@@ -57,6 +59,17 @@ static bool hash_content(struct model_file *file, char text[SHA256_TEXT_SIZE])
         snprintf(text + 2 * i, 3, "%02x", buffer[i]);
     EVP_MD_CTX_free(context);
     return works;
+}
+
+uint64_t model_file_digest(const struct model_file *file)
+{
+    uint64_t digest = (uint64_t)file->status.st_size;
+    for (int i = 0; i < DIGEST_SAMPLES; i++) {
+        char sample[1024];
+        ssize_t n_bytes = pread(file->fd, sample, sizeof sample, file->status.st_size / DIGEST_SAMPLES * i);
+        digest = digest * 3 + payload_digest((struct slice){ sample, n_bytes > 0 ? (size_t)n_bytes : 0 });
+    }
+    return digest;
 }
 
 static void *run_hash(void *argument)

@@ -21,6 +21,8 @@ bool model_file_is_at(const struct model_file *file, const char *path);
 /* Both, after the path has been opened once more. */
 int model_file_confirm(struct model_file *file, const char *path, struct error *err);
 
+/* Of its size and of samples from all over it: quick, and another for any other tuning or quantization. */
+uint64_t model_file_digest(const struct model_file *file);
 /* A thread that yields to all others reads the file once, and then signals the descriptor. */
 void model_file_start_hash(struct model_file *file, int wake_fd);
 /* In hexadecimal; empty until a check has passed after that. */

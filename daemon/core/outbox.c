@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "daemon/request/sizing.h"
+#include "daemon/core/backlog.h"
 #include "daemon/util/wake.h"
 
 struct node {
@@ -20,7 +20,7 @@ static_assert(sizeof(struct node) + 4 * sizeof(void *) <= SIZING_OUTBOX_ENTRY_BY
 
 struct outbox {
     pthread_mutex_t lock;
-    int wake_fd;
+    struct core *core;
     struct node *first, **end;
     size_t max_bytes;
     struct outbox_load load;
@@ -28,11 +28,11 @@ struct outbox {
     bool has_postponed;
 };
 
-struct outbox *outbox_new(int wake_fd)
+struct outbox *outbox_new(struct core *core)
 {
     struct outbox *outbox = malloc(sizeof *outbox);
     if (outbox)
-        *outbox = (struct outbox){ PTHREAD_MUTEX_INITIALIZER, wake_fd, .end = &outbox->first };
+        *outbox = (struct outbox){ PTHREAD_MUTEX_INITIALIZER, core, .end = &outbox->first };
     return outbox;
 }
 
@@ -127,7 +127,7 @@ uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, boo
         outbox->load.n_finals += entry->kind == ENTRY_FINAL;
         *outbox->end = node;
         outbox->end = &node->next;
-        wake_signal(outbox->wake_fd);
+        wake_signal(outbox->core->main_fd);
     }
     pthread_mutex_unlock(&outbox->lock);
     if (id == 0) {
@@ -164,8 +164,10 @@ void outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state
 {
     pthread_mutex_lock(&outbox->lock);
     struct node *node = find(outbox, id);
-    if (node && node->state != ENTRY_POSTPONED)
+    if (node && node->state != ENTRY_POSTPONED) {
         node->state = state;
+        backlog_end_job(outbox->core->backlog, state == ENTRY_DONE ? node->entry.job : 0);
+    }
     for (struct node *later = node; later && state == ENTRY_POSTPONED; later = later->next) {
         if (later->state <= ENTRY_SENT && strcmp(later->entry.topic, node->entry.topic) == 0)
             later->state = ENTRY_POSTPONED;

@@ -19,14 +19,18 @@ struct outbox_entry {
     const char *topic;
     char *payload;            /* from malloc */
     struct slice correlation; /* its text may be NULL */
-    /* Of a final, for the error that takes its place if the broker will not take it. The last two are NULL
-     * unless errors go to another topic. */
+    /* Of a final, for the error that takes its place if the broker will not take it. `error_topic` is NULL
+     * unless errors go elsewhere, and `task` unless it is the result of a job. */
     const char *request_id, *error_topic, *task;
-    int n_strikes; /* connections that ended just after it was sent; the taker's to count */
+    int64_t job;        /* that leaves the backlog when this is done; or 0 */
+    double deadline_ms; /* after which it must not be sent; or 0 */
+    int n_strikes;      /* connections that ended just after it was sent; the taker's to count */
 };
 
-/* Signals the descriptor whenever there is something to take. NULL if there is no memory. */
-struct outbox *outbox_new(int wake_fd);
+struct core;
+
+/* Wakes the main thread whenever there is something to take. NULL if there is no memory. */
+struct outbox *outbox_new(struct core *core);
 void outbox_free(struct outbox *outbox);
 void outbox_set_size(struct outbox *outbox, size_t n_bytes);
 

@@ -53,6 +53,8 @@ int runtime_add_settings(struct runtime *runtime, struct settings *settings, str
 {
     settings->preparer =
         (struct preparer){ .config = &settings->config, .engine = runtime->engine, .pool = &runtime->pool };
+    if (runtime->file && settings->config.tasks->n_tasks > 0)
+        settings->preparer.model_digest = model_file_digest(runtime->file);
     if (preparer_add_all(&settings->preparer, err))
         return -1;
     runtime->n_cold_prompts = 1 + settings->config.tasks->n_tasks;

@@ -114,6 +114,8 @@ void stats_add_result(struct stats *stats, const struct result *result)
     if (result->request->clears)
         return;
     const struct engine_usage *usage = &result->usage;
+    if (result->request->clears && result_kind(result) == REPLY_DONE)
+        return;
     pthread_mutex_lock(&stats->lock);
     stats->counts[COUNT_PROMPT_TOKENS] += usage->n_prompt_tokens;
     stats->counts[COUNT_CACHED_TOKENS] += usage->n_cached_tokens;
@@ -136,6 +138,8 @@ void stats_add_result(struct stats *stats, const struct result *result)
         stats_count_task(stats, task->name, TASK_RECEIVED);
     if (task)
         stats_count_task(stats, task->name, result_kind(result) == REPLY_ERROR ? TASK_FAILED : TASK_DONE);
+    if (task && result_kind(result) == REPLY_DONE && result->is_doubtful)
+        stats_count_task(stats, task->name, TASK_DOUBTFUL);
 }
 
 static void write_speeds(const struct stats *stats, json_t *object)

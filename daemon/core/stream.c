@@ -14,17 +14,17 @@
 static void send_new_text(struct stream *stream, bool is_thinking, bool is_last)
 {
     struct queue *queue = stream->core->queue;
+    struct request *request = stream->result.request;
     struct result_text all = is_thinking ? stream->result.thinking : stream->result.text;
-    struct slice text =
-        slice_from((struct slice){ all.text, all.n_bytes }, stream->n_sent_bytes[is_thinking]);
-    if (text.n_bytes == 0)
+    if (all.n_bytes <= request->n_streamed_bytes[is_thinking])
         return;
-    uint64_t id =
-        queue_post_token(queue, stream->result.request, stream->n_messages, is_thinking, text, is_last);
+    struct slice text =
+        slice_from((struct slice){ all.text, all.n_bytes }, request->n_streamed_bytes[is_thinking]);
+    uint64_t id = queue_post_token(queue, request, request->n_token_messages, is_thinking, text, is_last);
     if (id == 0)
         return;
-    stream->n_sent_bytes[is_thinking] = all.n_bytes;
-    stream->last_ids[stream->n_messages++ % 2] = id;
+    request->n_streamed_bytes[is_thinking] = all.n_bytes;
+    stream->last_ids[request->n_token_messages++ % 2] = id;
     stream->next_message_ms = monotonic_ms() + (double)queue_load(queue).n_running * 1e3 / MESSAGES_PER_S;
 }
 
@@ -33,7 +33,8 @@ static void send_new_text(struct stream *stream, bool is_thinking, bool is_last)
 static bool broker_keeps_up(const struct stream *stream)
 {
     return monotonic_ms() >= stream->next_message_ms &&
-           !outbox_holds(stream->core->outbox, stream->last_ids[stream->n_messages % 2]);
+           !outbox_holds(stream->core->outbox,
+                         stream->last_ids[stream->result.request->n_token_messages % 2]);
 }
 
 void stream_add_event(struct stream *stream, const struct engine_event *event)

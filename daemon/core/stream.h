@@ -10,8 +10,7 @@ struct stream {
     struct engine_job *job;
     struct result result;
     bool sends_tokens;
-    size_t n_sent_bytes[2]; /* of the text and of the thoughts */
-    uint32_t n_messages;
+    bool is_interrupted;  /* its job is being cancelled, to start again later */
     uint64_t last_ids[2]; /* of those in the outbox */
     double next_message_ms;
 };

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/prepare_thread.h"
 #include "daemon/core/reload.h"
 #include "daemon/core/stats.h"
@@ -24,7 +25,7 @@ struct worker {
     pthread_t thread;
     struct prepare_thread *preparer;
     struct reload reload;
-    struct stream streams[ENGINE_MAX_PARALLEL], *streams_end;
+    struct stream streams[ENGINE_MAX_PARALLEL + 1], *streams_end;
     bool has_checked_pass, is_pass_sound;
 };
 
@@ -56,6 +57,8 @@ static void on_event(const struct engine_event *event)
 {
     struct stream *stream = event->user;
     struct error changed;
+    if (stream->is_interrupted)
+        return;
     if (!self->has_checked_pass)
         self->is_pass_sound = model_file_check(self->runtime->file, &changed) == 0;
     self->has_checked_pass = true;
@@ -82,26 +85,58 @@ static void end_unwanted(struct worker *worker)
         end_running(worker, find_stream(worker, request), why.code, why.message);
 }
 
-/* Strictly in order: a request that does not fit yet is not overtaken by smaller ones. A prompt that is
- * complete is shared, so only when none is being computed is it clear that the KV pool stays full. */
-static void start_waiting(struct worker *worker)
+/* The request waits again. It will give the same text, since the same request always does. */
+static void interrupt(struct worker *worker, struct stream *stream)
+{
+    struct request *request = stream->result.request;
+    stream->is_interrupted = true;
+    engine_cancel(worker->runtime->engine, stream->job);
+    result_close(&stream->result);
+    queue_put_back(worker->core->queue, request, false);
+}
+
+/* A prompt that is complete is shared, so only when none is being computed is it clear that the KV pool stays
+ * full. */
+static bool start(struct worker *worker, struct stream *stream, struct request *request, bool is_extra)
 {
     struct queue *queue = worker->core->queue;
     struct engine *engine = worker->runtime->engine;
+    struct error err;
+    bool failed = result_open(&stream->result, request, engine_info(engine),
+                              worker->runtime->sizing.answer_bytes, &err);
+    while (!failed && engine_start(engine, request->prepared, on_event, stream, &stream->job, &err)) {
+        struct request *victim = queue_find_victim(queue, request);
+        if (victim)
+            interrupt(worker, find_stream(worker, victim));
+        failed = !victim;
+    }
+    if (!failed) {
+        queue_note_started(queue, request);
+        return true;
+    }
+    result_close(&stream->result);
+    queue_put_back(queue, request, !is_extra && !is_any_prefilling(worker));
+    return false;
+}
+
+/* A request that does not fit yet is overtaken only by an urgent one, which may also run beyond
+ * queue.parallel. */
+static void start_waiting(struct worker *worker)
+{
+    struct core *core = worker->core;
+    bool is_blocked = false;
     for (struct stream *stream; (stream = find_stream(worker, NULL));) {
-        *stream = (struct stream){ .core = worker->core };
-        struct request *request = queue_next_to_start(queue, &stream->sends_tokens);
+        *stream = (struct stream){ .core = core };
+        bool only_urgent =
+            is_blocked || queue_load(core->queue).n_running >= (size_t)core->config.queue.n_parallel;
+        struct request *request = queue_next_to_start(core->queue, only_urgent, &stream->sends_tokens);
         if (!request)
             return;
-        struct error err;
-        if (result_open(&stream->result, request, engine_info(engine), worker->runtime->sizing.answer_bytes,
-                        &err) ||
-            engine_start(engine, request->prepared, on_event, stream, &stream->job, &err)) {
-            result_close(&stream->result);
-            queue_put_back(queue, request, !is_any_prefilling(worker));
+        if (start(worker, stream, request, only_urgent))
+            continue;
+        if (only_urgent)
             return;
-        }
-        queue_note_started(queue, request);
+        is_blocked = true;
     }
 }
 
@@ -172,11 +207,15 @@ static void *run(void *argument)
         core_stop(core, &err);
     worker->has_checked_pass = false;
     for (struct stream *stream = worker->streams; stream < worker->streams_end; stream++) {
-        if (stream->result.request)
-            end_running(worker, stream, CODE_SHUTTING_DOWN, "the daemon is shutting down");
+        const struct request *request = stream->result.request;
+        if (request && request->subscriber)
+            interrupt(worker, stream);
+        else if (request)
+            end_running(worker, stream, CODE_SHUTTING_DOWN, SHUTTING_DOWN);
     }
     prepare_thread_stop(worker->preparer);
     queue_drain(core->queue);
+    backlog_drain(core->backlog);
     model_file_close(worker->reload.file);
     model_file_close(worker->runtime->file); /* its thread may signal this one */
     worker->runtime->file = NULL;
@@ -189,7 +228,7 @@ int worker_start(struct worker **out, struct core *core, struct runtime *runtime
     struct worker *worker = malloc(sizeof *worker);
     if (worker)
         *worker = (struct worker){ core, runtime, .reload = { .core = core, .runtime = runtime },
-                                   .streams_end = worker->streams + core->config.queue.n_parallel };
+                                   .streams_end = worker->streams + core->config.queue.n_parallel + 1 };
     if (!worker || pthread_create(&worker->thread, NULL, run, worker) != 0) {
         free(worker);
         return error_set(err, ERR_MEMORY, "cannot start the worker's thread");

@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "daemon/config/task_graph.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/queue.h"
 #include "daemon/core/stats.h"
 #include "daemon/request/peek.h"
@@ -63,10 +64,11 @@ struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filter
     list.texts = (char *)(list.filters + max_filters);
     add_own_filters(&list, config, false);
     /* Two daemons of one name evict each other, unless they were given different client ids. Then only the
-     * status topic shows the other. A second subscription to it would bring a task each message twice. */
+     * status topic shows the other. Its echo also ends an absence. A second subscription to it would bring a
+     * task each message twice. */
     char status[TOPIC_SIZE];
     route_own_topic(config, false, LEAF_STATUS, status);
-    bool watches_status = config->mqtt.client_id != NULL;
+    bool watches_status = config->mqtt.client_id != NULL || config->state.session_expiry_ms > 0;
     for (size_t i = 0; i < set->n_filters; i++) {
         add_filter(&list, config->pool, set->filters[i], "", true)->skips_retained =
             !wants_retained(set, set->filters[i]);
@@ -88,16 +90,17 @@ static struct request describe(struct core *core, const struct config *config,
         .route = { .via_pool = via_pool,
                    .correlation = { message->correlation, message->n_correlation_bytes } },
         .arrival_ms = monotonic_ms(),
+        .away_ms = message->away_ms,
     };
     request.deadline_ms = request.arrival_ms + fmin(message->expires ? message->expiry_s * 1e3 : INFINITY,
-                                                    (double)config->queue.timeout_ms);
+                                                    (double)config->queue.timeout_ms - message->away_ms);
     snprintf(request.route.id, sizeof request.route.id, "%.8s-%.0f", core->boot_id,
              stats_add(core->stats, COUNT_REQUESTS, 1));
     return request;
 }
 
-static void admit(struct core *core, struct settings *settings, struct request *request,
-                  const struct mqtt_message *message)
+/* Refuses one that is too large. */
+static bool check_size(struct core *core, struct request *request, const struct mqtt_message *message)
 {
     size_t n_bytes = request->payload.n_bytes +
                      max_size(message->n_correlation_bytes, ROUTE_FREE_CORRELATION_BYTES) -
@@ -105,13 +108,12 @@ static void admit(struct core *core, struct settings *settings, struct request *
     if (request->payload.text + request->payload.n_bytes == message->payload + message->n_bytes)
         n_bytes += message->n_cut_bytes; /* or it was only padding */
     size_t max_bytes = (size_t)core->config.queue.max_request_bytes;
-    if (n_bytes <= max_bytes) {
-        queue_admit(core->queue, request, settings);
-        return;
-    }
+    if (n_bytes <= max_bytes)
+        return true;
     char text[80];
     snprintf(text, sizeof text, "the request has %zu bytes; the limit is %zu", n_bytes, max_bytes);
     queue_refuse(core->queue, request, CODE_TOO_LARGE, text);
+    return false;
 }
 
 static bool is_starting(struct core *core)
@@ -136,19 +138,27 @@ static void take_request(struct core *core, struct settings *settings, const str
         queue_refuse(core->queue, &request, CODE_FORBIDDEN_TOPIC, err.text);
     else if (via_pool && is_starting(core)) /* another member may be ready for a retry */
         queue_refuse(core->queue, &request, CODE_BUSY, "the model is still loading");
-    else
-        admit(core, settings, &request, message);
+    else if (check_size(core, &request, message))
+        queue_admit(core->queue, &request, settings);
 }
 
-/* The request's texts last only for this call. */
-static void admit_job(struct core *core, struct settings *settings, struct request *request,
-                      const struct mqtt_message *message)
+static void admit_job(struct core *core, struct request *request, const struct mqtt_message *message)
 {
-    admit(core, settings, request, message);
+    struct job job = { .task = request->subscriber->name,
+                       .topic = request->topic,
+                       .id = request->route.id,
+                       .payload = request->payload,
+                       .item = request->item,
+                       .clears = request->clears,
+                       .away_ms = (int64_t)message->away_ms,
+                       .expiry_ms = message->expires ? message->expiry_s * (int64_t)1000 : -1 };
+    stats_count_task(core->stats, job.task, TASK_RECEIVED);
+    if (check_size(core, request, message))
+        backlog_add_job(core->backlog, &job, message->packet_id, message->is_duplicate);
 }
 
 /* A message that the tasks are reading. */
-struct delivery {
+struct arrival {
     struct core *core;
     struct settings *settings;
     const struct mqtt_message *message;
@@ -157,10 +167,10 @@ struct delivery {
 /* Neither the payload nor a Response Topic can choose a topic outside those that the task names. */
 static void take_job(void *context, struct request *job)
 {
-    const struct delivery *delivery = context;
-    struct core *core = delivery->core;
-    const struct config *config = &delivery->settings->config;
-    struct request request = describe(core, config, delivery->message, core->config.pool != NULL);
+    const struct arrival *arrival = context;
+    struct core *core = arrival->core;
+    const struct config *config = &arrival->settings->config;
+    struct request request = describe(core, config, arrival->message, core->config.pool != NULL);
     request.payload = job->payload;
     request.subscriber = job->subscriber;
     request.topic = job->topic;
@@ -171,27 +181,27 @@ static void take_job(void *context, struct request *job)
     if (strlen(job->topic) > TOPIC_MAX_BYTES)
         queue_refuse(core->queue, &request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
     else
-        admit_job(core, delivery->settings, &request, delivery->message);
+        admit_job(core, &request, arrival->message);
 }
 
 static void count_filtered(void *context, const struct task *task)
 {
-    const struct delivery *delivery = context;
-    stats_count_task(delivery->core->stats, task->name, TASK_RECEIVED);
-    stats_count_task(delivery->core->stats, task->name, TASK_FILTERED);
+    const struct arrival *arrival = context;
+    stats_count_task(arrival->core->stats, task->name, TASK_RECEIVED);
+    stats_count_task(arrival->core->stats, task->name, TASK_FILTERED);
 }
 
-static void take_task_input(struct intake *intake, struct delivery *delivery)
+static void take_task_input(struct intake *intake, struct arrival *arrival)
 {
-    const struct mqtt_message *message = delivery->message;
-    if (!intake->reader.config || intake->settings_number != delivery->settings->number)
-        input_reader_configure(&intake->reader, &delivery->settings->config);
-    intake->settings_number = delivery->settings->number;
+    const struct mqtt_message *message = arrival->message;
+    if (!intake->reader.config || intake->settings_number != arrival->settings->number)
+        input_reader_configure(&intake->reader, &arrival->settings->config);
+    intake->settings_number = arrival->settings->number;
     input_read(&intake->reader, &(struct input_message){ .topic = message->topic,
                                                          .payload = { message->payload, message->n_bytes },
                                                          .is_retained = message->retained,
                                                          .is_cut = message->n_cut_bytes > 0,
-                                                         .context = delivery,
+                                                         .context = arrival,
                                                          .on_job = take_job,
                                                          .on_filtered = count_filtered });
 }
@@ -233,6 +243,6 @@ void intake_message(struct intake *intake, struct core *core, const struct mqtt_
         else if (canceller)
             take_cancel(core, config, message, canceller);
     }
-    take_task_input(intake, &(struct delivery){ core, settings, message });
+    take_task_input(intake, &(struct arrival){ core, settings, message });
     settings_release(settings);
 }

@@ -47,37 +47,54 @@ void publisher_note_outcome(struct publisher *publisher, uint64_t id, const char
     wake_signal(publisher->core->main_fd);
 }
 
-/* A final becomes an error, if that is shorter or goes elsewhere. */
-static void give_up_for_size(struct publisher *publisher, const struct outbox_entry *entry, const char *cause)
+static void count_loss(struct core *core, const struct outbox_entry *entry)
 {
-    struct core *core = publisher->core;
-    outbox_set_state(core->outbox, entry->id, ENTRY_DONE);
-    if (entry->kind == ENTRY_REPORT) {
-        log_line(LEVEL_WARNING, "the %s is too large for the broker: %s",
-                 status_bar(publisher->status, entry->id), cause);
-        return;
-    }
-    log_seldom(&publisher->next_size_log_ms, "a reply is too large for the broker: %s", cause);
-    if (entry->kind == ENTRY_TOKEN)
-        return;
-    char message[TOPIC_SIZE + 64];
-    snprintf(message, sizeof message, "the answer is too large for the broker%s%s",
-             entry->error_topic ? "; it was meant for " : "", entry->error_topic ? entry->topic : "");
+    stats_add(core->stats, COUNT_DROPPED, 1);
+    if (entry->task)
+        stats_count_task(core->stats, entry->task, TASK_LOST);
+}
+
+/* Gives up a final. One that is too large is replaced only by an error that is shorter or goes elsewhere. */
+static void replace_by_error(struct core *core, struct outbox_entry *entry, enum result_code code,
+                             const char *message)
+{
     struct outbox_entry error = { .kind = ENTRY_FINAL,
                                   .qos = 1,
                                   .topic = entry->error_topic ? entry->error_topic : entry->topic,
                                   .correlation = entry->correlation,
-                                  .request_id = entry->request_id };
-    error.payload =
-        result_write_error(entry->request_id, core->config.node, entry->task, CODE_TOO_LARGE, message);
-    if (error.payload && !entry->error_topic && strlen(error.payload) >= strlen(entry->payload)) {
+                                  .request_id = entry->request_id,
+                                  .task = entry->task,
+                                  .job = entry->job };
+    error.payload = result_write_error(entry->request_id, core->config.node, entry->task, code, message);
+    if (error.payload && code == CODE_TOO_LARGE && !entry->error_topic &&
+        strlen(error.payload) >= strlen(entry->payload)) {
         free(error.payload);
         error.payload = NULL;
     }
-    if (outbox_add(core->outbox, &error, false))
-        stats_add_error(core->stats, CODE_TOO_LARGE);
+    if (outbox_add(core->outbox, &error, false)) {
+        stats_add_error(core->stats, code);
+        entry->job = 0;
+    } else {
+        count_loss(core, entry);
+    }
+    outbox_set_state(core->outbox, entry->id, ENTRY_DONE);
+}
+
+static void give_up_for_size(struct publisher *publisher, struct outbox_entry *entry, const char *cause)
+{
+    if (entry->kind == ENTRY_REPORT)
+        log_line(LEVEL_WARNING, "the %s is too large for the broker: %s",
+                 status_bar(publisher->status, entry->id), cause);
     else
-        stats_add(core->stats, COUNT_DROPPED, 1);
+        log_seldom(&publisher->next_size_log_ms, "a reply is too large for the broker: %s", cause);
+    if (entry->kind != ENTRY_FINAL) {
+        outbox_set_state(publisher->core->outbox, entry->id, ENTRY_DONE);
+        return;
+    }
+    char message[TOPIC_SIZE + 64];
+    snprintf(message, sizeof message, "the answer is too large for the broker%s%s",
+             entry->error_topic ? "; it was meant for " : "", entry->error_topic ? entry->topic : "");
+    replace_by_error(publisher->core, entry, CODE_TOO_LARGE, message);
 }
 
 /* The topic without the request's id, which is new every time and not for everyone to read. */
@@ -93,7 +110,7 @@ static void drop(struct publisher *publisher, const struct outbox_entry *entry, 
     outbox_set_state(publisher->core->outbox, entry->id, ENTRY_DONE);
     if (entry->kind != ENTRY_FINAL)
         return;
-    stats_add(publisher->core->stats, COUNT_DROPPED, 1);
+    count_loss(publisher->core, entry);
     struct slice topic = lasting_part(entry);
     if (!*publisher->refused_topic) {
         snprintf(publisher->refused_topic, TOPIC_SIZE, "%.*s", (int)topic.n_bytes, topic.text);
@@ -169,8 +186,13 @@ static bool follow_quota(struct publisher *publisher)
 }
 
 /* Returns false if the connection takes no more for now. */
-static bool publish(struct publisher *publisher, const struct outbox_entry *entry)
+static bool publish(struct publisher *publisher, struct outbox_entry *entry)
 {
+    if (entry->deadline_ms > 0 && monotonic_ms() > entry->deadline_ms) {
+        replace_by_error(publisher->core, entry, CODE_EXPIRED,
+                         "the command's deadline passed before the broker took it");
+        return true;
+    }
     struct outbox *outbox = publisher->core->outbox;
     struct mqtt_message message = { entry->topic,
                                     entry->payload,
@@ -196,7 +218,7 @@ void publisher_run(struct publisher *publisher, bool one_at_a_time)
 {
     follow_refusals(publisher);
     mqtt_set_one_at_a_time(publisher->mqtt, follow_quota(publisher) || one_at_a_time);
-    for (const struct outbox_entry *entry; (entry = outbox_first(publisher->core->outbox, ENTRY_WAITING));) {
+    for (struct outbox_entry *entry; (entry = outbox_first(publisher->core->outbox, ENTRY_WAITING));) {
         if (!publish(publisher, entry))
             break;
     }

@@ -5,15 +5,19 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "base/util.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/stats.h"
+#include "daemon/front/absence.h"
 #include "daemon/front/intake.h"
 #include "daemon/front/publisher.h"
 #include "daemon/front/textfile.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
 
+#define FILTERS_NOTE "filters"
 #define TICK_MS 1000
 #define FIRST_DELAY_MS 250
 #define STEADY_MS 10000 /* a connection that ends sooner does not reset the delay */
@@ -25,6 +29,9 @@ struct session {
     struct intake intake;
     struct publisher publisher;
     struct textfile textfile;
+    struct absence absence;
+    struct mqtt_settings settings;
+    uint64_t filters_digest; /* of those that are noted for the next start */
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], probe_topic[TOPIC_SIZE];
     struct mqtt_message will;
 
@@ -37,12 +44,17 @@ struct session {
     double subscribe_at_ms;   /* when that is asked for again; 0 if it is not yet set */
 };
 
-static void on_message(void *context, const struct mqtt_message *message)
+static void on_message(void *context, const struct mqtt_message *received)
 {
     struct session *session = context;
-    if (!message->retained && strcmp(message->topic, session->status_topic) == 0)
-        status_note_message(&session->status, message);
-    intake_message(&session->intake, session->core, message);
+    struct mqtt_message message = *received;
+    bool is_status = !message.retained && strcmp(message.topic, session->status_topic) == 0;
+    bool is_fresh = !message.is_session_present || (is_status && status_is_own(&session->status, &message));
+    message.away_ms = (double)absence_note_message(&session->absence, is_fresh);
+    if (is_status && !session->absence.is_catching_up) /* else it is that of an earlier run */
+        status_note_message(&session->status, &message);
+    intake_message(&session->intake, session->core, &message);
+    backlog_end_message(session->core->backlog, message.sequence);
 }
 
 static void on_published(void *context, uint64_t id, const char *refusal)
@@ -109,6 +121,7 @@ static void follow_connection(struct session *session)
 {
     struct error cause;
     if (session->state == MQTT_DOWN && monotonic_ms() >= session->connect_at_ms) {
+        absence_note_connecting(&session->absence);
         mqtt_connect(session->mqtt);
         session->state = MQTT_CONNECTING;
     }
@@ -176,13 +189,41 @@ static void follow_refusals(struct session *session)
     }
 }
 
+/* A kept session holds its filters beyond this run, so the next has to know which to give up. */
+static void note_filters(struct session *session)
+{
+    char *text = NULL;
+    size_t n_bytes;
+    FILE *stream = open_memstream(&text, &n_bytes);
+    const char *filter;
+    for (size_t i = 0; stream && (filter = mqtt_held_filter(session->mqtt, i)); i++)
+        fprintf(stream, "%s\n", filter);
+    if (stream && fclose(stream) == 0)
+        backlog_write_note(session->core->backlog, FILTERS_NOTE, text);
+    free(text);
+}
+
+static void follow_filters(struct session *session)
+{
+    uint64_t digest = 0;
+    const char *filter;
+    for (size_t i = 0; (filter = mqtt_held_filter(session->mqtt, i)); i++)
+        digest = hash_bytes(digest, filter, strlen(filter) + 1);
+    if (digest != session->filters_digest && session->settings.session_expiry_ms > 0)
+        note_filters(session);
+    session->filters_digest = digest;
+}
+
 int session_run(struct session *session, const struct state *state)
 {
     check_heap(session, state);
     follow_connection(session);
     follow_settings(session, false);
+    follow_filters(session);
+    mqtt_acknowledge(session->mqtt, backlog_safe_sequence(session->core->backlog));
     double next_ms = session->state == MQTT_DOWN ? session->connect_at_ms : INFINITY;
     if (session->state == MQTT_UP) {
+        absence_note_connected(&session->absence, mqtt_limits(session->mqtt).is_session_present);
         if (!mqtt_is_subscribing(session->mqtt))
             follow_refusals(session);
         struct mqtt_limits limits = mqtt_limits(session->mqtt);
@@ -226,8 +267,21 @@ static int open_client(struct session *session, const struct mqtt_filter *filter
     struct state state;
     core_read_state(session->core, &state);
     snprintf(session->client_id, sizeof session->client_id, "slmd-%s", config->node);
+    session->settings = config->mqtt;
+    session->settings.session_expiry_ms = config->state.session_expiry_ms;
+    char *note = strdup(backlog_read_note(session->core->backlog, FILTERS_NOTE));
+    size_t n_earlier = 0;
+    for (const char *c = note; c && *c; c++)
+        n_earlier += *c == '\n';
+    const char **earlier = calloc(n_earlier + 1, sizeof *earlier);
+    char *rest = note;
+    for (size_t i = 0; earlier && i < n_earlier; i++)
+        earlier[i] = strsep(&rest, "\n");
     struct mqtt_options options = {
-        .settings = &config->mqtt,
+        .settings = &session->settings,
+        .earlier_filters = earlier,
+        .n_earlier_filters = n_earlier,
+        .defers_acks = true,
         .client_id = config->mqtt.client_id ? config->mqtt.client_id : session->client_id,
         .filters = filters,
         .n_filters = n_filters,
@@ -238,7 +292,11 @@ static int open_client(struct session *session, const struct mqtt_filter *filter
         .on_message = on_message,
         .on_published = on_published,
     };
-    return mqtt_open(&session->mqtt, &options, err);
+    int result = note && earlier ? mqtt_open(&session->mqtt, &options, err)
+                                 : error_set(err, ERR_MEMORY, "out of memory");
+    free(earlier);
+    free(note);
+    return result;
 }
 
 int session_open(struct session **out, struct core *core, struct error *err)
@@ -247,6 +305,7 @@ int session_open(struct session **out, struct core *core, struct error *err)
     if (!session)
         return error_set(err, ERR_MEMORY, "out of memory");
     *session = (struct session){ core, .status.core = core, .delay_ms = FIRST_DELAY_MS };
+    absence_init(&session->absence, core);
     snprintf(session->probe_topic, TOPIC_SIZE, "%s/%s/probe", core->config.prefix, core->config.node);
     route_own_topic(&core->config, false, LEAF_STATUS, session->status_topic);
     char *will = status_write_will(core);
@@ -268,6 +327,8 @@ void session_close(struct session *session)
 {
     if (!session)
         return;
+    if (session->state == MQTT_UP)
+        absence_note_leaving(&session->absence);
     mqtt_close(session->mqtt);
     input_reader_close(&session->intake.reader);
     free((char *)session->will.payload);

@@ -193,6 +193,11 @@ static bool holds(const struct mqtt_message *message, const char *text)
 }
 
 /* Only another daemon's `down` is put right, or two that are both up would answer each other for ever. */
+bool status_is_own(const struct status *status, const struct mqtt_message *message)
+{
+    return holds(message, status->core->boot_id) && !holds(message, "\"status\": \"down\"");
+}
+
 void status_note_message(struct status *status, const struct mqtt_message *message)
 {
     if (!holds(message, "\"boot_id\"") || holds(message, status->core->boot_id))

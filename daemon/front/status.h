@@ -31,6 +31,8 @@ bool status_has_trouble(const struct state *state);
 void status_note_connected(struct status *status);
 /* On paho's thread: a message has come on the daemon's own status topic. */
 void status_note_message(struct status *status, const struct mqtt_message *message);
+/* Whether this daemon has sent that status, as opposed to its will or another daemon. */
+bool status_is_own(const struct status *status, const struct mqtt_message *message);
 /* The broker hangs up over that entry, so its like is withheld for a while. Returns the report's name. */
 const char *status_bar(struct status *status, uint64_t id);
 /* Posts what is due, and returns when the next thing is. Once the daemon has stopped, that is `down`. */

@@ -43,14 +43,18 @@ static void on_failure(void *context, const char *cause)
     mqtt_fail(context, "%s", cause);
 }
 
-static void on_message(void *context, const struct mqtt_message *message)
+static void on_message(void *context, const struct mqtt_message *received)
 {
     struct mqtt *mqtt = context;
-    if (probe_take_message(mqtt, message->topic) && !message->sequence)
+    struct mqtt_message message = *received;
+    if (probe_take_message(mqtt, message.topic) && !message.sequence)
         return;
-    subscriptions_restore_topic(mqtt, (char *)message->topic); /* which lies in the reader's buffer */
+    pthread_mutex_lock(&mqtt->lock);
+    message.is_session_present = mqtt->events.is_session_present;
+    pthread_mutex_unlock(&mqtt->lock);
+    subscriptions_restore_topic(mqtt, (char *)message.topic); /* which lies in the reader's buffer */
     if (mqtt->options.on_message)
-        mqtt->options.on_message(mqtt->options.context, message);
+        mqtt->options.on_message(mqtt->options.context, &message);
 }
 
 /* paho sees only stand-ins for the messages, which the shim has delivered. */

@@ -32,9 +32,11 @@ struct mqtt_message {
     size_t n_correlation_bytes, n_response_topic_bytes;
     bool expires;
     uint32_t expiry_s;
-    bool is_duplicate;  /* the broker may have sent it before, with the same packet id */
-    uint16_t packet_id; /* 0 at QoS 0 */
-    uint64_t sequence;  /* with defers_acks and at QoS 1, greater than any before; else 0 */
+    bool is_duplicate;       /* the broker may have sent it before, with the same packet id */
+    uint16_t packet_id;      /* 0 at QoS 0 */
+    uint64_t sequence;       /* with defers_acks and at QoS 1, greater than any before; else 0 */
+    bool is_session_present; /* so it may have waited at the broker */
+    double away_ms;          /* for at most so long; the receiver's to set */
 };
 
 struct mqtt_filter {

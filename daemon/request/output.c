@@ -44,7 +44,7 @@ static int write_template(struct writer *writer, const struct result *result, st
     values.sources[SOURCE_DOUBTFUL] = value_of_json(result->is_doubtful ? "true" : "false");
     values.sources[SOURCE_ID] = value_of_text(request->route.id);
     values.sources[SOURCE_TIME] = value_of_text(time);
-    values.sources[SOURCE_REVISION] = value_of_text(result->revision);
+    values.sources[SOURCE_REVISION] = value_of_text(result->request->revision);
     int status = template_write_json(writer, request->subscriber->output_value, &values, err);
     free(sources);
     return status;

@@ -1,9 +1,11 @@
 /* Applying a task's template and documents to a parsed request, and handing it to the engine. */
 #include "daemon/request/prepare.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "base/util.h"
 #include "daemon/config/task_graph.h"
 #include "daemon/config/template.h"
@@ -278,6 +280,11 @@ static int prepare(struct preparation *p)
         parse_request(request, &p->conversation, p->preparer->config, p->preparer->pool, p->err) ||
         unescape_tool_results(p))
         return -1;
+    if (request->task)
+        snprintf(request->revision, sizeof request->revision, "%012" PRIx64,
+                 hash_add(hash_add(request->task->digest, p->preparer->model_digest),
+                          find_task(p->preparer, request->task)->adapter_digest) >>
+                     16);
     settle_choices(request, info);
     request->input = make_input(p, &info->sampling);
     parse_warn_of_keywords(generation->schema, &request->warnings);

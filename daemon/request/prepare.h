@@ -6,12 +6,13 @@
 #include "daemon/request/request.h"
 #include "daemon/util/json_pool.h"
 
-/* One thread at a time uses it, and any other that has the same pool. Set the first three, and zero the rest.
+/* One thread at a time uses it, and any other that has the same pool. Set the first four, and zero the rest.
  */
 struct preparer {
     const struct config *config;
     struct engine *engine;
     struct json_pool *pool;
+    uint64_t model_digest;
     struct prepared_task {
         /* The shortest request. What others have in common with it comes from the configuration, and is all
          * that different clients share in the prefix cache. May be NULL for the defaults. */

@@ -43,7 +43,9 @@ struct request {
     struct route route;            /* its client is empty for the operator */
     bool has_own_id;               /* so it may come again */
     int priority;                  /* from a first look, until it is prepared */
+    int64_t job;                   /* its number in the backlog, or 0 */
     double arrival_ms, deadline_ms;
+    double away_ms; /* that it may have waited at the broker before it arrived */
 
     /* What request_prepare adds. The first three are valid after a failure too. */
     const struct task *task; /* the subscriber, the task that it names, or NULL */
@@ -56,6 +58,11 @@ struct request {
     struct passage *passages;
     size_t n_passages;
     struct engine_prepared *prepared;
+    char revision[13]; /* of its task: a hash of the settings, the model and the adapter; or empty */
+
+    /* What has been streamed. It outlasts an interruption, after which the same text comes again. */
+    uint32_t n_token_messages;
+    size_t n_streamed_bytes[2]; /* of the text and of the thoughts */
 };
 
 /* Whether it has an item of a task's `each`. Its payload is then what the templates use of the message. */

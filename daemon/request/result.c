@@ -9,6 +9,7 @@
 #include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/request/output.h"
+#include "daemon/util/system.h"
 
 static const struct {
     const char *name;
@@ -358,6 +359,7 @@ char *result_write_error(const char *id, const char *node, const char *task, enu
 {
     json_t *error = error_value(id, node, code, message);
     put(error, "task", json_string(task));
+    put(error, "timestamp_ms", json_integer(system_unix_ms()));
     return write_object(error, NULL, (struct slice){ 0 });
 }
 
@@ -366,6 +368,8 @@ static void put_context(json_t *final, const struct result *result)
     const struct request *request = result->request;
     const struct task *task = request->subscriber ? request->subscriber : request->task;
     put(final, "task", task ? json_string(task->name) : NULL);
+    put(final, "revision", request->revision[0] ? json_string(request->revision) : NULL);
+    put(final, "timestamp_ms", json_integer(system_unix_ms()));
     put(final, "input", request->subscriber ? input_value(request) : NULL);
     put(final, "thinking", text_value(result->thinking));
     json_t *warnings = request->warnings.n_texts > 0 ? json_array() : NULL;

@@ -19,7 +19,6 @@ struct result {
     char message[512]; /* empty unless it is an error */
 
     const struct engine_info *info;
-    char revision[13]; /* of a task: a hash of its settings, the model and the adapter; else empty */
     struct result_text {
         char *text; /* [max_bytes] */
         size_t n_bytes;

@@ -7,6 +7,7 @@
 #include "daemon/mqtt/client.h"
 #include "daemon/request/input.h"
 #include "daemon/request/result.h"
+#include "daemon/store/store.h"
 #include "daemon/util/system.h"
 
 /* A chat of nothing but {"role":"user","content":""} is the largest tree that a valid request needs: 17 times
@@ -25,8 +26,8 @@
 
 /* Left to spare, so that most reloads need no new plan. */
 #define SPARE_TEXT_BYTES (8 * KIB)
+#define SPARE_SLOT_TOKENS 64 /* of the KV pool beyond one context, without which a slot more is of no use */
 #define SPARE_SETTINGS_BYTES (256 * KIB)
-#define SPARE_INPUTS 72 /* of subscribed tasks */
 
 /* Measured on Debian 12, and about doubled. */
 #define START_HEAP_BYTES (768 * KIB) /* stdio, OpenMP, and the libraries for name lookup */
@@ -102,14 +103,33 @@ static void size_for_replies(struct sizing *sizing, const struct config *config)
     sizing->answer_bytes = ANSWER_BYTES_PER_TOKEN * max_size((size_t)config->model.context, AUTO_CONTEXT);
     sizing->final_bytes =
         sizing->answer_bytes + RESULT_CONFIDENCE_BYTES + sizing->n_passages * RESULT_SOURCE_BYTES;
-    size_t n_inputs =
-        config->tasks->n_filters > 0 ? sizing->n_places : min_size(sizing->n_places, SPARE_INPUTS);
-    /* One answer more than can run, since admission always keeps room for the next. */
+    size_t n_parallel = (size_t)config->queue.n_parallel, n_jobs = SIZING_MAX_JOBS(n_parallel);
+    /* Beside the answers that can run, one for an urgent request, and one that admission always keeps room
+     * for. */
     sizing->outbox_bytes = SIZING_REFUSALS_BYTES + OUTAGE_BYTES +
-                           sizing->n_places * sizing_envelope_bytes(0) + n_inputs * RESULT_INPUT_BYTES +
-                           ((size_t)config->queue.n_parallel + 1) * sizing_answer_room(sizing, 0);
+                           (sizing->n_places + n_jobs) * sizing_envelope_bytes(0) +
+                           n_jobs * RESULT_INPUT_BYTES + (n_parallel + 2) * sizing_answer_room(sizing, 0);
     if (config->queue.retry_window_ms > 0)
         sizing->replay_bytes = max_size(REPLAY_BYTES, sizing->final_bytes + sizing_envelope_bytes(0));
+}
+
+/* A row is in memory once more while it is written or read. */
+size_t sizing_sqlite_bytes(size_t request_bytes)
+{
+    return STORE_HEAP_BYTES + SIZING_MEMORY_STORE_BYTES + 4 * request_bytes;
+}
+
+/* Up to half of the queue's bytes are the backlog's while tasks subscribe. Returns what it needs beyond them.
+ */
+static size_t size_for_backlog(struct sizing *sizing, size_t n_parallel)
+{
+    size_t place_bytes = ROUTE_FREE_CORRELATION_BYTES + sizing->request_bytes;
+    size_t n_bytes = sizing_sqlite_bytes(sizing->request_bytes) + 2 * SIZING_CHANGES_BYTES +
+                     SIZING_JOB_PAYLOADS_BYTES + 2 * sizing->request_bytes +
+                     SIZING_MAX_JOBS(n_parallel) * (SIZING_QUEUE_ENTRY_BYTES + SIZING_JOB_BYTES);
+    size_t lent_bytes = min_size(n_bytes - STORE_HEAP_BYTES / 2, sizing->n_places / 2 * place_bytes);
+    sizing->caller_bytes = sizing->n_places * place_bytes - lent_bytes;
+    return n_bytes - lent_bytes;
 }
 
 static void make_plan(struct sizing *sizing, const struct config *config)
@@ -129,8 +149,9 @@ static void make_plan(struct sizing *sizing, const struct config *config)
         plan_add(plan, "inputs", sizing->input_bytes);
     plan_add(plan, "stacks", STACK_BYTES);
     plan_add(plan, "queue", sizing->n_places * place_bytes + SIZING_PREPARED_BYTES);
+    plan_add(plan, "backlog", size_for_backlog(sizing, (size_t)config->queue.n_parallel));
     plan_add(plan, "json", sizing->json_bytes + sizing->final_bytes + RESULT_INPUT_BYTES + REPLY_TREE_BYTES);
-    plan_add(plan, "answers", (size_t)config->queue.n_parallel * running_bytes);
+    plan_add(plan, "answers", ((size_t)config->queue.n_parallel + 1) * running_bytes);
     plan_add(plan, "outbox", sizing->outbox_bytes);
     plan_add(plan, "retries", sizing->replay_bytes);
     plan_add(plan, "mqtt", mqtt_heap_bytes(&config->mqtt, sizing->packet_bytes) + outgoing_bytes);
@@ -181,6 +202,24 @@ uint64_t sizing_memory_limit(const struct config *config)
     return stated_bytes ? min_size(stated_bytes, engine_cgroup_limit()) : engine_machine_limit();
 }
 
+/* Where tasks subscribe, the engine gets a slot more, for an alarm that finds all others taken; but only if
+ * the limit has room to spare. */
+static int open_with_spare_slot(struct engine **engine, const struct config *config,
+                                struct engine_options options, struct error *err)
+{
+    if (config->tasks->n_filters > 0 && options.n_parallel < ENGINE_MAX_PARALLEL) {
+        options.n_parallel++;
+        if (engine_open(engine, &options, err))
+            return -1;
+        if (engine_info(*engine)->kv_pool_tokens > engine_info(*engine)->context + SPARE_SLOT_TOKENS)
+            return 0;
+        engine_close(*engine);
+        *engine = NULL;
+        options.n_parallel--;
+    }
+    return engine_open(engine, &options, err);
+}
+
 int sizing_open_engine(struct engine **engine, const char *path, const struct config *config,
                        const struct sizing *sizing, struct error *err)
 {
@@ -201,7 +240,7 @@ int sizing_open_engine(struct engine **engine, const char *path, const struct co
         .lock = config->memory.lock,
         .host = &sizing->plan,
     };
-    int result = engine_open(engine, &options, err);
+    int result = open_with_spare_slot(engine, config, options, err);
     if (result && err->code == ERR_SETTING && config->generation.raw && !options.chat_format) {
         options.raw_only = true; /* a base model has no chat format, and raw prompts need none */
         result = engine_open(engine, &options, err);

@@ -8,13 +8,22 @@
 /* Of the outbox, never reserved, so that some two thousand requests can still be told `busy`. */
 #define SIZING_REFUSALS_BYTES (512 << 10)
 /* What the queue and the outbox may need to keep track of one entry. */
-#define SIZING_QUEUE_ENTRY_BYTES 3072
-#define SIZING_OUTBOX_ENTRY_BYTES 160
+#define SIZING_QUEUE_ENTRY_BYTES 4096
+#define SIZING_OUTBOX_ENTRY_BYTES 192
 /* By which prepared requests may outgrow their places in the queue, all together. */
 #define SIZING_PREPARED_BYTES (128 << 10)
 
+/* The backlog: the jobs that it keeps in the queue, and what each may take there beside its payload; the
+ * changes that wait for the store; and the rows of the store that stands in for the disk. */
+#define SIZING_MAX_JOBS(n_parallel) (4 * (n_parallel) + 4)
+#define SIZING_JOB_BYTES (8 << 10)
+#define SIZING_JOB_PAYLOADS_BYTES (64 << 10)
+#define SIZING_CHANGES_BYTES (192 << 10)
+#define SIZING_MEMORY_STORE_BYTES (512 << 10)
+
 struct sizing {
-    size_t n_places;       /* for requests, waiting and running */
+    size_t n_places;     /* for requests, waiting and running */
+    size_t caller_bytes; /* that callers' payloads may take while tasks subscribe; the backlog has the rest */
     size_t request_bytes;  /* the payload of one */
     size_t json_bytes;     /* the tree of the request being prepared */
     size_t text_bytes;     /* all its text, with what the configuration adds */
@@ -41,6 +50,8 @@ size_t sizing_count_indexes(const struct config *config);
 /* And of adapter_bytes, with the files as they are now. */
 size_t sizing_adapter_bytes(const struct config *config);
 size_t sizing_packet_bytes(const struct config *config);
+/* What SQLite may take for the backlog. */
+size_t sizing_sqlite_bytes(size_t request_bytes);
 /* The most that one reply takes of the outbox beside the text of an answer. */
 size_t sizing_envelope_bytes(size_t n_correlation_bytes);
 /* The most that a running request adds to it at its end: the rest of its stream, and the answer in its final.

@@ -13,6 +13,7 @@
 #include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/search/rank.h"
+#include "daemon/util/sqlite_heap.h"
 
 /* One search of as many terms as a query holds, or the second connection while a file is being replaced. */
 #define SEARCH_BYTES (1536 * KIB)
@@ -29,20 +30,11 @@ struct documents {
     char path[];
 };
 
-/* SQLite has one limit for the whole process. */
 static atomic_size_t n_open;
 
 size_t documents_heap_bytes(size_t n_indexes)
 {
     return n_indexes ? SEARCH_BYTES + n_indexes * CONNECTION_BYTES : 0;
-}
-
-static void limit_heap(size_t n_indexes)
-{
-    /* An eighth is left for malloc's headers and gaps, which SQLite does not count. */
-    sqlite3_int64 n_bytes = (sqlite3_int64)documents_heap_bytes(n_indexes) / 8 * 7;
-    sqlite3_hard_heap_limit64(n_bytes);
-    sqlite3_soft_heap_limit64(n_bytes);
 }
 
 static void copy_text(char *to, size_t capacity, sqlite3_stmt *row, int column)
@@ -219,7 +211,7 @@ int documents_open(struct documents **documents, const char *path, struct error 
         return error_set(err, ERR_MEMORY, "out of memory opening %s", path);
     memcpy(opened->path, path, path_bytes);
     opened->fd = -1;
-    limit_heap(++n_open);
+    sqlite_heap_allow(CONNECTION_BYTES + (n_open++ == 0 ? SEARCH_BYTES : 0));
     notice_change(opened);
     if (reopen(opened, err) < 0) {
         documents_close(opened);
@@ -235,7 +227,7 @@ void documents_close(struct documents *documents)
         return;
     close_file(documents);
     free(documents);
-    limit_heap(--n_open);
+    sqlite_heap_allow(-(int64_t)(CONNECTION_BYTES + (--n_open == 0 ? SEARCH_BYTES : 0)));
 }
 
 int documents_refresh(struct documents *documents, struct error *err)

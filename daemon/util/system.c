@@ -98,6 +98,35 @@ double system_start_ms(void)
     return monotonic_ms() - (age_s > 0 && age_s < 5 ? age_s * 1e3 : 0);
 }
 
+static int64_t clock_ms(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t system_unix_ms(void)
+{
+    return clock_ms(CLOCK_REALTIME);
+}
+
+int64_t system_boot_ms(void)
+{
+    return clock_ms(CLOCK_BOOTTIME);
+}
+
+/* If the kernel does not tell, every start counts as a boot. */
+int64_t system_boot_id(void)
+{
+    static _Atomic int64_t id;
+    char text[64];
+    if (id == 0)
+        id = strtoll(read_text("/proc/sys/kernel/random/boot_id", text, sizeof text), NULL, 16);
+    if (id == 0)
+        id = (int64_t)(system_random() >> 1) | 1;
+    return id;
+}
+
 double system_thread_cpu_ms(void)
 {
     struct timespec used;

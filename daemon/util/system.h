@@ -16,6 +16,11 @@ enum status_part { PART_RELOAD, PART_LINK, N_STATUS_PARTS };
 void system_set_status(enum status_part part, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
 /* When this program was started, on the clock of monotonic_ms. Call it first thing. */
 double system_start_ms(void);
+/* The wall clock, which anyone may set. */
+int64_t system_unix_ms(void);
+/* The time since the machine was booted, and a number that is new at every boot. */
+int64_t system_boot_ms(void);
+int64_t system_boot_id(void);
 /* The CPU time that the calling thread has used. */
 double system_thread_cpu_ms(void);
 /* Sets malloc and thread stacks up for a resident set that can be planned. Before threads start. */

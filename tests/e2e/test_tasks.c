@@ -172,9 +172,10 @@ static void test_a_pool_shares_the_messages(void **state)
     daemon_stop(&second);
 }
 
-static void test_a_stopping_daemon_accounts_for_each_message(void **state)
+static void test_a_stopping_daemon_without_state_accounts_for_each_message(void **state)
 {
-    struct rig *rig = start(state, ENDLESS_CONFIG ALARMS "max_tokens: 500000, stream: true}");
+    struct rig *rig =
+        start(state, "state.directory: none\n" ENDLESS_CONFIG ALARMS "max_tokens: 500000, stream: true}");
     client_publish(&plant, "in/l1/alarm", "one");
     client_publish(&plant, "in/l1/alarm", "two");
     client_receive(&rig->client);
@@ -255,7 +256,7 @@ int main(void)
         RIG_TEST(test_each_live_message_is_taken_once_under_5),
         RIG_TEST(test_each_live_message_is_taken_once_under_3_1_1),
         RIG_TEST(test_a_pool_shares_the_messages),
-        RIG_TEST(test_a_stopping_daemon_accounts_for_each_message),
+        RIG_TEST(test_a_stopping_daemon_without_state_accounts_for_each_message),
         RIG_TEST(test_a_bare_result_too_large_for_the_broker_leaves_an_error),
         RIG_TEST(test_utf16_is_not_taken_for_one_padded_letter),
         RIG_TEST(test_a_misspelt_keyword_is_named),

@@ -25,9 +25,10 @@ const char *daemon_configure(const char *model, const char *url, const char *yam
 struct test_daemon daemon_spawn(const char *config_path, const char *environment)
 {
     struct test_daemon daemon = { .config_path = config_path, .log_path = process_new_file("slmd.log") };
-    daemon.pid = process_spawn(support_format("env %s %s -c %s", environment ? environment : "",
-                                              support_program("slmd"), config_path),
-                               daemon.log_path);
+    daemon.pid =
+        process_spawn(support_format("env XDG_STATE_HOME=%s.state %s %s -c %s", config_path,
+                                     environment ? environment : "", support_program("slmd"), config_path),
+                      daemon.log_path);
     return daemon;
 }
 

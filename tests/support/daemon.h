@@ -16,7 +16,8 @@ struct test_daemon {
  * may begin with another `node:`, and add to those sections with dotted keys: "model.context:
  * 64\nmqtt.version: 3.1.1\n". */
 const char *daemon_configure(const char *model, const char *url, const char *yaml);
-/* Starts it and waits for nothing. `environment` is NULL, or NAME=VALUE words for the shell. */
+/* Starts it and waits for nothing. `environment` is NULL, or NAME=VALUE words for the shell. Each
+ * configuration file has a state directory of its own. */
 struct test_daemon daemon_spawn(const char *config_path, const char *environment);
 /* Waits for that retained status: "up" or "down". */
 struct test_message daemon_await_node(const struct test_broker *broker, const char *node, const char *status);

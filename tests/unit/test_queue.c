@@ -40,7 +40,7 @@ static void start_oldest(void)
     assert_int_equal(request_prepare(request, &settings->preparer, &err), 0);
     queue_end_preparing(core.queue, request, NULL);
     stream = (struct stream){ .core = &core };
-    assert_ptr_equal(queue_next_to_start(core.queue, &stream.sends_tokens), request);
+    assert_ptr_equal(queue_next_to_start(core.queue, false, &stream.sends_tokens), request);
     assert_int_equal(
         result_open(&stream.result, request, engine_info(runtime.engine), runtime.sizing.answer_bytes, &err),
         0);
@@ -138,9 +138,9 @@ static void test_accepted_request_keeps_its_room_in_a_flood(void **state)
         warnings_add(&stream.result.request->warnings, "%d%s", i, rig_repeat("\"", 200));
     while (!stream.result.is_full)
         emit("\x01\x02\x03\x04", FINISH_NONE);
+    assert_int_equal(stream.result.text.n_bytes, runtime.sizing.answer_bytes / 24 * 4);
     emit("", FINISH_CANCELLED);
     assert_int_equal(figure("dropped_total"), 2);
-    assert_int_equal(stream.n_sent_bytes[0], runtime.sizing.answer_bytes / 24 * 4);
     struct outbox_load load = outbox_load(core.outbox);
     assert_true(load.n_bytes + load.n_reserved_bytes <= runtime.sizing.outbox_bytes);
 
@@ -168,8 +168,8 @@ static void test_a_topic_that_only_begins_like_the_request_topic_is_no_request(v
     (void)state;
     arrive_on(TEST_BASE "/requested", "1", 0);
     assert_int_equal(figure("requests_total"), 1);
-    start_oldest();
-    assert_non_null(stream.result.request->subscriber);
+    assert_int_equal(queue_load(core.queue).n_waiting, 0); /* the task's job is in the backlog */
+    assert_int_equal(outbox_load(core.outbox).n_finals, 0);
 }
 
 static void test_no_client_has_the_name_of_a_task_that_subscribes(void **state)
@@ -228,8 +228,9 @@ static void test_speeds_cover_the_last_hundred_answers(void **state)
 static int set_up(void **state)
 {
     (void)state;
-    const char *path = daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
-                                        "tasks: {watch: {subscribe: " TEST_BASE "/requested}}");
+    const char *path =
+        daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
+                         "state.directory: none\ntasks: {watch: {subscribe: " TEST_BASE "/requested}}");
     runtime = (struct runtime){ 0 };
     if (settings_load(&runtime.settings, path, NULL, &err) || runtime_open(&runtime, &err) ||
         core_open(&core, runtime.settings, &runtime.sizing, 0, &err))

@@ -16,7 +16,7 @@ LAYERS = [
     ["daemon/core"],
     ["daemon/request"],
     ["daemon/config"],
-    ["daemon/mqtt", "daemon/search"],
+    ["daemon/mqtt", "daemon/search", "daemon/store"],
     ["daemon/util"],
     ["engine/engine.h", "engine/encoder.h", "engine/base"],
 ]

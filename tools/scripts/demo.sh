@@ -66,6 +66,8 @@ model:
   path: '${path//\'/\'\'}'
 mqtt:
   broker: tcp://127.0.0.1:$port
+state:
+  directory: none
 telemetry:
   interval: 1s
 YAML

@@ -6,11 +6,13 @@
 set -euo pipefail
 
 run_one() {
-    local program=$1 status=0
+    local program=$1 status=0 state
+    state=$(mktemp -d)
     SECONDS=0
     # In the foreground, so that Ctrl-C reaches it.
-    env -u CMOCKA_MESSAGE_OUTPUT timeout --foreground --kill-after 10 "${TEST_TIMEOUT:-600}" "$program" \
+    env -u CMOCKA_MESSAGE_OUTPUT XDG_STATE_HOME="$state" timeout --foreground --kill-after 10 "${TEST_TIMEOUT:-600}" "$program" \
         </dev/null >"$program.log" 2>&1 || status=$?
+    rm -rf "$state"
     LC_ALL=C awk -v program="$program" -v status="$status" -v seconds="$SECONDS" -v counts="$program.counts" \
         -v no_skips="${TEST_NO_SKIPS:-}" -f "$scripts/test-summary.awk" "$program.log"
 }

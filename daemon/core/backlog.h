@@ -1,0 +1,38 @@
+/* The jobs of the tasks that subscribe, from their arrival until the broker has their results, and the
+ * history. Other threads only hand in changes, and never wait for the disk. One thread applies them to the
+ * store and feeds the queue, and another syncs, so one sync covers all that came during the one before. A
+ * message is acknowledged only when its jobs are safe. Any thread may call these, unless it says otherwise.
+ */
+#ifndef SLMD_CORE_BACKLOG_H
+#define SLMD_CORE_BACKLOG_H
+
+#include "daemon/core/core.h"
+#include "daemon/store/store.h"
+
+/* Opens the state directory. Call backlog_close whatever the outcome. */
+int backlog_open(struct backlog **out, struct core *core, struct error *err);
+/* Before backlog_start: a note from an earlier run, or "". It lasts until the next call. */
+const char *backlog_read_note(struct backlog *backlog, const char *name);
+int backlog_start(struct backlog *backlog, struct error *err);
+/* Stores what has been handed in, and waits for the disk. */
+void backlog_close(struct backlog *backlog);
+
+/* Copies the job, and sets its number and its times. The rest is what the broker says of its message. Only in
+ * a flood does it wait, for a few seconds at most. */
+void backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t packet_id, bool is_repeat);
+/* After the jobs of a message, if it has any. Sequences grow. */
+void backlog_end_message(struct backlog *backlog, uint64_t sequence);
+/* Up to which messages may be acknowledged. The main thread is woken when it grows. */
+uint64_t backlog_safe_sequence(struct backlog *backlog);
+/* Its result is delivered, or never will be. 0 stands for no job. */
+void backlog_end_job(struct backlog *backlog, int64_t number);
+void backlog_add_history(struct backlog *backlog, const struct history_entry *entry);
+void backlog_write_note(struct backlog *backlog, const char *name, const char *text);
+/* When the queue may have room for another job, or the settings are new. */
+void backlog_wake(struct backlog *backlog);
+/* Whether its jobs outlive the daemon. */
+bool backlog_is_on_disk(struct backlog *backlog);
+/* If they do not, and the queue is closed: waits a moment for each to be told so. */
+void backlog_drain(struct backlog *backlog);
+
+#endif

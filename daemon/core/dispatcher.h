@@ -1,0 +1,32 @@
+/* Choosing which jobs go from the backlog to the queue: each task in turn, and each of its topics in turn. So
+ * one topic's flood delays another by a job or two. It belongs to the backlog's thread. */
+#ifndef SLMD_CORE_DISPATCHER_H
+#define SLMD_CORE_DISPATCHER_H
+
+#include "daemon/core/core.h"
+#include "daemon/store/store.h"
+
+/* In the queue, or with a final that the broker has yet to acknowledge. */
+#define DISPATCHER_MAX_JOBS (SIZING_MAX_JOBS(ENGINE_MAX_PARALLEL) + 64)
+
+/* Zero it. */
+struct dispatcher {
+    size_t next_task;
+    char *last_topics[TASKS_MAX];
+    struct taken_job {
+        int64_t number;
+        uint64_t key; /* of its task and topic */
+    } taken[DISPATCHER_MAX_JOBS];
+    size_t n_taken;
+};
+
+void dispatcher_close(struct dispatcher *dispatcher);
+/* Until the queue wants no more. A job stays in the store, and is not chosen again. */
+void dispatcher_fill(struct dispatcher *dispatcher, struct core *core, struct store *store);
+bool dispatcher_has_taken(const struct dispatcher *dispatcher, int64_t number);
+/* When the job leaves the store. */
+void dispatcher_forget(struct dispatcher *dispatcher, int64_t number);
+/* Since it arrived. Across a reboot only the wall clock can tell, which may have been wrong. */
+double job_age_ms(const struct job *job);
+
+#endif
