@@ -1,12 +1,12 @@
 /* Finding a key in its table, advice for one that is not there, and how a text becomes a key's value. */
 #include "daemon/config/keys.h"
 
-#include <ctype.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/spelling.h"
 #include "base/util.h"
 #include "daemon/config/yaml_json.h"
 #include "daemon/mqtt/topic.h"
@@ -61,26 +61,6 @@ unsigned key_line(const struct field *table, const unsigned *lines, const char *
     return field ? lines[field - table] : 0;
 }
 
-/* The edits that turn a into b, ignoring case; swapping two neighbours is one. b is part of a known key. */
-static size_t edit_distance(const char *a, const char *b)
-{
-    size_t n = strlen(b), rows[3][KEY_MAX_NAME] = { 0 }, i = 0;
-    for (size_t j = 0; j <= n; j++)
-        rows[0][j] = j;
-    for (; a[i]; i++) {
-        const size_t *second_last = rows[(i + 2) % 3], *last = rows[i % 3];
-        size_t *row = rows[(i + 1) % 3];
-        row[0] = i + 1;
-        for (size_t j = 1; j <= n; j++) {
-            size_t replaced = last[j - 1] + (tolower((unsigned char)a[i]) != b[j - 1]);
-            row[j] = min_size(replaced, min_size(last[j], row[j - 1]) + 1);
-            if (i > 0 && j > 1 && a[i] == b[j - 2] && a[i - 1] == b[j - 1])
-                row[j] = min_size(row[j], second_last[j - 2] + 1);
-        }
-    }
-    return rows[i % 3][n];
-}
-
 static const char *last_part(const char *name)
 {
     const char *dot = strrchr(name, '.');
@@ -98,7 +78,7 @@ static bool is_in_same_section(const char *a, const char *b)
 static size_t key_distance(const char *name, const struct field *known)
 {
     const char *part = last_part(name), *known_part = last_part(known->name);
-    size_t distance = edit_distance(part, known_part);
+    size_t distance = spelling_distance(part, known_part);
     if (known->other_names && is_word_of(part, known->other_names))
         distance = 0;
     else if (strlen(part) >= 3 && (strstr(known_part, part) || strstr(part, known_part)))

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 #include "daemon/mqtt/topic.h"
-#include "daemon/util/json_text.h"
+#include "engine/base/json_text.h"
 
 /* What a placeholder's name starts with. */
 enum source {

@@ -3,7 +3,7 @@
 #ifndef SLMD_REQUEST_SPARKPLUG_H
 #define SLMD_REQUEST_SPARKPLUG_H
 
-#include "daemon/util/json_text.h"
+#include "engine/base/json_text.h"
 
 struct sparkplug;
 

@@ -12,10 +12,10 @@ FUZZ_FLAGS = -std=c11 -ffp-contract=off -O1 -gline-tables-only -fno-omit-frame-p
 
 # What reads input is compiled again, with the checks. The rest, such as the kernels, comes from the usual libraries.
 FUZZ_UNCHECKED = engine/kernels/% engine/quant/encode.c engine/quant/fit.c engine/format/gguf_writer.c \
-    engine/model/forward.c $(filter-out %/plan.c %/error.c %/utf8.c,$(wildcard engine/base/*.c))
+    engine/model/forward.c $(filter-out %/plan.c %/error.c %/utf8.c %/json_text.c %/spelling.c,$(wildcard engine/base/*.c))
 FUZZ_CHECKED = $(filter-out $(FUZZ_UNCHECKED),$(call sources,engine)) \
     $(call sources,daemon/config daemon/request) \
-    $(wildcard $(patsubst %,daemon/%.c,mqtt/url mqtt/topic mqtt/packet util/json_pool util/json_text util/units))
+    $(wildcard $(patsubst %,daemon/%.c,mqtt/url mqtt/topic mqtt/packet util/json_pool util/units))
 fuzz_objects = $(patsubst %.c,$(FUZZ)/obj/%.o,$(1))
 
 $(FUZZ)/obj/%.o: %.c

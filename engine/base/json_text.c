@@ -1,5 +1,5 @@
 /* Checking, walking and rewriting JSON in place. */
-#include "daemon/util/json_text.h"
+#include "engine/base/json_text.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -8,6 +8,7 @@
 #include <strings.h>
 #include <utf8proc.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 
 #define MAX_DEPTH 2048
@@ -163,6 +164,15 @@ static int32_t take_escape(struct slice *rest)
         return (code & 0xf800) == 0xd800 ? 0xfffd : code;
     *rest = slice_from(*rest, 6);
     return 0x10000 + ((code & 0x3ff) << 10) + (low & 0x3ff);
+}
+
+int32_t json_text_take_character(struct slice *rest)
+{
+    if (rest->text[0] == '\\')
+        return take_escape(rest);
+    int32_t code = utf8_decode(rest->text);
+    *rest = slice_from(*rest, utf8_char_bytes(rest->text[0]));
+    return code;
 }
 
 static bool check_string(struct slice *rest)

@@ -1,8 +1,10 @@
 /* JSON read in place, as devices write it: with NaN and Infinity, numbers of any length, raw control
  * characters in strings, and strings padded with \u0000. A value is a slice of the text, so a number keeps
  * its digits and nothing is allocated. */
-#ifndef SLMD_UTIL_JSON_TEXT_H
-#define SLMD_UTIL_JSON_TEXT_H
+#ifndef SLM_BASE_JSON_TEXT_H
+#define SLM_BASE_JSON_TEXT_H
+
+#include <stdint.h>
 
 #include "base/error.h"
 #include "base/slice.h"
@@ -28,6 +30,9 @@ static inline bool json_text_is_container(struct slice value)
 {
     return value.text[0] == '{' || value.text[0] == '[';
 }
+
+/* Takes the next code point from the inside of a string, which is valid UTF-8. */
+int32_t json_text_take_character(struct slice *rest);
 
 struct json_cursor {
     struct slice rest;       /* at first the whole array or object */
