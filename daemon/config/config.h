@@ -33,7 +33,7 @@ struct generation {
         *tool_choice; /* or NULL; settling folds the second away */
     /* Whether the request or its task has said so, rather than the defaults. */
     bool stream_asked;
-    bool keeps_temperature; /* under a schema or tools, which otherwise make it 0 */
+    bool keeps_temperature; /* in a task, or under a schema or tools, which otherwise make it 0 */
 };
 
 /* Zero or NULL stands for `auto`. Paths are ready to open. */

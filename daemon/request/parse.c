@@ -316,6 +316,11 @@ static int choose_task(struct parser *p, const json_t *root, const struct config
     return 0;
 }
 
+static bool is_same(const json_t *a, const json_t *b)
+{
+    return a == b || json_equal(a, b);
+}
+
 static int read_settings(struct parser *p, json_t *root)
 {
     struct generation *settings = &p->request->generation, below = *settings;
@@ -324,7 +329,14 @@ static int read_settings(struct parser *p, json_t *root)
     settings->keeps_temperature |= parse_member(root, "temperature") != NULL;
     if (parse_member(root, "stream"))
         settings->stream_asked = settings->stream;
-    return generation_settle(settings, &below, p->err);
+    if (generation_settle(settings, &below, p->err))
+        return -1;
+    const struct task *task = p->request->task;
+    if (task && (below.schema || below.tools) &&
+        !(is_same(settings->schema, below.schema) && is_same(settings->tools, below.tools)))
+        return error_set(p->err, ERR_INVALID, "task %s has its own %s, which a request cannot replace",
+                         task->name, below.schema ? "schema" : "tools");
+    return 0;
 }
 
 static bool has_fixed_prompt(const struct task *task)

@@ -232,7 +232,8 @@ static void settle_choices(struct request *request, const struct engine_info *in
     struct generation *generation = &request->generation;
     if (generation->seed < 0)
         generation->seed = (int64_t)(system_random() & INT32_MAX);
-    if ((generation->schema || generation->tools) && !generation->keeps_temperature)
+    bool is_greedy = generation->schema || generation->tools || (request->task && !generation->think);
+    if (is_greedy && !generation->keeps_temperature)
         generation->temperature = 0;
     if (generation->think && (generation->raw || !info->can_think)) {
         warnings_add(&request->warnings, "think is ignored: %s",

@@ -151,6 +151,13 @@ static char *write_calls(const struct engine_event *event)
     return text;
 }
 
+/* Whether it is JSON that is published without the final around it. */
+static bool hides_finish_reason(const struct request *request)
+{
+    return request->subscriber && request->subscriber->output != OUTPUT_REPLY &&
+           (request->generation.schema || request->generation.tools);
+}
+
 static void finish(struct result *result, const struct engine_event *event)
 {
     result->end_ms = monotonic_ms();
@@ -160,8 +167,6 @@ static void finish(struct result *result, const struct engine_event *event)
                                                                                : "length";
     add_confidence(result, event);
     add_certainty(result, event->certainty);
-    if (event->call_fault)
-        warnings_add(&result->request->warnings, "not a valid tool call: %s", event->call_fault);
     result->calls = write_calls(event);
     if (event->finish == FINISH_FAILED || !result->calls)
         result_fail(result, CODE_INTERNAL, "%s", result->calls ? event->failure : "out of memory");
@@ -169,6 +174,9 @@ static void finish(struct result *result, const struct engine_event *event)
         result_fail(result, CODE_OUT_OF_RANGE, "%s", event->failure);
     else if (event->finish == FINISH_INCOMPLETE)
         result_fail(result, CODE_INCOMPLETE, "%s", event->failure);
+    else if (event->finish == FINISH_LENGTH && hides_finish_reason(result->request))
+        result_fail(result, CODE_INCOMPLETE,
+                    "the answer was cut short by max_tokens, the context or a maxLength");
     /* Text may end anywhere, but JSON that is cut off is no answer. */
     else if ((result->request->generation.schema && result->is_full) ||
              (event->n_calls > 0 && result->n_escaped_bytes + strlen(result->calls) > result->max_bytes))

@@ -93,6 +93,7 @@ bool job_start(struct engine_job *job, const struct engine_prepared *prepared, c
         return false;
     job->adapter = prepared->adapter;
     job->n_drafts = job->n_ahead = job->n_final_ids = 0;
+    job->certainty = prepared->has_schema ? 1 : -1;
     job->speculates = prepared->speculate;
     drafter_start(&job->drafter, job->n_ids);
     job->sampling = prepared->sampling;
@@ -218,6 +219,8 @@ static void send_event(struct engine_job *job, enum engine_finish finish, const 
     }
     if (finish != FINISH_NONE && job->calls.fault[0])
         event.call_fault = job->calls.fault;
+    if (finish == FINISH_STOP || finish == FINISH_LENGTH || finish == FINISH_TOOL_CALLS)
+        event.certainty = job->certainty * (job->is_constrained ? job->constraint->certainty : 1);
     if (job->n_known_ids && (finish == FINISH_STOP || finish == FINISH_TOOL_CALLS))
         event.certainty = job->known_certainty;
     else if (job->adapter && event.certainty > 0)
@@ -247,8 +250,12 @@ void job_end(struct engine_job *job, enum engine_finish finish, const char *fail
     lock_for_calls(job);
     tool_calls_finish(&job->calls, &job->detokenizer);
     unlock_for_calls(job);
-    if (finish == FINISH_STOP && job->calls.n_found > 0)
+    if ((finish == FINISH_STOP || finish == FINISH_LENGTH) && job->calls.fault[0]) {
+        finish = job->calls.is_cut ? FINISH_INCOMPLETE : FINISH_OUT_OF_RANGE;
+        failure = job->calls.fault;
+    } else if (finish == FINISH_STOP && job->calls.n_found > 0) {
         finish = FINISH_TOOL_CALLS;
+    }
     detokenizer_finish(&job->detokenizer);
     kv_sequence_close(job->sequence);
     job->sequence = NULL;
@@ -265,9 +272,23 @@ static void count_token(struct engine_job *job)
     job->usage.decode_ms = now_ms - job->first_token_ms;
 }
 
+/* The text of a constrained value is the printer's, and not that of its tokens. */
+static void add_printed(struct engine_job *job)
+{
+    struct printer *printer = &job->constraint->printer;
+    lock_for_calls(job);
+    tool_calls_add_text(&job->calls, (struct slice){ printer->text, printer->n_ready }, &job->detokenizer);
+    unlock_for_calls(job);
+    printer_drop_ready(printer);
+}
+
 static void add_to_answer(struct engine_job *job, int32_t id)
 {
-    if (id == job->thinking.open_id) {
+    size_t index = job->n_ids - 1;
+    if (job->is_constrained && index >= job->constraint->first_value_id &&
+        index < job->constraint->end_value_id) {
+        add_printed(job);
+    } else if (id == job->thinking.open_id) {
         detokenizer_open_thought(&job->detokenizer);
     } else if (id == job->thinking.close_id) {
         detokenizer_close_thought(&job->detokenizer);
@@ -280,7 +301,15 @@ static void add_to_answer(struct engine_job *job, int32_t id)
 
 static void end_constrained(struct engine_job *job)
 {
-    job_end(job, job->constraint->was_cut ? FINISH_LENGTH : FINISH_STOP, NULL);
+    const struct constraint *constraint = job->constraint;
+    add_printed(job);
+    if (constraint->phase == PHASE_DONE)
+        job_end(job, constraint->was_cut ? FINISH_LENGTH : FINISH_STOP, NULL);
+    else if (constraint->phase == PHASE_FAILED)
+        job_end(job, FINISH_FAILED, constraint->failure);
+    else
+        job_end(job, constraint->phase == PHASE_INCOMPLETE ? FINISH_INCOMPLETE : FINISH_OUT_OF_RANGE,
+                constraint->failure);
 }
 
 void job_add_token(struct engine_job *job, int32_t id)
@@ -300,13 +329,21 @@ void job_add_token(struct engine_job *job, int32_t id)
         send_event(job, FINISH_NONE, NULL);
 }
 
+/* Outside a call, the doubt is whether one should begin. */
+void job_weigh_token(struct engine_job *job, const struct row *row, int32_t id)
+{
+    int32_t open_id = job->calls.marker_ids[MARKER_OPEN];
+    if (job->calls.phase == TOOL_CALLS_OFF || job->detokenizer.in_thought)
+        return;
+    if (job->calls.phase == TOOL_CALLS_INSIDE || id == open_id)
+        job->certainty *= row_probability(row, id);
+    else
+        job->certainty *= 1 - row_probability(row, open_id);
+}
+
 void job_follow_constraint(struct engine_job *job, const struct token_list *ids)
 {
-    if (job->constraint->phase == PHASE_FAILED) {
-        job_end(job, FINISH_FAILED, job->constraint->failure);
-        return;
-    }
-    if (job->constraint->phase == PHASE_DONE)
+    if (job->constraint->phase >= PHASE_DONE)
         job->n_final_ids = ids->n_ids;
     if (job->n_ids == job->n_final_ids)
         end_constrained(job);

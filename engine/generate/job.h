@@ -27,6 +27,7 @@ struct engine_job {
     struct constraint *constraint;
     uint32_t n_ahead;     /* like n_drafts, for tokens of the constraint's: its guess, or more of its probe */
     uint32_t n_final_ids; /* with which the constraint ends the answer; 0 until it does */
+    double certainty;     /* of what is written without the constraint; negative without a schema or tools */
 
     const struct tokenizer *tokenizer;
     struct engine_sampling sampling;
@@ -68,6 +69,8 @@ float job_next_draft_chance(const struct engine_job *job);
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens);
 /* Appends a generated token and tells the listener. The job ends if that was its last. */
 void job_add_token(struct engine_job *job, int32_t id);
+/* Counts the model's doubt about the next token of an answer with tools, where no constraint does. */
+void job_weigh_token(struct engine_job *job, const struct row *row, int32_t id);
 /* Adds the tokens that constraint_take has put into `ids`, a view of the job's, and ends the job if it says.
  */
 void job_follow_constraint(struct engine_job *job, const struct token_list *ids);

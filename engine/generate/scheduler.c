@@ -173,12 +173,17 @@ static struct token_list pick(struct scheduler *scheduler, struct engine_job *jo
     tool_calls_mask(&job->calls, &job->detokenizer, logits, scheduler->sampler.n_vocab);
     if (job->is_constrained) {
         pthread_mutex_lock(&scheduler->work_lock);
+        bool is_free = job->constraint->phase == PHASE_FREE;
         constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
+        if (is_free && job->calls.phase == TOOL_CALLS_INSIDE && ids.n_ids > job->n_ids)
+            job_weigh_token(job, scheduler->work.row, job->ids[job->n_ids]); /* a call in an unusual form */
         pthread_mutex_unlock(&scheduler->work_lock);
     } else {
         int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
         if (id >= 0)
             token_list_add(&ids, id);
+        if (job->calls.syntax && row_open(scheduler->work.row, logits, scheduler->sampler.n_vocab))
+            job_weigh_token(job, scheduler->work.row, id);
     }
     if (job->usage.n_completion_tokens > 0)
         job->usage.sampling_ms += monotonic_ms() - start_ms;

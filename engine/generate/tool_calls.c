@@ -15,6 +15,7 @@
 #define CALL_OPEN '\xf9'
 #define CALL_CLOSE '\xfa'
 
+static const char too_long[] = "it is too long", cut_off[] = "the answer ended before it did";
 static const char symbols[CALL_N_MARKERS] = { CALL_OPEN, CALL_CLOSE, CALL_QUOTE };
 
 /* -1 for a marker that the family does without. */
@@ -295,8 +296,10 @@ static void add_text(struct detokenizer *detokenizer, struct slice text)
 /* What was held back is text after all. `fault` is NULL if it had not begun as a call. */
 static void release(struct tool_calls *calls, const char *fault, struct detokenizer *detokenizer)
 {
-    if (fault && !calls->fault[0])
-        snprintf(calls->fault, sizeof calls->fault, "%.*s", (int)sizeof calls->fault - 1, fault);
+    if (fault && !calls->fault[0]) {
+        snprintf(calls->fault, sizeof calls->fault, "not a valid tool call: %.120s", fault);
+        calls->is_cut = fault == too_long || fault == cut_off;
+    }
     for (size_t i = 0; i < calls->n_held_bytes; i++)
         add_text(detokenizer, spell(calls, &calls->held[i]));
     drop_held(calls);
@@ -323,7 +326,7 @@ static bool hold(struct tool_calls *calls, char symbol, struct detokenizer *deto
 {
     struct slice spelt = spell(calls, &symbol);
     if (calls->n_spelt_bytes + spelt.n_bytes > TOOL_MAX_CALL_BYTES) {
-        release(calls, calls->phase == TOOL_CALLS_INSIDE ? "it is too long" : NULL, detokenizer);
+        release(calls, calls->phase == TOOL_CALLS_INSIDE ? too_long : NULL, detokenizer);
         add_text(detokenizer, spelt);
         return false;
     }
@@ -405,23 +408,29 @@ static void put_symbol(struct tool_calls *calls, char symbol, struct detokenizer
         add_text(detokenizer, spell(calls, &symbol));
 }
 
-void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokenizer *detokenizer)
+void tool_calls_add_text(struct tool_calls *calls, struct slice text, struct detokenizer *detokenizer)
 {
-    size_t n_bytes;
-    const char *piece = tokenizer_piece(calls->tokenizer, id, &n_bytes);
     if (calls->phase == TOOL_CALLS_OFF || detokenizer->in_thought) {
         calls->thought_id = -1; /* one is enough */
-        detokenizer_add(detokenizer, piece, n_bytes);
+        detokenizer_add(detokenizer, text.text, text.n_bytes);
         return;
     }
-    for (size_t i = 0; i < CALL_N_MARKERS; i++) {
+    for (const char *byte = text.text; byte < text.text + text.n_bytes && !detokenizer->stopped; byte++)
+        put_symbol(calls, memchr(symbols, *byte, sizeof symbols) ? NEVER_UTF8 : *byte, detokenizer);
+}
+
+void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokenizer *detokenizer)
+{
+    for (size_t i = 0; i < CALL_N_MARKERS && calls->phase != TOOL_CALLS_OFF && !detokenizer->in_thought;
+         i++) {
         if (id == calls->marker_ids[i]) {
             put_symbol(calls, symbols[i], detokenizer);
             return;
         }
     }
-    for (size_t i = 0; i < n_bytes && !detokenizer->stopped; i++)
-        put_symbol(calls, memchr(symbols, piece[i], sizeof symbols) ? NEVER_UTF8 : piece[i], detokenizer);
+    struct slice piece;
+    piece.text = tokenizer_piece(calls->tokenizer, id, &piece.n_bytes);
+    tool_calls_add_text(calls, piece, detokenizer);
 }
 
 bool tool_calls_are_full(const struct tool_calls *calls)
@@ -444,8 +453,9 @@ void tool_calls_finish(struct tool_calls *calls, struct detokenizer *detokenizer
     if (calls->phase == TOOL_CALLS_INSIDE ? keep_held(calls, &ignored) == 0
                                           : calls->follows_call && holds_only_space(calls))
         drop_held(calls);
-    else if (calls->phase == TOOL_CALLS_INSIDE || (calls->is_marked && !calls->follows_call))
-        release(calls, "the answer ended before it did", detokenizer);
+    else if (calls->phase == TOOL_CALLS_INSIDE || (calls->is_marked && !calls->follows_call) ||
+             calls->must_call)
+        release(calls, cut_off, detokenizer);
     else
         release(calls, NULL, detokenizer);
 }

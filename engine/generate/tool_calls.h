@@ -1,5 +1,5 @@
 /* Taking the tool calls out of an answer. What may be a call is held back until it is whole. It then becomes
- * either a call that the request's schema has passed, or text again. */
+ * either a call that the request's schema has passed, or text again and a fault that fails the answer. */
 #ifndef SLM_GENERATE_TOOL_CALLS_H
 #define SLM_GENERATE_TOOL_CALLS_H
 
@@ -39,6 +39,7 @@ struct tool_calls {
     char *texts; /* of the names and arguments found */
     size_t n_argument_bytes;
     char fault[160]; /* why a call was first turned back into text; or "" */
+    bool is_cut;     /* that was for lack of room */
 };
 
 /* Makes the one schema that all calls must satisfy, of tools that have passed prompt_encode. Returns 1 if the
@@ -58,6 +59,8 @@ void tool_calls_mask(const struct tool_calls *calls, const struct detokenizer *d
                      uint32_t n_logits);
 /* In place of detokenizer_add. */
 void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokenizer *detokenizer);
+/* The same for text that is no token's. */
+void tool_calls_add_text(struct tool_calls *calls, struct slice text, struct detokenizer *detokenizer);
 /* Whether the answer has all the calls that it may have. */
 bool tool_calls_are_full(const struct tool_calls *calls);
 /* Before detokenizer_finish: decides on what is still held back. */

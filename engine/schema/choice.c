@@ -1,16 +1,19 @@
 /* The options form a tree of tokens. A row of logits scores one step of all options that have come the same
- * way; then the likeliest unfinished option is followed to its end, until the rest cannot matter. */
+ * way. The greedy way is followed to its end first; then the likeliest unfinished options, until the rest
+ * cannot matter or the probes are used up. */
 #include "schema/choice.h"
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "base/util.h"
-#include "sample/sampler.h"
 
-#define NEGLIGIBLE_SHARE 1e-4 /* of the values' probability; the most that a confidence can be off */
-#define NEGLIGIBLE_LOGIT 24   /* below the best: a whole vocabulary of such tokens weighs less than that */
-#define LOWEST_SCORE (-1e4)
+#define NEGLIGIBLE_SHARE 1e-4 /* of the values' probability */
+#define MAX_PROBES                                                                                           \
+    6 /* unless the greedy way needs more: so a long list costs little more than a short one                 \
+       */
+#define LOWEST_SCORE (-600) /* whose exponential is still a double */
 
 /* The literals that are all that a state allows for its next value, or NULL. */
 static const struct schema_node *next_literals(const struct schema *schema, const struct matcher_state *state)
@@ -42,31 +45,40 @@ bool choice_is_next(const struct matcher *matcher)
     return is_worth_scoring;
 }
 
+bool choice_may_be_skipped(const struct matcher *matcher)
+{
+    for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++)
+        if (state->mode == MODE_OPENED &&
+            matcher->schema->nodes[state->levels[state->depth - 1].node].count.min == 0)
+            return true;
+    return false;
+}
+
 static void add_option(struct choice *choice, struct slice text, bool is_value)
 {
     for (size_t i = 0; i < choice->n_options; i++)
         if (slice_equals(choice->options[i].text, text))
             return;
     if (choice->n_options < CHOICE_MAX_OPTIONS)
-        choice->options[choice->n_options++] = (struct option){ .text = text, .is_value = is_value };
+        choice->options[choice->n_options++] =
+            (struct option){ .text = text, .is_value = is_value, .is_greedy = true };
 }
 
 static void list_options(struct choice *choice, const struct matcher *matcher)
 {
     const struct schema *schema = matcher->schema;
-    bool may_be_empty = false;
     choice->n_options = 0;
-    choice->has_confidence = false;
+    choice->is_listed = false;
     for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
          state++) {
         const struct schema_node *literals = next_literals(schema, state);
         for (size_t i = 0; i < literals->n_edges; i++)
             add_option(choice, schema_text(schema, &schema_edges(schema, literals)[i]), true);
-        choice->has_confidence |= literals->is_scored || choice->n_options > 1;
-        may_be_empty |=
-            state->mode == MODE_OPENED && schema->nodes[state->levels[state->depth - 1].node].count.min == 0;
+        choice->is_listed |= literals->is_scored || literals->n_edges > 1;
     }
-    if (may_be_empty)
+    choice->has_confidence = !choice->is_call && (choice->is_listed || choice->n_options > 1);
+    if (choice_may_be_skipped(matcher))
         add_option(choice, slice_of("]"), false);
 }
 
@@ -82,6 +94,8 @@ static enum option_tail tail_of(const struct choice *choice, const struct option
     uint8_t last = content.text[content.n_bytes - 1];
     if (last < 0x80 && !isalnum(last))
         return TAIL_TOKEN;
+    if (choice->is_call && choice->is_listed && (content.text[0] == '"' || isdigit(last)))
+        return content.text[0] == '"' ? TAIL_TOKEN : TAIL_NUMBER;
     for (const struct option *other = choice->options; other < choice->options + choice->n_options; other++)
         if (other->text.n_bytes > option->text.n_bytes &&
             memcmp(other->text.text, content.text, content.n_bytes) == 0)
@@ -93,6 +107,19 @@ bool choice_encode(const struct choice *choice, const struct option *option, str
 {
     return token_table_encode(tokens, choice->pending,
                               option->tail == TAIL_TOKEN ? option->text : content_of(option));
+}
+
+/* Of the tokens just encoded, those that end before the option's first letter. */
+static size_t count_lead(const struct choice *choice, const struct option *option,
+                         const struct token_table *tokens)
+{
+    size_t n_lead_bytes = choice->pending.n_bytes + (option->text.text[0] == '"'), n_tokens = 0;
+    for (size_t n_bytes = 0; n_tokens < tokens->encoded.n_ids; n_tokens++) {
+        n_bytes += token_table_piece(tokens, tokens->encoded.ids[n_tokens]).n_bytes;
+        if (n_bytes > n_lead_bytes)
+            break;
+    }
+    return n_tokens;
 }
 
 /* Encodes every option, and counts the tokens that all have in common with the first. */
@@ -107,6 +134,8 @@ static bool encode_options(struct choice *choice, struct token_table *tokens)
         option->n_exact = encoded->n_ids - (option->tail == TAIL_TOKEN);
         /* Whichever is chosen has to add something to the answer. */
         size_t n_shared = option->n_exact - (option->tail == TAIL_NUMBER);
+        if (choice->is_call && choice->is_listed)
+            n_shared = min_size(n_shared, count_lead(choice, option, tokens));
         if (option == choice->options) {
             choice->n_common = min_size(n_shared, CHOICE_MAX_PROBE);
             memcpy(first, encoded->ids, choice->n_common * sizeof *first);
@@ -119,47 +148,21 @@ static bool encode_options(struct choice *choice, struct token_table *tokens)
     return true;
 }
 
-static void find_next_id(const struct choice *choice, struct option *option, struct token_table *tokens)
-{
-    size_t index = choice->n_common + option->n_scored;
-    choice_encode(choice, option, tokens);
-    option->next_id = index < tokens->encoded.n_ids ? tokens->encoded.ids[index] : -1;
-}
-
 bool choice_open(struct choice *choice, const struct matcher *matcher, struct slice pending,
                  size_t max_tokens, struct token_table *tokens)
 {
     choice->pending = pending;
-    choice->n_probe = choice->depth = choice->way = 0;
+    choice->n_probe = choice->depth = choice->way = choice->n_probes = 0;
+    choice->departure_id = -1;
     list_options(choice, matcher);
-    if (!encode_options(choice, tokens) || choice->n_common > max_tokens)
+    if (!encode_options(choice, tokens))
         return false;
-    size_t max_steps = min_size(max_tokens - choice->n_common, CHOICE_MAX_PROBE) + 1;
+    size_t max_steps = min_size(max_tokens - min_size(choice->n_common, max_tokens), CHOICE_MAX_PROBE) + 1;
     for (struct option *option = choice->options; option < choice->options + choice->n_options; option++) {
         option->n_steps =
             min_size(option->n_exact - choice->n_common + (option->tail != TAIL_NONE), max_steps);
-        find_next_id(choice, option, tokens);
     }
     return true;
-}
-
-struct row {
-    const float *logits;
-    const struct token_table *tokens;
-    float best;
-    double log_total; /* of exp(logit - best); NAN until needed */
-};
-
-static double log_total(struct row *row)
-{
-    if (!isnan(row->log_total))
-        return row->log_total;
-    double total = 0;
-    float cutoff = row->best - NEGLIGIBLE_LOGIT;
-    for (size_t id = 0; id < row->tokens->n_vocab; id++)
-        if (row->logits[id] > cutoff)
-            total += expf(row->logits[id] - row->best);
-    return row->log_total = log(total);
 }
 
 static bool ends_number(uint16_t head)
@@ -168,21 +171,15 @@ static bool ends_number(uint16_t head)
     return first != '.' && first != 'e' && first != 'E' && (first < '0' || first > '9');
 }
 
-static double log_tail_weight(const struct row *row, const struct option *option)
+/* Whether a token ends an option whose last token is `last`, or which is a number if that is empty. */
+static bool is_tail(const struct token_table *tokens, int32_t id, struct slice last)
 {
-    const struct token_table *tokens = row->tokens;
-    struct slice start =
-        option->tail == TAIL_TOKEN ? token_table_piece(tokens, option->next_id) : slice_of("");
-    double total = 0;
-    for (int32_t id = 0; id < (int32_t)tokens->n_vocab; id++) {
-        if (start.n_bytes > 0 ? tokens->heads[id] >> 8 != (uint8_t)start.text[0]
-                              : !ends_number(tokens->heads[id]))
-            continue;
-        struct slice piece = token_table_piece(tokens, id);
-        if (piece.n_bytes >= start.n_bytes && memcmp(piece.text, start.text, start.n_bytes) == 0)
-            total += exp((double)row->logits[id] - row->best);
-    }
-    return log(total);
+    if (last.n_bytes == 0)
+        return ends_number(tokens->heads[id]);
+    if (tokens->heads[id] >> 8 != (uint8_t)last.text[0])
+        return false;
+    struct slice piece = token_table_piece(tokens, id);
+    return piece.n_bytes >= last.n_bytes && memcmp(piece.text, last.text, last.n_bytes) == 0;
 }
 
 static uint64_t go_on(uint64_t way, int32_t id)
@@ -191,43 +188,95 @@ static uint64_t go_on(uint64_t way, int32_t id)
     return way ^ way >> 32;
 }
 
-static void score_step(const struct choice *choice, struct option *option, struct row *row,
+/* Returns whether the step is the model's likeliest token. */
+static bool score_step(const struct choice *choice, struct option *option, const struct row *row,
                        struct token_table *tokens)
 {
-    bool is_tail = choice->n_common + option->n_scored == option->n_exact;
-    option->score += is_tail ? log_tail_weight(row, option) : row->logits[option->next_id] - row->best;
-    /* All options share the first row, so its total would cancel. */
-    option->score -= choice->depth > 0 ? log_total(row) : 0;
-    option->score = option->score < LOWEST_SCORE ? LOWEST_SCORE : option->score;
-    option->way = go_on(option->way, option->next_id);
-    if (++option->n_scored < option->n_steps)
-        find_next_id(choice, option, tokens);
+    size_t index = choice->n_common + option->n_scored++;
+    choice_encode(choice, option, tokens);
+    int32_t id = index < tokens->encoded.n_ids ? tokens->encoded.ids[index] : -1;
+    double probability = index < option->n_exact ? row_probability(row, id) : 0;
+    struct slice last = id >= 0 ? token_table_piece(tokens, id) : slice_of("");
+    for (int32_t other = 0; index == option->n_exact && other < (int32_t)tokens->n_vocab; other++)
+        probability += is_tail(tokens, other, last) ? row_probability(row, other) : 0;
+    option->score = fmax(option->score + log(probability), LOWEST_SCORE);
+    option->way = go_on(option->way, id);
+    return index < option->n_exact ? id == row->best_id : is_tail(tokens, row->best_id, last);
 }
 
-/* The likeliest unfinished option, or NULL if they are negligible together. */
-static const struct option *next_to_follow(const struct choice *choice)
+/* Scores the options that have come the way of this row. Of the greedy ones among them, those stay so that
+ * take the model's likeliest token, or else the likeliest that any takes. */
+static void score_row(struct choice *choice, const struct row *row, struct token_table *tokens)
 {
-    const struct option *best = NULL;
-    double finished = 0, unfinished = 0;
+    float merits[CHOICE_MAX_OPTIONS], best = -INFINITY;
+    for (size_t i = 0; i < choice->n_options; i++) {
+        struct option *option = &choice->options[i];
+        merits[i] = NAN;
+        if (option->n_scored != choice->depth || option_is_scored(option) || option->way != choice->way)
+            continue;
+        bool is_likeliest = score_step(choice, option, row, tokens);
+        if (option->is_greedy)
+            best = fmaxf(best, merits[i] = is_likeliest ? INFINITY : (float)option->score);
+    }
+    for (size_t i = 0; i < choice->n_options; i++)
+        choice->options[i].is_greedy &= !(merits[i] < best);
+    if (isfinite(best) && choice->departure_id < 0) {
+        choice->departure_id = row->best_id;
+        choice->departure_depth = choice->depth;
+    }
+}
+
+const struct option *choice_greedy(const struct choice *choice)
+{
+    const struct option *option = choice->options;
+    while (!option->is_greedy)
+        option++;
+    return option;
+}
+
+/* Unfinished options that have come the same way share their score. */
+static double sum_scores(const struct choice *choice, bool are_scored)
+{
+    double sum = 0;
     for (const struct option *option = choice->options; option < choice->options + choice->n_options;
          option++) {
-        if (option->n_scored == option->n_steps) {
-            finished += option->is_value ? exp(option->score) : 0;
-        } else {
-            unfinished += exp(option->score);
-            best = !best || option->score > best->score ? option : best;
-        }
+        if (!option->is_value || option_is_scored(option) != are_scored)
+            continue;
+        const struct option *first = are_scored ? option : choice->options;
+        while (first->way != option->way || option_is_scored(first) != are_scored)
+            first++;
+        sum += first == option ? exp(option->score) : 0;
     }
-    return unfinished < NEGLIGIBLE_SHARE * finished ? NULL : best;
+    return sum;
 }
 
-bool choice_score(struct choice *choice, const float *logits, struct token_table *tokens)
+double choice_total(const struct choice *choice)
 {
-    struct row row = { logits, tokens, sampler_maximum(logits, tokens->n_vocab), NAN };
-    for (struct option *option = choice->options; option < choice->options + choice->n_options; option++)
-        if (option->n_scored == choice->depth && option->n_scored < option->n_steps &&
-            option->way == choice->way)
-            score_step(choice, option, &row, tokens);
+    return sum_scores(choice, true) + sum_scores(choice, false);
+}
+
+/* NULL if the scores are good enough. */
+static const struct option *next_to_follow(const struct choice *choice)
+{
+    const struct option *best[2] = { NULL, NULL },
+                        *greedy = choice_greedy(choice); /* unfinished, and scored */
+    if (!option_is_scored(greedy))
+        return greedy;
+    for (const struct option *option = choice->options; option < choice->options + choice->n_options;
+         option++) {
+        const struct option **rival = &best[option_is_scored(option)];
+        *rival = !*rival || option->score > (*rival)->score ? option : *rival;
+    }
+    if (!best[0] || !best[1] || choice->n_probes >= MAX_PROBES)
+        return NULL;
+    if (choice->is_call && !choice->is_drawn)
+        return choice->departure_id >= 0 && best[0]->score > best[1]->score ? best[0] : NULL;
+    return sum_scores(choice, false) < NEGLIGIBLE_SHARE * sum_scores(choice, true) ? NULL : best[0];
+}
+
+bool choice_score(struct choice *choice, const struct row *row, struct token_table *tokens)
+{
+    score_row(choice, row, tokens);
     if (choice->depth < choice->n_probe) {
         choice->way = go_on(choice->way, choice->probe[choice->depth++]);
         return false;
@@ -236,6 +285,7 @@ bool choice_score(struct choice *choice, const float *logits, struct token_table
     if (!next)
         return true;
     choice_encode(choice, next, tokens);
+    choice->n_probes++;
     choice->n_probe = next->n_steps - 1;
     memcpy(choice->probe, tokens->encoded.ids + choice->n_common, choice->n_probe * sizeof *choice->probe);
     choice->depth = next->n_scored;
@@ -243,10 +293,21 @@ bool choice_score(struct choice *choice, const float *logits, struct token_table
     return false;
 }
 
-double choice_confidence(const struct choice *choice, const struct option *option)
+void choice_write_departure(const struct choice *choice, struct token_table *tokens, char *out,
+                            size_t capacity)
 {
-    double total = 0;
-    for (size_t i = 0; i < choice->n_options; i++)
-        total += choice->options[i].is_value ? exp(choice->options[i].score - option->score) : 0;
-    return total >= 1 ? 1 / total : 0;
+    size_t n_tokens = choice->n_common + choice->departure_depth, n_skipped = choice->pending.n_bytes;
+    choice_encode(choice, choice_greedy(choice), tokens);
+    out[0] = '\0';
+    for (size_t i = 0; i <= n_tokens; i++) {
+        struct slice piece =
+            token_table_piece(tokens, i < n_tokens ? tokens->encoded.ids[i] : choice->departure_id);
+        size_t n_same = 0, n_bytes = strlen(out);
+        for (; n_same < piece.n_bytes && n_skipped > 0 &&
+               piece.text[n_same] == choice->pending.text[choice->pending.n_bytes - n_skipped];
+             n_skipped--)
+            n_same++;
+        snprintf(out + n_bytes, capacity - n_bytes, "%.*s", (int)(piece.n_bytes - n_same),
+                 piece.text + n_same);
+    }
 }

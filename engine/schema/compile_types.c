@@ -1,6 +1,5 @@
 /* Nodes for the values that meet a conjunction: one for each type, or the literals of an enum. */
 #include <float.h>
-#include <math.h>
 
 #include "schema/compiler.h"
 #include "schema/lexer.h"
@@ -131,25 +130,6 @@ static int add_listed(struct compiler *compiler, const struct conjunction *all, 
     return 0;
 }
 
-/* A range so narrow or so far out that no plain number lies in it is served by its end nearest to zero. */
-static int add_decimals(struct compiler *compiler, const struct conjunction *all)
-{
-    struct schema_node node = ranged_node(all, NODE_DECIMAL), integers = ranged_node(all, NODE_INTEGER);
-    char text[NUMBER_MAX_BYTES];
-    if (number_lexer_finish(&(struct number_lexer){ 0 }, &node, text) >= 0)
-        return compiler_add_alternative(compiler, &node);
-    double end = node.decimal.min > 0 ? node.decimal.min : node.decimal.max;
-    /* Between these two a bound may be an integer that no double equals. */
-    bool is_inexact = fabs(end) >= 0x1p53 && fabs(end) <= 0x1p63;
-    if (node.decimal.min > node.decimal.max || integers.integer.min <= integers.integer.max || is_inexact)
-        return 0;
-    json_t *value = json_real(end);
-    int result =
-        value ? add_value(compiler, value, NULL) : error_set(compiler->err, ERR_MEMORY, "out of memory");
-    json_decref(value);
-    return result;
-}
-
 static int add_array(struct compiler *compiler, const struct conjunction *all)
 {
     struct conjunction items = { .document = all->document };
@@ -233,13 +213,13 @@ static int add_type(struct compiler *compiler, const struct conjunction *all, en
         compiler->is_scored = true;
         return add_literal(compiler, slice_of("true")) < 0 ? -1 : add_literal(compiler, slice_of("false"));
     }
-    if (type == TYPE_DECIMAL)
-        return add_decimals(compiler, all);
     if (type == TYPE_ARRAY)
         return add_array(compiler, all);
     if (type == TYPE_OBJECT)
         return add_object(compiler, all);
-    struct schema_node node = ranged_node(all, type == TYPE_STRING ? NODE_STRING : NODE_INTEGER);
+    struct schema_node node = ranged_node(all, type == TYPE_STRING    ? NODE_STRING
+                                               : type == TYPE_DECIMAL ? NODE_DECIMAL
+                                                                      : NODE_INTEGER);
     return compiler_add_alternative(compiler, &node);
 }
 

@@ -1,12 +1,13 @@
 /* Generation under a schema: turns rows of logits into tokens, several at once where the schema leaves no
- * choice, and sees to it that the answer can always be closed with the tokens that are left. */
+ * choice, and never writes a value that the model did not choose. It may guide the model to a spelling, a key
+ * or a label. Where the model wants a value that is not allowed, or has too few tokens, the answer fails. */
 #ifndef SLM_SCHEMA_CONSTRAINT_H
 #define SLM_SCHEMA_CONSTRAINT_H
 
 #include "sample/sampler.h"
 #include "schema/choice.h"
 #include "schema/confidence.h"
-#include "schema/mask.h"
+#include "schema/printer.h"
 #include "text/chat.h"
 
 /* Where in an answer a schema holds. A request's own schema covers all of it; a tool call is one value
@@ -14,7 +15,7 @@
  * value, `after` and close_id. */
 struct schema_frame {
     int32_t open_id, close_id;  /* or -1 */
-    const char *before, *after; /* static, of a few bytes; may be "" */
+    const char *before, *after; /* static, of a few bytes; may be "". `after` is white space */
     /* The answer starts with the frame. Otherwise it is free text, in which open_id starts the frame, or
      * without one a brace that only whitespace precedes. */
     bool is_required;
@@ -24,50 +25,51 @@ struct schema_frame {
 struct constraint_rules {
     const struct schema *schema; /* borrowed until the answer ends */
     struct schema_frame frame;
-    /* A call is cut off rather than closed with arguments that the model did not mean, and has no confidence.
-     */
-    bool is_call;
+    bool is_call; /* it is never cut short nor led to an argument, and has no confidence */
     struct chat_thinking thinking;
     bool thinks;     /* the answer starts with a thought */
     bool adds_space; /* the model starts an answer with a space, which is dropped */
 };
 
-/* The shortest valid end of the answer. Its first n_pending bytes are certain: the matcher has had them. */
-struct suffix {
-    char text[TOKEN_TABLE_MAX_SUFFIX_BYTES];
-    size_t n_bytes, n_pending, n_after;
-};
+#define CONSTRAINT_MAX_RUN_BYTES 1024 /* that are printed without the model, and then one literal more */
+#define CONSTRAINT_MAX_PENDING_BYTES (CONSTRAINT_MAX_RUN_BYTES + SCHEMA_MAX_LITERAL_BYTES + 1024)
 
 enum constraint_phase {
     PHASE_START,
     PHASE_THOUGHT, /* before a frame that is required */
     PHASE_FREE,    /* before or after one that is not */
     PHASE_VALUE,
+    PHASE_COMMA, /* after a number and a comma, which may be in the middle of it */
     PHASE_CHOICE,
     PHASE_DONE,
     PHASE_FAILED,
+    PHASE_OUT_OF_RANGE,
+    PHASE_INCOMPLETE,
 };
 
 /* One job's. */
 struct constraint {
     struct constraint_rules rules;
     enum constraint_phase phase;
-    const char *failure; /* with PHASE_FAILED */
-    bool was_cut;        /* lack of tokens has shaped the answer */
-    bool is_closing;     /* nothing more is written than must be */
+    char failure[256]; /* from PHASE_FAILED on */
+    bool was_cut;      /* a string or the thought was ended before the model had ended it */
     bool in_thought, has_text;
-    size_t n_reserved;     /* tokens that a thought must leave */
-    size_t first_value_id; /* index of the value's first token */
-    int32_t guess;         /* the likely next token, which is worth feeding ahead; or -1 */
+    size_t n_reserved; /* tokens that a thought must leave */
+    size_t first_value_id,
+        end_value_id; /* the indexes of the latest value's tokens; no end while it is open */
+    int32_t guess;    /* the likely next token, which is worth feeding ahead; or -1 */
+    double certainty; /* of the answer so far */
 
     struct matcher matcher;
-    struct suffix suffix;
+    struct printer printer;
+    /* What the matcher and the printer have had, and no token holds yet. */
+    char pending[CONSTRAINT_MAX_PENDING_BYTES];
+    size_t n_pending_bytes;
     struct choice choice;
 
     struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];
     char pointers[ENGINE_MAX_POINTER_BYTES];
     size_t n_confidences, n_pointer_bytes;
-    size_t n_next_pointer_bytes; /* of the open choice's pointer, after the others; 0 if there is no room */
 };
 
 /* Working memory that all jobs share. */
@@ -75,7 +77,7 @@ struct constraint_work {
     struct token_table tokens;
     struct sampler *sampler, option_sampler;
     struct mask *mask;
-    struct suffix *suffix;
+    struct row *row;
     float *scores; /* [CHOICE_MAX_OPTIONS] */
 };
 
@@ -88,7 +90,8 @@ size_t constraint_min_tokens(const struct constraint_rules *rules, struct constr
 void constraint_start(struct constraint *constraint, const struct constraint_rules *rules);
 
 /* Takes the row that follows `ids`, or the next row of the probe, and may change it. Appends at least one
- * token, unless that ends the answer or leaves it probing. Only a call can exceed the list's capacity. */
+ * token, unless that ends the answer or leaves it probing. The text of the value comes from the printer,
+ * whose ready bytes the caller takes before it calls again. */
 void constraint_take(struct constraint *constraint, struct constraint_work *work, float *logits,
                      const struct engine_sampling *sampling, struct token_list *ids);
 

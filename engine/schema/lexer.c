@@ -1,21 +1,17 @@
-/* Each state that a lexer accepts can still be brought to a valid end. For a number in a range: with n more
- * digits, the digits so far span an interval; the search tries ever more until that interval meets the
- * range. */
+/* The states of the two lexers, and the ranges of numbers. */
 #include "schema/lexer.h"
 
+#include <inttypes.h>
 #include <math.h>
-#include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/utf8.h"
 
-#define MAX_INTEGER_DIGITS 19
-#define MAX_DECIMAL_DIGITS 999999999999999.0
-#define MAX_FRACTION 22 /* the last power of ten that is a double, so that one division rounds correctly */
+#define FIRST_WITH_19_DIGITS 1000000000000000000
+#define MAX_EXPONENT 999
 
 /* --- Numbers --- */
-
-static const double tens[] = { 1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
-                               1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22, 1e23 };
 
 bool number_is_integer(const json_t *value, int64_t *out)
 {
@@ -57,105 +53,81 @@ void number_narrow(struct schema_node *node, const json_t *bound, bool is_upper,
         node->decimal.min = fmax(node->decimal.min, is_exclusive ? nextafter(end, INFINITY) : end);
 }
 
-bool number_lexer_add(struct number_lexer *number, char byte)
+static bool add_digit(struct number_lexer *number, int digit)
 {
-    if (byte == '-' && number->n_whole == 0 && !number->is_negative) {
-        number->is_negative = true;
-        return true;
+    number->is_whole = true;
+    if (number->part >= NUMBER_EXPONENT_SIGN) {
+        number->part = NUMBER_EXPONENT;
+        number->exponent = (int16_t)(number->exponent * 10 + digit);
+        return number->exponent <= MAX_EXPONENT;
     }
-    if (byte == '.' && number->n_whole > 0 && !number->has_point) {
-        number->has_point = true;
-        return true;
+    if (number->part == NUMBER_START)
+        number->part = NUMBER_WHOLE;
+    if (number->digits < FIRST_WITH_19_DIGITS) {
+        number->digits = number->digits * 10 + digit;
+        number->scale = (int8_t)(number->scale - (number->part == NUMBER_FRACTION));
+    } else {
+        number->is_inexact |= digit != 0;
+        number->scale = (int8_t)(number->scale + (number->part == NUMBER_WHOLE));
     }
-    bool follows_zero = number->n_whole > 0 && number->digits == 0 && !number->has_point;
-    if (byte < '0' || byte > '9' || follows_zero || number->digits > (UINT64_MAX - 9) / 10)
-        return false;
-    number->digits = number->digits * 10 + (uint64_t)(byte - '0');
-    number->n_fraction += number->has_point;
-    number->n_whole += !number->has_point;
     return true;
 }
 
-/* The last n_whole + n_fraction digits. */
-static int write_digits(uint64_t digits, int n_whole, bool adds_point, int n_fraction, char *out)
+bool number_lexer_add(struct number_lexer *number, char byte)
 {
-    int n_bytes = n_whole + adds_point + n_fraction;
-    for (int i = n_bytes - 1; i >= 0; i--) {
-        if (adds_point && i == n_whole) {
-            out[i] = '.';
-        } else {
-            out[i] = (char)('0' + digits % 10);
-            digits /= 10;
-        }
+    bool is_sign = byte == '-' || byte == '+';
+    if (++number->n_bytes > NUMBER_MAX_BYTES)
+        return false;
+    if (byte >= '0' && byte <= '9')
+        return add_digit(number, byte - '0');
+    if (is_sign && number->part == NUMBER_START) {
+        number->is_negative = byte == '-';
+        number->part = NUMBER_WHOLE;
+    } else if (is_sign && number->part == NUMBER_EXPONENT_SIGN) {
+        number->is_exponent_negative = byte == '-';
+        number->part = NUMBER_EXPONENT;
+    } else if (byte == '.' && number->part < NUMBER_FRACTION) {
+        number->part = NUMBER_FRACTION;
+    } else if ((byte == 'e' || byte == 'E') && number->is_whole && number->part < NUMBER_EXPONENT_SIGN) {
+        number->part = NUMBER_EXPONENT_SIGN;
+        number->is_whole = false;
+    } else {
+        return false;
     }
-    return n_bytes;
+    return true;
 }
 
-static int finish_integer(const struct number_lexer *number, int64_t min, int64_t max, char *out)
+static int power_of(const struct number_lexer *number)
 {
-    if (number->has_point || min > max || (number->is_negative ? min >= 0 : max < 0))
-        return -1;
-    /* Of the magnitude. There is no minus zero. */
-    uint64_t least = number->is_negative ? (max < 0 ? -(uint64_t)max : 1) : (min > 0 ? (uint64_t)min : 0);
-    uint64_t most = number->is_negative ? -(uint64_t)min : (uint64_t)max;
-    uint64_t low = number->digits, high = low;
-    for (int n_more = 0; number->n_whole + n_more <= MAX_INTEGER_DIGITS && low <= most; n_more++) {
-        if (number->n_whole + n_more > 0 && high >= least)
-            return write_digits(low > least ? low : least, n_more, false, 0, out);
-        if (number->n_whole > 0 && low == 0)
-            break;
-        low *= 10;
-        high = high * 10 + 9;
-    }
-    return -1;
+    return number->scale + (number->is_exponent_negative ? -number->exponent : number->exponent);
 }
 
-/* The least digits from low to high that, over `scale`, are from `least` to `most`; or -1. */
-static double least_digits(double low, double high, double scale, double least, double most)
+bool number_lexer_to_integer(const struct number_lexer *number, int64_t *out)
 {
-    /* The product is off by less than one. */
-    double digits = fmax(low, ceil(least * scale) - 1);
-    high = fmin(high, MAX_DECIMAL_DIGITS);
-    while (digits <= high && digits / scale < least)
-        digits++;
-    return digits <= high && digits / scale <= most ? digits : -1;
+    uint64_t digits = number->digits;
+    int power = digits > 0 ? power_of(number) : 0;
+    for (; power < 0 && digits % 10 == 0; power++)
+        digits /= 10;
+    for (; power > 0 && digits < FIRST_WITH_19_DIGITS; power--)
+        digits *= 10;
+    *out = (int64_t)(number->is_negative ? -digits : digits);
+    return number->is_whole && !number->is_inexact && power == 0 &&
+           digits <= (uint64_t)INT64_MAX + number->is_negative;
 }
 
-static int finish_decimal(const struct number_lexer *number, double min, double max, char *out)
+bool number_lexer_fits(const struct number_lexer *number, const struct schema_node *node)
 {
-    double least = number->is_negative ? -max : min, most = number->is_negative ? -min : max;
-    bool is_empty = number->n_whole == 0;
-    bool is_whole_done = number->has_point || (!is_empty && number->digits == 0);
-    for (int n_more = 0; n_more <= MAX_FRACTION + 1; n_more++) {
-        double first = (double)number->digits * tens[n_more], high = first + tens[n_more] - 1;
-        for (int n_whole = is_empty; n_whole <= (is_whole_done ? 0 : n_more); n_whole++) {
-            int n_fraction = number->n_fraction + n_more - n_whole;
-            if (n_fraction == 0 || n_fraction > MAX_FRACTION)
-                continue;
-            /* No leading zero, and no minus zero. */
-            double low = is_empty && n_whole > 1 ? tens[n_more - 1] : fmax(first, number->is_negative);
-            double digits = least_digits(low, high, tens[n_fraction], least, most);
-            if (digits >= 0)
-                return write_digits((uint64_t)digits, n_whole, !number->has_point, n_more - n_whole, out);
-        }
-    }
-    return -1;
-}
-
-static int finish(const struct number_lexer *number, const struct schema_node *node, char *out)
-{
-    return node->kind == NODE_INTEGER ? finish_integer(number, node->integer.min, node->integer.max, out)
-                                      : finish_decimal(number, node->decimal.min, node->decimal.max, out);
-}
-
-int number_lexer_finish(const struct number_lexer *number, const struct schema_node *node, char *out)
-{
-    int n_bytes = finish(number, node, out);
-    if (n_bytes >= 0 || number->n_whole > 0 || number->is_negative)
-        return n_bytes;
-    out[0] = '-';
-    n_bytes = finish(&(struct number_lexer){ .is_negative = true }, node, out + 1);
-    return n_bytes < 0 ? -1 : n_bytes + 1;
+    int64_t integer;
+    bool is_integer = number_lexer_to_integer(number, &integer);
+    if (node->kind == NODE_INTEGER)
+        return is_integer && integer >= node->integer.min && integer <= node->integer.max;
+    if (!number->is_whole || (is_integer && number->part == NUMBER_WHOLE))
+        return false;
+    char text[NUMBER_MAX_BYTES];
+    snprintf(text, sizeof text, "%s%" PRIu64 "%de%d", number->is_negative ? "-" : "", number->digits,
+             number->is_inexact, power_of(number) - 1);
+    double real = strtod(text, NULL);
+    return real >= node->decimal.min && real <= node->decimal.max && (real != 0 || number->digits == 0);
 }
 
 /* --- Strings --- */
@@ -219,13 +191,4 @@ bool string_lexer_add(struct string_lexer *string, char byte, bool has_one_spell
     default:
         return byte == 'u' && move(string, STRING_HEX, 4, 0);
     }
-}
-
-char string_lexer_next_byte(const struct string_lexer *string)
-{
-    const char *byte = "n01cd\\u\x80\xa0";
-    for (struct string_lexer trial = *string; byte[1] && !string_lexer_add(&trial, *byte, false);
-         trial = *string)
-        byte++;
-    return *byte;
 }

@@ -6,23 +6,31 @@
 
 #define NUMBER_MAX_BYTES 48
 
-/* A JSON number as it is being written, and whether it can still end inside a range. An integer has 64 bits.
- * A decimal has a point, no exponent and at most 15 significant digits, which a double keeps apart and in
- * order: so a reader that parses it finds it in the range, whether it uses doubles or exact decimals. */
+enum number_part { NUMBER_START, NUMBER_WHOLE, NUMBER_FRACTION, NUMBER_EXPONENT_SIGN, NUMBER_EXPONENT };
+
+/* A number as people write it: JSON's, and also 0042, +5, .5 and 5. It knows no range, since a range that
+ * steered the digits would make 450 of 4500. Starts zeroed. */
 struct number_lexer {
-    uint64_t digits; /* without the point */
-    uint8_t n_whole, n_fraction;
-    bool is_negative, has_point;
+    uint64_t digits;  /* the first 19 significant ones */
+    int16_t exponent; /* its magnitude, as written */
+    int8_t scale;     /* the power of ten of the last of `digits`, without the exponent */
+    uint8_t part, n_bytes;
+    bool is_negative, is_exponent_negative;
+    bool is_whole;   /* it may end here */
+    bool is_inexact; /* a digit other than 0 came after the first 19 */
 };
 
 /* Narrows the range of a NODE_INTEGER or NODE_DECIMAL. An empty one has min > max. */
 void number_narrow(struct schema_node *node, const json_t *bound, bool is_upper, bool is_exclusive);
 /* Whether the value is a whole number that fits, as 2 and 2.0 are. */
 bool number_is_integer(const json_t *value, int64_t *out);
-/* False if JSON has no such byte here. */
+/* False if a number has no such byte here. */
 bool number_lexer_add(struct number_lexer *number, char byte);
-/* Writes the fewest bytes that make it one of the node's numbers, and returns their count; or -1. */
-int number_lexer_finish(const struct number_lexer *number, const struct schema_node *node, char *out);
+/* Whether it is whole, and an integer of 64 bits, as 7, 7.0 and 0.7e1 are. */
+bool number_lexer_to_integer(const struct number_lexer *number, int64_t *out);
+/* Whether it is whole, and one of the values of a NODE_INTEGER or NODE_DECIMAL. The second leaves integers of
+ * 64 bits without point or exponent to the first, which compares them exactly. */
+bool number_lexer_fits(const struct number_lexer *number, const struct schema_node *node);
 
 enum string_state {
     STRING_BETWEEN,
@@ -45,7 +53,5 @@ struct string_lexer {
 /* False if the byte cannot come here, as the closing quote cannot. With has_one_spelling, \u and \/ are out
  * too, so that texts are equal only if their bytes are. */
 bool string_lexer_add(struct string_lexer *string, char byte, bool has_one_spelling);
-/* Inside a character, a byte that leads on to its end. */
-char string_lexer_next_byte(const struct string_lexer *string);
 
 #endif

@@ -12,36 +12,33 @@
 
 enum verdict { VERDICT_NO = 0, VERDICT_UNKNOWN, VERDICT_MAYBE };
 
-static bool skip_common(struct slice *text, struct slice *expected)
+static bool enters_choice(const struct matcher *matcher, char byte)
 {
-    size_t n_common = min_size(text->n_bytes, expected->n_bytes);
-    if (memcmp(text->text, expected->text, n_common) != 0)
-        return false;
-    *text = slice_from(*text, n_common);
-    *expected = slice_from(*expected, n_common);
-    return true;
+    return choice_is_next(matcher) &&
+           !((byte == ']' || json_is_space(byte)) && choice_may_be_skipped(matcher));
 }
 
-bool mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left)
+size_t mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left)
 {
-    *left = *rule;
-    if (!skip_common(&text, &left->pending))
-        return false;
-    for (size_t turn = 0; text.n_bytes > 0; turn ^= 1, text = slice_from(text, 1)) {
-        if (matcher_has_ended(left->matcher))
-            return skip_common(&text, &left->after) && text.n_bytes == 0;
-        if ((rule->stops_at_choice && choice_is_next(left->matcher)) ||
-            !matcher_step(left->matcher, text.text[0], &mask->matchers[turn]))
-            return false;
-        left->matcher = &mask->matchers[turn];
+    size_t n_bytes = 0;
+    while (n_bytes < min_size(text.n_bytes, rule->pending.n_bytes) &&
+           text.text[n_bytes] == rule->pending.text[n_bytes])
+        n_bytes++;
+    *left = (struct mask_rule){ slice_from(rule->pending, n_bytes), rule->matcher };
+    for (; left->pending.n_bytes == 0 && n_bytes < text.n_bytes; n_bytes++) {
+        struct matcher *next = &mask->matchers[n_bytes % 2];
+        if (enters_choice(left->matcher, text.text[n_bytes]) ||
+            !matcher_step(left->matcher, text.text[n_bytes], next))
+            break;
+        left->matcher = next;
     }
-    return true;
+    return n_bytes;
 }
 
 static bool allows_text(struct mask *mask, const struct mask_rule *rule, struct slice text)
 {
     struct mask_rule left;
-    return mask_follow(mask, rule, text, &left);
+    return mask_follow(mask, rule, text, &left) == text.n_bytes;
 }
 
 static bool may_end(const struct mask_rule *rule)

@@ -5,11 +5,11 @@
 #include "schema/matcher.h"
 #include "schema/token_table.h"
 
-/* What the text must go on with: `pending`, what the matcher allows, and then `after`. */
+/* What the text must go on with: `pending`, and then what the matcher allows. No token may reach into a value
+ * that a choice settles. */
 struct mask_rule {
-    struct slice pending, after;
+    struct slice pending;
     const struct matcher *matcher;
-    bool stops_at_choice; /* no token may reach into a value that a choice settles */
 };
 
 /* Working memory. */
@@ -18,9 +18,10 @@ struct mask {
     uint8_t verdicts[1 << 16]; /* by a token's head */
 };
 
-/* False if the rule forbids the text. Otherwise *left is the rule for what follows, valid until the mask is
- * used again. The rule's matcher is not one of the mask's. */
-bool mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left);
+/* How many bytes of the text the rule allows. *left is the rule for what follows those, valid until the mask
+ * is used again. The rule's matcher is not one of the mask's. */
+size_t mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text,
+                   struct mask_rule *left);
 /* An end token is allowed where the value may end. */
 bool mask_allows(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
                  int32_t id);

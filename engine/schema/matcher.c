@@ -4,11 +4,16 @@
 
 #include <stddef.h>
 
+#include "base/util.h"
+
 #define KEY_FRAME_BYTES 4 /* two quotes, a colon and a space */
+#define WORD_BITS 32
 
 void matcher_start(struct matcher *matcher, const struct schema *schema)
 {
     matcher->schema = schema;
+    matcher->last_byte = '\0';
+    matcher->is_guiding = false;
     matcher->n_states = 1;
     matcher->states[0] = (struct matcher_state){ .mode = MODE_VALUE };
 }
@@ -56,40 +61,67 @@ static bool is_possible(const struct schema *schema, size_t node)
     return schema->nodes[node].min_bytes != SCHEMA_IMPOSSIBLE;
 }
 
-bool state_lacks_required(const struct schema *schema, const struct level *level)
+static bool is_written(const struct matcher_state *state, size_t property)
 {
-    const struct schema_node *object = &schema->nodes[level->node];
-    for (size_t i = level->count; i < object->n_edges; i++)
-        if (schema_edges(schema, object)[i].is_required)
+    return state->keys[top(state)->first_key + property / WORD_BITS] >> property % WORD_BITS & 1;
+}
+
+/* Whether the open object can still take a declared property that is required, or one that is not. */
+static bool lacks(const struct schema *schema, const struct matcher_state *state, bool is_required)
+{
+    const struct schema_node *object = &schema->nodes[top(state)->node];
+    const struct schema_edge *edges = schema_edges(schema, object);
+    for (size_t i = 0; i < object->n_edges; i++)
+        if (edges[i].is_required == is_required && !is_written(state, i) &&
+            is_possible(schema, edges[i].node))
             return true;
     return false;
 }
 
-const struct schema_edge *state_next_candidate(const struct matcher_state *state, const struct schema *schema,
-                                               const struct schema_edge *edge)
+/* A key's text ends with a colon and a space, which have modes of their own. */
+static size_t edge_bytes(const struct matcher_state *state, const struct schema_edge *edge)
+{
+    return edge->n_bytes - (state->mode == MODE_KEY ? strlen(": ") : 0);
+}
+
+/* From `edge` on, the next of the node's literals or keys that a state can still turn out to be. */
+static const struct schema_edge *
+next_candidate(const struct schema *schema, const struct matcher_state *state, const struct schema_edge *edge)
 {
     const struct schema_node *node = &schema->nodes[state->node];
-    const struct schema_edge *first = &schema->edges[state->edge];
-    for (; edge < schema_edges(schema, node) + node->n_edges; edge++) {
-        if (edge > first && edge[-1].is_required)
-            break;
-        if (edge->n_bytes > state->n_matched && is_possible(schema, edge->node) &&
-            memcmp(schema->text + edge->text, schema->text + first->text, state->n_matched) == 0)
+    const struct schema_edge *edges = schema_edges(schema, node);
+    const char *matched = schema->text + schema->edges[state->edge].text;
+    for (; edge < edges + node->n_edges; edge++) {
+        bool is_open = state->mode == MODE_LITERAL ||
+                       (is_possible(schema, edge->node) && !is_written(state, edge - edges));
+        if (is_open && edge_bytes(state, edge) > state->n_matched &&
+            memcmp(schema->text + edge->text, matched, state->n_matched) == 0)
             return edge;
     }
     return NULL;
 }
 
-/* Goes on in a literal or a declared key. */
+static void end_key(struct matcher *to, const struct matcher_state *state, const struct schema_edge *edge)
+{
+    size_t property = edge - schema_edges(to->schema, &to->schema->nodes[state->node]);
+    struct matcher_state *added = add(to, state, MODE_KEY_ENDED);
+    added->keys[top(state)->first_key + property / WORD_BITS] |= 1u << property % WORD_BITS;
+    added->node = edge->node;
+}
+
+/* Goes on in a literal or a declared key. A model that is being guided is led to no optional key while a
+ * required one is missing, since it would then have to invent a value. */
 static void match_edge(struct matcher *to, const struct matcher_state *state, char byte)
 {
     const struct schema *schema = to->schema;
+    bool needs_required =
+        to->is_guiding && state->mode == MODE_KEY && state->n_matched == 1 && lacks(schema, state, true);
     bool goes_on = false;
     for (const struct schema_edge *edge = &schema->edges[state->edge];
-         (edge = state_next_candidate(state, schema, edge)); edge++) {
-        if (schema->text[edge->text + state->n_matched] != byte)
+         (edge = next_candidate(schema, state, edge)); edge++) {
+        if (schema->text[edge->text + state->n_matched] != byte || (needs_required && !edge->is_required))
             continue;
-        if (edge->n_bytes > state->n_matched + 1) {
+        if (edge_bytes(state, edge) > state->n_matched + 1u) {
             if (goes_on)
                 continue;
             struct matcher_state *added = add(to, state, state->mode);
@@ -99,25 +131,20 @@ static void match_edge(struct matcher *to, const struct matcher_state *state, ch
         } else if (state->mode == MODE_LITERAL) {
             end_scalar(to, state);
         } else {
-            struct matcher_state *added = add(to, state, MODE_VALUE);
-            added->levels[added->depth - 1].count =
-                edge + 1 - schema_edges(schema, &schema->nodes[state->node]);
-            added->node = edge->node;
+            end_key(to, state, edge);
         }
     }
 }
 
+/* Any number may be written, but only one that fits can be followed by anything. */
 static void match_number(struct matcher *to, const struct matcher_state *state, char byte)
 {
     struct number_lexer number = state->number;
-    char rest[NUMBER_MAX_BYTES];
-    if (!number_lexer_add(&number, byte))
+    if ((to->is_guiding && (byte == '+' || byte == '.')) || !number_lexer_add(&number, byte))
         return;
-    int n_lacking = number_lexer_finish(&number, &to->schema->nodes[state->node], rest);
-    if (n_lacking == 0)
+    if (number_lexer_fits(&number, &to->schema->nodes[state->node]))
         end_scalar(to, state);
-    if (n_lacking >= 0)
-        add(to, state, MODE_NUMBER)->number = number;
+    add(to, state, MODE_NUMBER)->number = number;
 }
 
 static void match_string(struct matcher *to, const struct matcher_state *state, char byte)
@@ -133,22 +160,22 @@ static void match_string(struct matcher *to, const struct matcher_state *state, 
 }
 
 /* FNV-1a's step. The offset keeps a hash of zero from staying there. */
-uint32_t state_hash_key(uint32_t hash, char byte)
+static uint32_t hash_key(uint32_t hash, char byte)
 {
     return ((hash + 1) ^ (uint8_t)byte) * 16777619;
 }
 
-bool state_is_key_taken(const struct matcher_state *state, const struct schema *schema, uint32_t hash)
+static bool is_key_taken(const struct matcher_state *state, const struct schema *schema, uint32_t hash)
 {
-    for (size_t i = top(state)->first_key; i < state->n_keys; i++)
+    const struct schema_node *object = &schema->nodes[top(state)->node];
+    for (size_t i = top(state)->first_key + div_up(object->n_edges, WORD_BITS); i < state->n_keys; i++)
         if (state->keys[i] == hash)
             return true;
-    const struct schema_node *object = &schema->nodes[top(state)->node];
     for (size_t i = 0; i < object->n_edges; i++) {
         struct slice key = schema_text(schema, &schema_edges(schema, object)[i]);
         uint32_t declared = 0;
         for (size_t j = 0; j + KEY_FRAME_BYTES < key.n_bytes; j++)
-            declared = state_hash_key(declared, key.text[j + 1]);
+            declared = hash_key(declared, key.text[j + 1]);
         if (declared == hash)
             return true;
     }
@@ -159,23 +186,27 @@ static void match_additional_key(struct matcher *to, const struct matcher_state 
 {
     struct string_lexer string = state->string;
     if (byte == '"' && string.state == STRING_BETWEEN) {
-        if (state_is_key_taken(state, to->schema, state->key_hash))
+        if (is_key_taken(state, to->schema, state->key_hash))
             return;
-        struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY_ENDED);
+        struct matcher_state *added = add(to, state, MODE_KEY_ENDED);
         added->keys[added->n_keys++] = state->key_hash;
     } else if (string_lexer_add(&string, byte, true)) {
         struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
         added->string = string;
-        added->key_hash = state_hash_key(state->key_hash, byte);
+        added->key_hash = hash_key(state->key_hash, byte);
     }
 }
 
 static void open_level(struct matcher *to, const struct matcher_state *state)
 {
-    if (state->depth == SCHEMA_MAX_DEPTH)
+    const struct schema_node *node = &to->schema->nodes[state->node];
+    size_t n_words = node->kind == NODE_OBJECT ? div_up(node->n_edges, WORD_BITS) : 0;
+    if (state->depth == SCHEMA_MAX_DEPTH || state->n_keys + n_words > MATCHER_MAX_KEY_WORDS)
         return;
     struct matcher_state *added = add(to, state, MODE_OPENED);
     added->levels[added->depth++] = (struct level){ .node = state->node, .first_key = state->n_keys };
+    memset(added->keys + added->n_keys, 0, n_words * sizeof *added->keys);
+    added->n_keys += n_words;
 }
 
 static void begin_value(struct matcher *to, const struct matcher_state *state, char byte)
@@ -206,7 +237,7 @@ static void begin_value(struct matcher *to, const struct matcher_state *state, c
 static bool may_add_additional_key(const struct schema *schema, const struct matcher_state *state)
 {
     return is_possible(schema, schema->nodes[top(state)->node].child) &&
-           state->n_keys < MATCHER_MAX_ADDITIONAL_KEYS && !state_lacks_required(schema, top(state));
+           state->n_keys < MATCHER_MAX_KEY_WORDS && !lacks(schema, state, true);
 }
 
 static bool may_add_member(const struct schema *schema, const struct matcher_state *state)
@@ -214,10 +245,18 @@ static bool may_add_member(const struct schema *schema, const struct matcher_sta
     const struct schema_node *node = &schema->nodes[top(state)->node];
     if (node->kind == NODE_ARRAY)
         return top(state)->count < node->count.max && is_possible(schema, node->child);
-    for (size_t i = top(state)->count; i < node->n_edges; i++)
-        if (is_possible(schema, schema_edges(schema, node)[i].node))
-            return true;
-    return may_add_additional_key(schema, state);
+    return lacks(schema, state, true) || lacks(schema, state, false) || may_add_additional_key(schema, state);
+}
+
+static bool may_close(const struct schema *schema, const struct matcher_state *state)
+{
+    const struct schema_node *node = &schema->nodes[top(state)->node];
+    return node->kind == NODE_ARRAY ? top(state)->count >= node->count.min : !lacks(schema, state, true);
+}
+
+static char closer_of(const struct schema *schema, const struct level *level)
+{
+    return schema->nodes[level->node].kind == NODE_ARRAY ? ']' : '}';
 }
 
 static void begin_key(struct matcher *to, const struct matcher_state *state, char byte)
@@ -228,13 +267,12 @@ static void begin_key(struct matcher *to, const struct matcher_state *state, cha
     struct matcher_state key = *state;
     key.mode = MODE_KEY;
     key.node = top(state)->node;
-    key.edge = object->first_edge + top(state)->count;
+    key.edge = object->first_edge;
     key.n_matched = 0;
     match_edge(to, &key, byte);
     if (!may_add_additional_key(to->schema, state))
         return;
     struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
-    added->levels[added->depth - 1].count = object->n_edges;
     added->node = object->child;
     added->string = (struct string_lexer){ 0 };
     added->key_hash = 0;
@@ -246,16 +284,13 @@ static void expect_member(const struct schema *schema, struct matcher_state *sta
     const struct schema_node *node = &schema->nodes[top(state)->node];
     state->mode = node->kind == NODE_ARRAY ? MODE_VALUE : MODE_MEMBER;
     state->node = node->child;
-    state->levels[state->depth - 1].count += node->kind == NODE_ARRAY;
+    state->levels[state->depth - 1].count++;
 }
 
 static void close_level(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    const struct level *level = top(state);
-    const struct schema_node *node = &to->schema->nodes[level->node];
-    if (node->kind == NODE_ARRAY ? byte == ']' && level->count >= node->count.min
-                                 : byte == '}' && !state_lacks_required(to->schema, level))
-        end_value(to, state, state->depth - 1, level->first_key);
+    if (byte == closer_of(to->schema, top(state)) && may_close(to->schema, state))
+        end_value(to, state, state->depth - 1, top(state)->first_key);
 }
 
 static void match_opened(struct matcher *to, const struct matcher_state *state, char byte)
@@ -274,42 +309,49 @@ static void match_after(struct matcher *to, const struct matcher_state *state, c
         return;
     close_level(to, state, byte);
     if (byte == ',' && may_add_member(to->schema, state))
-        add(to, state, MODE_COMMA);
-}
-
-static void match_comma(struct matcher *to, const struct matcher_state *state, char byte)
-{
-    if (byte == ' ')
-        expect_member(to->schema, add(to, state, MODE_COMMA));
+        expect_member(to->schema, add(to, state, MODE_MEMBER));
 }
 
 static void match_colon(struct matcher *to, const struct matcher_state *state, char byte)
 {
-    if (byte == (state->mode == MODE_COLON ? ' ' : ':'))
-        add(to, state, state->mode == MODE_COLON ? MODE_VALUE : MODE_COLON);
+    if (byte == ':')
+        add(to, state, MODE_VALUE);
+}
+
+static bool follows_separator(const struct matcher *matcher)
+{
+    return matcher->last_byte == ',' || matcher->last_byte == ':';
 }
 
 bool matcher_step(const struct matcher *from, char byte, struct matcher *to)
 {
     static void (*const match[])(struct matcher *, const struct matcher_state *, char) = {
-        [MODE_VALUE] = begin_value,
-        [MODE_LITERAL] = match_edge,
-        [MODE_STRING] = match_string,
-        [MODE_NUMBER] = match_number,
-        [MODE_OPENED] = match_opened,
-        [MODE_AFTER] = match_after,
-        [MODE_COMMA] = match_comma,
-        [MODE_MEMBER] = begin_key,
-        [MODE_KEY] = match_edge,
-        [MODE_ADDITIONAL_KEY] = match_additional_key,
-        [MODE_ADDITIONAL_KEY_ENDED] = match_colon,
-        [MODE_COLON] = match_colon,
+        [MODE_VALUE] = begin_value,     [MODE_OPENED] = match_opened,
+        [MODE_AFTER] = match_after,     [MODE_MEMBER] = begin_key,
+        [MODE_KEY_ENDED] = match_colon, [MODE_LITERAL] = match_edge,
+        [MODE_STRING] = match_string,   [MODE_NUMBER] = match_number,
+        [MODE_KEY] = match_edge,        [MODE_ADDITIONAL_KEY] = match_additional_key,
     };
+    bool is_space = from->is_guiding ? byte == ' ' && follows_separator(from) : json_is_space(byte);
     to->schema = from->schema;
+    to->last_byte = byte;
+    to->is_guiding = from->is_guiding;
     to->n_states = 0;
-    for (size_t i = 0; i < from->n_states; i++)
-        match[from->states[i].mode](to, &from->states[i], byte);
+    for (const struct matcher_state *state = from->states; state < from->states + from->n_states; state++) {
+        if (is_space && MODES_BETWEEN & 1 << state->mode)
+            add(to, state, state->mode);
+        else
+            match[state->mode](to, state, byte);
+    }
     return to->n_states > 0;
+}
+
+unsigned matcher_modes(const struct matcher *matcher)
+{
+    unsigned modes = 0;
+    for (size_t i = 0; i < matcher->n_states; i++)
+        modes |= 1 << matcher->states[i].mode;
+    return modes;
 }
 
 bool matcher_may_end(const struct matcher *matcher)
@@ -325,37 +367,114 @@ bool matcher_has_ended(const struct matcher *matcher)
     return matcher->n_states == 1 && matcher_may_end(matcher);
 }
 
-/* Marks at least the bytes that can come next. */
-static void mark_bytes(const struct matcher_state *state, const struct schema *schema, bool *marks)
+bool matcher_end_scalar(struct matcher *matcher)
 {
-    if (state->mode == MODE_STRING || state->mode == MODE_ADDITIONAL_KEY) {
-        memset(marks + ' ', true, 256 - ' ');
-    } else if (state->mode == MODE_LITERAL || state->mode == MODE_KEY) {
-        for (const struct schema_edge *edge = &schema->edges[state->edge];
-             (edge = state_next_candidate(state, schema, edge)); edge++)
-            marks[(uint8_t)schema->text[edge->text + state->n_matched]] = true;
-    } else {
-        for (const char *byte = "\"{}[],: -.0123456789tfn"; *byte; byte++)
-            marks[(uint8_t)*byte] = true;
-    }
+    size_t n_kept = 0;
+    for (size_t i = 0; i < matcher->n_states; i++)
+        if (matcher->states[i].mode != MODE_LITERAL && matcher->states[i].mode != MODE_NUMBER)
+            matcher->states[n_kept++] = matcher->states[i];
+    matcher->n_states = n_kept;
+    return n_kept > 0;
 }
 
-bool matcher_is_forced(const struct matcher *matcher, char byte, struct matcher *spare)
+bool matcher_is_string_full(const struct matcher *matcher)
 {
-    bool marks[256] = { false };
-    for (size_t i = 0; i < matcher->n_states; i++)
-        mark_bytes(&matcher->states[i], matcher->schema, marks);
-    for (int other = 0; other < 256; other++)
-        if (marks[other] && (char)other != byte && matcher_step(matcher, (char)other, spare))
+    for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++)
+        if (state->mode != MODE_STRING || state->string.state != STRING_BETWEEN ||
+            state->string.n_characters < matcher->schema->nodes[state->node].count.max)
             return false;
     return true;
 }
 
-void matcher_end_literal(struct matcher *matcher)
+bool matcher_drop_partial_character(struct matcher *matcher)
 {
-    size_t n_kept = 0;
+    for (struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        if (state->mode != MODE_STRING)
+            return false;
+        size_t n_characters = state->string.n_characters - (state->string.state != STRING_BETWEEN);
+        state->string = (struct string_lexer){ .n_characters = n_characters };
+        if (n_characters == 0)
+            return false;
+    }
+    return true;
+}
+
+/* --- What needs no model --- */
+
+/* `byte` where all ways agree, else -1. `agreed` starts as NO_BYTE_YET. */
+#define NO_BYTE_YET 256
+static int agree(int agreed, int byte)
+{
+    return agreed == NO_BYTE_YET || agreed == byte ? byte : -1;
+}
+
+static int first_byte(const struct schema *schema, size_t index)
+{
+    const struct schema_node *all = &schema->nodes[index];
+    int byte = NO_BYTE_YET;
+    for (size_t i = 0; i < all->n_edges; i++) {
+        const struct schema_node *node = &schema->nodes[schema_edges(schema, all)[i].node];
+        for (size_t j = 0; node->kind == NODE_LITERALS && j < node->n_edges; j++)
+            byte = agree(byte, (uint8_t)schema->text[schema_edges(schema, node)[j].text]);
+        if (node->kind != NODE_LITERALS)
+            byte = agree(byte, node->kind == NODE_STRING   ? '"'
+                               : node->kind == NODE_ARRAY  ? '['
+                               : node->kind == NODE_OBJECT ? '{'
+                                                           : -1);
+    }
+    return byte;
+}
+
+/* Where only required keys are left, their order changes no value, so they come in the schema's. */
+static int next_edge_byte(const struct schema *schema, const struct matcher_state *state)
+{
+    bool is_in_order = state->mode == MODE_KEY && !lacks(schema, state, false);
+    int byte = NO_BYTE_YET;
+    for (const struct schema_edge *edge = &schema->edges[state->edge];
+         (edge = next_candidate(schema, state, edge)); edge++) {
+        byte = agree(byte, (uint8_t)schema->text[edge->text + state->n_matched]);
+        if (is_in_order || byte < 0)
+            break;
+    }
+    return byte;
+}
+
+static int next_member_byte(const struct schema *schema, const struct matcher_state *state)
+{
+    const struct schema_node *node = &schema->nodes[top(state)->node];
+    if (may_close(schema, state))
+        return may_add_member(schema, state) ? -1 : closer_of(schema, top(state));
+    if (state->mode == MODE_AFTER)
+        return ',';
+    return node->kind == NODE_ARRAY ? first_byte(schema, node->child) : '"';
+}
+
+static int next_byte(const struct matcher *matcher, const struct matcher_state *state)
+{
+    switch (state->mode) {
+    case MODE_VALUE:
+        return follows_separator(matcher) ? ' ' : first_byte(matcher->schema, state->node);
+    case MODE_MEMBER:
+        return follows_separator(matcher) ? ' ' : '"';
+    case MODE_KEY_ENDED:
+        return ':';
+    case MODE_LITERAL:
+    case MODE_KEY:
+        return next_edge_byte(matcher->schema, state);
+    case MODE_OPENED:
+    case MODE_AFTER:
+        return state->depth > 0 ? next_member_byte(matcher->schema, state) : -1;
+    default:
+        return -1;
+    }
+}
+
+int matcher_forced_byte(const struct matcher *matcher)
+{
+    int byte = NO_BYTE_YET;
     for (size_t i = 0; i < matcher->n_states; i++)
-        if (matcher->states[i].mode != MODE_LITERAL)
-            matcher->states[n_kept++] = matcher->states[i];
-    matcher->n_states = n_kept;
+        byte = agree(byte, next_byte(matcher, &matcher->states[i]));
+    return byte;
 }

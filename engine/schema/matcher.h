@@ -1,5 +1,5 @@
-/* Follows a JSON text byte by byte, in all the ways that a schema may still be read. The text has one form:
- * a space after each colon and comma and no other, and an object's declared keys first and in their order. */
+/* Follows a JSON text byte by byte, in all the ways that a schema may still be read. White space is free, and
+ * declared keys come in any order; other keys come once the required ones are there. */
 #ifndef SLM_SCHEMA_MATCHER_H
 #define SLM_SCHEMA_MATCHER_H
 
@@ -7,27 +7,28 @@
 
 /* States beyond these are dropped, which can rule out a valid text but never lets an invalid one in. */
 #define MATCHER_MAX_STATES (SCHEMA_MAX_ALTERNATIVES + 16)
-#define MATCHER_MAX_ADDITIONAL_KEYS 64 /* undeclared ones, in the objects that are open */
+#define MATCHER_MAX_KEY_WORDS 96
 
 enum matcher_mode {
-    MODE_VALUE, /* before a value of the union `node` */
+    MODE_VALUE,  /* before a value of the union `node` */
+    MODE_OPENED, /* after a bracket or a brace */
+    MODE_AFTER,  /* after a value; at depth 0 that is the end */
+    MODE_MEMBER, /* before a key */
+    MODE_KEY_ENDED,
     MODE_LITERAL,
     MODE_STRING,
     MODE_NUMBER,
-    MODE_OPENED, /* after a bracket or a brace */
-    MODE_AFTER,  /* after a value; at depth 0 that is the end */
-    MODE_COMMA,  /* after one */
-    MODE_MEMBER, /* before a key */
-    MODE_KEY,    /* in a declared one, up to the space after its colon */
+    MODE_KEY, /* in a declared one */
     MODE_ADDITIONAL_KEY,
-    MODE_ADDITIONAL_KEY_ENDED,
-    MODE_COLON,
 };
+
+/* As bits, the modes in which white space means nothing. */
+#define MODES_BETWEEN ((1 << MODE_LITERAL) - 1)
 
 /* An object or array that is open. */
 struct level {
     uint16_t node, first_key;
-    uint32_t count; /* items begun, or declared properties begun or passed over */
+    uint32_t count; /* members begun */
 };
 
 /* One way to read the text so far. `levels` is its stack. */
@@ -41,14 +42,23 @@ struct matcher_state {
         struct string_lexer string;
     };
     struct level levels[SCHEMA_MAX_DEPTH];
-    uint32_t keys[MATCHER_MAX_ADDITIONAL_KEYS]; /* hashes: a collision only rules out a key */
+    /* For each open object, a bit per declared key that it has, and then a hash of each other key. A
+     * collision only rules out a key. */
+    uint32_t keys[MATCHER_MAX_KEY_WORDS];
 };
 
 struct matcher {
     const struct schema *schema;
+    char last_byte;
+    bool is_guiding; /* the model's own token was refused, so allow only the plain ways to go on */
     size_t n_states;
     struct matcher_state states[MATCHER_MAX_STATES];
 };
+
+static inline bool json_is_space(char byte)
+{
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
 
 void matcher_start(struct matcher *matcher, const struct schema *schema);
 void matcher_copy(struct matcher *to, const struct matcher *from);
@@ -57,19 +67,15 @@ bool matcher_step(const struct matcher *from, char byte, struct matcher *to);
 /* Whether the text so far is a whole value, and whether nothing can follow it: 1 may go on to 12. */
 bool matcher_may_end(const struct matcher *matcher);
 bool matcher_has_ended(const struct matcher *matcher);
-/* Whether no byte but this one can come next. */
-bool matcher_is_forced(const struct matcher *matcher, char byte, struct matcher *spare);
-/* Drops the states that are inside a literal: the one just matched is not the start of a longer one. */
-void matcher_end_literal(struct matcher *matcher);
-
-/* For shortest.c, which has to agree with the matcher. */
-
-/* From `edge` on, the next of the node's literals or keys that a state can still turn out to be. */
-const struct schema_edge *state_next_candidate(const struct matcher_state *state, const struct schema *schema,
-                                               const struct schema_edge *edge);
-uint32_t state_hash_key(uint32_t hash, char byte);
-bool state_is_key_taken(const struct matcher_state *state, const struct schema *schema, uint32_t hash);
-/* Whether an object has a required property from this one on. */
-bool state_lacks_required(const struct schema *schema, const struct level *level);
+/* A bit for each mode that some state is in. */
+unsigned matcher_modes(const struct matcher *matcher);
+/* The byte to write next without asking the model, or -1 where it has a choice that can change the value. */
+int matcher_forced_byte(const struct matcher *matcher);
+/* The literal or number just matched is not the start of a longer one. False if it cannot end here. */
+bool matcher_end_scalar(struct matcher *matcher);
+/* Whether the text is in a string that has reached its maxLength. */
+bool matcher_is_string_full(const struct matcher *matcher);
+/* Goes back to the last whole character of a string. False, leaving the matcher spoilt, if there is none. */
+bool matcher_drop_partial_character(struct matcher *matcher);
 
 #endif

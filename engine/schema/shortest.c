@@ -1,4 +1,5 @@
-/* Shortest values: no optional property, no more items than needed, and spaces to fill a string. */
+/* Shortest values: no optional property, no more items than needed, spaces to fill a string, and
+ * one digit to stand for any number. */
 #include "schema/shortest.h"
 
 #include "base/util.h"
@@ -20,13 +21,13 @@ static uint32_t capped(uint64_t n_bytes)
 
 static uint32_t measure_scalar(const struct schema *schema, const struct schema_node *node)
 {
-    char text[NUMBER_MAX_BYTES];
     if (node->kind == NODE_LITERALS)
         return shortest_literal(schema, node)->n_bytes;
     if (node->kind == NODE_STRING)
         return node->count.min <= node->count.max ? capped(node->count.min + (uint64_t)2) : SCHEMA_IMPOSSIBLE;
-    int n_bytes = number_lexer_finish(&(struct number_lexer){ 0 }, node, text);
-    return n_bytes < 0 ? SCHEMA_IMPOSSIBLE : (uint32_t)n_bytes;
+    bool is_empty = node->kind == NODE_INTEGER ? node->integer.min > node->integer.max
+                                               : node->decimal.min > node->decimal.max;
+    return is_empty ? SCHEMA_IMPOSSIBLE : 1;
 }
 
 /* Each member takes two more bytes: the brackets, or a comma and a space. */
@@ -115,179 +116,48 @@ static bool put(struct shortest_text *text, const char *more)
     return shortest_append(text, slice_of(more));
 }
 
-static bool finish_number(const struct number_lexer *number, const struct schema_node *node,
-                          struct shortest_text *text)
+static bool write_string(const struct schema_node *node, struct shortest_text *text)
 {
-    char rest[NUMBER_MAX_BYTES];
-    int n_bytes = number_lexer_finish(number, node, rest);
-    return n_bytes >= 0 && shortest_append(text, (struct slice){ rest, n_bytes });
-}
-
-/* *hash follows the bytes, for a key. */
-static bool finish_character(struct string_lexer string, uint32_t *hash, struct shortest_text *text)
-{
-    while (string.state != STRING_BETWEEN) {
-        char byte = string_lexer_next_byte(&string);
-        *hash = state_hash_key(*hash, byte);
-        if (!string_lexer_add(&string, byte, false) || !shortest_append(text, (struct slice){ &byte, 1 }))
-            return false;
-    }
-    return true;
-}
-
-static bool finish_string(struct string_lexer string, const struct schema_node *node,
-                          struct shortest_text *text)
-{
-    bool fits = finish_character(string, &(uint32_t){ 0 }, text);
-    for (size_t i = string.n_characters; fits && i < node->count.min; i++)
+    bool fits = put(text, "\"");
+    for (size_t i = 0; fits && i < node->count.min; i++)
         fits = put(text, " ");
     return fits && put(text, "\"");
 }
 
 static bool write_value(const struct schema *schema, size_t index, size_t depth, struct shortest_text *text);
 
-/* The members that a level at this depth still needs, and its bracket. */
-static bool finish_level(const struct schema *schema, struct level level, bool is_empty, size_t depth,
-                         struct shortest_text *text)
+static bool write_members(const struct schema *schema, const struct schema_node *node, size_t depth,
+                          struct shortest_text *text)
 {
-    const struct schema_node *node = &schema->nodes[level.node];
     bool is_array = node->kind == NODE_ARRAY;
-    for (size_t i = level.count; i < (is_array ? node->count.min : node->n_edges); i++) {
+    const char *separator = "";
+    for (size_t i = 0; i < (is_array ? node->count.min : node->n_edges); i++) {
         const struct schema_edge *edge = is_array ? NULL : &schema_edges(schema, node)[i];
         if (edge && !edge->is_required)
             continue;
-        if (!put(text, is_empty ? "" : ", ") || (edge && !shortest_append(text, schema_text(schema, edge))) ||
+        if (!put(text, separator) || (edge && !shortest_append(text, schema_text(schema, edge))) ||
             !write_value(schema, edge ? edge->node : node->child, depth, text))
             return false;
-        is_empty = false;
+        separator = ", ";
     }
-    return put(text, is_array ? "]" : "}");
+    return true;
 }
 
 /* Of the union `index`, inside `depth` levels. */
 static bool write_value(const struct schema *schema, size_t index, size_t depth, struct shortest_text *text)
 {
-    uint16_t shortest = schema_edges(schema, &schema->nodes[index])->node;
-    const struct schema_node *node = &schema->nodes[shortest];
+    const struct schema_node *node = &schema->nodes[schema_edges(schema, &schema->nodes[index])->node];
     if (node->kind == NODE_LITERALS)
         return shortest_append(text, schema_text(schema, shortest_literal(schema, node)));
     if (node->kind == NODE_STRING)
-        return put(text, "\"") && finish_string((struct string_lexer){ 0 }, node, text);
+        return write_string(node, text);
     if (is_scalar(node))
-        return finish_number(&(struct number_lexer){ 0 }, node, text);
+        return put(text, "0");
     return depth < SCHEMA_MAX_DEPTH && put(text, node->kind == NODE_ARRAY ? "[" : "{") &&
-           finish_level(schema, (struct level){ .node = shortest }, true, depth + 1, text);
+           write_members(schema, node, depth + 1, text) && put(text, node->kind == NODE_ARRAY ? "]" : "}");
 }
 
 bool shortest_write(const struct schema *schema, struct shortest_text *text)
 {
     return write_value(schema, 0, 0, text);
-}
-
-/* A required key costs nothing, since it must come anyway. NULL if there is no candidate. */
-static const struct schema_edge *cheapest_candidate(const struct schema *schema,
-                                                    const struct matcher_state *state)
-{
-    const struct schema_edge *best = NULL;
-    size_t best_bytes = SIZE_MAX;
-    for (const struct schema_edge *edge = &schema->edges[state->edge];
-         (edge = state_next_candidate(state, schema, edge)); edge++) {
-        size_t n_bytes = edge->is_required ? 0 : edge->n_bytes + schema->nodes[edge->node].min_bytes;
-        if (n_bytes < best_bytes) {
-            best = edge;
-            best_bytes = n_bytes;
-        }
-    }
-    return best;
-}
-
-static bool finish_edge(const struct schema *schema, struct matcher_state *state, struct shortest_text *text)
-{
-    const struct schema_edge *edge = cheapest_candidate(schema, state);
-    if (!edge || !shortest_append(text, slice_from(schema_text(schema, edge), state->n_matched)))
-        return false;
-    if (state->mode == MODE_LITERAL)
-        return true;
-    state->levels[state->depth - 1].count = edge + 1 - schema_edges(schema, &schema->nodes[state->node]);
-    return write_value(schema, edge->node, state->depth, text);
-}
-
-static bool finish_additional_key(const struct schema *schema, const struct matcher_state *state,
-                                  struct shortest_text *text)
-{
-    uint32_t hash = state->key_hash;
-    bool fits = finish_character(state->string, &hash, text);
-    for (; fits && state_is_key_taken(state, schema, hash); hash = state_hash_key(hash, '_'))
-        fits = put(text, "_");
-    return fits && put(text, "\": ") && write_value(schema, state->node, state->depth, text);
-}
-
-/* After a comma, one more member has to come. */
-static bool write_member(const struct schema *schema, struct matcher_state *state, struct shortest_text *text)
-{
-    struct level *level = &state->levels[state->depth - 1];
-    const struct schema_node *node = &schema->nodes[level->node];
-    if (node->kind == NODE_ARRAY) {
-        level->count++;
-        return write_value(schema, node->child, state->depth, text);
-    }
-    state->node = level->node;
-    state->edge = node->first_edge + level->count;
-    state->n_matched = 0;
-    if (cheapest_candidate(schema, state))
-        return finish_edge(schema, state, text);
-    state->node = node->child;
-    state->string = (struct string_lexer){ 0 };
-    state->key_hash = 0;
-    return put(text, "\"") && finish_additional_key(schema, state, text);
-}
-
-/* Up to the end of the value or the member that the state is in. */
-static bool finish_member_or_value(const struct schema *schema, struct matcher_state *state,
-                                   struct shortest_text *text)
-{
-    switch (state->mode) {
-    case MODE_LITERAL:
-    case MODE_KEY:
-        return finish_edge(schema, state, text);
-    case MODE_STRING:
-        return finish_string(state->string, &schema->nodes[state->node], text);
-    case MODE_NUMBER:
-        return finish_number(&state->number, &schema->nodes[state->node], text);
-    case MODE_COMMA:
-    case MODE_MEMBER:
-        return put(text, state->mode == MODE_COMMA ? " " : "") && write_member(schema, state, text);
-    case MODE_ADDITIONAL_KEY:
-        return finish_additional_key(schema, state, text);
-    case MODE_ADDITIONAL_KEY_ENDED:
-    case MODE_COLON:
-        return put(text, state->mode == MODE_COLON ? " " : ": ") &&
-               write_value(schema, state->node, state->depth, text);
-    case MODE_VALUE:
-        return write_value(schema, state->node, state->depth, text);
-    default:
-        return true;
-    }
-}
-
-static bool close_state(const struct schema *schema, struct matcher_state state, struct shortest_text *text)
-{
-    bool fits = finish_member_or_value(schema, &state, text);
-    for (size_t depth = state.depth; fits && depth > 0; depth--)
-        fits = finish_level(schema, state.levels[depth - 1],
-                            state.mode == MODE_OPENED && depth == state.depth, depth, text);
-    return fits;
-}
-
-bool shortest_close(const struct matcher *matcher, struct shortest_text *text)
-{
-    size_t best = 0, best_bytes = SIZE_MAX;
-    for (size_t i = 0; i < matcher->n_states && matcher->n_states > 1; i++) {
-        struct shortest_text count = { .capacity = min_size(text->capacity, best_bytes) };
-        if (close_state(matcher->schema, matcher->states[i], &count) && count.n_bytes < best_bytes) {
-            best = i;
-            best_bytes = count.n_bytes;
-        }
-    }
-    return matcher->n_states > 0 && close_state(matcher->schema, matcher->states[best], text);
 }

@@ -1,8 +1,9 @@
-/* The shortest way to a valid end, from the start of a value or from anywhere inside it. */
+/* The shortest value of a schema. It shows what can be satisfied, and how many tokens an answer needs at
+ * least; it is never written into an answer. */
 #ifndef SLM_SCHEMA_SHORTEST_H
 #define SLM_SCHEMA_SHORTEST_H
 
-#include "schema/matcher.h"
+#include "schema/schema.h"
 
 struct shortest_text {
     char *bytes; /* NULL: only count */
@@ -17,6 +18,5 @@ void shortest_sort(struct schema *schema);
 /* These append, and return false if the text or the depth would exceed its limit. */
 bool shortest_append(struct shortest_text *text, struct slice more);
 bool shortest_write(const struct schema *schema, struct shortest_text *text);
-bool shortest_close(const struct matcher *matcher, struct shortest_text *text);
 
 #endif

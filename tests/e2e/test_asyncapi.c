@@ -60,7 +60,8 @@ static void send_good_requests(struct rig *rig)
         "'prompt': 'hi', 'response_format': {'type': 'json_schema', 'json_schema': {'schema': " SCHEMA "}}",
         "'prompt': 'hi', 'response_format': {'type': 'json_object', 'schema': " SCHEMA "}",
         "'prompt': 'hi', 'tool_choice': {'type': 'function', 'name': 'f'}, 'tools': [{'type': 'function', "
-        "'function': {'name': 'f', 'description': 'F', 'strict': true, 'parameters': " SCHEMA "}}]",
+        "'function': {'name': 'f', 'description': 'F', 'strict': true, 'parameters': {'type': 'object', "
+        "'properties': {}}}}]",
         "'max_tokens': 2, 'messages': [{'role': 'user', 'content': [{'type': 'text', 'text': 'hi'}]}, "
         "{'role': 'assistant', 'tool_calls': [{'id': 'c', 'name': 'f', 'arguments': {}}]}, "
         "{'role': 'tool', 'tool_call_id': 'c', 'content': 'ok'}]",

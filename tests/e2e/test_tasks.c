@@ -232,7 +232,7 @@ static void test_a_misspelt_keyword_is_named(void **state)
     support_assert_contains(log, "tasks.deaf: the payload is not used");
     assert_null(strstr(log, "tasks.fixed"));
     rig_send(rig, "1", "\"task\": \"s\", \"prompt\": \"hi\"");
-    support_assert_contains(rig_expect(rig, "1", NULL).payload,
+    support_assert_contains(rig_next_final(rig).payload,
                             "\"warnings\": [\"unknown schema keyword: maximun\"]");
 }
 

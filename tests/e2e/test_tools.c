@@ -24,10 +24,16 @@ static struct test_message ask(struct rig *rig, const char *members)
     for (; strcmp(message_string(&message, "type"), "token") == 0; message = client_receive(&rig->client))
         streamed = support_format("%s%s", streamed,
                                   message_find(&message, "text") ? message_string(&message, "text") : "");
-    if (strcmp(message_string(&message, "type"), "done") != 0)
-        fail_msg("%s", message.payload);
-    assert_string_equal(message_string(&message, "text"), streamed);
+    assert_string_equal(message_find(&message, "text") ? message_string(&message, "text") : "", streamed);
     return message;
+}
+
+static void assert_error(const struct test_message *final, const char *code, const char *part)
+{
+    support_assert_contains(final->payload, code);
+    assert_string_equal(message_string(final, "error.code"), code);
+    support_assert_contains(message_string(final, "error.message"), part);
+    assert_null(message_find(final, "tool_calls"));
 }
 
 static void assert_calls(const struct test_message *final, const char *expected)
@@ -45,16 +51,18 @@ static void a_real_model_calls_and_reads_the_result(void **state)
     struct rig *rig = rig_start(state, support_download("smollm2-135m-q4_k_m.gguf"), "model.context: 512\n");
     struct test_message final = ask(rig, TOOLS "'prompt': " ASK);
     assert_calls(&final, "[{'id': 'call_0', 'name': 'set_speed', 'arguments': {'rpm': 900}}]");
+    assert_true(message_number(&final, "certainty") > 0.1 && message_number(&final, "certainty") < 1);
 
     final = ask(rig,
                 TOOLS "'prompt': " ASK ", 'tool_choice': {'type': 'function', 'function': {'name': 'stop'}}");
     assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
 
     final = ask(rig, TOOLS "'prompt': " ASK ", 'max_tokens': 14");
-    assert_null(message_find(&final, "tool_calls"));
-    assert_string_equal(message_string(&final, "finish_reason"), "length");
+    assert_error(&final, "incomplete", "max_tokens");
     support_assert_contains(message_string(&final, "text"), "{\"name\": \"set_speed\"");
-    support_assert_contains(final.payload, "the answer ended before it did");
+
+    final = ask(rig, TOOLS "'prompt': 'Set the speed of the pump to 4500 rpm'");
+    assert_error(&final, "out_of_range", "/arguments/rpm: the model wrote 4500");
 
     final = ask(rig,
                 TOOLS "'tool_choice': 'none', 'max_tokens': 40, 'messages': [{'role': 'user', 'content': "
@@ -91,7 +99,7 @@ static void json_formats_are_constrained(void **state)
                                     seed, seed % 2 ? "true" : "false"));
             const json_t *calls = message_find(&final, "tool_calls");
             if (json_array_size(calls) == 0)
-                fail_msg("%s", final.payload);
+                assert_error(&final, "out_of_range", "/rpm: the model wrote");
             for (size_t k = 0; k < json_array_size(calls); k++)
                 assert_declared(json_array_get(calls, k));
         }
@@ -99,13 +107,12 @@ static void json_formats_are_constrained(void **state)
     }
 }
 
-static void in_other_formats_an_invalid_call_is_text(void **state)
+static void in_other_formats_an_invalid_call_is_an_error(void **state)
 {
     struct rig *rig = rig_start(state, support_tiny_model("lfm2", "f32"), "");
     struct test_message final =
         ask(rig, TOOLS "'prompt': 'Go', 'tool_choice': {'name': 'set_speed'}, 'max_tokens': 30");
-    assert_null(message_find(&final, "tool_calls"));
-    assert_non_null(message_find(&final, "warnings"));
+    assert_error(&final, "incomplete", "the answer ended before it did");
     support_assert_contains(message_string(&final, "text"), "<|tool_call_start|>[set_speed(");
 }
 
@@ -134,7 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_real_model_calls_and_reads_the_result),
         RIG_TEST(json_formats_are_constrained),
-        RIG_TEST(in_other_formats_an_invalid_call_is_text),
+        RIG_TEST(in_other_formats_an_invalid_call_is_an_error),
         RIG_TEST(faulty_tools_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

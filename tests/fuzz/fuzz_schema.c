@@ -5,13 +5,12 @@
 
 #include "base/util.h"
 #include "schema/constraint.h"
-#include "schema/shortest.h"
 #include "tests/fuzz/harness.h"
 #include "tests/support/validator.h"
 
 #define MAX_STEPS 256
 #define MAX_TOKENS 96
-#define MAX_ANSWER_BYTES (MAX_STEPS + SCHEMA_MAX_SHORTEST_BYTES)
+#define MAX_ANSWER_BYTES (MAX_TOKENS * PRINTER_MAX_BYTES)
 
 static struct schema compiled;
 static struct constraint_rules rules = {
@@ -56,32 +55,32 @@ static void judge(const json_t *schema, char *answer, size_t n_bytes)
     json_decref(value);
 }
 
-static bool can_close(const struct matcher *matcher)
-{
-    return shortest_close(matcher, &(struct shortest_text){ .capacity = SCHEMA_MAX_SHORTEST_BYTES });
-}
-
-/* Writes each steering byte that the matcher allows, and for any other the next byte of the shortest end. */
+/* Writes each steering byte that the matcher allows, and for any other the byte that is forced or that
+ * closes. */
 static void walk_bytes(const json_t *schema, struct slice steering)
 {
     static struct matcher matchers[2];
-    static char answer[MAX_ANSWER_BYTES + 1];
-    matcher_start(&matchers[0], &compiled);
-    for (size_t n = 0;; n++) {
-        const struct matcher *now = &matchers[n % 2];
-        struct matcher *next = &matchers[1 - n % 2];
-        bool is_steered = n < min_size(steering.n_bytes, MAX_STEPS);
-        if (is_steered && matcher_step(now, steering.text[n], next) && can_close(next)) {
-            answer[n] = steering.text[n];
-            continue;
-        }
-        struct shortest_text end = { .bytes = answer + n, .capacity = SCHEMA_MAX_SHORTEST_BYTES };
-        REQUIRE(shortest_close(now, &end), "the answer cannot be ended");
-        if (!is_steered || end.n_bytes == 0) {
-            judge(schema, answer, n + end.n_bytes);
-            return;
-        }
-        REQUIRE(matcher_step(now, answer[n], next), "the shortest end is refused");
+    static struct printer printer;
+    struct matcher *now = &matchers[0], *next = &matchers[1];
+    matcher_start(now, &compiled);
+    printer_start(&printer);
+    for (size_t n = 0; n < MAX_STEPS && (n < steering.n_bytes || !matcher_may_end(now)); n++) {
+        int forced = matcher_forced_byte(now);
+        REQUIRE(forced < 0 || matcher_step(now, (char)forced, next), "the forced byte is refused");
+        char bytes[] = {
+            n < steering.n_bytes ? steering.text[n] : '\0', (char)forced, '}', ']', '"', ',', '1'
+        };
+        size_t i = 0;
+        while (i < sizeof bytes && !matcher_step(now, bytes[i], next))
+            i++;
+        if (i == sizeof bytes)
+            break;
+        printer_add(&printer, now, bytes[i], next);
+        matcher_copy(now, next);
+    }
+    if (matcher_may_end(now)) {
+        printer_end_number(&printer, now);
+        judge(schema, printer.text, printer.n_ready);
     }
 }
 
@@ -98,19 +97,18 @@ static void walk_tokens(const json_t *schema, struct slice steering)
         return;
     list.capacity += steering.n_bytes - 1;
     constraint_start(&constraint, &rules);
+    char *end = answer;
     for (size_t row = 0; constraint.phase < PHASE_DONE; row++) {
         memset(logits, 0, sampler.n_vocab * sizeof *logits);
         logits[(uint8_t)steering.text[row % steering.n_bytes] * sampler.n_vocab / 256] = 4;
         constraint_take(&constraint, &work, logits, &greedy, &list);
         REQUIRE(list.n_ids <= list.capacity, "the answer is longer than max_tokens");
+        end = mempcpy(end, constraint.printer.text, constraint.printer.n_ready);
+        printer_drop_ready(&constraint.printer);
     }
-    REQUIRE(constraint.phase == PHASE_DONE, constraint.failure);
-    char *end = answer;
-    for (size_t i = 0; i < list.n_ids; i++) {
-        struct slice piece = token_table_piece(&work.tokens, ids[i]);
-        end = mempcpy(end, piece.text, piece.n_bytes);
-    }
-    judge(schema, answer, (size_t)(end - answer));
+    REQUIRE(constraint.phase != PHASE_FAILED, constraint.failure);
+    if (constraint.phase == PHASE_DONE)
+        judge(schema, answer, (size_t)(end - answer));
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t n_bytes, size_t max_bytes, unsigned seed)

@@ -61,7 +61,8 @@ static void record(const struct engine_event *event)
                                         event->confidences[i].probability };
     outcome->n_events++;
     outcome->finish = event->finish;
-    outcome->failure = event->failure;
+    outcome->failure = event->failure ? support_format("%s", event->failure) : NULL;
+    outcome->certainty = event->certainty;
     outcome->usage = event->usage;
 }
 
@@ -97,6 +98,7 @@ void generate_assert_same(const struct outcome *a, const struct outcome *b)
     assert_int_equal(a->finish, b->finish);
     assert_int_equal(a->usage.n_completion_tokens, b->usage.n_completion_tokens);
     assert_int_equal(a->logits_hash, b->logits_hash);
+    assert_true(a->certainty == b->certainty);
     assert_int_equal(a->n_confidences, b->n_confidences);
     for (size_t i = 0; i < a->n_confidences; i++)
         assert_true(a->confidences[i].probability == b->confidences[i].probability);

@@ -12,6 +12,7 @@ struct outcome {
     const char *failure;
     struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];
     size_t n_confidences;
+    double certainty;
     struct engine_usage usage;
     struct engine_job *job;
 };
@@ -30,7 +31,7 @@ int generate_start(struct engine *engine, const struct engine_prepared *prepared
                    struct error *err);
 /* Submits, and steps until no job is left. */
 void generate(struct engine *engine, struct engine_request request, struct outcome *outcome);
-/* In text, ending, logits and confidences. */
+/* In text, ending, logits, confidences and certainty. */
 void generate_assert_same(const struct outcome *a, const struct outcome *b);
 
 #endif

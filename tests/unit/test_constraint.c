@@ -68,6 +68,7 @@ static json_t *assert_valid(const struct engine_request *request, const struct o
         fail_msg("%s with %u tokens, for %s", outcome->text, request->max_tokens, request->schema);
     assert_true(outcome->finish == FINISH_STOP || outcome->finish == FINISH_LENGTH);
     assert_true(outcome->usage.n_completion_tokens <= request->max_tokens);
+    assert_true(outcome->certainty >= 0 && outcome->certainty <= 1);
     for (size_t i = 0; i < outcome->n_confidences; i++) {
         assert_non_null(look_up(value, outcome->confidences[i].pointer));
         assert_true(outcome->confidences[i].probability >= 0 && outcome->confidences[i].probability <= 1);
@@ -96,7 +97,7 @@ static void random_schemas_get_valid_answers(void **state)
     static const char *const families[] = { "llama", "qwen3", "phi3", "gemma4", "lfm2" };
     static struct outcome outcome;
     uint64_t seed = 7;
-    size_t n_closed = 0, n_confidences = 0;
+    size_t n_valid = 0, n_closed = 0, n_confidences = 0;
     json_t *previous = NULL;
     for (size_t family = 0; family < COUNT_OF(families); family++) {
         struct engine *engine = open_engine(support_tiny_model(families[family], "q8_0"), 1);
@@ -110,7 +111,10 @@ static void random_schemas_get_valid_answers(void **state)
             for (size_t j = 0; j < COUNT_OF(spare); j++) {
                 request.max_tokens = least + spare[j];
                 generate(engine, request, &outcome);
+                if (outcome.finish == FINISH_INCOMPLETE || outcome.finish == FINISH_OUT_OF_RANGE)
+                    continue;
                 json_t *value = assert_valid(&request, &outcome);
+                n_valid++;
                 log_verdict(schema, value);
                 log_verdict(schema, previous);
                 json_decref(previous);
@@ -124,9 +128,9 @@ static void random_schemas_get_valid_answers(void **state)
         engine_close(engine);
     }
     json_decref(previous);
-    print_message("%d valid answers, %zu closed early, with %zu confidences\n", 3 * N_SCHEMAS, n_closed,
-                  n_confidences);
-    assert_in_range(n_closed, N_SCHEMAS / 2, 5 * N_SCHEMAS / 2);
+    print_message("%zu valid answers of %d, %zu with a string closed early, with %zu confidences\n", n_valid,
+                  3 * N_SCHEMAS, n_closed, n_confidences);
+    assert_true(n_valid > N_SCHEMAS && n_closed > N_SCHEMAS / 10);
 }
 
 static void assert_refused(struct engine *engine, struct engine_request request, enum error_code code,
@@ -146,11 +150,11 @@ static void impossible_requests_are_refused(void **state)
     struct engine_request request = request_for(schemas_quote(triage), 1, 1);
     request.max_tokens = least_max_tokens(engine, request) - 1;
     assert_refused(engine, request, ERR_INVALID, "max_tokens");
-    request.max_tokens = UINT32_MAX;
-    request.messages = generate_request(generate_text(CONTEXT - 120, 1), 1, 1).messages;
+    request.messages = generate_request(generate_text(CONTEXT - 3 - request.max_tokens, 1), 1, 1).messages;
     request.raw = true;
-    generate(engine, request, &outcome); /* the context closes it */
-    json_decref(assert_valid(&request, &outcome));
+    request.max_tokens = UINT32_MAX;
+    generate(engine, request, &outcome);
+    assert_int_equal(outcome.finish, FINISH_INCOMPLETE);
     request.messages = generate_request(generate_text(CONTEXT - 10, 1), 1, 1).messages;
     assert_refused(engine, request, ERR_CONTEXT, "shortest valid answer");
     request.stops = (const char *const[]){ "}" };
@@ -165,7 +169,7 @@ static void a_thought_leaves_room_for_the_answer(void **state)
     (void)state;
     static struct outcome outcome;
     struct engine *engine = open_engine(support_tiny_model("qwen3", "f32"), 1);
-    struct engine_request request = request_for(schemas_quote(triage), 200, 3);
+    struct engine_request request = request_for(schemas_quote(triage), 440, 3);
     request.think = true;
     generate(engine, request, &outcome);
     json_decref(assert_valid(&request, &outcome));
@@ -176,24 +180,6 @@ static void a_thought_leaves_room_for_the_answer(void **state)
         assert_string_equal(outcome.confidences[i].pointer, pointers[i]);
     assert_string_equal(outcome.confidences[outcome.n_confidences - 1].pointer, "/a~1b");
     engine_close(engine);
-}
-
-static void fields_of_a_closed_answer_keep_their_confidence(void **state)
-{
-    (void)state;
-    static struct outcome outcome;
-    for (const char *const *name = support_tiny_names; *name; name++) {
-        struct engine *engine = open_engine(support_tiny_model(*name, "q8_0"), 1);
-        struct engine_request request = request_for(schemas_quote(triage), 1, 5);
-        uint32_t least = least_max_tokens(engine, request);
-        for (request.max_tokens = least; request.max_tokens < least + 12; request.max_tokens++) {
-            generate(engine, request, &outcome);
-            json_t *value = assert_valid(&request, &outcome);
-            assert_int_equal(outcome.n_confidences, 2 + json_array_size(json_object_get(value, "tags")));
-            json_decref(value);
-        }
-        engine_close(engine);
-    }
 }
 
 static void confidences_end_at_their_limits(void **state)
@@ -209,7 +195,7 @@ static void confidences_end_at_their_limits(void **state)
     assert_int_equal(outcome.n_confidences, ENGINE_MAX_CONFIDENCES);
 
     request.schema =
-        schemas_quote(support_format("{'required': ['%060d'], 'additionalProperties': %s}", 0, list));
+        schemas_quote(support_format("{'required': ['%060d'], 'properties': {'%060d': %s}}", 0, 0, list));
     generate(engine, request, &outcome);
     json_decref(assert_valid(&request, &outcome));
     assert_in_range(outcome.n_confidences, ENGINE_MAX_POINTER_BYTES / 66, ENGINE_MAX_POINTER_BYTES / 64);
@@ -377,7 +363,6 @@ int main(void)
         cmocka_unit_test(random_schemas_get_valid_answers),
         cmocka_unit_test(impossible_requests_are_refused),
         cmocka_unit_test(a_thought_leaves_room_for_the_answer),
-        cmocka_unit_test(fields_of_a_closed_answer_keep_their_confidence),
         cmocka_unit_test(confidences_end_at_their_limits),
         cmocka_unit_test(forced_tokens_share_a_pass),
         cmocka_unit_test(company_and_drafts_change_nothing),

@@ -176,7 +176,7 @@ static void undeclared_keys_are_bounded(void **state)
 {
     (void)state;
     const struct schema *schema = schemas_compile("{'type': 'object'}");
-    const char *members = numbered("'%d': 0, ", MATCHER_MAX_ADDITIONAL_KEYS - 1);
+    const char *members = numbered("'%d': 0, ", MATCHER_MAX_KEY_WORDS - 1);
     assert_true(schemas_match(schema, schemas_quote(support_format("{%s'y': 0}", members))));
     assert_false(schemas_match(schema, schemas_quote(support_format("{%s'y': 0, 'z': 0}", members))));
 }

@@ -1,4 +1,4 @@
-/* The schema compiler, the matcher, the shortest end and the mask, without a model. */
+/* The schema compiler, the matcher, the printer and the mask, without a model. */
 #include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
@@ -7,6 +7,7 @@
 #include "schema/compiler.h"
 #include "schema/mask.h"
 #include "schema/pointer.h"
+#include "schema/printer.h"
 #include "tests/support/schemas.h"
 #include "tests/support/tiny.h"
 #include "tests/support/validator.h"
@@ -151,16 +152,16 @@ static void strings_count_code_points(void **state)
                  "!'a\xf4\x90\x80\x80'", "!'a\xe6\xb3'");
 }
 
-static void objects_have_one_form(void **state)
+static void objects_take_keys_in_any_order(void **state)
 {
     (void)state;
     ASSERT_TEXTS("{'properties': {'a': {}, 'ab': {}, 'c': false}, 'required': ['ab']}", "{'ab': 1}",
-                 "{'a': [], 'ab': {'x': null}}", "!{'a': 1}", "!{'ab': 1, 'a': 1}", "!{'ab':1}",
-                 "!{ 'ab': 1}", "!{'ab': 1, 'c': 1}", "!{'ab': 1, 'x': 1}", "!{'ab': 1, }", "!{'ab': 1} ",
-                 "!7");
+                 "{'a': [], 'ab': {'x': null}}", "!{'a': 1}", "{'ab': 1, 'a': 1}", "{'ab':1}",
+                 " {\n\t'ab' : 1\r\n} ", "!{'ab': 1, 'c': 1}", "!{'ab': 1, 'x': 1}", "!{'ab': 1, }",
+                 "!{'ab': 1, 'ab': 1}", "!{'ab': 1 2}", "!7");
     ASSERT_TEXTS("{'properties': {'a': {'type': 'null'}}, 'additionalProperties': true}",
-                 "{'a': null, 'b': {'b': 1}, '': 2}", "!{'a': 1}", "!{'b': 1, 'b': 2}",
-                 "!{'b': 1, 'a': null}", "!{'b': 1, '\\u0062': 2}", "!{'/': 1, '\\/': 2}");
+                 "{'a': null, 'b': {'b': 1}, '': 2}", "!{'a': 1}", "!{'b': 1, 'b': 2}", "{'b': 1, 'a': null}",
+                 "!{'b': 1, '\\u0062': 2}", "!{'/': 1, '\\/': 2}");
     ASSERT_TEXTS("{'properties': {'a': {}, 'b': {}}, 'anyOf': [{'required': ['a']}, {'required': ['b']}]}",
                  "{'a': 1}", "{'b': 1}", "{'a': 1, 'b': 1}", "!{}");
     /* Each item has two readings, which must not add up. */
@@ -172,10 +173,11 @@ static void numbers_reach_their_ends(void **state)
 {
     (void)state;
     ASSERT_TEXTS("{'type': 'integer'}", "0", "9223372036854775807", "-9223372036854775808",
-                 "!9223372036854775808", "!-9223372036854775809", "!-0", "!01", "!1.0", "!1e3", "!-");
+                 "!9223372036854775808", "!-9223372036854775809", "-0", "01", "1.0", "1e3", "120e-1", "!1.5",
+                 "!1e-1", "!1e19", "!1e", "!-", "!1.00000000000000000000001");
     ASSERT_TEXTS("{'type': 'number', 'exclusiveMinimum': 0, 'exclusiveMaximum': 1}", "0.999999999999999",
-                 "0.0000000000000000000001", "!0.99999999999999999", "!0", "!0.0", "!1", "!1.0", "!0.",
-                 "!.5");
+                 "0.0000000000000000000001", "!0.99999999999999999", "!0", "!0.0", "!1", "!1.0", "!0.", ".5",
+                 "2.5e-6", "!1e-999", "!0.1e1");
     ASSERT_TEXTS("{'type': 'number', 'minimum': 2, 'exclusiveMinimum': true}", "2.01", "3", "!2", "!2.0");
     ASSERT_TEXTS("{'type': 'integer', 'exclusiveMaximum': -1e18}", "-1000000000000000001",
                  "!-1000000000000000000");
@@ -183,7 +185,7 @@ static void numbers_reach_their_ends(void **state)
     assert_true(validator_accepts(schema, next));
     json_decref(schema);
     json_decref(next);
-    ASSERT_TEXTS("{'type': 'number', 'minimum': 1e30}", "1e30", "!5");
+    ASSERT_TEXTS("{'type': 'number', 'minimum': 1e30}", "1e30", "!5", "!1e309");
     ASSERT_TEXTS("{'enum': [1, 12, 0.1, 2.0]}", "1", "12", "0.1", "2", "!120", "!0");
 }
 
@@ -240,46 +242,68 @@ static void takes_the_idioms_of_zod_and_older_pydantic(void **state)
                  "'high'", "!'other'");
 }
 
-/* Appends one of the bytes that the matcher allows, each as likely as any other of its kind. */
-static bool walk_on(const struct schema *schema, char *text, size_t *n_bytes, uint64_t *seed)
+/* A byte that the matcher allows, with the structure more often than its share; or -1. */
+static int random_byte(const struct matcher *matcher, uint64_t *seed, struct matcher *next)
 {
-    static const char common[] = "\"\"\"\\\\uudD,,  ::{}[]-.0019abc";
-    static struct matcher spare;
-    const struct matcher *matcher = schemas_follow(schema, (struct slice){ text, *n_bytes });
+    static const char common[] = "\"\"\"\\\\uudD,, \n::{}}}[]]]-+.e0019abc";
+    int forced = matcher_forced_byte(matcher);
+    assert_true(forced < 0 || matcher_step(matcher, (char)forced, next));
     uint32_t first = support_random(seed);
     for (uint32_t i = 0; i < 8 + 256; i++) {
-        text[*n_bytes] = (char)(i < 8 ? (uint32_t)common[support_random(seed) % strlen(common)] : first + i);
-        if (matcher_step(matcher, text[*n_bytes], &spare))
-            return ++*n_bytes;
+        uint8_t byte = i < 8 ? (uint32_t)common[support_random(seed) % strlen(common)] : first + i;
+        if (matcher_step(matcher, (char)byte, next))
+            return byte;
+    }
+    return -1;
+}
+
+/* False if the walk does not come to an end, as when it writes a number that is out of range. */
+static bool walk(const struct schema *schema, uint64_t *seed, struct printer *printer)
+{
+    static struct matcher matchers[2];
+    matcher_start(matchers, schema);
+    printer_start(printer);
+    for (size_t i = 0; i < 200; i++) {
+        struct matcher *now = &matchers[i % 2], *next = &matchers[1 - i % 2];
+        if (matcher_may_end(now) && support_random(seed) % 3 == 0) {
+            printer_end_number(printer, now);
+            return true;
+        }
+        int byte = random_byte(now, seed, next);
+        if (byte < 0) {
+            assert_true(matcher_modes(now) & 1 << MODE_NUMBER);
+            return false;
+        }
+        printer_add(printer, now, (char)byte, next);
     }
     return false;
 }
 
-static void every_start_has_a_valid_end(void **state)
+static void every_walk_prints_a_valid_answer(void **state)
 {
     (void)state;
     static struct schema schema;
+    static struct printer printer;
     uint64_t seed = 2;
+    size_t n_ended = 0;
     for (int round = 0; round < 1500; round++) {
         json_t *source = schemas_random(&seed);
         struct error err;
         assert_int_equal(schema_compile_tree(&schema, source, NULL, 0, &err), 0);
-        char text[4096];
-        size_t n_bytes = 0;
-        do {
-            struct shortest_text whole = { text, sizeof text - 1, n_bytes };
-            if (!shortest_close(schemas_follow(&schema, (struct slice){ text, n_bytes }), &whole))
-                break; /* at the limit of depth */
-            text[whole.n_bytes] = '\0';
+        for (int i = 0; i < 8; i++) {
+            if (!walk(&schema, &seed, &printer))
+                continue;
+            const char *text = support_format("%.*s", (int)printer.n_ready, printer.text);
             json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
             if (!value || !validator_accepts(source, value) || !schemas_match(&schema, text) ||
                 schema_validate(&schema, value, &err) < 0)
-                fail_msg("round %d, after %zu bytes: %s for %s", round, n_bytes, text, json_dumps(source, 0));
+                fail_msg("round %d: %s for %s", round, text, json_dumps(source, 0));
             json_decref(value);
-        } while (n_bytes < 60 && walk_on(&schema, text, &n_bytes, &seed));
-        assert_true(n_bytes > 0);
+            n_ended++;
+        }
         json_decref(source);
     }
+    assert_true(n_ended > 6000);
 }
 
 static void pointers_name_the_place(void **state)
@@ -307,8 +331,7 @@ static void compare_masks(struct token_table *tokens, const struct schema *schem
     float *logits = malloc(tokens->n_vocab * sizeof *logits);
     for (size_t i = 0; starts[i / 2]; i++) {
         struct slice start = slice_of(schemas_quote(starts[i / 2]));
-        struct mask_rule rule = { slice_from(start, start.n_bytes - i % 2), slice_of("\n"),
-                                  schemas_follow(schema, start), false };
+        struct mask_rule rule = { slice_from(start, start.n_bytes - i % 2), schemas_follow(schema, start) };
         memset(logits, 0, tokens->n_vocab * sizeof *logits);
         mask_apply(&mask, tokens, &rule, logits);
         size_t n_allowed = 0;
@@ -359,12 +382,12 @@ int main(void)
         cmocka_unit_test(limits_hold_on_both_sides),
         cmocka_unit_test(the_worst_text_is_within_the_plan),
         cmocka_unit_test(strings_count_code_points),
-        cmocka_unit_test(objects_have_one_form),
+        cmocka_unit_test(objects_take_keys_in_any_order),
         cmocka_unit_test(numbers_reach_their_ends),
         cmocka_unit_test(ranges_are_exact),
         cmocka_unit_test(takes_what_pydantic_emits),
         cmocka_unit_test(takes_the_idioms_of_zod_and_older_pydantic),
-        cmocka_unit_test(every_start_has_a_valid_end),
+        cmocka_unit_test(every_walk_prints_a_valid_answer),
         cmocka_unit_test(pointers_name_the_place),
         cmocka_unit_test(masks_equal_trying_every_token),
     };

@@ -377,8 +377,9 @@ static void test_a_request_gets_its_tasks_chat(void **state)
 static void test_a_schema_changes_the_defaults(void **state)
 {
     (void)state;
-    start("  cold: {schema: {type: boolean}}\n  warm: {schema: {type: boolean}, temperature: 0.5}",
-          "generation: {temperature: 1, stop: END}");
+    start(
+        "  cold: {schema: {type: boolean}}\n  warm: {schema: {type: boolean}, temperature: 0.5}\n  text: {}",
+        "generation: {temperature: 1, stop: END}");
     assert_true(ask("x")->sampling.temperature == 1 && out.input.n_stops == 1 && !out.input.schema);
     assert_true(ask("{'prompt': 'x', 'task': 'cold'}")->sampling.temperature == 0 && out.input.n_stops == 0);
     assert_true(ask("{'prompt': 'x', 'task': 'warm'}")->sampling.temperature == 0.5f);
@@ -386,13 +387,31 @@ static void test_a_schema_changes_the_defaults(void **state)
     assert_true(ask("{'prompt': 'x', 'schema': {}, 'temperature': 2}")->sampling.temperature == 2);
     assert_int_equal(try_ask("me", "{'prompt': 'x', 'schema': {}, 'stop': 'y'}"), -1);
     support_assert_contains(err.text, "stop cannot be used with a schema");
-    assert_null(ask("{'prompt': 'x', 'task': 'cold', 'response_format': {'type': 'text'}}")->schema);
+    assert_true(ask("{'prompt': 'x', 'task': 'text'}")->sampling.temperature == 0);
     assert_string_equal(ask("{'prompt': 'x', 'response_format': {'type': 'json_object'}}")->schema,
                         "{\"type\":\"object\"}");
-    assert_string_equal(ask("{'prompt': 'x', 'task': 'cold', 'response_format': {'type': 'json_schema', "
+    assert_string_equal(ask("{'prompt': 'x', 'task': 'text', 'response_format': {'type': 'json_schema', "
                             "'json_schema': {'name': 'n', 'schema': {'const': 1}}}}")
                             ->schema,
                         "{\"const\":1}");
+}
+
+static void test_a_caller_cannot_lift_the_limits_of_a_task(void **state)
+{
+    (void)state;
+    static const char *const replacements[] = { "'schema': {}", "'response_format': {'type': 'text'}",
+                                                "'tools': [{'name': 'g'}]" };
+    start("  s: {schema: {type: boolean}}\n  t: {tools: [{name: f}]}", "");
+    for (size_t i = 0; i < COUNT_OF(replacements); i++) {
+        assert_int_equal(try_ask("me", support_format("{'prompt': 'x', 'task': 's', %s}", replacements[i])),
+                         -1);
+        support_assert_contains(err.text, "task s has its own schema");
+    }
+    assert_int_equal(try_ask("me", "{'prompt': 'x', 'task': 't', 'tools': [{'name': 'g'}]}"), -1);
+    assert_int_equal(try_ask("me", "{'prompt': 'x', 'task': 't', 'tools': []}"), -1);
+    assert_int_equal(try_ask("me", "{'prompt': 'x', 'task': 't', 'schema': {}}"), -1);
+    support_assert_contains(err.text, "task t has its own tools");
+    assert_non_null(ask("{'prompt': 'x', 'task': 's', 'schema': {'type': 'boolean'}}")->schema);
 }
 
 static void test_a_task_that_cannot_work_is_found_before_loading(void **state)
@@ -426,6 +445,7 @@ int main(void)
         cmocka_unit_test(test_overlapping_filters_become_one),
         cmocka_unit_test(test_a_request_gets_its_tasks_chat),
         cmocka_unit_test(test_a_schema_changes_the_defaults),
+        cmocka_unit_test(test_a_caller_cannot_lift_the_limits_of_a_task),
         cmocka_unit_test(test_a_task_that_cannot_work_is_found_before_loading),
     };
     return cmocka_run_group_tests(tests, NULL, release);

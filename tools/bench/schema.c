@@ -91,7 +91,7 @@ static int time_masks(struct trial *trial, size_t run, struct error *err)
         return error_set(err, ERR_MEMORY, "out of memory for the logits");
     matcher_start(matchers, &schema);
     for (size_t i = 0; i < trial->n_answer_bytes; i++) {
-        struct mask_rule rule = { slice_of(""), slice_of(""), &matchers[i % 2], true };
+        struct mask_rule rule = { slice_of(""), &matchers[i % 2] };
         memset(logits, 0, trial->tokens.n_vocab * sizeof *logits);
         double start_ms = monotonic_ms();
         mask_apply(&mask, &trial->tokens, &rule, logits);

@@ -83,6 +83,10 @@ static void print_result(struct ask *ask, const json_t *final)
         cli_put_name(member_string(item, "section"), stderr);
         fputc('\n', stderr);
     }
+    if (json_object_get(final, "certainty"))
+        cli_remark("certainty: %.4f", member_number(final, "certainty", 0));
+    if (json_is_true(json_object_get(final, "doubtful")))
+        cli_remark("The answer is doubtful.");
     if (strcmp(member_string(final, "finish_reason"), "length") == 0)
         fputs("The answer was cut short by --max-tokens or the context.\n", stderr);
 }

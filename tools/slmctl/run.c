@@ -78,7 +78,9 @@ static void print_event(const struct engine_event *event)
                    event->confidences[i].probability);
     run->finish = event->finish;
     run->usage = event->usage;
-    if (event->finish == FINISH_FAILED)
+    if (event->certainty >= 0)
+        cli_remark("certainty: %.4f", event->certainty);
+    if (event->finish >= FINISH_FAILED)
         error_format(&run->err, ERR_IO, "%s", event->failure);
 }
 
@@ -86,7 +88,7 @@ static void print_notes(const struct run *run, const struct engine_request *requ
 {
     const struct engine_usage *usage = &run->usage;
     if (run->finish == FINISH_LENGTH && run->schema)
-        fputs("slmctl: the value was closed early, for lack of tokens\n", stderr);
+        fputs("slmctl: a text was cut short by max_tokens, the context or a maxLength\n", stderr);
     else if (run->finish == FINISH_LENGTH && usage->n_completion_tokens < request->max_tokens)
         fputs("slmctl: the answer ends here because the context is full\n", stderr);
     if (!run->shows_stats)
@@ -169,7 +171,7 @@ static int answer(struct run *run, const char *question, size_t n_question_bytes
     if (run->copy)
         fclose(run->copy);
     bool failed =
-        status < 0 || run->finish == FINISH_FAILED || add_message(run, ROLE_ASSISTANT, text, n_bytes) < 0;
+        status < 0 || run->finish >= FINISH_FAILED || add_message(run, ROLE_ASSISTANT, text, n_bytes) < 0;
     free(text);
     if (failed)
         remove_messages(run, run->n_messages - 1, 1);

@@ -1,0 +1,500 @@
+/* The constraint never turns one value into another. The model here is a script that knows which value it
+ * means, writes it in a spelling of its own, and goes along with the white space and the keys that are
+ * written for it. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "schema/constraint.h"
+#include "tests/support/schemas.h"
+#include "tests/support/tiny.h"
+#include "tests/support/validator.h"
+#include "tests/support/vocabulary.h"
+
+#define MAX_IDS 1024
+#define MAX_TEXT_BYTES 8192
+
+struct text {
+    char bytes[MAX_TEXT_BYTES];
+    size_t n_bytes;
+};
+
+struct script {
+    const char *prompt;
+    const json_t *value; /* that it means, with the keys in the order that it likes */
+    const char *text;    /* or else just this */
+    const char *rival;   /* a text that it thinks a third as likely, or NULL */
+    const char *space;   /* that it writes between tokens */
+    bool is_call;
+    size_t max_tokens;
+};
+
+static struct tokenizer *tokenizer;
+static struct arena arena;
+static struct sampler sampler;
+static struct constraint_work work;
+static struct constraint constraint;
+static float *logits;
+
+static void lay_out(void)
+{
+    sampler_lay_out(&sampler, tokenizer_used_size(tokenizer), &arena);
+    constraint_lay_out(&work, tokenizer, &sampler, &arena);
+    logits = arena_take(&arena, sampler.n_vocab * sizeof *logits);
+}
+
+static void open_vocabulary(const char *path)
+{
+    struct error err;
+    tokenizer = vocabulary_open(path);
+    work = (struct constraint_work){ 0 };
+    arena = (struct arena){ 0 };
+    lay_out();
+    assert_int_equal(arena_open(&arena, arena.used_bytes, &err), 0);
+    lay_out();
+    token_table_fill(&work.tokens);
+}
+
+static void close_vocabulary(void)
+{
+    arena_close(&arena);
+    tokenizer_close(tokenizer);
+}
+
+static void put(struct text *text, struct slice more)
+{
+    assert_true(text->n_bytes + more.n_bytes < sizeof text->bytes);
+    memcpy(text->bytes + text->n_bytes, more.text, more.n_bytes);
+    text->bytes[text->n_bytes += more.n_bytes] = '\0';
+}
+
+/* Copies a JSON text with `space` after each comma and colon, and after each bracket too if it breaks the
+ * line. */
+static void respace(const char *json, const char *space, bool in_string, struct text *out)
+{
+    for (const char *byte = json; *byte; byte++) {
+        size_t n_bytes = in_string && byte[0] == '\\' && byte[1] ? 2 : 1;
+        in_string ^= *byte == '"';
+        if (in_string || !json_is_space(*byte))
+            put(out, (struct slice){ byte, n_bytes });
+        if (!in_string && strchr(space[0] == '\n' ? "{[,:" : ",:", *byte))
+            put(out, slice_of(space));
+        byte += n_bytes - 1;
+    }
+}
+
+static void put_json(struct text *out, const json_t *value)
+{
+    char text[SCHEMA_MAX_LITERAL_BYTES];
+    put(out, (struct slice){ text, schema_format_literal(value, text) });
+}
+
+static bool agrees(const struct text *text, const struct text *written)
+{
+    return memcmp(text->bytes, written->bytes, min_size(text->n_bytes, written->n_bytes)) == 0;
+}
+
+/* Without white space. Each key is the first of those left that agrees with what has been written. */
+static void put_value(struct text *out, const json_t *value, const struct text *written)
+{
+    if (!json_is_array(value) && !json_is_object(value)) {
+        put_json(out, value);
+        return;
+    }
+    put(out, slice_of(json_is_array(value) ? "[" : "{"));
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        put(out, slice_of(i > 0 ? "," : ""));
+        put_value(out, json_array_get(value, i), written);
+    }
+    json_t *left = json_is_object(value) ? json_copy((json_t *)value) : NULL;
+    for (void *at = json_object_iter(left); at;) {
+        size_t n_bytes = out->n_bytes;
+        json_t *key = json_string(json_object_iter_key(at));
+        put(out, slice_of(json_object_size(left) < json_object_size(value) ? "," : ""));
+        put_json(out, key);
+        put(out, slice_of(":"));
+        if (agrees(out, written) || !json_object_iter_next(left, at)) {
+            put_value(out, json_object_iter_value(at), written);
+            json_object_del(left, json_string_value(key));
+            at = json_object_iter(left);
+        } else {
+            out->n_bytes = n_bytes;
+            at = json_object_iter_next(left, at);
+        }
+        json_decref(key);
+    }
+    json_decref(left);
+    put(out, slice_of(json_is_array(value) ? "]" : "}"));
+}
+
+/* Gives the tokens that go on from `written` to `meant` a high logit, and the tokenizer's own choice `base`.
+ */
+static void favour(const char *written, const char *meant, const char *space, float base)
+{
+    static struct text so_far, whole;
+    so_far.n_bytes = whole.n_bytes = 0;
+    put(&so_far, slice_of(""));
+    respace(written, space, false, &so_far);
+    respace(meant, space, false, &whole);
+    if (!agrees(&whole, &so_far) || so_far.n_bytes > whole.n_bytes)
+        return;
+    size_t n_space_bytes = strlen(space), n_written = strlen(written);
+    bool lacks_space = n_written > 0 && strchr("{[,:", written[n_written - 1]) &&
+                       so_far.n_bytes >= n_space_bytes &&
+                       so_far.bytes[so_far.n_bytes - 1] != written[n_written - 1];
+    struct slice rest = slice_of(whole.bytes + so_far.n_bytes - (lacks_space ? n_space_bytes : 0));
+    assert_true(token_table_encode(&work.tokens, (struct slice){ rest.text, min_size(rest.n_bytes, 40) },
+                                   slice_of("")));
+    int32_t best = rest.n_bytes > 0 ? work.tokens.encoded.ids[0] : work.tokens.ends[0];
+    logits[best] = fmaxf(logits[best], base);
+    for (int32_t id = 0; id < (int32_t)sampler.n_vocab && rest.n_bytes > 0; id++) {
+        if (work.tokens.heads[id] == 0 || work.tokens.heads[id] >> 8 != (uint8_t)rest.text[0])
+            continue;
+        struct slice piece = token_table_piece(&work.tokens, id);
+        if (piece.n_bytes <= rest.n_bytes && memcmp(piece.text, rest.text, piece.n_bytes) == 0)
+            logits[id] = fmaxf(logits[id], base - 12);
+    }
+}
+
+static void predict(const struct script *script, const struct token_list *ids, size_t first)
+{
+    static struct text written, compact, meant;
+    written.n_bytes = compact.n_bytes = meant.n_bytes = 0;
+    put(&written, slice_of(""));
+    for (size_t i = first; i < ids->n_ids; i++)
+        put(&written, token_table_piece(&work.tokens, ids->ids[i]));
+    for (size_t i = 0; constraint_is_probing(&constraint) && i < constraint.choice.depth; i++)
+        put(&written, token_table_piece(&work.tokens, constraint.choice.probe[i]));
+    respace(written.bytes, "", false, &compact);
+    if (script->value)
+        put_value(&meant, script->value, &compact);
+    else
+        put(&meant, slice_of(schemas_quote(script->text)));
+    memset(logits, 0, sampler.n_vocab * sizeof *logits);
+    favour(written.bytes, meant.bytes, script->space ? script->space : " ", 40);
+    if (script->value) /* the usual spelling, which a literal has */
+        favour(written.bytes, meant.bytes, " ", 39), favour(written.bytes, meant.bytes, "", 38);
+    if (script->rival)
+        favour(written.bytes, schemas_quote(script->rival), " ", 40 - logf(3));
+}
+
+/* Returns the text, or the failure. */
+static const char *answer(const struct schema *schema, const struct script *script)
+{
+    static const struct engine_sampling greedy = { .top_p = 1, .repeat_penalty = 4 };
+    static struct text text;
+    struct constraint_rules rules = {
+        .schema = schema,
+        .frame = { .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true },
+        .is_call = script->is_call,
+        .thinking = { .open_id = -1, .close_id = -1, .label = "" },
+    };
+    struct token_list prompt =
+        vocabulary_encode(tokenizer, slice_of(script->prompt ? script->prompt : "?"), ENCODE_TEXT);
+    int32_t ids[MAX_IDS];
+    struct token_list list = { ids, script->max_tokens ? prompt.n_ids + script->max_tokens : MAX_IDS,
+                               prompt.n_ids };
+    memcpy(ids, prompt.ids, prompt.n_ids * sizeof *ids);
+    text.n_bytes = 0;
+    constraint_start(&constraint, &rules);
+    while (constraint.phase < PHASE_DONE) {
+        size_t n_before = list.n_ids;
+        predict(script, &list, prompt.n_ids);
+        constraint_take(&constraint, &work, logits, &greedy, &list);
+        assert_true(list.n_ids > n_before || constraint_is_probing(&constraint) ||
+                    constraint.phase >= PHASE_DONE);
+        put(&text, (struct slice){ constraint.printer.text, constraint.printer.n_ready });
+        printer_drop_ready(&constraint.printer);
+    }
+    return constraint.phase == PHASE_DONE
+               ? text.bytes
+               : support_format("%s (after %.200s)", constraint.failure, text.bytes);
+}
+
+/* --- Any valid value --- */
+
+static const json_t *any_of(const json_t *list, uint64_t *seed)
+{
+    return json_is_array(list) ? json_array_get(list, support_random(seed) % json_array_size(list)) : list;
+}
+
+static json_t *random_number(const json_t *schema, bool is_integer, uint64_t *seed)
+{
+    static const char *const bounds[] = { "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum" };
+    const json_t *bound = json_object_get(schema, bounds[support_random(seed) % COUNT_OF(bounds)]);
+    int step = (int)(support_random(seed) % 3) - 1;
+    if (is_integer)
+        return json_integer((json_int_t)((uint64_t)json_integer_value(bound) + step));
+    return json_real(bound ? json_number_value(bound) * (1 + step / 64.0) : step * 2.5e-6);
+}
+
+static json_t *random_value(const json_t *root, const json_t *schema, uint64_t *seed);
+
+/* The keys come in the reverse of the schema's order. */
+static json_t *random_object(const json_t *root, const json_t *schema, uint64_t *seed)
+{
+    json_t *object = json_object(), *property, *others = json_object_get(schema, "additionalProperties");
+    const char *key;
+    json_object_foreach (json_object_get(schema, "properties"), key, property) {
+        if (key[0] == '\1') /* \u0001, which a key that one alternative does not declare cannot have */
+            continue;
+        json_t *first = support_random(seed) % 4 ? json_pack("{so}", key, random_value(root, property, seed))
+                                                 : json_object();
+        json_object_update(first, object);
+        json_decref(object);
+        object = first;
+    }
+    if (others && support_random(seed) % 2)
+        json_object_set_new(object, "other", random_value(root, others, seed));
+    return object;
+}
+
+/* Often valid. */
+static json_t *random_value(const json_t *root, const json_t *schema, uint64_t *seed)
+{
+    static const char *const texts[] = {
+        "", "a", "né", "a, b", "{\"x\"}", "pump 3\n", "泵 🔧 ok", "0042 rpm"
+    };
+    const char *ref = json_string_value(json_object_get(schema, "$ref"));
+    const char *type = json_string_value(any_of(json_object_get(schema, "type"), seed));
+    if (ref && !ref[1] && support_random(seed) % 8 > 0) /* a recursion has to end */
+        return json_null();
+    if (ref)
+        return random_value(root, ref[1] ? json_object_get(json_object_get(root, "$defs"), "leaf") : root,
+                            seed);
+    if (json_object_get(schema, "anyOf"))
+        return random_value(root, any_of(json_object_get(schema, "anyOf"), seed), seed);
+    if (json_object_get(schema, "enum") || json_object_get(schema, "const"))
+        return json_deep_copy(json_object_get(schema, "enum") ? any_of(json_object_get(schema, "enum"), seed)
+                                                              : json_object_get(schema, "const"));
+    if (!type || strcmp(type, "string") == 0)
+        return json_string(texts[support_random(seed) % COUNT_OF(texts)]);
+    if (strcmp(type, "integer") == 0 || strcmp(type, "number") == 0)
+        return random_number(schema, type[0] == 'i', seed);
+    if (strcmp(type, "object") == 0)
+        return random_object(root, schema, seed);
+    if (strcmp(type, "array") != 0)
+        return type[0] == 'b' ? json_boolean(support_random(seed) % 2) : json_null();
+    json_t *list = json_array();
+    while (json_array_size(list) < 3 && support_random(seed) % 2)
+        json_array_append_new(list, random_value(root, json_object_get(schema, "items"), seed));
+    return list;
+}
+
+static void check_random_values(const char *path, int n_schemas)
+{
+    static const char *const spaces[] = { "", " ", "\n  " };
+    static struct schema schema;
+    uint64_t seed = 11;
+    int n_checked = 0;
+    open_vocabulary(path);
+    for (int i = 0; i < n_schemas; i++) {
+        json_t *source = schemas_random(&seed), *value = NULL;
+        struct error err;
+        assert_int_equal(schema_compile_tree(&schema, source, NULL, 0, &err), 0);
+        for (int n_tries = 0; n_tries < 30 && !(value && validator_accepts(source, value)); n_tries++) {
+            json_decref(value);
+            value = random_value(source, source, &seed);
+        }
+        if (validator_accepts(source, value)) {
+            struct script script = { .value = value,
+                                     .space = spaces[i % COUNT_OF(spaces)],
+                                     .is_call = i % 2 };
+            const char *text = answer(&schema, &script);
+            json_t *written = json_loads(text, JSON_DECODE_ANY, NULL);
+            static struct text expected, found;
+            expected.n_bytes = found.n_bytes = 0;
+            put_json(&expected, value);
+            if (written)
+                put_json(&found, written);
+            if (!written || strcmp(expected.bytes, found.bytes) != 0 || constraint.was_cut)
+                fail_msg("schema %d: %s became %s under %s", i, expected.bytes, text, json_dumps(source, 0));
+            json_decref(written);
+            n_checked++;
+        }
+        json_decref(source);
+        json_decref(value);
+    }
+    close_vocabulary();
+    print_message("%d values stayed the same\n", n_checked);
+    assert_true(n_checked > n_schemas * 3 / 4);
+}
+
+static void a_valid_value_stays_the_same(void **state)
+{
+    (void)state;
+    check_random_values(support_tiny_model("llama", "f32"), 1500);
+    check_random_values(support_tiny_model("phi3", "f32"), 1500);
+}
+
+static void a_valid_value_stays_the_same_in_a_real_vocabulary(void **state)
+{
+    (void)state;
+    check_random_values(vocabulary_real_path("qwen2"), 150);
+}
+
+/* --- Values that do not fit --- */
+
+static const char *field_schema(const char *field)
+{
+    return support_format("{'properties': {'a': %s}, 'required': ['a']}", field);
+}
+
+static void assert_answer(const char *schema, struct script script, enum constraint_phase phase,
+                          const char *expected)
+{
+    const char *text = answer(schemas_compile(schema), &script);
+    if (constraint.phase != phase || (phase == PHASE_DONE ? strcmp(text, schemas_quote(expected)) != 0
+                                                          : !strstr(text, schemas_quote(expected))))
+        fail_msg("%s gave %s in phase %d, not %s", script.text, text, constraint.phase, expected);
+}
+
+static int open_tiny(void **state)
+{
+    (void)state;
+    open_vocabulary(support_tiny_model("qwen3", "f32"));
+    return 0;
+}
+
+static int close_tiny(void **state)
+{
+    (void)state;
+    close_vocabulary();
+    return 0;
+}
+
+static void numbers_are_written_freely_and_then_checked(void **state)
+{
+    (void)state;
+    static const char rpm[] = "{'type': 'integer', 'minimum': 0, 'maximum': 3000}",
+                      real[] = "{'type': 'number'}";
+    static const char *const kept[][3] = {
+        { rpm, "0042", "42" },
+        { rpm, "+900", "900" },
+        { rpm, "900.0", "900" },
+        { rpm, "1.5e3", "1500" },
+        { rpm, "900rpm", "900" },
+        { real, "2.5e-6", "2.5e-6" },
+        { real, "-.5", "-0.5" },
+        { real, "007.50", "7.50" },
+        { real, "7.", "7.0" },
+        { real, "75%", "75" },
+        { real, "123456789012345678901", "123456789012345678901.0" },
+    };
+    static const char *const refused[][3] = {
+        { rpm, "4500", "4500," },    { rpm, "30000", "30000," },
+        { rpm, "7.5", "7.5," },      { rpm, "-5", "-5," },
+        { rpm, "1,500", "1,5" },     { real, "2,5", "2,5" },
+        { real, "1/2", "1/" },       { real, "0x1F", "0x" },
+        { real, "4.5k", "4.5k" },    { real, "1.500.000", "1.500." },
+        { real, "1e400", "1e400," }, { real, "-inf", "-," },
+    };
+    for (size_t i = 0; i < COUNT_OF(kept); i++)
+        assert_answer(field_schema(kept[i][0]),
+                      (struct script){ .text = support_format("{'a': %s}", kept[i][1]) }, PHASE_DONE,
+                      support_format("{'a': %s}", kept[i][2]));
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        assert_answer(
+            field_schema(refused[i][0]),
+            (struct script){ refused[i][1], .text = support_format("{'a': %s}", refused[i][1]), .space = "" },
+            PHASE_OUT_OF_RANGE, support_format("/a: the model wrote %s", refused[i][2]));
+    assert_answer(rpm, (struct script){ .text = "4500" }, PHASE_OUT_OF_RANGE, "the model wrote 4500");
+    /* The same commas, where they part two numbers. */
+    const char *pair = support_format("{'properties': {'a': %s, 'b': %s}, 'required': ['a', 'b']}", rpm, rpm);
+    assert_answer(pair, (struct script){ "1,500", .text = "{'a': 1, 'b': 500}" }, PHASE_DONE,
+                  "{'a': 1, 'b': 500}");
+    assert_answer(field_schema(rpm), (struct script){ "1,500", .text = "{'a': 1, 'b': 500}" }, PHASE_DONE,
+                  "{'a': 1}");
+}
+
+static void only_a_text_is_closed_early(void **state)
+{
+    (void)state;
+    const char *note =
+        "{'properties': {'a': {'type': 'string'}, 'b': {'type': 'integer'}}, 'required': ['a'%s]}";
+    struct script script = { .text = "{'a': '泵泵泵泵泵泵泵泵泵泵泵泵', 'b': 900}" };
+    for (script.max_tokens = 16; script.max_tokens < 19; script.max_tokens++) {
+        json_t *value = json_loads(answer(schemas_compile(support_format(note, "")), &script), 0, NULL);
+        assert_true(constraint.was_cut && json_object_size(value) == 1);
+        assert_true(json_string_length(json_object_get(value, "a")) > 0);
+        json_decref(value);
+        assert_answer(support_format(note, ", 'b'"), script, PHASE_INCOMPLETE, "max_tokens");
+    }
+    script.text = "{'a': '', 'b': 900}";
+    for (script.max_tokens = 1; script.max_tokens < 40; script.max_tokens++) {
+        answer(schemas_compile(support_format(note, ", 'b'")), &script);
+        if (constraint.phase != PHASE_INCOMPLETE)
+            break;
+    }
+    assert_answer(support_format(note, ", 'b'"), script, PHASE_DONE, script.text);
+
+    const char *brief = field_schema("{'type': 'string', 'minLength': 2, 'maxLength': 5}");
+    assert_answer(brief, (struct script){ .text = "{'a': 'pump seal'}" }, PHASE_DONE, "{'a': 'pump '}");
+    assert_true(constraint.was_cut);
+    assert_answer(brief, (struct script){ .text = "{'a': 'valve', 'b': 1}" }, PHASE_DONE, "{'a': 'valve'}");
+    assert_false(constraint.was_cut);
+    assert_answer(brief, (struct script){ .text = "{'a': 'pump seal'}", .is_call = true }, PHASE_OUT_OF_RANGE,
+                  "too long");
+    assert_answer(brief, (struct script){ .text = "{'a': 'p'}", .is_call = true }, PHASE_OUT_OF_RANGE,
+                  "too short");
+}
+
+static void a_call_is_not_led_to_a_name(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "['north', 'south']", "'west'", "'w" },
+        { "['north', 'south']", "'north-east'", "'north-" },
+        { "['pump 1', 'pump 2']", "'fan 1'", "'f" },
+        { "['north']", "'west'", "'w" },
+        { "[1, 2]", "12", "12" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *schema = field_schema(support_format("{'enum': %s}", cases[i][0]));
+        struct script script = { .text = support_format("{'a': %s}", cases[i][1]), .is_call = true };
+        assert_answer(schema, script, PHASE_OUT_OF_RANGE,
+                      support_format("/a: the model began to write %s", cases[i][2]));
+    }
+    /* A label is, and its certainty tells. */
+    answer(schemas_compile(field_schema("{'enum': ['north', 'south']}")),
+           &(struct script){ .text = "{'a': 'west'}" });
+    assert_true(constraint.phase == PHASE_DONE && constraint.certainty < 1e-6);
+}
+
+static void certainty_counts_values_and_not_spellings(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *field, *text, *rival;
+        double certainty;
+    } cases[] = {
+        { "{'type': 'integer'}", "{'a': 70}", "{'a': 80}", 0.75 },
+        { "{'type': 'integer'}", "{'a': 70}", "{'a': 7}", 0.75 },
+        { "{'type': 'integer'}", "{'a': 70}", "{'a': 70, 'b': 1}", 1 },
+        { "{'type': 'integer'}", "{'a': 70}", "{'a': 70%}", 1 },
+        { "{'type': 'string'}", "{'a': 'Q7'}", "{'a': 'Q8'}", 0.75 },
+        { "{'type': 'string'}", "{'a': 'Q7'}", "{'a': 'Q7', 'b': 1}", 1 },
+        { "{'enum': [7, 8, 9]}", "{'a': 7}", "{'a': 8}", 0.75 },
+        { "{'items': {'type': 'integer'}}", "{'a': [7]}", "{'a': [7, 8]}", 0.75 },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_answer(field_schema(cases[i].field),
+                      (struct script){ .text = cases[i].text, .rival = cases[i].rival }, PHASE_DONE,
+                      cases[i].text);
+        if (fabs(constraint.certainty - cases[i].certainty) > 0.01)
+            fail_msg("%s against %s: %g", cases[i].text, cases[i].rival, constraint.certainty);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_valid_value_stays_the_same),
+        cmocka_unit_test(a_valid_value_stays_the_same_in_a_real_vocabulary),
+        cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(certainty_counts_values_and_not_spellings, open_tiny, close_tiny),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
