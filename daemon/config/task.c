@@ -37,6 +37,7 @@ static const struct field keys[] = {
     { "subscribe", FIELD_LIST, AT(subscribe), .min = 1, .max = 256, .holds_names = true, .needs_value = true,
       .other_names = "topic topics" },
     { "input", FIELD_CHOICE, AT(input), .choices = &inputs, .other_names = "format" },
+    { "rebirth", FIELD_FLAG, AT(rebirth) },
     { "encoding", FIELD_TEXT, AT(encoding), .min = 1, .max = 64, .other_names = "charset" },
     { "retained", FIELD_FLAG, AT(retained) },
     { "each", FIELD_TEXT, AT(each), .min = 1, .max = 512, .other_names = "foreach split" },

@@ -38,7 +38,7 @@ struct task {
 
     int64_t input;        /* an enum task_input */
     const char *encoding; /* or NULL */
-    bool retained;
+    bool retained, rebirth;
     const char *each;      /* paths, parted by bars; or NULL */
     json_t *payload_names; /* with each: its keys are the templates' placeholders for the payload */
     bool uses_key;

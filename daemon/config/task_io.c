@@ -199,6 +199,8 @@ static int check_input(const struct config *config, const struct task *task, str
         return task_blame(config, task, "each", err);
     if (task->encoding && task->input == INPUT_SPARKPLUG)
         return refuse("encoding", "cannot be used with Sparkplug B, whose texts are UTF-8");
+    if (task->rebirth && task->input != INPUT_SPARKPLUG)
+        return refuse("rebirth", "needs input: sparkplug");
     if (task->encoding && !is_encoding(task->encoding))
         return refuse("encoding", "%.64s is none of the names that `iconv --list` prints", task->encoding);
     if (task->retained && task->settings.tools)

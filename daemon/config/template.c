@@ -198,14 +198,15 @@ static struct value find_name(struct name name, const struct template_values *va
 int template_find(struct slice placeholder, const struct template_values *values, struct value *value,
                   struct error *err)
 {
-    bool wants_field = false;
+    bool wants_field = false, has_null = false;
     for (struct name name; next_name(&placeholder, &name);) {
         *value = find_name(name, values);
         if (value->text.text && !(value->is_json && slice_is(value->text, "null")))
             return 0;
+        has_null |= value->text.text != NULL;
         wants_field |= name.kind == SOURCE_PAYLOAD;
     }
-    *value = (struct value){ 0 };
+    *value = (struct value){ .is_json = has_null };
     struct value payload = values->sources[SOURCE_PAYLOAD];
     if (wants_field && payload.text.text && !payload.is_json && json_text_check(payload.text, err))
         return error_prefix(err, "the task takes fields from a JSON payload");

@@ -69,7 +69,8 @@ void template_list_names(const char *template, enum source source, json_t *objec
 
 /* These take checked templates and names. What the values hold is never read as a template. */
 
-/* The value of a placeholder. A null is not there. It fails only for a field of a payload that is not JSON.
+/* The value of a placeholder. A null is not there, though it leaves is_json set. It fails only for a field of
+ * a payload that is not JSON.
  */
 int template_find(struct slice name, const struct template_values *values, struct value *value,
                   struct error *err);

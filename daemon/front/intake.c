@@ -7,6 +7,7 @@
 #include "base/util.h"
 #include "daemon/config/task_graph.h"
 #include "daemon/core/backlog.h"
+#include "daemon/core/outbox.h"
 #include "daemon/core/queue.h"
 #include "daemon/core/stats.h"
 #include "daemon/request/peek.h"
@@ -191,6 +192,13 @@ static void count_filtered(void *context, const struct task *task)
     stats_count_task(arrival->core->stats, task->name, TASK_FILTERED);
 }
 
+static void post_command(void *context, const char *topic, const char *payload)
+{
+    const struct arrival *arrival = context;
+    struct outbox_entry command = { .kind = ENTRY_TOKEN, .topic = topic, .payload = strdup(payload) };
+    outbox_add(arrival->core->outbox, &command, true);
+}
+
 static void take_task_input(struct intake *intake, struct arrival *arrival)
 {
     const struct mqtt_message *message = arrival->message;
@@ -203,7 +211,8 @@ static void take_task_input(struct intake *intake, struct arrival *arrival)
                                                          .is_cut = message->n_cut_bytes > 0,
                                                          .context = arrival,
                                                          .on_job = take_job,
-                                                         .on_filtered = count_filtered });
+                                                         .on_filtered = count_filtered,
+                                                         .on_command = post_command });
 }
 
 /* A cancel has no reply of its own, so one that names no living request has no effect. */

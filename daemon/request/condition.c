@@ -24,34 +24,37 @@ static bool equals(const json_t *a, const json_t *b)
     return json_equal(a, b);
 }
 
-static int holds(const struct condition *condition, const struct template_values *values,
-                 struct json_pool *pool, struct error *err)
+static enum verdict judge(const struct condition *condition, const struct template_values *values,
+                          struct json_pool *pool, struct error *err)
 {
     struct value value;
     if (template_find(slice_of(condition->name), values, &value, err))
-        return -1;
+        return VERDICT_ERROR;
+    if (!value.text.text && json_is_null(condition->value))
+        return VERDICT_HOLDS;
     if (!value.text.text)
-        return json_is_null(condition->value);
+        return value.is_json ? VERDICT_FAILS : VERDICT_SILENT;
     if (!condition->schema && value.is_json && json_text_is_container(value.text))
-        return 0;
-    if (!condition->schema && !value.is_json && !json_is_string(condition->value))
+        return VERDICT_FAILS;
+    if (!value.is_json && !condition->schema && !json_is_string(condition->value))
         value = value_of_payload(value.text); /* a topic's level has no type of its own */
     const json_t *tree = parse_value(value, pool);
     if (!tree)
         return error_set(err, ERR_LIMIT, "%.128s is too large for the task's when", condition->name);
-    if (!condition->schema || json_is_null(tree)) /* which was NaN */
-        return equals(tree, condition->value);
-    return engine_schema_accepts(condition->schema, tree);
+    bool is_nan = json_is_null(tree);
+    bool holds = condition->schema && !is_nan ? engine_schema_accepts(condition->schema, tree)
+                                              : equals(tree, condition->value);
+    return holds ? VERDICT_HOLDS : is_nan ? VERDICT_SILENT : VERDICT_FAILS;
 }
 
-int conditions_hold(const struct task *task, bool of_item, const struct template_values *values,
-                    struct json_pool *pool, struct error *err)
+enum verdict conditions_judge(const struct task *task, bool of_item, const struct template_values *values,
+                              const struct json_pool *pool, struct error *err)
 {
-    int result = 1;
-    for (size_t i = 0; result > 0 && i < task->n_conditions; i++) {
+    enum verdict lowest = VERDICT_HOLDS;
+    for (size_t i = 0; lowest > VERDICT_FAILS && i < task->n_conditions; i++) {
         struct json_pool rest = *pool;
         if (task->conditions[i].is_of_item == of_item)
-            result = holds(&task->conditions[i], values, &rest, err);
+            lowest = verdict_of_both(lowest, judge(&task->conditions[i], values, &rest, err));
     }
-    return result;
+    return lowest;
 }

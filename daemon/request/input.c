@@ -39,7 +39,7 @@ struct reading {
     struct input_reader *reader;
     const struct input_message *message;
     struct slice payload;
-    bool holds;            /* the conditions that are not on an item */
+    enum verdict verdict;  /* of the conditions that are not on an item */
     struct writer extract; /* as far as all items share it */
 };
 
@@ -271,18 +271,21 @@ static void take_item(struct walk *walk)
     struct slice payload = reading->payload, item = walk->values->sources[SOURCE_ITEM].text;
     struct error err;
     walk->values->extract = (struct slice){ 0 }; /* which lacks what only the conditions use */
-    int holds = reading->holds ? conditions_hold(walk->task, true, walk->values, walk->pool, &err) : 0;
-    if (holds < 0 || (item.text && end_extract(reading, &payload, &err))) {
+    enum verdict verdict = reading->verdict;
+    if (verdict > VERDICT_FAILS)
+        verdict =
+            verdict_of_both(verdict, conditions_judge(walk->task, true, walk->values, walk->pool, &err));
+    if (verdict == VERDICT_ERROR || (item.text && end_extract(reading, &payload, &err))) {
         add_faulty_job(reading, item.text ? item : payload, &err);
         return;
     }
-    struct recent *recent = find_recent(reading);
-    if (holds && !(recent && is_repeat(reading, recent))) {
+    struct recent *recent = verdict == VERDICT_SILENT ? NULL : find_recent(reading);
+    if (verdict == VERDICT_HOLDS && !(recent && is_repeat(reading, recent))) {
         add_job(reading, payload, item, false);
         return;
     }
     reading->message->on_filtered(reading->message->context, walk->task);
-    if (!holds && recent && forget(reading, recent))
+    if (verdict == VERDICT_FAILS && recent && forget(reading, recent))
         add_job(reading, payload, item, true);
 }
 
@@ -291,6 +294,11 @@ static int recode(const char *encoding, struct slice from, struct writer *to, st
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
         return error_set(err, ERR_MEMORY, "cannot read %s: %s", encoding, strerror(errno));
+    size_t n_unerased = from.n_bytes; /* behind the text's terminator, a buffer may be erased to 0xff */
+    while (n_unerased > 0 && from.text[n_unerased - 1] == '\xff')
+        n_unerased--;
+    if (n_unerased > 0 && n_unerased + 1 < from.n_bytes && !from.text[n_unerased - 1])
+        from.n_bytes = n_unerased;
     char *in = (char *)from.text, *out = to->text;
     size_t n_left = from.n_bytes, room = to->capacity;
     iconv(converter, &in, &n_left, &out, &room);
@@ -347,13 +355,12 @@ static int take_payload(struct reading *reading, struct error *err)
         walk->values->sources[SOURCE_PAYLOAD] = value_of_payload(text);
     }
     json_pool_empty(walk->pool);
-    int holds = conditions_hold(task, false, walk->values, walk->pool, err);
-    if (holds < 0)
+    reading->verdict = conditions_judge(task, false, walk->values, walk->pool, err);
+    if (reading->verdict == VERDICT_ERROR)
         return -1;
-    reading->holds = holds;
     if (task->each)
         start_extract(reading);
-    if (walk_items(walk, err) && holds)
+    if (walk_items(walk, err) && reading->verdict == VERDICT_HOLDS)
         return -1;
     if (walk->n_items == 0)
         reading->message->on_filtered(reading->message->context, task);
@@ -383,6 +390,10 @@ void input_read(struct input_reader *reader, const struct input_message *message
             add_job(&reading, message->payload, (struct slice){ 0 }, false);
         else if (decode(&reading, &err) || take_payload(&reading, &err))
             add_faulty_job(&reading, reading.payload, &err);
+        char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
+        if (task->rebirth && reader->sparkplug &&
+            sparkplug_ask_rebirth(reader->sparkplug, message->topic, topic, command))
+            message->on_command(message->context, topic, command);
     }
 }
 
@@ -396,7 +407,8 @@ static void consider_item(struct walk *walk)
 {
     struct choice_of_item *choice = (struct choice_of_item *)walk;
     struct error ignored;
-    if (conditions_hold(walk->task, true, walk->values, walk->pool, &ignored) > 0 && choice->n_chosen++ == 0)
+    if (conditions_judge(walk->task, true, walk->values, walk->pool, &ignored) == VERDICT_HOLDS &&
+        choice->n_chosen++ == 0)
         choice->chosen = *walk->values;
 }
 
@@ -404,8 +416,8 @@ int input_choose_item(const struct task *task, struct template_values *values, s
                       struct error *err)
 {
     struct choice_of_item choice = { .walk = { task, values, pool, consider_item, 0 } };
-    int holds = conditions_hold(task, false, values, pool, err);
-    if (holds < 0 || (holds && walk_items(&choice.walk, err)))
+    enum verdict verdict = conditions_judge(task, false, values, pool, err);
+    if (verdict == VERDICT_ERROR || (verdict == VERDICT_HOLDS && walk_items(&choice.walk, err)))
         return -1;
     if (choice.n_chosen == 0)
         return error_set(err, ERR_INVALID, "the payload is filtered out by the task's each or when");

@@ -24,6 +24,8 @@ struct input_message {
     /* The job has its subscriber, topic, payload, item and clears, which last for this call. */
     void (*on_job)(void *context, struct request *job);
     void (*on_filtered)(void *context, const struct task *task);
+    /* For Sparkplug's edge nodes; to be published at QoS 0. */
+    void (*on_command)(void *context, const char *topic, const char *payload);
 };
 
 /* The most that a reader takes for that configuration. */

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/util.h"
 #include "daemon/request/peek.h"
@@ -14,6 +15,8 @@
 #define BIRTHS_BYTES (2 * MIB) /* some 30,000 metrics */
 #define POOL_BYTES_PER_BYTE 8
 #define MAX_TEMPLATE_DEPTH 8
+#define REBIRTH_PAUSE_MS 10000
+#define N_PAUSES 1024
 
 enum datatype {
     TYPE_UNKNOWN,
@@ -27,6 +30,7 @@ enum datatype {
     TYPE_UINT64,
     TYPE_FLOAT,
     TYPE_DOUBLE,
+    TYPE_BOOLEAN,
     TYPE_INT8_ARRAY = 22, /* and so on, in the order above */
     TYPE_DOUBLE_ARRAY = 31,
     TYPE_BOOLEAN_ARRAY,
@@ -51,6 +55,8 @@ struct sparkplug {
     struct birth *births; /* the last one used comes first */
     struct json_pool pool;
     ProtobufCAllocator allocator;
+    bool lacked_birth;
+    double pause_ends_ms[N_PAUSES]; /* by the hash of an edge node */
 };
 
 struct decoder {
@@ -62,7 +68,7 @@ struct decoder {
 
 size_t sparkplug_bytes(size_t max_payload_bytes)
 {
-    return BIRTHS_BYTES + POOL_BYTES_PER_BYTE * max_payload_bytes;
+    return sizeof(struct sparkplug) + BIRTHS_BYTES + POOL_BYTES_PER_BYTE * max_payload_bytes;
 }
 
 static void *take(void *pool, size_t n_bytes)
@@ -175,6 +181,7 @@ static size_t lay_out_birth(struct sparkplug *sparkplug, const Sparkplug__Payloa
 
 void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct slice payload)
 {
+    sparkplug->lacked_birth = false;
     if (!slice_is(topic_level(topic, 2), "NBIRTH") && !slice_is(topic_level(topic, 2), "DBIRTH"))
         return;
     free(take_birth(sparkplug, sender_of(topic)));
@@ -342,9 +349,10 @@ static int complete_metric(const struct decoder *decoder, const struct birth *bi
         metric->name = has_name ? metric->name : (char *)birth + definition->name_offset;
         metric->datatype = metric->datatype ? metric->datatype : definition->datatype;
     } else if (!has_name || (!metric->datatype && needs_type(metric))) {
+        decoder->sparkplug->lacked_birth = true;
         return error_set(
             decoder->err, ERR_INVALID,
-            "no birth that slmd has seen gives the %s of a metric; ask the edge node for a rebirth",
+            "no birth that slmd has seen gives the %s of a metric; the task's key rebirth asks for one",
             has_name ? "type" : "name");
     }
     return 0;
@@ -400,4 +408,37 @@ int sparkplug_decode(struct sparkplug *sparkplug, const char *topic, struct slic
         return -1;
     writer_add(json, slice_of("}"));
     return 0;
+}
+
+static void pack_rebirth(char command[SPARKPLUG_COMMAND_SIZE])
+{
+    Sparkplug__Metric metric = SPARKPLUG__METRIC__INIT;
+    Sparkplug__Payload payload = SPARKPLUG__PAYLOAD__INIT;
+    metric.name = "Node Control/Rebirth";
+    metric.has_datatype = metric.boolean_value = true;
+    metric.datatype = TYPE_BOOLEAN;
+    metric.value_case = SPARKPLUG__METRIC__VALUE_BOOLEAN_VALUE;
+    uint8_t bytes[SPARKPLUG_COMMAND_SIZE];
+    ProtobufCBinaryData packed = { sparkplug__metric__pack(&metric, bytes), bytes };
+    payload.has_timestamp = true;
+    payload.timestamp = 1000 * (uint64_t)time(NULL);
+    payload.n_metrics = 1;
+    payload.metrics = &packed;
+    command[sparkplug__payload__pack(&payload, (uint8_t *)command)] = '\0';
+}
+
+bool sparkplug_ask_rebirth(struct sparkplug *sparkplug, const char *topic, char command_topic[TOPIC_SIZE],
+                           char command[SPARKPLUG_COMMAND_SIZE])
+{
+    struct slice type = topic_level(topic, 2), node = topic_level(topic, 3);
+    if (!sparkplug->lacked_birth || !slice_contains(type, "DATA") || strlen(topic) > TOPIC_MAX_BYTES)
+        return false;
+    snprintf(command_topic, TOPIC_SIZE, "%.*sNCMD/%.*s", (int)(type.text - topic), topic, (int)node.n_bytes,
+             node.text);
+    double *pause_end_ms = &sparkplug->pause_ends_ms[payload_digest(slice_of(command_topic)) % N_PAUSES];
+    if (monotonic_ms() < *pause_end_ms)
+        return false;
+    *pause_end_ms = monotonic_ms() + REBIRTH_PAUSE_MS;
+    pack_rebirth(command);
+    return true;
 }

@@ -3,7 +3,10 @@
 #ifndef SLMD_REQUEST_SPARKPLUG_H
 #define SLMD_REQUEST_SPARKPLUG_H
 
-#include "engine/base/json_text.h"
+#include "base/json_text.h"
+#include "daemon/mqtt/topic.h"
+
+#define SPARKPLUG_COMMAND_SIZE 64
 
 struct sparkplug;
 
@@ -22,5 +25,10 @@ void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct
  * payload has them. Fails if that does not fit. */
 int sparkplug_decode(struct sparkplug *sparkplug, const char *topic, struct slice payload,
                      struct writer *json, struct error *err);
+/* If the message that was decoded last, from that topic, lacked its birth: writes the command that asks its
+ * edge node for a rebirth, unless one was written lately. The command holds no NUL, and gets one at its end.
+ */
+bool sparkplug_ask_rebirth(struct sparkplug *sparkplug, const char *topic, char command_topic[TOPIC_SIZE],
+                           char command[SPARKPLUG_COMMAND_SIZE]);
 
 #endif

@@ -105,6 +105,16 @@ def request_seeds() -> Iterator[bytes]:
         yield bytes([task * len(FIXTURES)]) + b'{"text": "hot", "tags": [1], "source": {"name": "p3"}}'
 
 
+def input_seeds() -> Iterator[bytes]:
+    yield from (bytes.fromhex(case["hex"]) for case in recorded("sparkplug").values() if "hex" in case)
+    item = (
+        r'{"on": true, "n": 7, "id": "a\u00e9\u0000", "name": "x", "text": ["\ud83d\ude00\n", nan, -1.5e3]}'
+    )
+    yield f'{{"site": "s", "M": [{item}]}}'.encode()
+    yield f'[{{"M": {{"x": {item}}}}}]'.encode()
+    yield "hot".encode("utf-16")
+
+
 def config_seeds() -> Iterator[bytes]:
     for path in [*sorted(Path("conf").rglob("*.yaml")), Path("tests/fuzz/request.yaml")]:
         text = path.read_bytes()
@@ -158,6 +168,7 @@ def main(slmctl: str, directory: Path) -> None:
     )
     request_words = words_in("daemon/config/field.c", "daemon/request/parse*.c", *SCHEMA_SOURCES)
     write(seeds, "request", request_seeds(), members(request_words) + added_tokens())
+    write(seeds, "input", input_seeds(), JSON_WORDS)
     keys = words_in("daemon/config/*.c", "daemon/util/units.c", "daemon/mqtt/url.c")
     write(
         seeds, "config", config_seeds(), [key.split(".")[-1] or key for key in keys] + YAML_WORDS + JSON_WORDS

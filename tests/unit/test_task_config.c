@@ -431,6 +431,38 @@ static void test_a_task_that_cannot_work_is_found_before_loading(void **state)
     support_assert_contains(err.text, ":3: tasks.a.documents: ");
 }
 
+/* This is the way of slmctl score, which has no broker and no input_read before it. */
+static int try_case(const char *payload)
+{
+    return try_prepare(
+        (struct request){ .payload = slice_of(double_quotes(payload)), .subscriber = config.tasks->tasks });
+}
+
+static void test_a_case_is_read_as_a_message_is(void **state)
+{
+    (void)state;
+    start("  a: {subscribe: p, each: payload.M, when: {item.on: true}, prompt: '{payload.site} {item.t}'}",
+          "");
+    assert_int_equal(try_case("\xef\xbb\xbf{'site': '\\u041c', 'M': [{'t': nan}, {'on': true, 't': 1.50}]}"),
+                     0);
+    assert_string_equal(chat_of(&out.input), "U:\xd0\x9c 1.50|");
+    assert_int_equal(try_case("{'M': [{'on': false}]}"), -1);
+    support_assert_contains(err.text, "filtered out");
+    assert_int_equal(try_case("{'M': [{'on': true}, {'on': true}]}"), -1);
+    support_assert_contains(err.text, "holds 2 jobs");
+}
+
+static void test_a_tool_result_loses_its_escapes(void **state)
+{
+    (void)state;
+    start("  a: {}", "");
+    support_assert_contains(
+        chat_of(ask("{'tools': [{'name': 'f'}], 'messages': [{'role': 'user', 'content': 'x'}, "
+                    "{'role': 'assistant', 'tool_calls': [{'name': 'f', 'arguments': {}}]}, "
+                    "{'role': 'tool', 'content': '{\\'site\\': \\'\\\\u041c\\'}'}]}")),
+        "T:{\"site\": \"\xd0\x9c\"}|");
+}
+
 int main(void)
 {
     json_pool_install();
@@ -441,6 +473,8 @@ int main(void)
         cmocka_unit_test(test_topics_may_hold_spaces_and_commas),
         cmocka_unit_test(test_a_task_that_subscribes_is_only_for_its_clients),
         cmocka_unit_test(test_mistakes_name_line_and_key),
+        cmocka_unit_test(test_a_case_is_read_as_a_message_is),
+        cmocka_unit_test(test_a_tool_result_loses_its_escapes),
         cmocka_unit_test(test_output_that_feeds_the_input_is_refused),
         cmocka_unit_test(test_overlapping_filters_become_one),
         cmocka_unit_test(test_a_request_gets_its_tasks_chat),
