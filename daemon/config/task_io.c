@@ -225,6 +225,8 @@ static int check_presence(const struct config *config, const struct task *task, 
     }
     if (task->retain && !task->topics[TOPIC_PUBLISH])
         return refuse("retain", "needs publish");
+    if (task->retain && !config->mqtt.may_retain)
+        return refuse("retain", "cannot be used while mqtt.retain is false");
     if (task->retain && task->settings.tools)
         return refuse("retain",
                       "must be false with tools, or a call would run again for each new subscriber");

@@ -59,7 +59,7 @@ static struct request describe(const struct job *job, const struct task *task, c
                                .route.via_pool = config->pool != NULL,
                                .priority = (int)task->settings.priority,
                                .arrival_ms = monotonic_ms() - job_age_ms(job) };
-    route_set_task(&request.route, config, task, job->topic);
+    route_set_task(&request.route, task);
     snprintf(request.route.id, sizeof request.route.id, "%s", job->id);
     double lifetime_ms = (double)task->max_age_ms;
     if (task_is_command(task) && !job->clears) {

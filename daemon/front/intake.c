@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "daemon/config/task_graph.h"
 #include "daemon/core/backlog.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/queue.h"
@@ -103,7 +102,7 @@ static struct request describe(struct core *core, const struct config *config,
 /* Refuses one that is too large. */
 static bool check_size(struct core *core, struct request *request, const struct mqtt_message *message)
 {
-    size_t n_bytes = request->payload.n_bytes +
+    size_t n_bytes = request->payload.n_bytes + request->item.n_bytes +
                      max_size(message->n_correlation_bytes, ROUTE_FREE_CORRELATION_BYTES) -
                      ROUTE_FREE_CORRELATION_BYTES;
     if (request->payload.text + request->payload.n_bytes == message->payload + message->n_bytes)
@@ -153,7 +152,8 @@ static void admit_job(struct core *core, struct request *request, const struct m
                        .clears = request->clears,
                        .away_ms = (int64_t)message->away_ms,
                        .expiry_ms = message->expires ? message->expiry_s * (int64_t)1000 : -1 };
-    stats_count_task(core->stats, job.task, TASK_RECEIVED);
+    if (!job.clears) /* which was counted as filtered */
+        stats_count_task(core->stats, job.task, TASK_RECEIVED);
     if (check_size(core, request, message))
         backlog_add_job(core->backlog, &job, message->packet_id, message->is_duplicate);
 }
@@ -178,7 +178,7 @@ static void take_job(void *context, struct request *job)
     request.item = job->item;
     request.clears = job->clears;
     request.priority = (int)job->subscriber->settings.priority;
-    route_set_task(&request.route, config, job->subscriber, job->topic);
+    route_set_task(&request.route, job->subscriber);
     if (strlen(job->topic) > TOPIC_MAX_BYTES)
         queue_refuse(core->queue, &request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
     else

@@ -25,11 +25,8 @@ int route_set_client(struct route *route, const struct config *config, const cha
     return fault && n_bytes > 0 ? error_set(err, ERR_INVALID, "the client's name in the topic %s", fault) : 0;
 }
 
-void route_set_task(struct route *route, const struct config *config, const struct task *task,
-                    const char *topic)
+void route_set_task(struct route *route, const struct task *task)
 {
-    (void)config;
-    (void)topic;
     route->is_task = true;
     snprintf(route->client, sizeof route->client, "%s", task->name);
 }

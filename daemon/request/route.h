@@ -25,8 +25,7 @@ enum reply_kind { REPLY_TOKEN, REPLY_DONE, REPLY_ERROR };
  * usable name, for the error to go to. */
 int route_set_client(struct route *route, const struct config *config, const char *rest, struct error *err);
 /* The client of a job is its task. */
-void route_set_task(struct route *route, const struct config *config, const struct task *task,
-                    const char *topic);
+void route_set_task(struct route *route, const struct task *task);
 /* Takes a Response Topic, if this client may use it. */
 int route_set_response_topic(struct route *route, const struct config *config, struct slice topic,
                              struct error *err);

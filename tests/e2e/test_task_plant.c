@@ -195,9 +195,9 @@ static void test_the_recipe_for_zigbee2mqtt(void **state)
     start_recipe(rig, "zigbee2mqtt", "building/#");
     publish(rig, "zigbee2mqtt/lamp", "{'state': 'ON', 'brightness': 200}");
     publish_case(rig, "zigbee2mqtt", 1, false);
-    struct test_message leak = expect_at("building/leaks/dishwasher");
     publish(rig, "zigbee2mqtt/dishwasher", "{'battery': 96, 'water_leak': true}");
     publish(rig, "zigbee2mqtt/dishwasher", "{'battery': 96, 'water_leak': false}");
+    struct test_message leak = expect_at("building/leaks/dishwasher");
     assert_int_equal(message_number(&leak, "battery"), 97);
     assert_int_equal(expect_at("building/leaks/dishwasher").n_bytes, 0);
     assert_false(is_retained(rig, "building/leaks/dishwasher"));
