@@ -9,6 +9,8 @@
 
 #define OLDEST_PROMPT_TOKENS 32 /* in every pass, so that shorter prompts cannot starve it */
 #define MIN_SHARED_TOKENS 16    /* fewer are computed twice, rather than waited for */
+#define MIN_CONFIGURED_GAIN 4
+#define MIN_GUESSED_GAIN 64
 #define MAX_GENERATED_TOKENS (FORWARD_MAX_TOKENS - OLDEST_PROMPT_TOKENS)
 
 static_assert(ENGINE_MAX_PARALLEL <= MAX_GENERATED_TOKENS, "decoding jobs must leave room for a prompt");
@@ -23,17 +25,54 @@ struct group {
     size_t n_jobs;
 };
 
-/* Whether an older job is yet to compute a stretch that jobs[index] needs too. */
+/* A snapshot ends a span, which may cost a pass. So it must lie at least min_gain tokens after the last. */
+static void want_snapshot(struct engine_job *job, uint32_t position, uint32_t min_gain)
+{
+    if (position > job->n_computed && position < job->n_ids && position >= job->last_snapshot + min_gain)
+        job->next_snapshot = min_size(job->next_snapshot, position);
+}
+
+/* The position of the last token before `end` that ends a message; 0 if there is none. */
+static uint32_t find_message_end(const struct engine_job *job, uint32_t end)
+{
+    while (end > 0 && !tokenizer_is_end(job->tokenizer, job->ids[--end]))
+        continue;
+    return end;
+}
+
+/* Snapshots go where other prompts are likely to part from this one: after the configuration's text, where an
+ * earlier prompt did, and at the end of the last message, less a token that could merge with more text. The
+ * configuration's own prompt may have a placeholder anywhere in that message, so it has one before it too. */
+static void plan_snapshot(struct engine_job *job, const struct prefix_cache *cache)
+{
+    job->next_snapshot = UINT32_MAX;
+    if (cache->n_snapshots == 0)
+        return;
+    uint32_t text_end = find_message_end(job, job->n_ids);
+    want_snapshot(job, job->key.n_shared, MIN_CONFIGURED_GAIN);
+    want_snapshot(job, cache->n_paged, MIN_SHARED_TOKENS);
+    want_snapshot(job, (text_end ? text_end : job->n_ids) - 1,
+                  job->listener ? MIN_GUESSED_GAIN : MIN_SHARED_TOKENS);
+    if (!job->listener)
+        want_snapshot(job, find_message_end(job, text_end) + 1, MIN_CONFIGURED_GAIN);
+}
+
+/* Whether an older job is yet to compute a stretch that jobs[index] needs too. If so, it is asked for a
+ * snapshot there, which must be waited for to the last token. */
 static bool should_wait(struct engine_job *const *jobs, size_t index, const struct prefix_cache *cache)
 {
     const struct engine_job *job = jobs[index];
     for (size_t i = 0; i < index; i++) {
         if (!job_is_prefilling(jobs[i]))
             continue;
-        uint32_t n_shared = prefix_cache_overlap(cache, job->key, job->ids, jobs[i]->key, jobs[i]->ids,
+        uint32_t n_shared = prefix_cache_overlap(job->key, job->ids, jobs[i]->key, jobs[i]->ids,
                                                  min_size(job->n_ids - 1, jobs[i]->n_ids));
-        if (n_shared >= max_size(job->n_computed, jobs[i]->n_computed) + MIN_SHARED_TOKENS)
-            return true;
+        if (n_shared < job->n_computed + MIN_SHARED_TOKENS ||
+            n_shared < jobs[i]->n_computed + (cache->n_snapshots ? 1 : MIN_SHARED_TOKENS))
+            continue;
+        if (cache->n_snapshots)
+            want_snapshot(jobs[i], n_shared, MIN_SHARED_TOKENS);
+        return true;
     }
     return false;
 }
@@ -128,13 +167,15 @@ static void add_spans(struct batch *batch, const struct group *group)
     for (size_t i = 0; i < group->n_jobs; i++) {
         if (group->n_tokens[i] == 0)
             continue;
-        struct span span = job_next_span(group->jobs[i], group->n_tokens[i]);
-        span.lora = group->jobs[i]->key.adapter ? &group->jobs[i]->adapter->lora : NULL;
-        batch->jobs[batch->n_spans] = group->jobs[i];
+        struct engine_job *job = group->jobs[i];
+        uint32_t room = job_is_prefilling(job) ? job->next_snapshot - job->n_computed : UINT32_MAX;
+        struct span span = job_next_span(job, min_size(group->n_tokens[i], room));
+        span.lora = job->key.adapter ? &job->adapter->lora : NULL;
+        batch->jobs[batch->n_spans] = job;
         batch->spans[batch->n_spans++] = span;
         batch->n_tokens += span.n_tokens;
         batch->n_prompt_tokens += span.is_prompt ? span.n_tokens : 0;
-        batch->n_drafts += group->jobs[i]->n_drafts;
+        batch->n_drafts += job->n_drafts;
     }
 }
 
@@ -148,6 +189,7 @@ void batch_fill(struct batch *batch, struct engine_job *const *jobs, size_t n_jo
             answers.jobs[answers.n_jobs++] = jobs[i];
         } else if (!should_wait(jobs, i, cache)) {
             job_catch_up(jobs[i], cache);
+            plan_snapshot(jobs[i], cache);
             prompts.jobs[prompts.n_jobs++] = jobs[i];
         }
     }

@@ -67,7 +67,7 @@ static bool reserve_for_model(struct engine_job *job, const struct engine_prepar
         return false;
     memcpy(job->ids, prepared->ids, prepared->n_ids * sizeof *job->ids);
     job->n_ids = prepared->n_ids;
-    job->n_computed = cached->n_positions;
+    job->n_computed = job->last_snapshot = cached->n_positions;
     return true;
 }
 
@@ -140,7 +140,7 @@ void job_catch_up(struct engine_job *job, struct prefix_cache *cache)
         return;
     kv_sequence_skip(job->sequence, job->n_computed, cached);
     job->usage.n_cached_tokens += cached->n_positions - job->n_computed;
-    job->n_computed = cached->n_positions;
+    job->n_computed = job->last_snapshot = cached->n_positions;
 }
 
 void job_update_drafter(struct engine_job *job)
@@ -168,7 +168,8 @@ static struct span probe_span(struct engine_job *job)
                           .ids = job->constraint->choice.probe,
                           .n_tokens = n_tokens,
                           .first_position = job->n_ids,
-                          .n_logits = 1 + job->n_ahead };
+                          .n_logits = 1 + job->n_ahead,
+                          .n_unsure = n_tokens };
 }
 
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens)
@@ -188,6 +189,7 @@ struct span job_next_span(struct engine_job *job, uint32_t max_tokens)
         .n_tokens = n_tokens + n_unsure,
         .first_position = job->n_computed,
         .n_logits = (job->n_computed + n_tokens == job->n_ids) + n_unsure,
+        .n_unsure = n_unsure,
         .is_prompt = job_is_prefilling(job),
     };
     job->n_computed += n_tokens;

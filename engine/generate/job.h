@@ -15,7 +15,10 @@ struct engine_job {
     uint32_t n_ids, max_ids, context;
     struct prefix_key key;
     uint32_t n_computed; /* positions that the KV cache holds; the other ids go into the next pass */
-    uint32_t n_drafts;   /* in the pass at hand, after the n_ids */
+    /* With a recurrent state: where the job took or left its last snapshot, and where it is to leave the
+     * next. */
+    uint32_t last_snapshot, next_snapshot;
+    uint32_t n_drafts;                    /* in the pass at hand, after the n_ids */
     const struct engine_adapter *adapter; /* or NULL */
     uint32_t n_known_ids;                 /* if not 0, `ids` has just the answer, and the job needs no pass */
     double known_certainty;

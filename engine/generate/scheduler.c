@@ -57,10 +57,13 @@ static size_t arena_bytes(const struct scheduler_setup *setup)
 void scheduler_plan(const struct scheduler_setup *setup, struct plan *plan)
 {
     plan_add(plan, "kv_pool", kv_pool_bytes(setup->model, &setup->kv));
+    uint64_t snapshot_bytes = setup->kv.n_snapshots * recurrent_snapshot_bytes(setup->model);
+    if (snapshot_bytes > 0)
+        plan_add(plan, "snapshots", snapshot_bytes);
     plan_add(plan, "scratch", forward_bytes(setup->model, &setup->forward));
     plan_add(plan, "sampling",
-             sizeof(struct scheduler) + arena_bytes(setup) + prepared_max_bytes(setup->kv.context) +
-                 ENGINE_HEAP_BYTES);
+             sizeof(struct scheduler) + arena_bytes(setup) - snapshot_bytes +
+                 prepared_max_bytes(setup->kv.context) + ENGINE_HEAP_BYTES);
 }
 
 static int warm_up(struct scheduler *scheduler, struct error *err)
@@ -245,6 +248,10 @@ static void use_pass(struct scheduler *scheduler, const struct batch *batch, flo
             prefix_cache_add(&scheduler->cache, job->key, job->ids, job->n_computed, span->kv);
         else
             job->usage.forward_ms += pass_ms;
+        if (span->is_prompt && job->n_computed == job->next_snapshot) {
+            prefix_cache_save(&scheduler->cache, job->key, job->ids, span->kv);
+            job->last_snapshot = job->n_computed;
+        }
         if (job_is_probing(job))
             take_probe(scheduler, job, logits, span->n_logits);
         else if (span->n_logits > 0)

@@ -59,6 +59,14 @@ struct attend_job {
     } queries[ATTEND_MAX_QUERIES];
 };
 
+#define DELTA_TILE 32 /* columns of a head's state, which are independent of each other */
+
+struct delta_token {
+    const float *q, *k;
+    float overlap; /* q . k */
+    float decay, beta;
+};
+
 struct kernels {
     /* To 8 bits with a scale per 32 values, in chunks that are `stride` bytes apart and aligned to 64. Only
      * the same level can read them. */
@@ -66,6 +74,9 @@ struct kernels {
     void (*matmul)(const struct matmul_job *job);
     void (*gemm)(const struct gemm_job *job);
     void (*attend)(const struct attend_job *job);
+    /* With M the [size][DELTA_TILE] state and v the DELTA_TILE values: M becomes decay M, then
+     * M + k (beta (v - M'k))', and v becomes M'q. */
+    void (*delta_step)(float *state, size_t size, const struct delta_token *token, float *values);
     /* weight may be NULL, and dst may be x. */
     void (*rms_norm)(float *dst, const float *x, const float *weight, size_t n, float epsilon);
     /* gate[i] = activation(gate[i]) * up[i] */

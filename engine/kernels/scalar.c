@@ -139,6 +139,22 @@ static void attend(const struct attend_job *job)
         attend_query(job, &job->queries[i]);
 }
 
+static void delta_step(float *state, size_t size, const struct delta_token *token, float *values)
+{
+    for (size_t j = 0; j < DELTA_TILE; j++) {
+        float recalled = 0;
+        for (size_t i = 0; i < size; i++)
+            recalled += state[i * DELTA_TILE + j] * token->k[i];
+        float change = token->beta * (values[j] - token->decay * recalled);
+        values[j] = 0;
+        for (size_t i = 0; i < size; i++) {
+            float *at = &state[i * DELTA_TILE + j];
+            *at = token->decay * *at + token->k[i] * change;
+            values[j] += *at * token->q[i];
+        }
+    }
+}
+
 static void rms_norm(float *dst, const float *x, const float *weight, size_t n, float epsilon)
 {
     float factor = 1 / sqrtf(dot_floats(x, x, n) / (float)n + epsilon);
@@ -177,6 +193,7 @@ const struct kernels kernels_scalar = {
     .matmul = matmul,
     .gemm = gemm,
     .attend = attend,
+    .delta_step = delta_step,
     .rms_norm = rms_norm,
     .silu_gate = silu_gate,
     .gelu_gate = gelu_gate,

@@ -58,13 +58,19 @@ static size_t head_offset(const struct model *model, const struct attention *att
     return attn->kv_offset + kv_head * 2 * kv_block_bytes(model->kv_type, attn->head_size);
 }
 
+/* `head` counts through the tokens of the batch. */
+static float *query_head(const struct forward *f, const struct attention *attn, size_t head)
+{
+    return f->q + head * (attn->q.n_rows / attn->n_heads);
+}
+
 static void finish_queries(const struct forward *f, const struct attention *attn,
                            const struct token_batch *batch, size_t t, size_t kv_head)
 {
     size_t size = attn->head_size, group = attn->n_heads / attn->n_kv_heads;
     float scale = attn->scale;
     for (size_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
-        float *q = f->q + (t * attn->n_heads + head) * size;
+        float *q = query_head(f, attn, t * attn->n_heads + head);
         add_bias(q, attn->q_bias, head, size);
         place_head(f, attn, &batch->tokens[t], q, attn->q_norm);
 #pragma omp simd
@@ -97,10 +103,12 @@ void attention_prepare(struct pass_thread *thread, const struct token_batch *bat
 {
     const struct forward *f = thread->forward;
     const struct attention *attn = &layer->attn;
-    const struct linear qkv[] = { { .w = &attn->q, .out = f->q },
+    const struct linear qkv[] = { { .w = &attn->gate, .out = f->head_gates },
+                                  { .w = &attn->q, .out = f->q },
                                   { .w = &attn->k, .out = f->k },
                                   { .w = &attn->v, .out = f->v } };
-    size_t first = inputs & ATTENTION_Q ? 0 : 1, end = inputs & ATTENTION_KV ? 3 : 1;
+    size_t first = inputs & ATTENTION_Q ? attn->gating != GATE_PER_HEAD : 2,
+           end = inputs & ATTENTION_KV ? 4 : 2;
     linear_apply(thread, batch, batch->stream, layer->attn_norm, qkv + first, end - first);
 
     /* Tokens vary fastest, since neighbours share the cache lines of their transposed keys. */
@@ -115,6 +123,15 @@ void attention_prepare(struct pass_thread *thread, const struct token_batch *bat
     }
 }
 
+static void gate_head(const struct forward *f, const struct attention *attn, size_t head)
+{
+    float *out = f->mixed + head * attn->head_size;
+    const float *gates = query_head(f, attn, head) + attn->head_size;
+    float shared = attn->gating == GATE_PER_HEAD ? sigmoid(f->head_gates[head]) : 0;
+    for (size_t i = 0; i < attn->head_size; i++)
+        out[i] *= attn->gating == GATE_PER_HEAD ? shared : sigmoid(gates[i]);
+}
+
 /* Attends with a range of one key/value head's queries, numbered token by token. */
 static void attend_queries(const struct forward *f, const struct attention *attn,
                            const struct token_batch *batch, size_t kv_head, size_t begin, size_t end)
@@ -127,11 +144,11 @@ static void attend_queries(const struct forward *f, const struct attention *attn
     job.n_queries = 0;
     for (size_t i = begin; i < end; i++) {
         const struct token *token = &batch->tokens[i / group];
-        size_t at = (i / group * attn->n_heads + kv_head * group + i % group) * attn->head_size;
+        size_t head = i / group * attn->n_heads + kv_head * group + i % group;
         size_t n_seen = token->position + 1;
         job.queries[job.n_queries++] = (struct attend_query){
-            .q = f->q + at,
-            .out = f->mixed + at,
+            .q = query_head(f, attn, head),
+            .out = f->mixed + head * attn->head_size,
             .begin = attn->window && n_seen > attn->window ? n_seen - attn->window : 0,
             .end = n_seen,
         };
@@ -141,6 +158,8 @@ static void attend_queries(const struct forward *f, const struct attention *attn
             job.n_queries = 0;
         }
     }
+    for (size_t i = begin; i < end && attn->gating != GATE_NONE; i++)
+        gate_head(f, attn, i / group * attn->n_heads + kv_head * group + i % group);
 }
 
 void attention_mix(struct pass_thread *thread, const struct token_batch *batch, const struct attention *attn)

@@ -1,37 +1,74 @@
-/* The gated short convolution that some layers have in place of attention, up to its output matrix. */
+/* Short convolutions over a span and the inputs that its sequence has kept, and the gated convolution that
+ * some layers have in place of attention, up to its output matrix. */
 #include <string.h>
 
 #include "model/pass.h"
 
 #define CHANNEL_UNIT 64
 
-_Static_assert(MODEL_MAX_CONV_TAPS <= CONV_HISTORY, "a token's inputs are all in the history");
-
-static void convolve(const struct forward *f, const struct short_conv *conv, const struct token_batch *batch,
-                     size_t t, size_t begin, size_t end)
+const float *conv_input(const struct forward *forward, const struct placed_span *placed,
+                        const struct conv_inputs *in, int64_t position)
 {
-    const struct token *token = &batch->tokens[t];
-    size_t n_embd = f->model->n_embd, n_taps = f->model->n_conv_taps, position = token->position;
-    const float *in_gate = f->hidden + t * 3 * n_embd, *out_gate = in_gate + n_embd,
-                *value = out_gate + n_embd;
-    float *history = token->kv->conv_inputs + (size_t)conv->index * CONV_HISTORY * n_embd;
-    float *input = history + position % CONV_HISTORY * n_embd, *out = f->mixed + t * n_embd;
+    const struct span *span = placed->span;
+    if (position >= span->first_position)
+        return in->rows + (placed->first_slot + position - span->first_position) * in->stride;
+    return recurrent_inputs(forward->model, span->kv->state, position) + in->offset;
+}
 
-    for (size_t i = begin; i < end; i++) {
-        input[i] = in_gate[i] * value[i];
-        float sum = 0;
-        for (size_t back = 0; back < n_taps && back <= position; back++)
-            sum += conv->taps[(i + 1) * n_taps - 1 - back] *
-                   history[(position - back) % CONV_HISTORY * n_embd + i];
-        out[i] = out_gate[i] * sum;
+void conv_apply(const struct forward *forward, const struct placed_span *placed, const struct conv_inputs *in,
+                const float *taps, struct team_range channels, uint32_t first_position, float *out)
+{
+    size_t n_taps = forward->model->n_conv_taps, n = channels.end - channels.begin;
+    float by_tap[MODEL_MAX_CONV_TAPS][MODEL_MAX_DELTA_HEAD_SIZE];
+    for (size_t tap = 0; tap < n_taps; tap++)
+        for (size_t i = 0; i < n; i++)
+            by_tap[tap][i] = taps[(channels.begin + i) * n_taps + tap];
+
+    for (int64_t position = first_position; position < span_end(placed->span); position++, out += n) {
+        memset(out, 0, n * sizeof *out);
+        for (size_t tap = 0; tap < n_taps; tap++) {
+            const float *x =
+                conv_input(forward, placed, in, position - (int64_t)(n_taps - 1 - tap)) + channels.begin;
+#pragma omp simd
+            for (size_t i = 0; i < n; i++)
+                out[i] += by_tap[tap][i] * x[i];
+        }
     }
+}
 
-    /* A page keeps its last inputs, from which a sequence can resume at its end. */
-    size_t n_to_page_end = KV_PAGE_TOKENS - position % KV_PAGE_TOKENS;
-    if (n_to_page_end < n_taps) {
-        float *saved = (void *)(token->kv->pages[KV_FULL][position / KV_PAGE_TOKENS] + conv->page_offset);
-        memcpy(saved + (n_taps - 1 - n_to_page_end) * n_embd + begin, input + begin,
-               (end - begin) * sizeof *saved);
+void conv_keep(const struct forward *forward, const struct placed_span *placed, const struct conv_inputs *in,
+               struct team_range channels)
+{
+    const struct span *span = placed->span;
+    int64_t sure_end = span_sure_end(span),
+            end = sure_end + (int64_t)min_size(span->n_unsure, RECURRENT_MAX_PENDING);
+    int64_t oldest = sure_end - (forward->model->n_conv_taps - 1);
+    for (int64_t at = oldest > span->first_position ? oldest : span->first_position; at < end; at++)
+        memcpy(recurrent_inputs(forward->model, span->kv->state, at) + in->offset + channels.begin,
+               conv_input(forward, placed, in, at) + channels.begin,
+               (channels.end - channels.begin) * sizeof(float));
+}
+
+/* A token's row of `hidden` holds the input's gate, the output's gate and the value. */
+static void mix_channels(const struct pass_thread *thread, const struct short_conv *conv,
+                         const struct placed_span *placed, struct team_range channels)
+{
+    const struct forward *f = thread->forward;
+    size_t n_embd = f->model->n_embd, end_slot = placed->first_slot + placed->span->n_tokens;
+    struct conv_inputs in = { f->hidden, 3 * n_embd, conv->input_offset };
+    for (size_t slot = placed->first_slot; slot < end_slot; slot++) {
+        float *row = f->hidden + slot * in.stride;
+#pragma omp simd
+        for (size_t i = channels.begin; i < channels.end; i++)
+            row[i] *= row[2 * n_embd + i];
+    }
+    const float *sums = thread->scratch;
+    conv_apply(f, placed, &in, conv->taps, channels, placed->span->first_position, thread->scratch);
+    conv_keep(f, placed, &in, channels);
+    for (size_t slot = placed->first_slot; slot < end_slot; slot++, sums += channels.end - channels.begin) {
+#pragma omp simd
+        for (size_t i = channels.begin; i < channels.end; i++)
+            f->mixed[slot * n_embd + i] = f->hidden[slot * in.stride + n_embd + i] * sums[i - channels.begin];
     }
 }
 
@@ -39,51 +76,14 @@ void conv_mix(struct pass_thread *thread, const struct token_batch *batch, const
 {
     const struct forward *f = thread->forward;
     size_t n_embd = f->model->n_embd;
+    _Static_assert(sizeof(float) * FORWARD_MAX_TOKENS * CHANNEL_UNIT <= MATMUL_PANEL_BYTES, "the sums fit");
     linear_apply(thread, batch, batch->stream, layer->attn_norm,
                  &(struct linear){ .w = &layer->conv.in, .out = f->hidden }, 1);
-    /* Channels are independent, while each token needs those before it. */
-    for (struct team_range range = { 0 }; team_claim(thread->member, div_up(n_embd, CHANNEL_UNIT), &range);)
-        for (size_t t = 0; t < batch->n_tokens; t++)
-            convolve(f, &layer->conv, batch, t, range.begin * CHANNEL_UNIT,
-                     min_size(range.end * CHANNEL_UNIT, n_embd));
-}
-
-/* The i-th of the inputs that precede `position`. Those before position 0 are never read. */
-static float *preceding_input(const struct model *model, const struct kv_view *view, size_t layer,
-                              uint32_t position, size_t i)
-{
-    size_t slot = (position + CONV_HISTORY - (model->n_conv_taps - 1) + i) % CONV_HISTORY;
-    return view->conv_inputs + (layer * CONV_HISTORY + slot) * model->n_embd;
-}
-
-static void restore_layer(const struct model *model, const struct kv_view *view, size_t layer,
-                          uint32_t position, const float *saved)
-{
-    for (size_t i = 0; i + 1 < model->n_conv_taps; i++, saved += model->n_embd)
-        memcpy(preceding_input(model, view, layer, position, i), saved, model->n_embd * sizeof *saved);
-}
-
-void conv_resume(const struct model *model, const struct kv_view *view, uint32_t position)
-{
-    for (size_t i = 0; i < model->n_layers; i++) {
-        if (model->layers[i].mixer != MIXER_CONV)
-            continue;
-        const struct short_conv *conv = &model->layers[i].conv;
-        const uint8_t *page = view->pages[KV_FULL][position / KV_PAGE_TOKENS - 1];
-        restore_layer(model, view, conv->index, position, (const void *)(page + conv->page_offset));
+    for (struct team_range range = { 0 }; team_claim(thread->member, div_up(n_embd, CHANNEL_UNIT), &range);) {
+        for (size_t i = range.begin; i < range.end; i++) {
+            struct team_range channels = { i * CHANNEL_UNIT, min_size((i + 1) * CHANNEL_UNIT, n_embd) };
+            for (const struct placed_span *placed = f->spans; placed < f->spans + f->n_spans; placed++)
+                mix_channels(thread, &layer->conv, placed, channels);
+        }
     }
-}
-
-void conv_save(const struct model *model, const struct kv_view *view, uint32_t position, float *saved)
-{
-    for (size_t layer = 0; layer < model->n_conv_layers; layer++)
-        for (size_t i = 0; i + 1 < model->n_conv_taps; i++, saved += model->n_embd)
-            memcpy(saved, preceding_input(model, view, layer, position, i), model->n_embd * sizeof *saved);
-}
-
-void conv_restore(const struct model *model, const struct kv_view *view, uint32_t position,
-                  const float *saved)
-{
-    for (size_t layer = 0; layer < model->n_conv_layers; layer++)
-        restore_layer(model, view, layer, position, saved + layer * (model->n_conv_taps - 1) * model->n_embd);
 }

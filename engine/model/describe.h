@@ -13,7 +13,8 @@
 #define MODEL_MAX_VOCAB (1u << 20)
 #define MODEL_MAX_CONTEXT (1u << 24)
 
-/* Indexes of model.ropes: only a family with WINDOW_BY_PATTERN has the second. */
+/* Indexes of model.ropes: only a family with WINDOW_BY_PATTERN has the second, or one with
+ * UNROTATED_LAYERS, where it has no pairs. */
 enum { ROPE_GLOBAL, ROPE_LOCAL };
 
 /* Fills model->layers, the window and the page layout. Needs the model's own sizes. */

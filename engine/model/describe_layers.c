@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "kernels/kv_head.h"
+#include "kernels/kernels.h"
 #include "model/describe.h"
 #include "model/storage.h"
 
@@ -78,7 +78,8 @@ static void describe_heads(struct loader *loader, const struct model *model, con
                     attn->n_kv_heads);
     attn->head_size = read_head_size(loader, model->n_embd / attn->n_heads, is_local);
     attn->scale = attention_scale(loader, model, attn);
-    attn->rope = is_local ? ROPE_LOCAL : ROPE_GLOBAL;
+    bool is_unrotated = loader_has_trait(loader, UNROTATED_LAYERS) && loader->layer % 4 == 3;
+    attn->rope = is_local || is_unrotated ? ROPE_LOCAL : ROPE_GLOBAL;
     attn->window = is_local || loader->family->window_rule == WINDOW_ALWAYS ? model->window : 0;
     attn->kv_kind = attn->window ? KV_SLIDING : KV_FULL;
 }
@@ -98,7 +99,8 @@ static const float *optional_bias(struct loader *loader, const char *name, uint3
 
 static void describe_own_kv(struct loader *loader, struct model *model, struct attention *attn)
 {
-    uint32_t n_q = attn->n_heads * attn->head_size, n_kv = attn->n_kv_heads * attn->head_size;
+    uint32_t n_q = attn->n_heads * attn->head_size * (attn->gating == GATE_PER_VALUE ? 2 : 1);
+    uint32_t n_kv = attn->n_kv_heads * attn->head_size;
     if (loader_peek(loader, "attn_qkv.weight")) {
         const struct gguf_tensor *fused =
             loader_tensor(loader, "attn_qkv.weight", model->n_embd, n_q + 2 * n_kv);
@@ -139,6 +141,12 @@ static void describe_attention(struct loader *loader, struct model *model, struc
                                struct attention *attn)
 {
     describe_heads(loader, model, stack, attn);
+    if (loader_has_trait(loader, VALUE_GATES)) {
+        attn->gating = GATE_PER_VALUE;
+    } else if (loader_has_trait(loader, HEAD_GATES) && loader_peek(loader, "attn_gate.weight")) {
+        attn->gating = GATE_PER_HEAD;
+        loader_matrix(loader, &attn->gate, "attn_gate.weight", model->n_embd, attn->n_heads);
+    }
     if (loader->layer < stack->n_kv_writers) {
         describe_own_kv(loader, model, attn);
         stack->donors[attn->rope] = attn;
@@ -159,8 +167,54 @@ static void describe_conv(struct loader *loader, struct model *model, struct sho
     loader_matrix(loader, &conv->out, "shortconv.out_proj.weight", n_embd, n_embd);
     conv->taps =
         loader_floats(loader, loader_tensor(loader, "shortconv.conv.weight", model->n_conv_taps, n_embd));
-    conv->index = model->n_conv_layers++;
-    conv->page_offset = reserve_in_page(model, KV_FULL, sizeof(float) * (model->n_conv_taps - 1) * n_embd);
+    conv->input_offset = model->n_state_inputs;
+    model->n_state_inputs += n_embd;
+}
+
+static void describe_delta_heads(struct loader *loader, struct delta_rule *delta)
+{
+    delta->n_key_heads = loader_count(loader, "ssm.group_count", LOADER_REQUIRED, 1, MODEL_MAX_HEADS);
+    delta->n_value_heads = loader_count(loader, "ssm.time_step_rank", LOADER_REQUIRED, 1, MODEL_MAX_HEADS);
+    delta->head_size = loader_count(loader, "ssm.state_size", LOADER_REQUIRED, 1, MODEL_MAX_DELTA_HEAD_SIZE);
+    if (delta->n_value_heads % delta->n_key_heads != 0)
+        loader_fail(loader, ERR_INVALID, "%u value heads cannot share %u key heads evenly",
+                    delta->n_value_heads, delta->n_key_heads);
+    if (delta->head_size % DELTA_TILE != 0)
+        loader_fail(loader, ERR_UNSUPPORTED, "ssm.state_size is %u; it must be a multiple of %d",
+                    delta->head_size, DELTA_TILE);
+}
+
+/* A matrix of its own, or in newer files these rows of a joined one. */
+static void describe_part(struct loader *loader, struct matrix *matrix, const char *name, const char *joined,
+                          uint32_t n_cols, const uint32_t n_rows[2], size_t part)
+{
+    if (loader_peek(loader, joined))
+        loader_view(loader, matrix, loader_tensor(loader, joined, n_cols, n_rows[0] + n_rows[1]),
+                    part ? n_rows[0] : 0, n_rows[part]);
+    else
+        loader_matrix(loader, matrix, name, n_cols, n_rows[part]);
+}
+
+static void describe_delta(struct loader *loader, struct model *model, struct delta_rule *delta)
+{
+    describe_delta_heads(loader, delta);
+    uint32_t n_embd = model->n_embd, n_heads = delta->n_value_heads, n_values = n_heads * delta->head_size;
+    uint32_t n_channels = 2 * delta->n_key_heads * delta->head_size + n_values;
+    const uint32_t wide[] = { n_channels, n_values }, narrow[] = { n_heads, n_heads };
+    describe_part(loader, &delta->qkv, "attn_qkv.weight", "attn_qkv_gate.weight", n_embd, wide, 0);
+    describe_part(loader, &delta->gate, "attn_gate.weight", "attn_qkv_gate.weight", n_embd, wide, 1);
+    describe_part(loader, &delta->beta, "ssm_beta.weight", "ssm_beta_alpha.weight", n_embd, narrow, 0);
+    describe_part(loader, &delta->alpha, "ssm_alpha.weight", "ssm_beta_alpha.weight", n_embd, narrow, 1);
+    loader_matrix(loader, &delta->out, "ssm_out.weight", n_values, n_embd);
+    delta->taps =
+        loader_floats(loader, loader_tensor(loader, "ssm_conv1d.weight", model->n_conv_taps, n_channels));
+    delta->decay_rates = loader_vector(loader, "ssm_a", n_heads);
+    delta->alpha_bias = loader_vector(loader, "ssm_dt.bias", n_heads);
+    delta->norm = loader_vector(loader, "ssm_norm.weight", delta->head_size);
+    delta->input_offset = model->n_state_inputs;
+    delta->state_offset = model->n_state_values;
+    model->n_state_inputs += n_channels + 2 * n_heads;
+    model->n_state_values += (size_t)n_values * delta->head_size;
 }
 
 static void describe_ffn(struct loader *loader, uint32_t n_embd, struct layer *layer)
@@ -183,8 +237,10 @@ static void describe_ffn(struct loader *loader, uint32_t n_embd, struct layer *l
 static void describe_norms(struct loader *loader, uint32_t n_embd, struct layer *layer)
 {
     layer->attn_norm = loader_vector(loader, "attn_norm.weight", n_embd);
-    layer->ffn_norm = loader_vector(loader, "ffn_norm.weight", n_embd);
-    if (loader_has_trait(loader, POST_NORMS)) {
+    const char *name = loader->family->ffn_norm_name;
+    layer->ffn_norm = loader_vector(loader, name ? name : "ffn_norm.weight", n_embd);
+    if (loader_has_trait(loader, POST_NORMS) ||
+        (loader_has_trait(loader, OPTIONAL_POST_NORMS) && loader_peek(loader, "post_ffw_norm.weight"))) {
         layer->attn_post_norm = loader_vector(loader, "post_attention_norm.weight", n_embd);
         layer->ffn_post_norm = loader_vector(loader, "post_ffw_norm.weight", n_embd);
     }
@@ -206,14 +262,27 @@ static void describe_tail(struct loader *loader, const struct model *model, stru
     }
 }
 
+static enum mixer read_mixer(struct loader *loader)
+{
+    if (loader_has_trait(loader, SHORT_CONV) &&
+        loader_count(loader, "attention.head_count_kv", LOADER_REQUIRED, 0, MODEL_MAX_HEADS) == 0)
+        return MIXER_CONV;
+    if (!loader_has_trait(loader, DELTA_RULE))
+        return MIXER_ATTENTION;
+    bool is_between =
+        (loader->layer + 1) % loader_count(loader, "full_attention_interval", 4, 1, INT32_MAX) != 0;
+    return loader_count(loader, "attention.recurrent_layers", is_between, 0, 1) ? MIXER_DELTA
+                                                                                : MIXER_ATTENTION;
+}
+
 static void describe_layer(struct loader *loader, struct model *model, struct stack *stack,
                            struct layer *layer)
 {
-    bool is_conv = loader_has_trait(loader, SHORT_CONV) &&
-                   loader_count(loader, "attention.head_count_kv", LOADER_REQUIRED, 0, MODEL_MAX_HEADS) == 0;
-    layer->mixer = is_conv ? MIXER_CONV : MIXER_ATTENTION;
-    if (is_conv)
+    layer->mixer = read_mixer(loader);
+    if (layer->mixer == MIXER_CONV)
         describe_conv(loader, model, &layer->conv);
+    else if (layer->mixer == MIXER_DELTA)
+        describe_delta(loader, model, &layer->delta);
     else
         describe_attention(loader, model, stack, &layer->attn);
     describe_norms(loader, model->n_embd, layer);
@@ -231,8 +300,12 @@ void describe_layers(struct loader *loader, struct model *model)
     if (loader_has_trait(loader, SHORT_CONV))
         model->n_conv_taps =
             loader_count(loader, "shortconv.l_cache", LOADER_REQUIRED, 2, MODEL_MAX_CONV_TAPS);
+    if (loader_has_trait(loader, DELTA_RULE))
+        model->n_conv_taps = loader_count(loader, "ssm.conv_kernel", LOADER_REQUIRED, 2, MODEL_MAX_CONV_TAPS);
     for (loader->layer = 0; loader->layer < model->n_layers && !loader->failed; loader->layer++)
         describe_layer(loader, model, &stack, &model->layers[loader->layer]);
+    for (; loader->layer < loader->n_layers; loader->layer++)
+        loader_ignore_layer(loader);
     loader->layer = LOADER_GLOBAL;
     if (model->page_bytes[KV_SLIDING] == 0)
         model->window = 0;

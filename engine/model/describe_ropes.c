@@ -161,7 +161,7 @@ void describe_ropes(struct loader *loader, struct model *model)
         describe_global_rope(loader, model, global_size);
     else
         loader_ignore(loader, "rope_freqs.weight");
-    if (local_size > 0)
+    if (local_size > 0 && !loader_has_trait(loader, UNROTATED_LAYERS))
         model->ropes[ROPE_LOCAL] = plain_rope(loader, local_size, true, 1);
     model->n_ropes = local_size > 0 ? 2 : 1;
 }

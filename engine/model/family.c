@@ -28,6 +28,13 @@ static const struct family families[] = {
       .traits = QK_NORM | SHORT_CONV | NOMINAL_FFN_WIDTH,
       .output_norm_name = "token_embd_norm.weight" },
     { .name = "granite", .traits = ROPE_ADJACENT | MULTIPLIERS },
+    { .name = "qwen35",
+      .traits = QK_NORM | DELTA_RULE | VALUE_GATES | DRAFT_LAYERS,
+      .ffn_norm_name = "post_attention_norm.weight" },
+    { .name = "lfm3",
+      .traits = QK_NORM | SHORT_CONV | HEAD_GATES | OPTIONAL_POST_NORMS | NEEDS_ROPE_FREQS | NEEDS_WINDOW,
+      .window_rule = WINDOW_BY_PATTERN },
+    { .name = "smollm3", .traits = ROPE_ADJACENT | UNROTATED_LAYERS },
 };
 
 static bool has_count(const struct gguf *file, struct gguf_string architecture, const char *key)

@@ -20,6 +20,12 @@ enum family_trait {
     NEEDS_WINDOW = 1 << 12,
     NOMINAL_FFN_WIDTH = 1 << 13, /* some files state the width from before its rounding */
     MULTIPLIERS = 1 << 14, /* keys scale the embedding, the attention scores, the branches and the logits */
+    DELTA_RULE = 1 << 15,  /* most layers have it in place of attention */
+    VALUE_GATES = 1 << 16,
+    HEAD_GATES = 1 << 17, /* where the file has them */
+    OPTIONAL_POST_NORMS = 1 << 18,
+    DRAFT_LAYERS = 1 << 19,     /* the last blocks may be a drafter, which is left out */
+    UNROTATED_LAYERS = 1 << 20, /* every fourth has no rope */
 };
 
 enum window_rule {
@@ -37,6 +43,7 @@ struct family {
     float default_epsilon;        /* 0: the file must give it */
     float default_rope_base;      /* of the full layers; 0: the usual 10,000 */
     const char *output_norm_name; /* tried before output_norm.weight; or NULL */
+    const char *ffn_norm_name;    /* NULL: ffn_norm.weight */
 };
 
 /* Refuses adapters, projectors and unknown architectures by name. */

@@ -102,15 +102,18 @@ static void scale_stream(struct pass_thread *thread, const struct token_batch *b
 static void mix(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer,
                 unsigned inputs)
 {
-    bool conv = layer->mixer == MIXER_CONV;
-    if (conv) {
+    const struct matrix *output = &layer->attn.output;
+    if (layer->mixer == MIXER_CONV) {
         conv_mix(thread, batch, layer);
+        output = &layer->conv.out;
+    } else if (layer->mixer == MIXER_DELTA) {
+        delta_mix(thread, batch, layer);
+        output = &layer->delta.out;
     } else {
         attention_prepare(thread, batch, layer, inputs);
         attention_mix(thread, batch, &layer->attn);
     }
-    add_branch(thread, batch, conv ? &layer->conv.out : &layer->attn.output, thread->forward->mixed,
-               layer->attn_post_norm);
+    add_branch(thread, batch, output, thread->forward->mixed, layer->attn_post_norm);
 }
 
 /* The second half. */
@@ -139,7 +142,7 @@ static void run_body(struct pass_thread *thread, const struct token_batch *batch
         mix(thread, batch, &layers[i], ATTENTION_Q | (layers[i].attn.writes_kv ? ATTENTION_KV : 0));
         feed_forward(thread, batch, i);
     }
-    if (last->mixer == MIXER_CONV)
+    if (last->mixer != MIXER_ATTENTION)
         mix(thread, batch, last, 0);
     else
         attention_prepare(thread, batch, last, ATTENTION_KV);
@@ -174,7 +177,7 @@ static void run_tail(struct pass_thread *thread, const struct token_batch *batch
 /* Prompt tokens come first in `all`, whatever the order of the spans; `tail` keeps that order. */
 static void arrange(struct forward *f, const struct span *spans, size_t n_spans)
 {
-    f->all.n_tokens = f->all.n_prompt_tokens = f->tail.n_tokens = 0;
+    f->all.n_tokens = f->all.n_prompt_tokens = f->tail.n_tokens = f->n_spans = 0;
     for (const struct span *span = spans; span < spans + n_spans; span++) {
         f->all.n_tokens += span->n_tokens;
         f->all.n_prompt_tokens += span->is_prompt ? span->n_tokens : 0;
@@ -183,6 +186,9 @@ static void arrange(struct forward *f, const struct span *spans, size_t n_spans)
 
     uint32_t next_prompt_slot = 0, next_generated_slot = (uint32_t)f->all.n_prompt_tokens;
     for (const struct span *span = spans; span < spans + n_spans; span++) {
+        assert(!span->kv->state || span->first_position - span->kv->state->position <= RECURRENT_MAX_PENDING);
+        f->spans[f->n_spans++] =
+            (struct placed_span){ span, span->is_prompt ? next_prompt_slot : next_generated_slot };
         for (uint32_t i = 0; i < span->n_tokens; i++) {
             uint32_t slot = span->is_prompt ? next_prompt_slot++ : next_generated_slot++;
             f->all.tokens[slot] =
@@ -208,5 +214,8 @@ float *forward_run(struct forward *forward, const struct span *spans, size_t n_s
     atomic_store(&forward->lookup_failed, false);
     /* A prompt's phases outlast a time slice, so there even half a core helps. */
     team_run(forward->team, forward->all.n_prompt_tokens == 0, run_pass, forward);
+    for (const struct span *span = spans; span < spans + n_spans; span++)
+        if (span->kv->state)
+            span->kv->state->position = span_sure_end(span);
     return atomic_load(&forward->lookup_failed) ? NULL : forward->logits;
 }

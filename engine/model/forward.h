@@ -6,36 +6,26 @@
 #define SLM_MODEL_FORWARD_H
 
 #include "base/cpu.h"
-#include "model/model.h"
+#include "model/recurrent.h"
 
 #define FORWARD_MAX_TOKENS 128 /* in one batch */
-#define CONV_HISTORY 16        /* positions whose convolution inputs a sequence keeps */
 
 /* Where one sequence's state lives. The caller provides the pages of every position that a pass writes or
  * attends to, each aligned to 64 bytes; their previous contents do not matter. */
 struct kv_view {
-    uint8_t **pages[KV_KINDS]; /* by position / KV_PAGE_TOKENS */
-    /* [n_conv_layers][CONV_HISTORY][n_embd], by position % CONV_HISTORY. A pass reads the n_conv_taps - 1
-     * positions before a span from here. */
-    float *conv_inputs;
+    uint8_t **pages[KV_KINDS];     /* by position / KV_PAGE_TOKENS */
+    struct recurrent_state *state; /* NULL if the model needs none */
 };
-
-/* Fills those inputs for a span that starts at the end of a page, from that page. */
-void conv_resume(const struct model *model, const struct kv_view *view, uint32_t position);
-/* Copy them out for a span at any position, and back in. `saved` is [n_conv_layers][n_conv_taps - 1][n_embd].
- */
-void conv_save(const struct model *model, const struct kv_view *view, uint32_t position, float *saved);
-void conv_restore(const struct model *model, const struct kv_view *view, uint32_t position,
-                  const float *saved);
-
-struct lora;
 
 /* Consecutive tokens of one sequence. A batch has at most one span per sequence. */
 struct span {
     const struct kv_view *kv;
     const int32_t *ids;
     uint32_t n_tokens, first_position;
-    uint32_t n_logits;       /* the last n_logits tokens get logits */
+    uint32_t n_logits; /* the last n_logits tokens get logits */
+    /* The last n_unsure tokens may be undone: the sequence's next span may start at the first of them, or up
+     * to RECURRENT_MAX_PENDING later. */
+    uint32_t n_unsure;
     bool is_prompt;          /* the role picks the kernel for float matrices */
     const struct lora *lora; /* or NULL */
 };

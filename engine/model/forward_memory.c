@@ -5,7 +5,8 @@
 
 /* The widest rows that any layer puts in each buffer, in values. */
 struct widths {
-    size_t q, kv, mixed, hidden, input;
+    size_t q, kv, head_gates, mixed, hidden, input;
+    size_t scratch_bytes;
 };
 
 static struct widths measure_layers(const struct model *model)
@@ -15,14 +16,21 @@ static struct widths measure_layers(const struct model *model)
         if (layer->mixer == MIXER_CONV) {
             w.mixed = max_size(w.mixed, model->n_embd);
             w.hidden = max_size(w.hidden, layer->conv.in.n_rows);
+        } else if (layer->mixer == MIXER_DELTA) {
+            w.mixed = max_size(w.mixed, layer->delta.gate.n_rows);
+            w.hidden = max_size(w.hidden, layer->delta.qkv.n_rows);
+            w.kv = max_size(w.kv, layer->delta.n_value_heads);
+            w.scratch_bytes = max_size(w.scratch_bytes, delta_scratch_bytes(&layer->delta));
         } else {
+            w.mixed = max_size(w.mixed, layer->attn.output.n_cols);
+            w.head_gates = max_size(w.head_gates, layer->attn.gate.n_rows);
             w.q = max_size(w.q, layer->attn.q.n_rows);
             w.kv = max_size(w.kv, (size_t)layer->attn.n_kv_heads * layer->attn.head_size);
         }
         w.hidden = max_size(w.hidden, layer->ffn_gate.n_rows);
     }
-    w.mixed = max_size(w.mixed, w.q);
     w.input = max_size(max_size(model->n_embd, w.mixed), w.hidden);
+    w.scratch_bytes = max_size(w.scratch_bytes, matmul_scratch_bytes(w.input));
     return w;
 }
 
@@ -40,7 +48,7 @@ static struct forward *lay_out(struct forward *f, struct arena *arena)
     struct forward *home = arena_take(arena, sizeof *home);
 
     /* Scratch also holds a row of a look-up table, as stored and decoded. */
-    size_t scratch_bytes = max_size(matmul_scratch_bytes(w.input), 2 * all_layer_inputs * sizeof(float));
+    size_t scratch_bytes = max_size(w.scratch_bytes, 2 * all_layer_inputs * sizeof(float));
     f->team = team_lay_out(f->options.n_threads, arena);
     f->threads = arena_take(arena, f->options.n_threads * sizeof *f->threads);
     for (size_t i = 0; i < f->options.n_threads; i++) {
@@ -60,6 +68,7 @@ static struct forward *lay_out(struct forward *f, struct arena *arena)
     f->q = take_rows(arena, n, w.q);
     f->k = take_rows(arena, n, w.kv);
     f->v = take_rows(arena, n, w.kv);
+    f->head_gates = take_rows(arena, n, w.head_gates);
     f->mixed = take_rows(arena, n, w.mixed);
     f->hidden = take_rows(arena, n, w.hidden);
     f->branch = take_rows(arena, n, model->n_embd);
@@ -86,7 +95,7 @@ int forward_new(struct forward **out, const struct model *model, const struct fo
     if (arena_open(&f.arena, arena_bytes(model, options), err) < 0)
         return -1;
     for (size_t i = 0; i < model->n_layers; i++)
-        if (model->layers[i].mixer == MIXER_CONV || model->layers[i].attn.writes_kv)
+        if (model->layers[i].mixer != MIXER_ATTENTION || model->layers[i].attn.writes_kv)
             f.last_writing_layer = i;
     *out = lay_out(&f, &f.arena);
     **out = f;

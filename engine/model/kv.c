@@ -15,6 +15,8 @@
 #include "base/util.h"
 
 #define NO_MARK UINT32_MAX
+#define MAX_SNAPSHOTS 16
+#define PAGES_PER_SNAPSHOT 16
 
 struct page_state {
     uint32_t n_holders, n_pins;
@@ -47,7 +49,6 @@ struct kv_sequence {
     struct kv_view view;
     struct holding holdings[KV_KINDS];
     uint32_t mark;
-    float *marked_inputs; /* [n_conv_layers][n_conv_taps - 1][n_embd], from before the mark */
 };
 
 struct kv_pool {
@@ -71,10 +72,22 @@ static size_t pages_needed(const struct model *model, enum kv_kind kind, uint32_
     return min_size(n_pages, 1 + div_up(n_seen - 1, KV_PAGE_TOKENS));
 }
 
+/* One is the least. More come with a wider pool, or where they are small beside the pages of a context. */
+static size_t count_snapshots(const struct model *model, uint32_t context, size_t n_shared_pages)
+{
+    size_t n_bytes = recurrent_snapshot_bytes(model);
+    if (n_bytes == 0)
+        return 0;
+    size_t n_cheap = pages_needed(model, KV_FULL, context) * model->page_bytes[KV_FULL] / 8 / n_bytes;
+    return min_size(1 + max_size(n_cheap, n_shared_pages / PAGES_PER_SNAPSHOT), MAX_SNAPSHOTS);
+}
+
 struct kv_shape kv_shape_for(const struct model *model, uint32_t context, uint32_t n_sequences,
                              size_t n_shared_pages)
 {
-    struct kv_shape shape = { .context = context, .n_sequences = n_sequences };
+    struct kv_shape shape = { .context = context,
+                              .n_sequences = n_sequences,
+                              .n_snapshots = count_snapshots(model, context, n_shared_pages) };
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
         size_t n_each = pages_needed(model, kind, context);
         bool slides = n_each < div_up(context, KV_PAGE_TOKENS);
@@ -83,22 +96,17 @@ struct kv_shape kv_shape_for(const struct model *model, uint32_t context, uint32
     return shape;
 }
 
-static size_t conv_bytes(const struct model *model, size_t n_positions)
-{
-    return model->n_conv_layers * n_positions * model->n_embd * sizeof(float);
-}
-
 static void lay_out(struct kv_pool *pool, struct arena *arena)
 {
     const struct kv_shape *shape = &pool->shape;
     pool->sequences = arena_take(arena, shape->n_sequences * sizeof *pool->sequences);
     for (size_t i = 0; i < shape->n_sequences; i++) {
-        struct kv_view view = { .conv_inputs = arena_take(arena, conv_bytes(pool->model, CONV_HISTORY)) };
-        float *marked_inputs = arena_take(arena, conv_bytes(pool->model, pool->model->n_conv_taps - 1));
+        size_t state_bytes = recurrent_state_bytes(pool->model);
+        struct kv_view view = { .state = state_bytes ? arena_take(arena, state_bytes) : NULL };
         for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
             view.pages[kind] = arena_take(arena, div_up(shape->context, KV_PAGE_TOKENS) * sizeof(uint8_t *));
         if (pool->sequences)
-            pool->sequences[i] = (struct kv_sequence){ .view = view, .marked_inputs = marked_inputs };
+            pool->sequences[i] = (struct kv_sequence){ .view = view };
     }
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++) {
         struct page_store *store = &pool->stores[kind];
@@ -290,9 +298,10 @@ struct kv_sequence *kv_sequence_open_after(struct kv_pool *pool, uint32_t n_posi
     }
     sequence->pool = pool;
     sequence->mark = NO_MARK;
-    memset(sequence->view.conv_inputs, 0, conv_bytes(pool->model, CONV_HISTORY));
     if (prefix->n_positions > 0)
         kv_sequence_skip(sequence, 0, prefix);
+    else if (sequence->view.state)
+        recurrent_restore(pool->model, sequence->view.state, 0, NULL);
     return sequence;
 }
 
@@ -339,12 +348,13 @@ void kv_sequence_skip(struct kv_sequence *sequence, uint32_t n_computed, const s
 {
     const struct model *model = sequence->pool->model;
     uint32_t position = prefix->n_positions;
-    assert(position > n_computed && (model->n_conv_layers == 0 || position % KV_PAGE_TOKENS == 0));
+    assert(position > n_computed && (prefix->snapshot || !sequence->view.state));
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
         if (model->page_bytes[kind] > 0)
             skip_pages(&sequence->holdings[kind], n_computed, prefix->pages[kind],
                        kv_first_page(model, kind, position), position);
-    conv_resume(model, &sequence->view, position);
+    if (sequence->view.state)
+        recurrent_restore(model, sequence->view.state, position, prefix->snapshot);
 }
 
 const struct kv_view *kv_sequence_prepare(struct kv_sequence *sequence, uint32_t first_position,
@@ -368,12 +378,10 @@ const struct kv_view *kv_sequence_prepare(struct kv_sequence *sequence, uint32_t
 void kv_sequence_mark(struct kv_sequence *sequence, uint32_t position)
 {
     sequence->mark = position;
-    conv_save(sequence->pool->model, &sequence->view, position, sequence->marked_inputs);
 }
 
 void kv_sequence_rewind(struct kv_sequence *sequence)
 {
     assert(sequence->mark != NO_MARK);
-    conv_restore(sequence->pool->model, &sequence->view, sequence->mark, sequence->marked_inputs);
     sequence->mark = NO_MARK;
 }

@@ -5,12 +5,13 @@
 
 #include "model/forward.h"
 
-#define KV_MAX_UNDO (CONV_HISTORY - MODEL_MAX_CONV_TAPS)
+#define KV_MAX_UNDO RECURRENT_MAX_PENDING
 
 struct kv_shape {
     uint32_t context;     /* the most positions of one sequence */
     uint32_t n_sequences; /* the most that are open together */
     size_t n_pages[KV_KINDS];
+    size_t n_snapshots; /* of recurrent states, which the prefix cache holds */
 };
 
 struct kv_pool;
@@ -46,11 +47,11 @@ void kv_page_forget(struct kv_pool *pool, enum kv_kind kind, struct kv_ticket ti
 /* The first page of a kind that the token at `position` attends to. */
 size_t kv_first_page(const struct model *model, enum kv_kind kind, uint32_t position);
 
-/* The first positions of a sequence, as another has computed them into pages that are held or kept. With
- * convolution layers it ends at the end of a page. */
+/* The first positions of a sequence, as another has computed them into pages that are held or kept. */
 struct kv_prefix {
     uint32_t n_positions;
     uint8_t **pages[KV_KINDS]; /* by position / KV_PAGE_TOKENS, from kv_first_page(n_positions) on */
+    const float *snapshot;     /* of the recurrent state there, if the model has one */
 };
 
 /* Reserves what n_positions need, from 1 to the context. NULL if there is no room until another closes. */
@@ -64,12 +65,12 @@ void kv_sequence_close(struct kv_sequence *sequence);
 void kv_sequence_skip(struct kv_sequence *sequence, uint32_t n_computed, const struct kv_prefix *prefix);
 
 /* Readies the pages for a span of at most FORWARD_MAX_TOKENS, and releases the sliding pages that lie behind
- * its window. Cannot fail. A span may start up to KV_MAX_UNDO positions before the end of the last one, but
- * not before its start: that undoes tokens in every family. */
+ * its window. Cannot fail. A span may start among the last one's unsure tokens, at most KV_MAX_UNDO after the
+ * first of them: that undoes the rest in every family. */
 const struct kv_view *kv_sequence_prepare(struct kv_sequence *sequence, uint32_t first_position,
                                           uint32_t n_tokens);
-/* To undo more: marks the position at which the next span starts. Until kv_sequence_rewind, spans end at most
- * FORWARD_MAX_TOKENS after it. */
+/* Keeps the pages that the next span needs at its start, until kv_sequence_rewind. Spans end at most
+ * FORWARD_MAX_TOKENS after it till then. */
 void kv_sequence_mark(struct kv_sequence *sequence, uint32_t position);
 /* Lets the next span start at the mark again, and removes the mark. */
 void kv_sequence_rewind(struct kv_sequence *sequence);

@@ -97,6 +97,14 @@ void loader_ignore(struct loader *loader, const char *name)
         loader->claimed[tensor - gguf_tensor_at(loader->file, 0)] = true;
 }
 
+void loader_ignore_layer(struct loader *loader)
+{
+    struct name prefix = tensor_name(loader, "");
+    for (size_t i = 0; i < gguf_tensor_count(loader->file); i++)
+        loader->claimed[i] |=
+            !strncmp(gguf_tensor_at(loader->file, i)->name, prefix.text, strlen(prefix.text));
+}
+
 const struct gguf_tensor *loader_tensor(struct loader *loader, const char *name, uint32_t n_cols,
                                         uint32_t n_rows)
 {

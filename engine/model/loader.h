@@ -13,9 +13,9 @@ struct loader {
     const struct gguf *file;
     const struct family *family;
     struct model_storage *storage;
-    uint32_t n_layers;
-    uint32_t layer; /* whose tensors and per-layer values are meant */
-    bool *claimed;  /* by tensor index: accounted for, so not unknown */
+    uint32_t n_layers; /* in the file, with those of a drafter */
+    uint32_t layer;    /* whose tensors and per-layer values are meant */
+    bool *claimed;     /* by tensor index: accounted for, so not unknown */
     bool failed;
     struct error *err;
 };
@@ -45,6 +45,8 @@ const struct gguf_tensor *loader_tensor(struct loader *loader, const char *name,
 uint32_t loader_rows(struct loader *loader, const char *name, uint32_t max);
 /* Accepts a tensor that we have no use for, if it is there. */
 void loader_ignore(struct loader *loader, const char *name);
+/* The same for all tensors of the current layer. */
+void loader_ignore_layer(struct loader *loader);
 /* Fails on any tensor that nothing asked for: ignoring it would give wrong answers. */
 void loader_refuse_unclaimed(struct loader *loader);
 

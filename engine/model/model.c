@@ -23,11 +23,13 @@ static const struct {
     { "attention.clamp_kqv", 0, "clamping of queries, keys and values", 0 },
     { "attention.max_alibi_bias", 0, "ALiBi", 0 },
     { "attention.scale", 0, "a custom attention scale", MULTIPLIERS },
-    { "nextn_predict_layers", 0, "a model with draft layers", 0 },
+    { "nextn_predict_layers", 0, "a model with draft layers", DRAFT_LAYERS },
 };
 
 static void refuse_foreign_keys(struct loader *loader)
 {
+    if (loader_find(loader, "decision.type"))
+        loader_fail(loader, ERR_UNSUPPORTED, "a decision model, which writes no text, is not supported");
     for (size_t i = 0; i < COUNT_OF(foreign_keys); i++)
         if (!loader_has_trait(loader, foreign_keys[i].unless) &&
             loader_number(loader, foreign_keys[i].key, foreign_keys[i].neutral) != foreign_keys[i].neutral)
@@ -37,8 +39,9 @@ static void refuse_foreign_keys(struct loader *loader)
 
 static void describe_sizes(struct loader *loader, struct model *model)
 {
-    model->n_layers = loader->n_layers =
-        loader_count(loader, "block_count", LOADER_REQUIRED, 1, MODEL_MAX_LAYERS);
+    loader->n_layers = loader_count(loader, "block_count", LOADER_REQUIRED, 1, MODEL_MAX_LAYERS);
+    model->n_layers =
+        loader->n_layers - loader_count(loader, "nextn_predict_layers", 0, 0, loader->n_layers - 1);
     model->n_embd = loader_count(loader, "embedding_length", LOADER_REQUIRED, 1, MODEL_MAX_WIDTH);
     model->trained_context = loader_count(loader, "context_length", LOADER_REQUIRED, 1, MODEL_MAX_CONTEXT);
     model->n_vocab = loader_rows(loader, "token_embd.weight", MODEL_MAX_VOCAB);

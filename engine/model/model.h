@@ -15,11 +15,18 @@
 #define KV_PAGE_TOKENS 32
 #define MODEL_MAX_HEAD_SIZE 512
 #define MODEL_MAX_CONV_TAPS 8
+#define MODEL_MAX_DELTA_HEAD_SIZE 256
 #define MODEL_MAX_ROPES 2
 
 enum kv_kind { KV_FULL, KV_SLIDING, KV_KINDS };
 enum activation { ACT_SILU, ACT_GELU };
-enum mixer { MIXER_ATTENTION, MIXER_CONV };
+enum mixer { MIXER_ATTENTION, MIXER_CONV, MIXER_DELTA };
+/* What attention's output is multiplied by: the sigmoid of a gate. */
+enum attention_gate {
+    GATE_NONE,
+    GATE_PER_HEAD,  /* from a matrix of its own */
+    GATE_PER_VALUE, /* in q's rows, where each head's gates follow its queries */
+};
 
 /* Pair i of a head turns by position * frequency[i] and is multiplied by magnitude. */
 struct rope {
@@ -38,6 +45,8 @@ static inline float yarn_magnitude(double stretch, double weight)
 /* Vectors are F32, aligned, and NULL where a layer has none. */
 struct attention {
     struct matrix q, k, v, output; /* k and v are unset unless writes_kv */
+    enum attention_gate gating;
+    struct matrix gate; /* for GATE_PER_HEAD */
     const float *q_bias, *k_bias, *v_bias;
     const float *q_norm, *k_norm; /* [head_size] */
     bool v_norm;                  /* normalize each value head, without a weight */
@@ -52,15 +61,27 @@ struct attention {
 
 struct short_conv {
     struct matrix in, out;
-    const float *taps;  /* [n_embd][n_conv_taps]; the last tap takes the current token */
-    uint32_t index;     /* among the convolution layers */
-    size_t page_offset; /* in a KV_FULL page: float [n_conv_taps - 1][n_embd], the page's last inputs */
+    const float *taps;   /* [n_embd][n_conv_taps]; the last tap takes the current token */
+    size_t input_offset; /* of its n_embd among the model's state inputs */
+};
+
+/* Value head j takes the queries and keys of head j % n_key_heads. */
+struct delta_rule {
+    struct matrix qkv, gate, beta, alpha, out;
+    const float *taps; /* [qkv.n_rows][n_conv_taps] */
+    /* [n_value_heads]: the state decays by exp(rate * softplus(alpha + bias)), so rates are negative. */
+    const float *decay_rates, *alpha_bias;
+    const float *norm; /* [head_size] */
+    uint32_t n_key_heads, n_value_heads, head_size;
+    size_t input_offset; /* among the model's state inputs, of what qkv, beta and alpha give */
+    size_t state_offset; /* among its state values, of a square for each value head, in tiles of columns */
 };
 
 struct layer {
     enum mixer mixer;
     struct attention attn;
     struct short_conv conv;
+    struct delta_rule delta;
     const float *attn_norm, *attn_post_norm, *ffn_norm, *ffn_post_norm; /* [n_embd] */
     struct matrix ffn_gate, ffn_up, ffn_down;
     struct matrix input_gate, input_proj; /* per-layer input, if model.n_layer_input */
@@ -108,7 +129,9 @@ struct model {
     uint32_t window;         /* of the sliding layers; 0 if there are none */
     enum quant_type kv_type; /* F16 or Q8_0 */
     size_t page_bytes[KV_KINDS]; /* multiples of 64; 0 for a kind that no layer uses */
-    uint32_t n_conv_layers, n_conv_taps;
+    /* Of the convolution and delta-rule layers together, in floats; see recurrent.h. */
+    size_t n_state_values, n_state_inputs;
+    uint32_t n_conv_taps;
 
     uint32_t n_layer_input;         /* width of the per-layer input; 0: none */
     struct lookup layer_embedding;  /* rows of n_layers * n_layer_input */

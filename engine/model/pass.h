@@ -3,6 +3,8 @@
 #ifndef SLM_MODEL_PASS_H
 #define SLM_MODEL_PASS_H
 
+#include <math.h>
+
 #include "base/arena.h"
 #include "base/team.h"
 #include "kernels/kernels.h"
@@ -23,6 +25,11 @@ struct token_batch {
     size_t n_tokens;
     size_t n_prompt_tokens; /* these come first */
     float *stream;          /* [n_tokens][n_embd], the residual stream */
+};
+
+struct placed_span {
+    const struct span *span;
+    uint32_t first_slot;
 };
 
 struct pass_thread {
@@ -50,14 +57,17 @@ struct forward {
     /* Once the last state is written, only the tokens that need logits go on, as `tail`. */
     struct token_batch all, tail;
     size_t last_writing_layer;
+    struct placed_span spans[FORWARD_MAX_TOKENS]; /* in `all` */
+    size_t n_spans;
 
     struct rotation *rotations; /* [slot][n_ropes] */
     float *layer_inputs;        /* [slot][n_layers][n_layer_input] */
     float *normed;
     uint8_t *quantized;
-    float *q, *k, *v;
-    float *mixed;  /* the output of attention or convolution */
-    float *hidden; /* inside the feed-forward block, and the convolution's inputs */
+    float *q, *k, *v; /* k and v also hold the delta rule's betas and alphas */
+    float *head_gates;
+    float *mixed;  /* the output of the mixer */
+    float *hidden; /* inside the feed-forward block, and a convolution's inputs */
     float *branch; /* a block's output, where it is normalized before the addition */
     float *logits;
 };
@@ -86,7 +96,42 @@ void attention_prepare(struct pass_thread *thread, const struct token_batch *bat
 /* From the queries and the cache into `mixed`. */
 void attention_mix(struct pass_thread *thread, const struct token_batch *batch, const struct attention *attn);
 
-/* From the stream into `mixed`, updating each sequence's convolution state. */
+/* Both go from the stream into `mixed`, and update each sequence's state. `batch` is the pass's `all`. */
 void conv_mix(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer);
+void delta_mix(struct pass_thread *thread, const struct token_batch *batch, const struct layer *layer);
+size_t delta_scratch_bytes(const struct delta_rule *delta);
+
+/* Values that a layer needs of earlier tokens too. The next three are run by the calling thread alone. */
+struct conv_inputs {
+    const float *rows; /* the batch's */
+    size_t stride;
+    size_t offset; /* among a state's inputs */
+};
+
+/* The row of a position in the span, or of one before it that the sequence has kept. */
+const float *conv_input(const struct forward *forward, const struct placed_span *placed,
+                        const struct conv_inputs *in, int64_t position);
+/* Convolves up to MODEL_MAX_DELTA_HEAD_SIZE channels, from first_position to the span's end, into rows of
+ * that many. */
+void conv_apply(const struct forward *forward, const struct placed_span *placed, const struct conv_inputs *in,
+                const float *taps, struct team_range channels, uint32_t first_position, float *out);
+/* Keeps what the next span needs of these channels, in place of what this one has read. */
+void conv_keep(const struct forward *forward, const struct placed_span *placed, const struct conv_inputs *in,
+               struct team_range channels);
+
+static inline uint32_t span_end(const struct span *span)
+{
+    return span->first_position + span->n_tokens;
+}
+
+static inline uint32_t span_sure_end(const struct span *span)
+{
+    return span_end(span) - span->n_unsure;
+}
+
+static inline float sigmoid(float x)
+{
+    return 1 / (1 + expf(-x));
+}
 
 #endif

@@ -19,6 +19,15 @@ struct prefix_node {
     int32_t ids[KV_PAGE_TOKENS];
 };
 
+/* It is of use while the tree has the pages of its ids. Whoever computed those, their bits are the same. */
+struct snapshot {
+    struct prefix_key key; /* of the request that saved it */
+    uint32_t n_ids;        /* 0: free */
+    uint64_t used_at;
+    int32_t *ids;
+    float *values;
+};
+
 void prefix_cache_lay_out(struct prefix_cache *cache, const struct model *model, const struct kv_shape *shape,
                           struct kv_pool *pool, struct arena *arena)
 {
@@ -29,6 +38,14 @@ void prefix_cache_lay_out(struct prefix_cache *cache, const struct model *model,
     cache->nodes = arena_take(arena, max_nodes * sizeof *cache->nodes);
     for (enum kv_kind kind = 0; kind < KV_KINDS; kind++)
         cache->found.pages[kind] = arena_take(arena, n_context_pages * sizeof(uint8_t *));
+    cache->n_snapshots = shape->n_snapshots;
+    cache->snapshots = arena_take(arena, shape->n_snapshots * sizeof *cache->snapshots);
+    for (size_t i = 0; i < shape->n_snapshots; i++) {
+        struct snapshot snapshot = { .ids = arena_take(arena, shape->context * sizeof *snapshot.ids) };
+        snapshot.values = arena_take(arena, recurrent_snapshot_bytes(model));
+        if (cache->snapshots)
+            cache->snapshots[i] = snapshot;
+    }
 }
 
 static uint32_t count_equal(const int32_t *a, const int32_t *b, uint32_t n_ids)
@@ -39,24 +56,18 @@ static uint32_t count_equal(const int32_t *a, const int32_t *b, uint32_t n_ids)
     return n_equal;
 }
 
-/* Convolution state is saved only at the end of a page. */
-static uint32_t usable(const struct prefix_cache *cache, uint32_t n_ids)
-{
-    return cache->model->n_conv_layers > 0 ? n_ids - n_ids % KV_PAGE_TOKENS : n_ids;
-}
-
 /* How many of the n_ids from position `at` on the key may take from that owner. */
 static uint32_t allowed(struct prefix_key key, uint64_t owner, uint32_t at, uint32_t n_ids)
 {
     return owner == key.owner ? n_ids : min_size(n_ids, key.n_shared > at ? key.n_shared - at : 0);
 }
 
-uint32_t prefix_cache_overlap(const struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
-                              struct prefix_key other_key, const int32_t *other_ids, uint32_t n_ids)
+uint32_t prefix_cache_overlap(struct prefix_key key, const int32_t *ids, struct prefix_key other_key,
+                              const int32_t *other_ids, uint32_t n_ids)
 {
     if (key.adapter != other_key.adapter)
         return 0;
-    return usable(cache, count_equal(ids, other_ids, allowed(key, other_key.owner, 0, n_ids)));
+    return count_equal(ids, other_ids, allowed(key, other_key.owner, 0, n_ids));
 }
 
 /* `ids` are the n_ids of a prompt from position `at` on. */
@@ -90,8 +101,9 @@ static void note_pages(struct prefix_cache *cache, const struct prefix_node *nod
         cache->found.pages[kind][entry] = kv_page_find(cache->pool, kind, node->tickets[kind]);
 }
 
-const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct prefix_key key,
-                                          const int32_t *ids, uint32_t n_ids)
+/* Notes the pages of the longest prefix that has them, and returns its length. */
+static uint32_t find_pages(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
+                           uint32_t n_ids)
 {
     const struct prefix_node *parent = cache->nodes, *last = NULL;
     uint32_t n_found = 0;
@@ -100,7 +112,7 @@ const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct pre
         const struct prefix_node *whole = NULL;
         for (const struct prefix_node *node = parent->first_child; node; node = node->next_sibling) {
             uint32_t n_matching = count_matching(node, key, at, ids + at, n_ids - at);
-            uint32_t end = usable(cache, at + n_matching);
+            uint32_t end = at + n_matching;
             if (end > max_size(n_found, at) && is_complete(cache, node) &&
                 kv_first_page(cache->model, KV_SLIDING, end) >= first_sliding) {
                 n_found = end;
@@ -117,7 +129,36 @@ const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct pre
     }
     if (last)
         note_pages(cache, last, (n_found - 1) / KV_PAGE_TOKENS);
-    cache->found.n_positions = n_found;
+    return n_found;
+}
+
+/* The longest that the key may take, of at most n_ids; or NULL. */
+static struct snapshot *find_snapshot(const struct prefix_cache *cache, struct prefix_key key,
+                                      const int32_t *ids, uint32_t n_ids)
+{
+    struct snapshot *best = NULL;
+    for (struct snapshot *s = cache->snapshots; s < cache->snapshots + cache->n_snapshots; s++)
+        if (s->n_ids > (best ? best->n_ids : 0) && s->n_ids <= n_ids &&
+            prefix_cache_overlap(key, ids, s->key, s->ids, s->n_ids) == s->n_ids)
+            best = s;
+    return best;
+}
+
+const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct prefix_key key,
+                                          const int32_t *ids, uint32_t n_ids)
+{
+    cache->n_paged = find_pages(cache, key, ids, n_ids);
+    cache->found.n_positions = cache->n_snapshots ? 0 : cache->n_paged;
+    cache->found.snapshot = NULL;
+    /* A shorter prefix needs other sliding pages, which may be gone. */
+    struct snapshot *snapshot = find_snapshot(cache, key, ids, cache->n_paged);
+    while (snapshot && find_pages(cache, key, ids, snapshot->n_ids) < snapshot->n_ids)
+        snapshot = find_snapshot(cache, key, ids, snapshot->n_ids - 1);
+    if (snapshot) {
+        snapshot->used_at = ++cache->clock;
+        cache->found.n_positions = snapshot->n_ids;
+        cache->found.snapshot = snapshot->values;
+    }
     return &cache->found;
 }
 
@@ -179,7 +220,6 @@ void prefix_cache_add(struct prefix_cache *cache, struct prefix_key key, const i
                       const struct kv_view *view)
 {
     struct prefix_node *node = cache->nodes;
-    n_ids = usable(cache, n_ids);
     cache->clock++;
     for (uint32_t at = 0; at < n_ids; at += KV_PAGE_TOKENS) {
         uint32_t n_in_page = min_size(n_ids - at, KV_PAGE_TOKENS);
@@ -187,4 +227,41 @@ void prefix_cache_add(struct prefix_cache *cache, struct prefix_key key, const i
         node->is_shared |= n_in_page == KV_PAGE_TOKENS && at + KV_PAGE_TOKENS <= key.n_shared;
         fill_node(cache, node, ids + at, n_in_page, view, at / KV_PAGE_TOKENS);
     }
+}
+
+static bool is_shared(const struct snapshot *snapshot)
+{
+    return snapshot->n_ids <= snapshot->key.n_shared;
+}
+
+/* One that is of no use, or else the least recently used, a private one if there is any. */
+static struct snapshot *cheapest_snapshot(struct prefix_cache *cache)
+{
+    struct snapshot *best = cache->snapshots;
+    for (struct snapshot *s = cache->snapshots; s < cache->snapshots + cache->n_snapshots; s++) {
+        if (s->n_ids == 0 || find_pages(cache, s->key, s->ids, s->n_ids) < s->n_ids) {
+            s->n_ids = 0;
+            return s;
+        }
+        if (is_shared(s) == is_shared(best) ? s->used_at < best->used_at : is_shared(best))
+            best = s;
+    }
+    return best;
+}
+
+void prefix_cache_save(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
+                       const struct kv_view *view)
+{
+    uint32_t n_ids = view->state->position;
+    const struct snapshot *equal = find_snapshot(cache, key, ids, n_ids);
+    if (equal && equal->n_ids == n_ids)
+        return;
+    struct snapshot *snapshot = cheapest_snapshot(cache);
+    if (snapshot->n_ids > 0 && is_shared(snapshot) && n_ids > key.n_shared)
+        return;
+    snapshot->key = key;
+    snapshot->n_ids = n_ids;
+    snapshot->used_at = ++cache->clock;
+    memcpy(snapshot->ids, ids, n_ids * sizeof *ids);
+    recurrent_save(cache->model, view->state, snapshot->values);
 }

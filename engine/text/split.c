@@ -38,6 +38,7 @@ static const struct split_rule rules[] = {
     { .name = "llama3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "llama-v3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "dbrx", .pattern = PATTERN_LLAMA3 },
+    { .name = "smaug-bpe", .pattern = PATTERN_LLAMA3 },
     { .name = "lfm2", .pattern = PATTERN_LFM2, .ignore_merges = true, .add_bos = true },
     { .name = "qwen2", .pattern = PATTERN_QWEN2, .nfc = true },
     { .name = "gpt-4o", .pattern = PATTERN_GPT4O },

@@ -102,9 +102,10 @@ static void matches_transformers(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CASE("llama", ""),  CASE("llama3", ""), CASE("qwen2", ""),     CASE("qwen3", ""),
-        CASE("phi3", ""),   CASE("phi4", ""),   CASE("phi4", "-long"), CASE("gemma3", ""),
-        CASE("gemma4", ""), CASE("lfm2", ""),   CASE("granite", ""),
+        CASE("llama", ""),  CASE("llama3", ""),  CASE("qwen2", ""),     CASE("qwen3", ""),
+        CASE("phi3", ""),   CASE("phi4", ""),    CASE("phi4", "-long"), CASE("gemma3", ""),
+        CASE("gemma4", ""), CASE("lfm2", ""),    CASE("granite", ""),   CASE("qwen35", ""),
+        CASE("lfm3", ""),   CASE("smollm3", ""), CASE("minicpm5", ""),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

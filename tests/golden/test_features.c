@@ -42,7 +42,7 @@ static void sliding_rope_base(struct model *model)
     make_plain(&model->ropes[1], 1e6);
 }
 
-static void longrope_magnitude(struct model *model)
+static void rope_magnitude(struct model *model)
 {
     model->ropes[0].magnitude = 1;
 }
@@ -125,12 +125,64 @@ static void layer_scale(struct layer *layer)
     layer->out_scale = 1;
 }
 
-static void convolution_state(struct model *model)
+static void fill(const float *values, size_t n, float value)
 {
-    for (struct layer *layer = model->layers; layer < model->layers + model->n_layers; layer++)
-        for (size_t i = 0; layer->mixer == MIXER_CONV && i < (size_t)model->n_embd * model->n_conv_taps; i++)
-            if ((i + 1) % model->n_conv_taps != 0)
-                ((float *)layer->conv.taps)[i] = 0;
+    for (size_t i = 0; values && i < n; i++)
+        ((float *)values)[i] = value;
+}
+
+static void oldest_tap(struct model *model)
+{
+    for (struct layer *layer = model->layers; layer < model->layers + model->n_layers; layer++) {
+        const float *taps = layer->mixer == MIXER_CONV ? layer->conv.taps : layer->delta.taps;
+        for (size_t i = 0; taps && i < max_size(layer->conv.out.n_cols, layer->delta.qkv.n_rows); i++)
+            fill(taps + i * model->n_conv_taps, 1, 0);
+    }
+}
+
+static void attention_gate(struct layer *layer)
+{
+    layer->attn.gating = GATE_NONE;
+}
+
+static void decay(struct layer *layer)
+{
+    fill(layer->delta.decay_rates, layer->delta.n_value_heads, 0);
+}
+
+static void delta_state(struct layer *layer)
+{
+    fill(layer->delta.decay_rates, layer->delta.n_value_heads, -1e9f);
+}
+
+static void decay_bias(struct layer *layer)
+{
+    fill(layer->delta.alpha_bias, layer->delta.n_value_heads, 0);
+}
+
+static void beta(struct layer *layer)
+{
+    layer->delta.beta = layer->delta.alpha;
+}
+
+static void delta_norm(struct layer *layer)
+{
+    layer->delta.norm = NULL;
+}
+
+static void half_still_rope(struct model *model)
+{
+    make_plain(&model->ropes[0], 1e2);
+}
+
+static void unrotated_layers(struct layer *layer)
+{
+    layer->attn.rope = 0;
+}
+
+static void yarn_frequencies(struct model *model)
+{
+    make_plain(&model->ropes[0], 1e3);
 }
 
 /* Granite's multipliers, as tools/verify/tiny_models.py has them. */
@@ -214,7 +266,7 @@ int main(void)
         FEATURE("phi3", "", in_layer, oldest_key_of_window),
         FEATURE("phi4", "", in_model, longrope_table),
         FEATURE("phi4", "-long", in_model, longrope_table),
-        FEATURE("phi4", "", in_model, longrope_magnitude),
+        FEATURE("phi4", "", in_model, rope_magnitude),
         FEATURE("phi4", "", in_model, partial_rotary),
         FEATURE("gemma3", "", in_layer, oldest_key_of_window),
         FEATURE("gemma3", "", in_model, linear_or_proportional_rope),
@@ -230,13 +282,32 @@ int main(void)
         FEATURE("gemma4", "", in_layer, value_norm),
         FEATURE("gemma4", "", in_layer, layer_scale),
         FEATURE("gemma4", "", in_model, soft_cap),
-        FEATURE("lfm2", "", in_model, convolution_state),
+        FEATURE("lfm2", "", in_model, oldest_tap),
         FEATURE("lfm2", "", in_layer, query_norm),
         FEATURE("granite", "", in_model, embedding_scale),
         FEATURE("granite", "", in_model, branch_scale),
         FEATURE("granite", "", in_model, epsilon_under_branch_scale),
         FEATURE("granite", "", in_model, logit_scale),
         FEATURE("granite", "", in_layer, attention_scale),
+        FEATURE("qwen35", "", in_model, oldest_tap),
+        FEATURE("qwen35", "", in_model, partial_rotary),
+        FEATURE("qwen35", "", in_layer, attention_gate),
+        FEATURE("qwen35", "", in_layer, query_norm),
+        FEATURE("qwen35", "", in_layer, decay),
+        FEATURE("qwen35", "", in_layer, delta_state),
+        FEATURE("qwen35", "", in_layer, decay_bias),
+        FEATURE("qwen35", "", in_layer, beta),
+        FEATURE("qwen35", "", in_layer, delta_norm),
+        FEATURE("lfm3", "", in_model, oldest_tap),
+        FEATURE("lfm3", "", in_model, half_still_rope),
+        FEATURE("lfm3", "", in_model, sliding_rope_base),
+        FEATURE("lfm3", "", in_layer, attention_gate),
+        FEATURE("lfm3", "", in_layer, post_norms),
+        FEATURE("lfm3", "", in_layer, oldest_key_of_window),
+        FEATURE("smollm3", "", in_layer, unrotated_layers),
+        FEATURE("smollm3", "", in_model, yarn_frequencies),
+        FEATURE("smollm3", "", in_model, rope_magnitude),
+        FEATURE("minicpm5", "", in_model, adjacent_pairs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

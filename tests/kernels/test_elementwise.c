@@ -59,6 +59,32 @@ static void activations_follow_their_definitions(void **state)
     }
 }
 
+static void the_delta_rule_follows_its_definition(void **state)
+{
+    (void)state;
+    float old[N][DELTA_TILE], q[N], k[N], v[DELTA_TILE], updated[N][DELTA_TILE], out[DELTA_TILE];
+    fill_random(old[0], sizeof old / sizeof(float), 1);
+    fill_random(q, N, 0.2f);
+    fill_random(k, N, 0.2f);
+    fill_random(v, DELTA_TILE, 4);
+    struct delta_token token = { q, k, .decay = 0.9f, .beta = 0.7f };
+    for (size_t i = 0; i < N; i++)
+        token.overlap += q[i] * k[i];
+    FOR_EACH_LEVEL (level) {
+        kernels_get(level)->delta_step(memcpy(updated, old, sizeof old), N, &token, memcpy(out, v, sizeof v));
+        for (size_t j = 0; j < DELTA_TILE; j++) {
+            double recalled = 0, answer = 0;
+            for (size_t i = 0; i < N; i++)
+                recalled += 0.9 * old[i][j] * k[i];
+            for (size_t i = 0; i < N; i++) {
+                assert_near(updated[i][j], 0.9 * old[i][j] + k[i] * 0.7 * (v[j] - recalled), 1e-6);
+                answer += (double)updated[i][j] * q[i];
+            }
+            assert_near(out[j], answer, 1e-5);
+        }
+    }
+}
+
 static void halves_round_to_nearest_and_saturate(void **state)
 {
     (void)state;
@@ -96,6 +122,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rms_norm_follows_its_definition),
         cmocka_unit_test(activations_follow_their_definitions),
+        cmocka_unit_test(the_delta_rule_follows_its_definition),
         cmocka_unit_test(halves_round_to_nearest_and_saturate),
         cmocka_unit_test(the_environment_caps_the_level),
     };

@@ -2,6 +2,7 @@
 #include "tests/support/gguf_stub.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,8 +73,9 @@ static void put_description(struct gguf_writer *writer, struct word *word)
     word->addend = *end == '+' ? strtoul(end + 1, &end, 10) : 0;
     while (*end && strcmp(quant_name(word->type), end + 1) != 0)
         word->type++;
-    const char *name = support_format("%s%s%s", isdigit(*word->name) ? "blk." : "", word->name,
-                                      strstr(word->name, ".bias") ? "" : ".weight");
+    const char *name =
+        support_format("%s%s%s", isdigit(*word->name) ? "blk." : "", word->name,
+                       strstr(word->name, ".bias") || fnmatch("*ssm_a", word->name, 0) == 0 ? "" : ".weight");
     gguf_put_tensor(writer, name, word->type, word->size[1] > 1 ? 2 : 1, word->size);
 }
 

@@ -32,6 +32,13 @@
     STUB_QWEN3 "general.architecture=lfm2 .attention.head_count_kv=[0,1] .shortconv.l_cache=3 0.attn_q "     \
                "0.attn_k 0.attn_v 0.attn_output 0.attn_q_norm 0.attn_k_norm 0.shortconv.in_proj:8x24 "       \
                "0.shortconv.conv:3x8 0.shortconv.out_proj:8x8 "
+/* Without the matrices that come in two layouts. */
+#define STUB_QWEN35                                                                                          \
+    STUB_QWEN3                                                                                               \
+    "general.architecture=qwen35 .ssm.conv_kernel=4 .ssm.state_size=32 .ssm.group_count=1 "                  \
+    ".ssm.time_step_rank=1 *.ffn_norm *.post_attention_norm:8 1.attn_q:8x16 0.attn_q 0.attn_k 0.attn_v "     \
+    "0.attn_output 0.attn_q_norm 0.attn_k_norm 0.ssm_conv1d:4x96 0.ssm_a:1 0.ssm_dt.bias:1 "                 \
+    "0.ssm_norm:32 0.ssm_out:32x8 "
 
 /* Writes the file into the scratch directory and returns its path, which is the same each time. */
 const char *gguf_stub_write(const char *stub);

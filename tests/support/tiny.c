@@ -2,13 +2,20 @@
 #include "tests/support/tiny.h"
 
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/support/support.h"
 #include "tools/slmctl/convert/convert.h"
 
-const char *const support_tiny_names[] = { "llama",  "llama3", "qwen2", "qwen3",   "phi3", "phi4",
-                                           "gemma3", "gemma4", "lfm2",  "granite", NULL };
+const char *const support_tiny_names[] = { "llama",  "llama3", "qwen2",   "qwen3", "phi3",
+                                           "phi4",   "gemma3", "gemma4",  "lfm2",  "granite",
+                                           "qwen35", "lfm3",   "smollm3", NULL };
+
+bool support_tiny_is_recurrent(const char *name)
+{
+    return strncmp(name, "lfm", 3) == 0 || strcmp(name, "qwen35") == 0;
+}
 
 const char *support_tiny_model(const char *name, const char *type)
 {

@@ -194,8 +194,8 @@ static void a_cancel_acts_at_once_and_disturbs_nobody(void **state)
     struct outcome expected, bystander, cancelled;
     struct error err;
     struct engine_request request = long_request(engine, generate_text(300, 1), 12, &expected);
-    /* Before its first step, in prefill, and in decoding. */
-    const uint32_t steps_and_tokens[][2] = { { 0, 0 }, { 1, 0 }, { 3 + div_up(300, FORWARD_MAX_TOKENS), 4 } };
+    /* Before its first step, in prefill, and in decoding. A snapshot costs the prompt one more pass. */
+    const uint32_t steps_and_tokens[][2] = { { 0, 0 }, { 1, 0 }, { 4 + div_up(300, FORWARD_MAX_TOKENS), 4 } };
     for (size_t i = 0; i < COUNT_OF(steps_and_tokens); i++) {
         /* With an empty cache, the bystander waits for the other to compute their prompt. */
         engine_close(engine);

@@ -96,18 +96,18 @@ static void kept_pages_give_way_from_the_least_recently_used(void **state)
     kv_pool_free(pool);
 }
 
-static void each_sequence_starts_with_clear_convolution_state(void **state)
+static void each_sequence_starts_with_a_clear_recurrent_state(void **state)
 {
     (void)state;
     static const struct model conv = {
-        .n_embd = 8, .n_conv_layers = 2, .n_conv_taps = 3, .page_bytes = { FULL_BYTES, 0 }
+        .n_state_values = 32, .n_state_inputs = 16, .n_conv_taps = 3, .page_bytes = { FULL_BYTES, 0 }
     };
-    static const float zeros[2 * CONV_HISTORY * 8];
+    static const float zeros[32 + (2 + RECURRENT_MAX_PENDING) * 16];
     struct kv_pool *pool = new_pool(&conv, 32, 2, 2);
     for (int round = 0; round < 2; round++) {
         struct kv_sequence *sequences[] = { kv_sequence_open(pool, 1), kv_sequence_open(pool, 1) };
         for (size_t i = 0; i < COUNT_OF(sequences); i++) {
-            float *inputs = kv_sequence_prepare(sequences[i], 0, 1)->conv_inputs;
+            float *inputs = kv_sequence_prepare(sequences[i], 0, 1)->state->values;
             assert_memory_equal(inputs, zeros, sizeof zeros);
             memset(inputs, 1, sizeof zeros);
             kv_sequence_close(sequences[i]);
@@ -187,7 +187,7 @@ int main(void)
         cmocka_unit_test(a_reservation_holds_before_pages_are_taken),
         cmocka_unit_test(freed_pages_are_reused_first),
         cmocka_unit_test(kept_pages_give_way_from_the_least_recently_used),
-        cmocka_unit_test(each_sequence_starts_with_clear_convolution_state),
+        cmocka_unit_test(each_sequence_starts_with_a_clear_recurrent_state),
         cmocka_unit_test(admitted_sequences_always_finish_undisturbed),
         cmocka_unit_test(decoding_keeps_only_the_window),
     };

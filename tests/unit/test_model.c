@@ -179,9 +179,25 @@ static void lfm2_mixes_convolution_and_attention(void **state)
         const struct model *model = load(state, support_format(STUB_LFM2 "%s", spellings[i]));
         const struct layer *layers = model->layers;
         assert_true(layers[0].mixer == MIXER_CONV && layers[1].mixer == MIXER_ATTENTION);
-        assert_true(model->n_conv_layers == 1 && layers[0].conv.taps[23] == 24);
-        assert_true(layers[1].attn.kv_offset == 64 && model->page_bytes[KV_FULL] == 64 + LAYER_PAGE_BYTES);
+        assert_true(model->n_state_inputs == 8 && layers[0].conv.taps[23] == 24);
+        assert_true(layers[1].attn.kv_offset == 0 && model->page_bytes[KV_FULL] == LAYER_PAGE_BYTES);
     }
+}
+
+/* llama.cpp's newer files join two pairs of matrices, and may end with a drafter's layer. */
+static void qwen35_loads_in_both_layouts_and_leaves_out_its_drafter(void **state)
+{
+    const struct model *model =
+        load(state, STUB_QWEN35
+             "0.attn_qkv:8x96 0.attn_gate:8x32 0.ssm_beta:8x1 0.ssm_alpha:8x1+2 .full_attention_interval=2");
+    assert_true(model->layers[0].mixer == MIXER_DELTA && first_value(&model->layers[0].delta.alpha) == 3);
+    model = load(state, STUB_QWEN35
+                 "0.attn_qkv_gate:8x128 0.ssm_beta_alpha:8x2 .block_count=3 .nextn_predict_layers=1 "
+                 ".attention.recurrent_layers=[1,0,0] 2.nextn.eh_proj:16x8");
+    const struct delta_rule *delta = &model->layers[0].delta;
+    assert_true(first_value(&delta->gate) == 1 + 8 * 96 % 251 && first_value(&delta->alpha) == 1 + 8);
+    assert_true(model->n_layers == 2 && model->layers[1].attn.gating == GATE_PER_VALUE);
+    assert_true(model->n_state_values == 32 * 32 && model->n_state_inputs == 96 + 2);
 }
 
 static void what_would_run_wrongly_is_refused_by_name(void **state)
@@ -235,6 +251,11 @@ static void what_would_run_wrongly_is_refused_by_name(void **state)
         { STUB_GEMMA4 ".attention.sliding_window_pattern", "pattern is missing" },
         { STUB_GEMMA4 ".attention.shared_kv_layers=1", "no earlier layer" },
         { STUB_LFM2 ".shortconv.l_cache=9", "l_cache is 9" },
+        { STUB_QWEN35 ".ssm.state_size=48", "a multiple of 32" },
+        { STUB_QWEN35 ".ssm.group_count=2", "cannot share 2 key heads" },
+        { STUB_QWEN35 ".nextn_predict_layers=2", "nextn_predict_layers is 2" },
+        { STUB_LLAMA ".nextn_predict_layers=1", "draft layers" },
+        { STUB_LLAMA "general.architecture=lfm3 .decision.type=d1", "a decision model" },
     };
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         struct error err;
@@ -256,6 +277,7 @@ int main(void)
         cmocka_unit_test_teardown(gemma3_reads_ollamas_spellings, close_model),
         cmocka_unit_test_teardown(gemma4_layers_differ_in_head_size_and_width, close_model),
         cmocka_unit_test_teardown(gemma4_shares_by_position_not_by_presence, close_model),
+        cmocka_unit_test_teardown(qwen35_loads_in_both_layouts_and_leaves_out_its_drafter, close_model),
         cmocka_unit_test_teardown(lfm2_mixes_convolution_and_attention, close_model),
         cmocka_unit_test(what_would_run_wrongly_is_refused_by_name),
     };

@@ -14,7 +14,7 @@
 #define CONFIGURED_BYTES 150 /* so that the configuration's prompt ends inside a page */
 #define SECRET_BYTES 140
 
-static const char *const families[] = { "llama", "gemma3", "gemma4", "lfm2" };
+static const char *const families[] = { "llama", "gemma3", "gemma4", "lfm3", "qwen35" };
 static const char schema[] =
     "{\"properties\": {\"level\": {\"enum\": [\"low\", \"high\"]}, \"note\": {\"type\": \"string\", "
     "\"maxLength\": 9}, \"pump\": {\"type\": \"integer\"}}, \"required\": [\"level\", \"note\", \"pump\"]}";
@@ -146,7 +146,7 @@ static struct engine_request owned_request(uint64_t owner, const struct engine_p
 struct site {
     struct engine *engine;
     struct engine_prepared *shared;
-    uint32_t grain, n_shared;
+    uint32_t n_shared;
     struct outcome alone; /* of the secret's request */
 };
 
@@ -159,8 +159,7 @@ static void site_open(struct site *site, const char *family)
     engine_close(site->engine);
     site->engine = generate_open(tiny_options(family));
     site->shared = prepare(site->engine, owned_request(0, NULL, ""));
-    site->grain = strcmp(family, "lfm2") == 0 ? KV_PAGE_TOKENS : 1;
-    site->n_shared = configured.usage.n_prompt_tokens / site->grain * site->grain;
+    site->n_shared = configured.usage.n_prompt_tokens;
     assert_int_not_equal(configured.usage.n_prompt_tokens % KV_PAGE_TOKENS, 0);
 }
 
@@ -189,9 +188,11 @@ static void others_reuse_only_the_shared_prompt(void **state)
         struct error err;
         assert_true(!is_warm || engine_start_warm(site.engine, site.shared, &err) == 0);
         drain(site.engine);
-        uint32_t n_whole = (site.alone.usage.n_prompt_tokens - 1) / site.grain * site.grain;
-        assert_int_equal(ask_secret(&site, 1, site.shared), is_warm ? site.n_shared : 0);
-        assert_int_equal(ask_secret(&site, 2, site.shared), site.n_shared);
+        uint32_t n_whole = site.alone.usage.n_prompt_tokens - 1;
+        /* A warm prompt's snapshot lies before its last token, which could merge with what follows. */
+        uint32_t n_shared = site.n_shared - (is_warm && support_tiny_is_recurrent(families[i / 2]));
+        assert_int_equal(ask_secret(&site, 1, site.shared), is_warm ? n_shared : 0);
+        assert_int_equal(ask_secret(&site, 2, site.shared), n_shared);
         assert_int_equal(ask_secret(&site, 3, NULL), 0);
         assert_int_equal(ask_secret(&site, 1, site.shared), n_whole);
         assert_int_equal(ask_secret(&site, 2, site.shared), n_whole);

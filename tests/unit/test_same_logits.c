@@ -149,33 +149,48 @@ static void on_real_weights(void **state)
           COUNT_OF(variations) - 1);
 }
 
-/* First a detour that is longer than the tiny windows and the convolutions' history, then wrong drafts. */
+static const float *feed_unsure(struct runner *runner, const int32_t *text, uint32_t position,
+                                uint32_t n_tokens, uint32_t n_unsure)
+{
+    struct span span = { .kv = kv_sequence_prepare(runner->sequence, position, n_tokens),
+                         .ids = text,
+                         .n_tokens = n_tokens,
+                         .first_position = position,
+                         .n_logits = 1,
+                         .n_unsure = n_unsure };
+    return forward_run(runner->forward, &span, 1);
+}
+
+/* A detour that is longer than the tiny windows, and drafts of which none, some or all are right. */
 static void after_tokens_are_undone(void **state)
 {
     (void)state;
     for (const char *const *name = support_tiny_names; *name; name++) {
         struct runner runner = { 0 };
         struct error err;
-        int32_t text[100];
-        float expected[TINY_VOCAB];
+        int32_t text[200];
+        static float expected[COUNT_OF(text)][TINY_VOCAB];
         if (runner_open(&runner, support_tiny_model(*name, "f32"), &err) < 0 ||
             runner_load(&runner, 256, 1, 1, &err) < 0)
             fail_msg("%s", err.text);
-        for (size_t i = 0; i < COUNT_OF(text); i++)
-            text[i] = (int32_t)(3 * i);
-        runner_feed(&runner, text, 70, 0, true, &err);
-        kv_sequence_mark(runner.sequence, 70);
-        memcpy(expected, runner_feed(&runner, text, 1, 1, false, &err), sizeof expected);
-        for (size_t i = 1; i < COUNT_OF(text); i += 11)
-            runner_feed(&runner, text + i, 11, 0, false, &err);
-        kv_sequence_rewind(runner.sequence);
-        runner.position = 70;
-        assert_memory_equal(runner_feed(&runner, text, 1, 1, false, &err), expected, sizeof expected);
-
-        runner.position = 70;
-        runner_feed(&runner, text + 1, KV_MAX_UNDO, 0, false, &err);
-        runner.position = 70;
-        assert_memory_equal(runner_feed(&runner, text, 1, 1, false, &err), expected, sizeof expected);
+        for (uint32_t i = 0; i < COUNT_OF(text); i++) {
+            text[i] = (int32_t)(3 * i % TINY_VOCAB);
+            memcpy(expected[i], runner_feed(&runner, text + i, 1, 1, false, &err), sizeof *expected);
+        }
+        runner_restart(&runner);
+        for (uint32_t at = 0, round = 0; round < 2 * (KV_MAX_UNDO + 1); round++, at++) {
+            int32_t drafted[1 + KV_MAX_UNDO] = { 0 };
+            uint32_t n_known = 1 + round / 2;
+            feed_unsure(&runner, memcpy(drafted, text + at, n_known * sizeof *text), at, COUNT_OF(drafted),
+                        KV_MAX_UNDO);
+            at += n_known;
+            if (round % 2) {
+                kv_sequence_mark(runner.sequence, at);
+                feed_unsure(&runner, text + 1, at, 100, 100);
+                kv_sequence_rewind(runner.sequence);
+            }
+            assert_memory_equal(feed_unsure(&runner, text + at, at, 1, 0), expected[at], sizeof *expected);
+        }
         runner_close(&runner);
     }
 }

@@ -102,7 +102,7 @@ static void check_full_batches(const struct cases *cases)
 }
 
 /* First after a prompt with the same start, and then after itself. */
-static void check_cache_hits(const struct cases *cases, uint32_t grain)
+static void check_cache_hits(const struct cases *cases, uint32_t max_lost)
 {
     struct engine *engine = generate_open(cases->options);
     struct outcome outcome;
@@ -111,7 +111,7 @@ static void check_cache_hits(const struct cases *cases, uint32_t grain)
         generate_assert_same(&outcome, &cases->alone[i]);
         generate(engine, cases->requests[i], &outcome);
         generate_assert_same(&outcome, &cases->alone[i]);
-        assert_int_equal(outcome.usage.n_cached_tokens, (outcome.usage.n_prompt_tokens - 1) / grain * grain);
+        assert_in_range(outcome.usage.n_prompt_tokens - 1 - outcome.usage.n_cached_tokens, 0, max_lost);
     }
     engine_close(engine);
 }
@@ -178,7 +178,7 @@ static void logits_and_text_are_the_same_however_a_request_is_served(void **stat
     for (const char *const *name = support_tiny_names; *name; name++) {
         make_cases(&cases, *name);
         check_full_batches(&cases);
-        check_cache_hits(&cases, strcmp(*name, "lfm2") == 0 ? KV_PAGE_TOKENS : 1);
+        check_cache_hits(&cases, support_tiny_is_recurrent(*name) ? 63 : 0);
         check_speculation(&cases);
         check_under_stress(&cases, (uint64_t)(name - support_tiny_names));
     }
@@ -187,7 +187,7 @@ static void logits_and_text_are_the_same_however_a_request_is_served(void **stat
 static void a_cold_prefix_is_computed_once_for_a_burst(void **state)
 {
     (void)state;
-    static const char *const names[] = { "llama", "gemma3", "phi3", "lfm2" };
+    static const char *const names[] = { "llama", "gemma3", "phi3", "lfm2", "lfm3", "qwen35" };
     static struct outcome outcomes[N_PARALLEL];
     for (size_t n = 0; n < COUNT_OF(names); n++) {
         struct engine *engine = generate_open(tiny_options(names[n], 1024));

@@ -6,7 +6,7 @@
 
 #include "base/util.h"
 #include "engine.h"
-#include "model/model.h"
+#include "model/recurrent.h"
 #include "text/chat.h"
 #include "tools/slmctl/cli.h"
 
@@ -72,18 +72,22 @@ static int print_text(const struct gguf *file, struct error *err)
 
 static void print_shape(const struct model *model)
 {
-    uint32_t n_sliding = 0, n_sharing = 0;
+    uint32_t n_sliding = 0, n_sharing = 0, n_mixers[MIXER_DELTA + 1] = { 0 };
     for (const struct layer *layer = model->layers; layer < model->layers + model->n_layers; layer++) {
         n_sliding += layer->mixer == MIXER_ATTENTION && layer->attn.window > 0;
         n_sharing += layer->mixer == MIXER_ATTENTION && !layer->attn.writes_kv;
+        n_mixers[layer->mixer]++;
     }
     print_field("layers", "%u of width %u", model->n_layers, model->n_embd);
     if (n_sliding > 0)
         print_field("", "%u see a window of %u tokens", n_sliding, model->window);
     if (n_sharing > 0)
         print_field("", "%u read an earlier layer's keys and values", n_sharing);
-    if (model->n_conv_layers > 0)
-        print_field("", "%u are convolutions", model->n_conv_layers);
+    if (n_mixers[MIXER_CONV] > 0)
+        print_field("", "%u are convolutions", n_mixers[MIXER_CONV]);
+    if (n_mixers[MIXER_DELTA] > 0)
+        print_field("", "%u follow the delta rule, with a state of %.1f MiB for each request",
+                    n_mixers[MIXER_DELTA], in_mib(recurrent_state_bytes(model)));
     print_field("context", "up to %u tokens", model->trained_context);
     print_field("weights", "%.1f MiB resident", in_mib(model->weight_bytes));
 }

@@ -66,6 +66,7 @@ def engine_logits(command: list[object], model: Path, ids: list[int], scratch: P
     """`command` takes the arguments of `slmctl logits`."""
     ids_path, logits_path = scratch / "ids.json", scratch / "logits.f32"
     ids_path.write_text(json.dumps(ids))
+    logits_path.unlink(missing_ok=True)
     run(*command, "-m", model, "--ids", ids_path, "-o", logits_path)
     return np.fromfile(logits_path, dtype="<f4").reshape(len(ids), -1)
 

@@ -13,6 +13,7 @@ import transformers
 N_VOCAB = 384  # more than any of the tokenizers has, so that the last rows are padding
 N_POSITIONS = 80  # past two pages of the KV cache and every window
 LOGIT_DEVIATION = 2.0
+OFFSET_NORMS = ("gemma3_text", "qwen3_5_text")  # these store a norm as its difference from 1
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def rope(theta: float, kind: str = "default", **fields: object) -> dict[str, Any
 def cases(width: int) -> dict[str, Case]:
     """`width` is that of the residual stream: 64 for the fixtures, 256 where K-quants need it."""
     head = width // 4
-    slide, full = "sliding_attention", "full_attention"
+    slide, full, linear = "sliding_attention", "full_attention", "linear_attention"
     n_pairs = head * 3 // 4  # of two heads that turn three quarters of their values
     llama3 = rope(5e5, "llama3", factor=32.0, low_freq_factor=1.0, high_freq_factor=4.0)
     longrope = rope(
@@ -131,6 +132,54 @@ def cases(width: int) -> dict[str, Case]:
                 "logits_scaling": 4.0,
             },
         ),
+        "qwen35": Case(
+            "qwen3_5_text",
+            "qwen3",
+            {
+                "num_hidden_layers": 4,
+                "layer_types": [linear, linear, full, linear],
+                "intermediate_size": width,
+                "num_attention_heads": 2,
+                "num_key_value_heads": 1,
+                "head_dim": 2 * head,
+                "linear_num_key_heads": 2,
+                "linear_num_value_heads": 4,
+                "linear_key_head_dim": max(head, 32),
+                "linear_value_head_dim": max(head, 32),
+                "rope_parameters": rope(1e7, partial_rotary_factor=0.25, mrope_section=[head // 8] * 2 + [0]),
+                "tie_word_embeddings": True,
+            },
+        ),
+        "lfm3": Case(
+            "lfm3",
+            "lfm2",
+            {
+                "num_hidden_layers": 4,
+                "layer_types": ["conv", full, "conv", slide],
+                "intermediate_size": width,
+                "head_dim": head,
+                "sliding_window": 19,
+                "rope_parameters": {
+                    slide: rope(5e3),
+                    full: rope(1e2, "proportional", partial_rotary_factor=0.5),
+                },
+            },
+        ),
+        "smollm3": Case(
+            "smollm3",
+            "smollm3",
+            {
+                "num_hidden_layers": 4,
+                "intermediate_size": width,
+                "rope_parameters": rope(1e3, "yarn", factor=4.0, original_max_position_embeddings=2048),
+            },
+        ),
+        # Llama, with heads that are wider than the stream and an output matrix of its own.
+        "minicpm5": Case(
+            "llama",
+            "smollm",
+            {"intermediate_size": width, "num_key_value_heads": 1, "head_dim": 2 * head, "rope_parameters": rope(5e6)},
+        ),
     }
 
 
@@ -146,8 +195,10 @@ def randomize(model: torch.nn.Module) -> None:
             tensor.uniform_(0.6, 1.4)
             if model_type == "gemma4_text" and "q_norm" in name:
                 tensor.mul_(len(tensor) ** -0.5)  # this family has no attention scale of its own
-            if model_type == "gemma3_text":
+            if model_type in OFFSET_NORMS and "linear_attn" not in name:
                 tensor.sub_(1)
+        elif name.endswith("A_log"):
+            tensor.uniform_(-4, 0)  # from heads that remember for long to those that soon forget
         elif "embed_tokens" in name:
             # Small, or a tied model would do little but predict its input.
             tensor.normal_(std=0.3 * (tensor.shape[1] ** -0.5 if "gemma" in model_type else 1))
@@ -156,7 +207,7 @@ def randomize(model: torch.nn.Module) -> None:
 
 
 def scale_logits(model: torch.nn.Module, ids: list[int]) -> None:
-    weight, offset = final_norm(model).weight, int(model.config.model_type == "gemma3_text")
+    weight, offset = final_norm(model).weight, int(model.config.model_type in OFFSET_NORMS)
     for _ in range(3):  # a soft cap makes one step fall short
         deviation = model(torch.tensor([ids])).logits.std()
         weight.copy_((weight + offset) * LOGIT_DEVIATION / deviation - offset)

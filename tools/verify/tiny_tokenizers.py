@@ -72,6 +72,7 @@ STYLES = {
     "qwen3": Style(
         CHATML, CHATML_ENDS, chatml(NO_THOUGHT, QWEN_TOOLS), QWEN, (*TOOL_TAGS, "<think>", "</think>")
     ),
+    "smollm3": Style(CHATML, CHATML_ENDS, chatml(), LLAMA3),
     "llama3": Style(
         "<|begin_of_text|> <|end_of_text|> <|start_header_id|> <|end_header_id|> <|eom_id|> <|eot_id|>",
         "<|eot_id|> <|end_of_text|> <|eom_id|>",

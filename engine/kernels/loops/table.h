@@ -3,6 +3,7 @@
 #define SLM_KERNELS_LOOPS_TABLE_H
 
 #include "kernels/loops/attention.h"
+#include "kernels/loops/delta.h"
 #include "kernels/loops/elementwise.h"
 #include "kernels/loops/float_rows.h"
 #include "kernels/loops/gemm.h"
@@ -25,6 +26,7 @@ const struct kernels KERNELS_NAME = {
     .matmul = matmul,
     .gemm = gemm,
     .attend = attend,
+    .delta_step = delta_step,
     .rms_norm = rms_norm,
     .silu_gate = silu_gate,
     .gelu_gate = gelu_gate,

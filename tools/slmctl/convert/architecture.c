@@ -22,10 +22,18 @@ struct family {
     const char *name; /* in GGUF; NULL: the model_type */
 };
 
-/* Leaves the kinds as they are if there is no layer_types. */
-static void read_layer_types(struct architecture *arch, struct fields config, const char *name,
-                             enum layer_kind kind)
+/* `kinds` has a bit for each that the family may have beside LAYER_FULL. Leaves the layers as they are if
+ * there is no layer_types. */
+static void read_layer_types(struct architecture *arch, struct fields config, unsigned kinds)
 {
+    static const struct {
+        const char *name;
+        enum layer_kind kind;
+    } names[] = { { "full_attention", LAYER_FULL },
+                  { "attention", LAYER_FULL },
+                  { "sliding_attention", LAYER_SLIDING },
+                  { "conv", LAYER_CONV },
+                  { "linear_attention", LAYER_DELTA } };
     const json_t *types = member(config.object, "layer_types");
     if (!types)
         return;
@@ -33,10 +41,11 @@ static void read_layer_types(struct architecture *arch, struct fields config, co
         fields_complain(config, ERR_INVALID, "layer_types must list %u layers", arch->n_layers);
     for (uint32_t i = 0; i < arch->n_layers; i++) {
         const char *type = json_string_value(json_array_get(types, i));
-        if (type && strcmp(type, name) == 0)
-            arch->kinds[i] = kind;
-        else if (type && (strcmp(type, "full_attention") == 0 || strcmp(type, "attention") == 0))
-            arch->kinds[i] = LAYER_FULL;
+        size_t n = 0;
+        while (n < COUNT_OF(names) && !(type && strcmp(type, names[n].name) == 0))
+            n++;
+        if (n < COUNT_OF(names) && (kinds | 1u << LAYER_FULL) & 1u << names[n].kind)
+            arch->kinds[i] = names[n].kind;
         else
             fields_complain(config, ERR_UNSUPPORTED, "layer type \"%s\" is not supported for %s",
                             type ? type : "", arch->name);
@@ -45,7 +54,36 @@ static void read_layer_types(struct architecture *arch, struct fields config, co
 
 static void read_qwen(struct architecture *arch, struct fields config)
 {
-    read_layer_types(arch, config, "full_attention", LAYER_FULL);
+    read_layer_types(arch, config, 0);
+}
+
+static void read_qwen35(struct architecture *arch, struct fields config)
+{
+    arch->n_conv_taps = field_size(config, "linear_conv_kernel_dim", 4, MODEL_MAX_CONV_TAPS);
+    arch->delta.n_key_heads = field_size(config, "linear_num_key_heads", 16, MAX_HEADS);
+    arch->delta.n_value_heads = field_size(config, "linear_num_value_heads", 32, MAX_HEADS);
+    arch->delta.head_size = field_size(config, "linear_key_head_dim", 128, MODEL_MAX_DELTA_HEAD_SIZE);
+    if (field_size(config, "linear_value_head_dim", 128, MAX_WIDTH) != arch->delta.head_size)
+        fields_complain(config, ERR_UNSUPPORTED, "linear_value_head_dim must equal linear_key_head_dim");
+    if (arch->delta.n_value_heads % arch->delta.n_key_heads != 0)
+        fields_complain(config, ERR_INVALID, "linear_num_key_heads must divide linear_num_value_heads");
+    uint32_t period = field_size(config, "full_attention_interval", 4, INT32_MAX);
+    for (uint32_t i = 0; i < arch->n_layers; i++)
+        arch->kinds[i] = (i + 1) % period ? LAYER_DELTA : LAYER_FULL;
+    read_layer_types(arch, config, 1u << LAYER_DELTA);
+}
+
+/* GGUF has no key for the layers without rope. */
+static void read_smollm3(struct architecture *arch, struct fields config)
+{
+    const json_t *rotates = member(config.object, "no_rope_layers");
+    uint32_t period = field_size(config, "no_rope_layer_interval", 4, INT32_MAX);
+    for (uint32_t i = 0; i < arch->n_layers; i++)
+        if ((rotates ? json_number_value(json_array_get(rotates, i)) != 0 : (i + 1) % period != 0) !=
+            (i % 4 != 3))
+            fields_complain(config, ERR_UNSUPPORTED,
+                            "no_rope_layers must leave out the rope in every fourth layer");
+    read_layer_types(arch, config, 0);
 }
 
 static void read_phi3(struct architecture *arch, struct fields config)
@@ -64,7 +102,8 @@ static void read_gemma(struct architecture *arch, struct fields config, uint32_t
     uint32_t period = field_size(config, "sliding_window_pattern", 6, INT32_MAX);
     for (uint32_t i = 0; i < arch->n_layers; i++)
         arch->kinds[i] = (i + 1) % period ? LAYER_SLIDING : LAYER_FULL;
-    read_layer_types(arch, config, "sliding_attention", LAYER_SLIDING);
+    read_layer_types(arch, config, 1u << LAYER_SLIDING);
+    arch->has_post_norms = true;
 }
 
 static void read_gemma3(struct architecture *arch, struct fields config)
@@ -125,7 +164,19 @@ static void read_lfm2(struct architecture *arch, struct fields config)
         if (as_whole_number(json_array_get(attending, i), arch->n_layers - 1, &layer))
             arch->kinds[layer] = LAYER_FULL;
     }
-    read_layer_types(arch, config, "conv", LAYER_CONV);
+    read_layer_types(arch, config, 1u << LAYER_CONV);
+}
+
+static void read_lfm3(struct architecture *arch, struct fields config)
+{
+    arch->norm_epsilon = field_positive(config, "norm_eps", arch->norm_epsilon);
+    arch->n_conv_taps = field_size(config, "conv_L_cache", 7, MODEL_MAX_CONV_TAPS);
+    arch->window = field_size(config, "sliding_window", 256, INT32_MAX);
+    arch->has_post_norms = field_flag(config, "use_sandwich_norm", true);
+    arch->has_head_gates = field_flag(config, "use_attention_gate", true);
+    for (uint32_t i = 0; i < arch->n_layers; i++)
+        arch->kinds[i] = i % 4 == 2 ? LAYER_FULL : i % 4 == 0 && i > 0 ? LAYER_SLIDING : LAYER_CONV;
+    read_layer_types(arch, config, 1u << LAYER_CONV | 1u << LAYER_SLIDING);
 }
 
 static void read_granite(struct architecture *arch, struct fields config)
@@ -152,7 +203,7 @@ static void read_granite_hybrid(struct architecture *arch, struct fields config)
         fields_complain(config, ERR_UNSUPPORTED, "a mixture of experts is not supported");
     if (!member_is(config.object, "position_embedding_type", "rope"))
         fields_complain(config, ERR_UNSUPPORTED, "position_embedding_type must be \"rope\"");
-    read_layer_types(arch, config, "full_attention", LAYER_FULL);
+    read_layer_types(arch, config, 0);
     for (uint32_t i = 0; i < arch->n_layers; i++)
         arch->n_ff[i] = field_size(config, "shared_intermediate_size", 1024, MAX_WIDTH);
     read_granite(arch, config);
@@ -171,6 +222,12 @@ static const struct family families[] = {
     { GRANITE_PLAIN, "granite", read_granite, .norm_epsilon = 1e-6, .rope_base = 1e4 },
     { GRANITE_HYBRID, "granitemoehybrid", read_granite_hybrid, .norm_epsilon = 1e-6, .rope_base = 1e4,
       .name = "granite" },
+    { QWEN35, "qwen3_5", read_qwen35, .n_kv_heads = 4, .head_size = 256, .norm_epsilon = 1e-6,
+      .rope_base = 1e4, .name = "qwen35" },
+    { LFM3, "lfm3", read_lfm3, .n_kv_heads = 4, .head_size = 128, .norm_epsilon = 1e-5, .rope_base = 1e6,
+      .tied = true },
+    { SMOLLM3, "smollm3", read_smollm3, .n_kv_heads = 4, .norm_epsilon = 1e-6, .rope_base = 2e6,
+      .tied = true },
 };
 
 /* What an unknown architecture has that we lack, as far as its keys tell. */

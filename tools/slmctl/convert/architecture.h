@@ -20,12 +20,16 @@ enum family_id {
     LFM2 = 1 << 6,
     GRANITE_PLAIN = 1 << 7,
     GRANITE_HYBRID = 1 << 8, /* the class of Granite 4.0, even where it has no Mamba layer */
+    QWEN35 = 1 << 9,
+    LFM3 = 1 << 10,
+    SMOLLM3 = 1 << 11,
+    LFM = LFM2 | LFM3,
     GEMMA = GEMMA3 | GEMMA4,
     GRANITE = GRANITE_PLAIN | GRANITE_HYBRID,
-    ALL_FAMILIES = (1 << 9) - 1,
+    ALL_FAMILIES = (1 << 12) - 1,
 };
 
-enum layer_kind { LAYER_FULL, LAYER_SLIDING, LAYER_CONV };
+enum layer_kind { LAYER_FULL, LAYER_SLIDING, LAYER_CONV, LAYER_DELTA };
 
 /* Divisors of the rope frequencies, which GGUF stores as a tensor. */
 struct rope_table {
@@ -58,6 +62,10 @@ struct architecture {
     uint32_t n_shared_layers; /* the last ones, which have no keys and values of their own */
     uint32_t n_layer_input;   /* width of the per-layer input; 0: none */
     uint32_t n_conv_taps;
+    struct {
+        uint32_t n_key_heads, n_value_heads, head_size;
+    } delta;
+    bool has_post_norms, has_head_gates;
     double norm_epsilon;
     double logit_cap;   /* 0: none */
     double query_scale; /* the model's attention scale over the 1 / sqrt(head_size) that GGUF implies */

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/arena.h"
@@ -51,10 +52,15 @@ static bool encode_row(const struct encoder *encoder, const struct tensor *tenso
     float *values = encoder->values + row * n_cols;
     const uint8_t *source = encoder->source + row * quant_row_bytes(source_type, n_cols);
     quant_decode(source_type, source, values, n_cols);
+    if (tensor->col_order.unit) {
+        const float *copy = memcpy(encoder->weights + row * n_cols, values, n_cols * sizeof *values);
+        for (size_t i = 0; i < n_cols; i++)
+            values[i] = copy[source_index(&tensor->col_order, i)];
+    }
     float limit = largest_value(tensor);
     bool fits = true;
     for (size_t i = 0; i < n_cols; i++) {
-        values[i] = (values[i] + tensor->offset) * tensor->scale;
+        values[i] = tensor->is_logarithm ? -expf(values[i]) : (values[i] + tensor->offset) * tensor->scale;
         fits &= fabsf(values[i]) <= limit;
     }
     if (!fits)

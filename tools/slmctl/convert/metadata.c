@@ -53,7 +53,7 @@ static void put_attention(struct keys *keys)
     put_size(keys, "attention.key_length", arch->head_size);
     put_size(keys, "attention.value_length", arch->head_size);
     put_real(keys, "attention.layer_norm_rms_epsilon", arch->norm_epsilon);
-    if (arch->family & (PHI3 | GEMMA))
+    if (arch->family & (PHI3 | GEMMA | LFM3))
         put_size(keys, "attention.sliding_window", arch->window);
 }
 
@@ -94,6 +94,24 @@ static void put_rope(struct keys *keys)
         put_size(keys, "rope.scaling.original_context_length", rope->original_context);
 }
 
+static void put_delta_rule(struct keys *keys)
+{
+    const struct architecture *arch = keys->arch;
+    put_size(keys, "ssm.conv_kernel", arch->n_conv_taps);
+    put_size(keys, "ssm.state_size", arch->delta.head_size);
+    put_size(keys, "ssm.group_count", arch->delta.n_key_heads);
+    put_size(keys, "ssm.time_step_rank", arch->delta.n_value_heads);
+    put_size(keys, "ssm.inner_size", arch->delta.n_value_heads * arch->delta.head_size);
+    bool is_recurrent[MAX_LAYERS];
+    for (uint32_t i = 0; i < arch->n_layers; i++)
+        is_recurrent[i] = arch->kinds[i] == LAYER_DELTA;
+    gguf_put_array(keys->writer, prefixed(keys, "attention.recurrent_layers"), GGUF_BOOL, is_recurrent,
+                   arch->n_layers);
+    /* How an image's axes would share the rope. Text has no use for it, but llama.cpp requires it. */
+    static const int32_t sections[] = { 11, 11, 10, 0 };
+    gguf_put_array(keys->writer, prefixed(keys, "rope.dimension_sections"), GGUF_I32, sections, 4);
+}
+
 void metadata_write_general(const char *architecture, const char *name, const struct mix *mix,
                             struct gguf_writer *writer)
 {
@@ -121,7 +139,7 @@ void metadata_write(const struct architecture *arch, const char *name, const str
     put_real(&keys, "logit_scale", arch->multipliers.logit_divisor);
     put_attention(&keys);
     put_rope(&keys);
-    if (arch->family & GEMMA)
+    if (arch->family & (GEMMA | LFM3))
         put_sliding_pattern(&keys);
     if (arch->family == GEMMA4) {
         put_size(&keys, "attention.key_length_swa", arch->sliding_head_size);
@@ -130,6 +148,8 @@ void metadata_write(const struct architecture *arch, const char *name, const str
         put_size(&keys, "attention.shared_kv_layers", arch->n_shared_layers);
         put_size(&keys, "embedding_length_per_layer_input", arch->n_layer_input);
     }
-    if (arch->family == LFM2)
+    if (arch->family & LFM)
         put_size(&keys, "shortconv.l_cache", arch->n_conv_taps);
+    if (arch->family == QWEN35)
+        put_delta_rule(&keys);
 }

@@ -7,7 +7,8 @@
 #include "tools/slmctl/convert/architecture.h"
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
-#define STILL_DIVISOR 1e30f /* GGUF's way of saying that a pair does not turn */
+#define PROPORTIONAL (GEMMA4 | LFM3) /* the families whose files always have that table */
+#define STILL_DIVISOR 1e30f          /* GGUF's way of saying that a pair does not turn */
 
 static struct rope_table *add_table(struct rope_settings *rope, const char *name)
 {
@@ -101,13 +102,13 @@ static const struct rope_kind {
     unsigned families;
     void (*read)(struct architecture *arch, struct fields parameters);
 } rope_kinds[] = {
-    { "default", ALL_FAMILIES & ~GEMMA4, NULL },
-    { "linear", LLAMA | QWEN2 | QWEN3 | GEMMA3 | GRANITE, read_linear },
-    { "yarn", LLAMA | QWEN2 | QWEN3 | GRANITE, read_yarn },
+    { "default", ALL_FAMILIES & ~PROPORTIONAL, NULL },
+    { "linear", LLAMA | QWEN2 | QWEN3 | GEMMA3 | GRANITE | QWEN35 | SMOLLM3, read_linear },
+    { "yarn", LLAMA | QWEN2 | QWEN3 | GRANITE | QWEN35 | SMOLLM3, read_yarn },
     { "llama3", LLAMA, read_llama3 },
     { "longrope", PHI3, read_longrope },
     { "su", PHI3, read_longrope },
-    { "proportional", GEMMA4, read_proportional },
+    { "proportional", PROPORTIONAL, read_proportional },
 };
 
 static const char *rope_type(struct fields parameters, const char *fallback)
@@ -117,7 +118,7 @@ static const char *rope_type(struct fields parameters, const char *fallback)
 
 static void read_rope_kind(struct architecture *arch, struct fields parameters)
 {
-    const char *name = rope_type(parameters, arch->family == GEMMA4 ? "proportional" : "default");
+    const char *name = rope_type(parameters, arch->family & PROPORTIONAL ? "proportional" : "default");
     for (size_t i = 0; i < COUNT_OF(rope_kinds); i++) {
         if (strcmp(rope_kinds[i].name, name) != 0 || !(rope_kinds[i].families & arch->family))
             continue;
@@ -132,10 +133,12 @@ static void read_rope_kind(struct architecture *arch, struct fields parameters)
 static void read_rotated_share(struct architecture *arch, struct fields config, struct fields parameters)
 {
     const char *key = "partial_rotary_factor";
-    double fallback = arch->family == GEMMA4 && !parameters.object ? 0.25 : field_positive(config, key, 1);
+    double fallback = field_positive(config, key, arch->family == QWEN35 ? 0.25 : 1);
+    if (arch->family & PROPORTIONAL && !parameters.object)
+        fallback = arch->family == LFM3 ? 0.5 : 0.25;
     double share = field_positive(parameters, key, fallback);
     arch->rope.n_rotated = (uint32_t)(arch->head_size * fmin(share, 1));
-    bool partial = arch->family & (PHI3 | GEMMA4) && share < 1 && arch->rope.n_rotated >= 2;
+    bool partial = arch->family & (PHI3 | QWEN35 | PROPORTIONAL) && share < 1 && arch->rope.n_rotated >= 2;
     if ((share != 1 && !partial) || arch->rope.n_rotated % 2 != 0)
         fields_complain(config, ERR_UNSUPPORTED, "%s %g is not supported for %s", key, share, arch->name);
 }
@@ -154,7 +157,7 @@ void architecture_read_rope(struct architecture *arch, struct fields config)
 {
     struct rope_settings *rope = &arch->rope;
     struct fields parameters = field_object(config, "rope_parameters");
-    if (arch->family & GEMMA) {
+    if (arch->family & (GEMMA | LFM3)) {
         read_sliding(arch, config, field_object(parameters, "sliding_attention"));
         parameters = field_object(parameters, "full_attention");
     }

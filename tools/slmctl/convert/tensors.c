@@ -19,6 +19,8 @@ enum size {
     HEAD,
     KV_HEAD, /* HEAD, where the layer has keys and values of its own */
     Q,
+    GATED_Q, /* Q, with as many gates where the family has them */
+    HEAD_GATES,
     KV,
     QKV,
     INPUT,      /* of the per-layer input */
@@ -27,6 +29,11 @@ enum size {
     CONV,       /* EMBD, in a convolution layer */
     CONV3,
     TAPS,
+    POST_EMBD, /* EMBD, where branches are normalized */
+    DELTA_HEAD,
+    DELTA_HEADS, /* value heads */
+    DELTA_VALUES,
+    DELTA_CHANNELS, /* queries, keys and values */
     SIZES
 };
 
@@ -37,17 +44,20 @@ enum trait {
     KEY_VALUE = 1 << 3,  /* checkpoints may carry it, unused, in layers that share another's cache */
     FIRST_HALF = 1 << 4, /* of the weight's rows */
     SECOND_HALF = 1 << 5,
+    AS_STORED = 1 << 6, /* a vector without the offset of the family's norms */
+    LOGARITHM = 1 << 7,
 };
 
 struct rule {
     unsigned families;
-    const char *name, *weight_name; /* ".weight" is implied unless they end in ".bias" or "_scalar" */
+    const char *name, *weight_name; /* ".weight" is implied; see spell_name */
     enum size cols, rows;
     enum tensor_role role;
     unsigned traits;
 };
 
 #define ALL ALL_FAMILIES
+#define USUAL_MLP (ALL & ~LFM & ~GRANITE_HYBRID)
 
 static const struct rule embedding_rules[] = {
     { ALL, "token_embd", "embed_tokens", EMBD, VOCAB, TENSOR_EMBEDDING, 0 },
@@ -55,7 +65,8 @@ static const struct rule embedding_rules[] = {
 };
 
 static const struct rule global_rules[] = {
-    { ALL & ~LFM2, "output_norm", "norm", EMBD, ONE, TENSOR_FINAL_NORM, 0 },
+    { ALL & ~LFM, "output_norm", "norm", EMBD, ONE, TENSOR_FINAL_NORM, 0 },
+    { LFM3, "output_norm", "embedding_norm", EMBD, ONE, TENSOR_FINAL_NORM, 0 },
     { LFM2, "token_embd_norm", "embedding_norm", EMBD, ONE, TENSOR_FINAL_NORM, 0 },
     { GEMMA4, "per_layer_model_proj", "per_layer_model_projection", EMBD, INPUTS, TENSOR_LAYER_INPUT, 0 },
     { GEMMA4, "per_layer_proj_norm", "per_layer_projection_norm", INPUT, ONE, TENSOR_OTHER, 0 },
@@ -64,38 +75,53 @@ static const struct rule global_rules[] = {
 
 /* In the order of use, so that a forward pass reads the file from front to back. */
 static const struct rule layer_rules[] = {
-    { ALL & ~LFM2, "attn_norm", "input_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
-    { LFM2, "attn_norm", "operator_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
-    { ALL & ~PHI3, "attn_q", "self_attn.q_proj", EMBD, Q, TENSOR_NORMED, ROTATED },
+    { ALL & ~LFM, "attn_norm", "input_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { LFM, "attn_norm", "operator_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { ALL & ~PHI3, "attn_q", "self_attn.q_proj", EMBD, GATED_Q, TENSOR_NORMED, ROTATED },
     { ALL & ~PHI3, "attn_k", "self_attn.k_proj", EMBD, KV, TENSOR_NORMED, ROTATED | KEY_VALUE },
     { ALL & ~PHI3, "attn_v", "self_attn.v_proj", EMBD, KV, TENSOR_VALUE, KEY_VALUE },
     { PHI3, "attn_qkv", "self_attn.qkv_proj", EMBD, QKV, TENSOR_VALUE, 0 },
     { QWEN2, "attn_q.bias", "self_attn.q_proj.bias", Q, ONE, TENSOR_OTHER, 0 },
     { QWEN2, "attn_k.bias", "self_attn.k_proj.bias", KV, ONE, TENSOR_OTHER, 0 },
     { QWEN2, "attn_v.bias", "self_attn.v_proj.bias", KV, ONE, TENSOR_OTHER, 0 },
-    { QWEN3 | GEMMA, "attn_q_norm", "self_attn.q_norm", HEAD, ONE, TENSOR_OTHER, QUERY_NORM },
-    { QWEN3 | GEMMA, "attn_k_norm", "self_attn.k_norm", KV_HEAD, ONE, TENSOR_OTHER, KEY_VALUE },
+    { QWEN3 | QWEN35 | GEMMA | LFM3, "attn_q_norm", "self_attn.q_norm", HEAD, ONE, TENSOR_OTHER, QUERY_NORM },
+    { QWEN3 | QWEN35 | GEMMA | LFM3, "attn_k_norm", "self_attn.k_norm", KV_HEAD, ONE, TENSOR_OTHER,
+      KEY_VALUE },
     { LFM2, "attn_q_norm", "self_attn.q_layernorm", HEAD, ONE, TENSOR_OTHER, 0 },
     { LFM2, "attn_k_norm", "self_attn.k_layernorm", KV_HEAD, ONE, TENSOR_OTHER, 0 },
+    { LFM3, "attn_gate", "self_attn.gate_proj", EMBD, HEAD_GATES, TENSOR_NORMED, 0 },
     { ALL & ~LFM2, "attn_output", "self_attn.o_proj", Q, EMBD, TENSOR_OTHER, 0 },
     { LFM2, "attn_output", "self_attn.out_proj", Q, EMBD, TENSOR_OTHER, 0 },
-    { LFM2, "shortconv.in_proj", "conv.in_proj", CONV, CONV3, TENSOR_NORMED, 0 },
-    { LFM2, "shortconv.conv", "conv.conv", TAPS, CONV, TENSOR_KERNEL, 0 },
-    { LFM2, "shortconv.out_proj", "conv.out_proj", CONV, CONV, TENSOR_OTHER, 0 },
+    { LFM, "shortconv.in_proj", "conv.in_proj", CONV, CONV3, TENSOR_NORMED, 0 },
+    { LFM, "shortconv.conv", "conv.conv", TAPS, CONV, TENSOR_KERNEL, 0 },
+    { LFM, "shortconv.out_proj", "conv.out_proj", CONV, CONV, TENSOR_OTHER, 0 },
+    { QWEN35, "attn_qkv", "linear_attn.in_proj_qkv", EMBD, DELTA_CHANNELS, TENSOR_VALUE, 0 },
+    { QWEN35, "attn_gate", "linear_attn.in_proj_z", EMBD, DELTA_VALUES, TENSOR_NORMED, 0 },
+    { QWEN35, "ssm_beta", "linear_attn.in_proj_b", EMBD, DELTA_HEADS, TENSOR_NORMED, 0 },
+    { QWEN35, "ssm_alpha", "linear_attn.in_proj_a", EMBD, DELTA_HEADS, TENSOR_NORMED, 0 },
+    { QWEN35, "ssm_conv1d", "linear_attn.conv1d", TAPS, DELTA_CHANNELS, TENSOR_KERNEL, 0 },
+    { QWEN35, "ssm_a", "linear_attn.A_log", DELTA_HEADS, ONE, TENSOR_OTHER, LOGARITHM },
+    { QWEN35, "ssm_dt.bias", "linear_attn.dt_bias", DELTA_HEADS, ONE, TENSOR_OTHER, AS_STORED },
+    { QWEN35, "ssm_norm", "linear_attn.norm", DELTA_HEAD, ONE, TENSOR_OTHER, AS_STORED },
+    { QWEN35, "ssm_out", "linear_attn.out_proj", DELTA_VALUES, EMBD, TENSOR_OTHER, 0 },
+    { QWEN35, "post_attention_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { LFM3, "post_attention_norm", "post_operator_norm", POST_EMBD, ONE, TENSOR_OTHER, 0 },
     { GEMMA, "post_attention_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_OTHER, 0 },
-    { ALL & ~GEMMA & ~LFM2, "ffn_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { ALL & ~GEMMA & ~LFM & ~QWEN35, "ffn_norm", "post_attention_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM,
+      0 },
     { GEMMA, "ffn_norm", "pre_feedforward_layernorm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
-    { LFM2, "ffn_norm", "ffn_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
-    { ALL & ~PHI3 & ~LFM2 & ~GRANITE_HYBRID, "ffn_gate", "mlp.gate_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
-    { ALL & ~PHI3 & ~LFM2 & ~GRANITE_HYBRID, "ffn_up", "mlp.up_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { LFM, "ffn_norm", "ffn_norm", EMBD, ONE, TENSOR_BRANCH_NORM, 0 },
+    { USUAL_MLP & ~PHI3, "ffn_gate", "mlp.gate_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { USUAL_MLP & ~PHI3, "ffn_up", "mlp.up_proj", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
     { PHI3, "ffn_up", "mlp.gate_up_proj", EMBD, FF2, TENSOR_GATE_OR_UP, 0 },
-    { ALL & ~LFM2 & ~GRANITE_HYBRID, "ffn_down", "mlp.down_proj", FF, EMBD, TENSOR_DOWN, 0 },
+    { USUAL_MLP, "ffn_down", "mlp.down_proj", FF, EMBD, TENSOR_DOWN, 0 },
     { GRANITE_HYBRID, "ffn_gate", "shared_mlp.input_linear", EMBD, FF, TENSOR_GATE_OR_UP, FIRST_HALF },
     { GRANITE_HYBRID, "ffn_up", "shared_mlp.input_linear", EMBD, FF, TENSOR_GATE_OR_UP, SECOND_HALF },
     { GRANITE_HYBRID, "ffn_down", "shared_mlp.output_linear", FF, EMBD, TENSOR_DOWN, 0 },
-    { LFM2, "ffn_gate", "feed_forward.w1", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
-    { LFM2, "ffn_up", "feed_forward.w3", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
-    { LFM2, "ffn_down", "feed_forward.w2", FF, EMBD, TENSOR_DOWN, 0 },
+    { LFM, "ffn_gate", "feed_forward.w1", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { LFM, "ffn_up", "feed_forward.w3", EMBD, FF, TENSOR_GATE_OR_UP, 0 },
+    { LFM, "ffn_down", "feed_forward.w2", FF, EMBD, TENSOR_DOWN, 0 },
+    { LFM3, "post_ffw_norm", "post_ffn_norm", POST_EMBD, ONE, TENSOR_OTHER, 0 },
     { GEMMA, "post_ffw_norm", "post_feedforward_layernorm", EMBD, ONE, TENSOR_OTHER, 0 },
     { GEMMA4, "inp_gate", "per_layer_input_gate", EMBD, INPUT, TENSOR_OTHER, 0 },
     { GEMMA4, "proj", "per_layer_projection", INPUT, EMBD, TENSOR_OTHER, 0 },
@@ -105,7 +131,8 @@ static const struct rule layer_rules[] = {
 
 /* Parts of the names of tensors that the text model does not use. */
 static const char *const unused_parts[] = { "rotary_emb.",   "vision_tower.", "audio_tower.",
-                                            "embed_vision.", "embed_audio.",  "multi_modal_projector." };
+                                            "embed_vision.", "embed_audio.",  "multi_modal_projector.",
+                                            "visual.",       "mtp." };
 
 struct planner {
     struct tensor_list *list;
@@ -125,9 +152,11 @@ static void set_sizes(struct planner *planner, uint32_t layer)
     sizes[VOCAB] = arch->n_vocab;
     sizes[FF] = arch->n_ff[layer];
     sizes[FF2] = 2 * sizes[FF];
-    sizes[HEAD] = kind == LAYER_CONV ? 0 : kind == LAYER_SLIDING ? arch->sliding_head_size : arch->head_size;
+    sizes[HEAD] = kind == LAYER_FULL ? arch->head_size : kind == LAYER_SLIDING ? arch->sliding_head_size : 0;
     sizes[KV_HEAD] = layer < arch->n_layers - arch->n_shared_layers ? sizes[HEAD] : 0;
     sizes[Q] = arch->n_heads * sizes[HEAD];
+    sizes[GATED_Q] = sizes[Q] * (arch->family == QWEN35 ? 2 : 1);
+    sizes[HEAD_GATES] = arch->has_head_gates && sizes[HEAD] ? arch->n_heads : 0;
     sizes[KV] = arch->n_kv_heads * sizes[KV_HEAD];
     sizes[QKV] = sizes[Q] + 2 * sizes[KV];
     sizes[INPUT] = arch->n_layer_input;
@@ -136,11 +165,28 @@ static void set_sizes(struct planner *planner, uint32_t layer)
     sizes[CONV] = kind == LAYER_CONV ? arch->n_embd : 0;
     sizes[CONV3] = 3 * sizes[CONV];
     sizes[TAPS] = arch->n_conv_taps;
+    sizes[POST_EMBD] = arch->has_post_norms ? arch->n_embd : 0;
+    sizes[DELTA_HEAD] = kind == LAYER_DELTA ? arch->delta.head_size : 0;
+    sizes[DELTA_HEADS] = kind == LAYER_DELTA ? arch->delta.n_value_heads : 0;
+    sizes[DELTA_VALUES] = sizes[DELTA_HEADS] * sizes[DELTA_HEAD];
+    sizes[DELTA_CHANNELS] = 2 * arch->delta.n_key_heads * sizes[DELTA_HEAD] + sizes[DELTA_VALUES];
+}
+
+/* A checkpoint keeps the value heads of one key head together, and GGUF deals them out in turn. */
+static struct transposition value_head_order(const struct planner *planner, enum size size)
+{
+    if (size != DELTA_HEADS && size != DELTA_VALUES && size != DELTA_CHANNELS)
+        return (struct transposition){ 0 };
+    uint32_t n_heads = planner->sizes[DELTA_HEADS], n_key_heads = planner->arch->delta.n_key_heads;
+    uint32_t unit = size == DELTA_HEADS ? 1 : planner->sizes[DELTA_HEAD];
+    return (struct transposition){ planner->sizes[size] - n_heads * unit, n_key_heads, n_heads / n_key_heads,
+                                   unit };
 }
 
 static void spell_name(char *dst, size_t capacity, const char *prefix, const char *stem)
 {
-    bool complete = strstr(stem, ".bias") || strstr(stem, "_scalar");
+    bool complete =
+        strstr(stem, "bias") || strstr(stem, "_scalar") || strstr(stem, "_log") || !strcmp(stem, "ssm_a");
     snprintf(dst, capacity, "%s%s%s", prefix, stem, complete ? "" : ".weight");
 }
 
@@ -185,13 +231,17 @@ static int add_tensor(struct planner *planner, const struct rule *rule, const st
         .n_cols = planner->sizes[rule->cols],
         .n_rows = planner->sizes[rule->rows],
         .weight = weight,
-        /* Gemma 3's vectors are all norms, which it stores as their difference from 1. */
-        .offset = arch->family == GEMMA3 && rule->rows == ONE ? 1 : 0,
+        /* These families store a norm as its difference from 1. */
+        .offset =
+            arch->family & (GEMMA3 | QWEN35) && rule->rows == ONE && !(rule->traits & AS_STORED) ? 1 : 0,
+        .is_logarithm = rule->traits & LOGARITHM,
+        .row_order = value_head_order(planner, rule->rows),
+        .col_order = value_head_order(planner, rule->cols),
         .scale = rule->traits & QUERY_NORM ? (float)arch->query_scale : 1,
         .first_row = rule->traits & SECOND_HALF ? planner->sizes[rule->rows] : 0,
     };
     /* In these families' files, rope pairs neighbours instead of the two halves of a head. */
-    if (arch->family & (LLAMA | GRANITE) && rule->traits & ROTATED)
+    if (arch->family & (LLAMA | GRANITE | SMOLLM3) && rule->traits & ROTATED)
         tensor->row_order = (struct transposition){ 0, 2, arch->head_size / 2, 1 };
     spell_name(tensor->name, sizeof tensor->name, planner->prefix, rule->name);
     return weight ? check_weight(tensor, rule, err) : 0;

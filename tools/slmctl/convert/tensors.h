@@ -43,7 +43,8 @@ struct tensor {
     const float *values;         /* or else its only row; synth's tensors may have neither */
     float offset, scale;         /* a stored value is (weight + offset) * scale */
     uint32_t first_row;          /* in the weight, if that holds several tensors */
-    struct transposition row_order;
+    bool is_logarithm;           /* a stored value is -exp(weight) instead */
+    struct transposition row_order, col_order;
 };
 
 struct tensor_list {

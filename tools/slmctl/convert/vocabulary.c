@@ -123,7 +123,7 @@ static int recognise_bytes(struct tokenizer_kind *kind, const struct steps *step
             return refuse_steps(steps, err);
         pre = rule->name;
         if (strcmp(pre, "llama-bpe") == 0)
-            pre = family == LFM2 ? "lfm2" : family & GRANITE ? "dbrx" : pre;
+            pre = family & LFM ? "lfm2" : family & GRANITE ? "dbrx" : family == SMOLLM3 ? "smaug-bpe" : pre;
     } else if (steps_are(steps, "Digits(individual) ByteLevel(regex)")) {
         pre = "smollm";
     } else if (steps_are(steps, "ByteLevel(regex)")) {
