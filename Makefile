@@ -30,6 +30,11 @@ $(SPARKPLUG_CODE): daemon/request/sparkplug.proto
 	protoc-c --proto_path=$(<D) --c_out=$(@D) $<
 $(addprefix $(BUILD)/,$(addsuffix /daemon/request/sparkplug.o,obj obj/tsan fuzz/obj)): $(SPARKPLUG_CODE)
 
+# slmctl loads Poppler only to read a PDF, so it is compiled with its headers and not linked with it.
+POPPLER_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I poppler-glib))
+%/pdf/poppler.o: ALL_CPPFLAGS += $(POPPLER_FLAGS)
+%/pdf/poppler.ok: ALL_CPPFLAGS += $(POPPLER_FLAGS)
+
 # The SIMD kernels take most of a build's time, so a sanitized build takes them from the usual one.
 LEVEL_BUILD ?= $(BUILD)
 LEVEL_SOURCES = $(wildcard engine/kernels/x86/*.c engine/kernels/arm/*.c)

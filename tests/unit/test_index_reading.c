@@ -76,7 +76,7 @@ static void what_is_no_document_is_named(void **state)
     static const char *const cases[][3] = {
         { "a.docx", "PK\3\4...", "office document" },
         { "a.rtf", "{\\rtf1 x}", "RTF" },
-        { "a.htm", "<!DOCTYPE html><p>x", "HTML" },
+
         { "a.pdf.gz", "\x1F\x8B\x08", "gunzip" },
         { "a.bin", "\1\2\3\4\5\6 text \1\2", "binary" },
         { "empty.txt", "", "empty.txt: the file is empty" },
@@ -89,7 +89,7 @@ static void what_is_no_document_is_named(void **state)
     }
     manuals_assert_refused("-o none.db absent.txt", "absent.txt: No such file");
     manuals_assert_refused("-o none.db nowhere/absent.txt", "absent.txt: No such file");
-    manuals_assert_refused("-o none.db .", "directory");
+
     assert_int_equal(access(support_scratch("none.db"), F_OK), -1);
 }
 
@@ -222,12 +222,6 @@ static void each_kind_of_unreadable_pdf_is_named(void **state)
     manuals_assert_refused("-o none.db locked.pdf", "locked.pdf: this PDF is encrypted");
     assert_int_equal(truncate(manuals_write_pdf("cut.pdf", "Text.", ""), 120), 0);
     manuals_assert_refused("-o none.db cut.pdf", "cut.pdf: this is a broken PDF");
-
-    struct support_result result =
-        support_run("PATH=/nonexistent %s index -o %s %s", support_program("slmctl"),
-                    support_scratch("none.db"), support_scratch("half.pdf"));
-    support_assert_contains(result.err, "needs pdftotext, which is not installed");
-    assert_int_equal(result.status, 1);
 }
 
 int main(void)

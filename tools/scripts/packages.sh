@@ -7,9 +7,9 @@ set -euo pipefail
 # Of a|b either will do, and a is the one to install.
 libraries=(libjansson-dev libpcre2-dev libutf8proc-dev libyaml-dev libpaho-mqtt-dev libssl-dev
     libprotobuf-c-dev libsqlite3-dev libcsv-dev libgumbo-dev libncurses-dev 'libcurl4-openssl-dev|libcurl4-gnutls-dev')
-build=(make gcc libc6-dev lowdown protobuf-c-compiler "${libraries[@]}")
+build=(make gcc libc6-dev lowdown pkg-config libpoppler-glib-dev protobuf-c-compiler "${libraries[@]}")
 demo=("${build[@]}" ca-certificates mosquitto mosquitto-clients)
-test=("${demo[@]}" libcmocka-dev libfaketime nats-server prometheus openssl python3-venv python3-jsonschema python3-yaml poppler-utils tmux)
+test=("${demo[@]}" libcmocka-dev libfaketime nats-server prometheus openssl python3-venv python3-jsonschema python3-yaml tmux)
 cross=("${build[@]}" libcmocka-dev libsimde-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user python3)
 deb=("${build[@]}" debhelper)
 deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)

@@ -1,12 +1,19 @@
 /* slmctl index: builds, changes, lists and searches the index of a task's documents. */
 #include <errno.h>
+#include <fts.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "base/util.h"
 #include "daemon/search/documents.h"
+#include "tools/slmctl/alloc.h"
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/index/manual.h"
 #include "tools/slmctl/index/update.h"
+
+#define MAX_NAMED_OTHERS 10
 
 struct arguments {
     const char *index_path, *encoding;
@@ -83,48 +90,83 @@ static int search_documents(const struct arguments *arguments, struct error *err
     return n_found < 0 ? -1 : 0;
 }
 
-static int require_text(const struct outline *outline, struct error *err)
-{
-    for (size_t i = 0; i < outline->n_lines; i++)
-        if (outline->lines[i].kind != LINE_BLANK && outline->lines[i].kind != LINE_FURNITURE)
-            return 0;
-    return error_set(err, ERR_INVALID, "the file has no text");
-}
+struct tally {
+    size_t n_read, n_unreadable;
+};
 
 /* A document that cannot be read is reported and counted, so that one run names them all. */
-static int add_document(struct update *update, const char *given, const char *encoding, size_t *n_unreadable,
+static int add_document(struct update *update, const char *given, const char *encoding, struct tally *tally,
                         struct error *err)
 {
-    struct manual manual = { 0 };
     struct outline outline = { 0 };
     char path[PATH_MAX];
     bool is_found = update_absolute_path(path, given);
     int status = 0;
     if (!is_found)
         error_format(err, ERR_IO, "%s", strerror(errno));
-    if (!is_found || manual_read(&manual, path, encoding, err) < 0 ||
-        outline_read(&outline, &manual, err) < 0 || require_text(&outline, err) < 0) {
+    if (!is_found || manual_read(&outline, path, encoding, err) < 0) {
         cli_remark("slmctl: %s: %s", given, err->text);
-        ++*n_unreadable;
+        tally->n_unreadable++;
     } else {
-        if (manual.warning[0])
-            cli_remark("slmctl: warning: %s: %s", given, manual.warning);
-        status = update_add(update, path, &outline, manual.has_pages, err);
+        if (outline.warning[0])
+            cli_remark("slmctl: warning: %s: %s", given, outline.warning);
+        status = update_add(update, path, &outline, outline.has_pages, err);
+        tally->n_read++;
     }
-    free(outline.lines);
-    free(manual.text);
+    outline_free(&outline);
+    return status;
+}
+
+static int compare_names(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+/* A directory gives the documents in it and below it, but for hidden ones. Links to directories within it are
+ * not followed. */
+static int add_operand(struct update *update, char *given, const char *encoding, struct tally *tally,
+                       struct error *err)
+{
+    struct stat file;
+    if (stat(given, &file) < 0 || !S_ISDIR(file.st_mode))
+        return add_document(update, given, encoding, tally, err);
+    FTS *tree = alloc_check(
+        fts_open((char *[]){ given, NULL }, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, compare_names));
+    size_t n_before = tally->n_read + tally->n_unreadable, n_others = 0;
+    int status = 0;
+    for (FTSENT *entry; status == 0 && (entry = fts_read(tree));) {
+        if (entry->fts_level > 0 && entry->fts_name[0] == '.') {
+            fts_set(tree, entry, FTS_SKIP);
+        } else if (entry->fts_errno) {
+            cli_remark("slmctl: %s: %s", entry->fts_path, strerror(entry->fts_errno));
+            tally->n_unreadable++;
+        } else if (entry->fts_info != FTS_D && entry->fts_info != FTS_DP) {
+            if (manual_knows_extension(entry->fts_name))
+                status = add_document(update, entry->fts_path, encoding, tally, err);
+            else if (n_others++ < MAX_NAMED_OTHERS)
+                cli_remark("slmctl: leaving out %s, which is not named as PDF, HTML, Markdown, CSV or text",
+                           entry->fts_path);
+        }
+    }
+    fts_close(tree);
+    if (n_others > MAX_NAMED_OTHERS)
+        cli_remark("slmctl: leaving out %zu more such files", n_others - MAX_NAMED_OTHERS);
+    if (tally->n_read + tally->n_unreadable == n_before) {
+        cli_remark("slmctl: %s: this directory has no documents", given);
+        tally->n_unreadable++;
+    }
     return status;
 }
 
 static int add_documents(struct update *update, const struct arguments *arguments, struct error *err)
 {
-    size_t n_unreadable = 0;
+    struct tally tally = { 0 };
     for (size_t i = 0; i < arguments->n_operands; i++)
-        if (add_document(update, arguments->operands[i], arguments->encoding, &n_unreadable, err) < 0)
+        if (add_operand(update, arguments->operands[i], arguments->encoding, &tally, err) < 0)
             return -1;
-    if (n_unreadable == arguments->n_operands)
+    if (tally.n_read == 0)
         return error_set(err, ERR_INVALID, "nothing was written to %s", arguments->index_path);
-    if (n_unreadable > 0 && !arguments->keep_going)
+    if (tally.n_unreadable > 0 && !arguments->keep_going)
         return error_set(err, ERR_INVALID, "nothing was written to %s; --keep-going indexes what can be read",
                          arguments->index_path);
     return 0;
@@ -180,10 +222,11 @@ int index_main(int argc, char **argv)
     };
     const struct cli_syntax syntax = {
         .synopsis = "index -o FILE [OPTION]... DOCUMENT...",
-        .about =
-            "Add text, Markdown and PDF files to the index that a task's `documents` names, creating it if\n"
-            "need be. A document that is there already is replaced, and the others stay. The change is\n"
-            "atomic, and a running daemon uses it from its next request on.",
+        .about = "Add PDF, HTML, Markdown, CSV and text files, or directories of them, to the index that a "
+                 "task's\n"
+                 "`documents` names, creating it if need be. A document that is there already is replaced, "
+                 "and the\n"
+                 "others stay. The change is atomic, and a running daemon uses it from its next request on.",
         .options = options,
         .n_options = COUNT_OF(options),
         .max_operands = INT_MAX,

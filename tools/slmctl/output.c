@@ -99,10 +99,16 @@ int output_check(const char *path, enum output_kind kind, const char *const *inp
                                       path, kind_names[kind]);
 }
 
-static void remove_temporaries(int signal_number)
+/* Also where a command exits for lack of memory. */
+__attribute__((destructor)) static void remove_temporaries(void)
 {
     for (const struct output *output = open_outputs; output; output = output->next)
         unlink(output->temporary);
+}
+
+static void end_by_signal(int signal_number)
+{
+    remove_temporaries();
     raise(signal_number);
 }
 
@@ -110,7 +116,7 @@ static void remove_temporaries(int signal_number)
 static void catch_signals(void)
 {
     static const int signals[] = { SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXFSZ };
-    const struct sigaction action = { .sa_handler = remove_temporaries, .sa_flags = (int)SA_RESETHAND };
+    const struct sigaction action = { .sa_handler = end_by_signal, .sa_flags = (int)SA_RESETHAND };
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         struct sigaction old;
         if (sigaction(signals[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)

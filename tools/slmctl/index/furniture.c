@@ -1,23 +1,25 @@
-/* Finds running headers and footers, and tables of contents. What is marked here is left out of the index, so
- * each rule asks for proof that the words are elsewhere in the document too. */
+/* Finds running headers and footers, and tables of contents. What is marked as furniture is left out of the
+ * index, so each rule asks for proof, and in doubt the text stays. */
 #include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/util.h"
 #include "tools/slmctl/index/outline.h"
+#include "tools/slmctl/index/text.h"
 
 #define EDGE_LINES 3 /* the most that a header or a footer has */
 #define NEAR_PAGES 4 /* headers change with the chapter, and differ between left and right pages */
 #define MIN_ENTRIES 3
+#define MAX_FRONT_PAGES 60 /* that come before the page which is numbered 1 */
 
-/* The lines at the top and at the bottom of a page that a blank line sets off from the rest. */
+/* The lines in the margins of a page. */
 struct edges {
     struct line *lines[2 * EDGE_LINES];
     size_t n_lines;
 };
 
-static void add_edge(struct edges *edges, struct line *line, const struct line *limit, int step)
+static void mark_edge(struct line *line, const struct line *limit, int step)
 {
     while (line != limit && line->kind == LINE_BLANK)
         line += step;
@@ -26,7 +28,19 @@ static void add_edge(struct edges *edges, struct line *line, const struct line *
     for (; line != limit && line->kind != LINE_BLANK; line += step)
         n_lines++;
     for (size_t i = 0; line != limit && n_lines <= EDGE_LINES && i < n_lines; i++, block += step)
-        edges->lines[edges->n_lines++] = block;
+        block->is_in_margin = block->kind == LINE_TEXT;
+}
+
+void outline_find_margins(struct outline *outline)
+{
+    struct line *lines = outline->lines;
+    for (size_t first = 0, last = 0; last < outline->n_lines; last++) {
+        if (last + 1 < outline->n_lines && lines[last + 1].page == lines[last].page)
+            continue;
+        mark_edge(&lines[first], &lines[last], 1);
+        mark_edge(&lines[last], &lines[first], -1);
+        first = last + 1;
+    }
 }
 
 /* A number at the front of the text, in digits or as a whole word of small Roman numerals. */
@@ -47,10 +61,13 @@ static size_t read_number(struct slice text, bool starts_word, long *value)
     return n < text.n_bytes && isalnum((unsigned char)text.text[n]) ? 0 : n;
 }
 
-/* "Fault E-041" and "Fault 41" may well count up with the pages, and are no page numbers. */
-static bool could_be_page_number(struct slice line, size_t at)
+/* "Fault E-041", "Size: 41" and "41 bar" may well count up with the pages, and are no page numbers. */
+static bool could_be_page_number(struct slice line, size_t at, size_t n_digits)
 {
     static const char *const labels[] = { "page", "seite", "pagina", "página", "sida", "strona", "第" };
+    struct slice after = slice_from(line, at + n_digits);
+    bool has_unit = after.n_bytes > 0 && text_count_leading(after, " ") < 2 &&
+                    text_count_leading(slice_from(after, after.text[0] == ' '), TEXT_LETTERS "%");
     if (at > 0 && strchr(" -", line.text[at - 1]))
         at--;
     for (size_t i = 0; i < COUNT_OF(labels); i++) {
@@ -58,7 +75,7 @@ static bool could_be_page_number(struct slice line, size_t at)
         if (at >= n_bytes && strncasecmp(line.text + at - n_bytes, labels[i], n_bytes) == 0)
             return true;
     }
-    return at == 0 || (unsigned char)line.text[at - 1] < 'A' || line.text[at - 1] == '|';
+    return !has_unit && (at == 0 || strchr(" \t|-([" TEXT_DIGITS, line.text[at - 1]));
 }
 
 static size_t skip_blanks(struct slice text, size_t at)
@@ -68,11 +85,13 @@ static size_t skip_blanks(struct slice text, size_t at)
     return at;
 }
 
-/* Equal but for spaces, and for a number that has advanced with the pages. */
-static bool is_same_running_line(const struct line *first, const struct line *second)
+enum likeness { UNLIKE, SAME, SAME_BUT_PAGE_NUMBER };
+
+/* Spaces do not count. A page number has advanced with the pages. */
+static enum likeness compare_lines(const struct line *first, const struct line *second)
 {
     struct slice a = first->text, b = second->text;
-    size_t i = 0, j = 0;
+    size_t i = 0, j = 0, n_advanced = 0;
     while ((i = skip_blanks(a, i)) < a.n_bytes && (j = skip_blanks(b, j)) < b.n_bytes) {
         long x, y;
         bool starts_word = i == 0 || !isalnum((unsigned char)a.text[i - 1]);
@@ -80,55 +99,64 @@ static bool is_same_running_line(const struct line *first, const struct line *se
         size_t m = read_number(slice_from(b, j), starts_word, &y);
         if (n == 0 || m == 0) {
             if (a.text[i++] != b.text[j++])
-                return false;
+                return UNLIKE;
             continue;
         }
-        if (x != y && !(y - x == (long)second->page - (long)first->page && could_be_page_number(a, i)))
-            return false;
+        if (x != y && !(y - x == (long)second->page - (long)first->page && could_be_page_number(a, i, n)))
+            return UNLIKE;
+        n_advanced += x != y;
         i += n;
         j += m;
     }
-    return i == a.n_bytes && j == b.n_bytes;
+    return i < a.n_bytes || j < b.n_bytes ? UNLIKE : n_advanced ? SAME_BUT_PAGE_NUMBER : SAME;
 }
 
-static bool page_has(const struct edges *edges, const struct line *line)
+static enum likeness find_on_page(const struct edges *edges, const struct line *line)
 {
-    for (size_t i = 0; i < edges->n_lines; i++)
-        if (is_same_running_line(line, edges->lines[i]))
-            return true;
-    return false;
+    enum likeness found = UNLIKE;
+    for (size_t i = 0; i < edges->n_lines && found == UNLIKE; i++)
+        found = compare_lines(line, edges->lines[i]);
+    return found;
 }
 
-/* Its first occurrence stays. `pages` is indexed by page number. */
-static bool is_running(const struct edges *pages, uint32_t n_pages, const struct line *line)
+/* A line that repeats is dropped only if it tells nothing: it is no warning, no sentence, and has no value.
+ * Its first occurrence stays too. `pages` is indexed by page number. */
+static void judge_margin_line(const struct edges *pages, uint32_t n_pages, struct line *line)
 {
     size_t n_before = 0, n_after = 0;
+    bool is_numbered = false;
     for (uint32_t distance = 1; distance <= NEAR_PAGES; distance++) {
-        n_before += line->page > distance && page_has(&pages[line->page - distance], line);
-        n_after += line->page + distance <= n_pages && page_has(&pages[line->page + distance], line);
+        enum likeness before =
+            line->page > distance ? find_on_page(&pages[line->page - distance], line) : UNLIKE;
+        enum likeness after =
+            line->page + distance <= n_pages ? find_on_page(&pages[line->page + distance], line) : UNLIKE;
+        n_before += before != UNLIKE;
+        n_after += after != UNLIKE;
+        is_numbered |= before == SAME_BUT_PAGE_NUMBER || after == SAME_BUT_PAGE_NUMBER;
     }
-    return n_before >= 1 && n_before + n_after >= 2;
+    if (n_before + n_after < 2)
+        return;
+    bool tells = text_warns(line->text) || text_count_trailing(line->text, ".!") ||
+                 (!is_numbered && (text_has_digit(line->text) || slice_contains(line->text, ":")));
+    bool is_first = n_before == 0 && text_count_leading(line->text, TEXT_DIGITS) < line->text.n_bytes;
+    if (!tells && !is_first)
+        line->kind = LINE_FURNITURE;
+    else if (!is_first || line->style == STYLE_PLAIN)
+        line->kind = LINE_MARGIN;
 }
 
-int outline_mark_running_lines(struct outline *outline, struct error *err)
+static void mark_running_lines(struct outline *outline)
 {
-    struct edges *pages = calloc(outline->n_pages + 1, sizeof *pages);
-    if (!pages)
-        return error_set(err, ERR_MEMORY, "%s", strerror(ENOMEM));
-    for (size_t first = 0, last = 0; last < outline->n_lines; last++) {
-        struct line *lines = outline->lines;
-        if (last + 1 < outline->n_lines && lines[last + 1].page == lines[last].page)
-            continue;
-        add_edge(&pages[lines[last].page], &lines[first], &lines[last], 1);
-        add_edge(&pages[lines[last].page], &lines[last], &lines[first], -1);
-        first = last + 1;
+    struct edges *pages = alloc_check(calloc(outline->n_pages + 1, sizeof *pages));
+    for (struct line *line = outline->lines; line < outline->lines + outline->n_lines; line++) {
+        struct edges *edges = &pages[line->page];
+        if (line->is_in_margin && edges->n_lines < COUNT_OF(edges->lines))
+            edges->lines[edges->n_lines++] = line;
     }
     for (uint32_t page = 1; page <= outline->n_pages; page++)
         for (size_t i = 0; i < pages[page].n_lines; i++)
-            if (is_running(pages, outline->n_pages, pages[page].lines[i]))
-                pages[page].lines[i]->kind = LINE_FURNITURE;
+            judge_margin_line(pages, outline->n_pages, pages[page].lines[i]);
     free(pages);
-    return 0;
 }
 
 /* The lines of text, sorted by their keys. */
@@ -158,84 +186,88 @@ static int compare_titles(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-/* The title of a line such as "2.1 Oil . . . . 14"; empty if no leader or gap and no number end the line. */
-static struct slice entry_title(const struct line *line)
+/* A line such as "2.1 Oil . . . . 14". */
+struct entry {
+    struct slice title; /* empty if no leader or gap and no number end the line */
+    uint32_t page;
+};
+
+static struct entry read_entry(const struct line *line)
 {
     static const char *const leaders[] = { " ", ".", "\t", "_", "·", "…", "・" };
-    struct slice title = line->text;
-    while (title.n_bytes > 0 && strchr("0123456789-ivx", title.text[title.n_bytes - 1]))
-        title.n_bytes--;
-    size_t number_at = title.n_bytes;
-    for (size_t i = 0; i < COUNT_OF(leaders);) {
+    size_t n_digits = text_count_trailing(line->text, TEXT_DIGITS), number_at = line->text.n_bytes - n_digits;
+    struct slice title = { line->text.text, number_at };
+    for (size_t i = 0; n_digits > 0 && i < COUNT_OF(leaders);) {
         size_t n = strlen(leaders[i]);
         bool is_leader = title.n_bytes >= n && slice_is(slice_from(title, title.n_bytes - n), leaders[i]);
         title.n_bytes -= is_leader ? n : 0;
         i = is_leader ? 0 : i + 1;
     }
-    if (line->kind != LINE_TEXT || number_at == line->text.n_bytes || number_at - title.n_bytes < 3)
-        title.n_bytes = 0;
-    return title;
+    if ((line->kind != LINE_TEXT && line->kind != LINE_ROW) || n_digits > 5 || number_at - title.n_bytes < 2)
+        return (struct entry){ slice_of(""), 0 };
+    return (struct entry){ title, (uint32_t)strtoul(line->text.text + number_at, NULL, 10) };
 }
 
-static struct title *find_heading(const struct titles *titles, const struct line *entry)
+/* The line that has the entry's title, on the page that the entry names. */
+static struct line *find_heading(const struct titles *titles, const struct line *line, uint32_t n_front_pages)
 {
-    struct slice title = entry_title(entry);
-    struct title wanted = { .key = key_of(title) };
-    return title.n_bytes ? bsearch(&wanted, titles->titles, titles->n_titles, sizeof wanted, compare_titles)
-                         : NULL;
+    struct entry entry = read_entry(line);
+    if (entry.title.n_bytes == 0 || entry.page + n_front_pages == line->page)
+        return NULL;
+    struct title wanted = { .key = key_of(entry.title) + entry.page + n_front_pages };
+    const struct title *found =
+        bsearch(&wanted, titles->titles, titles->n_titles, sizeof wanted, compare_titles);
+    return found ? found->line : NULL;
 }
 
-/* Several lines may have the title; they lie side by side. */
-static void mark_listed(const struct titles *titles, struct title *found)
-{
-    if (found->line->is_listed)
-        return;
-    for (struct title *t = found; t < titles->titles + titles->n_titles && t->key == found->key; t++)
-        t->line->is_listed = true;
-    for (struct title *t = found; t > titles->titles && t[-1].key == found->key; t--)
-        t[-1].line->is_listed = true;
-}
-
-/* A list of values has leaders too, but its labels are not the headings of the document. */
+/* A table of values has names and numbers too, but its numbers do not lead to pages with those names. */
 static void judge_run(const struct titles *titles, struct line *first, const struct line *end)
 {
-    size_t n_entries = 0, n_found = 0;
-    for (const struct line *line = first; line < end; line++) {
-        n_entries += entry_title(line).n_bytes > 0;
-        n_found += find_heading(titles, line) != NULL;
+    size_t n_entries = 0, most = 0;
+    uint32_t n_front_pages = 0;
+    for (const struct line *line = first; line < end; line++)
+        n_entries += read_entry(line).title.n_bytes > 0;
+    for (uint32_t n = 0; n_entries >= MIN_ENTRIES && n <= MAX_FRONT_PAGES && 2 * most <= n_entries; n++) {
+        most = 0;
+        n_front_pages = n;
+        for (const struct line *line = first; line < end; line++)
+            most += find_heading(titles, line, n) != NULL;
     }
-    if (n_found < MIN_ENTRIES || 2 * n_found <= n_entries)
-        return;
-    for (struct line *line = first; line < end; line++) {
-        struct title *found = find_heading(titles, line);
-        if (found)
-            mark_listed(titles, found);
-        if (entry_title(line).n_bytes > 0)
+    for (struct line *line = first; most >= MIN_ENTRIES && 2 * most > n_entries && line < end; line++) {
+        struct line *heading = find_heading(titles, line, n_front_pages);
+        if (heading) {
+            heading->is_listed = true;
             line->kind = LINE_FURNITURE;
+        }
     }
 }
 
-int outline_mark_contents(struct outline *outline, struct error *err)
+static void mark_contents(struct outline *outline)
 {
-    struct titles titles = { calloc(outline->n_lines + 1, sizeof *titles.titles), 0 };
+    struct titles titles = { alloc_check(calloc(outline->n_lines + 1, sizeof *titles.titles)), 0 };
     struct line *end = outline->lines + outline->n_lines, *run = outline->lines;
-    if (!titles.titles)
-        return error_set(err, ERR_MEMORY, "%s", strerror(ENOMEM));
     for (struct line *line = outline->lines; line < end; line++)
         if (line->kind == LINE_TEXT)
-            titles.titles[titles.n_titles++] = (struct title){ key_of(line->text), line };
+            titles.titles[titles.n_titles++] = (struct title){ key_of(line->text) + line->page, line };
     qsort(titles.titles, titles.n_titles, sizeof *titles.titles, compare_titles);
 
-    /* One other line within a run is the first half of a long title; a second ends the run. */
+    /* A few other lines within a run are halves of long titles, or headers; more end the run. */
     size_t n_others = 0;
     for (struct line *line = outline->lines; line < end; line++) {
-        if (line->kind == LINE_TEXT)
-            n_others = entry_title(line).n_bytes > 0 ? 0 : n_others + 1;
-        if (n_others >= 2 || line + 1 == end) {
+        if (line->kind == LINE_TEXT || line->kind == LINE_ROW)
+            n_others = read_entry(line).title.n_bytes > 0 ? 0 : n_others + 1;
+        if (n_others > 3 || line + 1 == end) {
             judge_run(&titles, run, line + 1);
             run = line + 1;
         }
     }
     free(titles.titles);
-    return 0;
+}
+
+void outline_mark_furniture(struct outline *outline)
+{
+    if (outline->n_lines == 0 || outline->n_pages < 2)
+        return;
+    mark_running_lines(outline);
+    mark_contents(outline);
 }

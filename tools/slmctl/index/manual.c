@@ -1,4 +1,4 @@
-/* Tells a document's type, converts its text to UTF-8, and cleans it. */
+/* Tells a document's type, converts its text to UTF-8, and hands it to the reader of that type. */
 #include "tools/slmctl/index/manual.h"
 
 #include <errno.h>
@@ -8,18 +8,39 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
-#include <utf8proc.h>
 
 #include "base/bom.h"
+#include "base/util.h"
 #include "tools/slmctl/cli.h"
+#include "tools/slmctl/index/readers.h"
+#include "tools/slmctl/index/text.h"
 
-#define HEAD_BYTES 1024 /* a PDF's mark may come anywhere in them */
-#define MAX_GROWTH 4    /* bytes of UTF-8 for a byte of any encoding */
+#define MAX_FILE_BYTES (128 * MIB) /* of a document that is no PDF */
+#define HEAD_BYTES 1024            /* a PDF's mark may come anywhere in them */
+#define MAX_GROWTH 4               /* bytes of UTF-8 for a byte of any encoding */
 
-static bool has_extension(const char *path, const char *extension)
+enum type { TYPE_UNKNOWN, TYPE_TEXT, TYPE_MARKDOWN, TYPE_HTML, TYPE_CSV, TYPE_PDF };
+
+static enum type type_of_name(const char *path)
 {
+    static const struct {
+        const char *extension;
+        enum type type;
+    } types[] = {
+        { ".txt", TYPE_TEXT },  { ".md", TYPE_MARKDOWN }, { ".markdown", TYPE_MARKDOWN },
+        { ".html", TYPE_HTML }, { ".htm", TYPE_HTML },    { ".xhtml", TYPE_HTML },
+        { ".csv", TYPE_CSV },   { ".tsv", TYPE_CSV },     { ".pdf", TYPE_PDF },
+    };
     const char *dot = strrchr(path, '.');
-    return dot && strcasecmp(dot + 1, extension) == 0;
+    for (size_t i = 0; dot && i < COUNT_OF(types); i++)
+        if (strcasecmp(dot, types[i].extension) == 0)
+            return types[i].type;
+    return TYPE_UNKNOWN;
+}
+
+bool manual_knows_extension(const char *path)
+{
+    return type_of_name(path) != TYPE_UNKNOWN;
 }
 
 static int refuse_other_formats(const char *head, struct error *err)
@@ -30,8 +51,6 @@ static int refuse_other_formats(const char *head, struct error *err)
         { "PK\3\4", "a ZIP archive or an office document; export it as PDF or text" },
         { "\xD0\xCF\x11\xE0", "an office document; export it as PDF or text" },
         { "{\\rtf", "an RTF document; export it as PDF or text" },
-        { "<!doctype html", "an HTML page; export it as PDF or text" },
-        { "<html", "an HTML page; export it as PDF or text" },
         { "\x1F\x8B", "compressed; unpack it with gunzip first" },
     };
     for (size_t i = 0; i < COUNT_OF(formats); i++)
@@ -40,60 +59,11 @@ static int refuse_other_formats(const char *head, struct error *err)
     return 0;
 }
 
-/* Yields what stands for a character in clean text, or 0 for nothing. */
-static int32_t clean_character(int32_t c)
-{
-    if (c == '\r' || c == '\v' || c == 0x85 || c == 0x2028 || c == 0x2029)
-        return '\n';
-    if (c == '\t' || c == '\n' || c == '\f' || (c >= ' ' && c < 0x7F))
-        return c;
-    if (c < 0xA0 || c == 0xAD || c == 0x200B || c == 0xFEFF)
-        return 0;
-    return utf8proc_category(c) == UTF8PROC_CATEGORY_ZS ? ' ' : c;
-}
-
-/* Of an escape sequence that colours a terminal's text, as saved help and logs have; else 0. */
-static size_t colour_bytes(const char *text)
-{
-    if (text[0] != '\033' || text[1] != '[')
-        return 0;
-    size_t n_bytes = 2 + strspn(text + 2, "0123456789;");
-    return text[n_bytes] == 'm' ? n_bytes + 1 : 0;
-}
-
-/* In place: nothing grows. */
-static void clean(struct manual *manual)
-{
-    utf8proc_uint8_t *text = (utf8proc_uint8_t *)manual->text;
-    size_t n_kept = 0;
-    for (size_t at = 0; at < manual->n_bytes;) {
-        size_t n_colour = colour_bytes(manual->text + at);
-        if (n_colour > 0) {
-            at += n_colour;
-            continue;
-        }
-        /* A second conversion to Windows' line ends makes CR CR LF. */
-        if (text[at] == '\r' && text[at + 1] == '\r' && text[at + 2] == '\n')
-            at++;
-        if (text[at] == '\r' && text[at + 1] == '\n')
-            at++;
-        utf8proc_int32_t c;
-        utf8proc_ssize_t n = utf8proc_iterate(text + at, manual->n_bytes - at, &c);
-        at += n > 0 ? (size_t)n : 1;
-        if (n > 0 && (c = clean_character(c)) != 0)
-            n_kept += (size_t)utf8proc_encode_char(c, text + n_kept);
-    }
-    text[n_kept] = '\0';
-    manual->n_bytes = n_kept;
-}
-
 static int read_head(const char *path, char head[HEAD_BYTES + 1], struct error *err)
 {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return error_set(err, ERR_INVALID, "%s",
-                         S_ISDIR(status.st_mode) ? "this is a directory; name the files in it"
-                                                 : "this is not a regular file");
+        return error_set(err, ERR_INVALID, "this is not a regular file");
     FILE *file = fopen(path, "rbe");
     if (!file)
         return error_set(err, ERR_IO, "%s", strerror(errno));
@@ -127,56 +97,73 @@ static bool is_binary(const char *text, size_t n_bytes)
     return n_controls > 2 + n_bytes / 50;
 }
 
-static int decode(struct manual *manual, char *bytes, size_t n_bytes, const char *encoding, struct error *err)
+static int decode(char **text, char *bytes, size_t n_bytes, const char *encoding, struct error *err)
 {
     size_t room = MAX_GROWTH * n_bytes;
-    char *end = manual->text = calloc(room + 1, 1);
-    if (!end)
-        return error_set(err, ERR_MEMORY, "out of memory");
+    char *end = *text = alloc_check(calloc(room + 1, 1));
     iconv_t converter = iconv_open("UTF-8", encoding);
     if ((intptr_t)converter == -1)
         return error_set(err, ERR_UNSUPPORTED, "this system cannot convert from %s", encoding);
     bool is_valid = iconv(converter, &bytes, &n_bytes, &end, &room) != (size_t)-1 &&
                     iconv(converter, NULL, NULL, &end, &room) != (size_t)-1;
     iconv_close(converter);
-    manual->n_bytes = (size_t)(end - manual->text);
-    if (is_binary(manual->text, manual->n_bytes))
+    if (is_binary(*text, (size_t)(end - *text)))
         return error_set(err, ERR_UNSUPPORTED,
                          "this is a binary file, or text whose encoding --encoding must name");
-    if (is_valid)
+    if (is_valid) {
+        text_clean(*text, (size_t)(end - *text));
         return 0;
+    }
     size_t line = 1;
-    for (const char *at = manual->text; at < end; at++)
+    for (const char *at = *text; at < end; at++)
         line += *at == '\n' || (*at == '\r' && at[1] != '\n');
     return error_set(err, ERR_INVALID,
                      "line %zu is not %s; name the file's encoding with --encoding, such as CP1252", line,
                      encoding);
 }
 
-static int read_text(struct manual *manual, const char *path, const char *encoding, struct error *err)
+static int read_decoded(struct outline *outline, char *text, enum type type, struct error *err)
 {
-    char *bytes;
+    const char *start = text + strspn(text, " \t\n");
+    if (type == TYPE_HTML || strncasecmp(start, "<!doctype html", 14) == 0 ||
+        strncasecmp(start, "<html", 5) == 0)
+        return read_html(outline, text, err);
+    if (type == TYPE_CSV)
+        return read_csv(outline, text, err);
+    if (type == TYPE_MARKDOWN)
+        read_markdown(outline, text);
+    else
+        read_plain(outline, text);
+    return 0;
+}
+
+static int read_text(struct outline *outline, const char *path, const char *encoding, struct error *err)
+{
+    char *bytes, *text = NULL;
     size_t n_bytes;
-    if (cli_read_file(path, MANUAL_MAX_BYTES, &bytes, &n_bytes, err) < 0)
+    if (cli_read_file(path, MAX_FILE_BYTES, &bytes, &n_bytes, err) < 0)
         return -1;
-    int status = decode(manual, bytes, n_bytes, choose_encoding(bytes, n_bytes, encoding), err);
+    int status = decode(&text, bytes, n_bytes, choose_encoding(bytes, n_bytes, encoding), err);
     free(bytes);
-    manual->is_markdown = has_extension(path, "md") || has_extension(path, "markdown");
+    if (status == 0)
+        status = read_decoded(outline, text, type_of_name(path), err);
+    free(text);
     return status;
 }
 
-int manual_read(struct manual *manual, const char *path, const char *encoding, struct error *err)
+int manual_read(struct outline *outline, const char *path, const char *encoding, struct error *err)
 {
     char head[HEAD_BYTES + 1] = { 0 };
-    *manual = (struct manual){ 0 };
+    *outline = (struct outline){ .n_pages = 1 };
     if (read_head(path, head, err) < 0 || refuse_other_formats(head, err) < 0)
         return -1;
-    bool is_pdf = has_extension(path, "pdf") || strncmp(head, "%PDF-", 5) == 0;
+    bool is_pdf = type_of_name(path) == TYPE_PDF || strncmp(head, "%PDF-", 5) == 0;
     if (is_pdf && !memmem(head, HEAD_BYTES, "%PDF-", 5))
         return error_set(err, ERR_INVALID, "this is a broken PDF: it does not begin as one");
-    if ((is_pdf ? manual_extract_pdf(manual, path, err) : read_text(manual, path, encoding, err)) < 0)
+    if ((is_pdf ? read_pdf(outline, path, err) : read_text(outline, path, encoding, err)) < 0)
         return -1;
-    clean(manual);
-    manual->has_pages = strchr(manual->text, '\f') != NULL;
-    return 0;
+    for (size_t i = 0; i < outline->n_lines; i++)
+        if (outline->lines[i].kind != LINE_BLANK && outline->lines[i].kind != LINE_FURNITURE)
+            return 0;
+    return error_set(err, ERR_INVALID, "the file has no text");
 }

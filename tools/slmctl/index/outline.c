@@ -1,44 +1,47 @@
-/* Splits a document into lines and finds its headings. A heading stays in the passages' text, so a wrong
- * guess costs a cut in the wrong place and loses nothing. */
+/* Keeps a document's lines, and finds the headings where the format does not mark them. A heading stays in
+ * the passages' text, so a wrong guess loses nothing. */
 #include "tools/slmctl/index/outline.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <utf8proc.h>
 
 #include "base/utf8.h"
+#include "base/util.h"
+#include "tools/slmctl/index/text.h"
 
 #define MAX_HEADING_BYTES 100
+#define LONG_PAGES 20
+#define UNNUMBERED 7 /* the level of a heading that shows none */
 
-static int split_lines(struct outline *outline, const struct manual *manual, struct error *err)
+struct line *outline_add(struct outline *outline, enum line_kind kind, struct slice text)
 {
-    size_t capacity = 1;
-    for (const char *c = manual->text; *c; c++)
-        capacity += *c == '\n' || *c == '\f';
-    if (!(outline->lines = calloc(capacity, sizeof *outline->lines)))
-        return error_set(err, ERR_MEMORY, "%s", strerror(ENOMEM));
-    uint32_t page = 1;
-    for (const char *start = manual->text; *start;) {
-        size_t n_bytes = strcspn(start, "\n\f"), indent = strspn(start, " \t");
-        struct slice text = utf8_trim((struct slice){ start, n_bytes });
-        outline->lines[outline->n_lines++] = (struct line){
-            .text = text, .page = page, .indent = indent, .kind = text.n_bytes ? LINE_TEXT : LINE_BLANK
-        };
-        outline->n_pages = page;
-        page += start[n_bytes] == '\f';
-        start += n_bytes + (start[n_bytes] != '\0');
-    }
-    return 0;
+    char *copy = alloc_copy(text);
+    struct slice whole = { copy, text_clean(copy, text.n_bytes) };
+    text = utf8_trim(whole);
+    uint32_t indent = (uint32_t)text_count_leading(whole, " \t");
+    memmove(copy, text.text, text.n_bytes);
+    copy[text.n_bytes] = '\0';
+    outline->lines = alloc_grow(outline->lines, outline->n_lines, sizeof *outline->lines);
+    struct line *line = &outline->lines[outline->n_lines++];
+    *line = (struct line){ .text = { copy, text.n_bytes },
+                           .page = outline->n_pages,
+                           .indent = indent,
+                           .kind = text.n_bytes ? kind : LINE_BLANK };
+    return line;
 }
 
-static size_t count_leading(struct slice text, const char *set)
+void outline_add_blank(struct outline *outline)
 {
-    size_t n = 0;
-    while (n < text.n_bytes && strchr(set, text.text[n]))
-        n++;
-    return n;
+    if (outline->n_lines > 0 && outline->lines[outline->n_lines - 1].kind != LINE_BLANK)
+        outline_add(outline, LINE_BLANK, slice_of(""));
+}
+
+void outline_free(struct outline *outline)
+{
+    for (size_t i = 0; i < outline->n_lines; i++)
+        free((char *)outline->lines[i].text.text);
+    free(outline->lines);
 }
 
 /* Whether no text is `offset` lines from this one, on its page. */
@@ -52,65 +55,19 @@ static bool is_clear(const struct outline *outline, size_t i, int offset)
 static void make_heading(struct line *line, size_t level)
 {
     line->kind = LINE_HEADING;
-    line->level = (uint8_t)min_size(level, OUTLINE_LEVELS);
+    line->level = (uint32_t)level;
 }
 
+/* An underline is about as long as its title; "----" under a longer word may be what a display shows. */
 static void mark_underlined(struct outline *outline, size_t i)
 {
     struct line *line = &outline->lines[i], *under = line + 1;
-    if (i + 1 == outline->n_lines || under->text.n_bytes < 3 || line->text.n_bytes > MAX_HEADING_BYTES)
+    if (i + 1 == outline->n_lines || under->text.n_bytes < max_size(3, 2 * line->text.n_bytes / 3 + 1))
         return;
-    bool is_double = count_leading(under->text, "=") == under->text.n_bytes;
-    if (is_double || count_leading(under->text, "-") == under->text.n_bytes) {
+    bool is_double = text_count_leading(under->text, "=") == under->text.n_bytes;
+    if (is_double || text_count_leading(under->text, "-") == under->text.n_bytes) {
         make_heading(line, is_double ? 1 : 2);
         under->kind = LINE_FURNITURE;
-    }
-}
-
-/* "- [Title](#anchor)", numbered or not. */
-static bool is_contents_link(struct slice text)
-{
-    size_t n_marks = count_leading(text, "-*+0123456789. ");
-    return n_marks < text.n_bytes && text.text[n_marks] == '[' && slice_contains(text, "](#") &&
-           slice_find(text, ")") + 1 == text.n_bytes;
-}
-
-static void mark_markdown_line(struct outline *outline, size_t i)
-{
-    struct line *line = &outline->lines[i];
-    size_t level = count_leading(line->text, "#");
-    if (level >= 1 && level <= 6 && line->indent < 4 && level < line->text.n_bytes &&
-        isblank((unsigned char)line->text.text[level])) {
-        line->text = utf8_trim(slice_from(line->text, level));
-        make_heading(line, level);
-    } else if (is_contents_link(line->text)) {
-        line->kind = LINE_FURNITURE;
-    } else if (is_clear(outline, i, -1)) {
-        mark_underlined(outline, i);
-    }
-}
-
-static void mark_markdown(struct outline *outline)
-{
-    const char *fence = NULL;
-    size_t fence_bytes = 0;
-    for (size_t i = 0; i < outline->n_lines; i++) {
-        struct line *line = &outline->lines[i];
-        if (line->kind != LINE_TEXT)
-            continue;
-        const char *mark = fence ? fence : line->text.text[0] == '~' ? "~" : "`";
-        size_t n_marks = count_leading(line->text, mark);
-        if (fence) {
-            line->kind = LINE_CODE;
-            if (n_marks >= fence_bytes && n_marks == line->text.n_bytes)
-                fence = NULL;
-        } else if (n_marks >= 3 && !slice_contains(slice_from(line->text, n_marks), mark)) {
-            line->kind = LINE_CODE;
-            fence = mark;
-            fence_bytes = n_marks;
-        } else {
-            mark_markdown_line(outline, i);
-        }
     }
 }
 
@@ -120,7 +77,7 @@ static size_t section_depth(struct slice text, struct slice *title)
 {
     size_t depth = 0, at = 0;
     while (at < text.n_bytes) {
-        size_t n = count_leading(slice_from(text, at), "0123456789");
+        size_t n = text_count_leading(slice_from(text, at), TEXT_DIGITS);
         if (n == 0 && at == 0 && isupper((unsigned char)text.text[0]))
             n = 1;
         if (n == 0 || n > 2)
@@ -136,59 +93,92 @@ static size_t section_depth(struct slice text, struct slice *title)
     return is_number ? depth : 0;
 }
 
-/* Not a sentence, a table's row, or the label of a warning, which belongs to the text around it. */
+/* It stands under its figure as often as above. */
+static bool is_figure_caption(struct slice title)
+{
+    return strncmp(title.text, "Fig.", 4) == 0 || strncmp(title.text, "Figure ", 7) == 0;
+}
+
+/* Not a sentence, a value with its name, a row, code, or the label of a warning, which belongs to its text.
+ */
 static bool could_be_title(struct slice title)
 {
-    static const char *const labels[] = {
-        "note", "notice", "warning", "caution", "danger", "important", "tip"
-    };
-    for (size_t i = 0; i < COUNT_OF(labels); i++)
-        if (title.n_bytes == strlen(labels[i]) && strncasecmp(title.text, labels[i], title.n_bytes) == 0)
-            return false;
     utf8proc_category_t first = utf8proc_category(utf8_decode(title.text));
-    return first >= UTF8PROC_CATEGORY_LU && first <= UTF8PROC_CATEGORY_LO &&
-           !strchr(".,;:!", title.text[title.n_bytes - 1]) && !slice_contains(title, "。") &&
-           !slice_contains(title, "   ") && !slice_contains(title, "\t");
+    return first >= UTF8PROC_CATEGORY_LU && first <= UTF8PROC_CATEGORY_LO && title.n_bytes >= 3 &&
+           !text_is_signal_word(title) && !is_figure_caption(title) && !text_count_trailing(title, ".,;:!") &&
+           !slice_contains(title, "。") && !slice_contains(title, "   ") &&
+           !strpbrk(title.text, "\t={}[]<>|");
 }
 
 static void mark_plain_line(struct outline *outline, size_t i)
 {
     struct line *line = &outline->lines[i];
-    if (line->text.n_bytes > MAX_HEADING_BYTES)
-        return;
     struct slice title;
     size_t depth = section_depth(line->text, &title);
     bool starts = is_clear(outline, i, -1) || line[-1].kind == LINE_HEADING;
-    bool stands_alone = starts && is_clear(outline, i, 1),
-         is_set_off = stands_alone && is_clear(outline, i, -2);
-    bool is_lower = utf8proc_category(utf8_decode(title.text)) == UTF8PROC_CATEGORY_LL;
-    bool is_shouted =
-        title.n_bytes >= 5 && count_leading(title, "ABCDEFGHIJKLMNOPQRSTUVWXYZ &-") == title.n_bytes;
+    bool stands_alone = starts && is_clear(outline, i, 1);
+    bool is_set_off = stands_alone && is_clear(outline, i, -2) && !slice_contains(title, ": ");
+    bool is_lower = text_starts_lower(title);
+    bool is_shouted = title.n_bytes >= 5 && text_count_leading(title, TEXT_CAPITALS " &-") == title.n_bytes;
     /* A single number is as likely a step in a list, and "1.5 bar" is a value. */
     bool is_numbered = depth > 1 && (is_lower ? stands_alone && depth > 2 : starts);
     bool looks_like_one = is_numbered || (starts && is_shouted) || (is_set_off && !is_lower);
-    bool is_listed =
-        starts && line->is_listed && (depth > 0 || line->text.text[line->text.n_bytes - 1] != ':');
 
-    if (is_listed || (looks_like_one && could_be_title(title)))
-        make_heading(line, depth ? depth : OUTLINE_LEVELS);
+    if ((starts && line->is_listed) || (looks_like_one && could_be_title(title)))
+        make_heading(line, depth ? depth : UNNUMBERED);
     if (starts && could_be_title(title))
         mark_underlined(outline, i);
 }
 
-int outline_read(struct outline *outline, const struct manual *manual, struct error *err)
+/* Larger type ranks higher, and within a size a shorter section number. A size that a long document hardly
+ * uses is that of its cover or of a figure, and heads nothing past the next heading. */
+static void mark_styled_line(struct line *line, bool is_rare_size)
 {
-    *outline = (struct outline){ 0 };
-    if (split_lines(outline, manual, err) < 0)
-        return -1;
-    if (manual->is_markdown) {
-        mark_markdown(outline);
-        return 0;
+    struct slice title;
+    size_t depth = section_depth(line->text, &title);
+    bool is_title = could_be_title(title) && (line->style == STYLE_LARGE || depth > 1 ||
+                                              (line->style == STYLE_BOLD && !text_starts_lower(title)));
+    if (line->is_listed || (line->style != STYLE_PLAIN && is_title))
+        make_heading(line, 16 * (size_t)(UINT8_MAX - (is_rare_size ? 0 : line->points)) +
+                               (depth ? min_size(depth, UNNUMBERED) : UNNUMBERED));
+}
+
+static bool is_number(const struct line *line)
+{
+    return text_count_leading(line->text, TEXT_DIGITS "- ") == line->text.n_bytes;
+}
+
+/* The last line of a page heads nothing on it, and must not head the next page. */
+static bool ends_page(const struct outline *outline, size_t i)
+{
+    const struct line *line = &outline->lines[i], *next = line + 1, *end = outline->lines + outline->n_lines;
+    while (next < end && (next->kind == LINE_BLANK || next->kind == LINE_FURNITURE ||
+                          next->kind == LINE_MARGIN || is_number(next)))
+        next++;
+    return next == end || next->page != line->page;
+}
+
+void outline_mark_headings(struct outline *outline)
+{
+    bool has_styles = false;
+    uint32_t n_pages_by_size[UINT8_MAX + 1] = { 0 }, last_page_by_size[UINT8_MAX + 1] = { 0 };
+    for (const struct line *line = outline->lines; line < outline->lines + outline->n_lines; line++) {
+        if (line->style == STYLE_PLAIN)
+            continue;
+        has_styles = true;
+        n_pages_by_size[line->points] += last_page_by_size[line->points] != line->page;
+        last_page_by_size[line->points] = line->page;
     }
-    if (outline_mark_running_lines(outline, err) < 0 || outline_mark_contents(outline, err) < 0)
-        return -1;
-    for (size_t i = 0; i < outline->n_lines; i++)
-        if (outline->lines[i].kind == LINE_TEXT)
+    for (size_t i = 0; i < outline->n_lines; i++) {
+        struct line *line = &outline->lines[i];
+        if (line->kind != LINE_TEXT || line->text.n_bytes > MAX_HEADING_BYTES || is_number(line) ||
+            (!line->is_listed && ends_page(outline, i)))
+            continue;
+        if (has_styles)
+            mark_styled_line(line, outline->n_pages >= LONG_PAGES && !line->is_listed &&
+                                       (n_pages_by_size[line->points] <= 2 ||
+                                        last_page_by_size[line->points] < outline->n_pages / 10));
+        else
             mark_plain_line(outline, i);
-    return 0;
+    }
 }

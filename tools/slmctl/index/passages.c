@@ -2,15 +2,19 @@
 #include "tools/slmctl/index/passages.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/utf8.h"
+#include "base/util.h"
+#include "tools/slmctl/index/text.h"
 
 /* About 250 tokens of English, so that a passage, a question and an answer fit the shortest context. */
 #define MAX_BYTES 1000
-_Static_assert(MAX_BYTES < PASSAGE_TEXT_BYTES, "a passage must fit");
+#define MAX_ROWS_BYTES 700 /* rows have more tokens for their bytes, and a question is about one of them */
+#define MAX_KEY_BYTES 100
+_Static_assert(MAX_BYTES + MAX_KEY_BYTES + 2 < PASSAGE_TEXT_BYTES, "a passage must fit");
+#define MAX_DEPTH 8
+#define MIN_LEADER 12 /* characters; fewer may be a code, such as a display's "----" */
 #define PATH_SEPARATOR " > "
 
 /* How good a place is for a cut. */
@@ -28,10 +32,11 @@ struct cutter {
     passage_sink *sink;
     void *context;
     struct passage passage; /* its page and section are those of the text */
-    struct slice headings[OUTLINE_LEVELS];
-    char *text; /* gathered since the last heading or page */
-    size_t n_bytes;
-    bool has_body;   /* it is more than headings */
+    const struct line *headings[MAX_DEPTH];
+    size_t depth;
+    struct buffer text; /* gathered since the last heading or page */
+    bool has_body;      /* it is more than headings and margins */
+    bool has_rows;
     uint32_t margin; /* the smallest indent in this paragraph so far */
 };
 
@@ -53,8 +58,11 @@ static enum seam seam_at(struct slice text, size_t at)
         return ends_wide_sentence || (next == ' ' && ends_sentence) ? SEAM_SENTENCE
                : next == ' '                                        ? SEAM_WORD
                                                                     : SEAM_CHARACTER;
-    /* A colon announces what follows, and an indented line goes on with a table's row or a list's item. */
-    if (last == ':' || (after.n_bytes > 1 && after.text[1] == ' '))
+    /* A colon or a signal word announces what follows, and an indented line goes on with a row or a list's
+     * item. */
+    const char *line_end = memrchr(before.text, '\n', before.n_bytes);
+    struct slice line = line_end ? slice_from(before, (size_t)(line_end + 1 - before.text)) : before;
+    if (last == ':' || text_is_signal_word(line) || (after.n_bytes > 1 && after.text[1] == ' '))
         return SEAM_WORD;
     if (after.n_bytes > 1 && after.text[1] == '\n')
         return SEAM_PARAGRAPH;
@@ -80,15 +88,18 @@ static size_t choose_cut(struct slice text)
     return utf8_valid_bytes(text.text, best);
 }
 
-static int flush(struct cutter *c, struct error *err)
+/* `key` is repeated above each piece but the first, where one row has to be cut. */
+static int flush(struct cutter *c, struct slice key, struct error *err)
 {
-    struct slice rest = { c->text, c->n_bytes };
-    c->n_bytes = 0;
-    c->has_body = false;
-    while ((rest = utf8_trim(rest)).n_bytes > 0) {
+    struct slice rest = buffer_slice(&c->text);
+    c->text.n_bytes = 0;
+    c->has_body = c->has_rows = false;
+    for (bool is_first = true; (rest = utf8_trim(rest)).n_bytes > 0; is_first = false) {
         size_t n_bytes = choose_cut(rest);
-        memcpy(c->passage.text, rest.text, n_bytes);
-        c->passage.text[n_bytes] = '\0';
+        char *end = c->passage.text;
+        if (!is_first && key.n_bytes > 0)
+            end = stpcpy(mempcpy(end, key.text, key.n_bytes), "\n");
+        *(char *)mempcpy(end, rest.text, n_bytes) = '\0';
         if (c->sink(c->context, &c->passage, err) < 0)
             return -1;
         rest = slice_from(rest, n_bytes);
@@ -96,115 +107,123 @@ static int flush(struct cutter *c, struct error *err)
     return 0;
 }
 
-/* The gaps between a table's columns become two spaces, and leaders three dots. Nothing grows but a tab. */
-static size_t squeeze(char *to, struct slice text)
+/* The gaps between columns become two spaces, and a leader or a ruled line three of its characters. */
+static void add_squeezed(struct buffer *to, struct slice text)
 {
-    size_t n_bytes = 0;
-    for (size_t at = 0, n; at < text.n_bytes; at += n) {
-        char c = text.text[at];
-        bool is_blank = isblank((unsigned char)c), is_rule = strchr(".-_=", c);
-        for (n = 1; at + n < text.n_bytes; n++)
-            if (is_blank ? !isblank((unsigned char)text.text[at + n]) : !is_rule || text.text[at + n] != c)
-                break;
-        size_t n_kept = !is_blank ? min_size(n, 3) : n > 2 || c == '\t' ? 2 : 1;
-        memset(to + n_bytes, is_blank ? ' ' : c, n_kept);
-        n_bytes += n_kept;
+    for (size_t n; text.n_bytes > 0; text = slice_from(text, n)) {
+        char c = text.text[0], three[] = { c, c, c, '\0' };
+        if ((n = text_count_leading(text, " \t")) > 0) {
+            buffer_put(to, n > 1 || c == '\t' ? "  " : " ");
+        } else if (strchr(".-_=", c) &&
+                   (n = text_count_leading(text, c == '.' ? ". " : three)) >= MIN_LEADER) {
+            buffer_put(to, three);
+            if (c == '.' && n < text.n_bytes)
+                buffer_put(to, " ");
+            n -= c == '.' && text.text[n - 1] == '.' && text.text[n - 2] == ' ' &&
+                 text.text[n - 3] == ' '; /* ".5" */
+        } else {
+            n = 1;
+            buffer_add(to, (struct slice){ text.text, 1 });
+        }
     }
-    return n_bytes;
 }
 
 /* The outermost headings give way where the path is too long. */
 static void name_section(struct cutter *c)
 {
-    char *section = c->passage.section;
-    size_t first = OUTLINE_LEVELS, n_bytes = 0;
-    for (; first > 0; first--) {
-        size_t n_more = c->headings[first - 1].n_bytes;
-        if (n_more > 0 && n_bytes > 0 && n_bytes + n_more >= PASSAGE_SECTION_BYTES)
-            break;
-        n_bytes += n_more ? n_more + strlen(PATH_SEPARATOR) : 0;
+    size_t first = c->depth - 1, n_bytes = c->headings[first]->text.n_bytes;
+    while (first > 0 &&
+           (n_bytes += strlen(PATH_SEPARATOR) + c->headings[first - 1]->text.n_bytes) < PASSAGE_SECTION_BYTES)
+        first--;
+    struct buffer path = { 0 };
+    for (size_t i = first; i < c->depth; i++) {
+        buffer_put(&path, i > first ? PATH_SEPARATOR : "");
+        add_squeezed(&path, c->headings[i]->text);
     }
-    char path[2 * PASSAGE_SECTION_BYTES];
-    n_bytes = 0;
-    for (size_t i = first; i < OUTLINE_LEVELS; i++) {
-        struct slice heading = { c->headings[i].text,
-                                 min_size(c->headings[i].n_bytes, PASSAGE_SECTION_BYTES) };
-        if (heading.n_bytes > 0 && n_bytes > 0)
-            n_bytes += squeeze(path + n_bytes, slice_of(PATH_SEPARATOR));
-        n_bytes += squeeze(path + n_bytes, heading);
-    }
-    n_bytes = utf8_valid_bytes(path, min_size(n_bytes, PASSAGE_SECTION_BYTES - 1));
-    memcpy(section, path, n_bytes);
-    section[n_bytes] = '\0';
+    struct slice whole = buffer_slice(&path);
+    n_bytes = utf8_valid_bytes(whole.text, min_size(whole.n_bytes, PASSAGE_SECTION_BYTES - 1));
+    *(char *)mempcpy(c->passage.section, whole.text, n_bytes) = '\0';
+    free(path.text);
 }
 
 static void enter_section(struct cutter *c, const struct line *heading)
 {
-    for (size_t i = heading->level; i < OUTLINE_LEVELS; i++)
-        c->headings[i].n_bytes = 0;
-    c->headings[heading->level - 1] = heading->text;
+    while (c->depth == MAX_DEPTH || (c->depth > 0 && c->headings[c->depth - 1]->level >= heading->level))
+        c->depth--;
+    c->headings[c->depth++] = heading;
     name_section(c);
-}
-
-/* A word or a code that was hyphenated at the line's end is put together again. It keeps the hyphen, which
- * may be its own; it is found with and without. */
-static bool continues_word(const struct cutter *c, const struct line *line)
-{
-    return c->n_bytes >= 2 && c->text[c->n_bytes - 1] == '-' &&
-           isalnum((unsigned char)c->text[c->n_bytes - 2]) && isalnum((unsigned char)line->text.text[0]);
 }
 
 static void append_line(struct cutter *c, const struct line *line, bool starts_paragraph)
 {
-    if (starts_paragraph || c->n_bytes == 0 || line->indent < c->margin)
+    if (starts_paragraph || line->indent < c->margin)
         c->margin = line->indent;
-    if (line->kind == LINE_CODE) {
-        c->n_bytes +=
-            (size_t)sprintf(c->text + c->n_bytes, "%s%.*s", starts_paragraph ? "\n\n" : "\n",
-                            (int)(line->indent + line->text.n_bytes), line->text.text - line->indent);
-        return;
-    }
-    const char *joint = starts_paragraph           ? "\n\n"
-                        : continues_word(c, line)  ? ""
-                        : line->indent > c->margin ? "\n "
-                                                   : "\n";
-    c->n_bytes += (size_t)sprintf(c->text + c->n_bytes, "%s", joint);
-    c->n_bytes += squeeze(c->text + c->n_bytes, line->text);
+    if (c->text.n_bytes == 0 || starts_paragraph)
+        buffer_put(&c->text, c->text.n_bytes ? "\n\n" : "");
+    else if (line->kind != LINE_TEXT || line[-1].kind != LINE_TEXT ||
+             !text_continues_word(line[-1].text, line->text))
+        buffer_put(&c->text, line->kind == LINE_TEXT && line->indent > c->margin ? "\n " : "\n");
+    for (uint32_t i = 0; line->kind == LINE_CODE && i < line->indent; i++)
+        buffer_put(&c->text, " ");
+    if (line->kind == LINE_CODE)
+        buffer_add(&c->text, line->text);
+    else
+        add_squeezed(&c->text, line->text);
 }
 
-static int add_line(struct cutter *c, const struct line *line, bool starts_paragraph, struct error *err)
+/* Of the text from here to the next heading, row or page, counted no further than matters. */
+static size_t prose_bytes(const struct line *line, const struct line *end)
 {
-    /* Headings with nothing under them yet go along with what follows. */
-    bool is_heading = line->kind == LINE_HEADING;
-    if (c->has_body && (is_heading || line->page != c->passage.page) && flush(c, err) < 0)
-        return -1;
-    if (is_heading)
-        enter_section(c, line);
-    c->passage.page = line->page;
-    c->has_body |= !is_heading;
-    append_line(c, line, starts_paragraph);
-    return 0;
+    size_t n_bytes = 0;
+    for (uint32_t page = line->page; line < end && line->page == page && line->kind != LINE_HEADING &&
+                                     line->kind != LINE_ROW && n_bytes <= MAX_BYTES;
+         line++)
+        n_bytes += line->kind == LINE_FURNITURE ? 1 : line->text.n_bytes + 2;
+    return n_bytes;
+}
+
+/* Headings with nothing under them yet go along with what follows on their page. A row is never cut while it
+ * can fit a passage of its own. */
+static bool starts_passage(const struct cutter *c, const struct line *line, const struct line *end)
+{
+    if (line->page != c->passage.page)
+        return true;
+    if (line->kind == LINE_ROW)
+        return c->has_body && c->text.n_bytes + line->text.n_bytes > MAX_ROWS_BYTES;
+    return (c->has_body && line->kind == LINE_HEADING) ||
+           (c->has_rows && c->text.n_bytes + prose_bytes(line, end) > MAX_BYTES);
+}
+
+/* Its first cell. */
+static struct slice row_key(const struct line *row)
+{
+    size_t n_bytes = min_size(slice_find(row->text, "; "), slice_find(row->text, "  "));
+    return (struct slice){ row->text.text, n_bytes <= MAX_KEY_BYTES ? n_bytes : 0 };
 }
 
 int passages_cut(const struct outline *outline, passage_sink *sink, void *context, struct error *err)
 {
-    size_t capacity = 1;
-    for (size_t i = 0; i < outline->n_lines; i++)
-        capacity += 2 + outline->lines[i].indent + 2 * outline->lines[i].text.n_bytes;
-    struct cutter c = { .sink = sink, .context = context, .text = malloc(capacity) };
-    if (!c.text)
-        return error_set(err, ERR_MEMORY, "%s", strerror(ENOMEM));
-    int status = 0;
+    struct cutter c = { .sink = sink, .context = context };
+    const struct line *end = outline->lines + outline->n_lines;
     bool after_gap = false;
-    for (size_t i = 0; status == 0 && i < outline->n_lines; i++) {
-        const struct line *line = &outline->lines[i];
-        bool is_gap = line->kind == LINE_BLANK || line->kind == LINE_FURNITURE;
-        if (!is_gap)
-            status = add_line(&c, line, after_gap, err);
-        after_gap = is_gap;
+    int status = 0;
+    for (const struct line *line = outline->lines; status == 0 && line < end; line++) {
+        bool starts_paragraph = after_gap;
+        if ((after_gap = line->kind == LINE_BLANK || line->kind == LINE_FURNITURE))
+            continue;
+        if (starts_passage(&c, line, end))
+            status = flush(&c, slice_of(""), err);
+        if (line->kind == LINE_HEADING)
+            enter_section(&c, line);
+        c.passage.page = line->page;
+        c.has_body |= line->kind != LINE_HEADING && line->kind != LINE_MARGIN;
+        c.has_rows |= line->kind == LINE_ROW;
+        append_line(&c, line, starts_paragraph);
+        if (status == 0 && line->kind == LINE_ROW && c.text.n_bytes > MAX_BYTES)
+            status = flush(&c, row_key(line), err);
     }
     if (status == 0)
-        status = flush(&c, err);
-    free(c.text);
+        status = flush(&c, slice_of(""), err);
+    free(c.text.text);
     return status;
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/utf8.h"
+#include "base/util.h"
 #include "daemon/search/terms.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/passages.h"

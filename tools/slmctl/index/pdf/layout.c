@@ -1,0 +1,348 @@
+/* A page is its margins, its ruled tables, and a body. The body is split where a gutter parts columns of
+ * prose, and each part is read line by line, or row by row. */
+#include "tools/slmctl/index/pdf/layout.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+#include "tools/slmctl/index/text.h"
+
+#define MARGIN 0.11f /* of the page's height */
+#define MAX_MARGIN_LINES 2
+#define GUTTER_STEPS 512
+#define MAX_NESTING 3
+#define MIN_PROSE_LINES 4
+/* In multiples of the type's size. */
+#define MIN_GUTTER 0.8f
+#define MIN_PROSE_WIDTH 11
+#define PARAGRAPH_GAP 0.65f
+
+static void add_words(struct layout *layout, struct words words, unsigned nesting);
+
+static float gap_above(const struct words *line)
+{
+    return (words_box(line[0]).top - words_box(line[-1]).bottom) /
+           fminf(words_main(line[0])->size, words_main(line[-1])->size);
+}
+
+static enum line_style style_of(const struct layout *layout, struct words line)
+{
+    float size = words_main(line)->size / layout->body_size;
+    bool is_bold = words_are_bold(line);
+    if (size >= (is_bold ? 1.07f : 1.3f))
+        return STYLE_LARGE;
+    return is_bold && size > 0.97f ? STYLE_BOLD : size > 1.05f ? STYLE_LARGER : STYLE_PLAIN;
+}
+
+static bool is_same_type(struct words a, struct words b)
+{
+    return fabsf(words_main(a)->size - words_main(b)->size) < 0.3f && words_are_bold(a) == words_are_bold(b);
+}
+
+static struct line *add_line(struct layout *layout, const struct words *lines, size_t n_lines)
+{
+    struct buffer text = { 0 };
+    for (size_t i = 0; i < n_lines; i++) {
+        buffer_put(&text, i > 0 ? " " : "");
+        page_write_line(layout->page, lines[i], &text);
+    }
+    struct line *line = outline_add(layout->outline, LINE_TEXT, buffer_slice(&text));
+    line->points = (uint8_t)fminf(roundf(words_main(lines[0])->size), UINT8_MAX);
+    free(text.text);
+    return line;
+}
+
+/* The header is what is bold above plain rows, with the rows that its cells span. */
+static size_t find_header_end(const struct page_table *found, size_t first)
+{
+    const struct table *table = &found->table;
+    size_t end = first + 1;
+    for (size_t column = 0; column < table->n_columns; column++)
+        while (end + 1 < table->n_rows && end < first + 3 &&
+               table_cell(table, end, column) == table_cell(table, first, column))
+            end++;
+    bool is_bold = found->first_plain_row < table->n_rows && found->first_plain_row <= first + 2;
+    return is_bold && !found->is_ruled && found->first_plain_row > end ? found->first_plain_row : end;
+}
+
+static bool continues_last_table(const struct layout *layout, const struct page_table *found)
+{
+    const struct page_table *last = &layout->last_table;
+    return last->table.names && layout->n_lines_since_table == 0 &&
+           layout->outline->n_pages == layout->last_table_page + 1 &&
+           found->table.n_columns == last->table.n_columns &&
+           fabsf(found->width - last->width) < 0.2f * last->width;
+}
+
+static bool repeats_names(const struct table *table, size_t row, const struct table *earlier)
+{
+    const char *first = table_cell(table, row, 0);
+    return first && first[0] && strncmp(first, earlier->names[0], strcspn(first, "\n:")) == 0;
+}
+
+/* Takes the table over. */
+static void add_table(struct layout *layout, struct page_table *found)
+{
+    struct table *table = &found->table;
+    size_t first = table_first_full_row(table);
+    bool is_bold = found->first_plain_row > first && found->first_plain_row < table->n_rows;
+    bool continues = continues_last_table(layout, found);
+    if (is_bold || table_has_labels_above_values(table, first) ||
+        (continues ? repeats_names(table, first, &layout->last_table.table)
+                   : found->is_ruled && table_has_only_labels(table, first)))
+        table_name_columns(table, first, find_header_end(found, first));
+    else if (continues)
+        table_continue(table, &layout->last_table.table);
+    table_write(table, layout->outline);
+    table_free(&layout->last_table.table);
+    layout->last_table = *found;
+    layout->last_table_page = layout->outline->n_pages;
+    layout->n_lines_since_table = 0;
+}
+
+/* A title has a line or two in its own type. Returns the number of lines taken. */
+static size_t add_text(struct layout *layout, const struct words *lines, size_t i, size_t n_lines)
+{
+    enum line_style style = style_of(layout, lines[i]);
+    bool is_apart = i == 0 || gap_above(&lines[i]) > PARAGRAPH_GAP;
+    bool starts = is_apart || (style == STYLE_LARGE && !is_same_type(lines[i - 1], lines[i]));
+    size_t n_alike = 1;
+    while (style != STYLE_PLAIN && n_alike < 3 && i + n_alike < n_lines && !lines[i + n_alike].first->table &&
+           is_same_type(lines[i], lines[i + n_alike]) && gap_above(&lines[i + n_alike]) <= PARAGRAPH_GAP)
+        n_alike++;
+    bool is_title = starts && style != STYLE_PLAIN && n_alike <= (style == STYLE_LARGE ? 2 : 1);
+    if (starts)
+        outline_add_blank(layout->outline);
+    add_line(layout, &lines[i], is_title ? n_alike : 1)->style = is_title ? style : STYLE_PLAIN;
+    layout->n_lines_since_table++;
+    return is_title ? n_alike : 1;
+}
+
+struct gutter {
+    float x;
+    size_t n_lines; /* that it runs past */
+};
+
+/* The gap in the middle part of the area that stays open longest, from the first line down. */
+static struct gutter find_gutter(const struct words *lines, size_t n_lines, struct box area, float size)
+{
+    bool is_covered[GUTTER_STEPS + 1] = { 0 };
+    float step = fmaxf(area.right - area.left, 1) / GUTTER_STEPS;
+    struct gutter gutter = { 0 };
+    for (size_t i = 0; i < n_lines && gutter.n_lines == i; i++) {
+        for (const struct word *word = lines[i].first; word < lines[i].first + lines[i].n_words; word++)
+            for (size_t at = (size_t)((word->box.left - area.left) / step);
+                 at <= GUTTER_STEPS && area.left + step * (float)at < word->box.right; at++)
+                is_covered[at] = true;
+        for (size_t at = GUTTER_STEPS / 5, n_open = 0, widest = 0; at < GUTTER_STEPS * 4 / 5; at++) {
+            n_open = is_covered[at] ? 0 : n_open + 1;
+            if (n_open > widest && (float)n_open * step >= MIN_GUTTER * size) {
+                widest = n_open;
+                gutter = (struct gutter){ area.left + step * ((float)at + 0.5f - (float)n_open / 2), i + 1 };
+            }
+        }
+    }
+    return gutter;
+}
+
+static bool is_left_of(const struct word *word, const void *x)
+{
+    return word->box.left < *(const float *)x;
+}
+
+/* The words of a line from the gutter to the next wide gap, on one side of it. */
+static struct words beside_gutter(struct words line, float x, bool on_left)
+{
+    size_t at = 0;
+    while (at < line.n_words && is_left_of(&line.first[at], &x))
+        at++;
+    size_t first = at - (on_left && at > 0), end = at + (!on_left && at < line.n_words);
+    while (on_left && first > 0 && !word_follows_gap(&line.first[first]))
+        first--;
+    while (!on_left && end < line.n_words && (end == at + 1 || !word_follows_gap(&line.first[end])))
+        end++;
+    return (struct words){ line.first + first, end - first };
+}
+
+/* Prose has long lines, and many go on with the sentence before. */
+static bool is_prose(const struct page *page, const struct words *lines, struct gutter gutter, bool on_left)
+{
+    size_t n_lines = 0, n_long = 0, n_going_on = 0;
+    for (size_t i = 0; i < gutter.n_lines; i++) {
+        struct words part = beside_gutter(lines[i], gutter.x, on_left);
+        if (part.n_words == 0)
+            continue;
+        struct box box = words_box(part);
+        struct slice start = page_word_text(page, part.first);
+        bool is_long = box.right - box.left >= MIN_PROSE_WIDTH * part.first->size;
+        size_t weight = part.first->table && is_long ? MIN_PROSE_LINES : 1;
+        n_lines += weight;
+        n_long += is_long * weight;
+        n_going_on += !text_count_leading(start, TEXT_CAPITALS TEXT_DIGITS) * weight;
+    }
+    return n_long >= MIN_PROSE_LINES && 5 * n_long >= 2 * n_lines && 5 * n_going_on >= n_lines;
+}
+
+/* The rows of a table have rules across the gutter, or gaps that both sides share. */
+static bool has_rows(const struct page *page, const struct words *lines, struct gutter gutter)
+{
+    size_t n_breaks = 0;
+    for (size_t i = 1; i < gutter.n_lines; i++)
+        n_breaks += gap_above(&lines[i]) > PARAGRAPH_GAP &&
+                    beside_gutter(lines[i], gutter.x, true).n_words > 0 &&
+                    beside_gutter(lines[i], gutter.x, false).n_words > 0;
+    float top = words_box(lines[0]).bottom, bottom = words_box(lines[gutter.n_lines - 1]).top;
+    size_t n_rules = 0;
+    for (const struct box *rule = page->level.boxes; rule < page->level.boxes + page->level.n_rules; rule++)
+        n_rules += rule->top > top && rule->top < bottom && rule->left < gutter.x - 20 &&
+                   rule->right > gutter.x + 20;
+    return n_rules >= 2 || (n_breaks >= 2 && 6 * n_breaks >= gutter.n_lines);
+}
+
+/* Returns the number of lines taken, or 0 if no columns of prose start here. */
+static size_t add_columns(struct layout *layout, const struct words *lines, size_t n_lines, struct box area,
+                          unsigned nesting)
+{
+    const struct page *page = layout->page;
+    struct gutter gutter = find_gutter(lines, n_lines, area, layout->body_size);
+    if (gutter.n_lines == 0 || !is_prose(page, lines, gutter, true) ||
+        !is_prose(page, lines, gutter, false) || has_rows(page, lines, gutter))
+        return 0;
+    const struct words *last = &lines[gutter.n_lines - 1];
+    struct words right = { lines->first, (size_t)(last->first - lines->first) + last->n_words };
+    add_words(layout, words_take(&right, is_left_of, &gutter.x), nesting + 1);
+    add_words(layout, right, nesting + 1);
+    return gutter.n_lines;
+}
+
+static size_t add_any_table(struct layout *layout, const struct words *lines, size_t n_lines)
+{
+    struct page_table found, *ruled = lines->first->table;
+    if (ruled) {
+        add_table(layout, ruled);
+        free(ruled);
+        return 1;
+    }
+    n_lines = style_of(layout, lines[0]) == STYLE_LARGE && lines->n_words < 12 &&
+                      text_has_digit(page_word_text(layout->page, lines->first))
+                  ? 0
+                  : aligned_find_table(layout->page, lines, n_lines, &found);
+    if (n_lines > 0)
+        add_table(layout, &found);
+    return n_lines;
+}
+
+static void add_words(struct layout *layout, struct words words, unsigned nesting)
+{
+    if (words.n_words == 0)
+        return;
+    struct words *lines;
+    struct box area = words_box(words);
+    size_t n_lines = words_split_lines(words, &lines);
+    for (size_t i = 0, first_text = 0; i < n_lines;) {
+        size_t n_taken =
+            nesting < MAX_NESTING ? add_columns(layout, &lines[i], n_lines - i, area, nesting) : 0;
+        if (n_taken > 0 || (n_taken = add_any_table(layout, &lines[i], n_lines - i)) > 0)
+            first_text = i += n_taken;
+        else
+            i += add_text(layout, &lines[first_text], i - first_text, n_lines - first_text);
+    }
+    free(lines);
+}
+
+/* How many lines at one end of the page lie in its margin, with a gap between them and the body. */
+static size_t count_margin_lines(const struct page *page, const struct words *lines, size_t n_lines,
+                                 bool at_top)
+{
+    size_t n_margin = 0;
+    for (size_t n = 1; n <= MAX_MARGIN_LINES && n < n_lines; n++) {
+        const struct words *line = &lines[at_top ? n - 1 : n_lines - n];
+        struct box box = words_box(*line);
+        if (line->first->table || (at_top ? box.bottom : page->height - box.top) > MARGIN * page->height)
+            break;
+        if (gap_above(at_top ? line + 1 : line) > 1)
+            n_margin = n;
+    }
+    return n_margin;
+}
+
+/* A line in the margin may be the page's title as well as a running header. */
+static void add_margin(struct layout *layout, const struct words *lines, size_t n_lines)
+{
+    for (size_t i = 0; i < n_lines; i++) {
+        outline_add_blank(layout->outline);
+        struct line *line = add_line(layout, &lines[i], 1);
+        line->is_in_margin = true;
+        line->style = style_of(layout, lines[i]);
+    }
+}
+
+/* The size that most of the text so far has. */
+static void find_body_size(struct layout *layout, struct words words)
+{
+    size_t *counts = layout->bytes_by_size, most = 1;
+    for (const struct word *word = words.first; word < words.first + words.n_words; word++)
+        counts[(size_t)fminf(roundf(2 * word->size), COUNT_OF(layout->bytes_by_size) - 1)] += word->n_bytes;
+    for (size_t i = 1; i < COUNT_OF(layout->bytes_by_size); i++)
+        most = counts[i] > counts[most] ? i : most;
+    layout->body_size = (float)most / 2;
+}
+
+static bool is_aside(const struct word *word, const void *context)
+{
+    return word->is_aside && word->size >= *(const float *)context;
+}
+
+static int compare_order(const void *first, const void *second)
+{
+    const struct word *a = first, *b = second;
+    return (a->at > b->at) - (a->at < b->at);
+}
+
+static void add_aside(struct layout *layout, struct words words)
+{
+    struct buffer text = { 0 };
+    qsort(words.first, words.n_words, sizeof *words.first, compare_order);
+    for (size_t i = 0; i < words.n_words; i++) {
+        buffer_put(&text, " ");
+        buffer_add(&text, page_word_text(layout->page, &words.first[i]));
+    }
+    outline_add_blank(layout->outline);
+    outline_add(layout->outline, LINE_MARGIN, buffer_slice(&text))->is_in_margin = true;
+    free(text.text);
+}
+
+void layout_add_page(struct layout *layout, const struct page *page)
+{
+    if (page->words.n_words == 0)
+        return;
+    layout->page = page;
+    /* Turned text may be the name of a table's column; a stamp is not. */
+    struct words words = page->words, *lines;
+    struct words stamps = words_take(&words, is_aside, &(float){ 2 * words_main(words)->size });
+    grid_find_tables(page, &words);
+    struct words turned = words_take(&words, is_aside, &(float){ 0 });
+    find_body_size(layout, words);
+
+    size_t n_lines = words_split_lines(words, &lines);
+    size_t n_top = count_margin_lines(page, lines, n_lines, true);
+    size_t end = n_lines - count_margin_lines(page, lines + n_top, n_lines - n_top, false);
+    add_margin(layout, lines, n_top);
+    if (n_top < end)
+        add_words(layout,
+                  (struct words){ lines[n_top].first, (size_t)(lines[end - 1].first - lines[n_top].first) +
+                                                          lines[end - 1].n_words },
+                  0);
+    add_margin(layout, lines + end, n_lines - end);
+    if (turned.n_words > 0)
+        add_aside(layout, turned);
+    if (stamps.n_words > 0)
+        add_aside(layout, stamps);
+    free(lines);
+}
+
+void layout_free(struct layout *layout)
+{
+    table_free(&layout->last_table.table);
+}

@@ -1,0 +1,208 @@
+/* Keeps a table's cells, names its columns, and writes its rows. */
+#include "tools/slmctl/index/table.h"
+
+#include <stdlib.h>
+
+#include "base/utf8.h"
+#include "base/util.h"
+#include "tools/slmctl/index/text.h"
+
+#define MAX_LABEL_BYTES 40
+#define MAX_REPEATED_BYTES 160 /* of a name, or of a cell that spans rows or columns */
+
+const char *table_keep(struct table *table, struct slice text)
+{
+    table->texts = alloc_grow(table->texts, table->n_texts, sizeof *table->texts);
+    return table->texts[table->n_texts++] = alloc_copy(utf8_trim(text));
+}
+
+void table_set(struct table *table, size_t row, size_t column, const char *text)
+{
+    while (table->n_rows <= row) {
+        table->rows = alloc_grow(table->rows, table->n_rows, sizeof *table->rows);
+        table->rows[table->n_rows++] = (struct table_row){ 0 };
+    }
+    struct table_row *r = &table->rows[row];
+    while (r->n_cells <= column) {
+        r->cells = alloc_grow(r->cells, r->n_cells, sizeof *r->cells);
+        r->cells[r->n_cells++] = NULL;
+    }
+    r->cells[column] = text;
+    table->n_columns = max_size(table->n_columns, r->n_cells);
+}
+
+const char *table_cell(const struct table *table, size_t row, size_t column)
+{
+    return row < table->n_rows && column < table->rows[row].n_cells ? table->rows[row].cells[column] : NULL;
+}
+
+static struct slice text_at(const struct table *table, size_t row, size_t column)
+{
+    const char *text = table_cell(table, row, column);
+    return slice_of(text ? text : "");
+}
+
+static bool spans_from_left(const struct table *table, size_t row, size_t column)
+{
+    const char *text = table_cell(table, row, column);
+    return text && column > 0 && text == table_cell(table, row, column - 1);
+}
+
+static bool spans_from_above(const struct table *table, size_t row, size_t column)
+{
+    const char *text = table_cell(table, row, column);
+    return text && row > 0 && text == table_cell(table, row - 1, column);
+}
+
+static size_t count_filled(const struct table *table, size_t row)
+{
+    size_t n_filled = 0;
+    for (size_t column = 0; column < table->rows[row].n_cells; column++)
+        n_filled += !spans_from_left(table, row, column) && text_at(table, row, column).n_bytes > 0;
+    return n_filled;
+}
+
+size_t table_first_full_row(const struct table *table)
+{
+    size_t row = 0;
+    while (row < table->n_rows && count_filled(table, row) < 2)
+        row++;
+    return row;
+}
+
+bool table_has_only_labels(const struct table *table, size_t row)
+{
+    if (row + 1 >= table->n_rows || count_filled(table, row) < 3 || text_has_digit(text_at(table, row, 0)))
+        return false;
+    for (size_t column = 0; column < table->n_columns; column++) {
+        struct slice text = text_at(table, row, column);
+        if (text.n_bytes > MAX_LABEL_BYTES || text_count_leading(text, TEXT_DIGITS "+-<>=#"))
+            return false;
+    }
+    return true;
+}
+
+bool table_has_labels_above_values(const struct table *table, size_t row)
+{
+    for (size_t column = 0; column < table->n_columns && table_has_only_labels(table, row); column++) {
+        struct slice label = text_at(table, row, column);
+        size_t n_values = 0;
+        for (size_t below = row + 1; below < table->n_rows; below++)
+            n_values += text_has_digit(text_at(table, below, column));
+        if (label.n_bytes > 0 && !text_has_digit(label) && 4 * n_values > 3 * (table->n_rows - row - 1))
+            return true;
+    }
+    return false;
+}
+
+void table_name_columns(struct table *table, size_t first, size_t end)
+{
+    struct buffer name = { 0 };
+    table->names = alloc_check(calloc(table->n_columns + 1, sizeof *table->names));
+    table->first_body_row = end;
+    for (size_t column = 0; column < table->n_columns; column++, name.n_bytes = 0) {
+        for (size_t row = first; row < end; row++) {
+            struct slice part = text_at(table, row, column);
+            part.n_bytes -= text_count_trailing(part, ":");
+            if (part.n_bytes == 0 || (row > first && spans_from_above(table, row, column)))
+                continue;
+            buffer_put(&name, name.n_bytes ? " " : "");
+            buffer_add(&name, part);
+        }
+        for (char *at = name.text; name.n_bytes > 0 && (at = strchr(at, '\n'));)
+            *at = ' ';
+        table->names[column] =
+            name.n_bytes > MAX_REPEATED_BYTES ? "" : table_keep(table, buffer_slice(&name));
+    }
+    free(name.text);
+}
+
+void table_continue(struct table *table, const struct table *earlier)
+{
+    table->names = alloc_check(calloc(table->n_columns + 1, sizeof *table->names));
+    for (size_t column = 0; column < table->n_columns; column++)
+        table->names[column] =
+            table_keep(table, slice_of(column < earlier->n_columns ? earlier->names[column] : ""));
+}
+
+/* A long cell is written once, however far it spans. */
+static struct slice text_to_write(const struct table *table, size_t row, size_t column)
+{
+    const char *text = table_cell(table, row, column);
+    bool is_repeat = spans_from_left(table, row, column) || spans_from_above(table, row, column);
+    return slice_of(
+        !text || (is_repeat && strnlen(text, MAX_REPEATED_BYTES + 1) > MAX_REPEATED_BYTES) ? "" : text);
+}
+
+static void add_named_cells(struct buffer *line, const struct table *table, size_t row)
+{
+    for (size_t column = 0; column < table->rows[row].n_cells; column++) {
+        struct slice text = text_to_write(table, row, column);
+        const char *name = table->names[column];
+        if (text.n_bytes == 0 ||
+            (spans_from_left(table, row, column) && strcmp(name, table->names[column - 1]) == 0))
+            continue;
+        buffer_put(line, line->n_bytes ? "; " : "");
+        buffer_put(line, name);
+        buffer_put(line, name[0] ? ": " : "");
+        buffer_add(line, text);
+    }
+}
+
+/* Bars show the place of an empty cell. */
+static void add_bare_cells(struct buffer *line, const struct table *table, size_t row)
+{
+    size_t end = table->rows[row].n_cells;
+    while (end > 0 && text_at(table, row, end - 1).n_bytes == 0)
+        end--;
+    bool has_gap = false;
+    for (size_t column = 0; column < end; column++)
+        has_gap |= text_at(table, row, column).n_bytes == 0;
+    for (size_t column = 0; column < end; column++) {
+        if (spans_from_left(table, row, column))
+            continue;
+        buffer_put(line, column == 0                                    ? ""
+                         : !has_gap                                     ? "  "
+                         : text_count_trailing(buffer_slice(line), " ") ? "| "
+                                                                        : " | ");
+        buffer_add(line, text_to_write(table, row, column));
+    }
+}
+
+static bool has_own_text(const struct table *table, size_t row)
+{
+    for (size_t column = 0; column < table->rows[row].n_cells; column++)
+        if (!spans_from_above(table, row, column) && text_at(table, row, column).n_bytes > 0)
+            return true;
+    return false;
+}
+
+void table_write(const struct table *table, struct outline *outline)
+{
+    struct buffer line = { 0 };
+    outline_add_blank(outline);
+    for (size_t row = 0; row < table->n_rows; row++, line.n_bytes = 0) {
+        if (!has_own_text(table, row))
+            continue;
+        bool is_subtitle = count_filled(table, row) == 1 && spans_from_left(table, row, 1);
+        if (table->names && row >= table->first_body_row && !is_subtitle)
+            add_named_cells(&line, table, row);
+        else
+            add_bare_cells(&line, table, row);
+        outline_add(outline, LINE_ROW, buffer_slice(&line));
+    }
+    outline_add_blank(outline);
+    free(line.text);
+}
+
+void table_free(struct table *table)
+{
+    for (size_t i = 0; i < table->n_rows; i++)
+        free(table->rows[i].cells);
+    for (size_t i = 0; i < table->n_texts; i++)
+        free(table->texts[i]);
+    free(table->rows);
+    free(table->texts);
+    free(table->names);
+    *table = (struct table){ 0 };
+}
