@@ -251,6 +251,13 @@ static void add_words(struct layout *layout, struct words words, unsigned nestin
     free(lines);
 }
 
+/* On a short page, the footer may follow the text. */
+static bool could_number_page(const struct page *page, const struct words *line)
+{
+    return gap_above(line) > 2 * PARAGRAPH_GAP + 1 &&
+           text_has_digit(page_word_text(page, &line->first[line->n_words - 1]));
+}
+
 /* How many lines at one end of the page lie in its margin, with a gap between them and the body. */
 static size_t count_margin_lines(const struct page *page, const struct words *lines, size_t n_lines,
                                  bool at_top)
@@ -259,7 +266,8 @@ static size_t count_margin_lines(const struct page *page, const struct words *li
     for (size_t n = 1; n <= MAX_MARGIN_LINES && n < n_lines; n++) {
         const struct words *line = &lines[at_top ? n - 1 : n_lines - n];
         struct box box = words_box(*line);
-        if (line->first->table || (at_top ? box.bottom : page->height - box.top) > MARGIN * page->height)
+        bool is_inside = (at_top ? box.bottom : page->height - box.top) > MARGIN * page->height;
+        if (line->first->table || (is_inside && (at_top || n > 1 || !could_number_page(page, line))))
             break;
         if (gap_above(at_top ? line + 1 : line) > 1)
             n_margin = n;
