@@ -8,14 +8,14 @@
 #include "tools/slmctl/index/outline.h"
 #include "tools/slmctl/index/text.h"
 
-#define EDGE_LINES 3 /* the most that a header or a footer has */
+#define EDGE_LINES 3 /* the most that a header or a footer has in plain text */
 #define NEAR_PAGES 4 /* headers change with the chapter, and differ between left and right pages */
 #define MIN_ENTRIES 3
 #define MAX_FRONT_PAGES 60 /* that come before the page which is numbered 1 */
 
 /* The lines in the margins of a page. */
 struct edges {
-    struct line *lines[2 * EDGE_LINES];
+    struct line *lines[10];
     size_t n_lines;
 };
 

@@ -99,6 +99,7 @@ void table_name_columns(struct table *table, size_t first, size_t end)
 {
     struct buffer name = { 0 };
     table->names = alloc_check(calloc(table->n_columns + 1, sizeof *table->names));
+    table->first_header_row = first;
     table->first_body_row = end;
     for (size_t column = 0; column < table->n_columns; column++, name.n_bytes = 0) {
         for (size_t row = first; row < end; row++) {
@@ -136,16 +137,20 @@ static struct slice text_to_write(const struct table *table, size_t row, size_t 
 
 static void add_named_cells(struct buffer *line, const struct table *table, size_t row)
 {
+    const char *last_name = NULL;
     for (size_t column = 0; column < table->rows[row].n_cells; column++) {
         struct slice text = text_to_write(table, row, column);
         const char *name = table->names[column];
-        if (text.n_bytes == 0 ||
-            (spans_from_left(table, row, column) && strcmp(name, table->names[column - 1]) == 0))
+        bool is_same_column = last_name && strcmp(name, last_name) == 0;
+        if (text.n_bytes == 0 || (spans_from_left(table, row, column) && (is_same_column || !name[0])))
             continue;
-        buffer_put(line, line->n_bytes ? "; " : "");
-        buffer_put(line, name);
-        buffer_put(line, name[0] ? ": " : "");
+        buffer_put(line, !last_name ? "" : is_same_column ? ", " : "; ");
+        if (name[0] && !is_same_column) {
+            buffer_put(line, name);
+            buffer_put(line, ": ");
+        }
         buffer_add(line, text);
+        last_name = name;
     }
 }
 
@@ -177,15 +182,37 @@ static bool has_own_text(const struct table *table, size_t row)
     return false;
 }
 
+static bool is_subtitle(const struct table *table, size_t row)
+{
+    return spans_from_left(table, row, 1) && count_filled(table, row) == 1;
+}
+
+/* If so, the header need not be written too. */
+static bool rows_show_every_name(const struct table *table)
+{
+    for (size_t column = 0; column < table->n_columns; column++) {
+        bool has_header = false, is_shown = false;
+        for (size_t row = table->first_header_row; row < table->first_body_row; row++)
+            has_header |= text_at(table, row, column).n_bytes > 0;
+        for (size_t row = table->first_body_row; has_header && !is_shown && row < table->n_rows; row++)
+            is_shown = table->names[column][0] && text_to_write(table, row, column).n_bytes > 0 &&
+                       !is_subtitle(table, row) && has_own_text(table, row);
+        if (has_header && !is_shown)
+            return false;
+    }
+    return true;
+}
+
 void table_write(const struct table *table, struct outline *outline)
 {
     struct buffer line = { 0 };
+    bool omits_header = table->names && rows_show_every_name(table);
     outline_add_blank(outline);
     for (size_t row = 0; row < table->n_rows; row++, line.n_bytes = 0) {
-        if (!has_own_text(table, row))
+        if (!has_own_text(table, row) ||
+            (omits_header && row >= table->first_header_row && row < table->first_body_row))
             continue;
-        bool is_subtitle = count_filled(table, row) == 1 && spans_from_left(table, row, 1);
-        if (table->names && row >= table->first_body_row && !is_subtitle)
+        if (table->names && row >= table->first_body_row && !is_subtitle(table, row))
             add_named_cells(&line, table, row);
         else
             add_bare_cells(&line, table, row);

@@ -12,9 +12,9 @@ struct table {
         size_t n_cells;
     } * rows;
     size_t n_rows, n_columns;
-    size_t first_body_row; /* those before it are a title and the header */
-    const char **names;    /* of the columns, or NULL */
-    char **texts;          /* all that the table owns */
+    size_t first_header_row, first_body_row; /* a title may come before them */
+    const char **names;                      /* of the columns, or NULL */
+    char **texts;                            /* all that the table owns */
     size_t n_texts;
 };
 

@@ -87,7 +87,7 @@ static size_t find_columns(struct columns *columns, const struct page *page, con
                            size_t n_lines)
 {
     struct columns trial = { 0 };
-    size_t n_taken = 0, n_full = 0;
+    size_t n_taken = 0, n_full = 0, n_cells = 0;
     for (size_t i = 0; i < n_lines && i <= n_taken + 2 && could_be_row(page, lines[i]); i++) {
         if (i > 0 && (gap_above(&lines[i]) > MAX_ROW_GAP ||
                       words_main(lines[i])->size > 1.25f * words_main(lines[0])->size))
@@ -96,13 +96,15 @@ static size_t find_columns(struct columns *columns, const struct page *page, con
         if (n_filled < (i == 0 ? 2 : 1))
             break;
         n_full += n_filled > 1;
+        n_cells += n_filled > 1 ? n_filled : 0;
         if (n_filled > 1 ||
             (column_of(&trial, lines[i].first->box) > 0 && gap_above(&lines[i]) < MAX_WRAP_GAP)) {
             n_taken = i + 1;
             *columns = trial;
         }
     }
-    return n_full >= (columns->n_columns > 2 ? 2 : 3) ? n_taken : 0;
+    bool is_sparse = 2 * n_cells <= n_full * columns->n_columns; /* as the labels of a figure are */
+    return !is_sparse && n_full >= (columns->n_columns > 2 ? 2 : 3) ? n_taken : 0;
 }
 
 static bool has_rule_above(const struct page *page, const struct columns *columns, const struct words *line)

@@ -9,7 +9,8 @@
 #include "tools/slmctl/index/text.h"
 
 #define MARGIN 0.11f /* of the page's height */
-#define MAX_MARGIN_LINES 2
+#define MAX_TOP_LINES 2
+#define MAX_BOTTOM_LINES 6
 #define GUTTER_STEPS 512
 #define MAX_NESTING 3
 #define MIN_PROSE_LINES 4
@@ -33,6 +34,13 @@ static enum line_style style_of(const struct layout *layout, struct words line)
     if (size >= (is_bold ? 1.07f : 1.3f))
         return STYLE_LARGE;
     return is_bold && size > 0.97f ? STYLE_BOLD : size > 1.05f ? STYLE_LARGER : STYLE_PLAIN;
+}
+
+static bool starts_with_section_number(const struct page *page, struct words line)
+{
+    struct slice start = page_word_text(page, line.first);
+    return text_count_leading(start, TEXT_DIGITS ".") == start.n_bytes &&
+           slice_find(start, ".") + 1 < start.n_bytes;
 }
 
 static bool is_same_type(struct words a, struct words b)
@@ -106,12 +114,17 @@ static size_t add_text(struct layout *layout, const struct words *lines, size_t 
 {
     enum line_style style = style_of(layout, lines[i]);
     bool is_apart = i == 0 || gap_above(&lines[i]) > PARAGRAPH_GAP;
-    bool starts = is_apart || (style == STYLE_LARGE && !is_same_type(lines[i - 1], lines[i]));
+
+    bool is_marked =
+        style == STYLE_LARGE || (style == STYLE_BOLD && starts_with_section_number(layout->page, lines[i]));
+    bool starts = is_apart || (is_marked && !is_same_type(lines[i - 1], lines[i]));
     size_t n_alike = 1;
     while (style != STYLE_PLAIN && n_alike < 3 && i + n_alike < n_lines && !lines[i + n_alike].first->table &&
-           is_same_type(lines[i], lines[i + n_alike]) && gap_above(&lines[i + n_alike]) <= PARAGRAPH_GAP)
+           is_same_type(lines[i], lines[i + n_alike]) &&
+           !text_count_leading(page_word_text(layout->page, lines[i + n_alike].first), TEXT_DIGITS) &&
+           gap_above(&lines[i + n_alike]) <= PARAGRAPH_GAP)
         n_alike++;
-    bool is_title = starts && style != STYLE_PLAIN && n_alike <= (style == STYLE_LARGE ? 2 : 1);
+    bool is_title = starts && style != STYLE_PLAIN && n_alike <= (is_marked ? 2 : 1);
     if (starts)
         outline_add_blank(layout->outline);
     add_line(layout, &lines[i], is_title ? n_alike : 1)->style = is_title ? style : STYLE_PLAIN;
@@ -184,6 +197,23 @@ static bool is_prose(const struct page *page, const struct words *lines, struct 
     return n_long >= MIN_PROSE_LINES && 5 * n_long >= 2 * n_lines && 5 * n_going_on >= n_lines;
 }
 
+/* Beside prose, a figure's labels or another column do not stand on the same lines, as a table's cells would.
+ */
+static bool is_out_of_step(const struct words *lines, struct gutter gutter)
+{
+    size_t n_left = 0, n_right = 0, n_level = 0;
+    for (size_t i = 0; i < gutter.n_lines; i++) {
+        struct words left = beside_gutter(lines[i], gutter.x, true),
+                     right = beside_gutter(lines[i], gutter.x, false);
+        n_left += left.n_words > 0;
+        n_right += right.n_words > 0;
+        n_level += left.n_words > 0 && right.n_words > 0 &&
+                   fabsf(words_main(left)->baseline - words_main(right)->baseline) < 0.1f * left.first->size;
+    }
+    size_t n_fewer = min_size(n_left, n_right);
+    return n_fewer >= MIN_PROSE_LINES && 5 * n_level < 2 * n_fewer;
+}
+
 /* The rows of a table have rules across the gutter, or gaps that both sides share. */
 static bool has_rows(const struct page *page, const struct words *lines, struct gutter gutter)
 {
@@ -206,8 +236,8 @@ static size_t add_columns(struct layout *layout, const struct words *lines, size
 {
     const struct page *page = layout->page;
     struct gutter gutter = find_gutter(lines, n_lines, area, layout->body_size);
-    if (gutter.n_lines == 0 || !is_prose(page, lines, gutter, true) ||
-        !is_prose(page, lines, gutter, false) || has_rows(page, lines, gutter))
+    int n_prose = is_prose(page, lines, gutter, true) + is_prose(page, lines, gutter, false);
+    if (n_prose == 0 || (n_prose == 1 && !is_out_of_step(lines, gutter)) || has_rows(page, lines, gutter))
         return 0;
     const struct words *last = &lines[gutter.n_lines - 1];
     struct words right = { lines->first, (size_t)(last->first - lines->first) + last->n_words };
@@ -224,10 +254,10 @@ static size_t add_any_table(struct layout *layout, const struct words *lines, si
         free(ruled);
         return 1;
     }
-    n_lines = style_of(layout, lines[0]) == STYLE_LARGE && lines->n_words < 12 &&
-                      text_has_digit(page_word_text(layout->page, lines->first))
-                  ? 0
-                  : aligned_find_table(layout->page, lines, n_lines, &found);
+    /* A heading's number stands apart from its title as a cell would. */
+    if (style_of(layout, lines[0]) >= STYLE_BOLD && starts_with_section_number(layout->page, lines[0]))
+        return 0;
+    n_lines = aligned_find_table(layout->page, lines, n_lines, &found);
     if (n_lines > 0)
         add_table(layout, &found);
     return n_lines;
@@ -263,7 +293,7 @@ static size_t count_margin_lines(const struct page *page, const struct words *li
                                  bool at_top)
 {
     size_t n_margin = 0;
-    for (size_t n = 1; n <= MAX_MARGIN_LINES && n < n_lines; n++) {
+    for (size_t n = 1; n <= (at_top ? MAX_TOP_LINES : MAX_BOTTOM_LINES) && n < n_lines; n++) {
         const struct words *line = &lines[at_top ? n - 1 : n_lines - n];
         struct box box = words_box(*line);
         bool is_inside = (at_top ? box.bottom : page->height - box.top) > MARGIN * page->height;
@@ -334,8 +364,8 @@ void layout_add_page(struct layout *layout, const struct page *page)
     find_body_size(layout, words);
 
     size_t n_lines = words_split_lines(words, &lines);
-    size_t n_top = count_margin_lines(page, lines, n_lines, true);
-    size_t end = n_lines - count_margin_lines(page, lines + n_top, n_lines - n_top, false);
+    size_t end = n_lines - count_margin_lines(page, lines, n_lines, false);
+    size_t n_top = count_margin_lines(page, lines, end, true);
     add_margin(layout, lines, n_top);
     if (n_top < end)
         add_words(layout,
