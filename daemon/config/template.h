@@ -72,7 +72,7 @@ void template_list_names(const char *template, enum source source, json_t *objec
 /* The value of a placeholder. A null is not there, though it leaves is_json set. It fails only for a field of
  * a payload that is not JSON.
  */
-int template_find(struct slice name, const struct template_values *values, struct value *value,
+int template_find(struct slice placeholder, const struct template_values *values, struct value *value,
                   struct error *err);
 /* Adds the value as JSON; null if it is not there. */
 void value_write_json(struct writer *writer, struct value value);

@@ -11,7 +11,6 @@
 #include "daemon/request/peek.h"
 #include "daemon/request/sizing.h"
 
-#define DECODED_BYTES_PER_BYTE 4
 #define ICONV_BYTES (512 * KIB) /* the tables of the largest encodings */
 #define N_RECENTS 16384
 #define RECENT_WAYS 8 /* the places that one topic may take */
@@ -57,11 +56,11 @@ static struct parts parts_for(const struct config *config)
         parts.has_iconv |= task->encoding != NULL;
         parts.has_sparkplug |= task->input == INPUT_SPARKPLUG;
         if (task->each || task->when || task->dedupe_ms > 0)
-            parts.pool_bytes = 2 * packet_bytes;
+            parts.pool_bytes = packet_bytes;
         if (task->dedupe_ms > 0 || task->retain)
             parts.recent_bytes = N_RECENTS * sizeof(struct recent);
     }
-    parts.decoded_bytes = parts.has_iconv || parts.has_sparkplug ? DECODED_BYTES_PER_BYTE * packet_bytes : 0;
+    parts.decoded_bytes = parts.has_iconv || parts.has_sparkplug ? packet_bytes : 0;
     return parts;
 }
 
@@ -301,12 +300,14 @@ static int recode(const char *encoding, struct slice from, struct writer *to, st
         from.n_bytes = n_unerased;
     char *in = (char *)from.text, *out = to->text;
     size_t n_left = from.n_bytes, room = to->capacity;
-    iconv(converter, &in, &n_left, &out, &room);
+    bool is_full = iconv(converter, &in, &n_left, &out, &room) == (size_t)-1 && errno == E2BIG;
     iconv(converter, NULL, NULL, &out, &room); /* some hold a letter back, in case an accent follows */
     iconv_close(converter);
     to->n_bytes = to->capacity - room;
     if (payload_unwrap(in, n_left).n_bytes == 0) /* padding may end in half a character */
         return 0;
+    if (is_full)
+        return error_set(err, ERR_LIMIT, "the payload is too large as UTF-8; raise queue.max_request_size");
     return error_set(err, ERR_INVALID, "the payload is not valid %s: byte 0x%02x at offset %zu", encoding,
                      (unsigned char)*in, from.n_bytes - n_left);
 }
@@ -318,8 +319,7 @@ static int decode(struct reading *reading, struct error *err)
     struct slice payload = reading->message->payload;
     bool is_binary = task->input == INPUT_SPARKPLUG && sparkplug_is_binary(reading->message->topic);
     if ((is_binary || task->encoding) && payload.n_bytes > 0) {
-        struct writer text = { .text = reader->decoded,
-                               .capacity = DECODED_BYTES_PER_BYTE * sizing_packet_bytes(reader->config) };
+        struct writer text = { .text = reader->decoded, .capacity = sizing_packet_bytes(reader->config) };
         if (!text.text || (is_binary && !reader->sparkplug))
             return error_set(err, ERR_MEMORY, "out of memory");
         if (is_binary ? sparkplug_decode(reader->sparkplug, reading->message->topic, payload, &text, err)
@@ -367,6 +367,34 @@ static int take_payload(struct reading *reading, struct error *err)
     return 0;
 }
 
+/* Whether the cut took more than the padding of a text. */
+static bool is_incomplete(const struct input_message *message, const struct task *task)
+{
+    struct slice payload = message->payload;
+    return message->is_cut && (task->encoding || task->input != INPUT_TEXT || payload.n_bytes == 0 ||
+                               payload.text[payload.n_bytes - 1]);
+}
+
+static void read_for_task(struct input_reader *reader, const struct input_message *message,
+                          const struct task *task)
+{
+    struct template_values values;
+    task_topic_values(task, reader->config->node, message->topic, &values);
+    struct reading reading = { .walk = { task, &values, &reader->pool, take_item, 0 },
+                               .reader = reader,
+                               .message = message,
+                               .payload = message->payload };
+    struct error err;
+    if (is_incomplete(message, task))
+        add_job(&reading, message->payload, (struct slice){ 0 }, false);
+    else if (decode(&reading, &err) || take_payload(&reading, &err))
+        add_faulty_job(&reading, reading.payload, &err);
+    char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
+    if (task->rebirth && reader->sparkplug &&
+        sparkplug_ask_rebirth(reader->sparkplug, message->topic, topic, command))
+        message->on_command(message->context, topic, command);
+}
+
 void input_read(struct input_reader *reader, const struct input_message *message)
 {
     const struct task_set *set = reader->config->tasks;
@@ -374,26 +402,9 @@ void input_read(struct input_reader *reader, const struct input_message *message
         sparkplug_note_birth(reader->sparkplug, message->topic,
                              message->is_cut ? slice_of("") : message->payload);
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
-        struct template_values values;
-        if ((message->is_retained && !task->retained) || !task_match(task, message->topic, &values.captures))
-            continue;
-        task_topic_values(task, reader->config->node, message->topic, &values);
-        struct reading reading = { .walk = { task, &values, &reader->pool, take_item, 0 },
-                                   .reader = reader,
-                                   .message = message,
-                                   .payload = message->payload };
-        struct error err;
-        bool is_only_padded = message->is_cut && message->payload.n_bytes > 0 && !task->encoding &&
-                              task->input == INPUT_TEXT &&
-                              !message->payload.text[message->payload.n_bytes - 1];
-        if (message->is_cut && !is_only_padded)
-            add_job(&reading, message->payload, (struct slice){ 0 }, false);
-        else if (decode(&reading, &err) || take_payload(&reading, &err))
-            add_faulty_job(&reading, reading.payload, &err);
-        char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
-        if (task->rebirth && reader->sparkplug &&
-            sparkplug_ask_rebirth(reader->sparkplug, message->topic, topic, command))
-            message->on_command(message->context, topic, command);
+        struct captures captures;
+        if ((!message->is_retained || task->retained) && task_match(task, message->topic, &captures))
+            read_for_task(reader, message, task);
     }
 }
 

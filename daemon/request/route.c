@@ -106,7 +106,7 @@ int route_set_response_topic(struct route *route, const struct config *config, s
 void route_job_values(const struct request *job, const char *node, struct template_values *values)
 {
     task_topic_values(job->subscriber, node, job->topic, values);
-    if (!job->payload.text)
+    if (job->payload.n_bytes == 0)
         return;
     struct value payload = value_of_payload(payload_trim(job->payload));
     if (!request_has_item(job)) {

@@ -13,7 +13,7 @@
 #include "sparkplug.pb-c.c" // NOLINT(bugprone-suspicious-include): generated, and of use to this file alone
 
 #define BIRTHS_BYTES (2 * MIB) /* some 30,000 metrics */
-#define POOL_BYTES_PER_BYTE 8
+#define POOL_BYTES_PER_BYTE 2  /* a copy of each metric, and some 80 bytes to list it */
 #define MAX_TEMPLATE_DEPTH 8
 #define REBIRTH_PAUSE_MS 10000
 #define N_PAUSES 1024
@@ -202,7 +202,7 @@ void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct
 static int refuse(const struct decoder *decoder)
 {
     return error_set(decoder->err, ERR_INVALID, "the payload %s",
-                     decoder->sparkplug->pool.exhausted ? "has too many metrics"
+                     decoder->sparkplug->pool.exhausted ? "has too many metrics; raise queue.max_request_size"
                                                         : "is not valid Sparkplug B");
 }
 

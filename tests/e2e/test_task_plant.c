@@ -115,6 +115,19 @@ static void test_a_value_fills_one_level_or_is_an_error(void **state)
     assert_string_equal(message_string(&error, "input.payload"), "plain");
 }
 
+static void test_the_limit_is_for_an_item_and_not_its_batch(void **state)
+{
+    struct rig *rig = rig_start_broker(state, NULL);
+    start_daemon(rig,
+                 "queue.max_request_size: 1KiB\ntasks:\n  t: {subscribe: in, each: payload, publish: out}\n",
+                 "out");
+    publish(rig, "in", support_format("['%s', 'a']", rig_repeat("x", 2000)));
+    struct test_message error = expect_at("out"), done = expect_at("out");
+    assert_string_equal(message_string(&error, "error.code"), "too_large");
+    assert_string_equal(message_string(&done, "type"), "done");
+    assert_string_equal(message_string(&done, "input.item"), "\"a\"");
+}
+
 static void test_only_a_task_that_asks_gets_what_is_retained(void **state)
 {
     struct rig *rig = rig_start_broker(state, NULL);
@@ -208,6 +221,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_a_payload_stays_text_in_the_output),
         RIG_TEST(test_a_value_fills_one_level_or_is_an_error),
+        RIG_TEST(test_the_limit_is_for_an_item_and_not_its_batch),
         RIG_TEST(test_only_a_task_that_asks_gets_what_is_retained),
         RIG_TEST(test_the_recipe_for_opc_publisher),
         RIG_TEST(test_the_recipe_for_sparkplug),
