@@ -83,7 +83,7 @@ static void test_a_payload_stays_text_in_the_output(void **state)
     assert_string_equal(message_string(&result, "a"), message_string(&result, "whole.a"));
     assert_int_equal(strlen(message_string(&result, "at")), strlen("2026-01-01T00:00:00.000Z"));
     assert_non_null(strchr(message_string(&result, "job"), '-'));
-    assert_non_null(message_find(&result, "c"));
+    assert_true(message_number(&result, "c") > 0 && message_number(&result, "c") < 1);
 
     publish(rig, "in/1", "{'t': 'x', 'o': 18446744073709551616123}");
     support_assert_contains(expect_at("out/r").payload, "\"in\": [18446744073709551616123, ");
@@ -113,6 +113,18 @@ static void test_a_value_fills_one_level_or_is_an_error(void **state)
     struct test_message error = expect_at("out/errors/2");
     assert_string_equal(message_string(&error, "error.code"), "bad_request");
     assert_string_equal(message_string(&error, "input.payload"), "plain");
+}
+
+static void test_a_doubtful_result_goes_to_review_whole(void **state)
+{
+    struct rig *rig = start(state, CHOICE ", publish: out/r, review: 'out/review/{1}', min_certainty: 1, "
+                                          "output: json, retain: true");
+    publish(rig, "in/1", "hot");
+    struct test_message done = expect_at("out/review/1");
+    assert_true(json_is_true(message_find(&done, "doubtful")));
+    assert_string_equal(message_string(&done, "input.payload"), "hot");
+    assert_false(is_retained(rig, "out/r"));
+    assert_false(is_retained(rig, "out/review/1"));
 }
 
 static void test_the_limit_is_for_an_item_and_not_its_batch(void **state)
@@ -221,6 +233,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_a_payload_stays_text_in_the_output),
         RIG_TEST(test_a_value_fills_one_level_or_is_an_error),
+        RIG_TEST(test_a_doubtful_result_goes_to_review_whole),
         RIG_TEST(test_the_limit_is_for_an_item_and_not_its_batch),
         RIG_TEST(test_only_a_task_that_asks_gets_what_is_retained),
         RIG_TEST(test_the_recipe_for_opc_publisher),
