@@ -78,7 +78,8 @@ static void describe_heads(struct loader *loader, const struct model *model, con
                     attn->n_kv_heads);
     attn->head_size = read_head_size(loader, model->n_embd / attn->n_heads, is_local);
     attn->scale = attention_scale(loader, model, attn);
-    bool is_unrotated = loader_has_trait(loader, UNROTATED_LAYERS) && loader->layer % 4 == 3;
+    bool is_unrotated = loader_has_trait(loader, UNROTATED_LAYERS) &&
+                        !loader_count(loader, "attention.rope_pattern", loader->layer % 4 != 3, 0, 1);
     attn->rope = is_local || is_unrotated ? ROPE_LOCAL : ROPE_GLOBAL;
     attn->window = is_local || loader->family->window_rule == WINDOW_ALWAYS ? model->window : 0;
     attn->kv_kind = attn->window ? KV_SLIDING : KV_FULL;

@@ -25,7 +25,7 @@ enum family_trait {
     HEAD_GATES = 1 << 17, /* where the file has them */
     OPTIONAL_POST_NORMS = 1 << 18,
     DRAFT_LAYERS = 1 << 19,     /* the last blocks may be a drafter, which is left out */
-    UNROTATED_LAYERS = 1 << 20, /* every fourth has no rope */
+    UNROTATED_LAYERS = 1 << 20, /* some have no rope: by default, every fourth */
 };
 
 enum window_rule {

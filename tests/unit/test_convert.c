@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "format/gguf.h"
 #include "tests/support/checkpoint_copy.h"
+#include "tests/support/gguf_stub.h"
 #include "tests/support/support.h"
 #include "tests/support/tiny.h"
 #include "tools/slmctl/convert/convert.h"
@@ -125,6 +126,38 @@ static void takes_the_text_model_out_of_a_multimodal_one(void **state)
         checkpoint_copy_write_tensors(copy, tensors);
         assert_converts_like(copy, "gemma4");
     }
+}
+
+static void leaves_out_qwen35s_vision_tower_and_drafter(void **state)
+{
+    (void)state;
+    const char *copy = checkpoint_copy_new("qwen35");
+    struct checkpoint_copy_tensor *tensors = checkpoint_copy_read_tensors(copy);
+    copy_tensor(tensors, tensors[0].name, "model.visual.blocks.0.norm1.weight");
+    copy_tensor(tensors, tensors[0].name, "mtp.layers.0.input_layernorm.weight");
+    checkpoint_copy_write_tensors(copy, tensors);
+    assert_converts_like(copy, "qwen35");
+}
+
+/* The fixture of SmolLM3 has YaRN's defaults. These frequencies are what transformers gave. */
+static void yarn_keeps_all_its_settings(void **state)
+{
+    (void)state;
+    static const double expected[] = {
+        1, 0.42169651, 0.17782794, 0.062238134, 0.0090110721, 0.0016669019, 0.00070292666, 0.00029642173
+    };
+    const char *copy = checkpoint_copy_new("qwen2");
+    checkpoint_copy_patch(
+        copy, "config.json",
+        "{'rope_scaling':{'type':'yarn','rope_theta':1000,'factor':8,'beta_fast':8,'beta_slow':2,"
+        "'truncate':false,'attention_factor':1.3,'original_max_position_embeddings':512}}");
+    struct error err;
+    struct model *model = gguf_stub_load(convert(copy, NULL), 32, &err);
+    assert_non_null(model);
+    assert_float_equal(model->ropes[0].magnitude, 1.3, 1e-6);
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        assert_float_equal((model->ropes[0].frequency[i] / expected[i]), 1, 1e-5);
+    model_close(model);
 }
 
 static void keeps_a_tied_head_only_if_it_differs(void **state)
@@ -310,6 +343,8 @@ int main(void)
         cmocka_unit_test(reads_the_spellings_of_other_versions),
         cmocka_unit_test(reads_files_saved_on_windows),
         cmocka_unit_test(takes_the_text_model_out_of_a_multimodal_one),
+        cmocka_unit_test(leaves_out_qwen35s_vision_tower_and_drafter),
+        cmocka_unit_test(yarn_keeps_all_its_settings),
         cmocka_unit_test(keeps_a_tied_head_only_if_it_differs),
         cmocka_unit_test(writes_what_generation_needs),
         cmocka_unit_test(names_the_model_after_its_directory),

@@ -81,6 +81,8 @@ static void refuses_unsupported_configurations(void **state)
         { "lfm2", "{'rope_scaling':{'rope_type':'yarn','factor':4}}", "'yarn' is not supported for lfm2" },
         { "granite", "{'layer_types':['mamba','attention']}", "Mamba-2 layers are not supported" },
         { "granite", "{'layer_types':['full_attention','linear_attention']}", "Mamba-2 layers" },
+        { "qwen35", "{'linear_value_head_dim':64}", "must equal linear_key_head_dim" },
+        { "smollm3", "{'no_rope_layers':[1,1,1,1]}", "no_rope_layers" },
         { "granite", "{'num_local_experts':64}", "a mixture of experts is not supported" },
         { "granite", "{'position_embedding_type':'nope'}", "position_embedding_type" },
         { "llama", "{'model_type':'nemotron_h','ssm_state_size':128}", "'nemotron_h', which has Mamba-2" },

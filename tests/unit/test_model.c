@@ -200,6 +200,14 @@ static void qwen35_loads_in_both_layouts_and_leaves_out_its_drafter(void **state
     assert_true(model->n_state_values == 32 * 32 && model->n_state_inputs == 96 + 2);
 }
 
+static void smollm3_takes_its_unrotated_layers_from_the_file(void **state)
+{
+    const struct model *model =
+        load(state, STUB_LLAMA "general.architecture=smollm3 .attention.rope_pattern=[0,1]");
+    assert_int_equal(model->ropes[model->layers[0].attn.rope].n_pairs, 0);
+    assert_int_equal(model->ropes[model->layers[1].attn.rope].n_pairs, 2);
+}
+
 static void what_would_run_wrongly_is_refused_by_name(void **state)
 {
     (void)state;
@@ -278,6 +286,7 @@ int main(void)
         cmocka_unit_test_teardown(gemma4_layers_differ_in_head_size_and_width, close_model),
         cmocka_unit_test_teardown(gemma4_shares_by_position_not_by_presence, close_model),
         cmocka_unit_test_teardown(qwen35_loads_in_both_layouts_and_leaves_out_its_drafter, close_model),
+        cmocka_unit_test_teardown(smollm3_takes_its_unrotated_layers_from_the_file, close_model),
         cmocka_unit_test_teardown(lfm2_mixes_convolution_and_attention, close_model),
         cmocka_unit_test(what_would_run_wrongly_is_refused_by_name),
     };

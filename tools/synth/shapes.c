@@ -56,6 +56,23 @@ static const struct marker lfm2_markers[] = {
     { 0 },
 };
 
+static const struct marker granite_markers[] = {
+    { 100257, "<|end_of_text|>", false }, { 100264, "<|start_of_role|>", false },
+    { 100265, "<|end_of_role|>", false }, { 100270, "<tool_call>", true },
+    { 100271, "</tool_call>", true },     { 0 },
+};
+
+static const struct vocabulary_patch granite = {
+    .file = "ggml-vocab-llama-bpe.gguf",
+    .pre = "dbrx",
+    .markers = granite_markers,
+    .chat_template =
+        "{# <tool_response> #}" TURNS("<|start_of_role|>", "<|end_of_role|>", "<|end_of_text|>\\n",
+                                      "<|start_of_role|>assistant<|end_of_role|>"),
+    .bos_id = 100257,
+    .eos_id = 100257,
+};
+
 static const struct vocabulary_patch qwen2 = {
     .file = "ggml-vocab-qwen2.gguf",
     .markers = qwen2_markers,
@@ -137,6 +154,7 @@ static const struct vocabulary_patch phi4 = {
                              "high_freq_factor": 4, "original_max_position_embeddings": 8192 } })
 #define GEMMA3_FIELDS JSON({ "sliding_window": 512 })
 #define LFM2_FIELDS JSON({ "block_auto_adjust_ff_dim": false, "full_attn_idxs": [2, 5, 8, 10, 12, 14] })
+#define QWEN35_FIELDS JSON({ "linear_num_value_heads": 16 })
 
 static const struct shape shapes[] = {
     /*                               layers width heads kv head     ff  tokens context rope epsilon */
@@ -162,6 +180,17 @@ static const struct shape shapes[] = {
     { "phi4-mini",    "phi3",   &phi4,   32, 3072, 24,  8, 128,  8192, 200064, 131072, 1e4, 1e-5,
       "{ \"sliding_window\": 262144, \"partial_rotary_factor\": 0.75, \"rope_scaling\": { \"type\": \"longrope\","
       " \"short_factor\": [" FOUR(TWELVE(1)) "], \"long_factor\": [" FOUR(TWELVE(32)) "] } }" },
+    /* These borrow the vocabulary of another family, cut or padded to their size. */
+    { "granite4-350m", "granite", &granite, 28, 1024, 16, 4,  64,  2048, 100352,  32768, 1e7, 1e-5,
+      JSON({ "embedding_multiplier": 12, "residual_multiplier": 0.263, "attention_multiplier": 0.015625,
+             "logits_scaling": 4 }) },
+    { "qwen3.5-0.8b", "qwen3_5", &qwen3, 24, 1024,  8,  2, 256,  3584, 248320, 262144, 1e7, 1e-6, QWEN35_FIELDS },
+    { "qwen3.5-2b",   "qwen3_5", &qwen3, 24, 2048,  8,  2, 256,  6144, 248320, 262144, 1e7, 1e-6, QWEN35_FIELDS },
+    { "qwen3.5-4b",   "qwen3_5", &qwen3, 32, 2560, 16,  4, 256,  9216, 248320, 262144, 1e7, 1e-6, NULL },
+    { "lfm3-1.7b",    "lfm3",   &lfm2,   24, 2048, 16,  4, 128,  7680, 128000, 262144, 1e6, 1e-5, NULL },
+    { "minicpm5-1b",  "llama",  &llama3, 24, 1536, 16,  2, 128,  4608, 130560, 131072, 5e6, 1e-6,
+      JSON({ "tie_word_embeddings": false }) },
+    { "smollm3-3b",   "smollm3", &llama3, 36, 2048, 16, 4, 128, 11008, 128256,  65536, 5e6, 1e-6, NULL },
 };
 /* clang-format on */
 

@@ -83,6 +83,9 @@ static int put_floats(struct generator *g, const struct tensor *tensor, enum fam
     } else if (tensor->role == TENSOR_KERNEL || strstr(tensor->name, ".bias")) {
         mean = 0;
         deviation = unit;
+    } else if (tensor->is_logarithm) {
+        mean = -0.1f;
+        deviation = 0.01f;
     } else if (family == GEMMA4 && strstr(tensor->name, "attn_k_norm")) {
         /* Gemma 4 does not scale its attention scores, and leaves that to this weight. */
         mean = unit;

@@ -16,7 +16,9 @@ from typing import Any
 
 import llama_cpp
 import reference
+import safetensors.torch
 import tiny_models
+import torch
 from sentencepiece import sentencepiece_model_pb2 as sentencepiece
 
 WIDTH = 256  # K-quants have blocks of 256
@@ -27,12 +29,13 @@ SHARED_MIXES = ("q8_0", "q4_0", "q4_k_m")
 SAMPLE = reference.ROOT / "tests" / "fixtures" / "sample.txt"
 
 # The fixtures' cases, less what llama.cpp does not implement: Phi-3's window, and in its converter Gemma 3's
-# query scale and period.
+# query scale and period, and a Granite whose two feed-forward widths differ.
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in tiny_models.cases(WIDTH)} | {
     "phi3": ("phi3", {"sliding_window": 2047}),
     "phi4": ("phi4", {"original_max_position_embeddings": N_POSITIONS}),
     "phi4-long": ("phi4", {}),
     "gemma3": ("gemma3", {"query_pre_attn_scalar": WIDTH // 2, "num_hidden_layers": 7, "layer_types": None}),
+    "granite": ("granite", {"intermediate_size": WIDTH}),
 }
 
 
@@ -66,6 +69,25 @@ def complete_tokenizer(checkpoint: Path) -> None:
     (checkpoint / "tokenizer.model").write_bytes(model.SerializeToString())
 
 
+def make_like_published(checkpoint: Path) -> None:
+    """Granite's layer types in their older spelling, and Qwen3.5 with a draft layer."""
+    path, weights_path = checkpoint / "config.json", checkpoint / "model.safetensors"
+    config = json.loads(path.read_bytes())
+    if config["model_type"] == "granitemoehybrid":
+        config["layer_types"] = ["attention"] * config["num_hidden_layers"]
+    if config["model_type"] == "qwen3_5_text":
+        config["mtp_num_hidden_layers"] = 1
+        weights = safetensors.torch.load_file(weights_path)
+        donor = f"layers.{config['layer_types'].index('full_attention')}."
+        drafter = {"layers.0." + name.partition(donor)[2]: weights[name] for name in weights if donor in name}
+        drafter["fc.weight"] = torch.zeros(WIDTH, 2 * WIDTH)
+        for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+            drafter[f"{name}.weight"] = torch.zeros(WIDTH)
+        weights |= {f"mtp.{name}": tensor.clone() for name, tensor in drafter.items()}
+        safetensors.torch.save_file(weights, weights_path, metadata={"format": "pt"})
+    path.write_text(json.dumps(config))
+
+
 class CrossCheck:
     def __init__(self, variant: str, slmctl: Path, peer: llama_cpp.LlamaCpp) -> None:
         self.variant, self.slmctl, self.peer, self.work = variant, slmctl, peer, peer.work
@@ -73,6 +95,7 @@ class CrossCheck:
         self.case, changes = VARIANTS[variant]
         tiny_models.make(self.case, WIDTH, self.checkpoint, changes)
         complete_tokenizer(self.checkpoint)
+        make_like_published(self.checkpoint)
         self.ids = tiny_models.random_ids(N_POSITIONS)
         self.expected = reference.transformers_logits(self.checkpoint, self.ids)
         self.complaints: list[str] = []

@@ -73,7 +73,7 @@ static void read_qwen35(struct architecture *arch, struct fields config)
     read_layer_types(arch, config, 1u << LAYER_DELTA);
 }
 
-/* GGUF has no key for the layers without rope. */
+/* llama.cpp takes it for granted which layers have no rope. */
 static void read_smollm3(struct architecture *arch, struct fields config)
 {
     const json_t *rotates = member(config.object, "no_rope_layers");

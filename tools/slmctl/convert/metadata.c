@@ -107,6 +107,10 @@ static void put_delta_rule(struct keys *keys)
         is_recurrent[i] = arch->kinds[i] == LAYER_DELTA;
     gguf_put_array(keys->writer, prefixed(keys, "attention.recurrent_layers"), GGUF_BOOL, is_recurrent,
                    arch->n_layers);
+    uint32_t period = 1; /* for readers that predate that key */
+    while (period <= arch->n_layers && is_recurrent[period - 1])
+        period++;
+    put_size(keys, "full_attention_interval", period);
     /* How an image's axes would share the rope. Text has no use for it, but llama.cpp requires it. */
     static const int32_t sections[] = { 11, 11, 10, 0 };
     gguf_put_array(keys->writer, prefixed(keys, "rope.dimension_sections"), GGUF_I32, sections, 4);
