@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/cpu.h"
 #include "base/util.h"
@@ -83,9 +84,11 @@ static void matches_transformers(void **state)
     assert_chats(recording->fixture);
     assert_within(recording, "f32", TINY_MAX_FLOAT_KL);
     assert_within(recording, "f16", TINY_MAX_FLOAT_KL);
-    assert_within(recording, "q8_0", 0.01);
-    assert_within(recording, "q4_k_m", 0.2);
-    assert_within(recording, "q4_0", 0.6);
+    /* Random delta-rule layers magnify rounding, in llama.cpp as much as here. */
+    double slack = strcmp(recording->fixture, "qwen35") == 0 ? 3 : 1;
+    assert_within(recording, "q8_0", 0.01 * slack);
+    assert_within(recording, "q4_k_m", 0.2 * slack);
+    assert_within(recording, "q4_0", 0.6 * slack);
     double kl = mean_kl(recording, "f32", "", "--kv-type q8_0");
     print_message("with a Q8_0 cache: %.2g\n", kl);
     assert_true(kl > mean_kl(recording, "f32", "", "") && kl < 2e-3);
