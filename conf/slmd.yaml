@@ -24,6 +24,8 @@ mqtt:
   # client_id: slmd-gw1       # e.g.; the default is slmd-<node>
   # keepalive: 30s
   # max_reconnect_delay: 5s
+  # retain: true              # false: no will and nothing retained, for brokers that refuse them
+  # max_packet_size: 128KiB   # e.g.; the broker's limit, where it cannot announce one
   # pool: line3               # e.g.; also serve <prefix>/line3/..., together with other daemons
   # username: gw1             # e.g.
   # password_file: password   # e.g.; a LoadCredential= of the unit, else a file beside this one
@@ -47,6 +49,7 @@ queue:
 
 telemetry:
   # interval: 10s
+  # textfile: /run/slmd/slmd.prom   # e.g.; for Prometheus, through node_exporter
 
 # tasks:                      # e.g.; see docs/tasks.md and conf/examples/
 #   triage:

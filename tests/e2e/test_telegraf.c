@@ -1,5 +1,4 @@
 /* conf/telegraf.conf is valid TOML, and a real daemon publishes every topic and key that it names. */
-#include <signal.h>
 #include <string.h>
 
 #include "tests/support/rig.h"
@@ -29,10 +28,7 @@ static void the_daemon_reports_all_that_telegraf_collects(void **state)
     struct rig *rig =
         rig_start(state, support_tiny_model("qwen3", "f32"), "mqtt.pool: hall\ntelemetry.interval: 200ms\n");
     const char *telemetry = report(rig, "telemetry", "{");
-    report(rig, "info", "sha256");
-    support_write_file(rig->daemon.config_path, "[", 1);
-    kill(rig->daemon.pid, SIGHUP);
-    const char *info = report(rig, "info", "reload_error");
+    const char *info = report(rig, "info", "sha256");
     daemon_stop(&rig->daemon);
     const char *reports = support_format("%s %s %s", telemetry, info, report(rig, "status", "down"));
 

@@ -96,7 +96,7 @@ test_reload() {
     systemctl reload slmd
     await ask '.usage.completion_tokens == 3'
     echo "memory.limt: 1G" >>"$config"
-    systemctl reload slmd
+    expect_equal "$(systemctl reload slmd 2>/dev/null || echo failed)" failed
     await logged "memory.limt: unknown key"
     expect_equal "$(ask .usage.completion_tokens) $(property MainPID)" "3 $pid"
     passed "a reload applies a new default, and a bad file leaves it"
