@@ -11,7 +11,7 @@
 #include "daemon/core/stats.h"
 #include "daemon/request/peek.h"
 
-#define MAX_OWN_FILTERS 5
+#define MAX_OWN_FILTERS 9
 #define FILTER_SIZE (sizeof "$share/" + NAME_SIZE + TOPIC_SIZE)
 
 struct filter_list {
@@ -32,15 +32,20 @@ static struct mqtt_filter *add_filter(struct filter_list *list, const char *pool
     return &list->filters[list->n_filters++];
 }
 
-/* "#" also matches the bare topic. Cancels come first, so that no request can outrun them. Every member of a
- * pool hears its cancels, since only the broker knows which of them has the request. */
+/* "#" also matches the bare topic, except on AWS IoT Core; elsewhere a second filter would bring a message
+ * twice. Cancels come first, so that no request can outrun them. Every member of a pool hears its cancels,
+ * since only the broker knows which of them has the request. */
 static void add_own_filters(struct filter_list *list, const struct config *config, bool of_pool)
 {
-    char topic[TOPIC_SIZE];
-    route_own_topic(config, of_pool, LEAF_CANCEL, topic);
-    add_filter(list, NULL, topic, "/#", false);
-    route_own_topic(config, of_pool, LEAF_REQUEST, topic);
-    add_filter(list, of_pool ? config->pool : NULL, topic, "/#", false);
+    static const enum topic_leaf leaves[] = { LEAF_CANCEL, LEAF_REQUEST };
+    for (size_t i = 0; i < COUNT_OF(leaves); i++) {
+        char topic[TOPIC_SIZE];
+        route_own_topic(config, of_pool, leaves[i], topic);
+        const char *pool = of_pool && leaves[i] == LEAF_REQUEST ? config->pool : NULL;
+        add_filter(list, pool, topic, "/#", false);
+        if (broker_is_aws(config->mqtt.broker))
+            add_filter(list, pool, topic, "", true);
+    }
 }
 
 static bool wants_retained(const struct task_set *set, const char *filter)

@@ -2,6 +2,7 @@
 #include "daemon/mqtt/url.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,6 +85,12 @@ const char *broker_name(const char *url, char name[BROKER_MAX_URL])
 bool broker_uses_tls(const char *url)
 {
     return strncmp(url, "ssl:", 4) == 0 || strncmp(url, "wss:", 4) == 0;
+}
+
+bool broker_is_aws(const char *url)
+{
+    char name[BROKER_MAX_URL];
+    return fnmatch("*.*iot.*.amazonaws.com*", broker_name(url, name), FNM_CASEFOLD) == 0;
 }
 
 bool broker_uses_websocket(const char *url)

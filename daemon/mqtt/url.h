@@ -32,6 +32,8 @@ int broker_parse_url(const char *text, char url[BROKER_MAX_URL], struct error *e
 const char *broker_name(const char *url, char name[BROKER_MAX_URL]);
 bool broker_uses_tls(const char *url);
 bool broker_uses_websocket(const char *url);
+/* Whether it is an address of AWS IoT Core, which says nothing of how it departs from the standard. */
+bool broker_is_aws(const char *url);
 
 /* Checks that the settings agree (ERR_SETTING) and that their files can be read (ERR_IO), and fetches the
  * password, if there is one. An error's text starts with the key that it blames. */

@@ -96,18 +96,6 @@ static pid_t start_front(struct rig *rig, enum front front)
     return pid;
 }
 
-/* The text may be empty. */
-static void await_trouble(struct rig *rig, const char *text)
-{
-    struct test_client client = client_open(&rig->broker, true, TEST_BASE "/status");
-    struct test_message status;
-    do
-        status = client_receive(&client);
-    while (strcmp(message_string(&status, "trouble"), text) != 0);
-    assert_int_equal(message_number(&status, "in_trouble"), *text != '\0');
-    client_close(&client);
-}
-
 static void test_falls_back_to_3_1_1_only_if_it_must(void **state)
 {
     struct rig *rig = rig_start_broker(state, NULL);
@@ -205,9 +193,9 @@ static void test_refused_reply_is_trouble_until_one_passes(void **state)
     client_publish(&rig->client, TEST_BASE "/request/you", "{");
     daemon_await_log(&rig->daemon, "the broker refused a reply: Not authorized");
     rig_assert_serving(rig);
-    await_trouble(rig, "the broker refuses results for slm/gw/response/you/: Not authorized");
+    rig_await_trouble(rig, "the broker refuses results for slm/gw/response/you/: Not authorized");
     rig_send_as(rig, "you", "good", SHORT);
-    await_trouble(rig, "");
+    rig_await_trouble(rig, "");
 }
 
 /* Had the second passed while the first was refused, it would have to come again. */
@@ -221,9 +209,9 @@ static void test_results_over_a_quota_come_later_and_in_order(void **state)
     outage_assert_up(rig);
     for (int i = 0; i < 3; i++)
         client_publish(&rig->client, "in", support_format("%d", i));
-    await_trouble(rig, "the broker's quota is exceeded, so results wait");
+    rig_await_trouble(rig, "the broker's quota is exceeded, so results wait");
     rig_assert_serving(rig);
-    await_trouble(rig, "");
+    rig_await_trouble(rig, "");
     client_publish(&rig->client, "out", "{\"id\": \"end\"}");
     const char *ids[4] = { "", "", "", "" };
     while (strcmp(ids[3], "end") != 0) {

@@ -170,6 +170,30 @@ static void test_refused_subscription_leaves_the_connection(void **state)
     client_close(&plant);
 }
 
+/* The unit's own line, as systemd would run it. */
+static struct support_result run_exec_reload(const struct rig *rig)
+{
+    const char *line =
+        support_run("sed -n 's|^ExecReload=||; T; s|/usr/local/bin/slmd|%s|; s|/etc/slmd/slmd.yaml|%s|; "
+                    "s|\\$\\$|$|g; p' systemd/slmd.service",
+                    support_program("slmd"), rig->daemon.config_path)
+            .out;
+    return support_run("(MAINPID=%d %s)", (int)rig->daemon.pid, line);
+}
+
+static void test_systemctl_reload_fails_on_a_bad_file(void **state)
+{
+    struct rig *rig = rig_start(state, support_endless_model(false), "");
+    assert_int_equal(run_exec_reload(rig).status, 0);
+    reloading_await_lines(rig, "reloaded", 1);
+    support_run("(echo 'memory.limt: 1G' >>%s)", rig->daemon.config_path);
+    struct support_result result = run_exec_reload(rig);
+    assert_int_equal(result.status, 78);
+    support_assert_contains(result.err, "memory.limt: unknown key");
+    reloading_await_info(rig, "reload_error", "memory.limt");
+    rig_assert_serving(rig);
+}
+
 static void assert_refused_task_stops_nothing_else(void **state, const char *yaml)
 {
     struct rig *rig = rig_start_broker(state, granting("in/a"));
@@ -180,6 +204,7 @@ static void assert_refused_task_stops_nothing_else(void **state, const char *yam
     outage_restart_broker(rig);
     outage_assert_up(rig);
     reloading_await_lines(rig, "refused the subscription to in/b; check its ACL; serving without it", 2);
+    rig_await_trouble(rig, "the broker refused the subscription to in/b; check its ACL");
     struct test_client plant = client_open(&rig->broker, true, "out/#");
     client_publish(&plant, "in/a", "hot");
     assert_next_result(&plant, "out/a", 2);
@@ -192,6 +217,7 @@ static void assert_refused_task_stops_nothing_else(void **state, const char *yam
             .status,
         0);
     daemon_await_log(&rig->daemon, "every subscription is granted");
+    rig_await_trouble(rig, "");
     client_publish(&plant, "in/b", "hot");
     assert_next_result(&plant, "out/b", 3);
     client_close(&plant);
@@ -329,6 +355,7 @@ int main(void)
         RIG_TEST(test_shared_subscriptions_follow_under_3_1_1),
         RIG_TEST(test_reload_during_an_outage),
         RIG_TEST(test_refused_subscription_leaves_the_connection),
+        RIG_TEST(test_systemctl_reload_fails_on_a_bad_file),
         RIG_TEST(test_refused_task_stops_nothing_else_under_5),
         RIG_TEST(test_refused_task_stops_nothing_else_under_3_1_1),
         RIG_TEST(test_bad_file_changes_nothing_and_says_why),

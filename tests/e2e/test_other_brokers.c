@@ -1,6 +1,8 @@
 /* The same daemon on Mosquitto, NATS and amqtt. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "daemon/front/intake.h"
 #include "tests/support/any_broker.h"
 
 static const char *write_settings(const struct rig *rig, const char *text)
@@ -47,8 +49,36 @@ static void test_amqtt(void **state)
     any_broker_check(rig, (struct broker_traits){ '.', ' ', .is_slow_to_connect = true });
 }
 
+static bool has_bare_request_filter(const char *url)
+{
+    struct config config;
+    struct error err;
+    assert_int_equal(config_load(&config, daemon_configure("model.gguf", url, ""), &err), 0);
+    size_t n_filters;
+    struct mqtt_filter *filters = intake_filters(&config, &n_filters);
+    bool is_there = false;
+    for (size_t i = 0; i < n_filters; i++)
+        is_there |= strcmp(filters[i].text, TEST_BASE "/request") == 0;
+    free(filters);
+    config_free(&config);
+    return is_there;
+}
+
+/* This connects to nothing. */
+static void test_only_aws_gets_a_filter_for_the_bare_topic(void **state)
+{
+    (void)state;
+    assert_true(has_bare_request_filter("ssl://example-ats.iot.eu-west-1.amazonaws.com"));
+    assert_false(has_bare_request_filter("ssl://example.mq.eu-west-1.amazonaws.com"));
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { RIG_TEST(test_mosquitto), RIG_TEST(test_nats), RIG_TEST(test_amqtt) };
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_mosquitto),
+        RIG_TEST(test_nats),
+        RIG_TEST(test_amqtt),
+        cmocka_unit_test(test_only_aws_gets_a_filter_for_the_bare_topic),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -146,6 +146,17 @@ struct test_message rig_await_telemetry(struct rig *rig, const char *key, double
     return message;
 }
 
+void rig_await_trouble(struct rig *rig, const char *text)
+{
+    struct test_client client = client_open(&rig->broker, true, TEST_BASE "/status");
+    struct test_message status;
+    do
+        status = client_receive(&client);
+    while (strcmp(message_string(&status, "trouble"), text) != 0);
+    assert_int_equal(message_number(&status, "in_trouble"), *text != '\0');
+    client_close(&client);
+}
+
 uint64_t rig_memory(const struct rig *rig, const char *name)
 {
     const char *line = support_run("grep ^%s: /proc/%d/status", name, (int)rig->daemon.pid).out;

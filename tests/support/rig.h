@@ -49,6 +49,8 @@ void rig_await_reading(struct rig *rig);
 struct rig *rig_start_occupied(void **state, const char *yaml);
 /* Waits for telemetry in which the key has that value. */
 struct test_message rig_await_telemetry(struct rig *rig, const char *key, double value);
+/* Waits for a status with just that trouble, which may be empty. */
+void rig_await_trouble(struct rig *rig, const char *text);
 /* A line of /proc/PID/status, such as "VmHWM", in bytes. */
 uint64_t rig_memory(const struct rig *rig, const char *name);
 /* Whether slmd is built with one, and so has memory that is not in its plan. */
