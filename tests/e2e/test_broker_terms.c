@@ -89,9 +89,10 @@ static pid_t spawn_front(struct rig *rig, enum front front, const char *yaml)
     return pid;
 }
 
+/* A kept session would repeat the requests whose acknowledgements the front has cut off. */
 static pid_t start_front(struct rig *rig, enum front front)
 {
-    pid_t pid = spawn_front(rig, front, "");
+    pid_t pid = spawn_front(rig, front, "mqtt.session_expiry: 0s");
     outage_assert_up(rig);
     return pid;
 }
@@ -177,7 +178,7 @@ static void test_broker_with_narrow_terms(void **state)
     daemon_await_log(&rig->daemon, "connected to");
     rig_send(rig, "1", "\"prompt\": \"hi\", \"max_tokens\": 2");
     support_assert_contains(client_await(&rig->client, MY_REPLIES "1").payload, "\"done\"");
-    support_assert_contains(support_read_file(rig->broker.log_path, NULL), "slmd-gw (p5, c1, k10)");
+    support_assert_contains(support_read_file(rig->broker.log_path, NULL), "slmd-gw (p5, c0, k10)");
 }
 
 static void test_refused_reply_is_trouble_until_one_passes(void **state)

@@ -10,6 +10,7 @@
 #define NODE "gw.plant.example"
 #define TASK                                                                                                 \
     "tasks: {triage: {subscribe: spBv1.0/+/alarm, publish: 'Line 1/{1}/triage', prompt: '{payload}'}}\n"
+#define N_ALARMS 40
 #define QUICK "generation.max_tokens: 2\ntelemetry.interval: 200ms\n"
 
 void any_broker_start(struct rig *rig, const char *command, const char *ready_text)
@@ -40,11 +41,17 @@ static struct test_message await_text(struct rig *rig, const char *topic, const 
     return message;
 }
 
-static void start_daemon(struct rig *rig, struct broker_traits traits, const char *node, const char *yaml)
+static void spawn_daemon(struct rig *rig, const char *node, const char *yaml)
 {
-    yaml = support_format("node: %s\n" QUICK "%s", node, yaml);
+    yaml = support_format("node: %s\nstate.directory: state-%d-%s\n" QUICK "%s", node, rig->broker.port, node,
+                          yaml);
     rig->daemon =
         daemon_spawn(daemon_configure(support_tiny_model("qwen3", "f32"), rig->broker.url, yaml), NULL);
+}
+
+static void start_daemon(struct rig *rig, struct broker_traits traits, const char *node, const char *yaml)
+{
+    spawn_daemon(rig, node, yaml);
     await_text(rig, spell(traits, support_format("slm/%s/status", node)), "\"status\": \"up\"");
 }
 
@@ -69,6 +76,25 @@ static struct support_result run_slmctl(const struct rig *rig, const char *argum
     if (result.status != status)
         fail_msg("slmctl %s: %d\n%s%s", arguments, result.status, result.out, result.err);
     return result;
+}
+
+/* They wait in the session that the broker keeps. */
+static void check_alarms_while_away(struct rig *rig, struct broker_traits traits)
+{
+    for (int i = 0; i < N_ALARMS; i++)
+        client_publish(&rig->client, spell(traits, support_format("spBv1.0/%d/alarm", i)), "hot");
+    client_publish(&rig->client, "slm/mark", "{}");
+    client_await(&rig->client, "slm/mark");
+    spawn_daemon(rig, NODE, traits.is_slow_to_connect ? TASK "mqtt.version: 3.1.1" : TASK);
+    json_t *topics = json_object();
+    while (json_object_size(topics) < N_ALARMS) {
+        struct test_message message = client_receive(&rig->client);
+        if (strstr(message.topic, "/triage") && !strstr(message.topic, "pump") &&
+            strstr(message.payload, "\"done\""))
+            json_object_set_new(topics, message.topic, json_true());
+    }
+    json_decref(topics);
+    daemon_stop(&rig->daemon);
 }
 
 static void check_pool(struct rig *rig, struct broker_traits traits)
@@ -100,5 +126,6 @@ void any_broker_check(struct rig *rig, struct broker_traits traits)
     if (strstr(log, "trying again"))
         fail_msg("%s", log);
     daemon_stop(&rig->daemon);
+    check_alarms_while_away(rig, traits);
     check_pool(rig, traits);
 }

@@ -12,7 +12,8 @@ struct broker_traits {
 
 /* Starts the rig's broker by that command, in place of Mosquitto, and returns when its log has the text. */
 void any_broker_start(struct rig *rig, const char *command, const char *ready_text);
-/* Requests, slmctl ask and top, a task, and a pool or the sentence that says why there is none. */
+/* Requests, slmctl ask and top, a task, its alarms across a restart, and a pool or the sentence that says why
+ * there is none. */
 void any_broker_check(struct rig *rig, struct broker_traits traits);
 
 #endif
