@@ -31,6 +31,7 @@ struct session {
     struct textfile textfile;
     struct absence absence;
     struct mqtt_settings settings;
+    bool has_run_before;     /* with a kept session */
     uint64_t filters_digest; /* of those that are noted for the next start */
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], probe_topic[TOPIC_SIZE];
     struct mqtt_message will;
@@ -75,6 +76,11 @@ static void note_up(struct session *session)
                  : *banned == '.' ? "dot"
                                   : "space",
                  TOPIC_STAND_IN);
+    bool had_session = session->up_since_ms > 0 || session->has_run_before;
+    if (had_session && session->settings.session_expiry_ms > 0 &&
+        !mqtt_limits(session->mqtt).is_session_present)
+        log_line(LEVEL_WARNING,
+                 "the broker has not kept the session, so what was published meanwhile is lost");
     if (config->pool)
         log_line(LEVEL_INFO, "serving the pool at %s/%s/request/<client>", config->prefix, config->pool);
     system_set_status(PART_LINK, "connected to %s", mqtt_name(session->mqtt));
@@ -273,6 +279,7 @@ static int open_client(struct session *session, const struct mqtt_filter *filter
     size_t n_earlier = 0;
     for (const char *c = note; c && *c; c++)
         n_earlier += *c == '\n';
+    session->has_run_before = n_earlier > 0;
     const char **earlier = calloc(n_earlier + 1, sizeof *earlier);
     char *rest = note;
     for (size_t i = 0; earlier && i < n_earlier; i++)

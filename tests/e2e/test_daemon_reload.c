@@ -204,6 +204,7 @@ static void assert_refused_task_stops_nothing_else(void **state, const char *yam
     outage_restart_broker(rig);
     outage_assert_up(rig);
     reloading_await_lines(rig, "refused the subscription to in/b; check its ACL; serving without it", 2);
+    daemon_await_log(&rig->daemon, "the broker has not kept the session");
     rig_await_trouble(rig, "the broker refused the subscription to in/b; check its ACL");
     struct test_client plant = client_open(&rig->broker, true, "out/#");
     client_publish(&plant, "in/a", "hot");

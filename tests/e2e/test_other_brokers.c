@@ -46,7 +46,9 @@ static void test_amqtt(void **state)
                      support_format("%s -m amqtt.scripts.broker_script -c %s", support_python(),
                                     write_settings(rig, settings)),
                      "Starting session");
-    any_broker_check(rig, (struct broker_traits){ '.', ' ', .is_slow_to_connect = true });
+    any_broker_check(rig,
+                     (struct broker_traits){ '.', ' ', .forgets_sessions = true /* of anonymous clients */,
+                                             .is_slow_to_connect = true });
 }
 
 static bool has_bare_request_filter(const char *url)

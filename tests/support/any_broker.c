@@ -19,7 +19,7 @@ void any_broker_start(struct rig *rig, const char *command, const char *ready_te
     rig->broker.pid = process_spawn(command, rig->broker.log_path);
     for (double start_ms = monotonic_ms();
          !strstr(support_read_file(rig->broker.log_path, NULL), ready_text);) {
-        if (!process_keep_waiting(start_ms))
+        if (!process_keep_waiting(start_ms + 2 * PATIENCE_MS)) /* Erlang is slow to start */
             fail_msg("%s:\n%s", command, support_read_file(rig->broker.log_path, NULL));
     }
 }
@@ -32,13 +32,16 @@ static const char *spell(struct broker_traits traits, const char *topic)
     return copy;
 }
 
+/* Telemetry keeps coming, so the client's own patience would never end. A NULL topic is any. */
 static struct test_message await_text(struct rig *rig, const char *topic, const char *text)
 {
-    struct test_message message;
-    do
-        message = client_await(&rig->client, topic);
-    while (!strstr(message.payload, text));
-    return message;
+    for (double start_ms = monotonic_ms(); monotonic_ms() < start_ms + PATIENCE_MS;) {
+        struct test_message message = client_receive(&rig->client);
+        if ((!topic || strcmp(message.topic, topic) == 0) && strstr(message.payload, text))
+            return message;
+    }
+    fail_msg("%s did not come:\n%s", text, support_read_file(rig->daemon.log_path, NULL));
+    return (struct test_message){ 0 };
 }
 
 static void spawn_daemon(struct rig *rig, const char *node, const char *yaml)
@@ -62,9 +65,8 @@ static void check_requests(struct rig *rig, struct broker_traits traits)
     for (size_t i = 0; i < COUNT_OF(ids); i++) {
         client_publish(&rig->client, spell(traits, support_format("slm/" NODE "/request/%s", client)),
                        support_format("{\"id\": \"%s\", \"prompt\": \"hi\"}", ids[i]));
-        struct test_message final = client_await(
-            &rig->client, spell(traits, support_format("slm/" NODE "/response/%s/%s", client, ids[i])));
-        assert_string_equal(message_string(&final, "type"), "done");
+        struct test_message final = await_text(
+            rig, spell(traits, support_format("slm/" NODE "/response/%s/%s", client, ids[i])), "\"done\"");
         assert_string_equal(message_string(&final, "id"), ids[i]);
     }
 }
@@ -85,13 +87,12 @@ static void check_alarms_while_away(struct rig *rig, struct broker_traits traits
         client_publish(&rig->client, spell(traits, support_format("spBv1.0/%d/alarm", i)), "hot");
     client_publish(&rig->client, "slm/mark", "{}");
     client_await(&rig->client, "slm/mark");
-    spawn_daemon(rig, NODE, traits.is_slow_to_connect ? TASK "mqtt.version: 3.1.1" : TASK);
-    json_t *topics = json_object();
-    while (json_object_size(topics) < N_ALARMS) {
-        struct test_message message = client_receive(&rig->client);
-        if (strstr(message.topic, "/triage") && !strstr(message.topic, "pump") &&
-            strstr(message.payload, "\"done\""))
-            json_object_set_new(topics, message.topic, json_true());
+    spawn_daemon(rig, NODE, TASK);
+    json_t *topics = json_pack("{sb}", spell(traits, "Line 1/pump/triage"), true);
+    while (json_object_size(topics) <= N_ALARMS) {
+        struct test_message result = await_text(rig, NULL, "\"task\": \"triage\"");
+        assert_string_equal(message_string(&result, "type"), "done");
+        json_object_set_new(topics, result.topic, json_true());
     }
     json_decref(topics);
     daemon_stop(&rig->daemon);
@@ -126,6 +127,7 @@ void any_broker_check(struct rig *rig, struct broker_traits traits)
     if (strstr(log, "trying again"))
         fail_msg("%s", log);
     daemon_stop(&rig->daemon);
-    check_alarms_while_away(rig, traits);
+    if (!traits.forgets_sessions)
+        check_alarms_while_away(rig, traits);
     check_pool(rig, traits);
 }

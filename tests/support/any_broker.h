@@ -6,7 +6,7 @@
 
 struct broker_traits {
     char dot, space; /* as a subscriber sees them */
-    bool has_version_5, has_sharing;
+    bool has_version_5, has_sharing, forgets_sessions;
     bool is_slow_to_connect; /* so the runs after the first name their version */
 };
 
