@@ -30,7 +30,21 @@ TEXTS = [
 
 def make_tiny(directory: Path, is_cross: bool) -> None:
     characters = string.ascii_lowercase + string.digits
-    words = "the grease bearing pump leak hour every how often 泵 ##ing ##ings ##00".split()
+    words = [
+        "the",
+        "grease",
+        "bearing",
+        "pump",
+        "leak",
+        "hour",
+        "every",
+        "how",
+        "often",
+        "泵",
+        "##ing",
+        "##ings",
+        "##00",
+    ]
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation, *characters, *words]
     tokens += [f"##{c}" for c in characters]
     config = transformers.BertConfig(
