@@ -246,6 +246,7 @@ components:
         timeout_ms: {type: [integer, "null"], minimum: 1, description: "From arrival. The earliest of this, Message Expiry and `queue.timeout` holds."}
         priority: {type: [integer, "null"], minimum: 0, maximum: 9, default: 0, description: Higher first.}
         task: {type: [string, "null"], minLength: 1, description: A configured task whose settings become the defaults.}
+        document: {type: [string, "null"], minLength: 1, description: The only manual of the task's index to search.}
         schema: {type: [object, boolean, "null"], description: A JSON Schema that the answer must satisfy; see schemas.md.}
         response_format:
           type: [object, "null"]
@@ -355,8 +356,13 @@ components:
           minItems: 1
           items:
             type: object
-            required: [document, text]
-            properties: {document: *text, page: {type: integer, minimum: 1}, section: *text, text: *text}
+            required: [document, text, score]
+            properties:
+              document: *text
+              page: {type: integer, minimum: 1}
+              section: *text
+              text: *text
+              score: {type: number, description: Higher is better.}
         task: *text
         input: {$ref: "#/components/schemas/input"}
     error:

@@ -28,7 +28,8 @@ struct generation {
     int64_t timeout_ms; /* 0: none of its own */
     double temperature, top_p, min_p, repeat_penalty;
     bool raw, stream, think, speculate;
-    const char *task; /* or NULL */
+    const char *task;     /* or NULL */
+    const char *document; /* the only one to search, or NULL */
     const json_t *schema, *response_format, *tools,
         *tool_choice; /* or NULL; settling folds the second away */
     /* Whether the request or its task has said so, rather than the defaults. */
@@ -47,6 +48,9 @@ struct config {
         int64_t limit_bytes;
         bool lock;
     } memory;
+    struct {
+        const char *encoder, *reranker;
+    } search;
     struct mqtt_settings mqtt;
     const char *prefix;                   /* mqtt.prefix */
     const char *pool;                     /* mqtt.pool, or NULL */

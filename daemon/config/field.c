@@ -11,6 +11,7 @@ _Static_assert(CONFIG_MAX_LIST <= ENGINE_MAX_STOPS, "any list of stop strings mu
 const struct field generation_fields[N_GENERATION_FIELDS] = {
     GENERATION_FIELDS("", 0),
     { GENERATION_FIELD("", 0, task, FIELD_TEXT), .min = 1, .max = 64 * MIB },
+    { GENERATION_FIELD("", 0, document, FIELD_TEXT), .min = 1, .max = 4096 },
 };
 
 static const json_t *any_object(void)

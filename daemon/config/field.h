@@ -84,7 +84,7 @@ struct field {
     { GENERATION_FIELD(prefix, base, tool_choice, FIELD_JSON) }
 /* clang-format on */
 
-#define N_GENERATION_FIELDS 20
+#define N_GENERATION_FIELDS 21
 /* Those of a request. Offsets are into struct generation. */
 extern const struct field generation_fields[N_GENERATION_FIELDS];
 

@@ -50,6 +50,7 @@ static const struct field keys[] = {
     { "retain", FIELD_FLAG, AT(retain) },
     { "documents", FIELD_PATH, AT(documents), .min = 1, .max = PATH_MAX },
     { "adapter", FIELD_PATH, AT(adapter), .min = 1, .max = PATH_MAX },
+    { "document", FIELD_TEXT, AT(settings.document), .min = 1, .max = PATH_MAX },
     { "max_passages", FIELD_INTEGER, AT(max_passages), .min = 1, .max = DOCUMENTS_MAX_PASSAGES },
     { "min_certainty", FIELD_REAL, AT(min_certainty), .max = 1, .other_names = "min_confidence threshold" },
     { "max_age", FIELD_DURATION, AT(max_age_ms), .min = 1, .max = 366 * DAY_MS },
@@ -188,6 +189,8 @@ static int check_chat(const struct config *config, const struct task *task, stru
         return refuse("max_age", "needs subscribe; a call by name has timeout_ms");
     if (!task->documents && line_of_key(task, "max_passages"))
         return refuse("max_passages", "needs documents");
+    if (!task->documents && task->settings.document)
+        return refuse("document", "names one manual of an index, and needs documents, the index's path");
     return 0;
 }
 

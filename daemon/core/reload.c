@@ -12,6 +12,7 @@
 
 #include "base/util.h"
 #include "daemon/core/watchdog.h"
+#include "daemon/search/models.h"
 #include "daemon/util/log.h"
 
 #define CHECK_PATIENCE_S 60
@@ -55,6 +56,10 @@ static const char *find_need_to_switch(const struct runtime *runtime, const stru
     if (!config_same_section(before, config, "model.") || before->memory.lock != config->memory.lock ||
         sizing_memory_limit(config) != info->limit_bytes || !(info->chat_format || config->generation.raw))
         return "the model's settings or the memory limit have changed";
+    if (!config_same_section(before, config, "search.") ||
+        !search_models_are_at(runtime->settings->preparer.models, config->search.encoder,
+                              config->search.reranker))
+        return "the encoder or the reranker is another";
     return fits_beside(runtime, config) ? NULL : "the tasks need a new memory plan";
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/util.h"
 #include "daemon/core/watchdog.h"
+#include "daemon/search/models.h"
 #include "daemon/util/log.h"
 
 int settings_load(struct settings **out, const char *path, const struct config *running, struct error *err)
@@ -51,8 +52,10 @@ static int check_plan(const struct engine *engine, const struct config *config, 
 
 int runtime_add_settings(struct runtime *runtime, struct settings *settings, struct error *err)
 {
-    settings->preparer =
-        (struct preparer){ .config = &settings->config, .engine = runtime->engine, .pool = &runtime->pool };
+    struct search_models *models = search_models_share(runtime->settings->preparer.models);
+    settings->preparer = (struct preparer){
+        .config = &settings->config, .engine = runtime->engine, .pool = &runtime->pool, .models = models
+    };
     if (runtime->file && settings->config.tasks->n_tasks > 0)
         settings->preparer.model_digest = model_file_digest(runtime->file);
     if (preparer_add_all(&settings->preparer, err))

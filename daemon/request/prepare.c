@@ -11,6 +11,8 @@
 #include "daemon/config/template.h"
 #include "daemon/request/input.h"
 #include "daemon/request/parse.h"
+#include "daemon/request/sizing.h"
+#include "daemon/search/models.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
 
@@ -126,7 +128,7 @@ static int unescape_tool_results(struct preparation *p)
 }
 
 /* Returns the number of passages, or -1. */
-static int search_index(struct preparer *preparer, const struct task *task, struct slice query,
+static int search_index(struct preparer *preparer, const struct task *task, const struct question *question,
                         struct passage *passages, size_t max_passages, struct error *err)
 {
     struct prepared_task *prepared = find_task(preparer, task);
@@ -135,10 +137,11 @@ static int search_index(struct preparer *preparer, const struct task *task, stru
         log_line(LEVEL_WARNING, "task %s keeps its earlier documents: %s", task->name, err->text);
     else if (change > 0)
         log_line(LEVEL_INFO, "task %s now reads the new %s", task->name, task->documents);
-    int n_found = documents_search(prepared->index, query.text, query.n_bytes, passages, max_passages, err);
-    if (n_found < 0 && !prepared->has_failed)
+    int n_found = documents_search(prepared->index, question, passages, max_passages, err);
+    bool has_failed = n_found < 0 && err->code != ERR_INVALID;
+    if (has_failed && !prepared->has_failed)
         log_line(LEVEL_WARNING, "task %s cannot search its documents: %s", task->name, err->text);
-    prepared->has_failed = n_found < 0;
+    prepared->has_failed = has_failed;
     return n_found;
 }
 
@@ -149,14 +152,18 @@ static int find_passages(struct preparation *p, struct slice query)
     if (!(request->passages = malloc(max_passages * sizeof *request->passages)))
         return error_set(p->err, ERR_MEMORY, "out of memory");
     *request->passages = (struct passage){ .text = SAMPLE, .best_bytes = sizeof SAMPLE - 1 };
+    const struct question question = { query, request->generation.document };
     int n_found = p->is_sample ? 1
-                               : search_index(p->preparer, request->task, query, request->passages,
+                               : search_index(p->preparer, request->task, &question, request->passages,
                                               max_passages, p->err);
+    if (n_found < 0 && p->err->code == ERR_INVALID)
+        return -1;
     if (n_found < 0) /* the cause names a path, and is for the log alone */
         return error_set(p->err, ERR_IO, "the documents cannot be searched at present");
     if (n_found == 0) {
         request->refusal = CODE_NO_SOURCES;
-        return error_set(p->err, ERR_INVALID, "nothing in the documents matches the question");
+        p->err->code = ERR_INVALID;
+        return -1;
     }
     request->n_passages = (size_t)n_found;
     return 0;
@@ -270,6 +277,18 @@ static struct engine_request make_input(struct preparation *p, const struct engi
     };
 }
 
+/* A task that keeps to one manual does so for whoever calls it. */
+static int check_document(const struct request *request, struct error *err)
+{
+    const char *asked = request->generation.document;
+    const char *fixed = request->task ? request->task->settings.document : NULL;
+    if (asked && !(request->task && request->task->documents))
+        return error_set(err, ERR_INVALID, "document needs a task that has documents");
+    if (asked && fixed && strcmp(asked, fixed) != 0)
+        return error_set(err, ERR_INVALID, "task %s searches only %.200s", request->task->name, fixed);
+    return 0;
+}
+
 static int prepare(struct preparation *p)
 {
     struct request *request = p->request;
@@ -279,7 +298,7 @@ static int prepare(struct preparation *p)
     request->refusal = CODE_BAD_REQUEST;
     if (input_check_job(request, p->err) ||
         parse_request(request, &p->conversation, p->preparer->config, p->preparer->pool, p->err) ||
-        unescape_tool_results(p))
+        check_document(request, p->err) || unescape_tool_results(p))
         return -1;
     if (request->task)
         snprintf(request->revision, sizeof request->revision, "%012" PRIx64,
@@ -352,12 +371,39 @@ static int open_adapter(struct preparer *preparer, const struct task *task, stru
     return 0;
 }
 
+static int load_search_models(struct preparer *preparer, struct error *err)
+{
+    const struct config *config = preparer->config;
+    if (preparer->models || !(config->search.encoder || config->search.reranker))
+        return 0;
+    if (sizing_open_search_models(&preparer->models, config, err))
+        return -1;
+    return search_models_load(preparer->models, config->memory.lock, err) ? config_locate(config, err) : 0;
+}
+
+static int open_documents(struct preparer *preparer, const struct task *task, struct error *err)
+{
+    const struct config *config = preparer->config;
+    struct documents **index = &find_task(preparer, task)->index;
+    if (load_search_models(preparer, err))
+        return -1;
+    if (documents_open(index, task->documents, preparer->models, err))
+        return task_blame(config, task, "documents", err);
+    if (task->settings.document && documents_check_name(*index, task->settings.document, err))
+        return task_blame(config, task, "document", err);
+    if (documents_have_vectors(*index) != (config->search.encoder != NULL))
+        log_line(LEVEL_WARNING, "task %s does not search by meaning, since %s", task->name,
+                 config->search.encoder ? "its index was made without --encoder"
+                                        : "search.encoder is not set");
+    return 0;
+}
+
 int preparer_add_task(struct preparer *preparer, const struct task *task, struct error *err)
 {
     if (!task)
         return add_defaults(preparer, err);
-    if (task->documents && documents_open(&find_task(preparer, task)->index, task->documents, err))
-        return task_blame(preparer->config, task, "documents", err);
+    if (task->documents && open_documents(preparer, task, err))
+        return -1;
     if (task->adapter && open_adapter(preparer, task, err))
         return -1;
     return add_sample(preparer, task, err) ? task_locate(preparer->config, task, err) : 0;
@@ -380,6 +426,7 @@ void preparer_close(struct preparer *preparer)
         engine_adapter_close(preparer->tasks[i].adapter);
         documents_close(preparer->tasks[i].index);
     }
+    search_models_close(preparer->models);
     *preparer = (struct preparer){ 0 };
 }
 
@@ -404,7 +451,8 @@ int preparer_check_indexes(struct preparer *preparer, struct error *err)
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
         struct passage passage;
         if (find_task(preparer, task)->has_failed &&
-            search_index(preparer, task, slice_of("check"), &passage, 1, err) < 0)
+            search_index(preparer, task, &(struct question){ .text = slice_of("check") }, &passage, 1, err) <
+                0)
             return error_set(err, ERR_IO, "task %s cannot search its documents", task->name);
     }
     return 0;

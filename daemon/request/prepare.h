@@ -13,6 +13,7 @@ struct preparer {
     struct engine *engine;
     struct json_pool *pool;
     uint64_t model_digest;
+    struct search_models *models; /* opened for the first task with documents, unless they were shared */
     struct prepared_task {
         /* The shortest request. What others have in common with it comes from the configuration, and is all
          * that different clients share in the prefix cache. May be NULL for the defaults. */

@@ -9,6 +9,7 @@
 #include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/request/output.h"
+#include "daemon/search/grounding.h"
 #include "daemon/util/system.h"
 
 static const struct {
@@ -158,6 +159,25 @@ static bool hides_finish_reason(const struct request *request)
            (request->generation.schema || request->generation.tools);
 }
 
+static void check_against_sources(struct result *result, struct slice answer)
+{
+    struct request *request = result->request;
+    struct slice figure = grounding_find_unsupported(answer, request->passages, request->n_passages);
+    if (figure.n_bytes > 0)
+        warnings_add(&request->warnings, "no source has %.*s", (int)min_size(figure.n_bytes, 60),
+                     figure.text);
+    result->is_doubtful |= figure.n_bytes > 0;
+}
+
+static void add_doubt_from_sources(struct result *result, const struct engine_event *event)
+{
+    if (result->request->n_passages == 0)
+        return;
+    check_against_sources(result, (struct slice){ result->text.text, result->text.n_bytes });
+    for (size_t i = 0; i < event->n_calls; i++)
+        check_against_sources(result, slice_of(event->calls[i].arguments));
+}
+
 static void finish(struct result *result, const struct engine_event *event)
 {
     result->end_ms = monotonic_ms();
@@ -167,6 +187,7 @@ static void finish(struct result *result, const struct engine_event *event)
                                                                                : "length";
     add_confidence(result, event);
     add_certainty(result, event->certainty);
+    add_doubt_from_sources(result, event);
     result->calls = write_calls(event);
     if (event->finish == FINISH_FAILED || !result->calls)
         result_fail(result, CODE_INTERNAL, "%s", result->calls ? event->failure : "out of memory");
@@ -290,10 +311,10 @@ json_t *result_sources(const struct request *request)
     json_t *list = request->n_passages > 0 ? json_array() : NULL;
     for (size_t i = 0; i < request->n_passages; i++) {
         const struct passage *passage = &request->passages[i];
-        json_array_append_new(list, json_pack("{ss so* ss* ss}", "document", passage->document, "page",
+        json_array_append_new(list, json_pack("{ss so* ss* ss sf}", "document", passage->document, "page",
                                               passage->page > 0 ? json_integer(passage->page) : NULL,
                                               "section", passage->section[0] ? passage->section : NULL,
-                                              "text", passage->text));
+                                              "text", passage->text, "score", passage->score));
     }
     return list;
 }

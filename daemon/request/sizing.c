@@ -3,10 +3,12 @@
 
 #include <string.h>
 
+#include "base/machine.h"
 #include "base/util.h"
 #include "daemon/mqtt/client.h"
 #include "daemon/request/input.h"
 #include "daemon/request/result.h"
+#include "daemon/search/models.h"
 #include "daemon/store/store.h"
 #include "daemon/util/system.h"
 
@@ -23,6 +25,7 @@
 /* A reply without the answer: names, figures, a message and eight warnings, with every character escaped. */
 #define FRAME_BYTES (4 * KIB)
 #define OUTAGE_BYTES (256 * KIB) /* for the finals that gather while the broker is away */
+#define MAX_RERANKER_THREADS 4   /* each takes some 4 MiB */
 
 /* Left to spare, so that most reloads need no new plan. */
 #define SPARE_TEXT_BYTES (8 * KIB)
@@ -220,6 +223,29 @@ static int open_with_spare_slot(struct engine **engine, const struct config *con
     return engine_open(engine, &options, err);
 }
 
+int sizing_open_search_models(struct search_models **models, const struct config *config, struct error *err)
+{
+    size_t n_threads = config->model.n_threads ? (size_t)config->model.n_threads : machine_cores();
+    const struct search_model_options options = { config->search.encoder, config->search.reranker, 1,
+                                                  (uint32_t)min_size(n_threads, MAX_RERANKER_THREADS) };
+    if (search_models_open(models, &options, err) == 0)
+        return 0;
+    error_format_prefix(err, "%s", err->key);
+    return config_locate(config, err);
+}
+
+static int plan_search(struct plan *plan, const struct config *config, struct error *err)
+{
+    struct search_models *models;
+    if (!config->search.encoder && !config->search.reranker)
+        return 0;
+    if (sizing_open_search_models(&models, config, err))
+        return -1;
+    plan_add(plan, "search", search_models_bytes(models));
+    search_models_close(models);
+    return 0;
+}
+
 int sizing_open_engine(struct engine **engine, const char *path, const struct config *config,
                        const struct sizing *sizing, struct error *err)
 {
@@ -228,6 +254,9 @@ int sizing_open_engine(struct engine **engine, const char *path, const struct co
         error_blame(err, "model.path");
         return config_locate(config, err);
     }
+    struct plan host = sizing->plan;
+    if (plan_search(&host, config, err))
+        return -1;
     struct engine_options options = {
         .model_path = path,
         .chat_format = config->model.chat_format,
@@ -238,7 +267,7 @@ int sizing_open_engine(struct engine **engine, const char *path, const struct co
         .max_text_bytes = sizing->text_bytes,
         .limit_bytes = sizing_memory_limit(config),
         .lock = config->memory.lock,
-        .host = &sizing->plan,
+        .host = &host,
     };
     int result = open_with_spare_slot(engine, config, options, err);
     if (result && err->code == ERR_SETTING && config->generation.raw && !options.chat_format) {

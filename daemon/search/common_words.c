@@ -6,8 +6,7 @@
 
 #include "daemon/search/terms.h"
 
-static const char words[] =
-    /* English */
+static const char english_words[] =
     " about after again all also although am an and another any anyone anything are aren as at be because"
     " been before being both but by can cannot could couldn did didn do does doesn doing don done each"
     " either else ever every explain for from get gets give go got had has hasn have haven having he hello"
@@ -17,11 +16,14 @@ static const char words[] =
     " over please re really same say says shall she should shouldn since so some someone something still"
     " such tell than thank thanks that the their them then there these they thing this those though through"
     " to too unless until up us ve very want was wasn way we were what when where whether which while who"
-    " whom whose why will with within without won would yes yet you your"
+    " whom whose why will with within without won would yes yet you your ";
+
+static const char other_words[] =
     /* German */
-    " aber als auch auf aus bedeutet bei bitte das dass dem den der des die ein eine einem einen einer es"
+    " aber als auch auf aus bedeutet bei bitte brauchen braucht das dass dem den der des die ein eine einem "
+    "einen einer es"
     " fur gibt ich im ist kann mit muss nach nicht oder sich sie sind soll um und vom von wann warum welche"
-    " welcher welches wenn wer werden wie wir wird wo zu zum zur"
+    " oft viel welchen welcher welches wenn wer werden wie wir wird wo zu zum zur"
     /* French */
     " au aux avec ce cette comment dans de du elle en est et faire faut il je la le les mon ne ou par pas"
     " peut pour pourquoi qu quand que quel quelle qui quoi se signifie sont sur un une"
@@ -47,6 +49,23 @@ static const char code_labels[] =
     " alarm alarme alarma code codes codigo defaut erreur error errors fault faults fehler fehlercode message"
     " number storung warning 错误 錯誤 故障 报警 代码 エラ ラー アラ ーム コー ード ";
 
+static const char code_announcements[] = " alarm alarme alarma code codigo defaut displays erreur error "
+                                         "fault fehler fehlercode reports shows storung"
+                                         " trip warning ";
+
+/* Those whose names are also ordinary words, such as Delta and Sick, are left to their capitals. */
+static const char makes[] =
+    " abb baldor balluff beckhoff bosch caterpillar cummins danfoss eaton emerson "
+    "endress"
+    " fanuc festo flowserve fuji grundfos heidenhain hitachi honeywell ifm inovance kaeser keyence krohne "
+    "ksb kuka"
+    " lenze mitsubishi moxa nidec omron panasonic pilz rexroth rockwell schneider siemens skf sulzer toshiba"
+    " turck vacon wago weg weidmuller wilo yaskawa yokogawa ";
+
+static const char date_words[] =
+    " monday tuesday wednesday thursday friday saturday sunday january february march april june july august"
+    " september october november december ";
+
 static bool is_listed(const char *list, const char *term)
 {
     char spaced[TERM_BYTES + 2];
@@ -56,7 +75,27 @@ static bool is_listed(const char *list, const char *term)
 
 bool is_common_word(const char *word)
 {
-    return !word[1] || is_listed(words, word);
+    return !word[1] || is_english_word(word) || is_listed(other_words, word);
+}
+
+bool is_english_word(const char *word)
+{
+    return is_listed(english_words, word);
+}
+
+bool announces_code(const char *term)
+{
+    return is_listed(code_announcements, term);
+}
+
+bool is_make(const char *word)
+{
+    return is_listed(makes, word);
+}
+
+bool is_date_word(const char *word)
+{
+    return is_listed(date_words, word);
 }
 
 bool is_code_label(const char *term)

@@ -1,8 +1,14 @@
-/* Format version 1, which every later release must open; tests/recorded/index-v1.sql holds one. SQLite's
+/* Every later release must open formats 1 and 2; tests/recorded/ holds an index of each. SQLite's
  * application_id marks the file, and its user_version is the format's version.
  *
- * A document without pages has `pages` 0. Passages count from 1 without gaps, and `section` is their headings
- * joined by " > ". A row of `terms` has its passage's id, and is given the terms of terms.h, not the text. */
+ * A document without pages has `pages` 0. Passages count from 1 without gaps, document by document, and
+ * `section` is their headings joined by " > ". A row of `terms` has its passage's id, and is given the terms
+ * of terms.h, not the text. In format 1, SQLite's `porter` tokenizer stems them, and there are no further
+ * tables.
+ *
+ * In format 2, stem.h stems them. `long_words` lists the stems that may be compounds. `models` has a row for
+ * the role "encoder" and one for "reranker", each only if the index was made with one. With an encoder, every
+ * passage has a vector; models.h says what those and the probe are. */
 #include "daemon/search/database.h"
 
 #include <errno.h>
@@ -27,7 +33,10 @@ static const char schema[] =
     " page INTEGER NOT NULL, section TEXT NOT NULL, text TEXT NOT NULL);"
     "CREATE INDEX passages_by_document ON passages(document);"
     "CREATE VIRTUAL TABLE terms USING fts5(text, section, document, content='',"
-    " tokenize=\"porter ascii tokenchars '._'\");";
+    " tokenize=\"ascii tokenchars '.'\");"
+    "CREATE TABLE long_words(word TEXT PRIMARY KEY) WITHOUT ROWID;"
+    "CREATE TABLE models(role TEXT PRIMARY KEY, name TEXT NOT NULL, path TEXT NOT NULL, probe BLOB);"
+    "CREATE TABLE vectors(passage INTEGER PRIMARY KEY REFERENCES passages, vector BLOB NOT NULL);";
 
 static uint32_t big_endian(const unsigned char *bytes, size_t n_bytes)
 {
@@ -50,7 +59,7 @@ static int check_header(const unsigned char *header, uint64_t file_bytes, const 
                          path, version, DATABASE_VERSION);
     if ((uint64_t)big_endian(header + AT_PAGE_SIZE, 2) * big_endian(header + AT_N_PAGES, 4) > file_bytes)
         return error_set(err, ERR_INVALID, "%s is cut short; is it still being copied?", path);
-    return 0;
+    return (int)version;
 }
 
 int database_check(const char *path, struct error *err)
@@ -82,10 +91,9 @@ int database_open(sqlite3 **db, const char *path, struct error *err)
     char setup[160];
     snprintf(setup, sizeof setup, DISTRUST "PRAGMA mmap_size=0; PRAGMA cache_size=-%d", DATABASE_CACHE_KIB);
     *db = NULL;
-    if (database_check(path, err) < 0)
-        return -1;
-    if (connect_to(db, path, SQLITE_OPEN_READONLY, setup, err) == 0)
-        return 0;
+    int version = database_check(path, err);
+    if (version < 0 || connect_to(db, path, SQLITE_OPEN_READONLY, setup, err) == 0)
+        return version;
     sqlite3_close(*db);
     *db = NULL;
     return error_prefix(err, "%s", path);

@@ -7,15 +7,16 @@
 #include "base/error.h"
 
 #define DATABASE_APPLICATION_ID 0x736C6D64 /* "slmd" */
-#define DATABASE_VERSION 1                 /* every release reads all versions up to its own */
+#define DATABASE_VERSION 2                 /* every release reads all versions up to its own */
 #define DATABASE_CACHE_KIB 256
 
 /* Of the table `terms`, whose rowid is the passage's id. */
 enum database_column { COLUMN_TEXT, COLUMN_SECTION, COLUMN_DOCUMENT, N_COLUMNS };
 
-/* Fails as documents_open does. A file that is not ours is never handed to SQLite. */
+/* Returns the format's version, or fails as documents_open does. A file that is not ours is never handed to
+ * SQLite. */
 int database_check(const char *path, struct error *err);
-/* Checks the file, and opens it to read. */
+/* The same, and opens the file to read. */
 int database_open(sqlite3 **db, const char *path, struct error *err);
 /* Makes the tables in a new file, inside a transaction that the caller commits. Close *db on failure too. */
 int database_create(sqlite3 **db, const char *path, struct error *err);

@@ -2,6 +2,7 @@
 #include "daemon/search/documents.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -23,7 +24,9 @@
 #define JOINT "\n\n"
 
 struct documents {
-    sqlite3 *db;
+    struct scope all;
+    struct search_models *models; /* or NULL */
+    bool has_vectors;
     int fd;             /* of the same file, to see whether it is written over; -1 for none */
     struct stat opened; /* what it was like then */
     struct stat seen;   /* what was at the path when it was last tried; zero for nothing */
@@ -117,15 +120,11 @@ static int join_neighbours(sqlite3_stmt *row, struct ranking *ranking, size_t be
     return 0;
 }
 
-static int search(sqlite3 *db, const char *question, size_t question_bytes, struct passage *passages,
-                  size_t max_passages, struct error *err)
+static int read_sources(sqlite3 *db, struct ranking *ranking, struct passage *passages, size_t max_passages,
+                        struct error *err)
 {
-    struct query query;
-    struct ranking ranking;
     sqlite3_stmt *row;
-    query_parse(&query, question, question_bytes);
-    if (rank_passages(db, &query, &ranking, err) < 0 ||
-        database_prepare(
+    if (database_prepare(
             db,
             "SELECT name, page, section, text FROM passages JOIN documents ON documents.id = document"
             " WHERE passages.id = ?",
@@ -133,20 +132,87 @@ static int search(sqlite3 *db, const char *question, size_t question_bytes, stru
         return -1;
     size_t n_passages = 0;
     int status = 0;
-    for (size_t i = 0; status == 0 && i < ranking.n_hits && n_passages < max_passages; i++) {
-        if (ranking.hits[i].is_joined)
+    for (size_t i = 0; status == 0 && i < ranking->n_hits && n_passages < max_passages; i++) {
+        if (ranking->hits[i].is_joined)
             continue;
-        status = read_passage(row, ranking.hits[i].passage, &passages[n_passages], err);
+        status = read_passage(row, ranking->hits[i].passage, &passages[n_passages], err);
+        passages[n_passages].score = round(ranking->hits[i].score * 1e3) / 1e3;
         if (status == 0 && !is_repeat(passages, n_passages, passages[n_passages].text))
-            status = join_neighbours(row, &ranking, i, passages, n_passages++, err);
+            status = join_neighbours(row, ranking, i, passages, n_passages++, err);
     }
     sqlite3_finalize(row);
     return status < 0 ? -1 : (int)n_passages;
 }
 
+/* The small encoders know only English, and would put chance in the place of the words' order. */
+static int search(const struct scope *scope, struct search_models *models, struct slice question,
+                  struct passage *passages, size_t max_passages, struct error *err)
+{
+    struct query query;
+    struct ranking ranking;
+    query_parse(&query, question.text, question.n_bytes);
+    if (rank_by_words(scope, &query, &ranking, err) < 0)
+        return -1;
+    if (ranking.unknown) {
+        error_format(err, ERR_NONE, "the documents do not mention \"%.*s\"",
+                     (int)strcspn(ranking.unknown, "_"), ranking.unknown);
+        return 0;
+    }
+    if (!models || !(scope->has_vectors || models->reranker) || query.is_foreign)
+        rank_cut_by_words(&ranking);
+    else if (rank_by_meaning(scope, models, question, &ranking, err) < 0)
+        return -1;
+    error_format(err, ERR_NONE, "nothing in the documents matches the question");
+    return read_sources(scope->db, &ranking, passages, max_passages, err);
+}
+
+/* Returns the number of documents of that name. A name gets longer when a second one has the same file name,
+ * so any end of its path will do that only it has. */
+static int narrow_scope(struct scope *scope, const char *document, struct error *err)
+{
+    sqlite3_stmt *row;
+    if (database_prepare(scope->db,
+                         "SELECT count(DISTINCT document), min(id), max(id) FROM passages WHERE document IN"
+                         " (SELECT id FROM documents WHERE ?1 IN (name, path)"
+                         "  OR substr(path, -length(?1) - 1) = '/' || ?1)",
+                         &row, err) < 0)
+        return -1;
+    sqlite3_bind_text(row, 1, document, -1, SQLITE_STATIC);
+    int n_documents = sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_int(row, 0) : 0;
+    scope->first = sqlite3_column_int64(row, 1);
+    scope->last = sqlite3_column_int64(row, 2);
+    return sqlite3_finalize(row) == SQLITE_OK ? n_documents : database_fail(scope->db, err);
+}
+
+/* Sets all but the connection and the version. Returns whether the index has vectors. */
+static int describe_index(struct scope *all, const struct search_models *models, struct error *err)
+{
+    sqlite3_stmt *row;
+    if (database_prepare(all->db,
+                         all->version == 1
+                             ? "SELECT max(id), NULL, NULL FROM passages"
+                             : "SELECT (SELECT max(id) FROM passages), name, probe FROM (SELECT 1)"
+                               " LEFT JOIN models ON role = 'encoder'",
+                         &row, err) < 0)
+        return -1;
+    int status = sqlite3_step(row) == SQLITE_ROW ? 0 : database_fail(all->db, err);
+    all->first = 1;
+    all->last = all->n_all = sqlite3_column_int64(row, 0);
+    const void *probe = sqlite3_column_blob(row, 2);
+    all->has_vectors = probe && models && models->encoder;
+    if (all->has_vectors && !search_models_match(models, probe, (size_t)sqlite3_column_bytes(row, 2)))
+        status =
+            error_set(err, ERR_UNSUPPORTED,
+                      "the index was made with the encoder %.96s, and this %s is another; use that one, or "
+                      "give this one to `slmctl index --encoder`",
+                      database_text(row, 1), encoder_info(models->encoder)->name);
+    sqlite3_finalize(row);
+    return status < 0 ? -1 : probe != NULL;
+}
+
 static void close_file(struct documents *documents)
 {
-    sqlite3_close(documents->db);
+    sqlite3_close(documents->all.db);
     if (documents->fd >= 0)
         close(documents->fd);
 }
@@ -175,18 +241,21 @@ static int check_pages(sqlite3 *db, struct error *err)
 /* Switches to the file at the path, if a trial search of it works. */
 static int reopen(struct documents *documents, struct error *err)
 {
-    static const char trial[] = "trial";
     struct passage passage;
-    sqlite3 *db;
-    if (database_open(&db, documents->path, err) < 0)
+    struct scope all = { 0 };
+    int version = database_open(&all.db, documents->path, err), has_vectors;
+    if (version < 0)
         return -1;
-    if ((is_overwritten(documents) && check_pages(db, err) < 0) || rank_install(db, err) < 0 ||
-        search(db, trial, strlen(trial), &passage, 1, err) < 0) {
-        sqlite3_close(db);
+    all.version = (uint32_t)version;
+    if ((is_overwritten(documents) && check_pages(all.db, err) < 0) || rank_install(all.db, err) < 0 ||
+        (has_vectors = describe_index(&all, documents->models, err)) < 0 ||
+        search(&all, NULL, slice_of("trial"), &passage, 1, err) < 0) {
+        sqlite3_close(all.db);
         return error_prefix(err, "%s", documents->path);
     }
     close_file(documents);
-    documents->db = db;
+    documents->all = all;
+    documents->has_vectors = has_vectors;
     documents->fd = open(documents->path, O_PATH | O_CLOEXEC);
     documents->opened = documents->seen;
     return 0;
@@ -202,7 +271,8 @@ static bool notice_change(struct documents *documents)
            now->st_ctim.tv_sec != before.st_ctim.tv_sec || now->st_ctim.tv_nsec != before.st_ctim.tv_nsec;
 }
 
-int documents_open(struct documents **documents, const char *path, struct error *err)
+int documents_open(struct documents **documents, const char *path, struct search_models *models,
+                   struct error *err)
 {
     size_t path_bytes = strlen(path) + 1;
     struct documents *opened = calloc(1, sizeof *opened + path_bytes);
@@ -210,6 +280,7 @@ int documents_open(struct documents **documents, const char *path, struct error 
     if (!opened)
         return error_set(err, ERR_MEMORY, "out of memory opening %s", path);
     memcpy(opened->path, path, path_bytes);
+    opened->models = models;
     opened->fd = -1;
     sqlite_heap_allow(CONNECTION_BYTES + (n_open++ == 0 ? SEARCH_BYTES : 0));
     notice_change(opened);
@@ -230,6 +301,11 @@ void documents_close(struct documents *documents)
     sqlite_heap_allow(-(int64_t)(CONNECTION_BYTES + (--n_open == 0 ? SEARCH_BYTES : 0)));
 }
 
+bool documents_have_vectors(const struct documents *documents)
+{
+    return documents->has_vectors;
+}
+
 int documents_refresh(struct documents *documents, struct error *err)
 {
     bool has_changed = notice_change(documents);
@@ -240,12 +316,32 @@ int documents_refresh(struct documents *documents, struct error *err)
     return has_changed ? -1 : 0;
 }
 
-int documents_search(struct documents *documents, const char *question, size_t question_bytes,
-                     struct passage *passages, size_t max_passages, struct error *err)
+static int refuse_name(int n_documents, const char *name, struct error *err)
 {
-    int n_passages = search(documents->db, question, question_bytes, passages, max_passages, err);
+    if (n_documents > 1)
+        return error_set(err, ERR_INVALID, "several documents are named %.200s; give the folder too", name);
+    return error_set(err, ERR_INVALID, "the index has no document named %.200s", name);
+}
+
+int documents_check_name(const struct documents *documents, const char *name, struct error *err)
+{
+    struct scope scope = documents->all;
+    int n_documents = narrow_scope(&scope, name, err);
+    return n_documents < 0 ? -1 : n_documents == 1 ? 0 : refuse_name(n_documents, name, err);
+}
+
+int documents_search(struct documents *documents, const struct question *question, struct passage *passages,
+                     size_t max_passages, struct error *err)
+{
+    struct scope scope = documents->all;
+    int n_documents = question->document ? narrow_scope(&scope, question->document, err) : 1;
+    int n_passages = n_documents == 1
+                         ? search(&scope, documents->models, question->text, passages, max_passages, err)
+                         : -1;
     if (is_overwritten(documents)) /* asked afterwards, since a copy may begin during the search */
         return error_set(err, ERR_IO, "the index is being written over, and is not whole yet");
+    if (n_documents == 0 || n_documents > 1)
+        return refuse_name(n_documents, question->document, err);
     if (n_passages < 0 && err->code != ERR_MEMORY)
         err->code = ERR_IO;
     return n_passages;

@@ -11,6 +11,8 @@
 #include "daemon/search/thesaurus.h"
 
 #define MAX_PARTS 8
+#define MAX_LETTER_CODE_BYTES 4
+#define MAX_CODE_BYTES 20 /* a longer one is more likely a message's id */
 
 struct parser {
     struct query *query;
@@ -19,6 +21,8 @@ struct parser {
     size_t n_parts;
     char character[TERM_BYTES]; /* held until the pair after it is known */
     bool is_paired, is_next_paired;
+    char announcement[TERM_BYTES]; /* the "fault" of "fault no. 77", until a term follows that is no filler */
+    size_t n_english, n_foreign;   /* words that tell the language */
 };
 
 /* Returns NULL if the query is full of terms that tell as much. */
@@ -43,20 +47,55 @@ static struct query_term *add(struct query *query, enum phrase_kind kind, const 
     return slot;
 }
 
+static size_t count_digits(const char *term)
+{
+    size_t n_digits = 0;
+    for (; *term; term++)
+        n_digits += isdigit((unsigned char)*term) != 0;
+    return n_digits;
+}
+
 /* "F07801", "X12" and "940-0024C" are codes; "24V", "2nd" and "1500" are not. */
 static bool is_code(const char *term)
 {
-    size_t n_digits = 0, n_letters = 0;
-    for (const char *c = term; *c; c++) {
-        n_digits += isdigit((unsigned char)*c) != 0;
-        n_letters += islower((unsigned char)*c) != 0;
-    }
-    return n_letters > 0 && n_digits >= (isdigit((unsigned char)term[0]) ? 4 : 1);
+    return strpbrk(term, "abcdefghijklmnopqrstuvwxyz") &&
+           count_digits(term) >= (isdigit((unsigned char)term[0]) ? 4 : 1);
 }
 
 static enum phrase_kind role_of(const char *word)
 {
     return is_code(word) ? PHRASE_CODE : is_common_word(word) ? PHRASE_COMMON : PHRASE_WORD;
+}
+
+/* "IPv6" may be absent, and so may a date with its time. */
+static struct query_term *add_code(struct parser *p, const char *code)
+{
+    struct query_term *term = add(p->query, PHRASE_CODE, code);
+    bool is_date = strchr(code, '.') != strrchr(code, '.') && isdigit((unsigned char)code[0]);
+    if (!term || is_date || strlen(code) > MAX_CODE_BYTES)
+        return term;
+    if (p->announcement[0])
+        term->need = NEED_ALWAYS;
+    else if (count_digits(code) >= 2 && term->need == NEED_NONE)
+        term->need = NEED_UNLESS_CODE;
+    return term;
+}
+
+/* "E 042" is "E-042", and "fault 77" is "F77" or just "77". */
+static bool add_number_as_code(struct parser *p, const char *number)
+{
+    bool has_letter = islower((unsigned char)p->word[0]) && !p->word[1] && !strchr("aix", p->word[0]);
+    size_t n_digits = count_digits(number);
+    if (n_digits < 2 || n_digits > MAX_CODE_BYTES || number[n_digits] ||
+        !(has_letter || is_code_label(p->announcement)))
+        return false;
+    char code[TERM_BYTES];
+    snprintf(code, sizeof code, "%c%.20s", has_letter ? p->word[0] : p->announcement[0], number);
+    struct query_term *term = add_code(p, code);
+    if (term)
+        snprintf(term->parts, sizeof term->parts, "%.*s%s%s", has_letter, code, has_letter ? " " : "",
+                 number);
+    return true;
 }
 
 /* "Turn off" has synonyms that neither of its words has. */
@@ -75,8 +114,12 @@ static void add_word(struct parser *p, const char *word)
     char joined[2 * TERM_BYTES];
     int n_bytes = snprintf(joined, sizeof joined, "%s%s", p->word, word);
     bool is_number = isdigit((unsigned char)word[0]);
-    add(p->query, role_of(word), word);
-    /* "shut down" may be written "shutdown", and "E 042" "E-042". */
+    struct query_term *term;
+    if (is_code(word))
+        add_code(p, word);
+    else if (!add_number_as_code(p, word) && (term = add(p->query, role_of(word), word)))
+        term->is_announced |= p->announcement[0] != '\0';
+    /* "shut down" may be written "shutdown", and "RS 485" "RS-485". */
     if (p->word[0] && n_bytes < TERM_BYTES && !is_common_word(joined) &&
         (is_number ? is_code(joined) : word[1] && !is_common_word(p->word)))
         add(p->query, PHRASE_VARIANT, joined);
@@ -106,11 +149,8 @@ static void add_compound(struct parser *p, const char *compound)
         has_word |= kind != PHRASE_COMMON;
         add(p->query, kind, part);
     }
-    struct query_term *term = add(p->query,
-                                  code       ? PHRASE_CODE
-                                  : has_word ? PHRASE_VARIANT
-                                             : PHRASE_WORD,
-                                  compound);
+    struct query_term *term =
+        code ? add_code(p, compound) : add(p->query, has_word ? PHRASE_VARIANT : PHRASE_WORD, compound);
     if (term && code)
         spell_parts(p, term->parts);
     p->n_parts = 0;
@@ -131,6 +171,19 @@ static void add_pair(struct parser *p, const char *pair)
     const char *second = pair + utf8_char_bytes(pair[0]);
     p->is_next_paired = !is_common_character(p->character) && !is_common_character(second);
     add(p->query, p->is_next_paired ? PHRASE_FRAGMENT : PHRASE_COMMON, pair);
+}
+
+static void note_context(struct parser *p, enum term_kind kind, const char *term)
+{
+    if (kind == TERM_PART)
+        return;
+    if (announces_code(term) && !(p->announcement[0] && strcmp(term, "code") == 0))
+        snprintf(p->announcement, sizeof p->announcement, "%s", term);
+    else if (term[1] && !is_code_label(term) && strcmp(term, "no") != 0)
+        p->announcement[0] = '\0';
+    bool is_english = is_english_word(term);
+    p->n_english += is_english;
+    p->n_foreign += !is_english && (term[0] & 0x80 || (term[1] && is_common_word(term)));
 }
 
 static void take_term(void *context, enum term_kind kind, const char *term)
@@ -159,6 +212,7 @@ static void take_term(void *context, enum term_kind kind, const char *term)
         snprintf(p->character, sizeof p->character, "%s", term);
         break;
     }
+    note_context(p, kind, term);
 }
 
 /* "Error code E-999" is not answered by the other errors and their codes. */
@@ -172,11 +226,56 @@ static void demote_code_labels(struct query *query)
             query->terms[i].kind = PHRASE_COMMON;
 }
 
+/* Whether the word stands in the question with a capital, after a word that has none: "the Danfoss drive". */
+static bool is_capitalized(struct slice question, const char *word)
+{
+    size_t n_bytes = strlen(word), n_small = 0; /* letters of the word before */
+    for (size_t at = 0; at + n_bytes < question.n_bytes; at++) {
+        const unsigned char *c = (const unsigned char *)question.text + at;
+        if (*c == ' ' && n_small > 0 && (n_small == at || c[-(ptrdiff_t)n_small - 1] == ' ') &&
+            isupper(c[1]) && strncasecmp((const char *)c + 1, word, n_bytes) == 0 && islower(c[n_bytes]))
+            return true;
+        n_small = islower(*c) ? n_small + 1 : 0;
+    }
+    return false;
+}
+
+/* Whether the word stands in capitals in a question that has small letters too: "fault OCD". */
+static bool is_in_capitals(struct slice question, const char *word)
+{
+    char capitals[TERM_BYTES] = "";
+    bool has_small = false;
+    for (size_t i = 0; word[i] && word[i] != '_'; i++)
+        capitals[i] = (char)toupper((unsigned char)word[i]);
+    for (size_t i = 0; i < question.n_bytes; i++)
+        has_small |= islower((unsigned char)question.text[i]) != 0;
+    return has_small && isupper((unsigned char)capitals[0]) && strlen(capitals) <= MAX_LETTER_CODE_BYTES &&
+           slice_contains(question, capitals);
+}
+
+/* German gives every noun a capital. */
+static void mark_names(struct query *query, struct slice question)
+{
+    for (struct query_term *term = query->terms; term < query->terms + query->n_terms; term++) {
+        struct synonyms synonyms;
+        bool may_be_name = term->kind == PHRASE_WORD && !thesaurus_find(&synonyms, term->text);
+        if (may_be_name && term->is_announced && is_in_capitals(question, term->text))
+            term->kind = PHRASE_CODE;
+        else if (may_be_name && !query->is_foreign && is_capitalized(question, term->text) &&
+                 !is_date_word(term->text))
+            term->need = NEED_UNLESS_CODE;
+        if (may_be_name && (term->kind == PHRASE_CODE || is_make(term->text)))
+            term->need = NEED_ALWAYS;
+    }
+}
+
 void query_parse(struct query *query, const char *question, size_t n_bytes)
 {
     struct parser p = { .query = query };
     query->n_terms = 0;
     terms_scan(question, n_bytes, take_term, &p);
     flush_character(&p);
+    query->is_foreign = p.n_foreign > p.n_english;
+    mark_names(query, (struct slice){ question, n_bytes });
     demote_code_labels(query);
 }

@@ -91,9 +91,9 @@ struct found manuals_search(const char *index_name, const char *question)
     struct documents *documents;
     struct error err;
     struct found found = { 0 };
-    if (documents_open(&documents, support_scratch(index_name), &err) < 0 ||
-        (found.n_passages =
-             documents_search(documents, question, strlen(question), found.passages, 3, &err)) < 0)
+    if (documents_open(&documents, support_scratch(index_name), NULL, &err) < 0 ||
+        (found.n_passages = documents_search(documents, &(struct question){ .text = slice_of(question) },
+                                             found.passages, 3, &err)) < 0)
         fail_msg("%s: %s", question, err.text);
     documents_close(documents);
     return found;

@@ -8,6 +8,8 @@
 #include "base/util.h"
 #include "tests/support/manuals.h"
 
+#define ASK(words) (&(struct question){ .text = slice_of(words) })
+
 static const char pump[] =
     "# Faults\n"
     "## Seal\nE-042: the seal leaks. Replace it.\n"
@@ -266,7 +268,7 @@ static int count_sources(struct documents *documents, const char *question)
 {
     struct passage passages[DOCUMENTS_MAX_PASSAGES];
     struct error err;
-    int n_found = documents_search(documents, question, strlen(question), passages, COUNT_OF(passages), &err);
+    int n_found = documents_search(documents, ASK(question), passages, COUNT_OF(passages), &err);
     if (n_found < 0)
         fail_msg("%s", err.text);
     return n_found;
@@ -276,7 +278,7 @@ static void assert_search_fails(struct documents *documents)
 {
     struct passage passage;
     struct error err;
-    assert_int_equal(documents_search(documents, "belt", 4, &passage, 1, &err), -1);
+    assert_int_equal(documents_search(documents, ASK("belt"), &passage, 1, &err), -1);
     assert_int_equal(err.code, ERR_IO);
     assert_null(strstr(err.text, "live.db"));
     assert_null(strstr(err.text, "delete"));
@@ -289,7 +291,7 @@ static void a_replaced_file_is_noticed_and_a_bad_one_is_not_used(void **state)
     struct error err;
     const char *path = support_scratch("live.db");
     manuals_index("-o live.db pump.md");
-    assert_int_equal(documents_open(&documents, path, &err), 0);
+    assert_int_equal(documents_open(&documents, path, NULL, &err), 0);
     assert_int_equal(documents_refresh(documents, &err), 0);
 
     manuals_write("belt.txt", "Tension the belt.");
@@ -341,10 +343,10 @@ static void damage_gives_an_error_or_valid_passages(void **state)
         struct documents *documents;
         struct passage passages[3];
         struct error err;
-        int n_found = documents_open(&documents, support_scratch("damaged.db"), &err);
+        int n_found = documents_open(&documents, support_scratch("damaged.db"), NULL, &err);
         if (n_found < 0)
             support_assert_contains(err.text, "damaged.db");
-        else if ((n_found = documents_search(documents, question, strlen(question), passages, 3, &err)) < 0)
+        else if ((n_found = documents_search(documents, ASK(question), passages, 3, &err)) < 0)
             assert_true(err.code == ERR_IO || err.code == ERR_MEMORY);
         n_errors += n_found < 0;
         for (int i = 0; i < n_found; i++)
@@ -391,11 +393,11 @@ static void sqlite_stays_within_its_heap(void **state)
     assert_int_equal(documents_heap_bytes(0), 0);
     assert_int_equal(sqlite3_memory_used(), 0);
     sqlite3_memory_highwater(true);
-    assert_int_equal(documents_open(&large, support_scratch("large.db"), &err), 0);
+    assert_int_equal(documents_open(&large, support_scratch("large.db"), NULL, &err), 0);
     assert_int_equal(count_sources(large, question), DOCUMENTS_MAX_PASSAGES);
     assert_in_range(sqlite3_memory_highwater(false), 1, documents_heap_bytes(1));
     assert_null(sqlite3_malloc64(documents_heap_bytes(1)));
-    assert_int_equal(documents_open(&small, support_scratch("pump.db"), &err), 0);
+    assert_int_equal(documents_open(&small, support_scratch("pump.db"), NULL, &err), 0);
     assert_in_range(sqlite3_hard_heap_limit64(-1), documents_heap_bytes(1) * 7 / 8 + 1,
                     documents_heap_bytes(2));
 
@@ -403,7 +405,7 @@ static void sqlite_stays_within_its_heap(void **state)
     void *hog = sqlite3_malloc64(sqlite3_hard_heap_limit64(-1) - sqlite3_memory_used() - 8 * KIB);
     struct passage passage;
     assert_non_null(hog);
-    assert_int_equal(documents_search(large, question, strlen(question), &passage, 1, &err), -1);
+    assert_int_equal(documents_search(large, ASK(question), &passage, 1, &err), -1);
     assert_int_equal(err.code, ERR_MEMORY);
     sqlite3_free(hog);
     assert_int_equal(count_sources(small, "grease"), 1);

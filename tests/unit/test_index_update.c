@@ -38,8 +38,10 @@ static void documents_are_added_replaced_listed_and_removed(void **state)
     manuals_assert_finds("a.db", "seal", "graphite");
     assert_int_equal(manuals_assert_finds("a.db", "hub", "Oil").page, 2);
     support_assert_contains(manuals_index("-o a.db --list").out, "\nfan.txt: 2 pages, 2 passages, from /");
-    assert_string_equal(manuals_index("-o a.db --search hub zebra").out,
-                        "[{\"document\": \"fan.txt\", \"page\": 2, \"text\": \"Oil the hub.\"}]\n[]\n");
+    out = manuals_index("-o a.db --search hub zebra").out;
+    support_assert_contains(
+        out, "[{\"document\": \"fan.txt\", \"page\": 2, \"text\": \"Oil the hub.\", \"score\": ");
+    support_assert_contains(out, "}]\n[]\n");
 
     unlink(support_scratch("seal.txt"));
     manuals_assert_refused("-o a.db --remove seal.txt sael.txt", "no document named sael.txt");
@@ -51,18 +53,38 @@ static void documents_are_added_replaced_listed_and_removed(void **state)
     manuals_assert_refused("-o absent.db --list", "cannot read absent.db");
 }
 
-static void two_documents_of_one_name_are_both_kept(void **state)
+static void two_documents_of_one_name_can_both_be_kept(void **state)
 {
     (void)state;
     manuals_write("pump/manual.txt", "Prime the pump.");
     manuals_write("sump/manual.txt", "Drain the sump.");
     manuals_index("-o b.db pump/manual.txt");
     assert_string_equal(names_in("b.db"), "manual.txt\n");
-    support_assert_contains(manuals_index("-o b.db sump/manual.txt").err, "both are kept");
+    manuals_index("-o b.db --same-name keep sump/manual.txt");
+    manuals_index("-o b.db sump/manual.txt");
     assert_string_equal(manuals_assert_finds("b.db", "prime", "pump").document, "pump/manual.txt");
     assert_string_equal(manuals_assert_finds("b.db", "drain", "sump").document, "sump/manual.txt");
     manuals_index("-o b.db --remove pump/manual.txt");
     assert_string_equal(manuals_assert_finds("b.db", "drain", "sump").document, "manual.txt");
+}
+
+static void a_revision_from_another_folder_never_joins_the_old_one(void **state)
+{
+    (void)state;
+    manuals_write("2023/press.txt", "Set the valve to 60 bar.");
+    manuals_write("2024/press.txt", "Set the valve to 45 bar.");
+    manuals_write("2025/press.txt", "Set the valve to 40 bar.");
+    manuals_index("-o r.db 2023/press.txt belt.txt");
+    manuals_assert_refused("-o r.db 2024/press.txt",
+                           "2023/press.txt, which is in the index; give --same-name");
+    manuals_assert_finds("r.db", "valve", "60 bar");
+    support_assert_contains(manuals_index("-o r.db --same-name replace 2024/press.txt").out,
+                            "removed press.txt");
+    assert_string_equal(names_in("r.db"), "belt.txt\npress.txt\n");
+    manuals_assert_finds("r.db", "valve", "45 bar");
+
+    manuals_index("-o r.db 2023/press.txt 2024/press.txt"); /* named together, so both are meant */
+    manuals_assert_refused("-o r.db --same-name replace 2025/press.txt", "and of others");
 }
 
 static void odd_file_names_are_only_names(void **state)
@@ -70,8 +92,8 @@ static void odd_file_names_are_only_names(void **state)
     (void)state;
     manuals_write("\xD6l.txt", "Change the oil.");
     manuals_index("-o 'file:c?mode=memory' \xD6l.txt");
-    assert_string_equal(manuals_index("-o 'file:c?mode=memory' --search oil").out,
-                        "[{\"document\": \"?l.txt\", \"text\": \"Change the oil.\"}]\n");
+    support_assert_contains(manuals_index("-o 'file:c?mode=memory' --search oil").out,
+                            "[{\"document\": \"?l.txt\", \"text\": \"Change the oil.\"");
 
     manuals_write("\033[2J\n\xC2\x9B.txt", "Bleed the brake.");
     support_assert_contains(manuals_index("-o c.db *2J*").out, "added ?[2J??.txt: 1 passage");
@@ -106,12 +128,12 @@ static void a_foreign_or_newer_file_is_never_overwritten(void **state)
     static const char *const cases[][2] = {
         { "belt.txt", "is not a" },
         { "foreign.db", "foreign.db is another program's database" },
-        { "newer.db", "newer.db has format version 2, from a newer release" },
+        { "newer.db", "newer.db has format version 99, from a newer release" },
         { "damaged.db", "damaged.db: the index is damaged" },
     };
     manuals_sql("foreign.db", "CREATE TABLE orders(id); PRAGMA user_version=1");
     manuals_index("-o newer.db belt.txt");
-    manuals_sql("newer.db", "PRAGMA user_version=2");
+    manuals_sql("newer.db", "PRAGMA user_version=99");
     manuals_index("-o damaged.db belt.txt");
     manuals_sql("damaged.db", "DROP TABLE passages");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -166,6 +188,8 @@ static void wrong_usage_is_told_apart(void **state)
         "-o g.db",
         "-o '' belt.txt",
         "-o g.db --list belt.txt",
+        "-o g.db --same-name both belt.txt",
+        "-o g.db --document belt.txt belt.txt",
         "-o g.db --remove --search belt.txt",
     };
     for (size_t i = 0; i < COUNT_OF(arguments); i++)
@@ -176,7 +200,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(documents_are_added_replaced_listed_and_removed),
-        cmocka_unit_test(two_documents_of_one_name_are_both_kept),
+        cmocka_unit_test(two_documents_of_one_name_can_both_be_kept),
+        cmocka_unit_test(a_revision_from_another_folder_never_joins_the_old_one),
         cmocka_unit_test(odd_file_names_are_only_names),
         cmocka_unit_test(a_failed_update_changes_nothing),
         cmocka_unit_test(a_foreign_or_newer_file_is_never_overwritten),

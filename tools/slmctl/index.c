@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/util.h"
-#include "daemon/search/documents.h"
+#include "daemon/request/result.h"
 #include "tools/slmctl/alloc.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/manual.h"
@@ -16,7 +16,8 @@
 #define MAX_NAMED_OTHERS 10
 
 struct arguments {
-    const char *index_path, *encoding;
+    const char *index_path, *encoding, *document, *same_name;
+    struct index_models models;
     bool list, remove, search, keep_going;
     uint32_t max_passages;
     char **operands;
@@ -40,10 +41,19 @@ static int print_documents(sqlite3 *db, const char *sql, struct error *err)
         printf("%d passage%s, from ", n_passages, n_passages == 1 ? "" : "s");
         cli_put_name(database_text(row, 4), stdout);
         putchar('\n');
-        if (strcmp(verb, "added ") == 0 && strchr(name, '/'))
-            cli_remark("slmctl: warning: %s shares its file name with another document, and both are kept; "
-                       "--remove drops one that is out of date",
-                       name);
+    }
+    return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(db, err);
+}
+
+static int print_models(sqlite3 *db, struct error *err)
+{
+    sqlite3_stmt *row;
+    if (database_prepare(db, "SELECT role || ': ' || name || ', from ' || path FROM models ORDER BY role",
+                         &row, err) < 0)
+        return -1;
+    while (sqlite3_step(row) == SQLITE_ROW) {
+        cli_put_name(database_text(row, 0), stdout);
+        putchar('\n');
     }
     return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(db, err);
 }
@@ -54,40 +64,46 @@ static int list_documents(const char *path, struct error *err)
         "SELECT '', name, pages, (SELECT count(*) FROM passages WHERE document = documents.id), path"
         " FROM documents ORDER BY path";
     sqlite3 *db;
-    if (database_open(&db, path, err) < 0)
+    int version = database_open(&db, path, err);
+    if (version < 0)
         return -1;
-    int status = print_documents(db, sql, err) < 0 ? error_prefix(err, "%s", path) : 0;
+    bool failed = print_documents(db, sql, err) < 0 || (version > 1 && print_models(db, err) < 0);
+    int status = failed ? error_prefix(err, "%s", path) : 0;
     sqlite3_close(db);
     return status;
 }
 
-static void print_passages(const struct passage *passages, int n_passages)
+static int print_sources(struct documents *documents, const struct arguments *arguments, const char *text,
+                         struct error *err)
 {
-    json_t *sources = json_array();
-    for (const struct passage *p = passages; p < passages + n_passages; p++)
-        json_array_append_new(sources, json_pack("{s:s, s:o*, s:s*, s:s}", "document", p->document, "page",
-                                                 p->page ? json_integer(p->page) : NULL, "section",
-                                                 p->section[0] ? p->section : NULL, "text", p->text));
-    cli_print_json(sources, 0);
+    struct passage passages[DOCUMENTS_MAX_PASSAGES];
+    const struct question question = { slice_of(text), arguments->document };
+    int n_found = documents_search(documents, &question, passages, arguments->max_passages, err);
+    if (n_found < 0)
+        return error_prefix(err, "%s", arguments->index_path);
+    if (n_found == 0)
+        cli_remark("no sources: %s", err->text);
+    json_t *sources =
+        n_found ? result_sources(&(struct request){ .passages = passages, .n_passages = (size_t)n_found })
+                : json_array();
+    cli_print_json(sources, RESULT_JSON_FLAGS);
     json_decref(sources);
+    return 0;
 }
 
-static int search_documents(const struct arguments *arguments, struct error *err)
+static int search_documents(struct arguments *arguments, struct error *err)
 {
-    struct documents *documents;
-    struct passage passages[DOCUMENTS_MAX_PASSAGES];
-    int n_found = documents_open(&documents, arguments->index_path, err);
-    for (size_t i = 0; n_found >= 0 && i < arguments->n_operands; i++) {
-        const char *question = arguments->operands[i];
-        n_found =
-            documents_search(documents, question, strlen(question), passages, arguments->max_passages, err);
-        if (n_found >= 0)
-            print_passages(passages, n_found);
-        else
-            error_format_prefix(err, "%s", arguments->index_path);
-    }
+    struct documents *documents = NULL;
+    int status = vectors_load_models(&arguments->models, arguments->index_path, true, err);
+    if (status == 0)
+        status = documents_open(&documents, arguments->index_path, arguments->models.loaded, err);
+    if (status == 0 && arguments->models.encoder[0] && !documents_have_vectors(documents))
+        status = error_set(err, ERR_INVALID, "%s has no vectors; give --encoder without --search to add them",
+                           arguments->index_path);
+    for (size_t i = 0; status == 0 && i < arguments->n_operands; i++)
+        status = print_sources(documents, arguments, arguments->operands[i], err);
     documents_close(documents);
-    return n_found < 0 ? -1 : 0;
+    return status;
 }
 
 struct tally {
@@ -172,16 +188,28 @@ static int add_documents(struct update *update, const struct arguments *argument
     return 0;
 }
 
-static int change_index(const struct arguments *arguments, struct error *err)
+static enum same_name read_same_name(const char *flag)
+{
+    return !flag || (strcmp(flag, "keep") != 0 && strcmp(flag, "replace") != 0) ? SAME_NAME_REFUSE
+           : flag[0] == 'k'                                                     ? SAME_NAME_KEEP
+                                                                                : SAME_NAME_REPLACE;
+}
+
+static int change_index(struct arguments *arguments, struct error *err)
 {
     struct update update;
     int status = update_begin(&update, arguments->index_path, err);
+    if (status == 0 && !update.old_version && arguments->n_operands == 0)
+        status = error_set(err, ERR_IO, "there is no index at %s", arguments->index_path);
+    if (status == 0)
+        status = vectors_load_models(&arguments->models, update.old_version ? arguments->index_path : NULL,
+                                     false, err);
     for (size_t i = 0; status == 0 && arguments->remove && i < arguments->n_operands; i++)
         status = update_remove(&update, arguments->operands[i], err);
-    if (status == 0 && !arguments->remove)
+    if (status == 0 && !arguments->remove && arguments->n_operands > 0)
         status = add_documents(&update, arguments, err);
     if (status == 0)
-        status = update_commit(&update, err);
+        status = update_commit(&update, read_same_name(arguments->same_name), &arguments->models, err);
     if (status == 0)
         status = print_documents(update.db, "SELECT * FROM changes", err);
     update_end(&update);
@@ -195,8 +223,14 @@ static int check_usage(const struct arguments *arguments)
         return cli_usage_error("give only one of --list, --remove and --search");
     if (arguments->list && arguments->n_operands > 0)
         return cli_usage_error("--list takes no argument");
-    if (!arguments->list && arguments->n_operands == 0)
+    bool sets_models =
+        !arguments->search && (arguments->models.encoder_flag || arguments->models.reranker_flag);
+    if (!arguments->list && !sets_models && arguments->n_operands == 0)
         return cli_usage_error("name at least one %s", arguments->search ? "question" : "document");
+    if (arguments->document && !arguments->search)
+        return cli_usage_error("--document is for --search");
+    if (arguments->same_name && read_same_name(arguments->same_name) == SAME_NAME_REFUSE)
+        return cli_usage_error("--same-name takes replace or keep");
     if (!arguments->index_path[0])
         return cli_usage_error("--output needs the name of a file");
     if (arguments->encoding && !manual_knows_encoding(arguments->encoding))
@@ -211,12 +245,21 @@ int index_main(int argc, char **argv)
         { 'o', "output", CLI_STRING, &arguments.index_path, "FILE", "the index", .required = true },
         { 0, "encoding", CLI_STRING, &arguments.encoding, "NAME",
           .help = "of text files that are not UTF-8, as iconv names it: CP1252, GB18030..." },
+        { 0, "encoder", CLI_STRING, &arguments.models.encoder_flag, "FILE",
+          .help = "search by meaning too; the index remembers it, until you give 'none'" },
+        { 0, "reranker", CLI_STRING, &arguments.models.reranker_flag, "FILE",
+          .help = "the cross-encoder that orders the sources; remembered likewise" },
+        { 't', "threads", CLI_U32, &arguments.models.n_threads, "N",
+          "for those (default: the physical cores)", .min = 1, .max = ENCODER_MAX_THREADS },
+        { 0, "same-name", CLI_STRING, &arguments.same_name, "WHAT",
+          .help = "'replace' or 'keep' a document of the same file name from another folder" },
         { 'k', "keep-going", CLI_FLAG, &arguments.keep_going,
           .help = "leave out documents that cannot be read" },
         { 0, "remove", CLI_FLAG, &arguments.remove, .help = "remove the documents, given by name or path" },
         { 0, "list", CLI_FLAG, &arguments.list, .help = "show the documents in the index" },
         { 0, "search", CLI_FLAG, &arguments.search,
           .help = "take each argument as a question, and print its sources as a line of JSON" },
+        { 0, "document", CLI_STRING, &arguments.document, "NAME", .help = "for --search: only this one" },
         { 'n', "max-passages", CLI_U32, &arguments.max_passages, "N", "for --search (3)", .min = 1,
           .max = DOCUMENTS_MAX_PASSAGES },
     };
@@ -242,5 +285,6 @@ int index_main(int argc, char **argv)
     status = arguments.list     ? list_documents(arguments.index_path, &err)
              : arguments.search ? search_documents(&arguments, &err)
                                 : change_index(&arguments, &err);
+    search_models_close(arguments.models.loaded);
     return status < 0 ? cli_fail(&err) : EXIT_SUCCESS;
 }

@@ -55,6 +55,7 @@ static void note_result(struct test_case *item, enum case_kind kind, const struc
     item->total_ms = result->end_ms - result->start_ms;
     item->answer = read_answer(result, kind);
     note(item, "certainty", result->certainty >= 0 ? json_real(result->certainty) : NULL);
+    note(item, "doubtful", result->is_doubtful ? json_true() : NULL);
     note(item, "confidence", json_incref(result->confidence));
     note(item, "total_ms", json_figure(item->total_ms));
     note(item, "prompt_tokens", json_integer(result->usage.n_prompt_tokens));

@@ -11,6 +11,7 @@
 
 #include "base/utf8.h"
 #include "base/util.h"
+#include "daemon/search/stem.h"
 #include "daemon/search/terms.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/passages.h"
@@ -24,6 +25,15 @@ static const char begin_sql[] =
 static const char load_old_sql[] =
     "INSERT INTO earlier SELECT id, path, name, pages,"
     " (SELECT count(*) FROM old.passages WHERE document = documents.id), 0 FROM old.documents";
+
+/* The documents that this update adds, each with those of its file name that the update does not mention. */
+static const char find_namesakes_sql[] =
+    "CREATE TEMP TABLE unmentioned AS SELECT path, file_name(path) AS file FROM earlier"
+    " WHERE NOT is_removed AND path NOT IN (SELECT path FROM documents);"
+    "CREATE INDEX unmentioned_by_file ON unmentioned(file);"
+    "CREATE TEMP TABLE namesakes AS SELECT added.path AS added, unmentioned.path AS kept"
+    " FROM documents AS added CROSS JOIN unmentioned ON file = file_name(added.path)"
+    " WHERE added.path NOT IN (SELECT path FROM earlier)";
 
 static const char keep_documents_sql[] = "INSERT OR IGNORE INTO documents SELECT NULL, path, '', pages FROM "
                                          "earlier WHERE NOT is_removed ORDER BY path";
@@ -53,7 +63,10 @@ static const char finish_sql[] =
     "INSERT INTO terms(rowid, text, section, document)"
     " SELECT passages.id, as_terms(text), as_terms(section), as_terms(file_stem(path))"
     " FROM passages CROSS JOIN documents ON documents.id = document ORDER BY passages.id;"
-    "INSERT INTO terms(terms) VALUES('optimize'); COMMIT";
+    "INSERT INTO terms(terms) VALUES('optimize');"
+    "CREATE VIRTUAL TABLE temp.stems USING fts5vocab(main, terms, row);"
+    "INSERT INTO long_words SELECT term FROM stems WHERE length(term) >= 10 AND term NOT GLOB '*[0-9]*';"
+    "COMMIT";
 
 static const char *text_of(sqlite3_value *value)
 {
@@ -64,7 +77,9 @@ static const char *text_of(sqlite3_value *value)
 static void append_term(void *terms, enum term_kind kind, const char *term)
 {
     (void)kind;
-    sqlite3_str_appendf(terms, "%s ", term);
+    char stem[TERM_BYTES];
+    stem_term(memcpy(stem, term, strlen(term) + 1));
+    sqlite3_str_appendf(terms, "%s ", stem);
 }
 
 static void as_terms(sqlite3_context *context, int n_values, sqlite3_value **values)
@@ -76,6 +91,12 @@ static void as_terms(sqlite3_context *context, int n_values, sqlite3_value **val
     sqlite3_result_text(context, sqlite3_str_finish(terms), -1, sqlite3_free);
     if (!is_whole)
         sqlite3_result_error_nomem(context);
+}
+
+static void file_name(sqlite3_context *context, int n_values, sqlite3_value **values)
+{
+    (void)n_values;
+    sqlite3_result_text(context, basename(text_of(values[0])), -1, SQLITE_TRANSIENT);
 }
 
 static void file_stem(sqlite3_context *context, int n_values, sqlite3_value **values)
@@ -161,10 +182,9 @@ static int lock_directory(struct update *update, const char *path, struct error 
 static int load_old(struct update *update, const char *path, struct error *err)
 {
     struct stat status;
-    update->has_old = stat(path, &status) < 0 ? errno != ENOENT : status.st_size > 0;
-    if (!update->has_old)
+    if (stat(path, &status) < 0 ? errno == ENOENT : status.st_size == 0)
         return 0;
-    if (database_check(update->output.name, err) < 0 ||
+    if ((update->old_version = database_check(update->output.name, err)) < 0 ||
         run(update, "ATTACH ?3 AS old", 0, path, NULL, err) < 0)
         return -1;
     return run_script(update, load_old_sql, err);
@@ -183,6 +203,7 @@ int update_begin(struct update *update, const char *path, struct error *err)
     if (database_create(&update->db, update->output.temporary, err) < 0 ||
         sqlite3_create_function(update->db, "as_terms", 1, SQLITE_UTF8, NULL, as_terms, NULL, NULL) ||
         sqlite3_create_function(update->db, "as_name", 1, SQLITE_UTF8, NULL, as_name, NULL, NULL) ||
+        sqlite3_create_function(update->db, "file_name", 1, SQLITE_UTF8, NULL, file_name, NULL, NULL) ||
         sqlite3_create_function(update->db, "file_stem", 1, SQLITE_UTF8, NULL, file_stem, NULL, NULL))
         return fail(update, err);
     return run_script(update, begin_sql, err) < 0 ? -1 : load_old(update, target, err);
@@ -213,7 +234,7 @@ int update_remove(struct update *update, const char *name, struct error *err)
     const char *sql = "UPDATE earlier SET is_removed = 1"
                       " WHERE path = coalesce((SELECT path FROM earlier WHERE name = ?3), ?4)";
     char path[PATH_MAX];
-    if (!update->has_old)
+    if (!update->old_version)
         return error_set(err, ERR_IO, "there is no index at %s", update->output.name);
     if (run(update, sql, 0, name, update_absolute_path(path, name) ? path : name, err) < 0)
         return -1;
@@ -223,12 +244,47 @@ int update_remove(struct update *update, const char *name, struct error *err)
     return 0;
 }
 
-int update_commit(struct update *update, struct error *err)
+/* Only the user knows whether a file of the same name is a new revision, or another machine's manual. */
+static int settle_namesakes(struct update *update, enum same_name same_name, struct error *err)
 {
-    if (run_script(update, keep_documents_sql, err) < 0 ||
-        (update->has_old && run(update, keep_passages_sql, 0, NULL, NULL, err) < 0) ||
+    sqlite3_stmt *row;
+    if (same_name == SAME_NAME_KEEP)
+        return 0;
+    if (run_script(update, find_namesakes_sql, err) < 0 ||
+        database_prepare(update->db,
+                         "SELECT added, kept, count(*) FROM namesakes GROUP BY added ORDER BY 3 DESC", &row,
+                         err) < 0)
+        return -1;
+    int n_kept = sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_int(row, 2) : 0;
+    bool is_refused = n_kept > (same_name == SAME_NAME_REPLACE);
+    if (is_refused)
+        error_format(
+            err, ERR_INVALID,
+            "%.150s has the name of %.150s, which is in the index%s; give %s, or --same-name keep for both",
+            database_text(row, 0), database_text(row, 1), n_kept > 1 ? ", and of others" : "",
+            n_kept > 1 ? "--remove the one that is out of date" : "--same-name replace for a new revision");
+    sqlite3_finalize(row);
+    return is_refused
+               ? -1
+               : run_script(update,
+                            "UPDATE earlier SET is_removed = 1 WHERE path IN (SELECT kept FROM namesakes)",
+                            err);
+}
+
+static int write_vectors(struct update *update, const struct index_models *models, struct error *err)
+{
+    int status = vectors_write(update->db, update->old_version > 1, models, err);
+    return status < 0 ? error_prefix(err, "cannot update %s", update->output.name) : 0;
+}
+
+int update_commit(struct update *update, enum same_name same_name, const struct index_models *models,
+                  struct error *err)
+{
+    if (settle_namesakes(update, same_name, err) < 0 || run_script(update, keep_documents_sql, err) < 0 ||
+        (update->old_version && run(update, keep_passages_sql, 0, NULL, NULL, err) < 0) ||
         run_script(update, name_documents_sql, err) < 0 ||
-        run(update, note_changes_sql, 0, NULL, NULL, err) < 0 || run_script(update, finish_sql, err) < 0)
+        run(update, note_changes_sql, 0, NULL, NULL, err) < 0 || write_vectors(update, models, err) < 0 ||
+        run_script(update, finish_sql, err) < 0)
         return -1;
     return output_commit(&update->output, err);
 }

@@ -5,12 +5,16 @@
 
 #include "daemon/search/database.h"
 #include "tools/slmctl/index/outline.h"
+#include "tools/slmctl/index/vectors.h"
 #include "tools/slmctl/output.h"
+
+/* What becomes of a document when a new one from another folder has its file name. */
+enum same_name { SAME_NAME_REFUSE, SAME_NAME_REPLACE, SAME_NAME_KEEP };
 
 struct update {
     struct output output;
     int directory_fd; /* locked, so that updates take turns */
-    bool has_old;
+    int old_version;  /* of the format of the file that is replaced; 0 if there is none */
     sqlite3 *db;
     int64_t document; /* the id of the last one added */
     bool has_pages;
@@ -24,7 +28,8 @@ int update_add(struct update *update, const char *path, const struct outline *ou
 /* By the name it is shown under, or by its path. */
 int update_remove(struct update *update, const char *name, struct error *err);
 /* Leaves the table changes(verb, name, pages, passages, path) in update->db. */
-int update_commit(struct update *update, struct error *err);
+int update_commit(struct update *update, enum same_name same_name, const struct index_models *models,
+                  struct error *err);
 void update_end(struct update *update);
 
 /* The path with its directory resolved; false, with errno, if there is no such directory. */

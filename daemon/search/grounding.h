@@ -1,0 +1,13 @@
+/* Checking an answer against its sources. */
+#ifndef SLMD_SEARCH_GROUNDING_H
+#define SLMD_SEARCH_GROUNDING_H
+
+#include "base/slice.h"
+#include "daemon/search/documents.h"
+
+/* The first number or code of the answer that no passage has, as it is written there; or an empty slice. A
+ * number may be spelt otherwise, as 2,000 for 2000 or 10 for 10.0, but not have another sign. */
+struct slice grounding_find_unsupported(struct slice answer, const struct passage *passages,
+                                        size_t n_passages);
+
+#endif

@@ -1,0 +1,149 @@
+/* The passages whose vectors are nearest join those that the words found, and the reranker reads the best of
+ * both. The constants were chosen on the tuning questions in tools/manuals/, with the two MiniLM models. */
+#include <math.h>
+
+#include "base/util.h"
+#include "daemon/search/rank.h"
+
+#define FUSION_OFFSET 5.0 /* a hit at place i of a list adds 1 / (this + i) */
+/* Without a reranker, a question has sources if its nearest passage stands out from the average one by this
+ * share of what is possible, or by less if the words agree. */
+#define MIN_CONTRAST 0.45
+#define COVERAGE_CONTRAST 0.3
+#define MIN_SHARE_OF_BEST 0.3
+
+/* What the reranker reads for one question, and so what a search costs. */
+#define MAX_RERANKED_TOKENS 3200
+#define FUSION_WEIGHT 10.0 /* of the fused score, beside the reranker's logit */
+#define CODE_BONUS 3.0
+/* A question has sources if the best score, with so much for its coverage by words, reaches the least. */
+#define COVERAGE_WEIGHT 8.0
+#define MIN_SCORE 0.0
+#define MAX_BELOW_BEST 6.0 /* a passage that scores less would only distract the model */
+
+_Static_assert(RANK_MAX_HITS <= MODELS_MAX_PASSAGES, "all hits are reranked in one call");
+
+static int find_nearest(const struct scope *scope, const struct vector *question, struct ranking *nearest,
+                        double *contrast, struct error *err)
+{
+    sqlite3_stmt *row;
+    if (database_prepare(scope->db, "SELECT passage, vector FROM vectors WHERE passage BETWEEN ? AND ?", &row,
+                         err) < 0)
+        return -1;
+    sqlite3_bind_int64(row, 1, scope->first);
+    sqlite3_bind_int64(row, 2, scope->last);
+    double sum = 0, n = 1; /* as if one more were unrelated, which matters where there are few */
+    for (; sqlite3_step(row) == SQLITE_ROW; n++) {
+        const void *stored = sqlite3_column_blob(row, 1);
+        double cosine = vector_cosine(question, stored, (size_t)sqlite3_column_bytes(row, 1));
+        ranking_add(nearest, (struct hit){ .passage = sqlite3_column_int64(row, 0), .score = cosine });
+        sum += cosine;
+    }
+    *contrast = (nearest->hits[0].score - sum / n) / (1 - sum / n);
+    return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(scope->db, err);
+}
+
+static double share_of_list(const struct ranking *list, int64_t passage)
+{
+    for (size_t i = 0; i < list->n_hits; i++)
+        if (list->hits[i].passage == passage)
+            return 1 / (FUSION_OFFSET + (double)i);
+    return 0;
+}
+
+/* Reciprocal rank fusion. Meaning cannot tell one code from the next, so it brings no passage for a code. */
+static void fuse(struct ranking *ranking, const struct ranking *nearest)
+{
+    const struct ranking by_words = *ranking;
+    ranking->n_hits = 0;
+    for (size_t i = 0; i < by_words.n_hits; i++) {
+        struct hit hit = by_words.hits[i];
+        hit.score = share_of_list(&by_words, hit.passage) + share_of_list(nearest, hit.passage);
+        ranking_add(ranking, hit);
+    }
+    for (size_t i = 0; !ranking->is_about_code && i < nearest->n_hits; i++) {
+        int64_t passage = nearest->hits[i].passage;
+        if (share_of_list(&by_words, passage) == 0)
+            ranking_add(ranking,
+                        (struct hit){ .passage = passage, .score = share_of_list(nearest, passage) });
+    }
+}
+
+/* Keeps as many hits as the reranker has time for, and makes them its inputs. */
+static int read_inputs(const struct scope *scope, struct search_models *models, struct slice question,
+                       struct ranking *ranking, struct encoder_input *inputs, struct error *err)
+{
+    sqlite3_stmt *row;
+    if (database_prepare(scope->db, "SELECT section, text FROM passages WHERE id = ?", &row, err) < 0)
+        return -1;
+    size_t n_read = 0;
+    for (size_t n_tokens = 0; n_read < ranking->n_hits && n_tokens < MAX_RERANKED_TOKENS; n_read++) {
+        int32_t ids[ENCODER_MAX_TOKENS];
+        sqlite3_reset(row);
+        sqlite3_bind_int64(row, 1, ranking->hits[n_read].passage);
+        if (sqlite3_step(row) != SQLITE_ROW)
+            break;
+        search_models_set_text(models, n_read, database_text(row, 0), database_text(row, 1));
+        inputs[n_read] = (struct encoder_input){ question, slice_of(models->texts[n_read]) };
+        n_tokens += encoder_tokenize(models->reranker, inputs[n_read], ids);
+    }
+    ranking->n_hits = n_read;
+    return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(scope->db, err);
+}
+
+static int rerank(const struct scope *scope, struct search_models *models, struct slice question,
+                  struct ranking *ranking, struct error *err)
+{
+    struct encoder_input inputs[RANK_MAX_HITS];
+    float logits[RANK_MAX_HITS];
+    if (read_inputs(scope, models, question, ranking, inputs, err) < 0 ||
+        encoder_run(models->reranker, inputs, ranking->n_hits, logits, err) < 0)
+        return -1;
+    const struct ranking fused = *ranking;
+    ranking->n_hits = 0;
+    for (size_t i = 0; i < fused.n_hits; i++) {
+        struct hit hit = fused.hits[i];
+        hit.score = logits[i] + FUSION_WEIGHT * hit.score + (hit.has_code ? CODE_BONUS : 0);
+        if (isfinite(hit.score))
+            ranking_add(ranking, hit);
+    }
+    return 0;
+}
+
+/* The best passage that has the code goes first, with the best score. */
+static void promote_code(struct ranking *ranking)
+{
+    struct hit *hits = ranking->hits;
+    size_t at = 0;
+    while (at < ranking->n_hits && !hits[at].has_code)
+        at++;
+    for (; at > 0 && at < ranking->n_hits; at--) {
+        struct hit hit = hits[at];
+        hit.score = hits[at - 1].score;
+        hits[at] = hits[at - 1];
+        hits[at - 1] = hit;
+    }
+}
+
+int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
+                    struct ranking *ranking, struct error *err)
+{
+    struct ranking nearest = { 0 };
+    struct vector vector;
+    double contrast = 0;
+    if (scope->has_vectors && (search_models_encode(models, question, &vector, err) < 0 ||
+                               find_nearest(scope, &vector, &nearest, &contrast, err) < 0))
+        return -1;
+    fuse(ranking, &nearest);
+    promote_code(ranking);
+    if (models->reranker && rerank(scope, models, question, ranking, err) < 0)
+        return -1;
+    promote_code(ranking);
+    double best = ranking->hits[0].score;
+    bool has_sources = models->reranker ? best + COVERAGE_WEIGHT * ranking->coverage >= MIN_SCORE
+                                        : contrast + COVERAGE_CONTRAST * ranking->coverage >= MIN_CONTRAST;
+    if (!has_sources && !ranking->is_about_code)
+        ranking->n_hits = 0;
+    ranking_cut(ranking, models->reranker ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
+    return 0;
+}

@@ -1,0 +1,115 @@
+/* Which numbers and codes of an answer its sources support. */
+#include <stdio.h>
+
+#include "base/util.h"
+#include "daemon/request/result.h"
+#include "daemon/search/grounding.h"
+#include "tests/support/support.h"
+
+static const char *unsupported(const char *source, const char *answer)
+{
+    struct passage passages[2] = { { .document = "gx40.pdf", .section = "7.2 Care" } };
+    snprintf(passages[1].text, sizeof passages[1].text, "%s", source);
+    struct slice figure = grounding_find_unsupported(slice_of(answer), passages, 2);
+    return support_format("%.*s", (int)figure.n_bytes, figure.text);
+}
+
+static void another_spelling_is_supported(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "Default: 10.0 s", "It is 10 seconds." },
+        { "every 2000 hours", "Every 2,000 hours." },
+        { "0,5 bar", "0.50 bar" },
+        { "3-5 litres", "From 3 to 5 litres, so 3–5." },
+        { "−20 °C to 40°C", "Between -20 and 40 degrees." },
+        { "±2 mm", "-2 mm" },
+        { "E-042: leak", "e042, or E 042, is a leak." },
+        { "F0077", "F77" },
+        { "800x600 at 24V", "800 by 600, 24 V" },
+        { "every three months", "Every 3 months." },
+        { "version 2.8.1", "It needs 2.8.1." },
+        { "Stop. Drain.", "1. Stop it.\n2. Drain it. 3) Wait." },
+        { "Stop.", "The GX40 stops, as 7.2 says." },
+        { "45 Nm at 20 °C", "{\"text\": \"At 20 \\u00b0C:\\n45\"}" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(unsupported(cases[i][0], cases[i][1]), "");
+}
+
+static void another_value_is_not(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "Default: 10.0 s", "0.01 seconds", "0.01" },
+        { "150 Nm", "15 Nm", "15" },
+        { "1.5 bar", "5 bar", "5" },
+        { "3-5 litres", "35 litres", "35" },
+        { "-20 °C", "20 °C", "20" },
+        { "20 °C", "It is -20 °C", "-20" },
+        { "1,500 rpm", "1.5 rpm", "1.5" },
+        { "E-042 after 43 s", "E-043", "E-043" },
+        { "E-042", "F-042", "F-042" },
+        { "E-042", "E-042S", "E-042S" },
+        { "M20", "20 Nm", "20" },
+        { "version 2.8.1", "2.8.10", "2.8.10" },
+        { "someone", "1 bar", "1" },
+        { "Stop.", "1.", "1" },
+        { "Stop.", "5. That is all.", "5" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(unsupported(cases[i][0], cases[i][1]), cases[i][2]);
+}
+
+/* Each text is its own source, and is read within its bounds. */
+static void any_text_supports_itself(void **state)
+{
+    (void)state;
+    static const char *const pieces[] = { "0", "7", ".",  ",",   "-", "−",  " ",
+                                          "E", "x", "\\", "\\u", "±", "\n", "000" };
+    uint64_t seed = 1;
+    for (int round = 0; round < 2000; round++) {
+        char text[256] = "", *end = text;
+        for (uint32_t n = support_random(&seed) % 60; n > 0; n--)
+            end = stpcpy(end, pieces[support_random(&seed) % COUNT_OF(pieces)]);
+        assert_string_equal(unsupported(text, text), "");
+    }
+}
+
+static bool is_doubtful(const char *text, const char *arguments)
+{
+    struct passage passage = { .text = "Tighten to 45 Nm." };
+    struct request request = { .passages = &passage, .n_passages = 1 };
+    struct result result;
+    struct error err;
+    assert_int_equal(result_open(&result, &request, NULL, 256, &err), 0);
+    result_add_event(&result, &(struct engine_event){ .text = text,
+                                                      .n_text_bytes = strlen(text),
+                                                      .finish = FINISH_STOP,
+                                                      .calls = &(struct engine_call){ "set", arguments },
+                                                      .n_calls = 1 });
+    bool doubtful = result.is_doubtful;
+    if (doubtful)
+        assert_string_equal(request.warnings.texts[0], "no source has 60");
+    result_close(&result);
+    return doubtful;
+}
+
+static void a_result_is_doubtful_for_its_text_or_its_calls(void **state)
+{
+    (void)state;
+    assert_false(is_doubtful("45 Nm", "{\"nm\": 45}"));
+    assert_true(is_doubtful("60 Nm", "{}"));
+    assert_true(is_doubtful("", "{\"nm\": 60}"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(another_spelling_is_supported),
+        cmocka_unit_test(another_value_is_not),
+        cmocka_unit_test(any_text_supports_itself),
+        cmocka_unit_test(a_result_is_doubtful_for_its_text_or_its_calls),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
