@@ -47,6 +47,7 @@ static void on_message(void *context, const struct mqtt_message *received)
 {
     struct mqtt *mqtt = context;
     struct mqtt_message message = *received;
+    mqtt->progress_ms = monotonic_ms();
     if (probe_take_message(mqtt, message.topic) && !message.sequence)
         return;
     pthread_mutex_lock(&mqtt->lock);
@@ -278,7 +279,7 @@ static void start_attempt(struct mqtt *mqtt)
 {
     mqtt_disconnect(mqtt);
     mqtt->state = MQTT_CONNECTING;
-    mqtt->deadline_ms = monotonic_ms() + ATTEMPT_TIMEOUT_S * 1e3;
+    mqtt->progress_ms = monotonic_ms();
     mqtt->shim.uses_tls = broker_uses_tls(mqtt->name);
     mqtt->shim.on_failure = on_failure;
     mqtt->shim.reader = (struct packet_reader){
@@ -407,7 +408,7 @@ static void advance_attempt(struct mqtt *mqtt, const struct events *events)
     }
     if (mqtt->subscribing && !mqtt_is_subscribing(mqtt))
         mqtt->state = MQTT_UP;
-    else if (monotonic_ms() > mqtt->deadline_ms)
+    else if (monotonic_ms() > mqtt->progress_ms + ATTEMPT_TIMEOUT_S * 1e3)
         mqtt_fail(mqtt, "no answer within %d s", ATTEMPT_TIMEOUT_S);
 }
 

@@ -39,7 +39,6 @@ struct probe {
         int wake_fd;
     } questions[N_QUESTIONS];
     _Atomic bool has_plain_echo, has_shared_echo;
-    double deadline_ms;
 };
 
 struct mqtt {
@@ -56,7 +55,8 @@ struct mqtt {
     bool subscribing, one_at_a_time, is_session_present;
     bool doubts_refusal, has_asked_twice; /* of version 5, since mqtt_connect */
     double patience_ms;                   /* for an answer to version 5, before 3.1.1 is tried */
-    double deadline_ms;
+    _Atomic double progress_ms; /* of the attempt: the latest step or message, since answers wait behind
+                                   queued messages */
     struct probe probe;
     bool may_probe;
     const char *_Atomic banned; /* characters that this broker takes in no topic */

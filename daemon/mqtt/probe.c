@@ -67,7 +67,7 @@ bool probe_advance(struct mqtt *mqtt)
 {
     struct probe *probe = &mqtt->probe;
     if (has_answer(probe, ASK_PLAIN, ANSWER_NONE)) {
-        probe->deadline_ms = monotonic_ms() + PROBE_MS;
+        mqtt->progress_ms = monotonic_ms();
         for (enum probe_kind kind = 0; kind < (subscriptions_are_shared(mqtt) ? SEND_SHARED : ASK_SHARED);
              kind++)
             ask(mqtt, kind);
@@ -78,7 +78,7 @@ bool probe_advance(struct mqtt *mqtt)
     }
     for (enum probe_kind kind = 0; kind < N_QUESTIONS; kind++) {
         if (has_answer(probe, kind, ANSWER_AWAITED))
-            return monotonic_ms() > probe->deadline_ms;
+            return monotonic_ms() > mqtt->progress_ms + PROBE_MS;
     }
     return !has_answer(probe, ASK_SHARED, ANSWER_YES) || !has_answer(probe, SEND_SHARED, ANSWER_NONE);
 }

@@ -206,8 +206,9 @@ static bool merge(struct mqtt *mqtt, const struct mqtt_filter *filters, size_t n
     }
     char *text = (char *)(list + count);
     for (size_t i = 0; i < count; i++) {
-        list[i].filter.text = strcpy(text, list[i].filter.text);
-        text += strlen(text) + 1;
+        const char *original = list[i].filter.text;
+        list[i].filter.text = text;
+        text = stpcpy(text, original) + 1;
     }
     pthread_mutex_lock(&mqtt->lock);
     free(mqtt->subscriptions);

@@ -125,7 +125,7 @@ size_t filter_count_wildcards(const char *filter)
 
 const char *filter_fault(const char *filter)
 {
-    char topic[FILTER_MAX_BYTES];
+    char topic[FILTER_MAX_BYTES] = "";
     size_t n_bytes = strlen(filter);
     if (n_bytes >= sizeof topic)
         return "is longer than 511 bytes";
