@@ -6,9 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define MAX_OBJECTS 64
-#define FIRST_PAGE_OBJECT 4 /* each page is followed by its content */
+#define FIRST_PAGE_OBJECT 3 /* each page is followed by its content */
+
+static const char fonts[] = "/F << /Subtype /Type1 /BaseFont /Courier /Encoding /WinAnsiEncoding >>"
+                            "/H << /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>"
+                            "/B << /Subtype /Type1 /BaseFont /Helvetica-Bold /Encoding /WinAnsiEncoding >>"
+                            "/S << /Subtype /Type1 /BaseFont /Symbol /Encoding << /Differences"
+                            " [45 /uniF02D 87 /uniF057 109 /uniF06D 120 /uniE123 176 /uniF0B0] >> >>";
 
 const char *manuals_write(const char *name, const char *text)
 {
@@ -23,6 +30,8 @@ static const char *page_content(const char *text, size_t n_bytes)
 {
     if (n_bytes == 0)
         return "q 400 0 0 400 50 50 cm BI /W 2 /H 1 /BPC 8 /CS /G /F /AHx ID 20 E0> EI Q";
+    if (text[0] == '%')
+        return support_format("%.*s", (int)n_bytes, text);
     const char *content = "BT /F 8 Tf 10 TL 30 810 Td";
     for (size_t at = 0, n; at < n_bytes; at += n + 1) {
         n = strcspn(text + at, "\n\f");
@@ -35,7 +44,7 @@ const char *manuals_write_pdf(const char *name, const char *text, const char *tr
 {
     const char *objects[MAX_OBJECTS] = {
         [1] = "<< /Type /Catalog /Pages 2 0 R >>",
-        [3] = "<< /Type /Font /Subtype /Type1 /BaseFont /Courier /Encoding /WinAnsiEncoding >>",
+
     };
     const char *kids = "";
     int n_objects = FIRST_PAGE_OBJECT;
@@ -45,8 +54,8 @@ const char *manuals_write_pdf(const char *name, const char *text, const char *tr
         kids = support_format("%s %d 0 R", kids, n_objects);
         objects[n_objects] =
             support_format("<< /Type /Page /Parent 2 0 R /MediaBox [0 0 595 842] /Contents %d 0 R"
-                           " /Resources << /Font << /F 3 0 R >> >> >>",
-                           n_objects + 1);
+                           " /Resources << /Font << %s >> >> %.*s >>",
+                           n_objects + 1, fonts, text[0] == '%' ? (int)strcspn(text + 1, "\n") : 0, text + 1);
         objects[n_objects + 1] =
             support_format("<< /Length %zu >>\nstream\n%s\nendstream", strlen(content), content);
     }
@@ -62,6 +71,23 @@ const char *manuals_write_pdf(const char *name, const char *text, const char *tr
                          support_format("%sxref\n0 %d\n%strailer\n<< /Size %d /Root 1 0 R %s >>\nstartxref\n"
                                         "%zu\n%%%%EOF\n",
                                         body, n_objects, table, n_objects, trailer, strlen(body)));
+}
+
+const char *manuals_text(const char *font, double x, double y, const char *text)
+{
+    return support_format("BT /%s Tf %g %g Td (%s) Tj ET\n", font, x, y, text);
+}
+
+const char *manuals_rule(double x1, double y1, double x2, double y2)
+{
+    return support_format("%g %g m %g %g l S\n", x1, y1, x2, y2);
+}
+
+const char *manuals_passages(const char *arguments)
+{
+    unlink(support_scratch("one.db"));
+    manuals_index(support_format("-o one.db %s", arguments));
+    return manuals_sql("one.db", "SELECT page, section, text FROM passages ORDER BY id");
 }
 
 struct support_result manuals_run(const char *arguments)

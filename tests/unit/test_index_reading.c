@@ -1,18 +1,10 @@
-/* What `slmctl index` makes of text, Markdown and PDF files. */
+/* What `slmctl index` makes of text, Markdown, CSV and HTML files, and of directories. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/manuals.h"
-
-/* "page|section|text\n" for each passage of a document. */
-static const char *passages_of(const char *arguments)
-{
-    unlink(support_scratch("one.db"));
-    manuals_index(support_format("-o one.db %s", arguments));
-    return manuals_sql("one.db", "SELECT page, section, text FROM passages");
-}
 
 static void save_as(const char *name, const char *original, const char *filter)
 {
@@ -41,7 +33,7 @@ static void every_way_of_saving_gives_the_same_passages(void **state)
         manuals_write("original", "# Öl\n\nGröße 5 – bis 80 °C.\nEs kostet 9 €.\n\n# Ende\nAus.\n");
     for (size_t i = 0; i < COUNT_OF(filters); i++) {
         save_as("saved.md", original, filters[i]);
-        const char *passages = passages_of("saved.md");
+        const char *passages = manuals_passages("saved.md");
         if (strcmp(passages, "0|Öl|Öl\n\nGröße 5 – bis 80 °C.\nEs kostet 9 €.\n0|Ende|Ende\nAus.\n") != 0)
             fail_msg("%s gave %s", filters[i], passages);
     }
@@ -62,7 +54,7 @@ static void other_encodings_are_asked_for_and_not_guessed(void **state)
         save_as("saved.txt", manuals_write("original", cases[i][1]),
                 support_format("iconv -f UTF-8 -t %s", cases[i][0]));
         manuals_assert_refused("-o one.db saved.txt", "--encoding");
-        assert_string_equal(passages_of(support_format("--encoding %s saved.txt", cases[i][0])),
+        assert_string_equal(manuals_passages(support_format("--encoding %s saved.txt", cases[i][0])),
                             support_format("0||%s\n", cases[i][1]));
     }
     manuals_write("saved.txt", "one\ntwo \xFF\n");
@@ -100,7 +92,7 @@ static void markdown_is_cut_at_headings(void **state)
         "a.md",
         "Pump\n====\n\n- [Oil](#oil)\n1. [Seals](#seals)\n\n## Oil\n\n```sh\n# no heading\n  drain  it\n```\n"
         "### Grade\nVG 46, #2.\n\nSeals\n-----\nSee [oil](#oil).\n");
-    assert_string_equal(passages_of("a.md"),
+    assert_string_equal(manuals_passages("a.md"),
                         "0|Pump > Oil|Pump\n\nOil\n\n```sh\n# no heading\n  drain  it\n```\n"
                         "0|Pump > Oil > Grade|Grade\nVG 46, #2.\n"
                         "0|Pump > Seals|Seals\n\nSee [oil](#oil).\n");
@@ -113,7 +105,7 @@ static void plain_text_is_cut_at_headings_but_not_at_steps_or_warnings(void **st
         "a.txt", "3 Care\n\n3.1 Oil\nDrain it:\n\n1. Open the tap\n\n2. Wait\n\nWARNING\n\n1.5 bar remain\n\n"
                  "3.2 Seals\nLook.\n\nSPARE PARTS\nNone.\n");
     assert_string_equal(
-        passages_of("a.txt"),
+        manuals_passages("a.txt"),
         "0|3 Care > 3.1 Oil|3 Care\n\n3.1 Oil\nDrain it:\n\n1. Open the tap\n\n2. Wait\n\nWARNING\n\n"
         "1.5 bar remain\n"
         "0|3 Care > 3.2 Seals|3.2 Seals\nLook.\n"
@@ -132,7 +124,7 @@ static const char *repeat(const char *text, int n_times)
 static void assert_cut_between(const char *unit, const char *separator, int n_units)
 {
     manuals_write("long.txt", repeat(support_format("%s%s", unit, separator), n_units));
-    passages_of("long.txt");
+    manuals_passages("long.txt");
     const char *sql = support_format(
         "SELECT count(*) > 1, max(length(CAST(text AS BLOB))) <= 1000, min(length(CAST(text AS BLOB))) > 150,"
         " sum(length(text) - length(replace(text, '%s', ''))) / length('%s') FROM passages",
@@ -155,73 +147,114 @@ static void a_long_heading_is_shortened_only_in_the_section(void **state)
 {
     (void)state;
     manuals_write("a.md", support_format("# Top\n## %s\nText.\n### Leaf\nMore.\n", repeat("泵\t", 200)));
-    support_assert_contains(passages_of("a.md"), "\n0|Leaf|Leaf\nMore.\n");
+    support_assert_contains(manuals_passages("a.md"), "\n0|Leaf|Leaf\nMore.\n");
     assert_string_equal(
         manuals_sql("one.db", "SELECT sum(length(text) - length(replace(text, '泵', ''))) FROM passages"),
         "200\n");
 }
 
-static void a_pdf_gives_pages_without_its_furniture(void **state)
+static void assert_passages(const char *name, const char *text, const char *expected)
+{
+    manuals_write(name, text);
+    assert_string_equal(manuals_passages(name), expected);
+}
+
+static void every_way_of_saving_a_table_gives_the_same_rows(void **state)
 {
     (void)state;
-    static const char *const pages[] = {
-        "1 Oil change . . . . . . . . 2\n2 Seals . . . . . . . . . . 3\n3 Torques . . . . . . . . . 4",
-        "1 Oil change\nDrain the reser-\nvoir at 40 \260C.",
-        "2 Seals\nE-042      Seal leaks       Replace it\nE-043      Seal is dry      Wet it",
-        "3 Torques\nM6 . . . . . . . 2\nM8 . . . . . . . 3\nM10 . . . . . . 4",
-        "Fault 5\n\n\nThe fan stands.",
-        "Fault 6\n\n\nThe fan howls.",
-        "Fault 7\n\n\nThe fan smokes.",
+    static const char *const files[][2] = {
+        { "a.csv", "Point,Oil,Grease\nChain,\"VG 1,5\",24V-\nFan,,EP2\n" },
+        { "a.csv", "\xEF\xBB\xBFPoint;Oil;Grease\r\n;;\r\nChain;VG 1,5;24V-\r\n\r\nFan;;EP2" },
+        { "a.csv", "sep=|\nPoint|Oil|Grease||\nChain | VG 1,5 | 24V-||\n\"Fan\"|\"\"|\"EP2\"||\n" },
+        { "a.tsv", "Point\tOil\tGrease\nChain\tVG 1,5\t24V-\nFan\t\tEP2\n" },
+        { "a.txt", "Point\tOil\tGrease\nChain\tVG 1,5\t24V-\nFan\t\tEP2\n" },
+        { "a.md", "| Point | Oil | Grease |\n|---|:-:|--:|\n| Chain | VG 1,5 | 24V- |\n| Fan | | EP2 |\n" },
+        { "a.html", "<table><tr><th>Point<th>Oil<th>Grease<tr><td>Chain<td>VG&nbsp;1,5<td>24V-<tr><td>Fan<td>"
+                    "<td><p>EP2</table>" },
     };
-    const char *text = "";
-    for (size_t i = 0; i < COUNT_OF(pages); i++)
-        text = support_format("%s%s%s\n\n\n\nAcme handbook           Page %zu of 7\f", text,
-                              i < 4 ? "Acme Works\n\n\n" : "", pages[i], i + 1);
-    manuals_write_pdf("-a $(b); 'c'.PDF", text, "");
-    passages_of("-- \"-a \\$(b); 'c'.PDF\"");
-    assert_string_equal(manuals_sql("one.db", "SELECT DISTINCT page FROM passages WHERE text LIKE '%Acme%'"),
-                        "1\n");
-    assert_int_equal(manuals_search("one.db", "oil change").n_passages, 1);
-    struct passage oil = manuals_assert_finds("one.db", "reservoir", "at 40 °C");
-    assert_int_equal(oil.page, 2);
-    assert_string_equal(oil.section, "1 Oil change");
-    assert_string_equal(oil.document, "-a $(b); 'c'.PDF");
-    assert_int_equal(manuals_assert_finds("one.db", "E-043", "E-043  Seal is dry  Wet it").page, 3);
-    assert_int_equal(manuals_assert_finds("one.db", "torque of M8", "M8").page, 4);
-    assert_int_equal(manuals_assert_finds("one.db", "howls", "Fault 6").page, 6);
+    const char *rows = "Point: Chain; Oil: VG 1,5; Grease: 24V-\nPoint: Fan; Grease: EP2\n";
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        assert_passages(files[i][0], files[i][1], support_format("0||%s", rows));
+    assert_passages("a.csv", support_format("Plant 2,,\nExported,today,\n\n%s", files[0][1]),
+                    support_format("0||Plant 2\nExported  today\n%s", rows));
+    assert_passages("a.csv", "E-1,,Leak\nE-2,Fan,Heat\n", "0||E-1 | | Leak\nE-2  Fan  Heat\n");
+    manuals_write("a.csv", "Part,Size\nPipe,1\nHose,\"2\nValve,3\n");
+    manuals_assert_refused("-o none.db a.csv", "line 3 opens a quote that is never closed");
 }
 
-static void columns_of_prose_are_read_one_after_the_other(void **state)
+static void a_row_is_cut_only_if_it_must_be_and_keeps_its_first_cell(void **state)
 {
     (void)state;
-    const char *page = "";
-    for (int i = 0; i < 12; i++)
-        page = support_format(
-            "%sleft column goes on in line %c here       right column goes on in line %c here\n", page,
-            'a' + i, 'a' + i);
-    manuals_write_pdf("columns.pdf", support_format("%s\fE-1      Leak\nE-2      Heat\f", page), "");
-    const char *passages = passages_of("columns.pdf");
-    support_assert_contains(passages, "line a here\nleft column goes on in line b");
-    support_assert_contains(passages, "2||E-1  Leak\nE-2  Heat");
+    const char *csv = "Code,Remedy\n";
+    for (int i = 0; i < 30; i++)
+        csv = support_format("%sE-%d,%sDone\n", csv, i, repeat("Check it. ", i == 20 ? 250 : 3 * i));
+    manuals_write("a.csv", csv);
+    manuals_passages("a.csv");
+    assert_string_equal(manuals_sql("one.db",
+                                    "SELECT sum(text NOT LIKE 'Code: E-%'), sum(text LIKE 'Code: E-20%'),"
+                                    " sum(text NOT LIKE '%Done') FROM passages"),
+                        "0|3|2\n");
 }
 
-static void each_kind_of_unreadable_pdf_is_named(void **state)
+static void markdown_loses_only_what_a_reader_does_not_see(void **state)
 {
     (void)state;
-    manuals_write_pdf("scan.pdf", "\f\f", "");
-    manuals_assert_refused("-o none.db scan.pdf", "scan.pdf: this is a scanned PDF without text");
-    manuals_write_pdf("half.pdf", "\fSome text.\f", "");
-    support_assert_contains(manuals_index("-o half.db half.pdf").err, "1 of its 2 pages have no text");
-    assert_int_equal(manuals_assert_finds("half.db", "text", "Some").page, 2);
+    assert_passages(
+        "a.md",
+        support_format(
+            "<!-- Was:\n# 20%%\n-->Use 35%%<!-- or 9 -->, ~~60 Nm~~ 45 Nm, 2*3*4, 3~~5 and `<!-- x -->`.\n"
+            "![Plug](data:image/png;base64,%s==) <Enter> <!-- open 7\n",
+            repeat("iVBOR0/+", 900)),
+        "0||Use 35%,  45 Nm, 2*3*4, 3~~5 and `<!-- x -->`.\n![Plug]() <Enter> <!-- open 7\n");
+}
 
-    const char *key = repeat("5A", 32);
-    manuals_write_pdf(
-        "locked.pdf", "Secret.",
-        support_format("/ID [<00> <00>] /Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <%s> /U <%s> >>",
-                       key, key));
-    manuals_assert_refused("-o none.db locked.pdf", "locked.pdf: this PDF is encrypted");
-    assert_int_equal(truncate(manuals_write_pdf("cut.pdf", "Text.", ""), 120), 0);
-    manuals_assert_refused("-o none.db cut.pdf", "cut.pdf: this is a broken PDF");
+static void plain_text_keeps_what_only_looks_like_furniture(void **state)
+{
+    (void)state;
+    assert_passages("a.txt", "Display\n----\nmeans off, and\n---\nmeans busy, on 24V-\nand 0V.\n",
+                    "0||Display\n----\nmeans off, and\n---\nmeans busy, on 24V-\nand 0V.\n");
+    manuals_write("a.txt", "Seal      2\nBolt      8\nNut      12\n\fSeal\n\nOf rubber.\n\nBolt\n\nOf "
+                           "steel.\n\nNut\n\nOf brass.\n");
+    support_assert_contains(manuals_passages("a.txt"), "Seal  2\nBolt  8\nNut  12");
+    manuals_write("a.txt",
+                  repeat("Acme Works\n\nTurn it.\nTurn it back.\nWait.\nLook.\n\nDANGER High voltage\f", 5));
+    manuals_passages("a.txt");
+    assert_string_equal(
+        manuals_sql("one.db", "SELECT sum(text LIKE '%Acme%'), sum(text LIKE '%DANGER High%') FROM passages"),
+        "1|5\n");
+}
+
+static void html_is_read_as_a_browser_shows_it(void **state)
+{
+    (void)state;
+    assert_passages(
+        "page.txt",
+        "\xEF\xBB\xBF <!DOCTYPE html><title>Site</title><style>p{}</style><nav>Home</nav><h1>Relay "
+        "<i>R2</i></h1><!-- 5 -->"
+        "<p>Life:\n10<sup>7</sup> at &minus;20&nbsp;&deg;C, 250<sup>1)</sup> V, CO<sub>2</sub>, "
+        "<del>60</del>45<script>x=1</script>"
+        "<img alt=DANGER src='data:image/png;base64,AAAA'><ol start=3><li><p>Open<li>Close</ol><h2>Sizes</h2>"
+        "<table><tr><th rowspan=2>Type<th colspan=2>Current<tr><th>min<th>max<tr><td colspan=3>400 V"
+        "<tr><td rowspan=2>A<td>1<td>2<tr><td colspan=2>3</table><pre>a   b\n  c</pre>",
+        "0|Relay R2|Relay R2\n\nLife: 10^7 at −20 °C, 250 ^1) V, CO2, 45 DANGER\n\n3. Open\n\n4. Close\n"
+        "0|Relay R2 > Sizes|Sizes\n\nType: A; Current min: 1; Current max: 2 (400 V)\n"
+        "Type: A; Current min: 3; Current max: 3 (400 V)\n\na   b\n  c\n");
+    manuals_write("deep.html", repeat("<div>", 1100));
+    manuals_assert_refused("-o none.db deep.html", "nested more than 1000 deep");
+}
+
+static void a_directory_gives_the_documents_in_it(void **state)
+{
+    (void)state;
+    manuals_write("shelf/b.md", "Oil.");
+    manuals_write("shelf/old/a.HTM", "Grease.");
+    manuals_write("shelf/.git/c.txt", "Hidden.");
+    manuals_write("shelf/d.docx", "PK\3\4");
+    assert_int_equal(symlink("..", support_scratch("shelf/old/loop")), 0);
+    support_assert_contains(manuals_index("-o shelf.db shelf/").err, "leaving out shelf/d.docx");
+    assert_string_equal(manuals_sql("shelf.db", "SELECT name FROM documents ORDER BY name"), "a.HTM\nb.md\n");
+    manuals_write("bare/d.docx", "PK\3\4");
+    manuals_assert_refused("-o none.db bare", "this directory has no documents");
 }
 
 int main(void)
@@ -234,9 +267,12 @@ int main(void)
         cmocka_unit_test(plain_text_is_cut_at_headings_but_not_at_steps_or_warnings),
         cmocka_unit_test(long_text_is_cut_at_the_best_seam),
         cmocka_unit_test(a_long_heading_is_shortened_only_in_the_section),
-        cmocka_unit_test(a_pdf_gives_pages_without_its_furniture),
-        cmocka_unit_test(columns_of_prose_are_read_one_after_the_other),
-        cmocka_unit_test(each_kind_of_unreadable_pdf_is_named),
+        cmocka_unit_test(every_way_of_saving_a_table_gives_the_same_rows),
+        cmocka_unit_test(a_row_is_cut_only_if_it_must_be_and_keeps_its_first_cell),
+        cmocka_unit_test(markdown_loses_only_what_a_reader_does_not_see),
+        cmocka_unit_test(plain_text_keeps_what_only_looks_like_furniture),
+        cmocka_unit_test(html_is_read_as_a_browser_shows_it),
+        cmocka_unit_test(a_directory_gives_the_documents_in_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

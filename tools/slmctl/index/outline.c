@@ -158,8 +158,26 @@ static bool ends_page(const struct outline *outline, size_t i)
     return next == end || next->page != line->page;
 }
 
+/* A Unix manual page has its name only at both ends of its running header: "ls(1)  User Commands  ls(1)". */
+static void mark_manual_pages(struct outline *outline)
+{
+    struct slice last = slice_of("");
+    for (struct line *line = outline->lines; line < outline->lines + outline->n_lines; line++) {
+        struct slice name = { line->text.text, slice_find(line->text, " ") };
+        if (!line->is_in_margin || !text_count_trailing(name, ")") ||
+            2 * name.n_bytes >= line->text.n_bytes ||
+            !slice_equals(name, slice_from(line->text, line->text.n_bytes - name.n_bytes)) ||
+            slice_equals(name, last))
+            continue;
+        line->text = utf8_trim((struct slice){ line->text.text, line->text.n_bytes - name.n_bytes });
+        make_heading(line, 1);
+        last = name;
+    }
+}
+
 void outline_mark_headings(struct outline *outline)
 {
+    mark_manual_pages(outline);
     bool has_styles = false;
     uint32_t n_pages_by_size[UINT8_MAX + 1] = { 0 }, last_page_by_size[UINT8_MAX + 1] = { 0 };
     for (const struct line *line = outline->lines; line < outline->lines + outline->n_lines; line++) {

@@ -21,7 +21,7 @@ enum line_kind {
 enum line_style { STYLE_PLAIN, STYLE_LARGER, STYLE_BOLD, STYLE_LARGE };
 
 struct line {
-    struct slice text; /* with a NUL after it, and no blanks at either end */
+    struct slice text; /* without blanks at either end; the outline owns it */
     uint32_t page;     /* from 1 */
     uint32_t indent;   /* the bytes of blanks before the text */
     uint32_t level;    /* of a heading; one with a higher level stands under one with a lower */

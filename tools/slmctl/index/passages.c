@@ -14,6 +14,7 @@
 #define MAX_KEY_BYTES 100
 _Static_assert(MAX_BYTES + MAX_KEY_BYTES + 2 < PASSAGE_TEXT_BYTES, "a passage must fit");
 #define MAX_DEPTH 8
+#define MAX_DOUBTFUL_PAGES 10
 #define MIN_LEADER 12 /* characters; fewer may be a code, such as a display's "----" */
 #define PATH_SEPARATOR " > "
 
@@ -117,10 +118,9 @@ static void add_squeezed(struct buffer *to, struct slice text)
         } else if (strchr(".-_=", c) &&
                    (n = text_count_leading(text, c == '.' ? ". " : three)) >= MIN_LEADER) {
             buffer_put(to, three);
-            if (c == '.' && n < text.n_bytes)
-                buffer_put(to, " ");
-            n -= c == '.' && text.text[n - 1] == '.' && text.text[n - 2] == ' ' &&
-                 text.text[n - 3] == ' '; /* ".5" */
+            buffer_put(to, n < text.n_bytes ? " " : "");
+            n -= text.text[n - 1] == '.' && text.text[n - 2] == ' ' && text.text[n - 4] != ' ' &&
+                 isdigit((unsigned char)text.text[n]); /* ".5" */
         } else {
             n = 1;
             buffer_add(to, (struct slice){ text.text, 1 });
@@ -131,6 +131,9 @@ static void add_squeezed(struct buffer *to, struct slice text)
 /* The outermost headings give way where the path is too long. */
 static void name_section(struct cutter *c)
 {
+    c->passage.section[0] = '\0';
+    if (c->depth == 0)
+        return;
     size_t first = c->depth - 1, n_bytes = c->headings[first]->text.n_bytes;
     while (first > 0 &&
            (n_bytes += strlen(PATH_SEPARATOR) + c->headings[first - 1]->text.n_bytes) < PASSAGE_SECTION_BYTES)
@@ -151,6 +154,20 @@ static void enter_section(struct cutter *c, const struct line *heading)
     while (c->depth == MAX_DEPTH || (c->depth > 0 && c->headings[c->depth - 1]->level >= heading->level))
         c->depth--;
     c->headings[c->depth++] = heading;
+    name_section(c);
+}
+
+/* A heading that neither a number nor the contents confirm may be a false one, so its reach is limited. */
+static void enter_page(struct cutter *c, uint32_t page)
+{
+    size_t n_kept = 0;
+    for (size_t i = 0; i < c->depth; i++) {
+        const struct line *heading = c->headings[i];
+        if (page - heading->page <= MAX_DOUBTFUL_PAGES || heading->is_listed || text_has_digit(heading->text))
+            c->headings[n_kept++] = heading;
+    }
+    c->depth = n_kept;
+    c->passage.page = page;
     name_section(c);
 }
 
@@ -213,10 +230,11 @@ int passages_cut(const struct outline *outline, passage_sink *sink, void *contex
             continue;
         if (starts_passage(&c, line, end))
             status = flush(&c, slice_of(""), err);
+        if (line->page != c.passage.page)
+            enter_page(&c, line->page);
         if (line->kind == LINE_HEADING)
             enter_section(&c, line);
-        c.passage.page = line->page;
-        c.has_body |= line->kind != LINE_HEADING && line->kind != LINE_MARGIN;
+        c.has_body |= line->kind != LINE_HEADING && !line->is_in_margin;
         c.has_rows |= line->kind == LINE_ROW;
         append_line(&c, line, starts_paragraph);
         if (status == 0 && line->kind == LINE_ROW && c.text.n_bytes > MAX_BYTES)

@@ -187,6 +187,14 @@ static bool is_subtitle(const struct table *table, size_t row)
     return spans_from_left(table, row, 1) && count_filled(table, row) == 1;
 }
 
+/* A short line across the table, such as "400 V models", says what the rows under it are. */
+static bool starts_group(const struct table *table, size_t row)
+{
+    size_t n_bytes = text_at(table, row, 0).n_bytes;
+    return row + 1 < table->n_rows && is_subtitle(table, row) && n_bytes > 0 &&
+           n_bytes <= 2 * MAX_LABEL_BYTES && count_filled(table, row + 1) > 1 && has_own_text(table, row + 1);
+}
+
 /* If so, the header need not be written too. */
 static bool rows_show_every_name(const struct table *table)
 {
@@ -206,16 +214,27 @@ static bool rows_show_every_name(const struct table *table)
 void table_write(const struct table *table, struct outline *outline)
 {
     struct buffer line = { 0 };
+    bool has_groups = table->names && starts_group(table, table->first_body_row);
+    struct slice group = { 0 };
     bool omits_header = table->names && rows_show_every_name(table);
     outline_add_blank(outline);
     for (size_t row = 0; row < table->n_rows; row++, line.n_bytes = 0) {
         if (!has_own_text(table, row) ||
             (omits_header && row >= table->first_header_row && row < table->first_body_row))
             continue;
+        if (has_groups && row >= table->first_body_row && starts_group(table, row)) {
+            group = text_at(table, row, 0);
+            continue;
+        }
         if (table->names && row >= table->first_body_row && !is_subtitle(table, row))
             add_named_cells(&line, table, row);
         else
             add_bare_cells(&line, table, row);
+        if (group.n_bytes > 0 && !is_subtitle(table, row)) {
+            buffer_put(&line, " (");
+            buffer_add(&line, group);
+            buffer_put(&line, ")");
+        }
         outline_add(outline, LINE_ROW, buffer_slice(&line));
     }
     outline_add_blank(outline);

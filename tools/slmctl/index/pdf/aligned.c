@@ -16,11 +16,12 @@ struct columns {
     size_t n_columns;
 };
 
-/* A bullet, or the number of a step, belongs to the text after it. */
+/* A bullet, or the number of a step or a footnote, belongs to the text after it. */
 static bool is_list_marker(struct slice text)
 {
     size_t n_label = text_count_leading(text, TEXT_DIGITS TEXT_LETTERS);
-    return slice_is(text, "•") || slice_is(text, UNREADABLE) || slice_is(text, "●") || slice_is(text, "▪") ||
+    return (text.text[0] == '*' && text.n_bytes <= 3) || slice_is(text, "•") || slice_is(text, UNREADABLE) ||
+           slice_is(text, "●") || slice_is(text, "▪") ||
            (n_label > 0 && n_label <= 2 && text.n_bytes == n_label + 1 && strchr(".)", text.text[n_label]) &&
             (text_has_digit(text) || n_label == 1));
 }

@@ -109,6 +109,24 @@ static void add_table(struct layout *layout, struct page_table *found)
     layout->n_lines_since_table = 0;
 }
 
+/* A title is centred, or starts no further right than some of the text; a figure's labels stand anywhere. */
+static bool is_in_line_with_text(const struct words *lines, size_t i, size_t n_lines)
+{
+    struct box title = words_box(lines[i]);
+    float slack = 2 * words_main(lines[i])->size;
+    bool has_text = false;
+    for (size_t j = 0; j < n_lines; j++) {
+        struct box text = words_box(lines[j]);
+        if (j == i || text.right - text.left < 2 * MIN_PROSE_WIDTH * words_main(lines[j])->size)
+            continue;
+        if (title.left < text.left + slack ||
+            fabsf(title.left + title.right - text.left - text.right) < 2 * slack)
+            return true;
+        has_text = true;
+    }
+    return !has_text;
+}
+
 /* A title has a line or two in its own type. Returns the number of lines taken. */
 static size_t add_text(struct layout *layout, const struct words *lines, size_t i, size_t n_lines)
 {
@@ -124,7 +142,8 @@ static size_t add_text(struct layout *layout, const struct words *lines, size_t 
            !text_count_leading(page_word_text(layout->page, lines[i + n_alike].first), TEXT_DIGITS) &&
            gap_above(&lines[i + n_alike]) <= PARAGRAPH_GAP)
         n_alike++;
-    bool is_title = starts && style != STYLE_PLAIN && n_alike <= (is_marked ? 2 : 1);
+    bool is_title = starts && style != STYLE_PLAIN && n_alike <= (is_marked ? 2 : 1) &&
+                    is_in_line_with_text(lines, i, n_lines);
     if (starts)
         outline_add_blank(layout->outline);
     add_line(layout, &lines[i], is_title ? n_alike : 1)->style = is_title ? style : STYLE_PLAIN;

@@ -148,10 +148,12 @@ static void place_word(struct word *word)
     word->box.bottom = word->baseline + 0.2f * word->size;
 }
 
+/* Poppler takes single characters with gaps between them for a spaced word, which would make "1 2" twelve. */
 static bool continues_word(const struct mark *mark)
 {
+    bool has_digit = mark->code - '0' < 10 || mark[-1].code - '0' < 10;
     return direction_of(mark - 1) == 0 && fabsf(mark->size - mark[-1].size) < 0.1f &&
-           mark->box.left - mark[-1].box.right < 0.3f * mark->size;
+           mark->box.left - mark[-1].box.right < (has_digit ? 0.15f : 0.3f) * mark->size;
 }
 
 /* Turned text is one word up to the end of its line. Returns the mark after the word. */

@@ -45,7 +45,7 @@ static bool is_garbled(const struct page *page)
     }
     return (n_characters >= MIN_JUDGED_BYTES / 4 && 3 * n_odd > n_characters) ||
            (n_letters >= MIN_JUDGED_BYTES && 2 * n_letters > n_characters && 10 * n_foreign < n_letters &&
-            100 * n_vowels < 23 * n_letters);
+            4 * n_vowels < n_letters);
 }
 
 static void add_page(struct layout *layout, struct quality *quality, struct mark *marks, size_t n_marks)
