@@ -11,11 +11,13 @@
 #define MAX_OBJECTS 64
 #define FIRST_PAGE_OBJECT 3 /* each page is followed by its content */
 
-static const char fonts[] = "/F << /Subtype /Type1 /BaseFont /Courier /Encoding /WinAnsiEncoding >>"
-                            "/H << /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>"
-                            "/B << /Subtype /Type1 /BaseFont /Helvetica-Bold /Encoding /WinAnsiEncoding >>"
-                            "/S << /Subtype /Type1 /BaseFont /Symbol /Encoding << /Differences"
-                            " [45 /uniF02D 87 /uniF057 109 /uniF06D 120 /uniE123 176 /uniF0B0] >> >>";
+static const char fonts[] =
+    "/F << /Subtype /Type1 /BaseFont /Courier /Encoding /WinAnsiEncoding >>"
+    "/H << /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>"
+    "/B << /Subtype /Type1 /BaseFont /Helvetica-Bold /Encoding /WinAnsiEncoding >>"
+    "/S << /Subtype /Type1 /BaseFont /Symbol /FontDescriptor << /Flags 4 /MissingWidth 600 >>"
+    "/Encoding << /Differences"
+    " [45 /uniF02D 87 /uniF057 109 /uniF06D 120 /uniE123 176 /uniF0B0] >> >>";
 
 const char *manuals_write(const char *name, const char *text)
 {

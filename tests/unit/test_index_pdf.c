@@ -77,8 +77,8 @@ static void each_kind_of_unreadable_pdf_is_named(void **state)
 static void a_garbled_font_is_refused(void **state)
 {
     (void)state;
-    char text[] = "Drain the water from the tank every morning.\nThe safety valve opens at 11 bar.\n"
-                  "Replace the intake filter before the winter comes.";
+    char text[] = "Drain the condensate in the tank each morning.\nThe second pump opens at 11 bar.\n"
+                  "Replace the intake and its gasket when the cold season comes.";
     support_assert_contains(passages_of_pdf(text), "11 bar");
     for (char *c = text; *c; c++) /* the glyphs' numbers, taken for characters */
         *c = (char)(*c >= 'a' ? *c - 29 : *c);
@@ -206,6 +206,19 @@ static void each_page_keeps_its_last_line_and_its_own_heading(void **state)
     }
 }
 
+static void a_heading_may_stand_beside_its_text_but_not_in_a_figure(void **state)
+{
+    (void)state;
+    const char *text = "Open the tap and let all of the oil run out into a clean pan.";
+    assert_string_equal(
+        passages_of_pdf(
+            support_format("%%\n%s%s%s%s%s%s", manuals_text("B 13", 50, 700, "Changing"),
+                           manuals_text("B 13", 50, 686, "the oil"), manuals_text("H 10", 180, 700, text),
+                           manuals_text("H 10", 180, 688, text), manuals_text("B 13", 400, 600, "Tank"),
+                           manuals_text("H 10", 180, 500, text))),
+        support_format("1|Changing the oil|Changing the oil\n\n%s\n%s\n\nTank\n\n%s\n", text, text, text));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -217,6 +230,7 @@ int main(void)
         cmocka_unit_test(signs_and_exponents_stay),
         cmocka_unit_test(what_is_struck_out_or_cropped_is_left_out),
         cmocka_unit_test(rows_keep_their_column_names_across_pages),
+        cmocka_unit_test(a_heading_may_stand_beside_its_text_but_not_in_a_figure),
         cmocka_unit_test(a_list_of_values_has_no_header),
         cmocka_unit_test(each_page_keeps_its_last_line_and_its_own_heading),
     };

@@ -177,6 +177,7 @@ static void every_way_of_saving_a_table_gives_the_same_rows(void **state)
         assert_passages(files[i][0], files[i][1], support_format("0||%s", rows));
     assert_passages("a.csv", support_format("Plant 2,,\nExported,today,\n\n%s", files[0][1]),
                     support_format("0||Plant 2\nExported  today\n%s", rows));
+    assert_passages("a.csv", "Pump,Limit\n,bar\nP1,4\n", "0||Pump: P1; Limit bar: 4\n");
     assert_passages("a.csv", "E-1,,Leak\nE-2,Fan,Heat\n", "0||E-1 | | Leak\nE-2  Fan  Heat\n");
     manuals_write("a.csv", "Part,Size\nPipe,1\nHose,\"2\nValve,3\n");
     manuals_assert_refused("-o none.db a.csv", "line 3 opens a quote that is never closed");
@@ -194,6 +195,18 @@ static void a_row_is_cut_only_if_it_must_be_and_keeps_its_first_cell(void **stat
                                     "SELECT sum(text NOT LIKE 'Code: E-%'), sum(text LIKE 'Code: E-20%'),"
                                     " sum(text NOT LIKE '%Done') FROM passages"),
                         "0|3|2\n");
+}
+
+static void each_part_of_a_table_has_its_caption_and_what_may_be_its_header(void **state)
+{
+    (void)state;
+    manuals_write("a.txt", support_format("Fuses come first.\n\n400 V class\n\nSize\t50\t60\n%s",
+                                          repeat("Small\t10\t16\n", 100)));
+    manuals_passages("a.txt");
+    assert_string_equal(
+        manuals_sql("one.db",
+                    "SELECT count(*), sum(text LIKE '%400 V class%Size  50  60_Small%') FROM passages"),
+        "3|3\n");
 }
 
 static void markdown_loses_only_what_a_reader_does_not_see(void **state)
@@ -269,6 +282,7 @@ int main(void)
         cmocka_unit_test(a_long_heading_is_shortened_only_in_the_section),
         cmocka_unit_test(every_way_of_saving_a_table_gives_the_same_rows),
         cmocka_unit_test(a_row_is_cut_only_if_it_must_be_and_keeps_its_first_cell),
+        cmocka_unit_test(each_part_of_a_table_has_its_caption_and_what_may_be_its_header),
         cmocka_unit_test(markdown_loses_only_what_a_reader_does_not_see),
         cmocka_unit_test(plain_text_keeps_what_only_looks_like_furniture),
         cmocka_unit_test(html_is_read_as_a_browser_shows_it),

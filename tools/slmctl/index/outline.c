@@ -104,8 +104,9 @@ static bool is_figure_caption(struct slice title)
 static bool could_be_title(struct slice title)
 {
     utf8proc_category_t first = utf8proc_category(utf8_decode(title.text));
+    struct slice label = { title.text, min_size(slice_find(title, ":"), slice_find(title, " - ")) };
     return first >= UTF8PROC_CATEGORY_LU && first <= UTF8PROC_CATEGORY_LO && title.n_bytes >= 3 &&
-           !text_is_signal_word(title) && !is_figure_caption(title) && !text_count_trailing(title, ".,;:!") &&
+           !text_is_signal_word(label) && !is_figure_caption(title) && !text_count_trailing(title, ".,;:!") &&
            !slice_contains(title, "。") && !slice_contains(title, "   ") &&
            !strpbrk(title.text, "\t={}[]<>|");
 }

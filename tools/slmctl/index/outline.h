@@ -29,7 +29,8 @@ struct line {
     enum line_style style;
     uint8_t points; /* the size of its type, in a PDF */
     bool is_in_margin;
-    bool is_listed; /* the table of contents names it */
+    bool is_caption; /* of the rows under it, in whichever passage they are */
+    bool is_listed;  /* the table of contents names it */
 };
 
 struct outline {

@@ -38,7 +38,9 @@ struct cutter {
     struct buffer text; /* gathered since the last heading or page */
     bool has_body;      /* it is more than headings and margins */
     bool has_rows;
-    uint32_t margin; /* the smallest indent in this paragraph so far */
+    enum line_kind last_kind;
+    struct buffer caption; /* of the table that is being gathered */
+    uint32_t margin;       /* the smallest indent in this paragraph so far */
 };
 
 static bool ends_with(struct slice text, const char *end)
@@ -163,7 +165,8 @@ static void enter_page(struct cutter *c, uint32_t page)
     size_t n_kept = 0;
     for (size_t i = 0; i < c->depth; i++) {
         const struct line *heading = c->headings[i];
-        if (page - heading->page <= MAX_DOUBTFUL_PAGES || heading->is_listed || text_has_digit(heading->text))
+        if (page - heading->page <= MAX_DOUBTFUL_PAGES || heading->is_listed ||
+            text_count_leading(heading->text, TEXT_DIGITS) || (i == 0 && text_has_digit(heading->text)))
             c->headings[n_kept++] = heading;
     }
     c->depth = n_kept;
@@ -199,14 +202,23 @@ static size_t prose_bytes(const struct line *line, const struct line *end)
     return n_bytes;
 }
 
+/* A caption counts with the row under it. */
+static size_t row_bytes(const struct line *line, const struct line *end)
+{
+    size_t n_bytes = line->text.n_bytes;
+    for (; line + 1 < end && (line->is_caption || line->kind == LINE_BLANK); line++)
+        n_bytes += line[1].text.n_bytes;
+    return n_bytes;
+}
+
 /* Headings with nothing under them yet go along with what follows on their page. A row is never cut while it
  * can fit a passage of its own. */
 static bool starts_passage(const struct cutter *c, const struct line *line, const struct line *end)
 {
     if (line->page != c->passage.page)
         return true;
-    if (line->kind == LINE_ROW)
-        return c->has_body && c->text.n_bytes + line->text.n_bytes > MAX_ROWS_BYTES;
+    if (line->kind == LINE_ROW || (line->is_caption && line->kind == LINE_TEXT))
+        return c->has_body && c->text.n_bytes + row_bytes(line, end) > MAX_ROWS_BYTES;
     return (c->has_body && line->kind == LINE_HEADING) ||
            (c->has_rows && c->text.n_bytes + prose_bytes(line, end) > MAX_BYTES);
 }
@@ -218,6 +230,36 @@ static struct slice row_key(const struct line *row)
     return (struct slice){ row->text.text, n_bytes <= MAX_KEY_BYTES ? n_bytes : 0 };
 }
 
+static void note_caption(struct cutter *c, const struct line *line)
+{
+    if (line->is_caption && line->kind != LINE_HEADING) {
+        buffer_put(&c->caption, c->caption.n_bytes ? "\n" : "");
+        add_squeezed(&c->caption, line->text);
+    }
+}
+
+static int add_line(struct cutter *c, const struct line *line, const struct line *end, bool starts_paragraph,
+                    struct error *err)
+{
+    if (line->kind != LINE_ROW || line->page != c->passage.page ||
+        (starts_paragraph && c->last_kind == LINE_ROW))
+        c->caption.n_bytes = 0;
+    if (starts_passage(c, line, end) && flush(c, slice_of(""), err) < 0)
+        return -1;
+    if (c->text.n_bytes == 0 && c->caption.n_bytes + line->text.n_bytes < MAX_BYTES)
+        buffer_add(&c->text, buffer_slice(&c->caption));
+    if (line->page != c->passage.page)
+        enter_page(c, line->page);
+    if (line->kind == LINE_HEADING)
+        enter_section(c, line);
+    c->has_body |= line->kind != LINE_HEADING && !line->is_in_margin && !line->is_caption;
+    c->has_rows |= line->kind == LINE_ROW;
+    c->last_kind = line->kind;
+    append_line(c, line, starts_paragraph);
+    note_caption(c, line);
+    return line->kind == LINE_ROW && c->text.n_bytes > MAX_BYTES ? flush(c, row_key(line), err) : 0;
+}
+
 int passages_cut(const struct outline *outline, passage_sink *sink, void *context, struct error *err)
 {
     struct cutter c = { .sink = sink, .context = context };
@@ -225,23 +267,14 @@ int passages_cut(const struct outline *outline, passage_sink *sink, void *contex
     bool after_gap = false;
     int status = 0;
     for (const struct line *line = outline->lines; status == 0 && line < end; line++) {
-        bool starts_paragraph = after_gap;
-        if ((after_gap = line->kind == LINE_BLANK || line->kind == LINE_FURNITURE))
-            continue;
-        if (starts_passage(&c, line, end))
-            status = flush(&c, slice_of(""), err);
-        if (line->page != c.passage.page)
-            enter_page(&c, line->page);
-        if (line->kind == LINE_HEADING)
-            enter_section(&c, line);
-        c.has_body |= line->kind != LINE_HEADING && !line->is_in_margin;
-        c.has_rows |= line->kind == LINE_ROW;
-        append_line(&c, line, starts_paragraph);
-        if (status == 0 && line->kind == LINE_ROW && c.text.n_bytes > MAX_BYTES)
-            status = flush(&c, row_key(line), err);
+        bool is_gap = line->kind == LINE_BLANK || line->kind == LINE_FURNITURE;
+        if (!is_gap)
+            status = add_line(&c, line, end, after_gap, err);
+        after_gap = is_gap;
     }
     if (status == 0)
         status = flush(&c, slice_of(""), err);
     free(c.text.text);
+    free(c.caption.text);
     return status;
 }

@@ -9,7 +9,7 @@
 #include "tools/slmctl/index/table.h"
 #include "tools/slmctl/index/text.h"
 
-#define MIN_BASE64_BYTES 40
+#define MAX_UNIT_BYTES 10
 
 static struct slice peek_line(const char *text)
 {
@@ -27,18 +27,6 @@ static void pass_line(struct outline *outline, const char **text, struct slice l
     *text = after_line(line);
     outline->has_pages |= line.text[line.n_bytes] == '\f';
     outline->n_pages += line.text[line.n_bytes] == '\f' && (*text)[strspn(*text, "\n")];
-}
-
-/* The bytes of an embedded file, from "data:" to the end of its base64; else 0. */
-static size_t data_url_bytes(struct slice text)
-{
-    if (text.text[0] != 'd' || strncmp(text.text, "data:", 5) != 0)
-        return 0;
-    size_t at = 5 + text_count_leading(slice_from(text, 5), TEXT_LETTERS TEXT_DIGITS "/+-.;=");
-    if (at >= text.n_bytes || strncmp(text.text + at - 6, "base64,", 7) != 0)
-        return 0;
-    size_t n_bytes = text_count_leading(slice_from(text, at + 1), TEXT_LETTERS TEXT_DIGITS "+/=");
-    return n_bytes >= MIN_BASE64_BYTES ? at + 1 + n_bytes : 0;
 }
 
 static void split_at_tabs(struct table *table, struct slice line)
@@ -93,11 +81,29 @@ void read_plain(struct outline *outline, const char *text)
     outline_mark_headings(outline);
 }
 
-/* A header has names; a row with a bare number, or with a code in its first cell, has values. */
+/* A row with a bare number, or with a code in its first cell, may have values as well as names. */
 static bool is_header(const struct csv_row *row)
 {
+    for (size_t column = 0; column < row->n_cells; column++)
+        if (text_has_digit(slice_of(row->cells[column])) &&
+            !row->cells[column][strspn(row->cells[column], TEXT_DIGITS "+-.,")])
+            return false;
     struct slice first = slice_of(row->cells[0]);
     return row->n_cells > 1 && (!text_has_digit(first) || slice_contains(first, " "));
+}
+
+/* Units may stand under the names of columns of numbers. */
+static bool has_units(const struct csv_table *csv, size_t row)
+{
+    if (row + 1 >= csv->n_rows || csv->rows[row].cells[0][0])
+        return false;
+    for (size_t column = 1; column < csv->rows[row].n_cells; column++) {
+        struct slice unit = slice_of(csv->rows[row].cells[column]);
+        if (unit.n_bytes > 0 && (unit.n_bytes > MAX_UNIT_BYTES || text_count_leading(unit, TEXT_DIGITS) ||
+                                 !text_has_digit(slice_of(csv_cell(&csv->rows[row + 1], column)))))
+            return false;
+    }
+    return true;
 }
 
 int read_csv(struct outline *outline, const char *text, struct error *err)
@@ -110,7 +116,7 @@ int read_csv(struct outline *outline, const char *text, struct error *err)
             for (size_t column = 0; column < csv.rows[row].n_cells; column++)
                 table_set(&table, row, column, csv.rows[row].cells[column]);
         if (is_header(&csv.rows[csv.header]))
-            table_name_columns(&table, csv.header, csv.header + 1);
+            table_name_columns(&table, csv.header, csv.header + 1 + has_units(&csv, csv.header + 1));
         table_write(&table, outline);
     }
     table_free(&table);
@@ -136,7 +142,7 @@ static size_t enclosed_bytes(struct slice text, const char *mark)
     return end < text.n_bytes && end > n_mark && text.text[end - 1] != ' ' ? end + n_mark : 0;
 }
 
-/* The next line without comments, struck text and embedded files. */
+/* The next line without comments and struck text. */
 static struct slice take_visible_line(struct markdown *m)
 {
     struct slice whole = peek_line(m->text);
@@ -150,8 +156,7 @@ static struct slice take_visible_line(struct markdown *m)
         } else if (m->last_comment_end > rest.text && strncmp(rest.text, "<!--", 4) == 0) {
             m->in_comment = true;
             n = 2;
-        } else if (!starts_word ||
-                   ((n = enclosed_bytes(rest, "~~")) == 0 && (n = data_url_bytes(rest)) == 0)) {
+        } else if (!starts_word || (n = enclosed_bytes(rest, "~~")) == 0) {
             n = enclosed_bytes(rest, "`");
             n += n == 0;
             buffer_add(&m->line, (struct slice){ rest.text, n });

@@ -211,13 +211,26 @@ static bool rows_show_every_name(const struct table *table)
     return true;
 }
 
+/* A short line of its own above the table, such as "400 V class". */
+static void mark_caption(struct outline *outline)
+{
+    size_t n_lines = outline->n_lines;
+    struct line *line = n_lines >= 2 ? &outline->lines[n_lines - 2] : NULL;
+    if (line && line->kind == LINE_TEXT && !line->is_in_margin &&
+        (n_lines == 2 || line[-1].kind != LINE_TEXT))
+        line->is_caption = line->text.n_bytes <= 2 * MAX_LABEL_BYTES && !text_count_trailing(line->text, ".");
+}
+
 void table_write(const struct table *table, struct outline *outline)
 {
     struct buffer line = { 0 };
     bool has_groups = table->names && starts_group(table, table->first_body_row);
     struct slice group = { 0 };
     bool omits_header = table->names && rows_show_every_name(table);
+    /* A first row that is not sure to be a header may still be one. */
+    size_t first = table->names ? SIZE_MAX : table_first_full_row(table);
     outline_add_blank(outline);
+    mark_caption(outline);
     for (size_t row = 0; row < table->n_rows; row++, line.n_bytes = 0) {
         if (!has_own_text(table, row) ||
             (omits_header && row >= table->first_header_row && row < table->first_body_row))
@@ -235,7 +248,8 @@ void table_write(const struct table *table, struct outline *outline)
             buffer_add(&line, group);
             buffer_put(&line, ")");
         }
-        outline_add(outline, LINE_ROW, buffer_slice(&line));
+        outline_add(outline, LINE_ROW, buffer_slice(&line))->is_caption =
+            row == first && line.n_bytes <= MAX_REPEATED_BYTES && !text_has_digit(text_at(table, row, 0));
     }
     outline_add_blank(outline);
     free(line.text);

@@ -39,14 +39,25 @@ static size_t colour_bytes(const char *text)
     return text[n_bytes] == 'm' ? n_bytes + 1 : 0;
 }
 
+/* Of a picture or another file that is embedded as a data URL; else 0. */
+static size_t data_url_bytes(const char *text)
+{
+    if (text[0] != 'd' || strncmp(text, "data:", 5) != 0)
+        return 0;
+    size_t at = 5 + strspn(text + 5, TEXT_LETTERS TEXT_DIGITS "/+-.;=");
+    if (at < 12 || strncmp(text + at - 7, ";base64,", 8) != 0)
+        return 0;
+    return at + 1 + strspn(text + at + 1, TEXT_LETTERS TEXT_DIGITS "+/=");
+}
+
 size_t text_clean(char *bytes, size_t n_bytes)
 {
     utf8proc_uint8_t *text = (utf8proc_uint8_t *)bytes;
     size_t n_kept = 0;
     for (size_t at = 0; at < n_bytes;) {
-        size_t n_colour = colour_bytes(bytes + at);
-        if (n_colour > 0) {
-            at += n_colour;
+        size_t n_skipped = colour_bytes(bytes + at) + data_url_bytes(bytes + at);
+        if (n_skipped > 0) {
+            at += n_skipped;
             continue;
         }
         /* A second conversion to Windows' line ends makes CR CR LF. */

@@ -6,7 +6,8 @@
 
 #include "tools/slmctl/alloc.h"
 
-/* In place. Leaves UTF-8 with a NUL after it, plain spaces, and no control characters but '\t', '\n' and
+/* In place. Leaves UTF-8 with a NUL after it, plain spaces, no embedded files, and no control characters but
+ * '\t', '\n' and
  * '\f'. Returns its length. */
 size_t text_clean(char *text, size_t n_bytes);
 

@@ -143,14 +143,22 @@ static bool is_inside(const struct word *word, const void *context)
     return x >= box->left && x < box->right && y >= box->top && y < box->bottom;
 }
 
-static bool is_in_cell(const struct word *word, const void *context)
+static struct cell cell_of(const struct grid *g, const struct word *word)
+{
+    size_t row = space_of(g->ys, g->n_rows - 1, (word->box.top + word->box.bottom) / 2);
+    return cell_at(g, row, space_of(g->xs, g->n_columns - 1, (word->box.left + word->box.right) / 2));
+}
+
+static bool is_in_row(const struct word *word, const void *context)
 {
     const struct cell *wanted = context;
-    const struct grid *g = wanted->grid;
-    size_t row = space_of(g->ys, g->n_rows - 1, (word->box.top + word->box.bottom) / 2);
-    struct cell cell =
-        cell_at(g, row, space_of(g->xs, g->n_columns - 1, (word->box.left + word->box.right) / 2));
-    return cell.row == wanted->row && cell.column == wanted->column;
+    return cell_of(wanted->grid, word).row == wanted->row;
+}
+
+static bool is_in_column(const struct word *word, const void *context)
+{
+    const struct cell *wanted = context;
+    return cell_of(wanted->grid, word).column == wanted->column;
 }
 
 /* Returns the number of its lines. */
@@ -175,10 +183,11 @@ static bool fill_table(struct page_table *found, const struct grid *g, struct wo
     for (size_t i = 0; i < words.n_words; i++)
         if (words.first[i].table)
             return false;
-    for (size_t row = 0; row < g->n_rows; row++)
+    for (size_t row = 0; row < g->n_rows; row++) {
+        struct words in_row = words_take(&words, is_in_row, &(struct cell){ g, row, 0 });
         for (size_t column = 0; column < g->n_columns; column++) {
             struct cell cell = cell_at(g, row, column), own = { g, row, column };
-            struct words inside = words_take(&words, is_in_cell, &own);
+            struct words inside = words_take(&in_row, is_in_column, &own);
             if (inside.n_words == 0 && (cell.row != row || cell.column != column)) {
                 table_set(&found->table, row, column, table_cell(&found->table, cell.row, cell.column));
                 continue;
@@ -187,6 +196,7 @@ static bool fill_table(struct page_table *found, const struct grid *g, struct wo
             if (n_lines > MAX_CELL_LINES || (column == 0 && g->n_rows <= 2 && n_lines >= 5))
                 return false;
         }
+    }
     return table_first_full_row(&found->table) < found->table.n_rows;
 }
 

@@ -14,6 +14,8 @@
 #define GUTTER_STEPS 512
 #define MAX_NESTING 3
 #define MIN_PROSE_LINES 4
+#define MIN_PROSE_WORDS 4
+#define SAME_SIZE 0.3f /* points */
 /* In multiples of the type's size. */
 #define MIN_GUTTER 0.8f
 #define MIN_PROSE_WIDTH 11
@@ -25,6 +27,12 @@ static float gap_above(const struct words *line)
 {
     return (words_box(line[0]).top - words_box(line[-1]).bottom) /
            fminf(words_main(line[0])->size, words_main(line[-1])->size);
+}
+
+static struct words joined(const struct words *lines, size_t n_lines)
+{
+    const struct words *last = &lines[n_lines - 1];
+    return (struct words){ lines->first, (size_t)(last->first - lines->first) + last->n_words };
 }
 
 static enum line_style style_of(const struct layout *layout, struct words line)
@@ -45,7 +53,8 @@ static bool starts_with_section_number(const struct page *page, struct words lin
 
 static bool is_same_type(struct words a, struct words b)
 {
-    return fabsf(words_main(a)->size - words_main(b)->size) < 0.3f && words_are_bold(a) == words_are_bold(b);
+    return fabsf(words_main(a)->size - words_main(b)->size) < SAME_SIZE &&
+           words_are_bold(a) == words_are_bold(b);
 }
 
 static struct line *add_line(struct layout *layout, const struct words *lines, size_t n_lines)
@@ -258,11 +267,43 @@ static size_t add_columns(struct layout *layout, const struct words *lines, size
     int n_prose = is_prose(page, lines, gutter, true) + is_prose(page, lines, gutter, false);
     if (n_prose == 0 || (n_prose == 1 && !is_out_of_step(lines, gutter)) || has_rows(page, lines, gutter))
         return 0;
-    const struct words *last = &lines[gutter.n_lines - 1];
-    struct words right = { lines->first, (size_t)(last->first - lines->first) + last->n_words };
+    struct words right = joined(lines, gutter.n_lines);
     add_words(layout, words_take(&right, is_left_of, &gutter.x), nesting + 1);
     add_words(layout, right, nesting + 1);
     return gutter.n_lines;
+}
+
+/* A heading in large type may stand to the left of its text. If one starts here, this adds all of the lines.
+ */
+static bool add_side_heading(struct layout *layout, const struct words *lines, size_t n_lines,
+                             unsigned nesting)
+{
+    struct words title = { lines->first, 1 };
+    while (title.n_words < lines->n_words && !word_follows_gap(&title.first[title.n_words]))
+        title.n_words++;
+    struct words text = { title.first + title.n_words, lines->n_words - title.n_words };
+    if (text.n_words < MIN_PROSE_WORDS || text.first->box.left - title.first->box.left < layout->body_size ||
+        style_of(layout, title) != STYLE_LARGE || style_of(layout, text) != STYLE_PLAIN ||
+        words_box(text).right - text.first->box.left < MIN_PROSE_WIDTH * layout->body_size)
+        return false;
+    float x = text.first->box.left - layout->body_size / 2, size = words_main(title)->size;
+    size_t n_beside = 1;
+    for (const struct word *last = title.first; n_beside < n_lines; n_beside++) {
+        const struct word *word = lines[n_beside].first;
+        if (word->table || word->baseline - last->baseline > 1.35f * size ||
+            (is_left_of(word, &x) && fabsf(word->size - size) > SAME_SIZE))
+            break;
+        last = is_left_of(word, &x) ? word : last;
+    }
+    struct words all = joined(lines, n_lines), beside = joined(lines, n_beside), *title_lines;
+    title = words_take(&beside, is_left_of, &x);
+    size_t n_title_lines = words_split_lines(title, &title_lines);
+    outline_add_blank(layout->outline);
+    add_line(layout, title_lines, n_title_lines)->style = STYLE_LARGE;
+    layout->n_lines_since_table++;
+    free(title_lines);
+    add_words(layout, (struct words){ beside.first, all.n_words - title.n_words }, nesting);
+    return true;
 }
 
 static size_t add_any_table(struct layout *layout, const struct words *lines, size_t n_lines)
@@ -290,6 +331,8 @@ static void add_words(struct layout *layout, struct words words, unsigned nestin
     struct box area = words_box(words);
     size_t n_lines = words_split_lines(words, &lines);
     for (size_t i = 0, first_text = 0; i < n_lines;) {
+        if (add_side_heading(layout, &lines[i], n_lines - i, nesting))
+            break;
         size_t n_taken =
             nesting < MAX_NESTING ? add_columns(layout, &lines[i], n_lines - i, area, nesting) : 0;
         if (n_taken > 0 || (n_taken = add_any_table(layout, &lines[i], n_lines - i)) > 0)
@@ -387,10 +430,7 @@ void layout_add_page(struct layout *layout, const struct page *page)
     size_t n_top = count_margin_lines(page, lines, end, true);
     add_margin(layout, lines, n_top);
     if (n_top < end)
-        add_words(layout,
-                  (struct words){ lines[n_top].first, (size_t)(lines[end - 1].first - lines[n_top].first) +
-                                                          lines[end - 1].n_words },
-                  0);
+        add_words(layout, joined(&lines[n_top], end - n_top), 0);
     add_margin(layout, lines + end, n_lines - end);
     if (turned.n_words > 0)
         add_aside(layout, turned);
