@@ -64,6 +64,10 @@ static void each_kind_of_unreadable_pdf_is_named(void **state)
     support_assert_contains(manuals_index("-o half.db half.pdf").err, "1 of its 2 pages have no text");
     assert_int_equal(manuals_assert_finds("half.db", "text", "Some").page, 2);
 
+    manuals_write_pdf("torn.pdf", "Some text.\f%\nBT /F 8 Tf 9 9 Td (More) Tj ) ] nonsense", "");
+    support_assert_contains(manuals_index("-o half.db torn.pdf").err,
+                            "text may be missing (the first is page 2)");
+
     const char *key = "5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A5A";
     manuals_write_pdf(
         "locked.pdf", "Secret.",

@@ -111,6 +111,16 @@ void cli_remark(const char *fmt, ...)
     fputc('\n', stderr);
 }
 
+bool cli_progress_is_due(void)
+{
+    static double due_ms;
+    double now_ms = monotonic_ms();
+    bool is_due = due_ms > 0 && now_ms >= due_ms;
+    if (is_due || due_ms == 0)
+        due_ms = now_ms + 2000;
+    return is_due;
+}
+
 int cli_fail(const struct error *err)
 {
     cli_remark("slmctl: %s", err->text);

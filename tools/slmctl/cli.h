@@ -65,6 +65,8 @@ void cli_print_json(const json_t *value, size_t flags);
 _Noreturn void cli_exit(int status);
 /* A line on standard error, made plain in that way. */
 void cli_remark(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
+/* True every two seconds, for a line of progress; so a short command shows none. */
+bool cli_progress_is_due(void);
 /* Each prints "slmctl: ..." and returns the exit status: EXIT_FAILURE, or EXIT_USAGE. */
 int cli_fail(const struct error *err);
 #define cli_usage_error(...) (cli_remark("slmctl: " __VA_ARGS__), EXIT_USAGE)

@@ -116,6 +116,8 @@ static int add_document(struct update *update, const char *given, const char *en
 {
     struct outline outline = { 0 };
     char path[PATH_MAX];
+    if (cli_progress_is_due())
+        cli_remark("reading %s", given);
     bool is_found = update_absolute_path(path, given);
     int status = 0;
     if (!is_found)

@@ -38,7 +38,7 @@ struct outline {
     size_t n_lines;
     uint32_t n_pages; /* lines are added to the last one */
     bool has_pages;
-    char warning[256]; /* what was left out, or "" */
+    char warning[384]; /* what was left out, or "" */
 };
 
 /* Copies and cleans the text. The line is valid until the next is added. */

@@ -2,18 +2,19 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "base/util.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/index/pdf/layout.h"
 #include "tools/slmctl/index/readers.h"
 #include "tools/slmctl/index/text.h"
 
-#define PROGRESS_MS 2000
 #define MIN_JUDGED_BYTES 80
 
+struct pages {
+    uint32_t count, first;
+};
+
 struct quality {
-    uint32_t n_bare, n_garbled; /* pages */
-    uint32_t first_bare, first_garbled;
+    struct pages bare, garbled, damaged;
 };
 
 /* A scanner may stamp a page number on what is otherwise a picture. */
@@ -48,42 +49,54 @@ static bool is_garbled(const struct page *page)
             4 * n_vowels < n_letters);
 }
 
+static void count_page(struct pages *pages, bool counts, uint32_t number)
+{
+    if (counts && pages->count++ == 0)
+        pages->first = number;
+}
+
 static void add_page(struct layout *layout, struct quality *quality, struct mark *marks, size_t n_marks)
 {
     struct page page;
     uint32_t number = ++layout->outline->n_pages;
+    bool is_damaged = false;
+    for (size_t i = 0; i < n_marks; i++)
+        is_damaged |= marks[i].kind == MARK_DAMAGE;
     page_read(&page, marks, n_marks);
-    if (!has_letters(buffer_slice(&page.text)) && quality->n_bare++ == 0)
-        quality->first_bare = number;
-    if (is_garbled(&page) && quality->n_garbled++ == 0)
-        quality->first_garbled = number;
+    count_page(&quality->bare, !has_letters(buffer_slice(&page.text)), number);
+    count_page(&quality->garbled, is_garbled(&page), number);
+    count_page(&quality->damaged, is_damaged, number);
     layout_add_page(layout, &page);
     page_free(&page);
 }
 
+static void warn(struct outline *outline, struct pages pages, const char *complaint)
+{
+    size_t n_bytes = strlen(outline->warning);
+    if (pages.count > 0)
+        snprintf(outline->warning + n_bytes, sizeof outline->warning - n_bytes,
+                 "%s%u of its %u pages %s (the first is page %u)", n_bytes ? "; " : "", pages.count,
+                 outline->n_pages, complaint, pages.first);
+}
+
 static int judge(struct outline *outline, const struct quality *quality, struct error *err)
 {
-    uint32_t n_pages = outline->n_pages;
-    if (n_pages == 0)
-        return error_set(err, ERR_INVALID, "this is a broken PDF: it has no pages");
-    if (quality->n_bare == n_pages)
+    uint32_t n_with_text = outline->n_pages - quality->bare.count;
+    if (n_with_text == 0 && (outline->n_pages == 0 || quality->damaged.count > 0))
+        return error_set(err, ERR_INVALID, "this is a broken PDF: none of its pages can be read");
+    if (n_with_text == 0)
         return error_set(
             err, ERR_UNSUPPORTED,
             "this is a scanned PDF without text; run OCR on it first, for example with ocrmypdf");
-    if (5 * quality->n_garbled > n_pages - quality->n_bare)
+    if (5 * quality->garbled.count > n_with_text)
         return error_set(err, ERR_UNSUPPORTED,
                          "this PDF has a garbled font, whose text is not what page %u shows; run OCR on it "
                          "first, for example with ocrmypdf --force-ocr",
-                         quality->first_garbled);
-    int n_bytes = 0;
-    if (quality->n_garbled > 0)
-        n_bytes = snprintf(outline->warning, sizeof outline->warning,
-                           "%u of its pages, from page %u, may have a garbled font; if so, run OCR on it",
-                           quality->n_garbled, quality->first_garbled);
-    if (10 * quality->n_bare > n_pages) /* a few blank pages are usual */
-        snprintf(outline->warning + n_bytes, sizeof outline->warning - (size_t)n_bytes,
-                 "%s%u of its %u pages have no text, from page %u; if they are scanned, run OCR on it",
-                 n_bytes ? "; " : "", quality->n_bare, n_pages, quality->first_bare);
+                         quality->garbled.first);
+    warn(outline, quality->damaged, "are damaged, and text may be missing");
+    warn(outline, quality->garbled, "seem to have a garbled font, which OCR would mend");
+    if (10 * quality->bare.count > outline->n_pages) /* a few blank pages are usual */
+        warn(outline, quality->bare, "have no text; if they are scanned, run OCR on it");
     return 0;
 }
 
@@ -96,7 +109,6 @@ int read_pdf(struct outline *outline, const char *path, struct error *err)
     struct layout layout = { .outline = outline };
     struct quality quality = { 0 };
     struct mark *marks = NULL, mark;
-    double shown_ms = monotonic_ms();
     for (size_t n_marks = 0; poppler_next(&poppler, &mark);) {
         marks = alloc_grow(marks, n_marks, sizeof mark);
         marks[n_marks++] = mark;
@@ -104,10 +116,8 @@ int read_pdf(struct outline *outline, const char *path, struct error *err)
             continue;
         add_page(&layout, &quality, marks, n_marks);
         n_marks = 0;
-        if (monotonic_ms() - shown_ms >= PROGRESS_MS) {
+        if (cli_progress_is_due())
             cli_remark("reading %s: page %u of %u", basename(path), outline->n_pages, mark.code);
-            shown_ms = monotonic_ms();
-        }
     }
     free(marks);
     layout_free(&layout);

@@ -28,6 +28,7 @@
     X(poppler_page_get_text_layout) X(poppler_page_get_text_attributes) X(poppler_page_free_text_attributes) \
     X(poppler_page_get_annot_mapping) X(poppler_page_free_annot_mapping) X(poppler_annot_get_annot_type) \
     X(poppler_annot_text_markup_get_quadrilaterals) X(g_filename_to_uri) X(g_free) X(g_array_unref) \
+    X(g_log_set_default_handler) \
     X(g_object_unref) X(cairo_image_surface_create) X(cairo_surface_create_observer) X(cairo_create) \
     X(cairo_surface_observer_add_fill_callback) X(cairo_surface_observer_add_stroke_callback) \
     X(cairo_surface_set_device_scale) X(cairo_scale) \
@@ -167,8 +168,9 @@ static unsigned traits_of(const char *font_name)
     return traits;
 }
 
-/* Poppler gives a box for each character of the text, and a font for each run of them. */
-static void send_characters(FILE *marks, PopplerPage *page)
+/* Poppler gives a box for each character of the text, and a font for each run of them. False if text and
+ * boxes do not pair up. */
+static bool send_characters(FILE *marks, PopplerPage *page)
 {
     PopplerRectangle *boxes = NULL;
     guint n_boxes = 0;
@@ -177,7 +179,8 @@ static void send_characters(FILE *marks, PopplerPage *page)
     GList *runs = lib.poppler_page_get_text_attributes(page), *run = runs;
     struct mark mark = { .kind = MARK_CHARACTER };
     struct slice rest = slice_of(text ? text : "");
-    for (guint i = 0; i < n_boxes && rest.n_bytes > 0; i++) {
+    guint i = 0;
+    for (; i < n_boxes && rest.n_bytes > 0; i++) {
         for (; run && ((PopplerTextAttributes *)run->data)->start_index <= (gint)i; run = run->next) {
             const PopplerTextAttributes *font = run->data;
             mark.size = (float)font->font_size;
@@ -189,9 +192,11 @@ static void send_characters(FILE *marks, PopplerPage *page)
         send_mark(marks, mark);
         rest = slice_from(rest, n_bytes);
     }
+    bool is_paired = n_boxes - i <= 1 && strspn(rest.text, "\n") == rest.n_bytes;
     lib.poppler_page_free_text_attributes(runs);
     lib.g_free(boxes);
     lib.g_free(text);
+    return is_paired;
 }
 
 static void send_strikes(FILE *marks, PopplerPage *page, double height)
@@ -213,10 +218,18 @@ static void send_strikes(FILE *marks, PopplerPage *page, double height)
     lib.poppler_page_free_annot_mapping(annotations);
 }
 
+static void on_log(const char *domain, GLogLevelFlags level, const char *message, void *marks)
+{
+    (void)domain, (void)level;
+    if (strstr(message, "error"))
+        send_mark(marks, (struct mark){ .kind = MARK_DAMAGE });
+}
+
 /* What is left open ends with the process. */
 static int send_document(FILE *marks, const char *path, struct error *err)
 {
     GError *failure = NULL;
+    lib.g_log_set_default_handler(on_log, marks);
     char *uri = lib.g_filename_to_uri(path, NULL, &failure);
     PopplerDocument *document = uri ? lib.poppler_document_new_from_file(uri, NULL, &failure) : NULL;
     if (!document && failure->domain == lib.poppler_error_quark() && failure->code == POPPLER_ERROR_ENCRYPTED)
@@ -230,7 +243,8 @@ static int send_document(FILE *marks, const char *path, struct error *err)
         double width, height;
         lib.poppler_page_get_size(page, &width, &height);
         draw_page(marks, page, fmax(width, height));
-        send_characters(marks, page);
+        if (!send_characters(marks, page))
+            send_mark(marks, (struct mark){ .kind = MARK_DAMAGE });
         send_strikes(marks, page, height);
         send_mark(marks, (struct mark){ .kind = MARK_PAGE_END,
                                         .box = box_of(0, 0, width, height),

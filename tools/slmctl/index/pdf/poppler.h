@@ -18,6 +18,7 @@ enum mark_kind {
     MARK_CHARACTER, /* with spaces and line ends, in Poppler's order */
     MARK_RULE,      /* a level or upright line; its box has no thickness */
     MARK_STRIKE,    /* what a StrikeOut annotation covers */
+    MARK_DAMAGE,    /* Poppler has met an error, and gone on */
     MARK_PAGE_END,  /* its box is the page, and its code the number of pages */
 };
 
