@@ -45,12 +45,13 @@ static int set_up(struct bench *bench, struct error *err)
     return 0;
 }
 
-/* Stepping back spares computing the depth again, unless pages behind a window are gone. It leaves the wrong
- * convolution inputs, which take the same time as the right ones. */
+/* Stepping back spares computing the depth again, unless pages behind a window are gone, or a recurrent state
+ * has moved on. */
 static int go_to_depth(struct bench *bench, struct error *err)
 {
     struct runner *runner = &bench->runner;
-    if (runner->position >= bench->depth && runner->model->window == 0) {
+    if (runner->position >= bench->depth && runner->model->window == 0 &&
+        !recurrent_state_bytes(runner->model)) {
         runner->position = bench->depth;
         return 0;
     }
