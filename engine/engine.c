@@ -259,16 +259,20 @@ uint64_t engine_kv_used_bytes(const struct engine *engine)
 
 int engine_compile_schema(const char *schema, struct schema **compiled, size_t *n_bytes, struct error *err)
 {
-    *n_bytes = sizeof **compiled;
     if (!(*compiled = malloc(sizeof **compiled)))
         return error_set(err, ERR_MEMORY, "out of memory for the schema");
-    return schema_compile(*compiled, schema, err);
+    if (schema_compile(*compiled, schema, err) < 0)
+        return -1;
+    *n_bytes = schema_bytes(*compiled);
+    struct schema *shrunk = realloc(*compiled, *n_bytes);
+    *compiled = shrunk ? shrunk : *compiled;
+    schema_copy(*compiled, *compiled);
+    return 0;
 }
 
-bool engine_schema_accepts(const struct schema *schema, const json_t *value)
+int engine_validate_json(const struct schema *schema, const char *json, size_t n_bytes, struct error *err)
 {
-    struct error ignored;
-    return schema_validate(schema, value, &ignored) == 0;
+    return schema_validate(schema, (struct slice){ json, n_bytes }, err);
 }
 
 int engine_check_schema(const char *schema, struct error *err)

@@ -212,7 +212,9 @@ int engine_check_schema(const char *schema, struct error *err);
  * the outcome. */
 struct schema;
 int engine_compile_schema(const char *schema, struct schema **compiled, size_t *n_bytes, struct error *err);
-bool engine_schema_accepts(const struct schema *schema, const struct json_t *value);
+/* Takes well-formed JSON without blanks around it. ERR_INVALID says where it breaks the schema. ERR_LIMIT: no
+ * verdict. */
+int engine_validate_json(const struct schema *schema, const char *json, size_t n_bytes, struct error *err);
 /* JSON Schema ignores a keyword that it does not know, so a misspelt one would lift a bound in silence. This
  * visits each in a schema, which may be NULL or malformed. */
 void engine_visit_unknown_keywords(const struct json_t *schema,

@@ -34,7 +34,7 @@ static struct context context_of(const char *key, struct context outer)
         return (struct context){ PLACE_KEYWORDS, outer.kinds };
     if (is_word_of(key, "arguments default examples"))
         return (struct context){ PLACE_DATA, 0 };
-    if (is_word_of(key, "properties $defs definitions"))
+    if (is_word_of(key, "properties patternProperties dependentSchemas $defs definitions"))
         return (struct context){ PLACE_NAMES, 0 };
     if (is_word_of(key, "content text name id tool_call_id title description pattern required"))
         return (struct context){ PLACE_TEXT, 0 };

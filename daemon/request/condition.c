@@ -1,20 +1,25 @@
-/* Comparing a payload's values with constants and schemas. Only a value that a condition names becomes a
- * tree. */
+/* Comparing a payload's values with constants and schemas. Only a value that is compared with a constant
+ * becomes a tree. */
 #include "daemon/request/condition.h"
 
-/* NULL if it is too large. An integer past 64 bits becomes a real. */
-static const json_t *parse_value(struct value value, struct json_pool *pool)
+/* Its text is NULL if it is too large. */
+static struct slice write_value(struct value value, struct json_pool *pool)
 {
     struct writer writer = { 0 };
     value_write_json(&writer, value);
     writer = (struct writer){ .text = json_pool_take(pool, writer.n_bytes), .capacity = writer.n_bytes };
-    if (!writer.text)
-        return NULL;
-    value_write_json(&writer, value);
+    if (writer.text)
+        value_write_json(&writer, value);
+    return (struct slice){ writer.text, writer.n_bytes };
+}
+
+/* An integer past 64 bits becomes a real. */
+static const json_t *parse_value(struct slice json, struct json_pool *pool)
+{
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL;
-    const json_t *tree = json_pool_parse(pool, writer.text, writer.n_bytes, flags, NULL);
+    const json_t *tree = json_pool_parse(pool, json.text, json.n_bytes, flags, NULL);
     return tree ? tree
-                : json_pool_parse(pool, writer.text, writer.n_bytes, flags | JSON_DECODE_INT_AS_REAL, NULL);
+                : json_pool_parse(pool, json.text, json.n_bytes, flags | JSON_DECODE_INT_AS_REAL, NULL);
 }
 
 static bool equals(const json_t *a, const json_t *b)
@@ -38,13 +43,17 @@ static enum verdict judge(const struct condition *condition, const struct templa
         return VERDICT_FAILS;
     if (!value.is_json && !condition->schema && !json_is_string(condition->value))
         value = value_of_payload(value.text); /* a topic's level has no type of its own */
-    const json_t *tree = parse_value(value, pool);
+    struct slice json = write_value(value, pool);
+    bool is_nan = json.text && slice_is(json, "null");
+    if (json.text && condition->schema && !is_nan) {
+        if (engine_validate_json(condition->schema, json.text, json.n_bytes, err) == 0)
+            return VERDICT_HOLDS;
+        return err->code == ERR_INVALID ? VERDICT_FAILS : error_prefix(err, "%.128s", condition->name);
+    }
+    const json_t *tree = json.text ? parse_value(json, pool) : NULL;
     if (!tree)
         return error_set(err, ERR_LIMIT, "%.128s is too large for the task's when", condition->name);
-    bool is_nan = json_is_null(tree);
-    bool holds = condition->schema && !is_nan ? engine_schema_accepts(condition->schema, tree)
-                                              : equals(tree, condition->value);
-    return holds ? VERDICT_HOLDS : is_nan ? VERDICT_SILENT : VERDICT_FAILS;
+    return equals(tree, condition->value) ? VERDICT_HOLDS : is_nan ? VERDICT_SILENT : VERDICT_FAILS;
 }
 
 enum verdict conditions_judge(const struct task *task, bool of_item, const struct template_values *values,

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "base/json_text.h"
 #include "base/utf8.h"
 #include "base/util.h"
 #include "daemon/config/field.h"
@@ -57,7 +58,17 @@ void *parse_take(struct json_pool *pool, size_t n_bytes, struct error *err)
 json_t *parse_json(struct json_pool *pool, struct slice text, size_t flags, struct error *err)
 {
     json_error_t error;
+    size_t used_bytes = pool->used_bytes;
     json_t *root = json_pool_parse(pool, text.text, text.n_bytes, flags, &error);
+    if (!root && !pool->exhausted && json_error_code(&error) == json_error_numeric_overflow) {
+        pool->used_bytes = used_bytes;
+        struct writer widened = { .text = json_pool_take(pool, 2 * text.n_bytes),
+                                  .capacity = 2 * text.n_bytes };
+        if (widened.text) {
+            json_text_widen_bounds(&widened, text);
+            root = json_pool_parse(pool, widened.text, widened.n_bytes, flags, &error);
+        }
+    }
     if (!root && pool->exhausted) {
         note_exhausted(pool, err);
     } else if (!root) {

@@ -2,6 +2,7 @@
 #include "engine/base/json_text.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -399,4 +400,32 @@ bool json_text_write_plain(struct writer *writer, struct slice value)
         return decode(writer, value, false);
     rewrite(writer, value, !json_text_is_container(value));
     return true;
+}
+
+static bool is_too_wide(struct slice token)
+{
+    char text[32] = "";
+    struct slice rest = token;
+    take(&rest, "-");
+    if (!take_all(&rest, "0123456789") || rest.n_bytes > 0)
+        return false;
+    errno = 0;
+    long long number = strtoll(memcpy(text, token.text, min_size(token.n_bytes, sizeof text - 1)), NULL, 10);
+    return errno == ERANGE && number != 0;
+}
+
+void json_text_widen_bounds(struct writer *writer, struct slice text)
+{
+    bool is_bound = false;
+    while (text.n_bytes > 0) {
+        struct slice token = { text.text, 1 };
+        if (!take(&text, " \t\r\n"))
+            token = take_token(&text);
+        writer_add(writer, token);
+        if (token.text[0] == '"')
+            is_bound = slice_contains(token, "\"max") || slice_contains(token, "imum\"") ||
+                       slice_is(token, "\"default\"");
+        else if (is_bound && is_too_wide(token))
+            writer_add(writer, slice_of(".0"));
+    }
 }

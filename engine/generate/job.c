@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "adapter/adapter.h"
+#include "base/json_text.h"
 #include "base/util.h"
 
 void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint32_t context,
@@ -44,6 +45,7 @@ static void start_schema(struct engine_job *job, const struct engine_prepared *p
     tool_calls_start(&job->calls, chat, &tools, prepared->think, job->schema);
     if (prepared->has_schema)
         prepared_copy_schema(prepared, job->schema);
+    job->n_answer_bytes = 0;
     job->is_constrained = job->listener && prepared->is_constrained;
     if (job->is_constrained) {
         struct constraint_rules rules = prepared->rules;
@@ -274,10 +276,34 @@ static void count_token(struct engine_job *job)
     job->usage.decode_ms = now_ms - job->first_token_ms;
 }
 
+static struct writer answer_writer(const struct engine_job *job)
+{
+    size_t start = schema_bytes(job->schema);
+    return (struct writer){ (char *)job->schema + start, sizeof *job->schema - start,
+                            .n_bytes = job->n_answer_bytes };
+}
+
+/* The constraint guides the model only as far as is practical. Calls are checked as they are taken. */
+static int check_answer(const struct engine_job *job, struct error *err)
+{
+    struct writer answer = answer_writer(job);
+    if (job->constraint->rules.is_call)
+        return 0;
+    if (answer.n_bytes > answer.capacity)
+        return error_set(err, ERR_LIMIT, "under this schema an answer may have %zu bytes", answer.capacity);
+    pthread_mutex_lock(job->work_lock);
+    int result = schema_validate(job->schema, (struct slice){ answer.text, answer.n_bytes }, err);
+    pthread_mutex_unlock(job->work_lock);
+    return result;
+}
+
 /* The text of a constrained value is the printer's, and not that of its tokens. */
 static void add_printed(struct engine_job *job)
 {
     struct printer *printer = &job->constraint->printer;
+    struct writer answer = answer_writer(job);
+    writer_add(&answer, (struct slice){ printer->text, printer->n_ready });
+    job->n_answer_bytes = answer.n_bytes;
     lock_for_calls(job);
     tool_calls_add_text(&job->calls, (struct slice){ printer->text, printer->n_ready }, &job->detokenizer);
     unlock_for_calls(job);
@@ -304,8 +330,12 @@ static void add_to_answer(struct engine_job *job, int32_t id)
 static void end_constrained(struct engine_job *job)
 {
     const struct constraint *constraint = job->constraint;
+    struct error err;
     add_printed(job);
-    if (constraint->phase == PHASE_DONE)
+    if (constraint->phase == PHASE_DONE && check_answer(job, &err) < 0)
+        job_end(job, constraint->was_cut || err.code == ERR_LIMIT ? FINISH_INCOMPLETE : FINISH_OUT_OF_RANGE,
+                err.text);
+    else if (constraint->phase == PHASE_DONE)
         job_end(job, constraint->was_cut ? FINISH_LENGTH : FINISH_STOP, NULL);
     else if (constraint->phase == PHASE_FAILED)
         job_end(job, FINISH_FAILED, constraint->failure);

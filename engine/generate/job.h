@@ -26,6 +26,7 @@ struct engine_job {
     struct drafter drafter;
 
     struct schema *schema; /* of the constraint, or of the tools */
+    size_t n_answer_bytes; /* of an answer under a schema, which is kept in the room that the schema leaves */
     bool is_constrained;
     struct constraint *constraint;
     uint32_t n_ahead;     /* like n_drafts, for tokens of the constraint's: its guess, or more of its probe */

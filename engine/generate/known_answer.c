@@ -47,7 +47,7 @@ static int read_call(struct past_call *out, json_t *call, const struct call_synt
         return error_set(err, ERR_INVALID, "it is no call");
     json_t *written =
         json_pack(syntax->is_list ? "[{sO sO}]" : "{sO sO}", "name", name, syntax->arguments_key, arguments);
-    bool fits = written && schema_validate(schema, written, err) == 0;
+    bool fits = written && schema_validate_tree(schema, written, err) == 0;
     json_decref(written);
     return fits ? 0 : error_set(err, ERR_INVALID, "it fits no tool that may be called");
 }
@@ -60,7 +60,7 @@ static int make_message(struct message *message, struct past_call *calls, const 
     enum answer_kind kind = kind_of(request);
     *message = message_of(ROLE_ASSISTANT, text, kind == ANSWER_JSON ? strlen(text) : 0);
     if (kind == ANSWER_JSON)
-        return schema_validate(schema, answer, err);
+        return schema_validate_tree(schema, answer, err);
     if (kind == ANSWER_TEXT) {
         *message = message_of(ROLE_ASSISTANT, json_string_value(answer), json_string_length(answer));
         return message->text ? 0 : error_set(err, ERR_INVALID, "it is no text");

@@ -12,16 +12,11 @@
 #include "generate/known_answer.h"
 #include "generate/tool_calls.h"
 
-/* What pack_schema writes first. */
-struct table_sizes {
-    size_t n_nodes, n_edges, n_text_bytes;
-};
-
 /* Where the schema is compiled: past all that precedes its packed tables. */
 static size_t schema_offset(uint32_t context)
 {
     size_t n_bytes = sizeof(struct engine_prepared) + context * sizeof(int32_t) +
-                     ENGINE_MAX_STOPS * (ENGINE_MAX_STOP_BYTES + 1) + sizeof(struct table_sizes);
+                     ENGINE_MAX_STOPS * (ENGINE_MAX_STOP_BYTES + 1);
     return round_up(n_bytes, alignof(struct schema));
 }
 
@@ -107,17 +102,7 @@ static char *append(char *end, const void *bytes, size_t n_bytes)
     return end + n_bytes;
 }
 
-/* The schema lies after `end` in the same block, and is overwritten. */
-static char *pack_schema(char *end, const struct schema *schema)
-{
-    struct table_sizes sizes = { schema->n_nodes, schema->n_edges, schema->n_text_bytes };
-    end = append(end, &sizes, sizeof sizes);
-    end = append(end, schema->nodes, sizes.n_nodes * sizeof *schema->nodes);
-    end = append(end, schema->edges, sizes.n_edges * sizeof *schema->edges);
-    return append(end, schema->text, sizes.n_text_bytes);
-}
-
-/* Returns the bytes of the block that are in use. */
+/* Returns the bytes of the block that are in use. The schema lies further on in it, and is overwritten. */
 static size_t pack(struct engine_prepared *prepared, const struct engine_request *request,
                    const struct schema *schema)
 {
@@ -126,7 +111,7 @@ static size_t pack(struct engine_prepared *prepared, const struct engine_request
         end = append(end, request->stops[i], strlen(request->stops[i]) + 1);
     prepared->n_stops = request->n_stops;
     prepared->n_stop_bytes = end - stops;
-    return (schema ? pack_schema(end, schema) : end) - (char *)prepared;
+    return (schema ? append(end, schema, schema_bytes(schema)) : end) - (char *)prepared;
 }
 
 /* `schema` is NULL for a request that needs none. */
@@ -174,21 +159,7 @@ void prepared_list_stops(const struct engine_prepared *prepared, const char **st
         stops[i] = stop;
 }
 
-static const char *take(const char *packed, void *bytes, size_t n_bytes)
-{
-    memcpy(bytes, packed, n_bytes);
-    return packed + n_bytes;
-}
-
 void prepared_copy_schema(const struct engine_prepared *prepared, struct schema *schema)
 {
-    struct table_sizes sizes;
-    const char *packed = (const char *)(prepared->ids + prepared->n_ids) + prepared->n_stop_bytes;
-    packed = take(packed, &sizes, sizeof sizes);
-    packed = take(packed, schema->nodes, sizes.n_nodes * sizeof *schema->nodes);
-    packed = take(packed, schema->edges, sizes.n_edges * sizeof *schema->edges);
-    take(packed, schema->text, sizes.n_text_bytes);
-    schema->n_nodes = sizes.n_nodes;
-    schema->n_edges = sizes.n_edges;
-    schema->n_text_bytes = sizes.n_text_bytes;
+    schema_copy(schema, (const char *)(prepared->ids + prepared->n_ids) + prepared->n_stop_bytes);
 }

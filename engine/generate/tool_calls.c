@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
+#include "schema/keywords.h"
 
 #define TEXTS_BYTES (TOOLS_MAX_ARGUMENT_BYTES + TOOLS_MAX_CALLS * (TOOL_MAX_NAME_BYTES + 2))
 #define NEVER_UTF8 '\xff'
@@ -27,38 +28,13 @@ static int32_t marker_id(const struct call_syntax *syntax, const struct tokenize
 
 /* --- The schema: {"anyOf": [{"name": {"const": ...}, "arguments": ...}, ...]} --- */
 
-/* A function takes the arguments that it declares, though to JSON Schema an object is open unless it says
- * otherwise. An object whose properties are spread over alternatives is left as it is. */
-static int close_objects(json_t *schema)
-{
-    static const char *const groups[] = { "properties", "$defs", "definitions", "anyOf" };
-    if (!json_is_object(schema))
-        return 0;
-    int result = close_objects(json_object_get(schema, "items"));
-    bool is_spread = json_object_get(schema, "properties") && json_object_get(schema, "anyOf");
-    for (size_t i = 0; i < COUNT_OF(groups) && !is_spread; i++) {
-        json_t *group = json_object_get(schema, groups[i]), *member;
-        const char *key;
-        size_t index;
-        json_object_foreach (group, key, member)
-            result |= close_objects(member);
-        json_array_foreach (group, index, member)
-            result |= close_objects(member);
-    }
-    if (json_object_get(schema, "properties") && !is_spread && !json_object_get(schema, "$ref") &&
-        !json_object_get(schema, "additionalProperties"))
-        result |= json_object_set_new(schema, "additionalProperties", json_false());
-    return result;
-}
-
 /* NULL without memory. */
 static json_t *arguments_schema(const struct tool *tool)
 {
-    json_t *schema = json_object_size(tool->parameters) > 0 ? json_deep_copy(tool->parameters)
-                                                            : json_pack("{s{}}", "properties");
-    bool is_typed = json_object_get(schema, "$ref") || json_object_get(schema, "anyOf");
-    if ((is_typed || json_object_set_new(schema, "type", json_string("object")) == 0) &&
-        close_objects(schema) == 0)
+    const json_t *parameters = keywords_unwrap(tool->parameters);
+    json_t *schema =
+        json_object_size(parameters) > 0 ? json_copy((json_t *)parameters) : json_pack("{s{}}", "properties");
+    if (json_object_set_new(schema, "type", json_string("object")) == 0)
         return schema;
     json_decref(schema);
     return NULL;
@@ -97,7 +73,7 @@ static int check_parameters(const struct toolset *tools, struct schema *scratch,
 {
     for (size_t i = 0; i < tools->n_tools; i++) {
         json_t *schema = arguments_schema(&tools->tools[i]);
-        int result = schema ? schema_compile_tree(scratch, schema, NULL, 0, err)
+        int result = schema ? schema_compile_tree(scratch, schema, (const json_t *[]){ schema }, 1, err)
                             : error_set(err, ERR_MEMORY, "out of memory");
         json_decref(schema);
         if (result < 0)
@@ -230,15 +206,19 @@ static int keep(struct tool_calls *calls, const json_t *call, struct error *err)
     return 0;
 }
 
+/* A name that no tool has would be blamed on the first tool alone. */
 static int validate(const struct tool_calls *calls, json_t *call, struct error *err)
 {
     json_t *value = calls->syntax->is_list ? json_pack("[O]", call) : json_incref(call);
     int result =
-        value ? schema_validate(calls->schema, value, err) : error_set(err, ERR_MEMORY, "out of memory");
+        value ? schema_validate_tree(calls->schema, value, err) : error_set(err, ERR_MEMORY, "out of memory");
     json_decref(value);
-    if (result < 0 && err->code == ERR_INVALID)
-        return error_set(err, ERR_INVALID, "it fits no tool that may be called");
-    return result;
+    const char *pointer = err->text + (calls->syntax->is_list ? strlen("/0") : 0);
+    if (result == 0 || err->code != ERR_INVALID)
+        return result;
+    return strncmp(pointer, "/name", strlen("/name")) == 0
+               ? error_set(err, ERR_INVALID, "it fits no tool that may be called")
+               : error_prefix(err, "it fits no tool");
 }
 
 /* One call, or a list of them, which is kept whole or not at all. */

@@ -23,14 +23,11 @@ static const struct schema_node *next_literals(const struct schema *schema, cons
         const struct schema_node *open = &schema->nodes[state->levels[state->depth - 1].node];
         if (open->kind != NODE_ARRAY || open->count.max == 0)
             return NULL;
-        index = open->child;
+        index = schema_item(schema, open, 0);
     } else if (state->mode != MODE_VALUE) {
         return NULL;
     }
-    const struct schema_node *all = &schema->nodes[index];
-    const struct schema_node *only =
-        all->n_edges == 1 ? &schema->nodes[schema_edges(schema, all)->node] : NULL;
-    return only && only->kind == NODE_LITERALS ? only : NULL;
+    return schema_literals(schema, index);
 }
 
 bool choice_is_next(const struct matcher *matcher)
@@ -74,7 +71,8 @@ static void list_options(struct choice *choice, const struct matcher *matcher)
          state++) {
         const struct schema_node *literals = next_literals(schema, state);
         for (size_t i = 0; i < literals->n_edges; i++)
-            add_option(choice, schema_text(schema, &schema_edges(schema, literals)[i]), true);
+            if (!matcher_is_literal_taken(schema, state, i))
+                add_option(choice, schema_text(schema, &schema_edges(schema, literals)[i]), true);
         choice->is_listed |= literals->is_scored || literals->n_edges > 1;
     }
     choice->has_confidence = !choice->is_call && (choice->is_listed || choice->n_options > 1);

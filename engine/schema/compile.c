@@ -1,36 +1,46 @@
-/* From a JSON Schema to tables. Each distinct conjunction becomes one union, made when it is first needed
- * and filled in turn, so a recursive schema is a cycle in the tables and no recursion here. */
-#include <stdarg.h>
-#include <stdio.h>
+/* From a JSON Schema to rules, and from those to the graph. Each distinct conjunction becomes one union, made
+ * when it is first needed and filled in turn, so a recursive schema is a cycle in the tables and no recursion
+ * here. */
+#include <assert.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
+#include "base/utf8.h"
+#include "base/util.h"
 #include "schema/compiler.h"
 #include "schema/shortest.h"
 
-#define MAX_INDIRECTIONS 32 /* $ref and anyOf in a row, with no object or array between */
-#define MAX_STEPS 100000    /* an anyOf beside an anyOf multiplies the work */
+#define MAX_CHAIN 32      /* subschemas for one value inside each other */
+#define MAX_CONDITIONS 4  /* followed for one value, each of which doubles its alternatives */
+#define MAX_STEPS 4000000 /* an anyOf beside an anyOf multiplies the work */
+#define AUTOMATON_STEPS 4000000
+#define STEPS_PER_BRANCH 64
 #define MAX_TEXT_DEPTH 128
 
-int compiler_fail(struct compiler *compiler, const json_t *subschema, const char *fmt, ...)
+static_assert(sizeof(struct compiler) + AUTOMATON_HEAP_BYTES <= SCHEMA_COMPILER_BYTES,
+              "the tree is gone by then");
+
+/* --- Tables --- */
+
+int compiler_too_large(struct compiler *compiler, int limit, const char *what)
 {
-    va_list arguments;
-    va_start(arguments, fmt);
-    compiler->err->code = ERR_INVALID;
-    vsnprintf(compiler->err->text, sizeof compiler->err->text, fmt, arguments);
-    va_end(arguments);
-    return keywords_blame(compiler->root, subschema, compiler->err);
+    return error_set_blame(compiler->err, ERR_INVALID, "schema", "it is too large: it needs more than %d %s",
+                           limit, what);
 }
 
-static int too_large(struct compiler *compiler, int limit, const char *what)
+static int check_steps(struct compiler *compiler)
 {
-    return compiler_fail(compiler, NULL, "it is too large: it needs more than %d %s", limit, what);
+    return compiler->n_steps_left < 0 ? compiler_too_large(compiler, MAX_STEPS, "steps to combine its parts")
+                                      : 0;
 }
 
-static int add_node(struct compiler *compiler, const struct schema_node *node)
+int compiler_add_node(struct compiler *compiler, const struct schema_node *node)
 {
     struct schema *schema = compiler->schema;
+    if (check_steps(compiler) < 0)
+        return -1;
     if (schema->n_nodes == SCHEMA_MAX_NODES)
-        return too_large(compiler, SCHEMA_MAX_NODES, "nodes");
+        return compiler_too_large(compiler, SCHEMA_MAX_NODES, "nodes");
     schema->nodes[schema->n_nodes] = *node;
     return (int)schema->n_nodes++;
 }
@@ -39,137 +49,145 @@ int compiler_add_edge(struct compiler *compiler, struct schema_edge edge)
 {
     struct schema *schema = compiler->schema;
     if (schema->n_edges == SCHEMA_MAX_EDGES)
-        return too_large(compiler, SCHEMA_MAX_EDGES, "properties, literals and alternatives");
+        return compiler_too_large(compiler, SCHEMA_MAX_EDGES, "properties, literals and alternatives");
     schema->edges[schema->n_edges++] = edge;
-    return 0;
-}
-
-int compiler_add_text(struct compiler *compiler, struct slice text, struct schema_edge *edge)
-{
-    struct schema *schema = compiler->schema;
-    if (text.n_bytes > SCHEMA_MAX_TEXT_BYTES - schema->n_text_bytes)
-        return too_large(compiler, SCHEMA_MAX_TEXT_BYTES, "bytes for its keys and literals");
-    edge->text = schema->n_text_bytes;
-    edge->n_bytes = text.n_bytes;
-    memcpy(schema->text + edge->text, text.text, text.n_bytes);
-    schema->n_text_bytes += text.n_bytes;
     return 0;
 }
 
 int compiler_add_alternative(struct compiler *compiler, const struct schema_node *node)
 {
     if (compiler->n_alternatives == SCHEMA_MAX_ALTERNATIVES)
-        return too_large(compiler, SCHEMA_MAX_ALTERNATIVES, "alternatives for one value");
-    int index = add_node(compiler, node);
+        return compiler_too_large(compiler, SCHEMA_MAX_ALTERNATIVES, "alternatives for one value");
+    int index = compiler_add_node(compiler, node);
     if (index < 0)
         return -1;
     compiler->alternatives[compiler->n_alternatives++] = index;
     return 0;
 }
 
-int compiler_spend(struct compiler *compiler, size_t n_steps)
+/* --- Conjunctions --- */
+
+static void add_once(uint16_t *list, uint8_t *n_listed, size_t capacity, size_t subschema)
 {
-    compiler->n_steps += n_steps;
-    return compiler->n_steps > MAX_STEPS
-               ? too_large(compiler, MAX_STEPS, "steps to resolve its $ref and anyOf")
-               : 0;
+    size_t i = 0;
+    while (i < *n_listed && list[i] != subschema)
+        i++;
+    if (i == *n_listed && i < capacity)
+        list[(*n_listed)++] = subschema;
 }
 
-static int count_step(struct compiler *compiler, const json_t *subschema, int n_indirections)
+/* Whether it has no rule of another kind. */
+static bool has_only(struct compiler *compiler, size_t subschema, enum rule_kind kind)
 {
-    size_t n_items = json_array_size(json_object_get(subschema, "anyOf")) +
-                     json_array_size(json_object_get(subschema, "required"));
-    size_t n_ref_bytes = json_string_length(json_object_get(subschema, "$ref"));
-    if (compiler_spend(compiler, 1 + n_items / ITEMS_PER_STEP + n_ref_bytes / BYTES_PER_STEP) < 0)
-        return -1;
-    if (n_indirections > MAX_INDIRECTIONS)
-        return compiler_fail(compiler, subschema, "$ref and anyOf go round in a circle, or more than %d deep",
-                             MAX_INDIRECTIONS);
-    return 0;
+    const struct rule *rule = compiler->schema->rules + subschema;
+    for (; rule->kind == kind; rule++)
+        compiler->n_steps_left--;
+    return rule->kind == RULE_END;
 }
 
-/* A subschema that only refers to another is left out, so that all references to one schema share its
- * nodes. */
-static int keep_subschema(struct compiler *compiler, struct conjunction *all, const json_t *subschema)
+/* A subschema that only refers to others is left out, so that all references to one share its nodes. */
+void compiler_conjoin(struct compiler *compiler, struct conjunction *all, size_t subschema)
 {
-    if (!(keywords_classes(subschema) & ~KEYWORD_APPLICATOR) && !json_object_get(subschema, "anyOf"))
-        return 0;
-    for (size_t i = 0; i < all->n_subschemas; i++)
-        if (all->subschemas[i] == subschema && !(all->settled >> i & 1))
-            return 0;
-    if (all->n_subschemas == MAX_SUBSCHEMAS)
-        return compiler_fail(compiler, subschema,
-                             "$ref and anyOf go round in a circle, or combine more than %d schemas",
-                             MAX_SUBSCHEMAS);
-    all->subschemas[all->n_subschemas++] = subschema;
-    return 0;
+    if (!has_only(compiler, subschema, RULE_ALL_OF))
+        add_once(all->subschemas, &all->n_subschemas, MAX_SUBSCHEMAS, subschema);
+    FOR_RULES(rule, compiler->schema, subschema)
+    {
+        all->is_impossible |= rule->kind == RULE_TYPE && rule->number == 0;
+        if (--compiler->n_steps_left >= 0 && rule->kind == RULE_ALL_OF)
+            compiler_conjoin(compiler, all, rule->child);
+        else if (rule->kind == RULE_NOT)
+            compiler_exclude(compiler, all, rule->child);
+    }
 }
 
-static int add_subschema(struct compiler *compiler, struct conjunction *all, const json_t *subschema,
-                         int n_indirections)
+void compiler_exclude(struct compiler *compiler, struct conjunction *all, size_t subschema)
 {
-    if (!subschema)
-        return 0;
-    if (count_step(compiler, subschema, n_indirections) < 0)
-        return -1;
-    for (size_t i = 0; i < compiler->n_documents; i++)
-        if (subschema == compiler->documents[i])
-            all->document = subschema;
-    const char *id = json_string_value(json_object_get(subschema, "$id"));
-    if (id && id[0] != '#' && subschema != all->document)
-        return compiler_fail(compiler, subschema, "the keyword \"$id\" is supported at the root only");
-    const json_t *target, *wrapped = json_array_get(json_object_get(subschema, "allOf"), 0);
-    if (keywords_check(subschema, compiler->err) < 0 ||
-        keywords_follow(subschema, all->document, &target, compiler->err) < 0)
-        return keywords_blame(compiler->root, subschema, compiler->err);
-    all->is_impossible |= json_is_false(subschema);
-    if (keep_subschema(compiler, all, subschema) < 0 ||
-        add_subschema(compiler, all, target, n_indirections + 1) < 0)
-        return -1;
-    return add_subschema(compiler, all, wrapped, n_indirections + 1);
-}
-
-int compiler_conjoin(struct compiler *compiler, struct conjunction *all, const json_t *subschema)
-{
-    return add_subschema(compiler, all, subschema, 0);
+    const struct rule *rule = compiler->schema->rules + subschema;
+    if (compiler->is_plain || compiler->n_steps_left < 0)
+        return;
+    if (rule->kind == RULE_END || !has_only(compiler, subschema, RULE_ANY_OF))
+        add_once(all->excluded, &all->n_excluded, MAX_EXCLUDED, subschema);
+    else
+        for (; rule->kind != RULE_END; rule++)
+            compiler_exclude(compiler, all, rule->child);
 }
 
 static bool are_same(const struct conjunction *a, const struct conjunction *b)
 {
     if (a->is_impossible || b->is_impossible)
         return a->is_impossible == b->is_impossible;
-    return a->n_subschemas == b->n_subschemas &&
-           memcmp(a->subschemas, b->subschemas, a->n_subschemas * sizeof *a->subschemas) == 0;
+    return a->n_subschemas == b->n_subschemas && a->n_excluded == b->n_excluded &&
+           memcmp(a->subschemas, b->subschemas, a->n_subschemas * sizeof *a->subschemas) == 0 &&
+           memcmp(a->excluded, b->excluded, a->n_excluded * sizeof *a->excluded) == 0;
 }
 
 int compiler_find_union(struct compiler *compiler, const struct conjunction *all)
 {
     for (size_t i = 0; i < compiler->schema->n_nodes; i++)
-        if (compiler->schema->nodes[i].kind == NODE_UNION && are_same(&compiler->conjunctions[i], all))
+        if (compiler->nodes[i].kind == NODE_UNION && are_same(&compiler->conjunctions[i], all))
             return (int)i;
-    int index = add_node(compiler, &(struct schema_node){ .kind = NODE_UNION });
+    int index = compiler_add_node(compiler, &(struct schema_node){ .kind = NODE_UNION });
     if (index >= 0)
         compiler->conjunctions[index] = *all;
     return index;
 }
 
-/* Decides the first open anyOf in each of its ways. */
-static int add_branches(struct compiler *compiler, const struct conjunction *all, int n_indirections)
+/* --- Alternatives --- */
+
+/* How far a conjunction has been decided: up to this rule of this one of its subschemas. */
+struct progress {
+    size_t part, n_conditions;
+    const struct rule *rule; /* NULL: the first */
+};
+
+static int add_branches(struct compiler *compiler, const struct conjunction *all, struct progress progress);
+
+static int decide_list(struct compiler *compiler, const struct conjunction *all, struct progress progress)
 {
-    if (all->is_impossible)
-        return 0;
-    for (size_t i = 0; i < all->n_subschemas; i++) {
-        const json_t *branches = json_object_get(all->subschemas[i], "anyOf");
-        if (!branches || all->settled >> i & 1)
-            continue;
-        for (size_t j = 0; j < json_array_size(branches); j++) {
-            struct conjunction branch = *all;
-            branch.settled |= 1 << i;
-            if (add_subschema(compiler, &branch, json_array_get(branches, j), n_indirections) < 0 ||
-                add_branches(compiler, &branch, n_indirections + 1) < 0)
-                return -1;
+    const struct rule *first = progress.rule;
+    while (progress.rule->kind == first->kind)
+        progress.rule++;
+    for (const struct rule *rule = first; rule < progress.rule; rule++) {
+        struct conjunction branch = *all;
+        compiler_conjoin(compiler, &branch, rule->child);
+        for (const struct rule *other = first; rule->kind == RULE_ONE_OF && other < progress.rule; other++)
+            if (other != rule && branch.n_excluded < MAX_EXCLUDED)
+                compiler_exclude(compiler, &branch, other->child);
+        if (add_branches(compiler, &branch, progress) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int decide_condition(struct compiler *compiler, const struct conjunction *all,
+                            struct progress progress)
+{
+    const struct rule *rule = progress.rule++;
+    struct conjunction then = *all, otherwise = *all;
+    compiler_conjoin(compiler, &then, rule[0].child);
+    compiler_conjoin(compiler, &then, rule[1].child);
+    compiler_exclude(compiler, &otherwise, rule[0].child);
+    compiler_conjoin(compiler, &otherwise, rule[2].child);
+    progress.n_conditions++;
+    return add_branches(compiler, &then, progress) < 0 ? -1 : add_branches(compiler, &otherwise, progress);
+}
+
+/* Decides the next anyOf, oneOf or condition in each of its ways. */
+static int add_branches(struct compiler *compiler, const struct conjunction *all, struct progress progress)
+{
+    compiler->n_steps_left -= STEPS_PER_BRANCH;
+    if (all->is_impossible || compiler->n_steps_left < 0)
+        return check_steps(compiler);
+    for (; progress.part < all->n_subschemas; progress.part++, progress.rule = NULL) {
+        progress.rule =
+            progress.rule ? progress.rule : compiler->schema->rules + all->subschemas[progress.part];
+        for (; progress.rule->kind != RULE_END; progress.rule++) {
+            if (progress.rule->kind == RULE_ANY_OF || progress.rule->kind == RULE_ONE_OF)
+                return decide_list(compiler, all, progress);
+            if (progress.rule->kind == RULE_IF && !compiler->is_plain &&
+                progress.n_conditions < MAX_CONDITIONS)
+                return decide_condition(compiler, all, progress);
         }
-        return 0;
     }
     return compiler_add_types(compiler, all);
 }
@@ -190,7 +208,8 @@ static int fill_union(struct compiler *compiler, size_t index)
 {
     compiler->n_alternatives = compiler->n_literals = 0;
     compiler->is_scored = false;
-    if (add_branches(compiler, &compiler->conjunctions[index], 0) < 0 || add_literals(compiler) < 0)
+    if (add_branches(compiler, &compiler->conjunctions[index], (struct progress){ 0 }) < 0 ||
+        add_literals(compiler) < 0)
         return -1;
     struct schema_node *node = &compiler->schema->nodes[index];
     node->first_edge = compiler->schema->n_edges;
@@ -201,91 +220,212 @@ static int fill_union(struct compiler *compiler, size_t index)
     return 0;
 }
 
-/* Down the required properties and items, the subschema that no value satisfies. *forbidden gets a key of it
- * that is required but not allowed, which is mostly a misspelling. */
-static const json_t *find_impossible(const struct compiler *compiler, const struct schema_edge **forbidden)
+/* --- What is refused --- */
+
+/* The longest way down the subschemas that hold for the same value. One that is being measured counts as too
+ * long, which is what a circle finds. */
+static size_t measure_chain(struct compiler *compiler, size_t subschema, size_t depth)
 {
-    const struct schema *schema = compiler->schema;
-    const json_t *subschema = NULL;
-    size_t index = 0;
-    for (int depth = 0; depth < SCHEMA_MAX_DEPTH; depth++) {
-        subschema = compiler->conjunctions[index].n_subschemas > 0
-                        ? compiler->conjunctions[index].subschemas[0]
-                        : subschema;
-        if (schema->nodes[index].n_edges != 1)
-            break;
-        const struct schema_node *node = &schema->nodes[schema_edges(schema, &schema->nodes[index])->node];
-        if (node->kind == NODE_ARRAY && schema->nodes[node->child].min_bytes == SCHEMA_IMPOSSIBLE)
-            index = node->child;
-        const struct schema_edge *edges = schema_edges(schema, node);
-        for (size_t i = 0; i < node->n_edges; i++) {
-            if (!edges[i].is_required || schema->nodes[edges[i].node].min_bytes != SCHEMA_IMPOSSIBLE)
-                continue;
-            index = edges[i].node;
-            if (compiler->conjunctions[index].is_impossible) {
-                *forbidden = &edges[i];
-                return subschema;
-            }
-        }
-    }
-    return subschema;
+    uint8_t *length = &compiler->chain_lengths[subschema];
+    if (*length > 0 || depth > MAX_CHAIN)
+        return *length > 0 ? *length : 1;
+    *length = MAX_CHAIN + 2;
+    size_t longest = 0;
+    FOR_RULES(rule, compiler->schema, subschema)
+    if (rule->kind >= RULE_ALL_OF)
+        longest = max_size(longest, measure_chain(compiler, rule->child, depth + 1));
+    return *length = min_size(longest, MAX_CHAIN + 1) + 1;
 }
 
+static int check_chains(struct compiler *compiler)
+{
+    const struct schema *schema = compiler->schema;
+    for (size_t i = 0; i < schema->n_rules; i++)
+        if ((i == 0 || schema->rules[i - 1].kind == RULE_END) &&
+            measure_chain(compiler, i, 0) > MAX_CHAIN + 1)
+            return error_set_blame(compiler->err, ERR_INVALID, "schema",
+                                   "its $ref and alternatives go round in a circle, or more than %d deep",
+                                   MAX_CHAIN);
+    return 0;
+}
+
+/* The edge of a required property that no value satisfies, or NULL. */
+static const struct schema_edge *find_impossible(const struct schema *schema,
+                                                 const struct schema_node *object)
+{
+    for (const struct schema_edge *edge = schema_edges(schema, object);
+         edge < schema_edges(schema, object) + object->n_edges; edge++)
+        if (edge->is_required && schema->nodes[edge->node].min_bytes == SCHEMA_IMPOSSIBLE)
+            return edge;
+    return NULL;
+}
+
+/* Goes down the required properties and items to the one that is to blame. */
 static int fail_impossible(struct compiler *compiler)
 {
-    const struct schema_edge *forbidden = NULL;
-    const json_t *subschema = find_impossible(compiler, &forbidden);
-    if (!forbidden)
-        return compiler_fail(compiler, subschema, "no value can satisfy it");
-    struct slice key = schema_text(compiler->schema, forbidden);
-    return compiler_fail(
-        compiler, subschema,
-        "no value can satisfy it: %.*s is required, but not among the properties that it allows",
-        (int)(key.n_bytes - strlen(": ")), key.text);
+    const struct schema *schema = compiler->schema;
+    char place[256];
+    struct writer writer = { .text = place, .capacity = sizeof place };
+    struct slice forbidden = { "", 0 };
+    for (size_t index = 0, depth = 0; depth < SCHEMA_MAX_DEPTH && schema->nodes[index].n_edges == 1;
+         depth++) {
+        const struct schema_node *node = &schema->nodes[schema_edges(schema, &schema->nodes[index])->node];
+        const struct schema_edge *edge = node->kind == NODE_OBJECT ? find_impossible(schema, node) : NULL;
+        if (!edge && (node->kind != NODE_ARRAY || schema->nodes[node->child].min_bytes != SCHEMA_IMPOSSIBLE))
+            break;
+        index = edge ? edge->node : node->child;
+        struct slice key =
+            edge ? (struct slice){ schema->text + edge->text + 1, edge->n_bytes - strlen("\"\": ") }
+                 : slice_of("");
+        if (edge && compiler->conjunctions[index].is_impossible) {
+            forbidden = key;
+            break;
+        }
+        writer_add(&writer, slice_of(edge ? "/properties/" : "/items"));
+        writer_add(&writer, key);
+    }
+    if (forbidden.n_bytes > 0)
+        error_format(
+            compiler->err, ERR_INVALID,
+            "no value can satisfy it: \"%.*s\" is required, but not among the properties that it allows",
+            (int)forbidden.n_bytes, forbidden.text);
+    else
+        error_format(compiler->err, ERR_INVALID, "no value can satisfy it");
+    if (writer.n_bytes == 0)
+        return error_blame(compiler->err, "schema");
+    error_format_prefix(compiler->err, "schema at %.*s",
+                        (int)utf8_valid_bytes(place, min_size(writer.n_bytes, sizeof place)), place);
+    return error_about(compiler->err, "schema");
+}
+
+/* The matcher can keep items apart only where they are literals. Other repeats are left to the check. */
+static void settle_sets(struct schema *schema)
+{
+    for (struct schema_node *node = schema->nodes; node < schema->nodes + schema->n_nodes; node++) {
+        if (node->kind != NODE_ARRAY || !node->is_unique)
+            continue;
+        const struct schema_node *literals = node->n_edges == 0 ? schema_literals(schema, node->child) : NULL;
+        node->is_unique = literals != NULL;
+        node->count.max = min_size(node->count.max, literals ? literals->n_edges : UINT32_MAX);
+    }
 }
 
 static int check_shortest(struct compiler *compiler)
 {
     struct schema *schema = compiler->schema;
+    settle_sets(schema);
     shortest_measure(schema);
     if (schema->nodes[0].min_bytes == SCHEMA_IMPOSSIBLE)
         return fail_impossible(compiler);
     shortest_sort(schema);
     if (schema->nodes[0].min_bytes > SCHEMA_MAX_SHORTEST_BYTES)
-        return too_large(compiler, SCHEMA_MAX_SHORTEST_BYTES, "bytes for its shortest answer");
+        return compiler_too_large(compiler, SCHEMA_MAX_SHORTEST_BYTES, "bytes for its shortest answer");
     if (!shortest_write(schema, &(struct shortest_text){ .capacity = SCHEMA_MAX_SHORTEST_BYTES }))
-        return compiler_fail(compiler, NULL, "it is too deep: an answer may nest %d objects and arrays",
-                             SCHEMA_MAX_DEPTH);
+        return error_set_blame(compiler->err, ERR_INVALID, "schema",
+                               "it is too deep: an answer may nest %d objects and arrays", SCHEMA_MAX_DEPTH);
     return 0;
 }
 
-static int compile(struct compiler *compiler)
+/* --- The whole --- */
+
+/* Points the tables at their places, one after the other. */
+static void lay_out(struct schema *schema)
+{
+    schema->rules = (struct rule *)schema->tables;
+    schema->text = (char *)(schema->rules + schema->n_rules);
+    schema->nodes = (struct schema_node *)(schema->text + round_up(schema->n_text_bytes, sizeof(uint64_t)));
+    schema->edges = (struct schema_edge *)(schema->nodes + schema->n_nodes);
+    schema->automata = (char *)(schema->edges + schema->n_edges);
+}
+
+static size_t table_bytes(const struct schema *schema)
+{
+    return schema->n_rules * sizeof *schema->rules + round_up(schema->n_text_bytes, sizeof(uint64_t)) +
+           schema->n_nodes * sizeof *schema->nodes + schema->n_edges * sizeof *schema->edges +
+           schema->n_automaton_bytes;
+}
+
+size_t schema_bytes(const struct schema *schema)
+{
+    return offsetof(struct schema, tables) + table_bytes(schema);
+}
+
+void schema_copy(struct schema *to, const void *from)
+{
+    memmove(to, from, offsetof(struct schema, tables));
+    memmove(to, from, schema_bytes(to));
+    lay_out(to);
+}
+
+static void pack(struct compiler *compiler)
 {
     struct schema *schema = compiler->schema;
-    struct conjunction all = { .document = compiler->root };
-    schema->n_nodes = schema->n_edges = schema->n_text_bytes = 0;
-    if (compiler_conjoin(compiler, &all, compiler->root) < 0 || compiler_find_union(compiler, &all) < 0)
+    const char *text = schema->text;
+    lay_out(schema);
+    memmove(schema->text, text, schema->n_text_bytes);
+    memcpy(schema->nodes, compiler->nodes, schema->n_nodes * sizeof *schema->nodes);
+    memcpy(schema->edges, compiler->edges, schema->n_edges * sizeof *schema->edges);
+    memcpy(schema->automata, compiler->automata, schema->n_automaton_bytes);
+}
+
+static int add_graph(struct compiler *compiler)
+{
+    struct schema *schema = compiler->schema;
+    struct conjunction all = { 0 };
+    schema->n_nodes = schema->n_edges = schema->n_automaton_bytes = compiler->n_known = 0;
+    compiler->n_steps_left = MAX_STEPS;
+    compiler_conjoin(compiler, &all, 0);
+    if (compiler_find_union(compiler, &all) < 0)
         return -1;
     for (size_t i = 0; i < schema->n_nodes; i++)
         if (schema->nodes[i].kind == NODE_UNION && fill_union(compiler, i) < 0)
             return -1;
+    if (table_bytes(schema) > SCHEMA_MAX_TABLE_BYTES)
+        return compiler_too_large(compiler, SCHEMA_MAX_TABLE_BYTES, "bytes once it is compiled");
+    return check_steps(compiler);
+}
+
+static int compile(struct compiler *compiler)
+{
+    static const char constants[] = "[null,true,false]";
+    struct schema *schema = compiler->schema;
+    int start = rules_add_text(schema, slice_of(constants), compiler->err);
+    if (start < 0)
+        return error_blame(compiler->err, "schema");
+    compiler->constants = (struct slice){ schema->text + start, strlen(constants) };
+    compiler->n_automaton_steps_left = AUTOMATON_STEPS;
+    if (check_chains(compiler) < 0)
+        return -1;
+    if (add_graph(compiler) < 0) {
+        compiler->is_plain = true;
+        compiler->n_automaton_steps_left = table_bytes(schema) > SCHEMA_MAX_TABLE_BYTES ? 0 : AUTOMATON_STEPS;
+        if (add_graph(compiler) < 0)
+            return -1;
+    }
     return check_shortest(compiler);
 }
 
-int schema_compile_tree(struct schema *schema, const json_t *root, const json_t *const *documents,
-                        size_t n_documents, struct error *err)
+static int compile_rules(struct schema *schema, struct error *err)
 {
     struct compiler *compiler = calloc(1, sizeof *compiler);
     if (!compiler)
         return error_set(err, ERR_MEMORY, "out of memory for the schema");
     compiler->schema = schema;
-    compiler->root = root;
-    compiler->documents = documents;
-    compiler->n_documents = n_documents;
     compiler->err = err;
+    schema->nodes = compiler->nodes;
+    schema->edges = compiler->edges;
+    schema->automata = compiler->automata;
     int result = compile(compiler);
+    if (result == 0)
+        pack(compiler);
     free(compiler);
     return result;
+}
+
+int schema_compile_tree(struct schema *schema, const json_t *root, const json_t *const *documents,
+                        size_t n_documents, struct error *err)
+{
+    return rules_read(schema, root, documents, n_documents, err) < 0 ? -1 : compile_rules(schema, err);
 }
 
 /* Bounds the tree before Jansson builds it. Every value but the root follows a comma or a bracket. */
@@ -314,16 +454,24 @@ static int check_size(struct slice text, struct error *err)
     return 0;
 }
 
+/* The tables are not yet in use, and hold the text meanwhile. */
+static json_t *parse(struct schema *schema, const char *text, json_error_t *error)
+{
+    struct writer widened = { .text = schema->tables, .capacity = sizeof schema->tables };
+    json_text_widen_bounds(&widened, slice_of(text));
+    return json_loadb(widened.text, widened.n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, error);
+}
+
 int schema_compile(struct schema *schema, const char *text, struct error *err)
 {
     if (check_size(slice_of(text), err) < 0)
         return -1;
     json_error_t error;
-    json_t *root = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &error);
+    json_t *root = parse(schema, text, &error);
     if (!root)
         return error_set_blame(err, ERR_INVALID, "schema", "not valid JSON at line %d, column %d: %s",
                                error.line, error.column, error.text);
-    int result = schema_compile_tree(schema, root, NULL, 0, err);
+    int result = rules_read(schema, root, NULL, 0, err);
     json_decref(root);
-    return result;
+    return result < 0 ? -1 : compile_rules(schema, err);
 }

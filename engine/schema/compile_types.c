@@ -1,234 +1,270 @@
 /* Nodes for the values that meet a conjunction: one for each type, or the literals of an enum. */
 #include <float.h>
 
+#include "base/json_text.h"
+#include "base/util.h"
 #include "schema/compiler.h"
 #include "schema/lexer.h"
+#include "schema/pattern.h"
 
-#define FORMATTED_BYTES_PER_STEP 4 /* a list of numbers is copied, written and read again */
-
-static unsigned classes_of(const struct conjunction *all)
+const struct rule *compiler_find_rule(struct compiler *compiler, const struct conjunction *all,
+                                      enum rule_kind kind)
 {
-    unsigned classes = 0;
-    for (size_t i = 0; i < all->n_subschemas; i++)
-        classes |= keywords_classes(all->subschemas[i]);
-    return classes;
+    FOR_ALL_RULES(rule, compiler, all)
+    {
+        compiler->n_steps_left--;
+        if (rule->kind == kind)
+            return rule;
+    }
+    return NULL;
+}
+
+unsigned compiler_types(struct compiler *compiler, const struct conjunction *all)
+{
+    unsigned types = all->is_impossible ? 0 : TYPE_ANY;
+    for (size_t i = 0; i < all->n_subschemas; i++) {
+        const struct rule *first = compiler->schema->rules + all->subschemas[i];
+        types &= first->kind == RULE_TYPE ? first->number : TYPE_ANY;
+    }
+    return types;
 }
 
 /* Whoever lists properties and forgets the type wants an object, though a string would be valid too. */
-static unsigned types_of(const struct conjunction *all, bool infers)
+static unsigned wanted_types(struct compiler *compiler, const struct conjunction *all)
 {
-    unsigned types = TYPE_ANY, classes = classes_of(all);
-    for (size_t i = 0; i < all->n_subschemas; i++) {
-        unsigned stated = keywords_types(all->subschemas[i]);
-        types &= stated ? stated : TYPE_ANY;
-        infers &= !stated;
-    }
-    unsigned implied =
-        (classes & KEYWORD_OBJECT ? TYPE_OBJECT : 0) | (classes & KEYWORD_ARRAY ? TYPE_ARRAY : 0);
-    return infers && implied ? implied : types;
+    unsigned implied = 0;
+    FOR_ALL_RULES(rule, compiler, all)
+    implied |= rule_types(rule) == TYPE_ARRAY || rule_types(rule) == TYPE_OBJECT ? rule_types(rule) : 0;
+    return implied && !compiler_find_rule(compiler, all, RULE_TYPE) ? implied : compiler_types(compiler, all);
 }
 
-static struct schema_node ranged_node(const struct conjunction *all, enum node_kind kind)
+/* How many rules beside its type can refuse a value of this type, and the last of them. */
+static size_t count_rules(struct compiler *compiler, const struct conjunction *all, unsigned type,
+                          const struct rule **last)
 {
-    struct schema_node node = { .kind = kind, .count = { 0, UINT32_MAX } };
-    if (kind == NODE_INTEGER)
-        node = (struct schema_node){ .kind = kind, .integer = { INT64_MIN, INT64_MAX } };
-    if (kind == NODE_DECIMAL)
-        node = (struct schema_node){ .kind = kind, .decimal = { -DBL_MAX, DBL_MAX } };
+    size_t count = 0;
+    FOR_ALL_RULES(rule, compiler, all)
+    {
+        compiler->n_steps_left--;
+        if (rule_types(rule) & type && rule->kind != RULE_TYPE && rule->kind != RULE_ALL_OF) {
+            *last = rule;
+            count++;
+        }
+    }
+    return count;
+}
+
+/* Whether an excluded subschema takes all values of the type. One that takes just those strings that match a
+ * pattern adds this to `patterns`. */
+static bool is_excluded(struct compiler *compiler, const struct conjunction *all, unsigned type,
+                        struct pattern_list *patterns)
+{
+    for (size_t i = 0; i < all->n_excluded; i++) {
+        struct conjunction other = { 0 };
+        const struct rule *rule;
+        compiler_conjoin(compiler, &other, all->excluded[i]);
+        if (!(compiler_types(compiler, &other) & type) || other.n_subschemas == MAX_SUBSCHEMAS)
+            continue;
+        size_t n_rules = count_rules(compiler, &other, type, &rule);
+        if (n_rules == 0)
+            return true;
+        if (n_rules == 1 && rule->kind == RULE_PATTERN)
+            pattern_list_add(patterns, rule_text(compiler->schema, rule).text, true);
+    }
+    return false;
+}
+
+/* --- Literals --- */
+
+struct slice compiler_listed(struct compiler *compiler, const struct conjunction *all)
+{
+    const struct rule *rule = compiler_find_rule(compiler, all, RULE_ENUM);
+    rule = rule ? rule : compiler_find_rule(compiler, all, RULE_CONST);
+    return rule ? rule_text(compiler->schema, rule) : (struct slice){ 0 };
+}
+
+bool compiler_allows(struct compiler *compiler, const struct conjunction *all, struct slice value)
+{
     for (size_t i = 0; i < all->n_subschemas; i++)
-        keywords_narrow(all->subschemas[i], &node);
-    return node;
+        if (rules_accept(compiler->schema, all->subschemas[i], value, &compiler->n_steps_left) != 1)
+            return false;
+    for (size_t i = 0; i < all->n_excluded; i++)
+        if (rules_accept(compiler->schema, all->excluded[i], value, &compiler->n_steps_left) != 0)
+            return false;
+    return !all->is_impossible;
 }
 
 static int add_literal(struct compiler *compiler, struct slice text)
 {
+    compiler->n_steps_left -= (int64_t)compiler->n_literals / 4;
     for (size_t i = 0; i < compiler->n_literals; i++)
         if (slice_equals(text, schema_text(compiler->schema, &compiler->literals[i])))
             return 0;
     if (compiler->n_literals == SCHEMA_MAX_LITERALS)
-        return compiler_fail(compiler, NULL, "it is too large: an enum may have %d values",
-                             SCHEMA_MAX_LITERALS);
-    compiler->literals[compiler->n_literals] = (struct schema_edge){ 0 };
-    return compiler_add_text(compiler, text, &compiler->literals[compiler->n_literals++]);
-}
-
-static int add_value(struct compiler *compiler, const json_t *value, const json_t *subschema)
-{
-    char text[SCHEMA_MAX_LITERAL_BYTES];
-    size_t n_bytes = schema_format_literal(value, text);
-    if (n_bytes == 0)
-        return compiler_fail(compiler, subschema, "a value of enum or const may have %d bytes",
-                             SCHEMA_MAX_LITERAL_BYTES);
-    if (compiler_spend(compiler,
-                       n_bytes / (json_is_string(value) ? ITEMS_PER_STEP : FORMATTED_BYTES_PER_STEP)) < 0)
-        return -1;
-    return add_literal(compiler, (struct slice){ text, n_bytes });
-}
-
-static bool are_equal(const json_t *a, const json_t *b)
-{
-    int64_t first, second;
-    return number_is_integer(a, &first) && number_is_integer(b, &second) ? first == second : json_equal(a, b);
-}
-
-/* Whether the subschema's enum and const, as far as it has them, allow a value that was taken from
- * `origin`. */
-static bool lists(struct compiler *compiler, const json_t *subschema, const json_t *origin,
-                  const json_t *value)
-{
-    const json_t *list = subschema == origin ? NULL : json_object_get(subschema, "enum");
-    const json_t *only = json_object_get(subschema, "const");
-    size_t i = 0;
-    while (i < json_array_size(list) && !are_equal(json_array_get(list, i), value))
-        i++;
-    compiler->n_steps += 1 + i / ITEMS_PER_STEP;
-    return (!list || i < json_array_size(list)) && (!only || are_equal(only, value));
-}
-
-static bool fits_range(const struct conjunction *all, enum node_kind kind, const json_t *value)
-{
-    struct schema_node node = ranged_node(all, kind);
-    return schema_node_accepts(&node, value);
-}
-
-static bool meets_other_keywords(const struct conjunction *all, const json_t *value)
-{
-    unsigned types = types_of(all, false);
-    int64_t integer;
-    if (number_is_integer(value, &integer))
-        return types & TYPE_INTEGER && fits_range(all, NODE_INTEGER, value);
-    if (json_is_real(value))
-        return types & TYPE_DECIMAL && fits_range(all, NODE_DECIMAL, value);
-    if (json_is_string(value))
-        return types & TYPE_STRING && fits_range(all, NODE_STRING, value);
-    if (json_is_array(value) || json_is_object(value))
-        return types & (json_is_array(value) ? TYPE_ARRAY : TYPE_OBJECT);
-    return types & (json_is_null(value) ? TYPE_NULL : TYPE_BOOLEAN);
-}
-
-static int add_listed(struct compiler *compiler, const struct conjunction *all, const json_t *subschema)
-{
-    const json_t *list = json_object_get(subschema, "enum");
-    compiler->is_scored |= list != NULL;
-    for (size_t i = 0; i < (list ? json_array_size(list) : 1); i++) {
-        const json_t *value = list ? json_array_get(list, i) : json_object_get(subschema, "const");
-        unsigned class_bit = json_is_array(value)    ? KEYWORD_ARRAY
-                             : json_is_object(value) ? KEYWORD_OBJECT
-                                                     : 0;
-        if (classes_of(all) & class_bit)
-            return compiler_fail(
-                compiler, subschema,
-                "an object or array in \"%s\" is not supported beside keywords for its members",
-                list ? "enum" : "const");
-        bool is_allowed = meets_other_keywords(all, value);
-        for (size_t j = 0; is_allowed && j < all->n_subschemas; j++)
-            is_allowed = lists(compiler, all->subschemas[j], subschema, value);
-        if (compiler_spend(compiler, 1 + json_string_length(value) / BYTES_PER_STEP) < 0 ||
-            (is_allowed && add_value(compiler, value, subschema) < 0))
-            return -1;
-    }
+        return error_set_blame(compiler->err, ERR_INVALID, "schema",
+                               "it is too large: an enum may have %d values", SCHEMA_MAX_LITERALS);
+    compiler->literals[compiler->n_literals++] =
+        (struct schema_edge){ .text = text.text - compiler->schema->text, .n_bytes = text.n_bytes };
     return 0;
+}
+
+/* Those of a JSON array in the schema's text that have one of the types, and are allowed. */
+static int add_literals(struct compiler *compiler, const struct conjunction *all, struct slice list,
+                        unsigned types)
+{
+    for (struct json_cursor item = { .rest = list }; compiler->n_steps_left >= 0 && json_text_next(&item);)
+        if (rules_type_of(item.value) & types && compiler_allows(compiler, all, item.value) &&
+            add_literal(compiler, item.value) < 0)
+            return -1;
+    return 0;
+}
+
+/* --- Numbers, strings and arrays --- */
+
+static int add_numbers(struct compiler *compiler, const struct conjunction *all, unsigned type)
+{
+    struct schema_node node = { .kind = NODE_INTEGER, .integer = { INT64_MIN, INT64_MAX } };
+    if (type == TYPE_DECIMAL)
+        node = (struct schema_node){ .kind = NODE_DECIMAL, .decimal = { -DBL_MAX, DBL_MAX } };
+    FOR_ALL_RULES(rule, compiler, all)
+    if (rule->kind >= RULE_MINIMUM && rule->kind <= RULE_EXCLUSIVE_MAXIMUM)
+        number_narrow(&node, rules_number(rule_text(compiler->schema, rule)),
+                      rule->kind == RULE_MAXIMUM || rule->kind == RULE_EXCLUSIVE_MAXIMUM,
+                      rule->kind >= RULE_EXCLUSIVE_MINIMUM);
+    return compiler_add_alternative(compiler, &node);
+}
+
+/* The rule for the most is the kind after min_kind. */
+void compiler_narrow_count(struct compiler *compiler, const struct conjunction *all, enum rule_kind min_kind,
+                           struct schema_node *node)
+{
+    node->count.max = UINT32_MAX;
+    FOR_ALL_RULES(rule, compiler, all)
+    {
+        if (rule->kind == min_kind)
+            node->count.min = max_size(node->count.min, rule->number);
+        else if (rule->kind == min_kind + 1)
+            node->count.max = min_size(node->count.max, rule->number);
+    }
+}
+
+void pattern_list_add(struct pattern_list *list, const char *text, bool is_negated)
+{
+    if (list->n_patterns < AUTOMATON_MAX_PATTERNS)
+        list->patterns[list->n_patterns++] = (struct automaton_pattern){ text, is_negated };
+}
+
+/* FNV-1a */
+static uint64_t hash_patterns(struct compiler *compiler, const struct pattern_list *list)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+    for (const struct automaton_pattern *pattern = list->patterns;
+         pattern < list->patterns + list->n_patterns; pattern++) {
+        for (const char *byte = pattern->text; *byte; byte++, compiler->n_steps_left--)
+            hash = (hash ^ (uint8_t)*byte) * 0x100000001b3;
+        hash = (hash ^ (256 + pattern->is_negated)) * 0x100000001b3;
+    }
+    return hash;
+}
+
+static uint32_t find_automaton(struct compiler *compiler, const struct pattern_list *list)
+{
+    uint64_t hash = hash_patterns(compiler, list);
+    for (size_t i = 0; i < compiler->n_known; i++)
+        if (compiler->known[i].hash == hash)
+            return compiler->known[i].place;
+    if (list->n_patterns == 0 || compiler->n_known == MAX_AUTOMATA)
+        return 0;
+    size_t start = compiler->schema->n_automaton_bytes;
+    size_t n_bytes =
+        automaton_build((struct automaton *)(compiler->automata + start), MAX_AUTOMATON_BYTES - start,
+                        list->patterns, list->n_patterns, &compiler->n_automaton_steps_left);
+    compiler->schema->n_automaton_bytes += n_bytes;
+    compiler->known[compiler->n_known] = (struct known_automaton){ hash, n_bytes > 0 ? start + 1 : 0 };
+    return compiler->known[compiler->n_known++].place;
+}
+
+struct schema_node compiler_string(struct compiler *compiler, const struct conjunction *all,
+                                   struct pattern_list more)
+{
+    struct schema_node node = { .kind = NODE_STRING };
+    compiler_narrow_count(compiler, all, RULE_MIN_LENGTH, &node);
+    FOR_ALL_RULES(rule, compiler, all)
+    {
+        if (rule->kind == RULE_PATTERN)
+            pattern_list_add(&more, rule_text(compiler->schema, rule).text, false);
+        else if (rule->kind == RULE_FORMAT)
+            pattern_list_add(&more, formats[rule->number].pattern, false);
+    }
+    node.automaton = find_automaton(compiler, &more);
+    return node;
+}
+
+static int find_item(struct compiler *compiler, const struct conjunction *all, size_t index)
+{
+    struct conjunction item = { 0 };
+    bool is_evaluated = false;
+    FOR_ALL_RULES(rule, compiler, all)
+    {
+        bool applies = (rule->kind == RULE_ITEMS && index >= rule->number) ||
+                       (rule->kind == RULE_PREFIX_ITEM && index == rule->number);
+        if (applies)
+            compiler_conjoin(compiler, &item, rule->child);
+        is_evaluated |= applies || rule->kind == RULE_CONTAINS;
+        compiler->n_steps_left--;
+    }
+    const struct rule *rest = is_evaluated ? NULL : compiler_find_rule(compiler, all, RULE_UNEVALUATED_ITEMS);
+    if (rest)
+        compiler_conjoin(compiler, &item, rest->child);
+    return compiler_find_union(compiler, &item);
 }
 
 static int add_array(struct compiler *compiler, const struct conjunction *all)
 {
-    struct conjunction items = { .document = all->document };
-    for (size_t i = 0; i < all->n_subschemas; i++)
-        if (compiler_conjoin(compiler, &items, json_object_get(all->subschemas[i], "items")) < 0)
+    struct schema_node node = { .kind = NODE_ARRAY, .first_edge = compiler->schema->n_edges };
+    compiler_narrow_count(compiler, all, RULE_MIN_ITEMS, &node);
+    FOR_ALL_RULES(rule, compiler, all)
+    {
+        node.is_unique |= rule->kind == RULE_UNIQUE_ITEMS;
+        if (rule->kind == RULE_PREFIX_ITEM)
+            node.n_edges = max_size(node.n_edges, rule->number + 1);
+        else if (rule->kind == RULE_MIN_CONTAINS)
+            node.count.min = max_size(node.count.min, rule->number);
+    }
+    for (size_t i = 0; i < node.n_edges; i++) {
+        int item = find_item(compiler, all, i);
+        if (item < 0 || compiler_add_edge(compiler, (struct schema_edge){ .node = item }) < 0)
             return -1;
-    struct schema_node node = ranged_node(all, NODE_ARRAY);
-    int child = compiler_find_union(compiler, &items);
+    }
+    int child = find_item(compiler, all, node.n_edges);
     node.child = child;
     return child < 0 ? -1 : compiler_add_alternative(compiler, &node);
 }
 
-/* The union for the value of this key, or with NULL of any key that no subschema declares. */
-static int find_member(struct compiler *compiler, const struct conjunction *all, const char *key)
+static int add_type(struct compiler *compiler, const struct conjunction *all, unsigned type)
 {
-    struct conjunction member = { .document = all->document };
-    bool is_closed = false, is_opened = false;
-    for (size_t i = 0; i < all->n_subschemas; i++) {
-        const json_t *properties = json_object_get(all->subschemas[i], "properties");
-        const json_t *others = json_object_get(all->subschemas[i], "additionalProperties");
-        const json_t *declared = key ? json_object_get(properties, key) : NULL;
-        if (compiler_conjoin(compiler, &member, declared ? declared : others) < 0)
-            return -1;
-        is_closed |= properties != NULL;
-        is_opened |= others != NULL;
+    struct pattern_list patterns = { 0 };
+    if (type == TYPE_NULL || type == TYPE_BOOLEAN) {
+        compiler->is_scored |= type == TYPE_BOOLEAN;
+        return add_literals(compiler, all, compiler->constants, type);
     }
-    /* Keys that nobody asked for would be valid, but only waste tokens and surprise the reader. */
-    member.is_impossible |= !key && is_closed && !is_opened;
-    return compiler_find_union(compiler, &member);
-}
-
-static int add_property(struct compiler *compiler, const struct conjunction *all, struct schema_node *object,
-                        const char *key, bool is_required)
-{
-    char text[SCHEMA_MAX_LITERAL_BYTES];
-    size_t n_bytes = schema_format_key(key, text);
-    if (n_bytes == 0)
-        return compiler_fail(compiler, NULL, "a key may have %d bytes", SCHEMA_MAX_LITERAL_BYTES);
-    if (compiler_spend(compiler, 1 + n_bytes / ITEMS_PER_STEP) < 0)
-        return -1;
-    struct schema_edge *edges = compiler->schema->edges + object->first_edge;
-    for (size_t i = 0; i < object->n_edges; i++) {
-        if (slice_equals(schema_text(compiler->schema, &edges[i]), (struct slice){ text, n_bytes })) {
-            edges[i].is_required |= is_required;
-            return 0;
-        }
-    }
-    int value = find_member(compiler, all, key);
-    struct schema_edge edge = { .node = value, .is_required = is_required };
-    if (value < 0 || compiler_add_text(compiler, (struct slice){ text, n_bytes }, &edge) < 0)
-        return -1;
-    object->n_edges++;
-    return compiler_add_edge(compiler, edge);
-}
-
-static int add_object(struct compiler *compiler, const struct conjunction *all)
-{
-    struct schema_node node = { .kind = NODE_OBJECT, .first_edge = compiler->schema->n_edges };
-    for (size_t i = 0; i < all->n_subschemas; i++) {
-        json_t *properties = json_object_get(all->subschemas[i], "properties");
-        for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
-            if (add_property(compiler, all, &node, json_object_iter_key(at), false) < 0)
-                return -1;
-    }
-    for (size_t i = 0; i < all->n_subschemas; i++) {
-        const json_t *required = json_object_get(all->subschemas[i], "required");
-        for (size_t j = 0; j < json_array_size(required); j++)
-            if (add_property(compiler, all, &node, json_string_value(json_array_get(required, j)), true) < 0)
-                return -1;
-    }
-    int child = find_member(compiler, all, NULL);
-    node.child = child;
-    return child < 0 ? -1 : compiler_add_alternative(compiler, &node);
-}
-
-static int add_type(struct compiler *compiler, const struct conjunction *all, enum type_bit type)
-{
-    if (type == TYPE_NULL)
-        return add_literal(compiler, slice_of("null"));
-    if (type == TYPE_BOOLEAN) {
-        compiler->is_scored = true;
-        return add_literal(compiler, slice_of("true")) < 0 ? -1 : add_literal(compiler, slice_of("false"));
-    }
-    if (type == TYPE_ARRAY)
-        return add_array(compiler, all);
-    if (type == TYPE_OBJECT)
-        return add_object(compiler, all);
-    struct schema_node node = ranged_node(all, type == TYPE_STRING    ? NODE_STRING
-                                               : type == TYPE_DECIMAL ? NODE_DECIMAL
-                                                                      : NODE_INTEGER);
+    if (is_excluded(compiler, all, type, &patterns))
+        return 0;
+    if (type & TYPE_NUMBER)
+        return add_numbers(compiler, all, type);
+    if (type != TYPE_STRING)
+        return (type == TYPE_ARRAY ? add_array : compiler_add_objects)(compiler, all);
+    struct schema_node node = compiler_string(compiler, all, patterns);
     return compiler_add_alternative(compiler, &node);
 }
 
 int compiler_add_types(struct compiler *compiler, const struct conjunction *all)
 {
-    for (size_t i = 0; i < all->n_subschemas; i++)
-        if (json_object_get(all->subschemas[i], "enum") || json_object_get(all->subschemas[i], "const"))
-            return add_listed(compiler, all, all->subschemas[i]);
-    unsigned types = types_of(all, true);
+    struct slice listed = compiler_listed(compiler, all);
+    compiler->is_scored |= compiler_find_rule(compiler, all, RULE_ENUM) != NULL;
+    if (listed.text)
+        return add_literals(compiler, all, listed, TYPE_ANY);
+    unsigned types = wanted_types(compiler, all);
     for (unsigned type = 1; type < TYPE_ANY; type *= 2)
         if (types & type && add_type(compiler, all, type) < 0)
             return -1;

@@ -1,25 +1,29 @@
-/* The keywords of JSON Schema, from draft 4 to 2020-12. One that no draft knows is an annotation. */
+/* The keywords of JSON Schema from draft 4 to 2020-12, and OpenAPI's. The standard ignores any other, so a
+ * slip would lift a bound in silence: what looks like one is refused, and the rest can be listed. */
 #include "schema/keywords.h"
 
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
+#include "base/spelling.h"
+#include "base/utf8.h"
 #include "base/util.h"
-#include "schema/lexer.h"
+#include "schema/pattern.h"
 
-#define MAX_VISIT_DEPTH 64 /* of a schema that the compiler has not yet refused for its depth */
+#define MAX_VISIT_DEPTH 64 /* of a schema that has not yet been refused for its depth */
 #define MAX_PLACE_BYTES 256
-#define MAX_SEGMENT_BYTES 512
+#define MIN_MISSPELT_BYTES 4 /* shorter names are all alike */
+#define BYTES_PER_EDIT 10    /* a name this long may have a second slip */
+
+/* --- What a keyword's value must be --- */
 
 static const struct {
     const char *name;
     unsigned bits;
 } types[] = {
-    { "null", TYPE_NULL },       { "boolean", TYPE_BOOLEAN },
-    { "integer", TYPE_INTEGER }, { "number", TYPE_INTEGER | TYPE_DECIMAL },
-    { "string", TYPE_STRING },   { "array", TYPE_ARRAY },
+    { "null", TYPE_NULL },     { "boolean", TYPE_BOOLEAN }, { "integer", TYPE_INTEGER },
+    { "number", TYPE_NUMBER }, { "string", TYPE_STRING },   { "array", TYPE_ARRAY },
     { "object", TYPE_OBJECT },
 };
 
@@ -64,9 +68,9 @@ static bool is_object(const json_t *value)
     return json_is_object(value);
 }
 
-static bool is_false(const json_t *value)
+static bool is_boolean(const json_t *value)
 {
-    return json_is_false(value);
+    return json_is_boolean(value);
 }
 
 static bool is_schema(const json_t *value)
@@ -113,149 +117,236 @@ static bool is_bound_or_flag(const json_t *value)
     return json_is_number(value) || json_is_boolean(value);
 }
 
-/* Pydantic before 2.9 wraps a $ref so, where it has a description or a default. */
-static bool is_wrapped_ref(const json_t *value)
+static bool is_divisor(const json_t *value)
 {
-    const json_t *first = json_array_get(value, 0);
-    return json_array_size(value) == 1 && json_object_size(first) == 1 &&
-           json_is_string(json_object_get(first, "$ref"));
+    return json_number_value(value) > 0 && json_number_value(value) <= 1e18;
 }
 
-/* Zod says so of a record's keys. */
-static bool is_any_string(const json_t *value)
+/* Up to 2019-09, `items` may be the list that `prefixItems` is now. */
+static bool is_schema_or_list(const json_t *value)
 {
-    return json_is_true(value) ||
-           (json_object_size(value) == 1 && is_text(json_object_get(value, "type"), "string"));
+    return is_schema(value) || is_list_of(value, is_schema);
 }
 
-static bool is_idle_format(const json_t *value)
+static bool is_dependency_map(const json_t *value)
 {
-    return is_text(value, "int64") || is_text(value, "float") || is_text(value, "double") ||
-           is_text(value, "password");
-}
-
-static const struct keyword {
-    const char *name;
-    bool (*accepts)(const json_t *value); /* NULL: never */
-    const char *wanted;                   /* NULL: any other value is not supported */
-    unsigned class_bit;
-} keywords[] = {
-    { "type", is_type,
-      "null, boolean, integer, number, string, array or object as a string, or a list of them",
-      KEYWORD_VALUE },
-    { "enum", is_list, "a list", KEYWORD_VALUE },
-    { "const", is_anything, "a value", KEYWORD_VALUE },
-    { "minLength", is_count, "a whole number from 0", KEYWORD_VALUE },
-    { "maxLength", is_count, "a whole number from 0", KEYWORD_VALUE },
-    { "minimum", is_number, "a number", KEYWORD_VALUE },
-    { "maximum", is_number, "a number", KEYWORD_VALUE },
-    { "exclusiveMinimum", is_bound_or_flag, "a number", KEYWORD_VALUE },
-    { "exclusiveMaximum", is_bound_or_flag, "a number", KEYWORD_VALUE },
-    { "items", is_schema, "one schema for all items", KEYWORD_ARRAY },
-    { "minItems", is_count, "a whole number from 0", KEYWORD_ARRAY },
-    { "maxItems", is_count, "a whole number from 0", KEYWORD_ARRAY },
-    { "properties", is_object, "an object", KEYWORD_OBJECT },
-    { "required", is_string_list, "a list of names", KEYWORD_OBJECT },
-    { "additionalProperties", is_schema, "true, false or a schema", KEYWORD_OBJECT },
-    { "anyOf", is_schema_list, "a list of one or more schemas", KEYWORD_APPLICATOR },
-    { "$ref", is_string, "a string", KEYWORD_APPLICATOR },
-    { "allOf", is_wrapped_ref, NULL, KEYWORD_APPLICATOR },
-    { .name = "uniqueItems", .accepts = is_false },
-    { .name = "propertyNames", .accepts = is_any_string },
-    { .name = "format", .accepts = is_idle_format },
-    { .name = "$dynamicRef" },
-    { .name = "$recursiveRef" },
-    { .name = "additionalItems" },
-    { .name = "contains" },
-    { .name = "dependencies" },
-    { .name = "dependentRequired" },
-    { .name = "dependentSchemas" },
-    { .name = "else" },
-    { .name = "if" },
-    { .name = "maxContains" },
-    { .name = "maxProperties" },
-    { .name = "minContains" },
-    { .name = "minProperties" },
-    { .name = "multipleOf" },
-    { .name = "not" },
-    { .name = "oneOf" },
-    { .name = "pattern" },
-    { .name = "patternProperties" },
-    { .name = "prefixItems" },
-    { .name = "then" },
-    { .name = "unevaluatedItems" },
-    { .name = "unevaluatedProperties" },
-};
-
-bool keywords_is_known(const char *name)
-{
-    static const char *const annotations[] = {
-        "$anchor",          "$comment", "$defs",       "$dynamicAnchor",  "$id",
-        "$recursiveAnchor", "$schema",  "$vocabulary", "contentEncoding", "contentMediaType",
-        "contentSchema",    "default",  "definitions", "deprecated",      "description",
-        "examples",         "id",       "readOnly",    "title",           "writeOnly"
-    };
-    bool is_known = strncmp(name, "x-", 2) == 0;
-    for (size_t i = 0; i < COUNT_OF(annotations); i++)
-        is_known |= strcmp(name, annotations[i]) == 0;
-    for (size_t i = 0; i < COUNT_OF(keywords); i++)
-        is_known |= strcmp(name, keywords[i].name) == 0;
-    return is_known;
-}
-
-static void visit_unknown(const json_t *subschema, int depth,
-                          void (*visit)(void *context, const char *keyword), void *context)
-{
-    static const char *const groups[] = { "properties", "$defs", "definitions", "anyOf" };
-    if (!json_is_object(subschema) || depth == MAX_VISIT_DEPTH)
-        return;
     const char *key;
     json_t *member;
-    json_object_foreach ((json_t *)subschema, key, member) {
-        if (!keywords_is_known(key))
-            visit(context, key);
-    }
-    visit_unknown(json_object_get(subschema, "items"), depth + 1, visit, context);
-    visit_unknown(json_object_get(subschema, "additionalProperties"), depth + 1, visit, context);
-    for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        json_t *group = json_object_get(subschema, groups[i]);
-        json_object_foreach (group, key, member)
-            visit_unknown(member, depth + 1, visit, context);
-        for (size_t j = 0; j < json_array_size(group); j++)
-            visit_unknown(json_array_get(group, j), depth + 1, visit, context);
-    }
+    json_object_foreach ((json_t *)value, key, member)
+        if (!is_schema(member) && !is_string_list(member))
+            return false;
+    return json_is_object(value);
 }
 
-void keywords_visit_unknown(const json_t *schema, void (*visit)(void *context, const char *keyword),
-                            void *context)
+#define COUNT is_count, "a whole number from 0", HOLDS_NONE
+#define NUMBER(accepts) accepts, "a number", HOLDS_NONE
+#define STRING is_string, "a string", HOLDS_NONE
+#define FLAG is_boolean, "true or false", HOLDS_NONE
+#define SCHEMA is_schema, "true, false or a schema", HOLDS_SCHEMAS
+#define SCHEMAS is_schema_list, "a list of one or more schemas", HOLDS_SCHEMAS
+#define MAP is_object, "an object", HOLDS_MAP
+#define DEPENDENCIES is_dependency_map, "an object of schemas or lists of names", HOLDS_MAP
+
+const struct keyword keywords[] = {
+    { "type", RULE_TYPE, is_type,
+      "null, boolean, integer, number, string, array or object as a string, or a list of them", HOLDS_NONE },
+    { "enum", RULE_ENUM, is_list, "a list", HOLDS_NONE },
+    { "const", RULE_CONST, is_anything, "a value", HOLDS_NONE },
+    { "minimum", RULE_MINIMUM, NUMBER(is_number) },
+    { "maximum", RULE_MAXIMUM, NUMBER(is_number) },
+    { "exclusiveMinimum", RULE_EXCLUSIVE_MINIMUM, NUMBER(is_bound_or_flag) },
+    { "exclusiveMaximum", RULE_EXCLUSIVE_MAXIMUM, NUMBER(is_bound_or_flag) },
+    { "multipleOf", RULE_MULTIPLE_OF, is_divisor, "a number above 0 and up to 1e18", HOLDS_NONE },
+    { "minLength", RULE_MIN_LENGTH, COUNT },
+    { "maxLength", RULE_MAX_LENGTH, COUNT },
+    { "format", RULE_FORMAT, STRING },
+    { "pattern", RULE_PATTERN, STRING },
+    { "minItems", RULE_MIN_ITEMS, COUNT },
+    { "maxItems", RULE_MAX_ITEMS, COUNT },
+    { "prefixItems", RULE_PREFIX_ITEM, SCHEMAS },
+    { "items", RULE_ITEMS, is_schema_or_list, "a schema or a list of schemas", HOLDS_SCHEMAS },
+    { "additionalItems", RULE_END, SCHEMA },
+    { "uniqueItems", RULE_UNIQUE_ITEMS, FLAG },
+    { "contains", RULE_CONTAINS, SCHEMA },
+    { "minContains", RULE_END, COUNT },
+    { "maxContains", RULE_END, COUNT },
+    { "minProperties", RULE_MIN_PROPERTIES, COUNT },
+    { "maxProperties", RULE_MAX_PROPERTIES, COUNT },
+    { "properties", RULE_PROPERTY, MAP },
+    { "patternProperties", RULE_PATTERN_PROPERTY, MAP },
+    { "additionalProperties", RULE_ADDITIONAL_PROPERTIES, SCHEMA },
+    { "propertyNames", RULE_PROPERTY_NAMES, SCHEMA },
+    { "required", RULE_REQUIRED, is_string_list, "a list of names", HOLDS_NONE },
+    { "$ref", RULE_ALL_OF, STRING },
+    { "$dynamicRef", RULE_ALL_OF, STRING },
+    { "$recursiveRef", RULE_ALL_OF, STRING },
+    { "allOf", RULE_ALL_OF, SCHEMAS },
+    { "anyOf", RULE_ANY_OF, SCHEMAS },
+    { "oneOf", RULE_ONE_OF, SCHEMAS },
+    { "not", RULE_NOT, SCHEMA },
+    { "if", RULE_IF, SCHEMA },
+    { "then", RULE_END, SCHEMA },
+    { "else", RULE_END, SCHEMA },
+    { "dependencies", RULE_IF, DEPENDENCIES },
+    { "dependentRequired", RULE_IF, DEPENDENCIES },
+    { "dependentSchemas", RULE_IF, DEPENDENCIES },
+    { "unevaluatedItems", RULE_UNEVALUATED_ITEMS, SCHEMA },
+    { "unevaluatedProperties", RULE_UNEVALUATED_PROPERTIES, SCHEMA },
+    { "nullable", RULE_END, FLAG },
+    { .name = NULL },
+};
+
+static const struct keyword *find_keyword(const char *name)
 {
-    visit_unknown(schema, 0, visit, context);
+    const struct keyword *keyword = keywords;
+    while (keyword->name && strcmp(keyword->name, name) != 0)
+        keyword++;
+    return keyword->name ? keyword : NULL;
 }
 
-int keywords_check(const json_t *subschema, struct error *err)
+static bool is_definitions(const char *name)
 {
-    if (!is_schema(subschema))
-        return error_set(err, ERR_INVALID, "a schema must be an object, true or false");
-    for (const struct keyword *keyword = keywords; keyword < keywords + COUNT_OF(keywords); keyword++) {
-        const json_t *value = json_object_get(subschema, keyword->name);
-        if (!value || (keyword->accepts && keyword->accepts(value)))
+    return strcmp(name, "$defs") == 0 || strcmp(name, "definitions") == 0;
+}
+
+static bool is_annotation(const char *name)
+{
+    static const char *const annotations[] = { "$anchor",          "$comment",
+                                               "$dynamicAnchor",   "$id",
+                                               "$recursiveAnchor", "$schema",
+                                               "$vocabulary",      "contentEncoding",
+                                               "contentMediaType", "contentSchema",
+                                               "default",          "deprecated",
+                                               "description",      "discriminator",
+                                               "example",          "examples",
+                                               "externalDocs",     "id",
+                                               "readOnly",         "title",
+                                               "writeOnly",        "xml" };
+    bool is_found = strncmp(name, "x-", 2) == 0 || is_definitions(name);
+    for (size_t i = 0; i < COUNT_OF(annotations); i++)
+        is_found |= strcmp(name, annotations[i]) == 0;
+    return is_found;
+}
+
+static bool has_keywords(const json_t *subschema)
+{
+    const struct keyword *keyword = keywords;
+    while (keyword->name && !json_object_get(subschema, keyword->name))
+        keyword++;
+    return keyword->name != NULL;
+}
+
+/* --- Slips --- */
+
+/* Names that differ in their digits, as line1 and line2 do, are meant to. */
+static bool is_slip_for(const char *name, const char *meant)
+{
+    size_t n_bytes = strlen(name), n_meant_bytes = strlen(meant), n_common = 0;
+    size_t max_edits = n_meant_bytes >= BYTES_PER_EDIT ? 2 : n_meant_bytes >= MIN_MISSPELT_BYTES;
+    while (name[n_common] != '\0' && name[n_common] == meant[n_common])
+        n_common++;
+    return n_bytes <= n_meant_bytes + max_edits && n_meant_bytes <= n_bytes + max_edits &&
+           !isdigit((unsigned char)name[n_common]) && !isdigit((unsigned char)meant[n_common]) &&
+           spelling_distance(name, meant) <= max_edits;
+}
+
+static bool is_meant(const json_t *subschema, const char *name, const char *keyword)
+{
+    static const char *const bounds[][2] = { { "min", "minimum" },
+                                             { "max", "maximum" },
+                                             { "inclusiveMinimum", "minimum" },
+                                             { "inclusiveMaximum", "maximum" } };
+    for (size_t i = 0; i < COUNT_OF(bounds); i++)
+        if (strcmp(name, bounds[i][0]) == 0)
+            return strcmp(keyword, bounds[i][1]) == 0 && keywords_types(subschema) & TYPE_NUMBER;
+    return name[0] != '_' && is_slip_for(name, keyword); /* an underscore is how people switch one off */
+}
+
+static int check_spelling(const json_t *subschema, const char *name, const json_t *value, struct error *err)
+{
+    for (const struct keyword *keyword = keywords; keyword->name; keyword++)
+        if (is_meant(subschema, name, keyword->name) && keyword->accepts(value) &&
+            !json_object_get(subschema, keyword->name))
+            return error_set(err, ERR_INVALID, "\"%s\" is no keyword; did you mean \"%s\"?", name,
+                             keyword->name);
+    return 0;
+}
+
+static bool looks_like_schema(const json_t *value)
+{
+    return is_type(json_object_get(value, "type")) || is_list(json_object_get(value, "enum")) ||
+           is_string(json_object_get(value, "$ref")) || is_list(json_object_get(value, "anyOf")) ||
+           is_object(json_object_get(value, "properties"));
+}
+
+/* Whether a map of properties may stand here without the keyword around it, and so would allow any value. */
+static bool lacks_properties(const json_t *subschema)
+{
+    return !has_keywords(subschema) ||
+           (keywords_types(subschema) == TYPE_OBJECT && !json_object_get(subschema, "properties") &&
+            !json_object_get(subschema, "patternProperties") &&
+            !json_is_object(json_object_get(subschema, "additionalProperties")));
+}
+
+/* A few annotations have names that properties often have. */
+static int check_bare_property(const json_t *subschema, const char *name, const json_t *value,
+                               struct error *err)
+{
+    bool is_text_annotation =
+        strcmp(name, "title") == 0 || strcmp(name, "description") == 0 || strcmp(name, "id") == 0;
+    bool is_property = is_annotation(name) ? is_text_annotation && looks_like_schema(value)
+                                           : looks_like_schema(value) || is_type_name(value);
+    if (is_property && lacks_properties(subschema))
+        return error_set(err, ERR_INVALID, "\"%s\" is no keyword; a property belongs under \"properties\"",
+                         name);
+    return 0;
+}
+
+static bool lists(const json_t *names, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (is_text(json_array_get(names, i), name))
+            return true;
+    return false;
+}
+
+/* A key may be required without being declared, and the model would invent its value. */
+static int check_required(const json_t *subschema, size_t *n_steps, struct error *err)
+{
+    json_t *properties = json_object_get(subschema, "properties"), *member;
+    const json_t *required = json_object_get(subschema, "required");
+    for (size_t i = 0; i < json_array_size(required) && *n_steps < KEYWORDS_MAX_STEPS; i++) {
+        const char *name = json_string_value(json_array_get(required, i)), *key;
+        if (json_object_get(properties, name))
             continue;
-        if (keyword->wanted)
-            return error_set(err, ERR_INVALID, "\"%s\" must be %s", keyword->name, keyword->wanted);
-        return error_set(err, ERR_INVALID, "the keyword \"%s\" is not supported%s", keyword->name,
-                         strcmp(keyword->name, "oneOf") == 0 ? "; use anyOf" : "");
+        *n_steps += json_object_size(properties);
+        json_object_foreach (properties, key, member)
+            if (is_slip_for(name, key) && !lists(required, key))
+                return error_set(err, ERR_INVALID,
+                                 "\"required\" has \"%s\", which is no property; did you mean \"%s\"?", name,
+                                 key);
     }
     return 0;
 }
 
-unsigned keywords_classes(const json_t *subschema)
+int keywords_check(const json_t *subschema, size_t *n_steps, struct error *err)
 {
-    unsigned classes = 0;
-    for (const struct keyword *keyword = keywords; keyword->class_bit; keyword++)
-        if (json_object_get(subschema, keyword->name))
-            classes |= keyword->class_bit;
-    return classes;
+    if (!is_schema(subschema))
+        return error_set(err, ERR_INVALID, "a schema must be an object, true or false");
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)subschema, name, value) {
+        const struct keyword *keyword = find_keyword(name);
+        if (keyword && !keyword->accepts(value))
+            return error_set(err, ERR_INVALID, "\"%s\" must be %s", name, keyword->wanted);
+        if (!keyword && ((!is_annotation(name) && check_spelling(subschema, name, value, err) < 0) ||
+                         check_bare_property(subschema, name, value, err) < 0))
+            return -1;
+    }
+    return check_required(subschema, n_steps, err);
 }
+
+/* --- Reading --- */
 
 unsigned keywords_types(const json_t *subschema)
 {
@@ -266,77 +357,83 @@ unsigned keywords_types(const json_t *subschema)
     return bits;
 }
 
-/* One character of a URI fragment. */
-static char take_character(const char **cursor)
+const json_t *keywords_unwrap(const json_t *root)
 {
-    const char *at = *cursor;
-    if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
-        return *(*cursor)++;
-    *cursor += 3;
-    return (char)strtol((char[]){ at[1], at[2], '\0' }, NULL, 16);
+    const json_t *schema = json_object_get(root, "schema");
+    return json_is_object(schema) && !has_keywords(root) ? schema : root;
 }
 
-/* Follows the segment of a JSON Pointer that starts after *cursor's slash. */
-static const json_t *descend(const json_t *parent, const char **cursor)
+int keywords_draft(const json_t *document)
 {
-    char name[MAX_SEGMENT_BYTES];
-    size_t n_bytes = 0;
-    for (++*cursor; **cursor != '\0' && **cursor != '/'; n_bytes++) {
-        if (n_bytes + 1 == sizeof name)
-            return NULL;
-        name[n_bytes] = take_character(cursor);
-        if (name[n_bytes] == '~' && (**cursor == '0' || **cursor == '1'))
-            name[n_bytes] = take_character(cursor) == '0' ? '~' : '/';
+    const char *uri = json_string_value(json_object_get(document, "$schema"));
+    const char *number = uri ? strstr(uri, "json-schema.org/draft-0") : NULL;
+    return number ? number[strlen("json-schema.org/draft-0")] - '0' : DRAFT_2020;
+}
+
+bool keywords_are_overridden(const json_t *subschema, int draft)
+{
+    return draft <= 7 && json_is_string(json_object_get(subschema, "$ref"));
+}
+
+static bool visit_schemas(const json_t *value, keywords_visitor *visit, void *context)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (json_is_object(json_array_get(value, i)) && visit(json_array_get(value, i), context))
+            return true;
+    return json_is_object(value) && visit(value, context);
+}
+
+bool keywords_visit_children(const json_t *subschema, keywords_visitor *visit, void *context)
+{
+    const char *name, *key;
+    json_t *value, *member;
+    json_object_foreach ((json_t *)subschema, name, value) {
+        const struct keyword *keyword =
+            json_is_object(value) || json_is_array(value) ? find_keyword(name) : NULL;
+        if (keyword && keyword->holds == HOLDS_SCHEMAS && visit_schemas(value, visit, context))
+            return true;
+        json_object_foreach (is_definitions(name) || (keyword && keyword->holds == HOLDS_MAP) ? value : NULL,
+                             key, member)
+            if (visit_schemas(member, visit, context))
+                return true;
     }
-    name[n_bytes] = '\0';
-    if (json_is_array(parent) && n_bytes > 0 && strspn(name, "0123456789") == n_bytes)
-        return json_array_get(parent, strtoul(name, NULL, 10));
-    return json_object_get(parent, name);
+    return false;
 }
 
-int keywords_follow(const json_t *subschema, const json_t *document, const json_t **target, struct error *err)
-{
-    const char *ref = json_string_value(json_object_get(subschema, "$ref"));
-    *target = NULL;
-    if (!ref)
-        return 0;
-    if (ref[0] != '#' || (ref[1] != '\0' && ref[1] != '/'))
-        return error_set(err, ERR_INVALID, "a $ref must be local, such as \"#/$defs/name\", not \"%s\"", ref);
-    *target = document;
-    for (const char *cursor = ref + 1; *target && *cursor != '\0';)
-        *target = descend(*target, &cursor);
-    return *target ? 0 : error_set(err, ERR_INVALID, "the $ref \"%s\" leads nowhere", ref);
-}
+struct unknown_search {
+    void (*visit)(void *context, const char *keyword);
+    void *context;
+    int draft, depth;
+};
 
-static void narrow_count(const json_t *min, const json_t *max, struct schema_node *node)
+static bool list_unknown(const json_t *subschema, void *context)
 {
-    if (min)
-        node->count.min = (uint32_t)fmax(node->count.min, fmin(json_number_value(min), UINT32_MAX));
-    if (max)
-        node->count.max = (uint32_t)fmin(node->count.max, json_number_value(max));
-}
-
-static void narrow_end(const json_t *inclusive, const json_t *exclusive, bool is_upper,
-                       struct schema_node *node)
-{
-    if (inclusive)
-        number_narrow(node, inclusive, is_upper, json_is_true(exclusive));
-    if (json_is_number(exclusive))
-        number_narrow(node, exclusive, is_upper, true);
-}
-
-void keywords_narrow(const json_t *subschema, struct schema_node *node)
-{
-    if (node->kind == NODE_STRING) {
-        narrow_count(json_object_get(subschema, "minLength"), json_object_get(subschema, "maxLength"), node);
-    } else if (node->kind == NODE_ARRAY) {
-        narrow_count(json_object_get(subschema, "minItems"), json_object_get(subschema, "maxItems"), node);
-    } else {
-        narrow_end(json_object_get(subschema, "minimum"), json_object_get(subschema, "exclusiveMinimum"),
-                   false, node);
-        narrow_end(json_object_get(subschema, "maximum"), json_object_get(subschema, "exclusiveMaximum"),
-                   true, node);
+    struct unknown_search search = *(struct unknown_search *)context;
+    const char *name;
+    json_t *value;
+    json_object_foreach ((json_t *)subschema, name, value) {
+        char text[128] = "";
+        if (!find_keyword(name) && !is_annotation(name))
+            search.visit(search.context, name);
+        else if (find_keyword(name) && keywords_are_overridden(subschema, search.draft) &&
+                 strcmp(name, "$ref") != 0 && strcmp(name, "nullable") != 0)
+            snprintf(text, sizeof text, "%s beside $ref, in draft %d", name, search.draft);
+        else if (strcmp(name, "format") == 0 && json_is_string(value) &&
+                 !format_find(json_string_value(value)))
+            snprintf(text, sizeof text, "format %.*s",
+                     (int)utf8_valid_bytes(json_string_value(value), min_size(json_string_length(value), 64)),
+                     json_string_value(value));
+        if (text[0] != '\0')
+            search.visit(search.context, text);
     }
+    return ++search.depth < MAX_VISIT_DEPTH && keywords_visit_children(subschema, list_unknown, &search);
+}
+
+void keywords_visit_unknown(const json_t *schema, void (*visit)(void *context, const char *keyword),
+                            void *context)
+{
+    schema = keywords_unwrap(schema);
+    list_unknown(schema, &(struct unknown_search){ visit, context, keywords_draft(schema), 0 });
 }
 
 /* Appends the way from `value` to `subschema` to place[n_bytes], as far as there is room. */

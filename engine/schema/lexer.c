@@ -6,45 +6,34 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json_text.h"
 #include "base/utf8.h"
+#include "base/util.h"
+#include "schema/automaton.h"
 
 #define FIRST_WITH_19_DIGITS 1000000000000000000
 #define MAX_EXPONENT 999
+#define MAX_CODE 0x10ffff
 
 /* --- Numbers --- */
 
-bool number_is_integer(const json_t *value, int64_t *out)
+static void bound_integer(struct schema_node *node, long double bound, bool is_upper, bool is_exclusive)
 {
-    double real = json_real_value(value);
-    bool is_whole = json_is_real(value) && real == floor(real) && real >= -0x1p63 && real < 0x1p63;
-    *out = is_whole ? (int64_t)real : json_integer_value(value);
-    return is_whole || json_is_integer(value);
-}
-
-static void bound_integer(struct schema_node *node, const json_t *bound, bool is_upper, bool is_exclusive)
-{
-    double real = json_number_value(bound);
-    int64_t end;
-    if (!number_is_integer(bound, &end)) {
-        bool is_beyond = fabs(real) >= 0x1p63;
-        if (is_beyond && is_upper == (real > 0))
-            return;
-        end = is_beyond ? (is_upper ? INT64_MIN : INT64_MAX) : (int64_t)(is_upper ? floor(real) : ceil(real));
-        is_exclusive = is_beyond;
-    }
-    if (is_exclusive && end == (is_upper ? INT64_MIN : INT64_MAX)) {
+    long double end = is_upper ? (is_exclusive ? ceill(bound) - 1 : floorl(bound))
+                               : (is_exclusive ? floorl(bound) + 1 : ceill(bound));
+    if (is_upper ? end < -0x1p63L : end >= 0x1p63L) {
         node->integer.min = INT64_MAX;
         node->integer.max = INT64_MIN;
-    } else if (is_upper && end - is_exclusive < node->integer.max) {
-        node->integer.max = end - is_exclusive;
-    } else if (!is_upper && end + is_exclusive > node->integer.min) {
-        node->integer.min = end + is_exclusive;
+    } else if (is_upper && end < node->integer.max) {
+        node->integer.max = (int64_t)end;
+    } else if (!is_upper && end > node->integer.min) {
+        node->integer.min = (int64_t)end;
     }
 }
 
-void number_narrow(struct schema_node *node, const json_t *bound, bool is_upper, bool is_exclusive)
+void number_narrow(struct schema_node *node, long double bound, bool is_upper, bool is_exclusive)
 {
-    double end = json_number_value(bound);
+    double end = (double)bound;
     if (node->kind == NODE_INTEGER)
         bound_integer(node, bound, is_upper, is_exclusive);
     else if (is_upper)
@@ -191,4 +180,96 @@ bool string_lexer_add(struct string_lexer *string, char byte, bool has_one_spell
     default:
         return byte == 'u' && move(string, STRING_HEX, 4, 0);
     }
+}
+
+/* --- Strings under a pattern --- */
+
+struct code_range {
+    uint32_t first, last;
+};
+
+/* The characters that a byte of UTF-8 has left possible. */
+static struct code_range follow_utf8(struct string_lexer *string, bool is_lead, uint8_t byte)
+{
+    static const uint32_t least[] = { 0, 0x80, 0x800, 0x10000 };
+    unsigned n_bits = 6 * string->n_more;
+    string->partial = is_lead ? byte & 0x3fu >> string->n_more : string->partial << 6 | (byte & 0x3f);
+    uint32_t first = string->partial << n_bits;
+    return (struct code_range){ max_size(first, is_lead ? least[string->n_more] : 0),
+                                first + (1u << n_bits) - 1 };
+}
+
+/* The same for a byte of an escape. A pair of surrogates is judged by its first half until it is whole. */
+static struct code_range follow_escape(struct string_lexer *string, const struct string_lexer *before,
+                                       char byte)
+{
+    if (before->state == STRING_ESCAPE) {
+        uint32_t code =
+            byte == 'u' ? 0 : json_text_take_character(&(struct slice){ (char[]){ '\\', byte }, 2 });
+        return (struct code_range){ code, byte == 'u' ? MAX_CODE : code };
+    }
+    uint32_t unit = before->code << 4 | strtoul((char[]){ byte, '\0' }, NULL, 16);
+    if (string->state == STRING_PAIR_SLASH)
+        string->partial = 0x10000 + ((unit & 0x3ff) << 10);
+    if (string->is_low_half)
+        return (struct code_range){ string->partial, string->partial + 0x3ff };
+    unsigned n_bits = 4 * string->n_more;
+    uint32_t first = before->is_low_half ? string->partial + (unit & 0x3ff) : unit << n_bits;
+    bool may_be_pair = first >= 0xd000 && first < 0xdc00 && n_bits > 0;
+    return (struct code_range){ first, may_be_pair ? MAX_CODE : first + (1u << n_bits) - 1 };
+}
+
+/* A backslash has to lead to a character that is ever escaped, or a model could be led to spell digits so. */
+static bool can_escape(const struct automaton *automaton, uint16_t state, uint32_t min, uint32_t max)
+{
+    static const struct code_range escaped[] = {
+        { 1, ' ' - 1 }, { '"', '"' }, { '/', '/' }, { '\\', '\\' }, { 128, MAX_CODE }
+    };
+    for (size_t i = 0; i < COUNT_OF(escaped); i++)
+        if (automaton_can_go_on(automaton, state, escaped[i].first, escaped[i].last, min, max))
+            return true;
+    return false;
+}
+
+bool string_lexer_follow(struct string_lexer *string, char byte, const struct schema *schema,
+                         const struct schema_node *node)
+{
+    const struct automaton *automaton = schema_automaton(schema, node);
+    struct string_lexer before = *string;
+    if (!string_lexer_add(string, byte, node->kind == NODE_KEY) || string->n_characters > node->count.max)
+        return false;
+    if (!automaton)
+        return true;
+    uint32_t min = node->count.min - min_size(node->count.min, string->n_characters);
+    uint32_t max = node->count.max - string->n_characters;
+    if (string->state == STRING_ESCAPE)
+        return can_escape(automaton, string->position, min, max);
+    struct code_range range = { (uint8_t)byte, (uint8_t)byte };
+    if ((uint8_t)byte >= 128)
+        range = follow_utf8(string, before.state == STRING_BETWEEN, (uint8_t)byte);
+    else if (before.state != STRING_BETWEEN)
+        range = follow_escape(string, &before, byte);
+    if (string->state != STRING_BETWEEN)
+        return automaton_can_go_on(automaton, string->position, range.first, range.last, min, max);
+    string->position = automaton_next(automaton, string->position, range.first);
+    return automaton_can_end(automaton, string->position, min, max);
+}
+
+bool string_lexer_takes_ascii(const struct string_lexer *string, struct slice text,
+                              const struct schema *schema, const struct schema_node *node)
+{
+    const struct automaton *automaton = schema_automaton(schema, node);
+    size_t n_characters = string->n_characters + text.n_bytes;
+    return n_characters <= node->count.max &&
+           (!automaton || automaton_can_end(automaton, automaton_run(automaton, string->position, text),
+                                            node->count.min - min_size(node->count.min, n_characters),
+                                            node->count.max - n_characters));
+}
+
+bool string_lexer_may_end(const struct string_lexer *string, const struct schema *schema,
+                          const struct schema_node *node)
+{
+    const struct automaton *automaton = schema_automaton(schema, node);
+    return string->n_characters >= node->count.min &&
+           (!automaton || automaton_can_end(automaton, string->position, 0, 0));
 }

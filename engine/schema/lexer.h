@@ -21,9 +21,7 @@ struct number_lexer {
 };
 
 /* Narrows the range of a NODE_INTEGER or NODE_DECIMAL. An empty one has min > max. */
-void number_narrow(struct schema_node *node, const json_t *bound, bool is_upper, bool is_exclusive);
-/* Whether the value is a whole number that fits, as 2 and 2.0 are. */
-bool number_is_integer(const json_t *value, int64_t *out);
+void number_narrow(struct schema_node *node, long double bound, bool is_upper, bool is_exclusive);
 /* False if a number has no such byte here. */
 bool number_lexer_add(struct number_lexer *number, char byte);
 /* Whether it is whole, and an integer of 64 bits, as 7, 7.0 and 0.7e1 are. */
@@ -48,10 +46,21 @@ struct string_lexer {
     uint16_t code;         /* the hex digits so far, or the lead byte until a second follows */
     uint8_t state, n_more; /* enum string_state, and the bytes that it lacks */
     bool is_low_half;
+    uint16_t position; /* the state of a pattern's automaton */
+    uint32_t partial;  /* under a pattern, the high bits of a character that is not yet whole */
 };
 
 /* False if the byte cannot come here, as the closing quote cannot. With has_one_spelling, \u and \/ are out
  * too, so that texts are equal only if their bytes are. */
 bool string_lexer_add(struct string_lexer *string, char byte, bool has_one_spelling);
+/* The same, while the text can still become one of a NODE_STRING or NODE_KEY. */
+bool string_lexer_follow(struct string_lexer *string, char byte, const struct schema *schema,
+                         const struct schema_node *node);
+/* Between characters: whether that would hold for all of a text of ASCII that needs no escapes. */
+bool string_lexer_takes_ascii(const struct string_lexer *string, struct slice text,
+                              const struct schema *schema, const struct schema_node *node);
+/* Between characters: whether it is one of the node's as it stands. */
+bool string_lexer_may_end(const struct string_lexer *string, const struct schema *schema,
+                          const struct schema_node *node);
 
 #endif

@@ -63,11 +63,37 @@ static void judge_first_bytes(struct mask *mask, const struct mask_rule *rule)
     }
 }
 
+static bool is_between_characters(const struct matcher_state *state)
+{
+    return (state->mode == MODE_STRING || state->mode == MODE_ADDITIONAL_KEY) &&
+           state->string.state == STRING_BETWEEN;
+}
+
+/* Under a pattern most tokens are plain ASCII, which needs the automaton and not the matcher. */
+static enum verdict judge_ascii(const struct matcher *matcher, struct slice text)
+{
+    enum verdict verdict = VERDICT_NO;
+    for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        if (!is_between_characters(state))
+            verdict = VERDICT_UNKNOWN;
+        else if (string_lexer_takes_ascii(&state->string, text, matcher->schema,
+                                          &matcher->schema->nodes[state->node]))
+            return VERDICT_MAYBE;
+    }
+    return verdict;
+}
+
 /* For a token whose head has not been ruled out. */
 static bool passes(struct mask *mask, const struct token_table *tokens, const struct mask_rule *rule,
                    int32_t id)
 {
     struct slice piece = token_table_piece(tokens, id);
+    bool is_ascii = tokens->plain_lengths[id] == piece.n_bytes && piece.n_bytes <= ANY_LENGTH;
+    enum verdict plain =
+        is_ascii && rule->pending.n_bytes == 0 ? judge_ascii(rule->matcher, piece) : VERDICT_UNKNOWN;
+    if (plain != VERDICT_UNKNOWN)
+        return plain == VERDICT_MAYBE;
     uint8_t *verdict = &mask->verdicts[tokens->heads[id]];
     /* A head that ends in zero stands for one byte. */
     if (*verdict == VERDICT_UNKNOWN && (tokens->heads[id] & 255) != 0)
@@ -82,12 +108,10 @@ static uint8_t plain_room(const struct mask_rule *rule, bool *is_all)
     size_t room = 0, n_strings = 0;
     for (size_t i = 0; i < matcher->n_states && rule->pending.n_bytes == 0; i++) {
         const struct matcher_state *state = &matcher->states[i];
-        if ((state->mode != MODE_STRING && state->mode != MODE_ADDITIONAL_KEY) ||
-            state->string.state != STRING_BETWEEN)
+        const struct schema_node *node = &matcher->schema->nodes[state->node];
+        if (!is_between_characters(state) || node->automaton)
             continue;
-        uint32_t max =
-            state->mode == MODE_STRING ? matcher->schema->nodes[state->node].count.max : UINT32_MAX;
-        room = max_size(room, max - state->string.n_characters);
+        room = max_size(room, node->count.max - state->string.n_characters);
         n_strings++;
     }
     *is_all = n_strings == matcher->n_states || room >= ANY_LENGTH;

@@ -66,6 +66,17 @@ static bool is_written(const struct matcher_state *state, size_t property)
     return state->keys[top(state)->first_key + property / WORD_BITS] >> property % WORD_BITS & 1;
 }
 
+/* Whether the open level is an array that may have each of its literals once. */
+static bool is_in_set(const struct schema *schema, const struct matcher_state *state)
+{
+    return state->depth > 0 && schema->nodes[top(state)->node].is_unique;
+}
+
+bool matcher_is_literal_taken(const struct schema *schema, const struct matcher_state *state, size_t literal)
+{
+    return is_in_set(schema, state) && is_written(state, literal);
+}
+
 /* Whether the open object can still take a declared property that is required, or one that is not. */
 static bool lacks(const struct schema *schema, const struct matcher_state *state, bool is_required)
 {
@@ -92,8 +103,9 @@ next_candidate(const struct schema *schema, const struct matcher_state *state, c
     const struct schema_edge *edges = schema_edges(schema, node);
     const char *matched = schema->text + schema->edges[state->edge].text;
     for (; edge < edges + node->n_edges; edge++) {
-        bool is_open = state->mode == MODE_LITERAL ||
-                       (is_possible(schema, edge->node) && !is_written(state, edge - edges));
+        bool is_open = state->mode == MODE_LITERAL
+                           ? !matcher_is_literal_taken(schema, state, edge - edges)
+                           : is_possible(schema, edge->node) && !is_written(state, edge - edges);
         if (is_open && edge_bytes(state, edge) > state->n_matched &&
             memcmp(schema->text + edge->text, matched, state->n_matched) == 0)
             return edge;
@@ -101,12 +113,16 @@ next_candidate(const struct schema *schema, const struct matcher_state *state, c
     return NULL;
 }
 
-static void end_key(struct matcher *to, const struct matcher_state *state, const struct schema_edge *edge)
+static void end_edge(struct matcher *to, const struct matcher_state *state, const struct schema_edge *edge)
 {
-    size_t property = edge - schema_edges(to->schema, &to->schema->nodes[state->node]);
-    struct matcher_state *added = add(to, state, MODE_KEY_ENDED);
-    added->keys[top(state)->first_key + property / WORD_BITS] |= 1u << property % WORD_BITS;
-    added->node = edge->node;
+    size_t index = edge - schema_edges(to->schema, &to->schema->nodes[state->node]);
+    struct matcher_state ended = *state;
+    if (state->mode == MODE_KEY || is_in_set(to->schema, state))
+        ended.keys[top(state)->first_key + index / WORD_BITS] |= 1u << index % WORD_BITS;
+    if (state->mode == MODE_KEY)
+        add(to, &ended, MODE_KEY_ENDED)->node = edge->node;
+    else
+        end_scalar(to, &ended);
 }
 
 /* Goes on in a literal or a declared key. A model that is being guided is led to no optional key while a
@@ -128,10 +144,8 @@ static void match_edge(struct matcher *to, const struct matcher_state *state, ch
             added->edge = edge - schema->edges;
             added->n_matched++;
             goes_on = true;
-        } else if (state->mode == MODE_LITERAL) {
-            end_scalar(to, state);
         } else {
-            end_key(to, state, edge);
+            end_edge(to, state, edge);
         }
     }
 }
@@ -152,9 +166,9 @@ static void match_string(struct matcher *to, const struct matcher_state *state, 
     const struct schema_node *node = &to->schema->nodes[state->node];
     struct string_lexer string = state->string;
     if (byte == '"' && string.state == STRING_BETWEEN) {
-        if (string.n_characters >= node->count.min)
+        if (string_lexer_may_end(&string, to->schema, node))
             end_scalar(to, state);
-    } else if (string_lexer_add(&string, byte, false) && string.n_characters <= node->count.max) {
+    } else if (string_lexer_follow(&string, byte, to->schema, node)) {
         add(to, state, MODE_STRING)->string = string;
     }
 }
@@ -184,13 +198,16 @@ static bool is_key_taken(const struct matcher_state *state, const struct schema 
 
 static void match_additional_key(struct matcher *to, const struct matcher_state *state, char byte)
 {
+    const struct schema_node *node = &to->schema->nodes[state->node];
     struct string_lexer string = state->string;
     if (byte == '"' && string.state == STRING_BETWEEN) {
-        if (is_key_taken(state, to->schema, state->key_hash))
+        if (!string_lexer_may_end(&string, to->schema, node) ||
+            is_key_taken(state, to->schema, state->key_hash))
             return;
         struct matcher_state *added = add(to, state, MODE_KEY_ENDED);
         added->keys[added->n_keys++] = state->key_hash;
-    } else if (string_lexer_add(&string, byte, true)) {
+        added->node = node->child;
+    } else if (string_lexer_follow(&string, byte, to->schema, node)) {
         struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
         added->string = string;
         added->key_hash = hash_key(state->key_hash, byte);
@@ -200,7 +217,10 @@ static void match_additional_key(struct matcher *to, const struct matcher_state 
 static void open_level(struct matcher *to, const struct matcher_state *state)
 {
     const struct schema_node *node = &to->schema->nodes[state->node];
-    size_t n_words = node->kind == NODE_OBJECT ? div_up(node->n_edges, WORD_BITS) : 0;
+    size_t n_bits = node->kind == NODE_OBJECT ? node->n_edges
+                    : node->is_unique         ? schema_literals(to->schema, node->child)->n_edges
+                                              : 0;
+    size_t n_words = div_up(n_bits, WORD_BITS);
     if (state->depth == SCHEMA_MAX_DEPTH || state->n_keys + n_words > MATCHER_MAX_KEY_WORDS)
         return;
     struct matcher_state *added = add(to, state, MODE_OPENED);
@@ -243,15 +263,16 @@ static bool may_add_additional_key(const struct schema *schema, const struct mat
 static bool may_add_member(const struct schema *schema, const struct matcher_state *state)
 {
     const struct schema_node *node = &schema->nodes[top(state)->node];
-    if (node->kind == NODE_ARRAY)
-        return top(state)->count < node->count.max && is_possible(schema, node->child);
+    if (node->kind == NODE_ARRAY || top(state)->count >= node->count.max)
+        return top(state)->count < node->count.max &&
+               is_possible(schema, schema_item(schema, node, top(state)->count));
     return lacks(schema, state, true) || lacks(schema, state, false) || may_add_additional_key(schema, state);
 }
 
 static bool may_close(const struct schema *schema, const struct matcher_state *state)
 {
     const struct schema_node *node = &schema->nodes[top(state)->node];
-    return node->kind == NODE_ARRAY ? top(state)->count >= node->count.min : !lacks(schema, state, true);
+    return top(state)->count >= node->count.min && (node->kind == NODE_ARRAY || !lacks(schema, state, true));
 }
 
 static char closer_of(const struct schema *schema, const struct level *level)
@@ -272,10 +293,13 @@ static void begin_key(struct matcher *to, const struct matcher_state *state, cha
     match_edge(to, &key, byte);
     if (!may_add_additional_key(to->schema, state))
         return;
-    struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
-    added->node = object->child;
-    added->string = (struct string_lexer){ 0 };
-    added->key_hash = 0;
+    const struct schema_node *keys = &to->schema->nodes[object->child];
+    for (size_t i = 0; i < keys->n_edges; i++) {
+        struct matcher_state *added = add(to, state, MODE_ADDITIONAL_KEY);
+        added->node = schema_edges(to->schema, keys)[i].node;
+        added->string = (struct string_lexer){ 0 };
+        added->key_hash = 0;
+    }
 }
 
 /* Readies a state for the next member of its object or array. */
@@ -283,7 +307,7 @@ static void expect_member(const struct schema *schema, struct matcher_state *sta
 {
     const struct schema_node *node = &schema->nodes[top(state)->node];
     state->mode = node->kind == NODE_ARRAY ? MODE_VALUE : MODE_MEMBER;
-    state->node = node->child;
+    state->node = node->kind == NODE_ARRAY ? schema_item(schema, node, top(state)->count) : node->child;
     state->levels[state->depth - 1].count++;
 }
 
@@ -387,11 +411,20 @@ bool matcher_is_string_full(const struct matcher *matcher)
     return true;
 }
 
+bool matcher_is_in_pattern(const struct matcher *matcher)
+{
+    for (size_t i = 0; i < matcher->n_states; i++)
+        if (matcher->states[i].mode != MODE_STRING ||
+            !matcher->schema->nodes[matcher->states[i].node].automaton)
+            return false;
+    return true;
+}
+
 bool matcher_drop_partial_character(struct matcher *matcher)
 {
     for (struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
          state++) {
-        if (state->mode != MODE_STRING)
+        if (state->mode != MODE_STRING || matcher->schema->nodes[state->node].automaton)
             return false;
         size_t n_characters = state->string.n_characters - (state->string.state != STRING_BETWEEN);
         state->string = (struct string_lexer){ .n_characters = n_characters };
@@ -448,7 +481,7 @@ static int next_member_byte(const struct schema *schema, const struct matcher_st
         return may_add_member(schema, state) ? -1 : closer_of(schema, top(state));
     if (state->mode == MODE_AFTER)
         return ',';
-    return node->kind == NODE_ARRAY ? first_byte(schema, node->child) : '"';
+    return node->kind == NODE_ARRAY ? first_byte(schema, schema_item(schema, node, 0)) : '"';
 }
 
 static int next_byte(const struct matcher *matcher, const struct matcher_state *state)

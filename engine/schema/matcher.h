@@ -43,7 +43,7 @@ struct matcher_state {
     };
     struct level levels[SCHEMA_MAX_DEPTH];
     /* For each open object, a bit per declared key that it has, and then a hash of each other key. A
-     * collision only rules out a key. */
+     * collision only rules out a key. An array with uniqueItems has a bit per literal. */
     uint32_t keys[MATCHER_MAX_KEY_WORDS];
 };
 
@@ -67,6 +67,8 @@ bool matcher_step(const struct matcher *from, char byte, struct matcher *to);
 /* Whether the text so far is a whole value, and whether nothing can follow it: 1 may go on to 12. */
 bool matcher_may_end(const struct matcher *matcher);
 bool matcher_has_ended(const struct matcher *matcher);
+/* Whether the state is in an array with uniqueItems that has this one of its literals already. */
+bool matcher_is_literal_taken(const struct schema *schema, const struct matcher_state *state, size_t literal);
 /* A bit for each mode that some state is in. */
 unsigned matcher_modes(const struct matcher *matcher);
 /* The byte to write next without asking the model, or -1 where it has a choice that can change the value. */
@@ -75,7 +77,9 @@ int matcher_forced_byte(const struct matcher *matcher);
 bool matcher_end_scalar(struct matcher *matcher);
 /* Whether the text is in a string that has reached its maxLength. */
 bool matcher_is_string_full(const struct matcher *matcher);
-/* Goes back to the last whole character of a string. False, leaving the matcher spoilt, if there is none. */
+/* Whether it is in a string that has a pattern or a format, however it is read. */
+bool matcher_is_in_pattern(const struct matcher *matcher);
+/* Goes back to the last whole character of free text. False, leaving the matcher spoilt, if there is none. */
 bool matcher_drop_partial_character(struct matcher *matcher);
 
 #endif

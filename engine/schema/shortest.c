@@ -3,6 +3,7 @@
 #include "schema/shortest.h"
 
 #include "base/util.h"
+#include "schema/automaton.h"
 
 #define TOO_LONG (SCHEMA_MAX_SHORTEST_BYTES + 1) /* sizes stop here, so that sums cannot overflow */
 
@@ -19,12 +20,21 @@ static uint32_t capped(uint64_t n_bytes)
     return n_bytes < TOO_LONG ? (uint32_t)n_bytes : TOO_LONG;
 }
 
+static uint32_t measure_string(const struct schema *schema, const struct schema_node *node)
+{
+    const struct automaton *automaton = schema_automaton(schema, node);
+    if (node->count.min > node->count.max ||
+        (automaton && !automaton_can_end(automaton, 0, node->count.min, node->count.max)))
+        return SCHEMA_IMPOSSIBLE;
+    return capped(node->count.min + (uint64_t)2);
+}
+
 static uint32_t measure_scalar(const struct schema *schema, const struct schema_node *node)
 {
     if (node->kind == NODE_LITERALS)
         return shortest_literal(schema, node)->n_bytes;
     if (node->kind == NODE_STRING)
-        return node->count.min <= node->count.max ? capped(node->count.min + (uint64_t)2) : SCHEMA_IMPOSSIBLE;
+        return measure_string(schema, node);
     bool is_empty = node->kind == NODE_INTEGER ? node->integer.min > node->integer.max
                                                : node->decimal.min > node->decimal.max;
     return is_empty ? SCHEMA_IMPOSSIBLE : 1;
@@ -33,31 +43,55 @@ static uint32_t measure_scalar(const struct schema *schema, const struct schema_
 /* Each member takes two more bytes: the brackets, or a comma and a space. */
 static uint32_t measure_array(const struct schema *schema, const struct schema_node *node)
 {
-    uint64_t item_bytes = schema->nodes[node->child].min_bytes;
-    if (node->count.min == 0)
-        return 2;
-    if (node->count.min > node->count.max || item_bytes == SCHEMA_IMPOSSIBLE)
-        return SCHEMA_IMPOSSIBLE;
-    return capped(node->count.min * (item_bytes + 2));
+    uint64_t sum = 0;
+    for (size_t i = 0; i < min_size(node->count.min, node->n_edges + 1); i++) {
+        uint64_t item_bytes = schema->nodes[schema_item(schema, node, i)].min_bytes;
+        if (item_bytes == SCHEMA_IMPOSSIBLE)
+            return SCHEMA_IMPOSSIBLE;
+        sum += (i < node->n_edges ? 1 : node->count.min - i) * (item_bytes + 2);
+    }
+    return node->count.min > node->count.max ? SCHEMA_IMPOSSIBLE : sum == 0 ? 2 : capped(sum);
 }
 
-static uint32_t measure_edges(const struct schema *schema, const struct schema_node *node)
+/* What minProperties asks for beyond the required ones is not counted. */
+static uint32_t measure_object(const struct schema *schema, const struct schema_node *node)
 {
-    uint64_t sum = 0, least = SCHEMA_IMPOSSIBLE;
+    uint64_t sum = 0, n_required = 0,
+             n_possible = schema->nodes[node->child].min_bytes != SCHEMA_IMPOSSIBLE ? UINT32_MAX : 0;
     for (size_t i = 0; i < node->n_edges; i++) {
         const struct schema_edge *edge = &schema_edges(schema, node)[i];
         uint64_t value_bytes = schema->nodes[edge->node].min_bytes;
-        least = value_bytes < least ? value_bytes : least;
         sum += edge->is_required ? edge->n_bytes + value_bytes + 2 : 0;
+        n_required += edge->is_required;
+        n_possible += value_bytes != SCHEMA_IMPOSSIBLE;
     }
-    if (node->kind == NODE_UNION)
-        return (uint32_t)least;
-    return sum >= SCHEMA_IMPOSSIBLE ? SCHEMA_IMPOSSIBLE : sum == 0 ? 2 : capped(sum);
+    if (sum >= SCHEMA_IMPOSSIBLE || max_size(n_required, node->count.min) > node->count.max ||
+        n_possible < node->count.min)
+        return SCHEMA_IMPOSSIBLE;
+    return sum == 0 ? 2 : capped(sum);
+}
+
+static bool has_alternatives(const struct schema_node *node)
+{
+    return node->kind == NODE_UNION || node->kind == NODE_KEYS;
+}
+
+static uint32_t measure_compound(const struct schema *schema, const struct schema_node *node)
+{
+    if (node->kind == NODE_KEY)
+        return schema->nodes[node->child].min_bytes == SCHEMA_IMPOSSIBLE ? SCHEMA_IMPOSSIBLE
+                                                                         : measure_string(schema, node);
+    if (!has_alternatives(node))
+        return node->kind == NODE_ARRAY ? measure_array(schema, node) : measure_object(schema, node);
+    size_t least = SCHEMA_IMPOSSIBLE;
+    for (size_t i = 0; i < node->n_edges; i++)
+        least = min_size(least, schema->nodes[schema_edges(schema, node)[i].node].min_bytes);
+    return least;
 }
 
 static bool is_scalar(const struct schema_node *node)
 {
-    return node->kind != NODE_UNION && node->kind != NODE_ARRAY && node->kind != NODE_OBJECT;
+    return node->kind >= NODE_LITERALS && node->kind <= NODE_DECIMAL;
 }
 
 /* Sizes only fall, until a round changes none. What needs itself stays impossible. */
@@ -71,8 +105,7 @@ void shortest_measure(struct schema *schema)
             struct schema_node *node = &schema->nodes[i];
             if (is_scalar(node))
                 continue;
-            uint32_t n_bytes =
-                node->kind == NODE_ARRAY ? measure_array(schema, node) : measure_edges(schema, node);
+            uint32_t n_bytes = measure_compound(schema, node);
             has_changed |= n_bytes != node->min_bytes;
             node->min_bytes = n_bytes;
         }
@@ -82,7 +115,7 @@ void shortest_measure(struct schema *schema)
 void shortest_sort(struct schema *schema)
 {
     for (struct schema_node *node = schema->nodes; node < schema->nodes + schema->n_nodes; node++) {
-        if (node->kind != NODE_UNION)
+        if (!has_alternatives(node))
             continue;
         struct schema_edge *edges = schema->edges + node->first_edge;
         size_t n_kept = 0;
@@ -136,7 +169,7 @@ static bool write_members(const struct schema *schema, const struct schema_node 
         if (edge && !edge->is_required)
             continue;
         if (!put(text, separator) || (edge && !shortest_append(text, schema_text(schema, edge))) ||
-            !write_value(schema, edge ? edge->node : node->child, depth, text))
+            !write_value(schema, edge ? edge->node : schema_item(schema, node, i), depth, text))
             return false;
         separator = ", ";
     }

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "schema/pointer.h"
 
@@ -16,6 +17,7 @@
 /* Below this chance for all its names together, the model means something that a tool's enum does not have.
  */
 #define MIN_ENUM_CHANCE 0.02
+#define MIN_COPIED_BYTES 3  /* fewer stand in any input by chance */
 #define MAX_QUOTED_BYTES 64 /* of the model's text, in a failure */
 
 static struct slice pending_of(const struct constraint *constraint)
@@ -336,6 +338,68 @@ static void end_string(struct constraint_step *step)
     step->constraint->was_cut = true;
 }
 
+/* Whether the text before the value has these bytes. */
+static bool stands_in_input(const struct constraint_step *step, struct slice text)
+{
+    char latest[MAX_QUOTED_BYTES] = "";
+    for (size_t i = 0; i < step->constraint->first_value_id; i++) {
+        struct slice piece = token_table_piece(&step->work->tokens, step->ids->ids[i]);
+        for (size_t j = 0; j < piece.n_bytes; j++) {
+            memmove(latest, latest + 1, text.n_bytes - 1);
+            latest[text.n_bytes - 1] = piece.text[j];
+            if (memcmp(latest, text.text, text.n_bytes) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* The last bytes of the string that is open after `start`, and then `rest` up to a quote. */
+static struct slice meant_string(const struct constraint_step *step, struct slice start, struct slice rest,
+                                 char *out)
+{
+    size_t n_rest_bytes = min_size(slice_find(rest, "\""), MAX_QUOTED_BYTES / 2);
+    char *end = out + MAX_QUOTED_BYTES, *first = memcpy(end - n_rest_bytes, rest.text, n_rest_bytes);
+    for (size_t i = step->ids->n_ids;; start = token_table_piece(&step->work->tokens, step->ids->ids[--i])) {
+        while (start.n_bytes > 0 && first > out && start.text[start.n_bytes - 1] != '"')
+            *--first = start.text[--start.n_bytes];
+        if (start.n_bytes > 0 || i == step->constraint->first_value_id)
+            return (struct slice){ first, end - first };
+    }
+}
+
+/* A pattern may lead the model to another separator, as to the T of a date and time, where no digit and no
+ * end can come in its place. */
+static bool is_respelling(struct constraint_step *step, const struct matcher *matcher, char wanted)
+{
+    struct matcher *spare = &step->work->mask->matchers[matcher == step->work->mask->matchers];
+    bool is_separator = wanted == ' ' || (wanted != '"' && ispunct((unsigned char)wanted));
+    for (const char *byte = "0123456789\""; is_separator && *byte; byte++)
+        is_separator = !matcher_step(matcher, *byte, spare);
+    return is_separator;
+}
+
+/* The model has left a pattern with `rest`. It is led on while it makes the string up, but an argument of a
+ * call and what it is copying from the input stand as they are: P-12345 is not P-123. */
+static bool refuses_string(struct constraint_step *step, const struct matcher *matcher, struct slice start,
+                           struct slice rest)
+{
+    char bytes[MAX_QUOTED_BYTES];
+    if (!matcher_is_in_pattern(matcher) ||
+        is_respelling(step, matcher, (char)(rest.n_bytes > 0 ? rest.text[0] : '"')))
+        return false;
+    struct slice meant = meant_string(step, start, rest, bytes);
+    bool is_copied = matcher->states[0].string.n_characters > 0 && meant.n_bytes >= MIN_COPIED_BYTES &&
+                     stands_in_input(step, meant);
+    if (!step->constraint->rules.is_call && !is_copied)
+        return false;
+    accept(step, slice_from(start, step->constraint->n_pending_bytes));
+    meant.n_bytes = utf8_valid_bytes(meant.text, meant.n_bytes);
+    fail_at_field(step, PHASE_OUT_OF_RANGE, "the model began to write \"", meant,
+                  "\", which does not fit the field's pattern or format");
+    return true;
+}
+
 static void weigh(struct constraint_step *step, int32_t id)
 {
     struct mask_rule rule = rule_of(step->constraint);
@@ -356,6 +420,8 @@ static bool take_start(struct constraint_step *step, int32_t id)
         return false;
     struct slice start = { piece.text + rule.pending.n_bytes, n_allowed - rule.pending.n_bytes };
     struct slice rest = slice_from(piece, n_allowed);
+    if (refuses_string(step, left.matcher, (struct slice){ piece.text, n_allowed }, rest))
+        return true;
     unsigned modes = matcher_modes(left.matcher);
     bool in_number = modes & 1 << MODE_NUMBER;
     bool misfits =

@@ -61,7 +61,7 @@ static void test_an_unusable_schema_is_refused(void **state)
 {
     struct rig *rig = start(state, "");
     const char *const cases[][2] = {
-        { "'schema': {'type': 'string', 'pattern': 'a'}", "pattern" },
+        { "'schema': {'type': 'string', 'pattern': '('}", "pattern" },
         { "'schema': {}, 'stop': 'x'", "stop" },
         { "'schema': " SCHEMA ", 'max_tokens': 2", "max_tokens" },
         { support_format("'schema': %s{}%s", rig_repeat("{'items':", 2000), rig_repeat("}", 2000)),
@@ -80,10 +80,10 @@ static void test_check_tries_each_tasks_schema(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        { "tasks:\n  t:\n    schema: {type: string, pattern: a}", ":7: tasks.t.schema: " },
+        { "tasks:\n  t:\n    schema: {type: string, pattern: (}", ":7: tasks.t.schema: " },
         { "tasks:\n  t:\n    schema: " SCHEMA "\n    max_tokens: 2", ":8: tasks.t.max_tokens: " },
         { "tasks:\n  t:\n    tools: [{type: function}]", ":7: tasks.t.tools: " },
-        { "generation:\n  schema: {pattern: a}", ":5: generation: " },
+        { "generation:\n  schema: {pattern: (}", ":5: generation: " },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *path =

@@ -119,7 +119,7 @@ static void in_other_formats_an_invalid_call_is_an_error(void **state)
 static void faulty_tools_are_refused(void **state)
 {
     static const char *const cases[][2] = {
-        { "'tools': [{'name': 'f', 'parameters': {'properties': {'a': {'type': 'string', 'pattern': 'x'}}}}]",
+        { "'tools': [{'name': 'f', 'parameters': {'properties': {'a': {'type': 'string', 'pattern': '('}}}}]",
           "pattern" },
         { "'tools': [" STOP ", {'name': 'f', 'parameters': {'properties': {'a': false}, 'required': ['a']}}]",
           "the parameters of f" },

@@ -1,5 +1,6 @@
 /* A JSON Schema, a NUL, and bytes that steer a walk through its constraint. Whatever the constraint lets
- * through must parse, and satisfy both the engine's validator and the tests' independent one. */
+ * through must parse. Under the keywords that it enforces in full, it must satisfy both the engine's
+ * validator and the tests' independent one, and these must agree on the bytes too, where those are JSON. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,8 +51,19 @@ static void judge(const json_t *schema, char *answer, size_t n_bytes)
     answer[n_bytes] = '\0';
     json_t *value = json_loadb(answer, n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
     REQUIRE(value, answer);
-    REQUIRE(validator_accepts(schema, value), answer);
-    REQUIRE(schema_validate(&compiled, value, &err) == 0, answer);
+    bool is_valid = schema_validate(&compiled, slice_of(answer), &err) == 0;
+    if (validator_knows(schema))
+        REQUIRE(validator_accepts(schema, value) && (is_valid || err.code == ERR_LIMIT), answer);
+    json_decref(value);
+}
+
+static void compare_validators(const json_t *schema, struct slice text)
+{
+    struct error err;
+    json_t *value = json_loadb(text.text, text.n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    bool is_valid = value && schema_validate_tree(&compiled, value, &err) == 0;
+    if (value && validator_knows(schema) && (is_valid || err.code != ERR_LIMIT))
+        REQUIRE(validator_accepts(schema, value) == is_valid, "the validators disagree");
     json_decref(value);
 }
 
@@ -123,8 +135,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
     struct slice steering = slice_from(input, min_size(strlen(text) + 1, n_bytes));
     struct error err = { 0 };
     if (schema_compile(&compiled, text, &err) == 0) {
-        json_t *schema = json_loads(text, JSON_DECODE_ANY, NULL);
-        REQUIRE(schema, "what is not JSON was compiled");
+        json_error_t error;
+        json_t *schema = json_loads(text, JSON_DECODE_ANY, &error);
+        REQUIRE(schema || json_error_code(&error) == json_error_numeric_overflow,
+                "what is not JSON was compiled");
+        compare_validators(schema, steering);
         bool by_tokens = steering.n_bytes > 0 && steering.text[0] == '\1';
         (by_tokens ? walk_tokens : walk_bytes)(schema, steering);
         json_decref(schema);

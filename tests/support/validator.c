@@ -166,6 +166,31 @@ static bool accepts(struct validator *validator, const json_t *schema, const jso
     return json_is_true(json_object_get(validator->verdicts, key));
 }
 
+bool validator_knows(const json_t *schema)
+{
+    static const char others[] =
+        " $anchor $dynamicAnchor $dynamicRef $id $recursiveRef additionalItems allOf contains dependencies "
+        "dependentRequired "
+        "dependentSchemas format id if maxProperties minProperties multipleOf not nullable oneOf pattern "
+        "patternProperties "
+        "prefixItems propertyNames schema unevaluatedItems unevaluatedProperties uniqueItems ";
+    const char *key, *ref = json_string_value(json_object_get(schema, "$ref")),
+                     *draft = json_string_value(json_object_get(schema, "$schema"));
+    bool knows = schema && !json_is_array(json_object_get(schema, "items")) &&
+                 !(draft && strstr(draft, "draft-0")) && !(ref && ref[0] != '#') &&
+                 !json_is_boolean(json_object_get(schema, "exclusiveMinimum")) &&
+                 !json_is_boolean(json_object_get(schema, "exclusiveMaximum"));
+    json_t *member;
+    json_object_foreach ((json_t *)schema, key, member) {
+        char word[32];
+        snprintf(word, sizeof word, " %s ", key);
+        knows &= !strstr(others, word) && validator_knows(member);
+    }
+    for (size_t i = 0; i < json_array_size(schema); i++)
+        knows &= validator_knows(json_array_get(schema, i));
+    return knows;
+}
+
 bool validator_accepts(const json_t *schema, const json_t *value)
 {
     struct validator validator = { schema, json_object() };

@@ -160,7 +160,7 @@ static void impossible_requests_are_refused(void **state)
     request.stops = (const char *const[]){ "}" };
     request.n_stops = 1;
     assert_refused(engine, request, ERR_INVALID, "stop cannot be used with a schema");
-    assert_refused(engine, request_for("{\"not\": {}}", 9, 1), ERR_INVALID, "\"not\"");
+    assert_refused(engine, request_for("{\"not\": {}}", 9, 1), ERR_INVALID, "no value can satisfy it");
     engine_close(engine);
 }
 

@@ -138,13 +138,18 @@ static void a_compiled_schema_is_bounded(void **state)
     (void)state;
     assert_schema(chain_of_refs(32), NULL);
     assert_schema(chain_of_refs(33), "more than 32 deep");
-    assert_schema(support_format("%s{}%s", rig_repeat("{'type': 'null', 'anyOf': [", 9), rig_repeat("]}", 9)),
-                  "more than 8 schemas");
     assert_schema(
-        support_format("{'enum': [%s0]}", numbered(support_format("'%%d%s',", rig_repeat("x", 1000)), 33)),
-        "32768 bytes");
+        support_format("{'enum': [%s0]}", numbered(support_format("'%%d%s',", rig_repeat("x", 1000)), 64)),
+        "63488 bytes");
+    assert_schema(support_format("{'pattern': '%4097s'}", ""), "a pattern may have 4096 bytes");
+    assert_schema("{'pattern': '(((a{99}){99}){99}){99}'}", "too large");
+    assert_schema(support_format("{'properties': {%s'z': {}}}",
+                                 numbered("'%1$d': {'type': 'string', 'pattern': '%1$d.{30}$'},", 300)),
+                  NULL);
+    assert_schema(support_format("{'properties': {%s'z': {}}}", numbered("'%d': {'type': 'string'},", 1020)),
+                  NULL);
     assert_schema(support_format("{'required': ['%2048s']}", ""), "a key may have 2048 bytes");
-    const char *part = "'p%d': {'type': 'integer', '$ref': '#/a'},";
+    const char *part = "'p%1$d': {'maximum': 999%1$d, '$ref': '#/a'},";
     const char *values = support_format("'a': {'enum': [%s-1]}", numbered("%d,", 999));
     assert_schema(support_format("{'properties': {%s'z': false}, %s}", numbered(part, 4), values), NULL);
     assert_schema(support_format("{'properties': {%s'z': false}, %s}", numbered(part, 5), values),
@@ -157,7 +162,7 @@ static void a_step_of_compiling_is_short_whatever_the_part(void **state)
     (void)state;
     const char *const parts[] = {
         support_format("{'const': [%s0]}", rig_repeat("0.5,", 400)),
-        support_format("{'enum': ['%40000s'], 'maxLength': 1}", ""),
+        support_format("{'enum': ['%2000s'], 'maxLength': 1, 'pattern': '( *)*x'}", ""),
         support_format("{'required': [%s'a']}", rig_repeat("'a',", 3500)),
     };
     const char *many = support_format("'anyOf': [%strue]", rig_repeat("true,", 39));
@@ -165,10 +170,10 @@ static void a_step_of_compiling_is_short_whatever_the_part(void **state)
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         assert_schema(support_format("{'$ref': '#/a', %s, 'a': {'$ref': '#/b', %s}, 'b': {%s%s}, 'part': %s}",
                                      many, many, i > 1 ? "'type': 'null', " : "", refs, parts[i]),
-                      "100000 steps");
+                      "4000000 steps");
     assert_schema(support_format("{'properties': {%s'z': {}}, 'a': %s}",
-                                 numbered("'%d': {'type': 'object', '$ref': '#/a'},", 100), parts[2]),
-                  "100000 steps");
+                                 numbered("'%1$d': {'maxProperties': 9%1$d, '$ref': '#/a'},", 100), parts[2]),
+                  "4000000 steps");
     assert_schema(support_format("{'type': [%s'null']}", rig_repeat("'object',", 7)), "\"type\" must be");
 }
 

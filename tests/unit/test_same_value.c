@@ -363,6 +363,24 @@ static int close_tiny(void **state)
     return 0;
 }
 
+static void a_pattern_changes_no_string_that_is_meant(void **state)
+{
+    (void)state;
+    const char *tag = field_schema("{'type': 'string', 'pattern': '^P-[0-9]{3}$'}");
+    static const char *const wrong[] = { "P-12345", "P-1", "P-101-A", "PX-101" };
+    assert_answer(tag, (struct script){ "P-101", .text = "{'a': 'P-101'}", .is_call = true }, PHASE_DONE,
+                  "{'a': 'P-101'}");
+    for (size_t i = 0; i < 2 * COUNT_OF(wrong) - 1; i++) {
+        bool is_call = i % 2 == 0;
+        struct script script = { is_call ? "?" : wrong[i / 2],
+                                 .text = support_format("{'a': '%s'}", wrong[i / 2]), .is_call = is_call };
+        assert_answer(tag, script, PHASE_OUT_OF_RANGE, "/a: the model began to write 'P");
+    }
+    assert_answer(field_schema("{'type': 'string', 'pattern': '^[a-z]+$'}"),
+                  (struct script){ .text = "{'a': 'qzqzqzqzqzqzqzqzqzqzqzqzqzqzqzqz'}", .max_tokens = 14 },
+                  PHASE_INCOMPLETE, "ran out");
+}
+
 static void numbers_are_written_freely_and_then_checked(void **state)
 {
     (void)state;
@@ -491,6 +509,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_valid_value_stays_the_same),
         cmocka_unit_test(a_valid_value_stays_the_same_in_a_real_vocabulary),
+        cmocka_unit_test_setup_teardown(a_pattern_changes_no_string_that_is_meant, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_tiny),

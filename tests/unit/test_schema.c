@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "schema/compiler.h"
 #include "schema/mask.h"
 #include "schema/pointer.h"
 #include "schema/printer.h"
+#include "schema/rules.h"
 #include "tests/support/schemas.h"
 #include "tests/support/tiny.h"
 #include "tests/support/validator.h"
@@ -27,20 +27,34 @@ static void refusals_name_the_cause(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        { "{'properties': {'id': {'pattern': 'x'}}}",
-          "schema at /properties/id: the keyword 'pattern' is not" },
-        { "{'type': 'string', 'format': 'date-time'}", "'format' is not supported" },
-        { "{'oneOf': [true]}", "'oneOf' is not supported; use anyOf" },
-        { "{'allOf': [{'type': 'string'}]}", "'allOf' is not supported" },
-        { "{'items': {'uniqueItems': true}}", "at /items: the keyword 'uniqueItems'" },
-        { "{'anyOf': [true, {'multipleOf': 2}]}", "at /anyOf/1: the keyword 'multipleOf'" },
-        { "{'items': [true]}", "'items' must be one schema" },
+        { "{'properties': {'id': {'pattern': '(x'}}}",
+          "schema at /properties/id: the pattern is not valid: missing" },
+        { "{'anyOf': [true, {'multipleOf': 0}]}", "at /anyOf/1: 'multipleOf' must be" },
+        { "{'type': 'integer', 'maximun': 9}", "'maximun' is no keyword; did you mean 'maximum'?" },
+        { "{'type': 'integer', 'max': 9}", "did you mean 'maximum'?" },
+        { "{'items': {'max_length': 9}}",
+          "at /items: 'max_length' is no keyword; did you mean 'maxLength'?" },
+        { "{'oneof': [true]}", "did you mean 'oneOf'?" },
+        { "{'rpm': {'type': 'integer'}}", "'rpm' is no keyword; a property belongs under 'properties'" },
+        { "{'title': {'type': 'string'}}", "belongs under" },
+        { "{'type': 'object', 'rpm': 'integer'}", "belongs under" },
+        { "{'properties': {'speed': {}}, 'required': ['sped']}",
+          "'sped', which is no property; did you mean 'speed'?" },
+        { "{'properties': {'id': {}}, 'required': ['ID']}", "did you mean 'id'?" },
+        { "{'$dynamicRef': '#a', '$defs': {'a': {'$dynamicAnchor': 'a'}, 'b': {'$id': 'b', '$dynamicAnchor': "
+          "'a'}}}",
+          "'$dynamicRef' is not supported" },
+        { "{'not': {'$ref': '#'}}", "circle" },
+        { "{'type': 'string', 'format': 'date', 'maxLength': 9}", "no value can satisfy" },
+        { "{'type': 'string', 'pattern': '^a', 'not': {'pattern': 'a'}}", "no value can satisfy" },
+        { "{'items': {'type': 'boolean'}, 'uniqueItems': true, 'minItems': 3}", "no value can satisfy" },
+        { "{'const': 18446744073709551615}", "too big integer" },
         { "{'type': 'text'}", "'type' must be" },
         { "{'type': null}", "'type' must be" },
         { "{'maxLength': -1}", "'maxLength' must be" },
         { "{'required': true}", "'required' must be" },
         { "{'properties': {'a': 'string'}}", "at /properties/a: a schema must be an object" },
-        { "{'enum': [{}], 'required': ['a']}", "'enum' is not supported beside" },
+        { "{'enum': [{}], 'required': ['a']}", "no value can satisfy" },
         { "{'$ref': 'other.json'}", "must be local" },
         { "{'$ref': '#/$defs/x'}", "'#/$defs/x' leads nowhere" },
         { "{'$ref': '#'}", "circle" },
@@ -89,7 +103,8 @@ static void limits_hold_on_both_sides(void **state)
     assert_refused(support_format("{'const': '%2047s'}", ""), "2048 bytes");
     assert_refused(support_format("{'anyOf': [%sfalse]}", repeat("{'type': 'integer', 'minimum': %d}, ", 65)),
                    "64 alternatives");
-    assert_refused(support_format("{'properties': {%s'z': {}}}", repeat("'%d': {'type': 'number'}, ", 700)),
+    assert_refused(support_format("{'properties': {%s'z': {}}}",
+                                  repeat("'%1$d': {'type': 'number', 'minimum': %1$d}, ", 700)),
                    "2048 nodes");
     /* 40 to the power of four combinations, none of which makes a node. */
     const char *many = support_format("'anyOf': [%strue]", repeat("true, ", 39));
@@ -126,8 +141,7 @@ static void the_worst_text_is_within_the_plan(void **state)
         "2048 bytes");
     json_set_alloc_funcs(malloc, free);
     assert_int_equal(heap_bytes, 0);
-    assert_in_range(peak_heap_bytes + sizeof(struct compiler), SCHEMA_COMPILER_BYTES / 2,
-                    SCHEMA_COMPILER_BYTES);
+    assert_in_range(peak_heap_bytes + RULES_READER_BYTES, SCHEMA_COMPILER_BYTES / 2, SCHEMA_COMPILER_BYTES);
 }
 
 /* The texts end with NULL; those that are to be refused start with '!'. */
@@ -296,7 +310,7 @@ static void every_walk_prints_a_valid_answer(void **state)
             const char *text = support_format("%.*s", (int)printer.n_ready, printer.text);
             json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
             if (!value || !validator_accepts(source, value) || !schemas_match(&schema, text) ||
-                schema_validate(&schema, value, &err) < 0)
+                schema_validate_tree(&schema, value, &err) < 0)
                 fail_msg("round %d: %s for %s", round, text, json_dumps(source, 0));
             json_decref(value);
             n_ended++;
@@ -361,6 +375,12 @@ static void check_masks(const char *path)
     compare_masks(&tokens, schemas_compile(object),
                   (const char *const[]){ "{", "{'", "{'a': '", "{'a': 'abcd", "{'a': '\\u", "{'a': '\xe6",
                                          "{'b': 'p", "{'x': ", "{'x': 'y", "{'x': [1", "{'a': '',", NULL });
+    const char *patterns =
+        "{'patternProperties': {'^x': {'anyOf': [{'type': 'string', 'format': 'date'}, {'const': '2 a'}]}, "
+        "'é': {'type': 'string', 'pattern': '^[a-zé /]+$', 'minLength': 3, 'maxLength': 6}}}";
+    compare_masks(
+        &tokens, schemas_compile(patterns),
+        (const char *const[]){ "{'", "{'x': '", "{'x': '2", "{'é': '", "{'é': 'abc", "{'é': '\xc3", NULL });
     compare_masks(&tokens, schemas_compile("{'type': 'integer', 'maximum': 120}"),
                   (const char *const[]){ "1", "-", NULL });
     arena_close(&arena);

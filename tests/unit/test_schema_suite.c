@@ -1,17 +1,17 @@
-/* The JSON Schema Test Suite, draft 2020-12, against the matcher, schema_validate and the tests' own
- * validator.
- */
+/* The JSON Schema Test Suite, drafts 4 to 2020-12, against the validator, the matcher and the tests' own
+ * validator. */
 #include <glob.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "schema/keywords.h"
 #include "tests/support/schemas.h"
 #include "tests/support/support.h"
 #include "tests/support/validator.h"
 
 struct tally {
-    size_t n_refused_groups, n_invalid, n_valid, n_spelled_out;
+    size_t n_refused_groups, n_invalid, n_valid, n_formats, n_let_through;
 };
 
 static json_t *list_spellings(const json_t *value, bool is_canonical);
@@ -87,26 +87,16 @@ static bool matches(const struct schema *schema, const json_t *value, bool is_ca
 }
 
 /* The constraint writes no key or type that a schema leaves unsaid. This says them, and means the same. */
-static void spell_out(json_t *schema)
+static bool spell_out(const json_t *subschema, void *may_open)
 {
-    static const char *const maps[] = { "properties", "$defs" };
-    if (!json_is_object(schema))
-        return;
-    if (json_object_get(schema, "properties") && !json_object_get(schema, "additionalProperties"))
+    json_t *schema = (json_t *)subschema;
+    bool has_keys = json_object_get(schema, "properties") || json_object_get(schema, "patternProperties");
+    if (*(bool *)may_open && has_keys && !json_object_get(schema, "additionalProperties"))
         json_object_set_new(schema, "additionalProperties", json_true());
     if (!json_object_get(schema, "type"))
         json_object_set_new(schema, "type",
                             json_pack("[ssssss]", "null", "boolean", "number", "string", "array", "object"));
-    for (size_t i = 0; i < COUNT_OF(maps); i++) {
-        const char *key;
-        json_t *member;
-        json_object_foreach (json_object_get(schema, maps[i]), key, member)
-            spell_out(member);
-    }
-    for (size_t i = 0; i < json_array_size(json_object_get(schema, "anyOf")); i++)
-        spell_out(json_array_get(json_object_get(schema, "anyOf"), i));
-    spell_out(json_object_get(schema, "items"));
-    spell_out(json_object_get(schema, "additionalProperties"));
+    return keywords_visit_children(schema, spell_out, may_open);
 }
 
 static int compile(struct schema *schema, const json_t *source, struct error *err)
@@ -117,26 +107,30 @@ static int compile(struct schema *schema, const json_t *source, struct error *er
     return result;
 }
 
-/* `schemas`: as given, and spelled out; NULL if no value can satisfy them. */
+/* `schemas`: as given, and spelled out; NULL if no value can satisfy them. A format is enforced, though the
+ * standard's default is to ignore it. */
 static void check_case(const json_t *group, const json_t *test, const struct schema *schemas,
                        struct tally *tally)
 {
-    const json_t *value = json_object_get(test, "data");
+    const json_t *value = json_object_get(test, "data"), *source = json_object_get(group, "schema");
+    const char *description = dump(json_object_get(test, "description"));
     bool is_valid = json_is_true(json_object_get(test, "valid"));
     struct error err;
-    bool as_given = schemas && matches(&schemas[0], value, true);
-    bool spelled_out = schemas && matches(&schemas[1], value, true);
-    bool as_typed = schemas && matches(&schemas[1], value, false);
-    bool validates = schemas && schema_validate(&schemas[1], value, &err) == 0;
-    bool validator = validator_accepts(json_object_get(group, "schema"), value);
-    if (spelled_out != is_valid || validates != is_valid || validator != is_valid ||
-        (!is_valid && (as_given || as_typed)))
-        fail_msg("%s, %s: valid %d, as given %d, spelled out %d, as typed %d, validated %d, validator %d",
-                 dump(json_object_get(group, "description")), dump(json_object_get(test, "description")),
-                 is_valid, as_given, spelled_out, as_typed, validates, validator);
+    bool validates = schemas && schema_validate_tree(&schemas[0], value, &err) == 0;
+    if (!validates && strstr(description, "only an annotation by default")) {
+        tally->n_formats++;
+        return;
+    }
+    bool is_matched = schemas && matches(&schemas[1], value, true);
+    bool is_plain = validator_knows(source);
+    bool may_be_shut_out = strstr(dump(source), "unevaluated") || strstr(dump(value), "u0000");
+    if (validates != is_valid || (is_valid && !is_matched && !may_be_shut_out) ||
+        (is_plain && (validator_accepts(source, value) != is_valid || is_matched != is_valid)))
+        fail_msg("%s, %s: valid %d, validated %d, matched %d", dump(json_object_get(group, "description")),
+                 description, is_valid, validates, is_matched);
     tally->n_invalid += !is_valid;
     tally->n_valid += is_valid;
-    tally->n_spelled_out += is_valid && !as_given;
+    tally->n_let_through += !is_valid && is_matched;
 }
 
 static void check_group(const json_t *group, struct tally *tally)
@@ -146,42 +140,59 @@ static void check_group(const json_t *group, struct tally *tally)
     struct error err;
     bool is_compiled = compile(&schemas[0], source, &err) == 0;
     if (!is_compiled && !strstr(err.text, "no value can satisfy")) {
-        if (!strstr(err.text, " supported") && !strstr(err.text, "must be local") &&
+        if (!strstr(err.text, "Ref\" is not supported") && !strstr(err.text, "must be local") &&
             !strstr(err.text, "u0000"))
             fail_msg("%s: %s", dump(json_object_get(group, "description")), err.text);
         tally->n_refused_groups++;
         return;
     }
     json_t *explicit = json_deep_copy(source);
-    spell_out(explicit);
+    spell_out(explicit, &(bool){ !strstr(dump(source), "unevaluated") });
     assert_int_equal(compile(&schemas[1], explicit, &err) == 0, is_compiled);
     json_decref(explicit);
     for (size_t i = 0; i < json_array_size(tests); i++)
         check_case(group, json_array_get(tests, i), is_compiled ? schemas : NULL, tally);
 }
 
+/* The older drafts' cases do not name their draft. */
+static void check_draft(const char *name, const char *uri, struct tally *tally)
+{
+    glob_t files;
+    assert_int_equal(
+        glob(support_format("%s/%s/*.json", support_download("json-schema-tests"), name), 0, NULL, &files),
+        0);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        /* These need remote schemas. */
+        if (strstr(files.gl_pathv[i], "/vocabulary.json") || strstr(files.gl_pathv[i], "/refRemote.json"))
+            continue;
+        json_t *groups = json_load_file(files.gl_pathv[i], JSON_ALLOW_NUL, NULL);
+        assert_non_null(groups);
+        for (size_t j = 0; j < json_array_size(groups); j++) {
+            if (uri)
+                json_object_set_new(json_object_get(json_array_get(groups, j), "schema"), "$schema",
+                                    json_string(uri));
+            check_group(json_array_get(groups, j), tally);
+        }
+        json_decref(groups);
+    }
+    globfree(&files);
+}
+
 static void agrees_with_the_suite(void **state)
 {
     (void)state;
     struct tally tally = { 0 };
-    glob_t files;
-    assert_int_equal(
-        glob(support_format("%s/*.json", support_download("json-schema-suite")), 0, NULL, &files), 0);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        /* Its schemas name a remote meta-schema that switches keywords off. */
-        if (strstr(files.gl_pathv[i], "/vocabulary.json"))
-            continue;
-        json_t *groups = json_load_file(files.gl_pathv[i], JSON_ALLOW_NUL, NULL);
-        assert_non_null(groups);
-        for (size_t j = 0; j < json_array_size(groups); j++)
-            check_group(json_array_get(groups, j), &tally);
-        json_decref(groups);
-    }
-    globfree(&files);
-    print_message("%zu invalid instances refused; %zu valid ones accepted, %zu of them only with "
-                  "additionalProperties or type spelled out; %zu schemas refused by name\n",
-                  tally.n_invalid, tally.n_valid, tally.n_spelled_out, tally.n_refused_groups);
-    assert_true(tally.n_invalid >= 150 && tally.n_valid >= 150);
+    check_draft("draft4", "http://json-schema.org/draft-04/schema#", &tally);
+    check_draft("draft6", "http://json-schema.org/draft-06/schema#", &tally);
+    check_draft("draft7", "http://json-schema.org/draft-07/schema#", &tally);
+    check_draft("draft2019-09", NULL, &tally);
+    check_draft("draft2020-12", NULL, &tally);
+    print_message("%zu valid instances accepted; %zu invalid ones refused, %zu of them only afterwards; %zu "
+                  "refused for "
+                  "their format; %zu schemas refused by name\n",
+                  tally.n_valid, tally.n_invalid, tally.n_let_through, tally.n_formats,
+                  tally.n_refused_groups);
+    assert_true(tally.n_invalid >= 1700 && tally.n_valid >= 2400 && tally.n_refused_groups <= 40);
 }
 
 /* Each level doubles the ways to reach the next. */

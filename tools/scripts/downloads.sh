@@ -79,6 +79,6 @@ for name in minilm minilm-reranker; do
 done
 [ -d "$cache/llama.cpp" ] || fetch_source "$llama_package" vendor/llama.cpp llama.cpp ||
     go_without "llama.cpp's source tree"
-[ -d "$cache/json-schema-suite" ] || fetch_source "$suite_package" json/tests/draft2020-12 json-schema-suite ||
+[ -d "$cache/json-schema-tests" ] || fetch_source "$suite_package" json/tests json-schema-tests ||
     go_without "the JSON Schema Test Suite"
 [ "${2:-}" != slow ] || [ -d "$cache/rabbitmq" ] || fetch_rabbitmq || go_without "RabbitMQ, which needs micromamba"

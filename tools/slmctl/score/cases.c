@@ -119,15 +119,20 @@ static int read_case(struct test_case *item, struct slice line, enum case_kind k
     return item->expected ? 0 : -1;
 }
 
-/* A property that is named "required" has a schema for its value, never a list. */
+/* A property that is named "required" has a schema for its value, never a list. Without their required
+ * fields, the schemas of a oneOf overlap, and conditions change their meaning. */
 static void drop_required(json_t *part)
 {
     const char *key;
     json_t *member;
     if (json_is_array(json_object_get(part, "required")))
         json_object_del(part, "required");
+    if (json_is_array(json_object_get(part, "oneOf")) &&
+        json_object_set(part, "anyOf", json_object_get(part, "oneOf")) == 0)
+        json_object_del(part, "oneOf");
     json_object_foreach (part, key, member)
-        drop_required(member);
+        if (strcmp(key, "not") != 0 && strcmp(key, "if") != 0)
+            drop_required(member);
     for (size_t i = 0; i < json_array_size(part); i++)
         drop_required(json_array_get(part, i));
 }
@@ -140,7 +145,7 @@ static bool schema_allows(const json_t *schema, const json_t *value)
     drop_required(lenient);
     struct error err;
     bool allows = !compiled || !lenient || schema_compile_tree(compiled, lenient, NULL, 0, &err) < 0 ||
-                  schema_validate(compiled, value, &err) == 0;
+                  schema_validate_tree(compiled, value, &err) == 0;
     json_decref(lenient);
     free(compiled);
     return allows;
