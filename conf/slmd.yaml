@@ -23,6 +23,7 @@ mqtt:
   # prefix: slm
   # client_id: slmd-gw1       # e.g.; the default is slmd-<node>
   # keepalive: 30s
+  # session_expiry: 24h       # the broker keeps messages for so long while slmd is away
   # max_reconnect_delay: 5s
   # retain: true              # false: no will and nothing retained, for brokers that refuse them
   # max_packet_size: 128KiB   # e.g.; the broker's limit, where it cannot announce one
@@ -46,6 +47,10 @@ queue:
   # max_request_size: 256KiB
   # timeout: 10min            # from arrival to the end of the answer
   # retry_window: 60s         # a repeated id and payload gets the stored answer for so long
+
+state:                        # the tasks' backlog and history
+  # directory: /data/slmd     # e.g.; the service's is /var/lib/slmd-state; none for a read-only box
+  # max_size: 64MiB
 
 telemetry:
   # interval: 10s

@@ -364,6 +364,8 @@ components:
               text: *text
               score: {type: number, description: Higher is better.}
         task: *text
+        revision: &revision {type: string, description: "Of a task: it changes with the task's settings, the model and the adapter."}
+        timestamp_ms: &made {type: integer, description: "When the final was made, as Unix time."}
         input: {$ref: "#/components/schemas/input"}
     error:
       type: object
@@ -385,6 +387,8 @@ components:
         thinking: *text
         warnings: *texts
         task: *text
+        revision: *revision
+        timestamp_ms: *made
         input: {$ref: "#/components/schemas/input"}
     input:
       type: object

@@ -13,6 +13,11 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(TEST_ARCHIVES)
 	@mkdir -p $(@D)
 	$(LINK) -lcmocka $(SLMCTL_LIBS)
 
+# Loaded into slmd by the tests of the backlog, which a sanitizer's flags would not suit.
+$(BUILD)/faulty_disk.so: tests/e2e/faulty_disk.c
+	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra $(WERROR) -shared -fPIC -o $@ $<
+$(BUILD)/libsupport.a: | $(BUILD)/faulty_disk.so
+
 test-programs: all $(BUILD)/synth $(TESTS) $(SLOW_TESTS)
 
 venv: .venv/requirements.txt

@@ -315,7 +315,7 @@ static int check_default_task(const struct config *config, struct error *err)
 }
 
 /* systemd's directory for the unit, else the user's own, by the XDG Base Directory Specification. */
-static int settle_state(struct config *config, struct error *err)
+static int settle_state(struct config *config, const char *node, struct error *err)
 {
     const char *of_unit = getenv("STATE_DIRECTORY"), *of_user = getenv("XDG_STATE_HOME"),
                *home = getenv("HOME");
@@ -323,10 +323,11 @@ static int settle_state(struct config *config, struct error *err)
     if (of_unit && *of_unit)
         snprintf(path, sizeof path, "%.*s", (int)strcspn(of_unit, ":"), of_unit);
     else if (of_user && *of_user == '/')
-        snprintf(path, sizeof path, "%s/slmd/%s", of_user, config->node);
+        snprintf(path, sizeof path, "%s/slmd/%s", of_user, node);
     else
-        snprintf(path, sizeof path, "%s/.local/state/slmd/%s", home ? home : ".", config->node);
-    if (!config->state.directory && config_keep(config, &config->state.directory, path, err))
+        snprintf(path, sizeof path, "%s/.local/state/slmd/%s", home ? home : ".", node);
+    config->state.is_default = !config->state.directory;
+    if (config->state.is_default && config_keep(config, &config->state.directory, path, err))
         return -1;
     if (!*config->state.directory)
         config->state.directory = NULL;
@@ -346,8 +347,8 @@ static int read_root(struct config *config, const struct config *running, const 
         return config_blame_line(config, root->line, err);
     }
     if (keys_read(config, &(struct key_target){ keys, config, config->lines, "" }, root, err) ||
-        settle_state(config, err) || (running && config_keep_fixed(config, running, err)) ||
-        settle_generation(config, err))
+        settle_state(config, (running ? running : config)->node, err) ||
+        (running && config_keep_fixed(config, running, err)) || settle_generation(config, err))
         return -1;
     FOR_EACH_KEY (key, root) {
         if (strcmp(key->text, "tasks") == 0 && key->next->kind == NODE_MAP &&

@@ -63,6 +63,7 @@ struct config {
         const char *directory; /* NULL for none */
         int64_t max_bytes;
         int64_t session_expiry_ms; /* mqtt.session_expiry, which is not for slmctl's connections */
+        bool is_default;           /* the directory */
     } state;
     int64_t telemetry_interval_ms;
     const char *telemetry_textfile; /* or NULL */

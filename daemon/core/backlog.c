@@ -44,11 +44,6 @@ struct change_list {
     struct change *first, *last;
 };
 
-/* How far the arrivals have come. */
-struct progress {
-    uint64_t n_jobs, sequence;
-};
-
 struct backlog {
     struct core *core;
     int wake_fd, sync_fd;
@@ -62,15 +57,14 @@ struct backlog {
     pthread_cond_t has_room;
     struct change_list incoming;
     size_t n_bytes; /* of all changes that are not committed */
-    int64_t last_number;
-    struct progress received, committed, safe;
+    struct backlog_mark received, committed, safe;
     struct error sync_failure;
 
     /* The thread's own. */
     struct storage storage;
     struct dispatcher dispatcher;
     struct change_list applied;
-    struct progress applied_progress;
+    struct backlog_mark applied_mark;
     bool is_dirty; /* something is committed, and not synced */
     uint64_t n_ticks;
     int64_t cleaned_number, earlier_count;
@@ -201,10 +195,9 @@ void backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t pa
     while (backlog->n_bytes > SIZING_CHANGES_BYTES && drop_incoming(backlog))
         continue;
     if (copy)
-        copy->job.number = ++backlog->last_number;
+        copy->job.number = ++backlog->received.number;
     else
         stats_count_task(backlog->core->stats, job->task, TASK_LOST);
-    backlog->received.n_jobs++;
     hand_in(backlog, copy);
     pthread_mutex_unlock(&backlog->lock);
 }
@@ -219,21 +212,21 @@ void backlog_end_message(struct backlog *backlog, uint64_t sequence)
     wake_signal(backlog->core->main_fd);
 }
 
-/* A broker that gets no acknowledgement stops sending, to callers' requests too, and soon drops messages
- * itself. */
-uint64_t backlog_safe_sequence(struct backlog *backlog)
+/* A slow disk is not waited for: a broker that gets no acknowledgement stops sending, callers' requests too,
+ * and soon drops messages itself. */
+struct backlog_mark backlog_safe_mark(struct backlog *backlog)
 {
-    bool is_slow = is_stalled(backlog->write_since_ms) || is_stalled(backlog->sync_since_ms);
-    if (is_slow)
+    bool is_stuck = is_stalled(backlog->write_since_ms);
+    if (is_stuck || is_stalled(backlog->sync_since_ms))
         note_slow(backlog);
-    is_slow |= backlog->slow_at_ms > 0;
     pthread_mutex_lock(&backlog->lock);
-    struct progress safe = is_stalled(backlog->write_since_ms) ? backlog->received
-                           : is_slow                           ? backlog->committed
-                                                               : backlog->safe;
-    uint64_t sequence = safe.n_jobs == backlog->received.n_jobs ? backlog->received.sequence : safe.sequence;
+    struct backlog_mark mark = is_stuck                  ? backlog->received
+                               : backlog->slow_at_ms > 0 ? backlog->committed
+                                                         : backlog->safe;
+    if (mark.number == backlog->received.number)
+        mark = backlog->received;
     pthread_mutex_unlock(&backlog->lock);
-    return sequence;
+    return mark;
 }
 
 /* What can be done without is left out while there is no room. */
@@ -330,8 +323,8 @@ static void commit(struct backlog *backlog)
     backlog->is_dirty |= n_bytes > 0;
     pthread_mutex_lock(&backlog->lock);
     backlog->n_bytes -= n_bytes;
-    bool has_new_jobs = backlog->committed.n_jobs != backlog->applied_progress.n_jobs;
-    backlog->committed = backlog->applied_progress;
+    bool has_new_jobs = backlog->committed.number != backlog->applied_mark.number;
+    backlog->committed = backlog->applied_mark;
     if (!backlog->storage.is_on_disk)
         backlog->safe = backlog->committed;
     pthread_cond_signal(&backlog->has_room);
@@ -427,7 +420,7 @@ static void take_changes(struct backlog *backlog)
     struct error sync_failure = backlog->sync_failure;
     backlog->incoming = (struct change_list){ 0 };
     backlog->sync_failure.code = ERR_NONE;
-    backlog->applied_progress = backlog->received;
+    backlog->applied_mark = backlog->received;
     bool is_crowded = backlog->n_bytes > SIZING_CHANGES_BYTES / 2;
     pthread_mutex_unlock(&backlog->lock);
     append(&backlog->applied, changes);
@@ -473,14 +466,14 @@ static void *run_sync(void *argument)
         backlog->sync_since_ms = monotonic_ms();
         pthread_mutex_lock(&backlog->lock);
         bool is_wanted = atomic_exchange(&backlog->is_sync_wanted, false);
-        struct progress committed = backlog->committed;
+        struct backlog_mark committed = backlog->committed;
         pthread_mutex_unlock(&backlog->lock);
         struct error failure;
         bool failed = is_wanted && store_sync(backlog->core->config.state.directory, &failure);
         pthread_mutex_lock(&backlog->lock);
         if (failed)
             backlog->sync_failure = failure;
-        else if (is_wanted && committed.n_jobs >= backlog->safe.n_jobs)
+        else if (is_wanted && committed.number >= backlog->safe.number)
             backlog->safe = committed;
         pthread_mutex_unlock(&backlog->lock);
         backlog->sync_since_ms = 0;
@@ -513,7 +506,8 @@ int backlog_open(struct backlog **out, struct core *core, struct error *err)
     backlog->is_on_disk = backlog->storage.is_on_disk;
     /* The clock keeps the numbers above those of a store that cannot be read now. */
     int64_t last_number = store_last_number(backlog->storage.store), clock_number = system_unix_ms() * 100;
-    backlog->last_number = last_number > clock_number ? last_number : clock_number;
+    backlog->received.number = last_number > clock_number ? last_number : clock_number;
+    backlog->committed = backlog->safe = backlog->received;
     return 0;
 }
 

@@ -22,8 +22,15 @@ void backlog_close(struct backlog *backlog);
 void backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t packet_id, bool is_repeat);
 /* After the jobs of a message, if it has any. Sequences grow. */
 void backlog_end_message(struct backlog *backlog, uint64_t sequence);
-/* Up to which messages may be acknowledged. The main thread is woken when it grows. */
-uint64_t backlog_safe_sequence(struct backlog *backlog);
+/* How far the arrivals have come. */
+struct backlog_mark {
+    int64_t number; /* of a job */
+    uint64_t sequence;
+};
+
+/* Up to here messages may be acknowledged, and results published: a job that ran before it was stored would
+ * come again under a new id. The main thread is woken when it grows. */
+struct backlog_mark backlog_safe_mark(struct backlog *backlog);
 /* Its result is delivered, or never will be. 0 stands for no job. */
 void backlog_end_job(struct backlog *backlog, int64_t number);
 void backlog_add_history(struct backlog *backlog, const struct history_entry *entry);

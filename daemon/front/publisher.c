@@ -214,12 +214,12 @@ static bool publish(struct publisher *publisher, struct outbox_entry *entry)
     return err.code == ERR_INVALID;
 }
 
-void publisher_run(struct publisher *publisher, bool one_at_a_time)
+void publisher_run(struct publisher *publisher, int64_t last_job, bool one_at_a_time)
 {
     follow_refusals(publisher);
     mqtt_set_one_at_a_time(publisher->mqtt, follow_quota(publisher) || one_at_a_time);
     for (struct outbox_entry *entry; (entry = outbox_first(publisher->core->outbox, ENTRY_WAITING));) {
-        if (!publish(publisher, entry))
+        if (entry->job > last_job || !publish(publisher, entry))
             break;
     }
     charge_thread(publisher->core);

@@ -24,8 +24,8 @@ struct publisher {
 void publisher_init(struct publisher *publisher, struct core *core, struct mqtt *mqtt, struct status *status);
 /* On paho's threads, as on_published. */
 void publisher_note_outcome(struct publisher *publisher, uint64_t id, const char *refusal);
-/* While the connection is up, and at least once a second. */
-void publisher_run(struct publisher *publisher, bool one_at_a_time);
+/* While the connection is up, and at least once a second. The result of a later job than last_job waits. */
+void publisher_run(struct publisher *publisher, int64_t last_job, bool one_at_a_time);
 /* After a connection that has ended early. */
 void publisher_blame_oldest(struct publisher *publisher);
 

@@ -226,7 +226,8 @@ int session_run(struct session *session, const struct state *state)
     follow_connection(session);
     follow_settings(session, false);
     follow_filters(session);
-    mqtt_acknowledge(session->mqtt, backlog_safe_sequence(session->core->backlog));
+    struct backlog_mark safe = backlog_safe_mark(session->core->backlog);
+    mqtt_acknowledge(session->mqtt, safe.sequence);
     double next_ms = session->state == MQTT_DOWN ? session->connect_at_ms : INFINITY;
     if (session->state == MQTT_UP) {
         absence_note_connected(&session->absence, mqtt_limits(session->mqtt).is_session_present);
@@ -236,7 +237,8 @@ int session_run(struct session *session, const struct state *state)
         limits.may_retain &= !session->publisher.forgoes_retain;
         next_ms = status_post(&session->status, state, limits);
         /* If the broker hangs up again, the one message that is on its way will be to blame. */
-        publisher_run(&session->publisher, session->n_brief_connections > 0 && is_connection_young(session));
+        publisher_run(&session->publisher, safe.number,
+                      session->n_brief_connections > 0 && is_connection_young(session));
     }
     next_ms =
         fmin(next_ms, textfile_update(&session->textfile, session->core, state, session->state == MQTT_UP));

@@ -121,7 +121,9 @@ static void test_reply_that_the_broker_hangs_up_over_is_given_up(void **state)
         rig_expect(rig, "next", NULL);
         daemon_await_log(&rig->daemon,
                          v5 ? "hangs up at every reply to " MY_REPLIES "disliked" : "it hangs up whenever");
-        rig_assert_serving(rig);
+        rig_send(rig, "last", SHORT); /* a lost acknowledgement may repeat the final before it */
+        struct test_message last = client_await(&rig->client, MY_REPLIES "last");
+        assert_string_equal(message_string(&last, "type"), "done");
         daemon_stop(&rig->daemon);
         process_end(pid, SIGKILL);
     }

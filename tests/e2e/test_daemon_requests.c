@@ -102,7 +102,7 @@ static void test_every_family_streams_whole_characters(void **state)
     struct rig *rig = rig_start_broker(state, NULL);
     for (const char *const *name = support_tiny_names; *name; name++) {
         rig->daemon = daemon_start(&rig->broker, support_tiny_model(*name, "f32"), "");
-        assert_true(strlen(ask(rig, SAMPLED)) > 0);
+        assert_true(strlen(ask(rig, SAMPLED ", \"seed\": 7")) > 0);
         daemon_stop(&rig->daemon);
     }
 }

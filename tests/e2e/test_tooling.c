@@ -83,7 +83,8 @@ static void install_follows_prefix_and_keeps_configuration(void **state)
                         "opt/slm/lib/systemd/system/slmd.service 644\n"
                         "opt/slm/share/bash-completion/completions/slmctl 644\n"
                         "opt/slm/share/bash-completion/completions/slmd 777\n"
-                        "opt/slm/share/doc/slmd/README.md 644\nopt/slm/share/man/man1/slmctl.1 644\n"
+                        "opt/slm/share/doc/slmd/CHANGELOG.md 644\nopt/slm/share/doc/slmd/README.md "
+                        "644\nopt/slm/share/man/man1/slmctl.1 644\n"
                         "opt/slm/share/man/man5/slmd.yaml.5 644\nopt/slm/share/man/man8/slmd.8 644\n"
                         "opt/slm/share/zsh/site-functions/_slmctl 644\n");
     support_assert_contains(

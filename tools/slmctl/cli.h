@@ -87,6 +87,7 @@ int ask_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 int convert_main(int argc, char **argv);
 int eval_main(int argc, char **argv);
+int history_main(int argc, char **argv);
 int index_main(int argc, char **argv);
 int inspect_main(int argc, char **argv);
 int load_main(int argc, char **argv);

@@ -1,0 +1,41 @@
+/* The memory limit holds with 100,000 jobs waiting, and they are still there after a crash. */
+#include <signal.h>
+
+#include "tests/support/alarms.h"
+#include "tests/support/endless.h"
+
+#define N_JOBS 100000
+
+static void test_a_large_backlog_stays_within_the_limit(void **state)
+{
+    struct alarms alarms = alarms_open(state, N_JOBS, false);
+    struct rig *rig = alarms.rig;
+    uint64_t limit_bytes = rig_start_at_smallest_limit(
+        rig, support_endless_model(false), rig->broker.url,
+        alarms_config(&alarms, "max_tokens: 1", "model.context: 512\nqueue.max_request_size: 1KiB"));
+    daemon_stop(&rig->daemon);
+    const char *config_path = rig->daemon.config_path;
+    assert_int_equal(support_run("sed -i 's/max_tokens: 1/max_tokens: 400/' %s", config_path).status, 0);
+    alarms_respawn(&alarms);
+    daemon_await_status(&rig->broker, "up");
+    while (alarms.n_sent < N_JOBS) {
+        alarms_send(&alarms, N_JOBS / 20, ALARM_TOPICS);
+        rig_await_telemetry(rig, "task_t_received_total", (double)alarms.n_sent);
+    }
+    rig_assert_serving(rig);
+    struct test_message telemetry = rig_await_telemetry(rig, "lost_total", 0);
+    assert_true(message_number(&telemetry, "backlog") > 0.95 * N_JOBS);
+    assert_true(rig_has_sanitizer() || rig_memory(rig, "VmHWM") < limit_bytes);
+
+    daemon_end(&rig->daemon, SIGKILL);
+    assert_int_equal(support_run("sed -i 's/max_tokens: 400/max_tokens: 1/' %s", config_path).status, 0);
+    alarms_respawn(&alarms);
+    alarms_collect(&alarms, N_JOBS);
+    assert_true(rig_has_sanitizer() || rig_memory(rig, "VmHWM") < limit_bytes);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = { RIG_TEST(test_a_large_backlog_stays_within_the_limit) };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
