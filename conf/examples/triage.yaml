@@ -3,6 +3,9 @@
 #     mosquitto_sub -t 'plant/+/triage'
 #     mosquitto_pub -t plant/line1/alarm -m 'Smoke from the main drive cabinet'
 #     slmctl score -c triage.yaml --task triage triage.jsonl
+# It gets better by learning from other cases. Those of both files were written and labelled by a model.
+#     slmctl train -c triage.yaml --task triage -o triage.gguf triage-train.jsonl
+#     slmctl score -c triage.yaml --task triage --adapter triage.gguf triage.jsonl
 
 model:
   path: /var/lib/slmd/model.gguf
@@ -12,6 +15,10 @@ tasks:
     subscribe: plant/+/alarm
     publish: plant/{1}/triage
     output: json              # or reply, which adds the confidence of each field and the alarm itself
+    # adapter: triage.gguf    # once it is trained
+    # min_certainty: 0.8
+    # review: plant/{1}/review
+    # history: 30d
     system: |-
       You sort the alarms of a factory.
       "category" is what the alarm is about:

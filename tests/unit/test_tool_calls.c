@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "generate/known_answer.h"
 #include "generate/tool_calls.h"
 #include "tests/support/chats.h"
 
@@ -406,9 +407,34 @@ static void tool_choice_holds_where_no_schema_leads(void **state)
     close_reader(r);
 }
 
+static void a_known_call_is_read_back_in_every_format(void **state)
+{
+    (void)state;
+    json_t *answer = json_loads(chats_quoted("[" JSON_SPEED "]"), 0, NULL);
+    for (size_t i = 0; i < CHATS_N_MODELS; i++) {
+        struct reader *r = open_reader(chat_models[i].format, TOOL_CHOICE_AUTO);
+        struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat, .n_vocab = UINT32_MAX };
+        struct engine_prepared *prepared = calloc(1, prepared_max_bytes(256));
+        struct error err;
+        r->request.answer = answer;
+        if (known_answer_add(prepared, &r->request, &encoder, &r->schema, 256, &err) < 0)
+            fail_msg("%s: %s", chat_models[i].format, err.text);
+        start(r);
+        for (size_t at = 0; at + 1 < prepared->n_answer_ids; at++)
+            add(r, prepared->ids[at]);
+        assert_string_equal(r->text, "");
+        assert_int_equal(r->calls.n_found, 1);
+        assert_string_equal(r->calls.found[0].arguments, "{\"rpm\": 900}");
+        free(prepared);
+        close_reader(r);
+    }
+    json_decref(answer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_known_call_is_read_back_in_every_format),
         cmocka_unit_test(calls_are_found),
         cmocka_unit_test(other_text_stays_as_it_is),
         cmocka_unit_test(an_invalid_call_is_text),

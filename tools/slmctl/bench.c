@@ -165,6 +165,7 @@ int bench_main(int argc, char **argv)
         { 'd', "depth", CLI_U32, &bench.depth, "N", "tokens in the context beforehand (default: 0)",
           .max = MAX_TOKENS },
         RUNNER_KV_TYPE_OPTION(&bench.runner.kv_type),
+        RUNNER_ADAPTER_OPTION(&bench.runner.adapter_path),
         RUNNER_THREADS_OPTION(&bench.n_threads),
         { 'r', "runs", CLI_U32, &bench.n_runs, "N", "timed runs, after one to warm up (default: 5)", .min = 1,
           .max = MAX_RUNS },

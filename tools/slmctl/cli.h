@@ -97,5 +97,6 @@ int run_main(int argc, char **argv);
 int score_main(int argc, char **argv);
 int tokenize_main(int argc, char **argv);
 int top_main(int argc, char **argv);
+int train_main(int argc, char **argv);
 
 #endif

@@ -17,9 +17,8 @@
 #define MAX_LINKS 40 /* as Linux follows */
 
 static const char *const kind_names[] = {
-    [OUTPUT_GGUF] = "a GGUF file",
-    [OUTPUT_INDEX] = "an index",
-    [OUTPUT_JSON_LINES] = "a file of JSON lines",
+    [OUTPUT_GGUF] = "a GGUF file",        [OUTPUT_ADAPTER] = "an adapter",
+    [OUTPUT_INDEX] = "an index",          [OUTPUT_JSON_LINES] = "a file of JSON lines",
     [OUTPUT_LOGITS] = "a file of logits",
 };
 
@@ -49,6 +48,9 @@ static bool is_of_kind(FILE *file, enum output_kind kind)
         return are_logits(head.values, n_bytes / sizeof(float));
     if (kind == OUTPUT_JSON_LINES)
         return memcmp(head.text, "{\"", 2) == 0 && (line_end ? line_end[-1] == '}' : n_bytes == sizeof head);
+    if (kind == OUTPUT_ADAPTER) /* and no model; the key is among the first */
+        return memcmp(head.text, "GGUF", 4) == 0 &&
+               memmem(head.text, n_bytes, "adapter.type", strlen("adapter.type"));
     const char *magic = kind == OUTPUT_GGUF ? "GGUF" : "SQLite format 3";
     return memcmp(head.text, magic, strlen(magic)) == 0;
 }

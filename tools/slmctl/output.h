@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 
-/* A file that is not empty is replaced only by one of its own kind. The first two need a regular file. The
+/* A file that is not empty is replaced only by one of its own kind. The first three need a regular file. The
  * others may also go to a device, to a pipe or, as "-", to standard output. */
-enum output_kind { OUTPUT_GGUF, OUTPUT_INDEX, OUTPUT_JSON_LINES, OUTPUT_LOGITS };
+enum output_kind { OUTPUT_GGUF, OUTPUT_ADAPTER, OUTPUT_INDEX, OUTPUT_JSON_LINES, OUTPUT_LOGITS };
 
 /* It must stay at one address from output_open to output_close. */
 struct output {

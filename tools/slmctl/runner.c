@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "adapter/adapter.h"
 #include "base/machine.h"
 #include "base/util.h"
 
@@ -14,7 +15,11 @@ int runner_open(struct runner *runner, const char *path, struct error *err)
         return error_set(err, ERR_SETTING, "--kv-type must be f16 or q8_0");
     if (cpu_choose_level(&runner->options.cpu, err) < 0 || gguf_open(&runner->file, path, err) < 0)
         return -1;
-    return model_open(&runner->model, runner->file, bytes ? QUANT_Q8_0 : QUANT_F16, err);
+    if (model_open(&runner->model, runner->file, bytes ? QUANT_Q8_0 : QUANT_F16, err) < 0)
+        return -1;
+    return runner->adapter_path
+               ? adapter_open(&runner->adapter, runner->model, runner->adapter_path, NULL, err)
+               : 0;
 }
 
 int runner_load(struct runner *runner, uint32_t context, uint32_t n_threads, uint32_t max_logits,
@@ -45,6 +50,7 @@ void runner_close(struct runner *runner)
 {
     forward_free(runner->forward);
     kv_pool_free(runner->pool);
+    engine_adapter_close(runner->adapter);
     model_close(runner->model);
     gguf_close(runner->file);
 }
@@ -68,6 +74,7 @@ const float *runner_feed(struct runner *runner, const int32_t *ids, uint32_t n_i
             .first_position = runner->position,
             .n_logits = n_tokens == n_ids ? n_logits : 0,
             .is_prompt = is_prompt,
+            .lora = runner->adapter ? &runner->adapter->lora : NULL,
         };
         const float *logits = forward_run(runner->forward, &span, 1);
         if (!logits)

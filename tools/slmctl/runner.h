@@ -15,11 +15,14 @@
     { 't', "threads", CLI_U32, count, "N", "threads (default: the physical cores)", .min = 1, .max = ENGINE_MAX_THREADS }
 #define RUNNER_KV_TYPE_OPTION(name) \
     { 0, "kv-type", CLI_STRING, name, "TYPE", .help = "the KV cache's type: f16 (default) or q8_0" }
+#define RUNNER_ADAPTER_OPTION(path) { 0, "adapter", CLI_STRING, path, "FILE", .help = "apply this adapter's LoRA" }
 /* clang-format on */
 
 struct runner {
-    const char *kv_type; /* the caller's to set before opening; NULL: f16 */
-    struct gguf *file;   /* until runner_load */
+    const char *kv_type;      /* the caller's to set before opening; NULL: f16 */
+    const char *adapter_path; /* likewise; or NULL */
+    struct engine_adapter *adapter;
+    struct gguf *file; /* until runner_load */
     struct model *model;
     struct forward_options options;
     struct forward *forward;

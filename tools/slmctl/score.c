@@ -9,91 +9,20 @@
 #include "daemon/request/prepare.h"
 #include "daemon/request/result.h"
 #include "daemon/request/sizing.h"
-#include "score/cases.h"
+#include "score/run.h"
 
 struct arguments {
-    const char *config_path, *task, *model_path, *n_threads, *cases_path;
+    const char *config_path, *task, *model_path, *adapter_path, *n_threads, *cases_path;
     float min_accuracy;
     bool as_json;
 };
 
-static void note(struct test_case *item, const char *key, json_t *value)
-{
-    if (value)
-        json_object_set_new(item->record, key, value);
-}
-
-static json_t *read_answer(const struct result *result, enum case_kind kind)
-{
-    if (kind == CASES_TEXT)
-        return json_stringn(result->text.text, result->text.n_bytes);
-    if (kind == CASES_JSON)
-        return json_loadb(result->text.text, result->text.n_bytes, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    json_t *calls = json_loads(result->calls, JSON_ALLOW_NUL, NULL);
-    for (size_t i = 0; i < json_array_size(calls); i++)
-        json_object_del(json_array_get(calls, i), "id");
-    return calls;
-}
-
-static void on_event(const struct engine_event *event)
-{
-    result_add_event(event->user, event);
-}
-
-/* What the daemon would answer with an error is a miss, not a failure. */
-static void note_result(struct test_case *item, enum case_kind kind, const struct result *result)
-{
-    item->record = json_pack("{ss sI}", "type", "case", "line", (json_int_t)item->line);
-    if (result_kind(result) == REPLY_ERROR) {
-        note(item, "error",
-             json_pack("{ss so}", "code", result_code_name(result->code), "message",
-                       json_label(result->message)));
-        item->answer = result->code == CODE_NO_SOURCES ? json_null() : NULL;
-        return;
-    }
-    item->ttft_ms = result->first_token_ms - result->start_ms;
-    item->total_ms = result->end_ms - result->start_ms;
-    item->answer = read_answer(result, kind);
-    note(item, "certainty", result->certainty >= 0 ? json_real(result->certainty) : NULL);
-    note(item, "doubtful", result->is_doubtful ? json_true() : NULL);
-    note(item, "confidence", json_incref(result->confidence));
-    note(item, "total_ms", json_figure(item->total_ms));
-    note(item, "prompt_tokens", json_integer(result->usage.n_prompt_tokens));
-    note(item, "cached_tokens", json_integer(result->usage.n_cached_tokens));
-    note(item, "completion_tokens", json_integer(result->usage.n_completion_tokens));
-    note(item, "text", json_stringn(result->text.text, result->text.n_bytes));
-    note(item, "sources", result_sources(result->request));
-}
-
-static int run_case(struct preparer *preparer, const struct sizing *sizing, const struct task *task,
-                    enum case_kind kind, struct test_case *item, struct error *err)
-{
-    struct request request = { .payload = slice_of(item->input), .subscriber = task, .topic = item->topic };
-    struct result result;
-    struct engine_job *job;
-    int status = result_open(&result, &request, engine_info(preparer->engine), sizing->answer_bytes, err);
-    if (status == 0 && request_prepare(&request, preparer, err)) {
-        result_fail(&result, request.refusal, "%s", err->text);
-    } else if (status == 0 && (status = engine_start(preparer->engine, request.prepared, on_event, &result,
-                                                     &job, err)) == 0) {
-        while (engine_step(preparer->engine) > 0) {
-            if (result.is_full)
-                engine_cancel(preparer->engine, job);
-        }
-    }
-    if (status == 0)
-        note_result(item, kind, &result);
-    result_close(&result);
-    request_release(&request);
-    return status;
-}
-
 static void print_case(const struct cases *cases, struct test_case *item)
 {
-    note(item, "input", json_incref(json_object_get(item->object, "input")));
-    note(item, "expected", json_incref(json_object_get(item->object, "expected")));
-    note(item, "answer", json_incref(item->answer));
-    note(item, "right", json_boolean(cases_is_right(cases, item)));
+    case_note(item, "input", json_incref(json_object_get(item->object, "input")));
+    case_note(item, "expected", json_incref(json_object_get(item->object, "expected")));
+    case_note(item, "answer", json_incref(item->answer));
+    case_note(item, "right", json_boolean(cases_is_right(cases, item)));
     cli_print_json(item->record, RESULT_JSON_FLAGS);
     fflush(stdout);
 }
@@ -109,7 +38,7 @@ static int run_cases(struct preparer *preparer, const struct sizing *sizing, con
     for (size_t i = 0; i < cases->n_items; i++) {
         if (!as_json && isatty(STDERR_FILENO))
             fprintf(stderr, "%zu of %zu\r", i + 1, cases->n_items);
-        if (run_case(preparer, sizing, task, cases->kind, &cases->items[i], err))
+        if (case_run(preparer, sizing, task, cases->kind, &cases->items[i], err))
             return -1;
         if (as_json)
             print_case(cases, &cases->items[i]);
@@ -132,6 +61,8 @@ static int score(const struct config *config, const struct arguments *arguments,
     const struct task *task = task_call(config->tasks, arguments->task, NULL, err);
     if (!task)
         return error_prefix(err, "%s", config->file);
+    if (arguments->adapter_path)
+        config->tasks->tasks[task - config->tasks->tasks].adapter = arguments->adapter_path;
     struct sizing sizing;
     sizing_init(&sizing, config);
     struct cases cases;
@@ -156,6 +87,7 @@ int score_main(int argc, char **argv)
         { 'c', "config", CLI_STRING, &a.config_path, "FILE", "the daemon's configuration", .required = true },
         { 0, "task", CLI_STRING, &a.task, "NAME", "the task to rate", .required = true },
         { 'm', "model", CLI_STRING, &a.model_path, "FILE", .help = "another model than the configured one" },
+        { 0, "adapter", CLI_STRING, &a.adapter_path, "FILE", .help = "another adapter than the task's" },
         { 't', "threads", CLI_STRING, &a.n_threads, "N", .help = "another number of threads" },
         { 0, "min-accuracy", CLI_FLOAT, &a.min_accuracy, "SHARE", "fail below this, from 0 to 1", .max = 1 },
         { 0, "json", CLI_FLAG, &a.as_json, .help = "print a JSON line for each case, and one of totals" },

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import runpy
 import sys
 from contextlib import ExitStack, redirect_stderr
 from pathlib import Path
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
         type=Path,
         required=required,
         metavar="DIR",
-        help="where its libllama.so, llama-quantize and llama-tokenize were built",
+        help="where its libllama.so, llama-quantize and llama-tokenize were built, or the bin of its installation",
     )
 
 
@@ -30,6 +31,9 @@ class LlamaCpp:
         self.logits_command = [work / "llama_logits"]
         includes = [f"-I{self.source / 'include'}", f"-I{self.source / 'ggml' / 'include'}"]
         libraries = [f"-L{self.binaries}", f"-Wl,-rpath,{self.binaries}", "-lllama"]
+        if (prefix := self.binaries.parent).joinpath("include", "llama.h").exists():  # an installed one
+            includes = [f"-I{prefix / 'include'}"]
+            libraries = [f"-L{prefix / 'lib'}", f"-Wl,-rpath,{prefix / 'lib'}", "-lllama"]
         driver = Path(__file__).with_name("llama_logits.c")
         run("cc", "-O2", "-include", "llama.h", *includes, driver, "-o", *self.logits_command, *libraries)
         sys.path[:0] = [str(self.source), str(self.source / "gguf-py")]
@@ -48,6 +52,12 @@ class LlamaCpp:
                     mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value=pre)
                 )
             converter.main()
+
+    def convert_lora(self, adapter: Path, checkpoint: Path, kind: str, output: Path) -> None:
+        script = self.source / "convert_lora_to_gguf.py"
+        arguments = [script, adapter, "--base", checkpoint, "--outtype", kind, "--outfile", output]
+        with mock.patch("sys.argv", [str(word) for word in arguments]), mock.patch("logging.basicConfig"):
+            runpy.run_path(str(script), run_name="__main__")
 
     def quantize(self, model: Path, kind: str, output: Path, pure: bool = False) -> None:
         run(self.binaries / "llama-quantize", *(["--pure"] if pure else []), model, output, kind)

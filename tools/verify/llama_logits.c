@@ -1,11 +1,12 @@
 /* `slmctl logits` for llama.cpp, so that both engines can be compared on one file. It needs llama.cpp's
  * headers and library, so llama_cpp.py compiles it, and the Makefile does not.
  *
- *     llama_logits -m MODEL --ids IDS.json -o LOGITS.f32 */
+ *     llama_logits -m MODEL --ids IDS.json -o LOGITS.f32 [ADAPTER] */
 #if __has_include(<llama.h>)
 #include <llama.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_IDS 8192
 
@@ -29,7 +30,8 @@ static int read_ids(const char *path, llama_token *ids)
     return n_ids;
 }
 
-static struct llama_context *run(struct llama_model *model, const llama_token *ids, int n_ids)
+static struct llama_context *run(struct llama_model *model, llama_token *ids, int n_ids,
+                                 const char *lora_path)
 {
     struct llama_context_params params = llama_context_default_params();
     params.n_ctx = params.n_batch = n_ids;
@@ -39,27 +41,28 @@ static struct llama_context *run(struct llama_model *model, const llama_token *i
     struct llama_context *context = llama_init_from_model(model, params);
     require(context, "cannot make a context");
 
-    struct llama_batch_ext *batch = llama_batch_ext_init(context);
-    for (llama_pos position = 0; position < n_ids; position++) {
-        int32_t index = llama_batch_ext_add_token(batch, 0, ids[position]);
-        require(index >= 0 && llama_batch_ext_set_pos(batch, index, &position) &&
-                    llama_batch_ext_set_output_logits(batch, index, true),
-                "an id was refused");
+    if (lora_path) {
+        struct llama_adapter_lora *lora = llama_adapter_lora_init(model, lora_path);
+        require(lora && llama_set_adapters_lora(context, &lora, 1, &(float){ 1 }) == 0,
+                "cannot use the adapter");
     }
-    require(llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0, "the forward pass failed");
-    llama_batch_ext_free(batch);
+
+    static int8_t has_logits[MAX_IDS];
+    struct llama_batch batch = llama_batch_get_one(ids, n_ids);
+    batch.logits = memset(has_logits, 1, sizeof has_logits);
+    require(llama_decode(context, batch) == 0, "the forward pass failed");
     return context;
 }
 
 int main(int argc, char **argv)
 {
     static llama_token ids[MAX_IDS];
-    require(argc == 7, "usage: llama_logits -m MODEL --ids FILE -o FILE");
+    require(argc == 7 || argc == 8, "usage: llama_logits -m MODEL --ids FILE -o FILE [ADAPTER]");
     int n_ids = read_ids(argv[4], ids);
     llama_backend_init();
     struct llama_model *model = llama_model_load_from_file(argv[2], llama_model_default_params());
     require(model, "cannot load the model");
-    struct llama_context *context = run(model, ids, n_ids);
+    struct llama_context *context = run(model, ids, n_ids, argv[7]);
 
     size_t n_vocab = llama_vocab_n_tokens(llama_model_get_vocab(model));
     FILE *file = fopen(argv[6], "wb");

@@ -1,0 +1,413 @@
+/* slmctl train: learns a task with a classifier and with LoRA, judges both and the plain model on held-out
+ * cases, and writes what did best. The engine and the tuner are never in memory together. */
+#include <malloc.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "cli.h"
+#include "daemon/util/units.h"
+#include "train/adapter_file.h"
+#include "train/progress.h"
+#include "train/regression.h"
+#include "train/selection.h"
+
+/* Beside the weights, for the engine or the tuner. That leaves the program and the cases 64 of 512 MiB. */
+#define WORKING_BYTES (448 * MIB)
+#define PROGRAM_BYTES (24 * MIB)
+#define CASE_BYTES (2 * KIB) /* as a tree, beside four times its text */
+/* Of --time, the shares by which the first two stages end. */
+#define CLASSIFIER_TIME 0.5
+#define PLAIN_TIME 0.2   /* of what is then left */
+#define GOOD_ENOUGH 0.99 /* a classifier that no tuning could be shown to beat */
+#define SURE 0.8
+
+struct arguments {
+    const char *config_path, *task, *output_path, *time, *model_path, *n_threads, *cases_path;
+    uint32_t seed;
+};
+
+/* The model's answers to the first held-out cases. */
+struct trial {
+    struct verdict *verdicts;
+    size_t n_verdicts;
+    double duration_ms;
+};
+
+struct training {
+    struct config *config;
+    struct task *task;
+    double deadline_ms;
+    struct output output;
+    struct cases cases;
+    struct examples examples;
+
+    struct sizing sizing;
+    struct json_pool pool;
+    struct preparer preparer; /* with the engine, while that is open */
+    struct model *model;      /* the tuner's own */
+    uint32_t context;
+    struct tuning_plan plan;
+
+    struct regression *regression;
+    struct tuned_pairs pairs;
+    struct trial plain, tuned;
+    struct adapter_content content;
+};
+
+/* --- The engine --- */
+
+static int open_engine(struct training *t, const char *adapter_path, struct error *err)
+{
+    t->task->adapter = adapter_path;
+    sizing_init(&t->sizing, t->config);
+    t->preparer = (struct preparer){ .config = t->config, .pool = &t->pool };
+    bool failed =
+        sizing_open_engine(&t->preparer.engine, t->config->model.path, t->config, &t->sizing, err) ||
+        json_pool_open(&t->pool, t->sizing.json_bytes, err) || preparer_add_task(&t->preparer, t->task, err);
+    return failed ? -1 : 0;
+}
+
+static void close_engine(struct training *t)
+{
+    engine_close(t->preparer.engine);
+    preparer_close(&t->preparer);
+    json_pool_close(&t->pool);
+    malloc_trim(0);
+}
+
+static int judge_case(struct training *t, size_t index, struct verdict *verdict, struct error *err)
+{
+    struct test_case item = *t->examples.items[index].item;
+    if (case_run(&t->preparer, &t->sizing, t->task, t->cases.kind, &item, err))
+        return -1;
+    *verdict =
+        (struct verdict){ cases_is_right(&t->cases, &item), member_number(item.record, "certainty", -1) };
+    json_decref(item.answer);
+    json_decref(item.record);
+    return 0;
+}
+
+static int run_trial(struct training *t, struct trial *trial, size_t n_cases, struct progress progress,
+                     struct error *err)
+{
+    if (!(trial->verdicts = calloc(t->examples.n_held_out, sizeof *trial->verdicts)))
+        return error_set(err, ERR_MEMORY, "out of memory");
+    int result = engine_load(t->preparer.engine, err);
+    while (result == 0 && trial->n_verdicts < n_cases &&
+           progress_update(&progress, (double)trial->n_verdicts / (double)n_cases, "")) {
+        result = judge_case(t, trial->n_verdicts, &trial->verdicts[trial->n_verdicts], err);
+        trial->n_verdicts++;
+    }
+    progress_end(&progress);
+    trial->duration_ms = monotonic_ms() - progress.start_ms;
+    return result;
+}
+
+/* --- Getting ready --- */
+
+static int find_task(struct training *t, const char *name, struct error *err)
+{
+    struct task_set *set = t->config->tasks;
+    const struct task *task = task_call(set, name, NULL, err);
+    if (!task)
+        return error_prefix(err, "%s", t->config->file);
+    if (task->documents || task->settings.raw)
+        return error_set(err, ERR_UNSUPPORTED, "task %s cannot be trained: %s", name,
+                         task->documents ? "its answers come from its documents" : "its prompt is raw");
+    for (size_t i = 0; i < set->n_tasks; i++) /* they may be yet to be trained */
+        set->tasks[i].adapter = NULL;
+    t->task = &set->tasks[task - set->tasks];
+    return 0;
+}
+
+static int open_model(struct training *t, struct error *err)
+{
+    struct gguf *file = NULL;
+    bool failed = gguf_open(&file, t->config->model.path, err) ||
+                  model_open(&t->model, file, QUANT_F16, err) ||
+                  adapter_digest_model(t->model, &t->content.model_digest, err);
+    gguf_close(file);
+    if (failed)
+        return -1;
+    t->content.task = t->task->name;
+    t->content.family = t->model->family;
+    t->content.kind = t->cases.kind == CASES_JSON    ? ANSWER_JSON
+                      : t->cases.kind == CASES_CALLS ? ANSWER_CALLS
+                                                     : ANSWER_TEXT;
+    t->content.model_calibration = t->content.classifier_calibration = CALIBRATION_NONE;
+    snprintf(t->content.model_name, sizeof t->content.model_name, "%s", t->model->name);
+    return 0;
+}
+
+/* The daemon's limit and its other requests do not concern training. A stated context needs what it needs. */
+static int plan_engine(struct training *t, struct error *err)
+{
+    struct config *config = t->config;
+    config->queue.n_parallel = 1;
+    config->memory.lock = false;
+    config->memory.limit_bytes = 0;
+    if (!config->model.path) /* for the engine to say so */
+        return open_engine(t, NULL, err);
+    if (open_model(t, err))
+        return -1;
+    if (!config->model.context)
+        config->memory.limit_bytes =
+            (int64_t)min_size(t->model->weight_bytes + WORKING_BYTES, engine_machine_limit());
+    return open_engine(t, NULL, err) || engine_check_limit(t->preparer.engine, err) ? -1 : 0;
+}
+
+/* An answer far longer than any that is expected is wrong anyway, or is text beside no call. */
+static void shorten_answers(struct training *t)
+{
+    size_t n_tokens = 0;
+    for (size_t i = 0; i < t->examples.n_items; i++)
+        n_tokens = max_size(n_tokens, t->examples.items[i].sequence.n_answer_ids);
+    if (!t->task->settings.think)
+        t->task->settings.max_tokens =
+            (int64_t)min_size((size_t)t->task->settings.max_tokens, 2 * n_tokens + 32);
+}
+
+static int plan_memory(struct training *t, struct error *err)
+{
+    const struct engine_info *info = engine_info(t->preparer.engine);
+    enum cpu_level cpu;
+    if (cpu_choose_level(&cpu, err))
+        return -1;
+    uint64_t weight_bytes = t->model->weight_bytes, engine_bytes = plan_total(&info->plan);
+    uint64_t own_bytes = PROGRAM_BYTES + t->cases.n_items * CASE_BYTES + 4 * t->examples.n_text_bytes;
+    uint64_t room =
+        engine_machine_limit() - min_size(engine_machine_limit(), weight_bytes + 512 * MIB - WORKING_BYTES);
+    t->context = info->context;
+    t->plan = tuning_plan(t->model, &t->examples, cpu, info->n_threads, min_size(room, WORKING_BYTES));
+    uint64_t peak_bytes = max_size(regression_peak_bytes(&t->examples),
+                                   regression_kept_bytes(&t->examples) +
+                                       max_size(engine_bytes, weight_bytes + t->plan.n_bytes));
+    cli_remark("Learning from %zu cases, of which %zu are held out, with %u thread%s and at most %.0f MiB; "
+               "the model's weights take %.0f of them.",
+               t->examples.n_items, t->examples.n_held_out, info->n_threads, info->n_threads == 1 ? "" : "s",
+               ceil((double)(own_bytes + peak_bytes) / MIB), (double)weight_bytes / MIB);
+    return 0;
+}
+
+/* --- Learning --- */
+
+static double deadline_after(const struct training *t, double share)
+{
+    double now_ms = monotonic_ms();
+    return now_ms + share * (t->deadline_ms - now_ms);
+}
+
+static const char *find_impediment(const struct training *t)
+{
+    if (t->plan.impediment)
+        return t->plan.impediment;
+    if (progress_was_interrupted())
+        return "training was interrupted";
+    if (t->plain.n_verdicts < min_size(t->examples.n_held_out, EXAMPLES_MIN))
+        return "the time is too short";
+    return (double)t->regression->n_right >= GOOD_ENOUGH * (double)t->regression->n_verdicts
+               ? "the classifier leaves it nothing to gain"
+               : NULL;
+}
+
+/* It is judged from a file, as the daemon would run it. */
+static int tune(struct training *t, struct error *err)
+{
+    double deadline_ms = t->deadline_ms - 1.25 * t->plain.duration_ms; /* that much for judging it */
+    if (model_load(t->model, t->context, false, err) ||
+        tuning_run(&t->pairs, t->model, &t->plan, &t->examples, deadline_ms, err))
+        return -1;
+    if (progress_was_interrupted())
+        cli_remark("Judging what was learned so far. Another Ctrl-C ends that too.");
+    model_close(t->model);
+    t->model = NULL;
+    t->content.pairs = &t->pairs;
+    if (adapter_file_write(&t->output, &t->content, err) || open_engine(t, t->output.temporary, err))
+        return -1;
+    return run_trial(t, &t->tuned, t->plain.n_verdicts,
+                     progress_start("Judging the tuned model", t->deadline_ms), err);
+}
+
+static int learn(struct training *t, struct error *err)
+{
+    if (regression_train(&t->regression, &t->examples, deadline_after(t, CLASSIFIER_TIME), err))
+        return -1;
+    malloc_trim(0);
+    cli_remark("The classifier gets %zu of %zu right in cross-validation (%.1f%%).", t->regression->n_right,
+               t->regression->n_verdicts,
+               100.0 * (double)t->regression->n_right / (double)t->regression->n_verdicts);
+    size_t n_rare = t->examples.n_items - t->regression->labels.n_repeated;
+    if (n_rare > 0)
+        cli_remark("warning: %zu of the answers occur in just one case each, which is too few to learn them",
+                   n_rare);
+    if (!progress_was_interrupted() &&
+        run_trial(t, &t->plain, t->examples.n_held_out,
+                  progress_start("Judging the model as it is", deadline_after(t, PLAIN_TIME)), err))
+        return -1;
+    close_engine(t);
+    const char *impediment = find_impediment(t);
+    if (!impediment)
+        return tune(t, err);
+    cli_remark("The model is not tuned with LoRA: %s.", impediment);
+    return 0;
+}
+
+/* --- The outcome --- */
+
+/* Returns the trial of the model that is to answer where the classifier does not. */
+static const struct trial *choose(struct training *t)
+{
+    const struct regression *r = t->regression;
+    struct selection plain = selection_make(r->verdicts, t->plain.verdicts, t->plain.n_verdicts);
+    struct selection tuned = selection_make(r->verdicts, t->tuned.verdicts, t->tuned.n_verdicts);
+    const struct trial *trial = tuned.gain > plain.gain ? &t->tuned : &t->plain;
+    struct adapter_content *content = &t->content;
+    content->threshold = trial == &t->tuned ? tuned.threshold : plain.threshold;
+    content->pairs = trial == &t->tuned ? &t->pairs : NULL;
+    content->classifier = content->threshold < THRESHOLD_NEVER ? &r->classifier : NULL;
+    content->classifier_calibration =
+        selection_calibrate(r->verdicts, r->verdicts, r->n_verdicts, content->threshold, THRESHOLD_NEVER);
+    content->model_calibration =
+        selection_calibrate(trial->verdicts, r->verdicts, trial->n_verdicts, 0, content->threshold);
+    return trial;
+}
+
+static void print_row(const char *label, size_t n_right, size_t n_cases)
+{
+    if (n_cases > 0)
+        printf("  %-28s %4zu of %-4zu %3.0f%%\n", label, n_right, n_cases,
+               100.0 * (double)n_right / (double)n_cases);
+}
+
+/* This and the next two return how many are right. */
+static size_t print_verdicts(const char *label, const struct verdict *verdicts, size_t n_verdicts)
+{
+    size_t n_right = 0;
+    for (size_t i = 0; i < n_verdicts; i++)
+        n_right += verdicts[i].is_right;
+    print_row(label, n_right, n_verdicts);
+    return n_right;
+}
+
+/* The commonest among the cases that were learned from. */
+static size_t print_commonest(const struct examples *examples, size_t n_cases)
+{
+    json_t *commonest = examples_find_commonest(examples);
+    size_t n_right = 0;
+    for (size_t i = 0; i < n_cases; i++)
+        n_right += example_is_right(examples, &examples->items[i], commonest);
+    print_row("always the commonest answer", n_right, n_cases);
+    return n_right;
+}
+
+static size_t print_after(const struct training *t, const struct trial *trial, size_t n_cases)
+{
+    const struct adapter_content *content = &t->content;
+    size_t n_right = 0, n_sure = 0, n_sure_right = 0;
+    for (size_t i = 0; i < n_cases; i++) {
+        bool by_model = t->regression->verdicts[i].probability < content->threshold;
+        struct verdict verdict = by_model ? trial->verdicts[i] : t->regression->verdicts[i];
+        bool is_sure =
+            content->kind != ANSWER_TEXT && verdict.probability >= 0 &&
+            calibration_apply(by_model ? content->model_calibration : content->classifier_calibration,
+                              verdict.probability) >= SURE;
+        n_right += verdict.is_right;
+        n_sure += is_sure;
+        n_sure_right += is_sure && verdict.is_right;
+    }
+    print_row("after training", n_right, n_cases);
+    print_row("  with certainty from 0.8", n_sure_right, n_sure);
+    return n_right;
+}
+
+static void print_outcome(const struct training *t, const struct trial *trial)
+{
+    const struct adapter_content *content = &t->content;
+    size_t n_cases = trial->n_verdicts ? trial->n_verdicts : t->examples.n_held_out;
+    const char *model = content->pairs ? "the tuned model" : "the model as it is";
+    puts("Right answers on the held-out cases:");
+    size_t n_commonest = print_commonest(&t->examples, n_cases);
+    size_t n_before =
+        print_verdicts("before training", t->plain.verdicts, min_size(t->plain.n_verdicts, n_cases));
+    print_verdicts("the classifier alone", t->regression->verdicts, n_cases);
+    print_verdicts("the tuned model alone", t->tuned.verdicts, t->tuned.n_verdicts);
+    if (print_after(t, trial, n_cases) <= max_size(n_commonest, n_before))
+        puts("That is no gain. More cases may help, or a larger model.");
+    cli_put_name(t->output.name, stdout);
+    if (content->threshold > 0 && content->classifier)
+        printf(" answers with the classifier, and with %s where that is unsure.\n", model);
+    else
+        printf(" answers with %s.\n", content->classifier ? "the classifier" : model);
+}
+
+static int train(struct training *t, const struct arguments *a, struct error *err)
+{
+    const char *const inputs[] = { a->cases_path, t->config->model.path };
+    if (find_task(t, a->task, err) || cases_read(&t->cases, a->cases_path, t->task, err) ||
+        output_open(&t->output, a->output_path, OUTPUT_ADAPTER, inputs, COUNT_OF(inputs), err) ||
+        plan_engine(t, err) || examples_make(&t->examples, &t->cases, &t->preparer, t->task, a->seed, err))
+        return -1;
+    shorten_answers(t);
+    progress_catch_interrupts();
+    if (plan_memory(t, err) || learn(t, err))
+        return -1;
+    const struct trial *trial = choose(t);
+    if (adapter_file_write(&t->output, &t->content, err) || output_commit(&t->output, err))
+        return -1;
+    print_outcome(t, trial);
+    return 0;
+}
+
+static void free_training(struct training *t)
+{
+    close_engine(t);
+    model_close(t->model);
+    regression_free(t->regression);
+    tuned_pairs_free(&t->pairs);
+    free(t->plain.verdicts);
+    free(t->tuned.verdicts);
+    examples_free(&t->examples);
+    cases_free(&t->cases);
+    output_close(&t->output);
+}
+
+int train_main(int argc, char **argv)
+{
+    struct arguments a = { .seed = 1 };
+    const struct cli_option options[] = {
+        { 'c', "config", CLI_STRING, &a.config_path, "FILE", "the daemon's configuration", .required = true },
+        { 0, "task", CLI_STRING, &a.task, "NAME", "the task to learn", .required = true },
+        { 'o', "output", CLI_STRING, &a.output_path, "FILE", "the adapter to write", .required = true },
+        { 0, "time", CLI_STRING, &a.time, "DURATION", .help = "end within this time, such as 90s or 10min" },
+        { 0, "seed", CLI_U32, &a.seed, "N", "for every random choice (default 1)", .max = UINT32_MAX },
+        { 'm', "model", CLI_STRING, &a.model_path, "FILE", .help = "another model than the configured one" },
+        { 't', "threads", CLI_STRING, &a.n_threads, "N", .help = "another number of threads" },
+    };
+    const struct cli_syntax syntax = {
+        .synopsis = "train -c FILE --task NAME -o FILE [OPTION]... CASES",
+        .about =
+            "Learns a task from cases as score reads them, and writes a file for the task's key adapter.\n"
+            "It holds some cases out, and keeps the method that does best on those. Ctrl-C ends it early,\n"
+            "with the best result so far.",
+        .options = options,
+        .n_options = COUNT_OF(options),
+        .min_operands = 1,
+        .max_operands = 1,
+    };
+    a.cases_path = argv[cli_parse(&syntax, argc, argv)];
+    double time_ms = INFINITY;
+    if (a.time && (!units_parse(duration_units, a.time, &time_ms) || time_ms <= 0))
+        return cli_usage_error("--time must be a duration with its unit, such as 90s or 10min");
+    json_pool_install();
+
+    struct config config;
+    struct training t = { .config = &config, .deadline_ms = monotonic_ms() + time_ms };
+    struct error err;
+    bool failed = config_load(&config, a.config_path, &err) ||
+                  (a.model_path && config_set(&config, "model.path", a.model_path, &err)) ||
+                  (a.n_threads && config_set(&config, "model.threads", a.n_threads, &err)) ||
+                  train(&t, &a, &err);
+    free_training(&t);
+    config_free(&config);
+    return failed ? cli_fail(&err) : EXIT_SUCCESS;
+}
