@@ -214,6 +214,24 @@ static void test_the_examples_cases_suit_their_tasks(void **state)
     }
 }
 
+static void test_an_item_from_the_history_is_asked_as_its_message_is(void **state)
+{
+    (void)state;
+    const char *config = daemon_configure(
+        support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
+        "tasks: {t: {subscribe: in, each: payload.M, prompt: '{payload.site} {item.t}', max_tokens: 4}}");
+    const char *cases[] = { "{'input': {'site': 'north', 'M': [{'t': 'hot'}]}, 'expected': 'x'}",
+                            "{'input': {'payload.site': 'north'}, 'item': {'t': 'hot'}, 'expected': 'x'}" };
+    json_t *lines[COUNT_OF(cases)];
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        lines[i] = json_loads(score(config, "--task t --json", cases[i]).out, JSON_DISABLE_EOF_CHECK, NULL);
+    assert_true(
+        json_equal(json_object_get(lines[0], "prompt_tokens"), json_object_get(lines[1], "prompt_tokens")));
+    assert_true(json_equal(json_object_get(lines[0], "text"), json_object_get(lines[1], "text")));
+    json_decref(lines[0]);
+    json_decref(lines[1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -222,6 +240,7 @@ int main(void)
         cmocka_unit_test(test_calls_must_be_equal),
         RIG_TEST(test_text_is_what_the_daemon_says),
         cmocka_unit_test(test_a_fixed_prompt_is_used_as_the_daemon_uses_it),
+        cmocka_unit_test(test_an_item_from_the_history_is_asked_as_its_message_is),
         cmocka_unit_test(test_a_text_must_be_there_as_whole_words),
         cmocka_unit_test(test_bad_cases_are_named_before_anything_runs),
         cmocka_unit_test(test_a_label_that_no_answer_can_meet_gets_a_warning),

@@ -107,7 +107,9 @@ static int read_case(struct test_case *item, struct slice line, enum case_kind k
     item->topic = json_string_value(topic);
     item->input = json_is_string(input) ? strdup(json_string_value(input))
                                         : json_dumps(input, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    if (!item->input)
+    json_t *element = task->each ? json_object_get(item->object, "item") : NULL;
+    item->element = json_dumps(element, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    if (!item->input || (element && !item->element))
         return error_set(err, ERR_MEMORY, "out of memory");
     if (json_is_null(expected) && task->documents)
         item->expected = json_null();
@@ -210,6 +212,7 @@ void cases_free(struct cases *cases)
     for (size_t i = 0; i < cases->n_items; i++) {
         struct test_case *item = &cases->items[i];
         free(item->input);
+        free(item->element);
         json_decref(item->object);
         json_decref(item->expected);
         json_decref(item->answer);

@@ -13,6 +13,7 @@ enum case_kind { CASES_JSON, CASES_CALLS, CASES_TEXT };
 struct test_case {
     size_t line;
     char *input;
+    char *element; /* the item of a task's `each`, as JSON, where slmctl history has split it off; or NULL */
     const char *topic; /* or NULL */
     json_t *object, *expected;
     /* From running it. */

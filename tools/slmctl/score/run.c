@@ -53,7 +53,10 @@ static void note_result(struct test_case *item, enum case_kind kind, const struc
 
 struct request case_request(const struct test_case *item, const struct task *task)
 {
-    return (struct request){ .payload = slice_of(item->input), .subscriber = task, .topic = item->topic };
+    return (struct request){ .payload = slice_of(item->input),
+                             .subscriber = task,
+                             .topic = item->topic,
+                             .item = slice_of(item->element ? item->element : "") };
 }
 
 int case_run(struct preparer *preparer, const struct sizing *sizing, const struct task *task,
