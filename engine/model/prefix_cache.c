@@ -229,24 +229,23 @@ void prefix_cache_add(struct prefix_cache *cache, struct prefix_key key, const i
     }
 }
 
-static bool is_shared(const struct snapshot *snapshot)
+/* One that is of no use, or else the least recently used private one. Shared ones go to make room for each
+ * other, and where they leave less than a quarter of the pool. NULL if there is no room. */
+static struct snapshot *vacate_snapshot(struct prefix_cache *cache, bool for_shared)
 {
-    return snapshot->n_ids <= snapshot->key.n_shared;
-}
-
-/* One that is of no use, or else the least recently used, a private one if there is any. */
-static struct snapshot *cheapest_snapshot(struct prefix_cache *cache)
-{
-    struct snapshot *best = cache->snapshots;
+    struct snapshot *oldest_shared = NULL, *oldest_private = NULL;
+    size_t n_private = 0;
     for (struct snapshot *s = cache->snapshots; s < cache->snapshots + cache->n_snapshots; s++) {
-        if (s->n_ids == 0 || find_pages(cache, s->key, s->ids, s->n_ids) < s->n_ids) {
-            s->n_ids = 0;
+        if (s->n_ids == 0 || find_pages(cache, s->key, s->ids, s->n_ids) < s->n_ids)
             return s;
-        }
-        if (is_shared(s) == is_shared(best) ? s->used_at < best->used_at : is_shared(best))
-            best = s;
+        bool is_shared = s->n_ids <= s->key.n_shared;
+        struct snapshot **oldest = is_shared ? &oldest_shared : &oldest_private;
+        if (!*oldest || s->used_at < (*oldest)->used_at)
+            *oldest = s;
+        n_private += !is_shared;
     }
-    return best;
+    return n_private < cache->n_snapshots / 4 || (for_shared && n_private == 0) ? oldest_shared
+                                                                                : oldest_private;
 }
 
 void prefix_cache_save(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
@@ -256,8 +255,8 @@ void prefix_cache_save(struct prefix_cache *cache, struct prefix_key key, const 
     const struct snapshot *equal = find_snapshot(cache, key, ids, n_ids);
     if (equal && equal->n_ids == n_ids)
         return;
-    struct snapshot *snapshot = cheapest_snapshot(cache);
-    if (snapshot->n_ids > 0 && is_shared(snapshot) && n_ids > key.n_shared)
+    struct snapshot *snapshot = vacate_snapshot(cache, n_ids <= key.n_shared);
+    if (!snapshot)
         return;
     snapshot->key = key;
     snapshot->n_ids = n_ids;

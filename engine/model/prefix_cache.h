@@ -44,8 +44,8 @@ const struct kv_prefix *prefix_cache_find(struct prefix_cache *cache, struct pre
 /* Records that the pages of `view` hold `ids`, as far as the sequence still has them. */
 void prefix_cache_add(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids, uint32_t n_ids,
                       const struct kv_view *view);
-/* After that, for the same ids: saves the view's recurrent state. A snapshot that lies within the key's
- * n_shared never makes room for one that does not. */
+/* After that, for the same ids: saves the view's recurrent state, if there is room. Snapshots that lie within
+ * their key's n_shared have the first claim to that. */
 void prefix_cache_save(struct prefix_cache *cache, struct prefix_key key, const int32_t *ids,
                        const struct kv_view *view);
 /* How many of the first n_ids a prompt can take from another. */

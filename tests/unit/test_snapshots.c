@@ -109,6 +109,13 @@ static void a_conversation_goes_on_from_its_last_question(void **state)
     (void)state;
     struct site paged = site_open("qwen3", 0, ""), recurrent = site_open("qwen35", 0, "");
     const char *texts[8];
+    struct error err;
+    for (uint64_t i = 0; i < 20; i++) { /* more configured prompts than there are snapshots */
+        struct engine_request request = chat((const char *[]){ generate_text(20, 20 + i), "?" }, 2);
+        assert_int_equal(engine_warm(recurrent.engine, &request, &err), 0);
+        while (engine_step(recurrent.engine) > 0)
+            continue;
+    }
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         texts[i] = generate_text(80, 5 + i);
     for (size_t n = 2; n <= COUNT_OF(texts); n += 2) {
