@@ -34,7 +34,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
     json_object_seed(1);
-    struct harness_text text = harness_open_text(HARNESS_N_MODELS - 1, TOKEN_TABLE_MAX_TEXT_BYTES);
+    struct harness_text text = harness_open_text(HARNESS_QWEN3, TOKEN_TABLE_MAX_TEXT_BYTES);
     struct tokenizer *tokenizer = text.tokenizer;
     chat_close(text.chat);
     static struct arena measure, arena;

@@ -46,8 +46,9 @@ const char *harness_file(const void *data, size_t n_bytes, size_t n_zeros)
 
 const char *harness_model_name(size_t index)
 {
-    static const char *const names[HARNESS_N_MODELS] = { "gemma3", "gemma4", "lfm2",  "llama", "llama3",
-                                                         "phi3",   "phi4",   "qwen2", "qwen3" };
+    static const char *const names[HARNESS_N_MODELS] = { "gemma3", "gemma4", "granite",  "lfm2",   "lfm3",
+                                                         "llama",  "llama3", "minicpm5", "phi3",   "phi4",
+                                                         "qwen2",  "qwen3",  "qwen35",   "smollm3" };
     return names[index];
 }
 

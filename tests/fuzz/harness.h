@@ -24,7 +24,8 @@ void harness_check_refusal(const struct error *err);
 const char *harness_file(const void *data, size_t n_bytes, size_t n_zeros);
 
 /* The tiny models that seeds.py makes beside the program, one of each family. */
-#define HARNESS_N_MODELS 9
+#define HARNESS_N_MODELS 14
+#define HARNESS_QWEN3 11 /* its index */
 const char *harness_model_name(size_t index);
 const char *harness_model_path(size_t index);
 /* A model's tokenizer and chat format, which stay open. */

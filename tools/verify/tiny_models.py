@@ -178,7 +178,12 @@ def cases(width: int) -> dict[str, Case]:
         "minicpm5": Case(
             "llama",
             "smollm",
-            {"intermediate_size": width, "num_key_value_heads": 1, "head_dim": 2 * head, "rope_parameters": rope(5e6)},
+            {
+                "intermediate_size": width,
+                "num_key_value_heads": 1,
+                "head_dim": 2 * head,
+                "rope_parameters": rope(5e6),
+            },
         ),
     }
 
