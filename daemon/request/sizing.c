@@ -21,7 +21,7 @@
 /* Real text has about 4; an answer that needs more than this for a whole context ends early, and says so. */
 #define ANSWER_BYTES_PER_TOKEN 16
 #define AUTO_CONTEXT 4096
-#define REPLAY_BYTES MIB /* some 1,500 short answers */
+#define REPLAY_BYTES (512 * KIB) /* some 750 short answers */
 /* A reply without the answer: names, figures, a message and eight warnings, with every character escaped. */
 #define FRAME_BYTES (4 * KIB)
 #define OUTAGE_BYTES (256 * KIB) /* for the finals that gather while the broker is away */
@@ -122,15 +122,15 @@ size_t sizing_sqlite_bytes(size_t request_bytes)
     return STORE_HEAP_BYTES + SIZING_MEMORY_STORE_BYTES + 4 * request_bytes;
 }
 
-/* Up to half of the queue's bytes are the backlog's while tasks subscribe. Returns what it needs beyond them.
- */
+/* While tasks subscribe, the backlog takes its bytes from the queue's, and leaves callers at least one
+ * place's worth. Returns what it needs beyond them. */
 static size_t size_for_backlog(struct sizing *sizing, size_t n_parallel)
 {
     size_t place_bytes = ROUTE_FREE_CORRELATION_BYTES + sizing->request_bytes;
     size_t n_bytes = sizing_sqlite_bytes(sizing->request_bytes) + 2 * SIZING_CHANGES_BYTES +
                      SIZING_JOB_PAYLOADS_BYTES + 2 * sizing->request_bytes +
                      SIZING_MAX_JOBS(n_parallel) * (SIZING_QUEUE_ENTRY_BYTES + SIZING_JOB_BYTES);
-    size_t lent_bytes = min_size(n_bytes - STORE_HEAP_BYTES / 2, sizing->n_places / 2 * place_bytes);
+    size_t lent_bytes = min_size(n_bytes - STORE_HEAP_BYTES / 2, (sizing->n_places - 1) * place_bytes);
     sizing->caller_bytes = sizing->n_places * place_bytes - lent_bytes;
     return n_bytes - lent_bytes;
 }

@@ -65,15 +65,6 @@ static void test_broker_restart_in_a_flood(void **state)
     survive(state, alarms_restart_broker, 64);
 }
 
-static void set_fault(const struct alarms *alarms, const char *name, bool is_set)
-{
-    const char *path = support_format("%s/%s", alarms->disk, name);
-    if (is_set)
-        support_write_file(path, "", 0);
-    else
-        unlink(path);
-}
-
 static void test_a_failing_disk_costs_no_alarm_and_is_told(void **state)
 {
     static const char *const faults[][2] = { { "full", "disk is full" },
@@ -84,12 +75,12 @@ static void test_a_failing_disk_costs_no_alarm_and_is_told(void **state)
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         alarms_await_trouble(&alarms, NULL);
         alarms_send(&alarms, 50, ALARM_TOPICS);
-        set_fault(&alarms, faults[i][0], true);
+        alarms_set_fault(&alarms, faults[i][0], true);
         alarms_send(&alarms, 50, ALARM_TOPICS);
         alarms_await_trouble(&alarms, faults[i][1]);
         alarms_collect(&alarms, alarms.n_sent);
         rig_assert_serving(alarms.rig);
-        set_fault(&alarms, faults[i][0], false);
+        alarms_set_fault(&alarms, faults[i][0], false);
     }
     struct test_message telemetry = rig_await_telemetry(alarms.rig, "backlog", 0);
     assert_int_equal(message_number(&telemetry, "lost_total"), 0);
@@ -99,7 +90,7 @@ static void test_a_failing_disk_costs_no_alarm_and_is_told(void **state)
 static void test_a_directory_that_cannot_be_made(void **state)
 {
     struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
-    set_fault(&alarms, "state", true);
+    alarms_set_fault(&alarms, "state", true);
     alarms_start_daemon(&alarms, QUICK, "");
     alarms_await_trouble(&alarms, "state directory is unusable");
     alarms_send(&alarms, 100, ALARM_TOPICS);

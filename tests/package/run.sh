@@ -40,7 +40,7 @@ check_unit() {
 check_serving() {
     local node=$1
     sed -e "s|/var/lib/slmd/|$work/|" -e "s|:1883|:$port|" -e "s|^# node: gw1|node: $node|" "$2" >"$work/$node.yaml"
-    env --chdir / "${@:3}" -c "$work/$node.yaml" &
+    env --chdir / XDG_STATE_HOME="$work" "${@:3}" -c "$work/$node.yaml" &
     daemon_pid=$!
     await is_up "$node"
     expect_equal "$("$slmctl" ask --broker "tcp://127.0.0.1:$port" --node "$node" "${question[@]}")" "$answer"

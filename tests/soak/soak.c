@@ -1,13 +1,15 @@
-/* SOAK_REQUESTS mixed requests, half under MQTT 5 and half under 3.1.1, with one fault after another.
+/* SOAK_REQUESTS mixed requests, half under MQTT 5 and half under 3.1.1, with one fault after another; then a
+ * quarter as many alarms.
  *
- * No id is used twice and nothing is retried. A request that is sent while the daemon is not connected never
- * reaches it, so the proof is a count: whenever the daemon has nothing left to do, its requests_total must
- * equal the number of different ids whose finals have come here. */
+ * No id is used twice, nothing is retried, and the session is clean. A request that is sent while the daemon
+ * is not connected never reaches it, so the proof is a count: whenever the daemon has nothing left to do, its
+ * requests_total must equal the number of different ids whose finals have come here. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "tests/support/alarms.h"
 #include "tests/support/endless.h"
 #include "tests/support/outage.h"
 #include "tests/support/process.h"
@@ -170,11 +172,16 @@ static void (*const faults[])(struct soak *soak) = {
     restart_broker, reload,         steal_client_id, freeze_broker,
 };
 
+static size_t count_requests(void)
+{
+    const char *chosen = getenv("SOAK_REQUESTS");
+    return chosen ? strtoul(chosen, NULL, 10) : 0;
+}
+
 /* The first fifth fills the prefix cache and the store of finals. */
 static void soak_under(void **state, const char *version)
 {
-    const char *chosen = getenv("SOAK_REQUESTS");
-    size_t n_requests = (chosen ? strtoul(chosen, NULL, 10) : 0) / 2;
+    size_t n_requests = count_requests() / 2;
     size_t n_faults = min_size(n_requests / MIN_REQUESTS_PER_FAULT, MAX_FAULTS);
     if (n_faults < COUNT_OF(faults))
         fail_msg("SOAK_REQUESTS must be at least %zu", 2 * COUNT_OF(faults) * MIN_REQUESTS_PER_FAULT);
@@ -186,7 +193,7 @@ static void soak_under(void **state, const char *version)
         rig, support_endless_model(false), rig->broker.url,
         support_format(
             QUICK_RECONNECT
-            "mqtt.version: %s\nmqtt.keepalive: 1s\ntelemetry.interval: 50ms\n"
+            "mqtt.session_expiry: 0\nmqtt.version: %s\nmqtt.keepalive: 1s\ntelemetry.interval: 50ms\n"
             "model.context: 512\nqueue.max_request_size: 1KiB\n"
             "generation: {max_tokens: 3, top_k: 8, stream: false}\ntasks: {note: {prompt: 'A {payload}'}}",
             version));
@@ -223,8 +230,52 @@ static void test_soak_under_3_1_1(void **state)
     soak_under(state, "3.1.1");
 }
 
+static void crash(struct alarms *alarms)
+{
+    alarms_restart_daemon(alarms, SIGKILL);
+}
+
+static void terminate(struct alarms *alarms)
+{
+    alarms_restart_daemon(alarms, SIGTERM);
+}
+
+static void fill_disk(struct alarms *alarms)
+{
+    alarms_set_fault(alarms, "full", true);
+    alarms_send(alarms, 10, ALARM_TOPICS);
+    alarms_await_trouble(alarms, "disk is full");
+    alarms_collect(alarms, alarms->n_answered + 10);
+    alarms_set_fault(alarms, "full", false);
+    daemon_await_log(&alarms->rig->daemon, "works again");
+}
+
+/* Here the proof is direct: every alarm has its result. */
+static void test_soak_of_alarms(void **state)
+{
+    void (*const alarm_faults[])(struct alarms *) = { crash, alarms_restart_broker, alarms_cut_power,
+                                                      terminate, fill_disk };
+    size_t n_alarms = count_requests() / 4,
+           n_faults = min_size(n_alarms / MIN_REQUESTS_PER_FAULT, MAX_FAULTS / 2);
+    struct alarms alarms = alarms_open(state, n_alarms + 20 * n_faults, true);
+    uint64_t random = 0;
+    alarms_start_daemon(&alarms, "max_tokens: 3", "");
+    for (size_t i = 0; i < n_faults; i++) {
+        alarms_collect(&alarms, alarms.n_sent / 2);
+        alarms_send(&alarms, n_alarms / n_faults, ALARM_TOPICS);
+        alarms_collect(&alarms, alarms.n_sent - 10 - support_random(&random) % (n_alarms / n_faults - 10));
+        alarm_faults[i % COUNT_OF(alarm_faults)](&alarms);
+        daemon_await_log(&alarms.rig->daemon, "connected");
+    }
+    alarms_collect(&alarms, alarms.n_sent);
+    print_message("%zu faults; %zu alarms, %zu results, %zu repeats\n", n_faults, alarms.n_sent,
+                  alarms.n_answered, alarms.n_repeats);
+    rig_await_telemetry(alarms.rig, "backlog", 0);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = { RIG_TEST(test_soak_under_5), RIG_TEST(test_soak_under_3_1_1) };
+    const struct CMUnitTest tests[] = { RIG_TEST(test_soak_under_5), RIG_TEST(test_soak_under_3_1_1),
+                                        RIG_TEST(test_soak_of_alarms) };
     return cmocka_run_group_tests(tests, outage_avoid_huge_pages, NULL);
 }

@@ -3,7 +3,8 @@ SOAK_REQUESTS ?= 100000
 SOAK = $(BUILD)/tests/soak/soak
 TSAN = -O1 -g -fsanitize=thread
 TSAN_SOURCES = $(filter-out $(LEVEL_SOURCES),$(call sources,daemon engine))
-TSAN_TESTS = $(SOAK) $(addprefix $(BUILD)/tests/e2e/test_,daemon_queue daemon_reload daemon_rollout daemon_watchdog broker_outages)
+TSAN_TESTS = $(SOAK) $(addprefix $(BUILD)/tests/e2e/test_,daemon_queue daemon_reload daemon_rollout daemon_watchdog broker_outages \
+    task_backlog task_order)
 
 $(BUILD)/obj/tsan/%.o: %.c
 	@mkdir -p $(@D)
@@ -13,7 +14,7 @@ $(BUILD)/obj/tsan/%.o: %.c
 $(BUILD)/tsan/slmd: $(call objects,$(addprefix tsan/,$(TSAN_SOURCES)) $(LEVEL_SOURCES)) | $(BUILD)/slmctl
 	@mkdir -p $(@D)
 	$(LINK) $(TSAN) $(DAEMON_LIBS)
-	ln -sf ../slmctl $(@D)/slmctl
+	ln -sf ../slmctl ../faulty_disk.so $(@D)
 
 soak:
 	@tools/scripts/packages.sh test

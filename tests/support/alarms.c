@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/endless.h"
@@ -144,6 +145,15 @@ void alarms_restart_broker(struct alarms *alarms)
     connect_clients(alarms);
     rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
     kill(rig->daemon.pid, SIGCONT);
+}
+
+void alarms_set_fault(const struct alarms *alarms, const char *name, bool is_set)
+{
+    const char *path = support_format("%s/%s", alarms->disk, name);
+    if (is_set)
+        support_write_file(path, "", 0);
+    else
+        unlink(path);
 }
 
 void alarms_await_trouble(const struct alarms *alarms, const char *text)

@@ -36,6 +36,8 @@ void alarms_restart_daemon(struct alarms *alarms, int signal_number);
 /* The same with SIGKILL, and the loss of all that was not synced. */
 void alarms_cut_power(struct alarms *alarms);
 void alarms_restart_broker(struct alarms *alarms);
+/* Makes or removes a file of that name on the disk; see faulty_disk.c. */
+void alarms_set_fault(const struct alarms *alarms, const char *name, bool is_set);
 /* Waits for a status whose trouble holds the text; for NULL, one without trouble. */
 void alarms_await_trouble(const struct alarms *alarms, const char *text);
 

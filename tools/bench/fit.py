@@ -43,7 +43,11 @@ class Trial:
     def configure(self, limit: str, port: int) -> None:
         model = {"path": str(self.model.path.resolve()), "context": CONTEXT, "threads": self.args.threads}
         settings = {"node": NODE, "model": model, "memory": {"limit": limit}, "queue": {"timeout": "60min"}}
-        self.config.write_text(json.dumps(settings | {"mqtt": {"broker": f"tcp://{HOST}:{port}"}}))
+        self.config.write_text(
+            json.dumps(
+                settings | {"mqtt": {"broker": f"tcp://{HOST}:{port}"}, "state": {"directory": "state"}}
+            )
+        )
 
     def check(self) -> str:
         return run(self.args.build / "slmd", "-c", self.config, "--check").output

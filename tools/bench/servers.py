@@ -99,7 +99,9 @@ class Slmd:
 @contextmanager
 def mosquitto(work: Path) -> Iterator[int]:
     port, config = free_port(), work / "mosquitto.conf"
-    config.write_text(f"listener {port} {HOST}\nallow_anonymous true\nset_tcp_nodelay true\n")
+    config.write_text(
+        f"listener {port} {HOST}\nallow_anonymous true\nset_tcp_nodelay true\nmax_queued_messages 100000\n"
+    )
     program = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin") or "mosquitto"
 
     def listens() -> bool:
@@ -123,7 +125,7 @@ def slmd(build: Path, model: Model, threads: int, system: str | None = None) -> 
             "queue": {"parallel": N_SLOTS},
         }
         config.write_text(json.dumps(settings | ({"generation": {"system": system}} if system else {})))
-        with background(build / "slmd", "-c", config) as process:
+        with background("env", f"XDG_STATE_HOME={directory}", build / "slmd", "-c", config) as process:
             server = Slmd(process, build, port, Path(directory))
             wait_for(process, lambda: server.receive("status").get("status") == "up")
             yield server
