@@ -42,7 +42,7 @@ bool choice_is_next(const struct matcher *matcher)
     return is_worth_scoring;
 }
 
-bool choice_may_be_skipped(const struct matcher *matcher)
+static bool may_be_empty(const struct matcher *matcher)
 {
     for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
          state++)
@@ -76,7 +76,7 @@ static void list_options(struct choice *choice, const struct matcher *matcher)
         choice->is_listed |= literals->is_scored || literals->n_edges > 1;
     }
     choice->has_confidence = !choice->is_call && (choice->is_listed || choice->n_options > 1);
-    if (choice_may_be_skipped(matcher))
+    if (may_be_empty(matcher))
         add_option(choice, slice_of("]"), false);
 }
 
@@ -202,6 +202,45 @@ static bool score_step(const struct choice *choice, struct option *option, const
     return index < option->n_exact ? id == row->best_id : is_tail(tokens, row->best_id, last);
 }
 
+const struct option *choice_greedy(const struct choice *choice)
+{
+    const struct option *option = choice->options;
+    while (!option->is_greedy)
+        option++;
+    return option;
+}
+
+/* Without the white space and punctuation that come before a value. */
+static struct slice letters_of(struct slice text)
+{
+    while (text.n_bytes > 0 && (json_is_space(text.text[0]) || strchr("\"[:,", text.text[0])))
+        text = slice_from(text, 1);
+    return text;
+}
+
+/* Whether the model's likeliest token is the greedy options' first step with other white space, or joined to
+ * the start of one of them. Its chance then counts for that step. */
+static bool differs_in_spelling(const struct choice *choice, const struct row *row,
+                                struct token_table *tokens)
+{
+    const struct option *greedy = choice_greedy(choice);
+    if (!choice_encode(choice, greedy, tokens) || choice->n_common >= tokens->encoded.n_ids)
+        return false;
+    struct slice piece = token_table_piece(tokens, row->best_id), wanted = letters_of(piece);
+    if (count_lead(choice, greedy, tokens) <= choice->n_common)
+        return wanted.n_bytes == 0
+                   ? piece.n_bytes > 0 && json_is_space(piece.text[piece.n_bytes - 1])
+                   : slice_equals(wanted, letters_of(token_table_piece(
+                                              tokens, tokens->encoded.ids[choice->n_common])));
+    for (const struct option *option = greedy; option < choice->options + choice->n_options; option++) {
+        struct slice letters = letters_of(option->text);
+        if (option->is_greedy &&
+            memcmp(letters.text, wanted.text, min_size(letters.n_bytes, wanted.n_bytes)) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Scores the options that have come the way of this row. Of the greedy ones among them, those stay so that
  * take the model's likeliest token, or else the likeliest that any takes. */
 static void score_row(struct choice *choice, const struct row *row, struct token_table *tokens)
@@ -218,18 +257,14 @@ static void score_row(struct choice *choice, const struct row *row, struct token
     }
     for (size_t i = 0; i < choice->n_options; i++)
         choice->options[i].is_greedy &= !(merits[i] < best);
-    if (isfinite(best) && choice->departure_id < 0) {
+    if (isfinite(best) && choice->depth == 0 && differs_in_spelling(choice, row, tokens)) {
+        double credit = log(exp(best) + row_probability(row, row->best_id)) - best;
+        for (size_t i = 0; i < choice->n_options; i++)
+            choice->options[i].score += credit;
+    } else if (isfinite(best) && choice->departure_id < 0) {
         choice->departure_id = row->best_id;
         choice->departure_depth = choice->depth;
     }
-}
-
-const struct option *choice_greedy(const struct choice *choice)
-{
-    const struct option *option = choice->options;
-    while (!option->is_greedy)
-        option++;
-    return option;
 }
 
 /* Unfinished options that have come the same way share their score. */

@@ -55,8 +55,6 @@ struct choice {
 
 /* Whether the next value can only be a literal, and is one to score. */
 bool choice_is_next(const struct matcher *matcher);
-/* Whether, besides, a bracket may come instead and leave an array empty. */
-bool choice_may_be_skipped(const struct matcher *matcher);
 /* max_tokens, the common ones included, is the room for probes. False if an option cannot be encoded. */
 bool choice_open(struct choice *choice, const struct matcher *matcher, struct slice pending,
                  size_t max_tokens, struct token_table *tokens);

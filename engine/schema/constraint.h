@@ -65,6 +65,8 @@ struct constraint {
     /* What the matcher and the printer have had, and no token holds yet. */
     char pending[CONSTRAINT_MAX_PENDING_BYTES];
     size_t n_pending_bytes;
+    uint8_t indents[SCHEMA_MAX_DEPTH +
+                    1]; /* by depth: the line break and spaces that the model put after a bracket */
     struct choice choice;
 
     struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];

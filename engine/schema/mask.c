@@ -15,7 +15,7 @@ enum verdict { VERDICT_NO = 0, VERDICT_UNKNOWN, VERDICT_MAYBE };
 static bool enters_choice(const struct matcher *matcher, char byte)
 {
     return choice_is_next(matcher) &&
-           !((byte == ']' || json_is_space(byte)) && choice_may_be_skipped(matcher));
+           !((byte == ']' || json_is_space(byte)) && matcher_modes(matcher) & 1 << MODE_OPENED);
 }
 
 size_t mask_follow(struct mask *mask, const struct mask_rule *rule, struct slice text, struct mask_rule *left)

@@ -15,8 +15,8 @@
  * option. */
 #define N_KEPT_BEFORE_CHOICE 2
 /* Below this chance for all its names together, the model means something that a tool's enum does not have.
- */
-#define MIN_ENUM_CHANCE 0.02
+ * In HWU64's commands to SmolLM2 360M, a room that was listed had 0.9 or more, and most others under 0.3. */
+#define MIN_ENUM_CHANCE 0.3
 #define MIN_COPIED_BYTES 3  /* fewer stand in any input by chance */
 #define MAX_QUOTED_BYTES 64 /* of the model's text, in a failure */
 
@@ -75,6 +75,17 @@ static void refuse_number(struct constraint_step *step, struct slice more)
 
 /* --- Text and tokens --- */
 
+/* After the matcher has had the byte. */
+static void note_indent(struct constraint *constraint, char byte)
+{
+    const struct matcher_state *state = constraint->matcher.states;
+    uint8_t *indent = &constraint->indents[state->depth];
+    if (state->mode == MODE_OPENED)
+        *indent = byte == '\n'                         ? 1
+                  : json_is_space(byte) && *indent > 0 ? min_size(*indent + 1, UINT8_MAX)
+                                                       : 0;
+}
+
 /* Gives text that the matcher allows to it and to the printer, and makes it pending. */
 static void accept(struct constraint_step *step, struct slice text)
 {
@@ -89,8 +100,21 @@ static void accept(struct constraint_step *step, struct slice text)
         }
         printer_add(&constraint->printer, matcher, text.text[i], next);
         matcher_copy(matcher, next);
+        note_indent(constraint, text.text[i]);
         constraint->pending[constraint->n_pending_bytes++] = text.text[i];
     }
+}
+
+/* A model that has begun to write a line for each member goes on best if its commas are followed so too. */
+static void accept_forced(struct constraint_step *step, char byte)
+{
+    const struct matcher *matcher = &step->constraint->matcher;
+    size_t indent = byte == ' ' && matcher->last_byte == ',' && matcher_modes(matcher) & MODES_BETWEEN
+                        ? step->constraint->indents[matcher->states->depth]
+                        : 0;
+    accept(step, indent > 0 ? slice_of("\n") : (struct slice){ &byte, 1 });
+    for (size_t i = 1; i < indent; i++)
+        accept(step, slice_of(" "));
 }
 
 static void drop_pending(struct constraint *constraint, size_t n_bytes)
@@ -176,7 +200,7 @@ static void write_option(struct constraint_step *step, const struct option *opti
 {
     struct constraint *constraint = step->constraint;
     const struct choice *choice = &constraint->choice;
-    constraint->certainty *= exp(option->score);
+    constraint->certainty *= fmin(exp(option->score), 1);
     if (choice->has_confidence && option->is_value)
         add_confidence(step, exp(option->score) / choice_total(choice));
     constraint->phase = PHASE_VALUE;
@@ -260,10 +284,10 @@ static void choose(struct constraint_step *step)
                   ", which is none of the field's values");
 }
 
-/* Whether an array stays empty is asked first, since it may hang on white space that no option has. */
+/* After a bracket the model is asked first, since it may want a line break or an empty array. */
 static bool must_choose(const struct matcher *matcher)
 {
-    return choice_is_next(matcher) && !choice_may_be_skipped(matcher);
+    return choice_is_next(matcher) && !(matcher_modes(matcher) & 1 << MODE_OPENED);
 }
 
 /* Writes on until the model is needed or the value is done. */
@@ -273,13 +297,14 @@ static void advance(struct constraint_step *step)
     const struct matcher *matcher = &constraint->matcher;
     while (constraint->phase == PHASE_VALUE && step->ids->n_ids <= step->ids->capacity) {
         int byte = matcher_forced_byte(matcher);
-        bool has_room = constraint->printer.n_bytes < CONSTRAINT_MAX_RUN_BYTES;
+        bool has_room =
+            max_size(constraint->printer.n_bytes, constraint->n_pending_bytes) < CONSTRAINT_MAX_RUN_BYTES;
         if (matcher_has_ended(matcher)) {
             end_value(step);
         } else if (has_room && byte != ' ' && must_choose(matcher)) {
             open_choice(step);
-        } else if (has_room && byte >= 0) {
-            accept(step, (struct slice){ &(char){ (char)byte }, 1 });
+        } else if (has_room && byte >= 0 && (byte == ' ' || !choice_is_next(matcher))) {
+            accept_forced(step, (char)byte);
         } else {
             step->is_row_spent |= !has_room;
             hand_over(step, 1);
@@ -510,6 +535,13 @@ static void take_token(struct constraint_step *step, int32_t id)
     token_list_add(step->ids, id);
 }
 
+/* Whether the token is only a part of the pending one. The rest would then come in pieces that the model has
+ * never seen there, and that lead it astray. */
+static bool splits_pending(const struct constraint_step *step, int32_t id)
+{
+    return token_table_piece(&step->work->tokens, id).n_bytes < step->constraint->n_pending_bytes;
+}
+
 /* The second draw is independent of the first, so that together they draw from the allowed tokens fairly. */
 static void guide(struct constraint_step *step, float *logits, struct engine_sampling sampling)
 {
@@ -519,7 +551,10 @@ static void guide(struct constraint_step *step, float *logits, struct engine_sam
     mask_apply(step->work->mask, &step->work->tokens, &rule, logits);
     constraint->matcher.is_guiding = false;
     sampling.seed = ~sampling.seed;
-    int32_t id = sampler_pick(step->work->sampler, logits, &sampling, NULL, step->ids->n_ids);
+    int32_t id;
+    while ((id = sampler_pick(step->work->sampler, logits, &sampling, NULL, step->ids->n_ids)) >= 0 &&
+           splits_pending(step, id))
+        logits[id] = -INFINITY;
     if (id >= 0)
         take_token(step, id);
     else
@@ -538,7 +573,7 @@ static void sample(struct constraint_step *step, float *logits)
         weigh(step, id);
         token_list_add(step->ids, id);
         step->constraint->phase = PHASE_COMMA;
-    } else if (mask_allows(work->mask, &work->tokens, &rule, id)) {
+    } else if (!splits_pending(step, id) && mask_allows(work->mask, &work->tokens, &rule, id)) {
         take_token(step, id);
     } else {
         bool is_settled = take_start(step, id);

@@ -220,6 +220,66 @@ static void forced_tokens_share_a_pass(void **state)
     engine_close(engine);
 }
 
+static size_t count_passes(struct engine *engine, int n_names)
+{
+    static struct outcome outcome;
+    struct error err;
+    const char *names = "";
+    for (int i = 0; i < n_names; i++)
+        names = support_format("%s%s'%c%c-%d'", names, i ? ", " : "", 'a' + i % 26, 'a' + i % 7, i);
+    struct engine_request request =
+        request_for(schemas_quote(support_format("{'enum': [%s]}", names)), 99, 1);
+    request.sampling.temperature = 0;
+    assert_int_equal(generate_submit(engine, request, &outcome, &err), 0);
+    size_t n_passes = 1;
+    while (engine_step(engine) > 0)
+        n_passes++;
+    json_decref(assert_valid(&request, &outcome));
+    return n_passes;
+}
+
+/* Random weights favour no name, which is the worst case. */
+static void a_long_list_takes_few_more_passes(void **state)
+{
+    (void)state;
+    struct engine *engine = open_engine(support_tiny_model("llama", "f32"), 1);
+    assert_in_range(count_passes(engine, 500), 3, 2 * count_passes(engine, 5));
+    engine_close(engine);
+}
+
+/* The example shows one key to a line, and the keys in another order than the schemas have. */
+static void a_real_model_writes_the_value_that_it_would_freely(void **state)
+{
+    (void)state;
+    static const char *const texts[] = { "fan F7 is at 4500", "gauge G2 shows 2.5e-6", "tank T9 has -0.75" };
+    static const char *const schemas[] = {
+        "{'type': 'object'}",
+        "{'properties': {'value': {'type': 'number'}, 'tag': {'enum': ['G2', 'G20', 'F7', 'T9']}}}",
+    };
+    static struct outcome outcome;
+    struct engine *engine = open_engine(support_download("smollm2-135m-q4_k_m.gguf"), 1);
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        const char *prompt =
+            support_format("pump P1 runs at 900\n{\n  'tag': 'P1',\n  'value': 900\n}\n%s\n", texts[i]);
+        struct engine_request request = generate_request(schemas_quote(prompt), 28, 1);
+        request.raw = true;
+        request.sampling.temperature = 0;
+        generate(engine, request, &outcome);
+        json_t *unconstrained = json_loads(outcome.text, JSON_DISABLE_EOF_CHECK, NULL);
+        assert_int_equal(json_object_size(unconstrained), 2);
+        for (size_t j = 0; j < COUNT_OF(schemas); j++) {
+            request.schema = schemas_quote(schemas[j]);
+            generate(engine, request, &outcome);
+            json_t *value = assert_valid(&request, &outcome);
+            if (!json_equal(value, unconstrained))
+                fail_msg("%s gave %s", texts[i], outcome.text);
+            json_decref(value);
+        }
+        json_decref(unconstrained);
+    }
+    engine_close(engine);
+}
+
 static void company_and_drafts_change_nothing(void **state)
 {
     (void)state;
@@ -365,6 +425,8 @@ int main(void)
         cmocka_unit_test(a_thought_leaves_room_for_the_answer),
         cmocka_unit_test(confidences_end_at_their_limits),
         cmocka_unit_test(forced_tokens_share_a_pass),
+        cmocka_unit_test(a_long_list_takes_few_more_passes),
+        cmocka_unit_test(a_real_model_writes_the_value_that_it_would_freely),
         cmocka_unit_test(company_and_drafts_change_nothing),
         cmocka_unit_test(confidence_equals_brute_force),
         cmocka_unit_test(confidence_equals_brute_force_on_real_weights),

@@ -138,11 +138,15 @@ static void favour(const char *written, const char *meant, const char *space, fl
     respace(meant, space, false, &whole);
     if (!agrees(&whole, &so_far) || so_far.n_bytes > whole.n_bytes)
         return;
-    size_t n_space_bytes = strlen(space), n_written = strlen(written);
-    bool lacks_space = n_written > 0 && strchr("{[,:", written[n_written - 1]) &&
-                       so_far.n_bytes >= n_space_bytes &&
-                       so_far.bytes[so_far.n_bytes - 1] != written[n_written - 1];
-    struct slice rest = slice_of(whole.bytes + so_far.n_bytes - (lacks_space ? n_space_bytes : 0));
+    size_t n_blank = 0,
+           n_written = strlen(written); /* it finishes white space that has begun as its own does */
+    while (n_blank < n_written && json_is_space(written[n_written - 1 - n_blank]))
+        n_blank++;
+    bool lacks_space = n_blank < strlen(space) && so_far.n_bytes > strlen(space) &&
+                       strcmp(so_far.bytes + so_far.n_bytes - strlen(space), space) == 0 &&
+                       strchr("{[,:", so_far.bytes[so_far.n_bytes - strlen(space) - 1]) &&
+                       strncmp(written + n_written - n_blank, space, n_blank) == 0;
+    struct slice rest = slice_of(whole.bytes + so_far.n_bytes - (lacks_space ? strlen(space) - n_blank : 0));
     assert_true(token_table_encode(&work.tokens, (struct slice){ rest.text, min_size(rest.n_bytes, 40) },
                                    slice_of("")));
     int32_t best = rest.n_bytes > 0 ? work.tokens.encoded.ids[0] : work.tokens.ends[0];

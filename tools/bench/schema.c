@@ -1,8 +1,10 @@
 /* bench-schema: how much sooner an answer under a schema is done than its tokens decoded one by one, and what
- * a mask over the model's vocabulary costs beside one such step. */
+ * a mask over the model's vocabulary costs beside one such step. Also what a choice among 500 names costs
+ * beside one among 5. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/util.h"
 #include "schema/mask.h"
@@ -33,6 +35,7 @@ struct trial {
     struct engine_usage usage;
     uint32_t n_passes;
     double schema_ms[MAX_RUNS], plain_ms[MAX_RUNS], mean_mask_ms[MAX_RUNS], worst_mask_ms[MAX_RUNS];
+    double long_list_ratios[MAX_RUNS];
 };
 
 static void record(const struct engine_event *event)
@@ -61,6 +64,44 @@ static int time_schema(struct trial *trial, size_t run, struct error *err)
         trial->n_passes += trial->n_answer_bytes > 0;
     trial->schema_ms[run] = trial->usage.decode_ms;
     return 0;
+}
+
+/* The processor time of a whole request, from compiling its schema on; or -1. */
+static double time_names(struct trial *trial, int n_names, struct error *err)
+{
+    static const char *const kinds[] = { "pump P", "fan F", "mixer M", "conveyor C", "boiler B" };
+    static const char text[] = "Which machine is this about? The bearing of pump P-300 is hot.";
+    json_t *names = json_array();
+    for (int i = 0; i < n_names; i++)
+        json_array_append_new(
+            names, json_sprintf("%s-%d", kinds[i % COUNT_OF(kinds)], 300 + i / (int)COUNT_OF(kinds)));
+    json_t *schema =
+        json_pack("{s{s{so}} s[s]}", "properties", "machine", "enum", names, "required", "machine");
+    char *schema_text = json_dumps(schema, 0);
+    struct message message = message_of(ROLE_USER, text, strlen(text));
+    struct engine_request request = { .messages = &message,
+                                      .n_messages = 1,
+                                      .max_tokens = 64,
+                                      .schema = schema_text,
+                                      .sampling = { .top_p = 1, .repeat_penalty = 1 },
+                                      .user = trial };
+    clock_t start = clock();
+    int result = engine_submit(trial->engine, &request, record, NULL, err);
+    while (engine_step(trial->engine) > 0)
+        continue;
+    free(schema_text);
+    json_decref(schema);
+    return result < 0 ? -1 : (double)(clock() - start);
+}
+
+/* The first request leaves the prompt in the cache, so that its cost hides nothing. */
+static int time_lists(struct trial *trial, size_t run, struct error *err)
+{
+    if (time_names(trial, 5, err) < 0)
+        return -1;
+    double few = time_names(trial, 5, err), many = time_names(trial, 500, err);
+    trial->long_list_ratios[run] = many / few;
+    return few < 0 || many < 0 ? -1 : 0;
 }
 
 /* As many tokens at the same depth, without even sampling. The time does not depend on which they are. */
@@ -131,8 +172,8 @@ static int measure(struct trial *trial, const struct engine_options *options, si
         open_lexicon(trial, options->model_path, err) < 0)
         return -1;
     for (size_t run = 0; run < n_runs; run++)
-        if (time_schema(trial, run, err) < 0 || time_plain(trial, run, err) < 0 ||
-            time_masks(trial, run, err) < 0)
+        if (time_lists(trial, run, err) < 0 || time_schema(trial, run, err) < 0 ||
+            time_plain(trial, run, err) < 0 || time_masks(trial, run, err) < 0)
             return -1;
     return 0;
 }
@@ -155,12 +196,13 @@ static void report(struct trial *trial, size_t n_runs)
     double schema_ms = median(trial->schema_ms, n_runs), plain_ms = median(trial->plain_ms, n_runs);
     double step_ms = plain_ms / (trial->usage.n_completion_tokens - 1);
     json_t *line = json_pack(
-        "{ss si si si si sf sf sf sf sf sf ss%}", "model", engine_info(trial->engine)->model_name, "threads",
-        (int)engine_info(trial->engine)->n_threads, "vocabulary", (int)trial->tokens.n_vocab, "tokens",
-        (int)trial->usage.n_completion_tokens, "passes", (int)trial->n_passes, "schema_ms", schema_ms,
-        "one_by_one_ms", plain_ms, "speedup", plain_ms / schema_ms, "step_ms", step_ms, "mask_mean_share",
-        median(trial->mean_mask_ms, n_runs) / step_ms, "mask_worst_share",
-        median(trial->worst_mask_ms, n_runs) / step_ms, "answer", trial->answer, trial->n_answer_bytes);
+        "{ss si si si si sf sf sf sf sf sf sf ss%}", "model", engine_info(trial->engine)->model_name,
+        "threads", (int)engine_info(trial->engine)->n_threads, "vocabulary", (int)trial->tokens.n_vocab,
+        "tokens", (int)trial->usage.n_completion_tokens, "passes", (int)trial->n_passes, "schema_ms",
+        schema_ms, "one_by_one_ms", plain_ms, "speedup", plain_ms / schema_ms, "step_ms", step_ms,
+        "mask_mean_share", median(trial->mean_mask_ms, n_runs) / step_ms, "mask_worst_share",
+        median(trial->worst_mask_ms, n_runs) / step_ms, "names_500_to_5",
+        median(trial->long_list_ratios, n_runs), "answer", trial->answer, trial->n_answer_bytes);
     json_dumpf(line, stdout, JSON_REAL_PRECISION(4));
     putchar('\n');
     json_decref(line);
