@@ -181,6 +181,29 @@ static void rows_keep_their_column_names_across_pages(void **state)
     }
 }
 
+static void a_table_may_reach_into_the_margins(void **state)
+{
+    (void)state;
+    const char *pages = "";
+    for (int page = 1; page <= 3; page++) {
+        pages = support_format("%s%%\n%s", pages, row_at("B 10", 820, "Code|Limit", false));
+        for (int row = 1; row <= 30; row++)
+            pages = support_format("%s%s", pages,
+                                   row_at("H 10", 820 - 26 * row, support_format("%d|%d", page, row), false));
+        pages = support_format("%s\f", pages);
+    }
+    const char *passages = passages_of_pdf(pages);
+    support_assert_contains(passages, "Code: 2; Limit: 30\n3||Code: 3; Limit: 1\n");
+}
+
+static void the_hidden_text_of_ocr_is_read(void **state)
+{
+    (void)state;
+    assert_string_equal(
+        passages_of_pdf(support_format("%%\n3 Tr %s", manuals_text("H 10", 50, 700, "Use 45 Nm."))),
+        "1||Use 45 Nm.\n");
+}
+
 static void a_list_of_values_has_no_header(void **state)
 {
     (void)state;
@@ -193,7 +216,7 @@ static void each_page_keeps_its_last_line_and_its_own_heading(void **state)
 {
     (void)state;
     static const char *const last_lines[] = { "DANGER High voltage", "Fill it with oil.",
-                                              "Lubricant: mineral oil", "Max 10 bar" };
+                                              "Lubricant: mineral oil", "Max 10 bar", "Wear gloves" };
     for (size_t i = 0; i < COUNT_OF(last_lines); i++) {
         const char *pages = "", *expected = "";
         for (int page = 1; page <= 4; page++) {
@@ -235,6 +258,8 @@ int main(void)
         cmocka_unit_test(what_is_struck_out_or_cropped_is_left_out),
         cmocka_unit_test(rows_keep_their_column_names_across_pages),
         cmocka_unit_test(a_heading_may_stand_beside_its_text_but_not_in_a_figure),
+        cmocka_unit_test(a_table_may_reach_into_the_margins),
+        cmocka_unit_test(the_hidden_text_of_ocr_is_read),
         cmocka_unit_test(a_list_of_values_has_no_header),
         cmocka_unit_test(each_page_keeps_its_last_line_and_its_own_heading),
     };

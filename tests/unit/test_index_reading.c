@@ -246,10 +246,12 @@ static void html_is_read_as_a_browser_shows_it(void **state)
         "<i>R2</i></h1><!-- 5 -->"
         "<p>Life:\n10<sup>7</sup> at &minus;20&nbsp;&deg;C, 250<sup>1)</sup> V, CO<sub>2</sub>, "
         "<del>60</del>45<script>x=1</script>"
-        "<img alt=DANGER src='data:image/png;base64,AAAA'><ol start=3><li><p>Open<li>Close</ol><h2>Sizes</h2>"
+        "<img alt=DANGER src='data:image/png;base64,AAAA'><ol "
+        "start=3><li><p>Open<li>Close</ol><h2>Note</h2><h2>Sizes</h2>"
         "<table><tr><th rowspan=2>Type<th colspan=2>Current<tr><th>min<th>max<tr><td colspan=3>400 V"
         "<tr><td rowspan=2>A<td>1<td>2<tr><td colspan=2>3</table><pre>a   b\n  c</pre>",
-        "0|Relay R2|Relay R2\n\nLife: 10^7 at −20 °C, 250 ^1) V, CO2, 45 DANGER\n\n3. Open\n\n4. Close\n"
+        "0|Relay R2|Relay R2\n\nLife: 10^7 at −20 °C, 250 ^1) V, CO2, 45 DANGER\n\n3. Open\n\n4. "
+        "Close\n\nNote\n"
         "0|Relay R2 > Sizes|Sizes\n\nType: A; Current min: 1; Current max: 2 (400 V)\n"
         "Type: A; Current min: 3; Current max: 3 (400 V)\n\na   b\n  c\n");
     manuals_write("deep.html", repeat("<div>", 1100));

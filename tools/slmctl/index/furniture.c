@@ -16,6 +16,7 @@
 /* The lines in the margins of a page. */
 struct edges {
     struct line *lines[10];
+    const struct line *body; /* the first line that is in neither */
     size_t n_lines;
 };
 
@@ -119,8 +120,9 @@ static enum likeness find_on_page(const struct edges *edges, const struct line *
     return found;
 }
 
-/* A line that repeats is dropped only if it tells nothing: it is no warning, no sentence, and has no value.
- * Its first occurrence stays too. `pages` is indexed by page number. */
+/* A line that repeats is dropped only if it tells nothing: it is no warning and no sentence, and either has
+ * the page's number or is a header without a value. Its first occurrence stays too. `pages` is indexed by
+ * page number. */
 static void judge_margin_line(const struct edges *pages, uint32_t n_pages, struct line *line)
 {
     size_t n_before = 0, n_after = 0;
@@ -136,8 +138,10 @@ static void judge_margin_line(const struct edges *pages, uint32_t n_pages, struc
     }
     if (n_before + n_after < 2)
         return;
-    bool tells = text_warns(line->text) || text_count_trailing(line->text, ".!") ||
-                 (!is_numbered && (text_has_digit(line->text) || slice_contains(line->text, ":")));
+    bool is_footer = line->kind == LINE_TEXT && (!pages[line->page].body || line > pages[line->page].body);
+    bool tells =
+        text_warns(line->text) || text_count_trailing(line->text, ".!") ||
+        (!is_numbered && (is_footer || text_has_digit(line->text) || slice_contains(line->text, ":")));
     bool is_first = n_before == 0 && text_count_leading(line->text, TEXT_DIGITS) < line->text.n_bytes;
     if (!tells && !is_first)
         line->kind = LINE_FURNITURE;
@@ -150,6 +154,8 @@ static void mark_running_lines(struct outline *outline)
     struct edges *pages = alloc_check(calloc(outline->n_pages + 1, sizeof *pages));
     for (struct line *line = outline->lines; line < outline->lines + outline->n_lines; line++) {
         struct edges *edges = &pages[line->page];
+        if (!edges->body && !line->is_in_margin && line->kind != LINE_BLANK)
+            edges->body = line;
         if (line->is_in_margin && edges->n_lines < COUNT_OF(edges->lines))
             edges->lines[edges->n_lines++] = line;
     }

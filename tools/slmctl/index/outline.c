@@ -19,6 +19,8 @@ struct line *outline_add(struct outline *outline, enum line_kind kind, struct sl
     char *copy = alloc_copy(text);
     struct slice whole = { copy, text_clean(copy, text.n_bytes) };
     text = utf8_trim(whole);
+    if (kind == LINE_HEADING && text_is_signal_word(text)) /* the section goes on after a warning */
+        kind = LINE_TEXT;
     uint32_t indent = (uint32_t)text_count_leading(whole, " \t");
     memmove(copy, text.text, text.n_bytes);
     copy[text.n_bytes] = '\0';

@@ -9,7 +9,7 @@
 /* In place. Leaves UTF-8 with a NUL after it, plain spaces, no embedded files, and no control characters but
  * '\t', '\n' and
  * '\f'. Returns its length. */
-size_t text_clean(char *text, size_t n_bytes);
+size_t text_clean(char *bytes, size_t n_bytes);
 
 /* Whether `next` goes on with a word, a code or a range that the end of `line` has broken at a hyphen. The
  * hyphen stays, since it may be the word's own. */

@@ -350,6 +350,16 @@ static bool could_number_page(const struct page *page, const struct words *line)
            text_has_digit(page_word_text(page, &line->first[line->n_words - 1]));
 }
 
+/* Whether the line makes a table with the next two, towards the middle of the page. */
+static bool is_row(const struct page *page, const struct words *lines, size_t n_lines, size_t i, bool at_top)
+{
+    struct page_table found = { 0 };
+    bool has_three = at_top ? i + 3 <= n_lines : i >= 2;
+    size_t n_rows = has_three ? aligned_find_table(page, &lines[at_top ? i : i - 2], 3, &found) : 0;
+    table_free(&found.table);
+    return n_rows == 3;
+}
+
 /* How many lines at one end of the page lie in its margin, with a gap between them and the body. */
 static size_t count_margin_lines(const struct page *page, const struct words *lines, size_t n_lines,
                                  bool at_top)
@@ -361,7 +371,8 @@ static size_t count_margin_lines(const struct page *page, const struct words *li
         bool is_inside = (at_top ? box.bottom : page->height - box.top) > MARGIN * page->height;
         if (line->first->table || (is_inside && (at_top || n > 1 || !could_number_page(page, line))))
             break;
-        if (gap_above(at_top ? line + 1 : line) > 1)
+        if (gap_above(at_top ? line + 1 : line) > 1 &&
+            !is_row(page, lines, n_lines, (size_t)(line - lines), at_top))
             n_margin = n;
     }
     return n_margin;
@@ -383,7 +394,7 @@ static void find_body_size(struct layout *layout, struct words words)
 {
     size_t *counts = layout->bytes_by_size, most = 1;
     for (const struct word *word = words.first; word < words.first + words.n_words; word++)
-        counts[(size_t)fminf(roundf(2 * word->size), COUNT_OF(layout->bytes_by_size) - 1)] += word->n_bytes;
+        counts[(size_t)roundf(2 * fminf(word->size, UINT8_MAX - 1))] += word->n_bytes;
     for (size_t i = 1; i < COUNT_OF(layout->bytes_by_size); i++)
         most = counts[i] > counts[most] ? i : most;
     layout->body_size = (float)most / 2;

@@ -38,7 +38,8 @@ static bool is_garbled(const struct page *page)
             unsigned char c = (unsigned char)word.text[at];
             bool is_unreadable = strncmp(word.text + at, UNREADABLE, 3) == 0;
             n_characters += (c & 0xC0) != 0x80;
-            n_odd += is_unreadable || (at > 0 && strchr("!\"#$%&'()*+", c) && c != word.text[at - 1]);
+            n_odd +=
+                is_unreadable || (at > 0 && strchr("!\"#$%&'()*+", c) && word.text[at] != word.text[at - 1]);
             n_foreign += c >= 0xC0;
             n_letters += is_spelt && isalpha(c);
             n_vowels += is_spelt && strchr("aeiouy", tolower(c));

@@ -33,7 +33,7 @@
     X(cairo_surface_observer_add_fill_callback) X(cairo_surface_observer_add_stroke_callback) \
     X(cairo_surface_set_device_scale) X(cairo_scale) \
     X(cairo_copy_path) X(cairo_user_to_device) X(cairo_path_destroy) X(cairo_destroy) X(cairo_surface_destroy)
-#define DECLARE(name) __typeof__(&(name)) name;
+#define DECLARE(name) __typeof__(name) *(name);
 #define LOAD(name) lib.name = load(handle, #name);
 /* clang-format on */
 
