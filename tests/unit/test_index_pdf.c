@@ -181,6 +181,24 @@ static void rows_keep_their_column_names_across_pages(void **state)
     }
 }
 
+static void a_new_title_ends_a_table_and_a_new_page_does_not(void **state)
+{
+    (void)state;
+    const char *first = support_format(
+        "%s%s%s", manuals_text("H 10", 50, 735, "The drive shows these faults."),
+        row_at("B 10", 720, "Code|Cause|Limit", true), row_at("H 10", 694, "F01|Leak|2 bar", true));
+    const char *form = "%%\n%s\f%%\n%s%s", *row = row_at("H 10", 720, "F02|Heat|80 K", false);
+    support_assert_contains(
+        passages_of_pdf(support_format(form, first, manuals_text("B 14", 50, 790, "Spare parts"),
+                                       row_at("H 10", 720, "P1|Seal|2", true))),
+        "\nP1  Seal  2\n");
+    first = support_format("%s%s", row_at("B 10", 720, "Code|Cause|Limit", false),
+                           row_at("H 10", 694, "F01|Leak|2 bar", false));
+    support_assert_contains(passages_of_pdf(support_format(
+                                form, first, manuals_text("H 10", 50, 735, "Table 1, continued"), row)),
+                            "Code: F02; Cause: Heat; Limit: 80 K");
+}
+
 static void a_table_may_reach_into_the_margins(void **state)
 {
     (void)state;
@@ -260,6 +278,7 @@ int main(void)
         cmocka_unit_test(a_heading_may_stand_beside_its_text_but_not_in_a_figure),
         cmocka_unit_test(a_table_may_reach_into_the_margins),
         cmocka_unit_test(the_hidden_text_of_ocr_is_read),
+        cmocka_unit_test(a_new_title_ends_a_table_and_a_new_page_does_not),
         cmocka_unit_test(a_list_of_values_has_no_header),
         cmocka_unit_test(each_page_keeps_its_last_line_and_its_own_heading),
     };

@@ -1,6 +1,5 @@
 /* Tables without upright rules: lines whose cells stand under each other, with gaps that none of them
  * crosses. */
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/util.h"
@@ -68,11 +67,6 @@ static size_t widen_columns(struct columns *columns, const struct page *page, st
     return n_filled;
 }
 
-static float gap_above(const struct words *line)
-{
-    return (words_box(line[0]).top - words_box(line[-1]).bottom) / words_main(*line)->size;
-}
-
 /* A line with leaders is an entry in a list or in the contents. */
 static bool could_be_row(const struct page *page, struct words line)
 {
@@ -85,12 +79,12 @@ static bool could_be_row(const struct page *page, struct words line)
 
 /* Lines with only a first cell belong to the table if a fuller one follows. */
 static size_t find_columns(struct columns *columns, const struct page *page, const struct words *lines,
-                           size_t n_lines)
+                           size_t n_lines, size_t n_open_columns)
 {
     struct columns trial = { 0 };
     size_t n_taken = 0, n_full = 0, n_cells = 0;
     for (size_t i = 0; i < n_lines && i <= n_taken + 2 && could_be_row(page, lines[i]); i++) {
-        if (i > 0 && (gap_above(&lines[i]) > MAX_ROW_GAP ||
+        if (i > 0 && (words_gap_above(&lines[i]) > MAX_ROW_GAP ||
                       words_main(lines[i])->size > 1.25f * words_main(lines[0])->size))
             break;
         size_t n_filled = widen_columns(&trial, page, lines[i]);
@@ -99,13 +93,14 @@ static size_t find_columns(struct columns *columns, const struct page *page, con
         n_full += n_filled > 1;
         n_cells += n_filled > 1 ? n_filled : 0;
         if (n_filled > 1 ||
-            (column_of(&trial, lines[i].first->box) > 0 && gap_above(&lines[i]) < MAX_WRAP_GAP)) {
+            (column_of(&trial, lines[i].first->box) > 0 && words_gap_above(&lines[i]) < MAX_WRAP_GAP)) {
             n_taken = i + 1;
             *columns = trial;
         }
     }
     bool is_sparse = 2 * n_cells <= n_full * columns->n_columns; /* as the labels of a figure are */
-    return !is_sparse && n_full >= (columns->n_columns > 2 ? 2 : 3) ? n_taken : 0;
+    size_t min_rows = columns->n_columns == n_open_columns ? 1 : columns->n_columns > 2 ? 2 : 3;
+    return !is_sparse && n_full >= min_rows ? n_taken : 0;
 }
 
 static bool has_rule_above(const struct page *page, const struct columns *columns, const struct words *line)
@@ -131,7 +126,7 @@ static bool continues_row(const struct page *page, const struct columns *columns
     bool wraps_first = text_starts_lower(page_word_text(page, line->first)) &&
                        !text_has_digit(page_word_text(page, line->first)) &&
                        !text_starts_lower(page_word_text(page, line[-1].first));
-    return gap_above(line) < MAX_WRAP_GAP && (n_numbers == 0 || (n_cells == 1 && line->n_words > 2)) &&
+    return words_gap_above(line) < MAX_WRAP_GAP && (n_numbers == 0 || (n_cells == 1 && line->n_words > 2)) &&
            (!has_first || (wraps_first && n_cells < columns->n_columns));
 }
 
@@ -163,10 +158,10 @@ static void add_row(struct page_table *found, const struct page *page, const str
 }
 
 size_t aligned_find_table(const struct page *page, const struct words *lines, size_t n_lines,
-                          struct page_table *found)
+                          size_t n_open_columns, struct page_table *found)
 {
     struct columns columns = { 0 };
-    if ((n_lines = find_columns(&columns, page, lines, n_lines)) == 0)
+    if ((n_lines = find_columns(&columns, page, lines, n_lines, n_open_columns)) == 0)
         return 0;
     size_t n_rules = 0;
     for (size_t i = 1; i < n_lines; i++)

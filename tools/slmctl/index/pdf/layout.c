@@ -23,12 +23,6 @@
 
 static void add_words(struct layout *layout, struct words words, unsigned nesting);
 
-static float gap_above(const struct words *line)
-{
-    return (words_box(line[0]).top - words_box(line[-1]).bottom) /
-           fminf(words_main(line[0])->size, words_main(line[-1])->size);
-}
-
 static struct words joined(const struct words *lines, size_t n_lines)
 {
     const struct words *last = &lines[n_lines - 1];
@@ -83,13 +77,14 @@ static size_t find_header_end(const struct page_table *found, size_t first)
     return is_bold && !found->is_ruled && found->first_plain_row > end ? found->first_plain_row : end;
 }
 
-static bool continues_last_table(const struct layout *layout, const struct page_table *found)
+/* Those of a table with names that ended the page before, if nothing has come since; else 0. */
+static size_t count_open_columns(const struct layout *layout)
 {
-    const struct page_table *last = &layout->last_table;
-    return last->table.names && layout->n_lines_since_table == 0 &&
-           layout->outline->n_pages == layout->last_table_page + 1 &&
-           found->table.n_columns == last->table.n_columns &&
-           fabsf(found->width - last->width) < 0.2f * last->width;
+    const struct table *last = &layout->last_table.table;
+    return last->names && !layout->has_text_since_table &&
+                   layout->outline->n_pages == layout->last_table_page + 1
+               ? last->n_columns
+               : 0;
 }
 
 static bool repeats_names(const struct table *table, size_t row, const struct table *earlier)
@@ -104,7 +99,8 @@ static void add_table(struct layout *layout, struct page_table *found)
     struct table *table = &found->table;
     size_t first = table_first_full_row(table);
     bool is_bold = found->first_plain_row > first && found->first_plain_row < table->n_rows;
-    bool continues = continues_last_table(layout, found);
+    bool continues = table->n_columns == count_open_columns(layout) &&
+                     fabsf(found->width - layout->last_table.width) < 0.2f * found->width;
     if (is_bold || table_has_labels_above_values(table, first) ||
         (continues ? repeats_names(table, first, &layout->last_table.table)
                    : found->is_ruled && table_has_only_labels(table, first)))
@@ -115,7 +111,7 @@ static void add_table(struct layout *layout, struct page_table *found)
     table_free(&layout->last_table.table);
     layout->last_table = *found;
     layout->last_table_page = layout->outline->n_pages;
-    layout->n_lines_since_table = 0;
+    layout->has_text_since_table = false;
 }
 
 /* A title is centred, or starts no further right than some of the text; a figure's labels stand anywhere. */
@@ -140,7 +136,7 @@ static bool is_in_line_with_text(const struct words *lines, size_t i, size_t n_l
 static size_t add_text(struct layout *layout, const struct words *lines, size_t i, size_t n_lines)
 {
     enum line_style style = style_of(layout, lines[i]);
-    bool is_apart = i == 0 || gap_above(&lines[i]) > PARAGRAPH_GAP;
+    bool is_apart = i == 0 || words_gap_above(&lines[i]) > PARAGRAPH_GAP;
 
     bool is_marked =
         style == STYLE_LARGE || (style == STYLE_BOLD && starts_with_section_number(layout->page, lines[i]));
@@ -149,14 +145,15 @@ static size_t add_text(struct layout *layout, const struct words *lines, size_t 
     while (style != STYLE_PLAIN && n_alike < 3 && i + n_alike < n_lines && !lines[i + n_alike].first->table &&
            is_same_type(lines[i], lines[i + n_alike]) &&
            !text_count_leading(page_word_text(layout->page, lines[i + n_alike].first), TEXT_DIGITS) &&
-           gap_above(&lines[i + n_alike]) <= PARAGRAPH_GAP)
+           words_gap_above(&lines[i + n_alike]) <= PARAGRAPH_GAP)
         n_alike++;
     bool is_title = starts && style != STYLE_PLAIN && n_alike <= (is_marked ? 2 : 1) &&
                     is_in_line_with_text(lines, i, n_lines);
     if (starts)
         outline_add_blank(layout->outline);
-    add_line(layout, &lines[i], is_title ? n_alike : 1)->style = is_title ? style : STYLE_PLAIN;
-    layout->n_lines_since_table++;
+    struct line *line = add_line(layout, &lines[i], is_title ? n_alike : 1);
+    line->style = is_title ? style : STYLE_PLAIN;
+    layout->has_text_since_table |= !strcasestr(line->text.text, "continued");
     return is_title ? n_alike : 1;
 }
 
@@ -247,7 +244,7 @@ static bool has_rows(const struct page *page, const struct words *lines, struct 
 {
     size_t n_breaks = 0;
     for (size_t i = 1; i < gutter.n_lines; i++)
-        n_breaks += gap_above(&lines[i]) > PARAGRAPH_GAP &&
+        n_breaks += words_gap_above(&lines[i]) > PARAGRAPH_GAP &&
                     beside_gutter(lines[i], gutter.x, true).n_words > 0 &&
                     beside_gutter(lines[i], gutter.x, false).n_words > 0;
     float top = words_box(lines[0]).bottom, bottom = words_box(lines[gutter.n_lines - 1]).top;
@@ -300,7 +297,7 @@ static bool add_side_heading(struct layout *layout, const struct words *lines, s
     size_t n_title_lines = words_split_lines(title, &title_lines);
     outline_add_blank(layout->outline);
     add_line(layout, title_lines, n_title_lines)->style = STYLE_LARGE;
-    layout->n_lines_since_table++;
+    layout->has_text_since_table = true;
     free(title_lines);
     add_words(layout, (struct words){ beside.first, all.n_words - title.n_words }, nesting);
     return true;
@@ -317,7 +314,7 @@ static size_t add_any_table(struct layout *layout, const struct words *lines, si
     /* A heading's number stands apart from its title as a cell would. */
     if (style_of(layout, lines[0]) >= STYLE_BOLD && starts_with_section_number(layout->page, lines[0]))
         return 0;
-    n_lines = aligned_find_table(layout->page, lines, n_lines, &found);
+    n_lines = aligned_find_table(layout->page, lines, n_lines, count_open_columns(layout), &found);
     if (n_lines > 0)
         add_table(layout, &found);
     return n_lines;
@@ -346,7 +343,7 @@ static void add_words(struct layout *layout, struct words words, unsigned nestin
 /* On a short page, the footer may follow the text. */
 static bool could_number_page(const struct page *page, const struct words *line)
 {
-    return gap_above(line) > 2 * PARAGRAPH_GAP + 1 &&
+    return words_gap_above(line) > 2 * PARAGRAPH_GAP + 1 &&
            text_has_digit(page_word_text(page, &line->first[line->n_words - 1]));
 }
 
@@ -355,7 +352,7 @@ static bool is_row(const struct page *page, const struct words *lines, size_t n_
 {
     struct page_table found = { 0 };
     bool has_three = at_top ? i + 3 <= n_lines : i >= 2;
-    size_t n_rows = has_three ? aligned_find_table(page, &lines[at_top ? i : i - 2], 3, &found) : 0;
+    size_t n_rows = has_three ? aligned_find_table(page, &lines[at_top ? i : i - 2], 3, 0, &found) : 0;
     table_free(&found.table);
     return n_rows == 3;
 }
@@ -371,7 +368,7 @@ static size_t count_margin_lines(const struct page *page, const struct words *li
         bool is_inside = (at_top ? box.bottom : page->height - box.top) > MARGIN * page->height;
         if (line->first->table || (is_inside && (at_top || n > 1 || !could_number_page(page, line))))
             break;
-        if (gap_above(at_top ? line + 1 : line) > 1 &&
+        if (words_gap_above(at_top ? line + 1 : line) > 1 &&
             !is_row(page, lines, n_lines, (size_t)(line - lines), at_top))
             n_margin = n;
     }
@@ -386,6 +383,8 @@ static void add_margin(struct layout *layout, const struct words *lines, size_t 
         struct line *line = add_line(layout, &lines[i], 1);
         line->is_in_margin = true;
         line->style = style_of(layout, lines[i]);
+        layout->has_text_since_table |=
+            line->style == STYLE_LARGE && !strcasestr(line->text.text, "continued");
     }
 }
 

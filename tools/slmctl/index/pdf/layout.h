@@ -12,7 +12,7 @@ struct layout {
     float body_size;
     struct page_table last_table;
     uint32_t last_table_page;
-    size_t n_lines_since_table; /* but for those in the margins */
+    bool has_text_since_table; /* other than running headers and footers */
 };
 
 /* Adds the page's lines to the outline, and reorders its words. */

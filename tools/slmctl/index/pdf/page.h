@@ -54,6 +54,8 @@ struct box words_box(struct words words);
 /* The word that has the line's usual type. */
 const struct word *words_main(struct words line);
 bool words_are_bold(struct words words);
+/* To the line before it in the array, in multiples of the type's size. */
+float words_gap_above(const struct words *line);
 /* Whether a gap as between two columns lies before the word, which is not its line's first. */
 bool word_follows_gap(const struct word *word);
 

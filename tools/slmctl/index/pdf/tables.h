@@ -19,8 +19,9 @@ struct page_table {
  */
 void grid_find_tables(const struct page *page, struct words *words);
 
-/* Returns how many of the first lines are a table without upright rules, or 0. The caller frees the table. */
+/* Returns how many of the first lines are a table without upright rules, or 0. One row is enough if it has
+ * the `n_open_columns` of a table that the page before left open. The caller frees the table. */
 size_t aligned_find_table(const struct page *page, const struct words *lines, size_t n_lines,
-                          struct page_table *found);
+                          size_t n_open_columns, struct page_table *found);
 
 #endif

@@ -100,6 +100,12 @@ bool words_are_bold(struct words words)
     return 8 * n_bold > 7 * n_all;
 }
 
+float words_gap_above(const struct words *line)
+{
+    return (words_box(line[0]).top - words_box(line[-1]).bottom) /
+           fminf(words_main(line[0])->size, words_main(line[-1])->size);
+}
+
 bool word_follows_gap(const struct word *word)
 {
     return word->box.left - word[-1].box.right > COLUMN_GAP * fmaxf(word->size, word[-1].size);
