@@ -6,20 +6,17 @@
 #include "daemon/search/rank.h"
 
 #define FUSION_OFFSET 5.0 /* a hit at place i of a list adds 1 / (this + i) */
-/* Without a reranker, a question has sources if its nearest passage stands out from the average one by this
- * share of what is possible, or by less if the words agree. */
-#define MIN_CONTRAST 0.45
-#define COVERAGE_CONTRAST 0.3
-#define MIN_SHARE_OF_BEST 0.3
 
-/* What the reranker reads for one question, and so what a search costs. */
-#define MAX_RERANKED_TOKENS 3200
+/* What the reranker reads for one question, and so what a search costs. More found no more passages. */
+#define MAX_RERANKED_TOKENS 2000
 #define FUSION_WEIGHT 10.0 /* of the fused score, beside the reranker's logit */
 #define CODE_BONUS 3.0
-/* A question has sources if the best score, with so much for its coverage by words, reaches the least. */
-#define COVERAGE_WEIGHT 8.0
-#define MIN_SCORE 0.0
-#define MAX_BELOW_BEST 6.0 /* a passage that scores less would only distract the model */
+
+/* A passage that scores less would only distract the model. */
+#define MAX_BELOW_BEST 10.0   /* with a reranker */
+#define MIN_SHARE_OF_BEST 0.3 /* without */
+
+#define USUAL_CONTRAST 0.32 /* where there are no vectors */
 
 _Static_assert(RANK_MAX_HITS <= MODELS_MAX_PASSAGES, "all hits are reranked in one call");
 
@@ -125,12 +122,24 @@ static void promote_code(struct ranking *ranking)
     }
 }
 
+/* Each of the three signs is weak by itself. The contrast is how far the nearest vector stands out from the
+ * average one, as a share of what is possible. Either rule declines about 3% of the questions that have an
+ * answer. */
+static bool has_sources(const struct ranking *ranking, double contrast, bool is_reranked)
+{
+    if (ranking->is_about_code)
+        return true;
+    if (is_reranked)
+        return ranking->hits[0].score + 4 * ranking->coverage + 20 * contrast >= 5.8;
+    return contrast + 0.3 * ranking->coverage >= 0.46;
+}
+
 int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
                     struct ranking *ranking, struct error *err)
 {
     struct ranking nearest = { 0 };
     struct vector vector;
-    double contrast = 0;
+    double contrast = USUAL_CONTRAST;
     if (scope->has_vectors && (search_models_encode(models, question, &vector, err) < 0 ||
                                find_nearest(scope, &vector, &nearest, &contrast, err) < 0))
         return -1;
@@ -139,11 +148,9 @@ int rank_by_meaning(const struct scope *scope, struct search_models *models, str
     if (models->reranker && rerank(scope, models, question, ranking, err) < 0)
         return -1;
     promote_code(ranking);
-    double best = ranking->hits[0].score;
-    bool has_sources = models->reranker ? best + COVERAGE_WEIGHT * ranking->coverage >= MIN_SCORE
-                                        : contrast + COVERAGE_CONTRAST * ranking->coverage >= MIN_CONTRAST;
-    if (!has_sources && !ranking->is_about_code)
+    if (!has_sources(ranking, contrast, models->reranker != NULL))
         ranking->n_hits = 0;
+    double best = ranking->hits[0].score;
     ranking_cut(ranking, models->reranker ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
     return 0;
 }

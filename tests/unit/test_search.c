@@ -150,6 +150,7 @@ static void meaning_finds_what_words_miss_and_codes_still_win(void **state)
     (void)state;
     static const char *const cases[][2] = {
         { "How many pounds is the drive?", "38 kg" },
+        { "What paint does the drive have?", NONE },
         { "Who won the football match?", NONE },
     };
     manuals_index(support_format("-o meaning.db %s drive.md pumpe.md", minilm_flags()));
