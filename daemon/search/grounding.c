@@ -66,7 +66,7 @@ static bool next_figure(struct slice text, size_t *at, struct figure *figure)
 {
     size_t begin = *at;
     while (begin < text.n_bytes && !is_digit_at(text, begin))
-        begin += text.text[begin] == '\\' && slice_find(slice_from(text, begin), "\\u") == 0 ? 6 : 1;
+        begin += begin + 1 < text.n_bytes && slice_is(between(text, begin, begin + 2), "\\u") ? 6 : 1;
     if (begin >= text.n_bytes)
         return false;
     size_t end = begin;

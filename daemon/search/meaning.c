@@ -127,7 +127,7 @@ static void promote_code(struct ranking *ranking)
  * answer. */
 static bool has_sources(const struct ranking *ranking, double contrast, bool is_reranked)
 {
-    if (ranking->is_about_code)
+    if (ranking->words_suffice)
         return true;
     if (is_reranked)
         return ranking->hits[0].score + 4 * ranking->coverage + 20 * contrast >= 5.8;

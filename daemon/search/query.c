@@ -67,13 +67,23 @@ static enum phrase_kind role_of(const char *word)
     return is_code(word) ? PHRASE_CODE : is_common_word(word) ? PHRASE_COMMON : PHRASE_WORD;
 }
 
-/* "IPv6" may be absent, and so may a date with its time. */
+/* "1500rpm", a date with its time and a message's id look like codes, and no manual need have them. */
+static bool is_value(const char *code)
+{
+    const char *rest = code + strspn(code, "0123456789");
+    return strlen(code) > MAX_CODE_BYTES ||
+           (rest > code && (count_digits(rest) == 0 || strchr(rest, '.') != strrchr(rest, '.')));
+}
+
+/* "IPv6" may be absent too, and "DN50" be written "DN 50". */
 static struct query_term *add_code(struct parser *p, const char *code)
 {
     struct query_term *term = add(p->query, PHRASE_CODE, code);
-    bool is_date = strchr(code, '.') != strrchr(code, '.') && isdigit((unsigned char)code[0]);
-    if (!term || is_date || strlen(code) > MAX_CODE_BYTES)
+    int n_letters = (int)strcspn(code, "0123456789");
+    if (!term || is_value(code))
         return term;
+    if (n_letters > 0 && !term->parts[0])
+        snprintf(term->parts, sizeof term->parts, "%.*s %.20s", n_letters, code, code + n_letters);
     if (p->announcement[0])
         term->need = NEED_ALWAYS;
     else if (count_digits(code) >= 2 && term->need == NEED_NONE)
@@ -81,10 +91,12 @@ static struct query_term *add_code(struct parser *p, const char *code)
     return term;
 }
 
-/* "E 042" is "E-042", and "fault 77" is "F77" or just "77". */
+/* "E 042" is "E-042", and "fault 77" is "F77" or just "77". Most single letters are units, or end "what's".
+ */
 static bool add_number_as_code(struct parser *p, const char *number)
 {
-    bool has_letter = islower((unsigned char)p->word[0]) && !p->word[1] && !strchr("aix", p->word[0]);
+    bool has_letter = islower((unsigned char)p->word[0]) && !p->word[1] &&
+                      (p->announcement[0] || strchr("efp", p->word[0]));
     size_t n_digits = count_digits(number);
     if (n_digits < 2 || n_digits > MAX_CODE_BYTES || number[n_digits] ||
         !(has_letter || is_code_label(p->announcement)))
@@ -92,9 +104,8 @@ static bool add_number_as_code(struct parser *p, const char *number)
     char code[TERM_BYTES];
     snprintf(code, sizeof code, "%c%.20s", has_letter ? p->word[0] : p->announcement[0], number);
     struct query_term *term = add_code(p, code);
-    if (term)
-        snprintf(term->parts, sizeof term->parts, "%.*s%s%s", has_letter, code, has_letter ? " " : "",
-                 number);
+    if (term && !has_letter)
+        snprintf(term->parts, sizeof term->parts, "%s", number);
     return true;
 }
 
@@ -179,7 +190,7 @@ static void note_context(struct parser *p, enum term_kind kind, const char *term
         return;
     if (announces_code(term) && !(p->announcement[0] && strcmp(term, "code") == 0))
         snprintf(p->announcement, sizeof p->announcement, "%s", term);
-    else if (term[1] && !is_code_label(term) && strcmp(term, "no") != 0)
+    else if ((term[1] || !is_code_label(p->announcement)) && !is_code_label(term) && strcmp(term, "no") != 0)
         p->announcement[0] = '\0';
     bool is_english = is_english_word(term);
     p->n_english += is_english;
@@ -275,6 +286,7 @@ void query_parse(struct query *query, const char *question, size_t n_bytes)
     query->n_terms = 0;
     terms_scan(question, n_bytes, take_term, &p);
     flush_character(&p);
+    query->is_english = p.n_english > p.n_foreign;
     query->is_foreign = p.n_foreign > p.n_english;
     mark_names(query, (struct slice){ question, n_bytes });
     demote_code_labels(query);

@@ -34,6 +34,7 @@ struct query {
         char parts[TERM_BYTES]; /* of a code that has any, as a phrase: "e 042"; or its number alone */
     } terms[QUERY_MAX_TERMS];
     size_t n_terms;
+    bool is_english; /* for certain, and so no mere list of words */
     bool is_foreign; /* in another language than English */
 };
 

@@ -478,6 +478,8 @@ int rank_by_words(const struct scope *scope, const struct query *query, struct r
         return -1;
     if (s.best_evidence > 0)
         ranking->coverage = fmin(s.best_evidence / fmin(s.subject, MAX_SUBJECT_WORDS * rarest(&s)), 1);
+    ranking->words_suffice =
+        ranking->is_about_code || (!query->is_english && ranking->coverage >= MIN_COVERAGE);
     return 0;
 }
 

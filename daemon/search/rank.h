@@ -30,6 +30,7 @@ struct ranking {
     } hits[RANK_MAX_HITS]; /* best first */
     size_t n_hits;
     double coverage;    /* the share of the question's subject that one passage holds, about 0 to 1 */
+    bool words_suffice; /* the question has sources, whatever the models make of it */
     bool is_about_code; /* so only passages that have the code are hits */
     const char
         *unknown; /* a code or a name in the query that no passage has, so there are no hits; or NULL */

@@ -60,7 +60,15 @@ static const char groups[] =
     "turn-on switch-on power-on power-up energize,type kind sort,update upgrade,user account login username,"
     "value reading measurement,vent bleed purge,version release revision,vibrate shake rattle,voltage volt,"
     "wait delay pause sleep,warranty guarantee,watt wattage,web browser html,weight weigh heavy mass,"
-    "wet damp moisture humidity,whole entire full complete,width wide,worn wear,wrong incorrect invalid,";
+    "wet damp moisture humidity,whole entire full complete,width wide,worn wear,wrong incorrect invalid,"
+    /* Of plants. */
+    "breaker mcb mccb,cabinet cubicle enclosure switchboard,choke reactor inductor,contactor relay,"
+    "conveyor belt,coolant glycol antifreeze,decelerate slow-down ramp-down,accelerate speed-up ramp-up,"
+    "earth-leakage ground-fault rcd rccb gfci,emergency-stop estop,factory-setting default preset,"
+    "ferrule crimp lug,filter strainer,gearbox gear-unit reducer transmission,hmi keypad operator-panel,"
+    "inverter drive vfd vsd frequency-converter,limit-switch end-stop,nameplate rating-plate type-plate,"
+    "plc controller cpu,shaft spindle axle,shield screen,terminal clamp,transmitter transducer sensor,"
+    "trip fault alarm,";
 
 /* "Stopped" is a form of "stop", "greasing" of "grease" and "copies" of "copy". */
 static bool is_form_of(struct slice word, struct slice base)

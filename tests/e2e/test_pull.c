@@ -484,6 +484,19 @@ static void short_name_falls_back_to_converting(void **state)
     assert_failed(pull("qwen3-0.6b -q q5_k_m"), "not to q5_k_m");
 }
 
+static void an_encoder_never_becomes_the_services_model(void **state)
+{
+    (void)state;
+    static const char repo[] = "sentence-transformers/all-MiniLM-L6-v2",
+                      by_max[] = "{\"pooling_mode\": \"max\"}";
+    const char *installed = support_format("SLMD_STATE_DIR=%s", directory);
+    mirror_files(repo, "tests/fixtures/bert/*");
+    assert_succeeded(pull_with(installed, "minilm"), support_format("%s/minilm-q4_k_m.gguf", directory));
+    assert_null(strstr(support_run("ls %s", directory).out, "model.gguf"));
+    mirror(repo, "1_Pooling/config.json", by_max, strlen(by_max));
+    assert_failed(pull("minilm"), "the pooling is \"max\"");
+}
+
 /* Serves the fixture's weights as two shards, the first holding its first tensor alone. */
 static void mirror_shards(const char *repo)
 {
@@ -605,6 +618,7 @@ int main(void)
         TEST(first_model_becomes_the_services),
         TEST(finds_gguf_in_listing),
         TEST(short_name_falls_back_to_converting),
+        TEST(an_encoder_never_becomes_the_services_model),
         TEST(converts_shards_and_keeps_checkpoint),
         TEST(refuses_shard_outside_directory),
         TEST(refuses_unconvertible_model_before_its_weights),

@@ -188,6 +188,32 @@ static void a_file_that_is_written_over_gives_an_error(void **state)
     encoder_close(encoder);
 }
 
+/* Each of these files is refused, or runs. The metadata and the tensors' shapes lie in the first 4 KiB. */
+static void a_damaged_file_does_no_harm(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    size_t n_bytes, n_refused = 0;
+    char *bytes = support_read_file(support_tiny_model("bert-cross", "q8_0"), &n_bytes);
+    const struct encoder_input input = { slice_of("why?"), slice_of("the pump leaks") };
+    for (int round = 0; round < 500; round++) {
+        char *byte = &bytes[support_random(&seed) % 4096], original = *byte;
+        *byte = (char)(original ^ 1 << support_random(&seed) % 8);
+        support_write_file(support_scratch("damaged.gguf"), bytes, n_bytes);
+        *byte = original;
+        struct encoder *encoder;
+        struct error err;
+        float values[ENCODER_MAX_VALUES];
+        if (encoder_open(&encoder, support_scratch("damaged.gguf"), 1, &err) < 0)
+            n_refused++;
+        else
+            assert_int_equal(
+                encoder_load(encoder, false, &err) || encoder_run(encoder, &input, 1, values, &err), 0);
+        encoder_close(encoder);
+    }
+    assert_in_range(n_refused, 100, 499);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -198,6 +224,7 @@ int main(void)
         cmocka_unit_test(what_would_give_other_results_is_refused_by_name),
         cmocka_unit_test(the_settings_of_sentence_transformers_apply),
         cmocka_unit_test(a_file_that_is_written_over_gives_an_error),
+        cmocka_unit_test(a_damaged_file_does_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

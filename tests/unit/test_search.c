@@ -34,7 +34,7 @@ static int make_index(void **state)
 /* As `slmctl index --search` prints it, with the models that the index remembers. */
 static const char *best_source(const char *arguments, const char *question)
 {
-    return manuals_index(support_format("%s --search -n 1 '%s'", arguments, question)).out;
+    return manuals_index(support_format("%s --search -n 1 \"%s\"", arguments, question)).out;
 }
 
 static void assert_finds(const char *arguments, const char *const cases[][2], size_t n_cases)
@@ -72,11 +72,22 @@ static void codes_names_and_compounds_by_words(void **state)
         { "positive", NONE },
         { "bus", "9600" },
         { "connection", "9600" },
+        { "What's 2000 hours for?", "Grease" },
+        { "At 1500rpm the motor is too hot", "E-108" },
+        { "E 108", "too hot" },
     };
     assert_finds("-o words.db", exact_cases, COUNT_OF(exact_cases));
     assert_finds("-o words.db", cases, COUNT_OF(cases));
     support_assert_contains(manuals_index("-o words.db --search 'Is E-999 bad?'").err,
                             "not mention \"e999\"");
+}
+
+static void a_code_is_found_where_the_manual_has_a_space_in_it(void **state)
+{
+    (void)state;
+    manuals_write("flange.txt", "DN 50 takes four bolts.\fDN 80 takes eight bolts.");
+    manuals_index("-o flange.db flange.txt");
+    manuals_assert_finds("flange.db", "How many bolts for DN80?", "eight");
 }
 
 static bool have_one_stem(const char *const pair[2])
@@ -227,6 +238,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(codes_names_and_compounds_by_words),
+        cmocka_unit_test(a_code_is_found_where_the_manual_has_a_space_in_it),
         cmocka_unit_test(stems_join_forms_and_part_meanings),
         cmocka_unit_test(a_search_can_keep_to_one_document),
         cmocka_unit_test(meaning_finds_what_words_miss_and_codes_still_win),

@@ -175,6 +175,7 @@ int ask_main(int argc, char **argv)
         { 0, "json", CLI_FLAG, &ask.as_json, .help = "print the final message instead of the text" },
         { 0, "stats", CLI_FLAG, &ask.shows_stats, .help = "report tokens, latency and memory" },
         { 0, "task", CLI_STRING, request, "NAME", "call this task, with TEXT as its payload", .key = "task" },
+        { 0, "document", CLI_STRING, request, "NAME", "the only manual that it searches", .key = "document" },
         { 0, "priority", CLI_I64, request, "N", "0 to 9, higher first", .max = 9, .key = "priority" },
     };
     const struct cli_syntax syntax = {

@@ -9,6 +9,7 @@
 
 #include "base/util.h"
 #include "cli.h"
+#include "encoder.h"
 #include "pull/pull.h"
 
 #define SERVICE_DIRECTORY "/var/lib/slmd" /* where the shipped configuration looks for model.gguf */
@@ -35,13 +36,21 @@ static bool is_same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
+static bool is_encoder(const char *path)
+{
+    struct encoder *encoder;
+    bool opens = encoder_open(&encoder, path, 1, &(struct error){ 0 }) == 0;
+    encoder_close(encoder);
+    return opens;
+}
+
 /* Links model.gguf to the model, and says what to do next. Trying out another model never displaces the one
  * that the service has. */
 static int offer_to_service(const char *path, struct error *err)
 {
     char served[PATH_MAX];
     const char *name = name_in_service(path);
-    if (access(service_directory(), F_OK) != 0)
+    if (access(service_directory(), F_OK) != 0 || is_encoder(path))
         return 0;
     if (path_format(served, err, "%s/model.gguf", service_directory()) != 0)
         return -1;
