@@ -319,7 +319,7 @@ static int check_required(const json_t *subschema, size_t *n_steps, struct error
         const char *name = json_string_value(json_array_get(required, i)), *key;
         if (json_object_get(properties, name))
             continue;
-        *n_steps += json_object_size(properties);
+        *n_steps += json_object_size(properties) * (1 + strlen(name) / 4);
         json_object_foreach (properties, key, member)
             if (is_slip_for(name, key) && !lists(required, key))
                 return error_set(err, ERR_INVALID,

@@ -19,7 +19,7 @@ struct keyword {
 extern const struct keyword keywords[];
 
 /* ERR_INVALID for what is no schema, for a malformed keyword and for a likely slip. Does not descend. Adds
- * its work to *n_steps. */
+ * its work to *n_steps, and looks for no more slips in `required` once that is too much. */
 int keywords_check(const json_t *subschema, size_t *n_steps, struct error *err);
 
 /* These take any JSON. */

@@ -116,8 +116,9 @@ static void fill_set(struct parser *parser, struct nfa_set *set)
         utf8proc_uint8_t bytes[4];
         uint32_t code = symbol < 128 ? symbol : nfa->range_starts[symbol - 128];
         struct slice character = { (const char *)bytes, utf8proc_encode_char((int32_t)code, bytes) };
-        set->has[symbol] = symbol > 0 && ((symbol >= 128 && !set->is_exact) ||
-                                          pattern_search(pattern, character, parser->n_steps_left) == 1);
+        set->has[symbol] =
+            symbol > 0 && ((symbol >= 128 && !set->is_exact) ||
+                           pattern_search(pattern, character, &(int64_t){ STEPS_PER_SET }) == 1);
     }
     pattern_free(pattern);
 }

@@ -8,7 +8,8 @@
 #include <pcre2.h>
 
 #define MAX_GROUP_DEPTH 32
-#define MAX_GROWTH 4 /* of a text by respell */
+#define MAX_GROWTH 4     /* of a text by respell */
+#define STEPS_PER_ITEM 8 /* that a search tries; a step is some 10 ns */
 #define COMPILED_BYTES_PER_STEP 4
 /* Its frames double, and the old ones live until the new ones are filled. */
 #define FRAMES_KIB (PATTERN_HEAP_BYTES / 1024 * 3 / 8)
@@ -103,7 +104,8 @@ void pattern_free(struct pattern *pattern)
 static int count_step(pcre2_callout_block *block, void *n_steps_left)
 {
     (void)block;
-    return --*(int64_t *)n_steps_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
+    *(int64_t *)n_steps_left -= STEPS_PER_ITEM;
+    return *(int64_t *)n_steps_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
 }
 
 int pattern_search(struct pattern *pattern, struct slice subject, int64_t *n_steps_left)

@@ -33,7 +33,7 @@ struct subschema {
 struct reader {
     struct schema *schema;
     const json_t *const *documents;
-    size_t n_documents, n_steps;
+    size_t n_documents, n_reference_steps, n_check_steps;
     struct error *err;
     struct subschema subschemas[SCHEMA_MAX_VALUES];
     size_t n_subschemas;
@@ -300,7 +300,7 @@ static int read_reference(struct reader *reader, const char *keyword, const char
 {
     struct subschema target = { .scope = reader->current->scope, .is_closed = reader->current->is_closed };
     const json_t *json;
-    if (scope_follow(&target.scope, keyword, reference, &json, &reader->n_steps, reader->err) < 0)
+    if (scope_follow(&target.scope, keyword, reference, &json, &reader->n_reference_steps, reader->err) < 0)
         return -1;
     if (!json_is_object(json) && !json_is_boolean(json))
         return error_set(reader->err, ERR_INVALID, "the %s \"%s\" leads to no schema", keyword, reference);
@@ -371,7 +371,7 @@ static int read_keyword(struct reader *reader, const struct keyword *keyword, co
 
 static int read_keywords(struct reader *reader, struct subschema subschema)
 {
-    if (keywords_check(subschema.source, &reader->n_steps, reader->err) < 0)
+    if (keywords_check(subschema.source, &reader->n_check_steps, reader->err) < 0)
         return -1;
     subschema.is_closed &= !is_spread(reader);
     reader->current = &subschema;

@@ -12,6 +12,7 @@
 
 #define MAX_STEPS 20000000 /* alternatives inside alternatives multiply the work */
 #define BYTES_PER_STEP 4
+#define STEPS_PER_NUMBER 16
 #define MAX_DEPTH 256 /* of subschemas inside each other */
 #define MAX_NUMBER_BYTES 400
 #define MAX_QUOTED_BYTES 80
@@ -109,12 +110,22 @@ static bool is_number(struct slice value)
     return value.text[0] == '-' || isdigit((unsigned char)value.text[0]);
 }
 
+/* Two such numbers are equal only if their texts are. */
+static bool is_plain_integer(struct slice number)
+{
+    size_t i = number.text[0] == '-';
+    while (i < number.n_bytes && isdigit((unsigned char)number.text[i]))
+        i++;
+    return i == number.n_bytes && !slice_is(number, "-0");
+}
+
 static bool are_same(struct validator *validator, struct slice a, struct slice b)
 {
     if (!b.text || slice_equals(a, b))
         return b.text != NULL;
     if (is_number(a) && is_number(b))
-        return spend(validator, 16 * BYTES_PER_STEP) && rules_number(a) == rules_number(b);
+        return !(is_plain_integer(a) && is_plain_integer(b)) &&
+               spend(validator, STEPS_PER_NUMBER * BYTES_PER_STEP) && rules_number(a) == rules_number(b);
     if (a.text[0] != b.text[0] || !json_text_is_container(a))
         return a.text[0] == '"' && b.text[0] == '"' && are_same_strings(a, b);
     struct json_cursor other = { .rest = b };
@@ -378,7 +389,8 @@ static bool accepts(struct validator *validator, size_t subschema, struct slice 
     unsigned type = rules_type_of(value);
     validator->fault = (struct fault){ 0 };
     validator->n_steps_left = ++validator->depth > MAX_DEPTH ? -1 : validator->n_steps_left;
-    while (rule->kind != RULE_END && spend(validator, type & TYPE_NUMBER ? 16 * BYTES_PER_STEP : 0) &&
+    while (rule->kind != RULE_END &&
+           spend(validator, type & TYPE_NUMBER ? STEPS_PER_NUMBER * BYTES_PER_STEP : 0) &&
            (!(rule_types(rule) & type) || keeps(validator, rules, rule, value)))
         rule++;
     validator->depth--;

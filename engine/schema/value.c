@@ -393,15 +393,30 @@ static struct slice meant_string(const struct constraint_step *step, struct slic
     }
 }
 
-/* A pattern may lead the model to another separator, as to the T of a date and time, where no digit and no
- * end can come in its place. */
-static bool is_respelling(struct constraint_step *step, const struct matcher *matcher, char wanted)
+/* Whether one of the bytes can come next. The matcher may be one of the mask's. */
+static bool takes_any(struct constraint_step *step, const struct matcher *matcher, const char *bytes)
 {
     struct matcher *spare = &step->work->mask->matchers[matcher == step->work->mask->matchers];
-    bool is_separator = wanted == ' ' || (wanted != '"' && ispunct((unsigned char)wanted));
-    for (const char *byte = "0123456789\""; is_separator && *byte; byte++)
-        is_separator = !matcher_step(matcher, *byte, spare);
-    return is_separator;
+    while (*bytes && !matcher_step(matcher, *bytes, spare))
+        bytes++;
+    return *bytes != '\0';
+}
+
+/* A pattern may lead the model to another separator, as to the T of a date and time, where no digit and no
+ * end can come in its place. */
+static bool is_respelling(struct constraint_step *step, const struct matcher *matcher, struct slice rest)
+{
+    bool is_separator = rest.n_bytes > 0 && rest.text[0] != '"' &&
+                        (rest.text[0] == ' ' || ispunct((unsigned char)rest.text[0]));
+    return is_separator && !takes_any(step, matcher, "0123456789\"");
+}
+
+/* A first token that goes wrong at once, as Pump for P-101, has not yet begun a value. */
+static bool has_begun(struct constraint_step *step, const struct matcher *matcher)
+{
+    const struct matcher_state *before = step->constraint->matcher.states;
+    return (before->mode == MODE_STRING && before->string.n_characters > 0) ||
+           (matcher->states[0].string.n_characters > 0 && takes_any(step, matcher, "\""));
 }
 
 /* The model has left a pattern with `rest`. It is led on while it makes the string up, but an argument of a
@@ -410,12 +425,11 @@ static bool refuses_string(struct constraint_step *step, const struct matcher *m
                            struct slice rest)
 {
     char bytes[MAX_QUOTED_BYTES];
-    if (!matcher_is_in_pattern(matcher) ||
-        is_respelling(step, matcher, (char)(rest.n_bytes > 0 ? rest.text[0] : '"')))
+    if (!matcher_is_in_pattern(matcher) || is_respelling(step, matcher, rest))
         return false;
     struct slice meant = meant_string(step, start, rest, bytes);
-    bool is_copied = matcher->states[0].string.n_characters > 0 && meant.n_bytes >= MIN_COPIED_BYTES &&
-                     stands_in_input(step, meant);
+    bool is_copied =
+        has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES && stands_in_input(step, meant);
     if (!step->constraint->rules.is_call && !is_copied)
         return false;
     accept(step, slice_from(start, step->constraint->n_pending_bytes));

@@ -76,6 +76,21 @@ static void test_an_unusable_schema_is_refused(void **state)
     rig_assert_serving(rig);
 }
 
+static void test_takes_a_schema_as_clients_send_it(void **state)
+{
+    struct rig *rig = start(state, "");
+    struct test_message done =
+        rig_ask(rig,
+                "'prompt': 'hi', 'max_tokens': 60, 'schema': {'name': 'reading', 'strict': true, 'schema': "
+                "{'required': ['on', 'n'], "
+                "'properties': {'on': {'type': 'string', 'format': 'date', 'pattern': '^2026-05-0'}, "
+                "'n': {'enum': [7], 'format': 'count', 'maximum': 18446744073709551615}}}}",
+                NULL);
+    support_assert_contains(message_string(&done, "json.on"), "2026-05-0");
+    support_assert_contains(json_string_value(json_array_get(json_object_get(done.json, "warnings"), 0)),
+                            "format count");
+}
+
 static void test_check_tries_each_tasks_schema(void **state)
 {
     (void)state;
@@ -83,6 +98,7 @@ static void test_check_tries_each_tasks_schema(void **state)
         { "tasks:\n  t:\n    schema: {type: string, pattern: (}", ":7: tasks.t.schema: " },
         { "tasks:\n  t:\n    schema: " SCHEMA "\n    max_tokens: 2", ":8: tasks.t.max_tokens: " },
         { "tasks:\n  t:\n    tools: [{type: function}]", ":7: tasks.t.tools: " },
+        { "tasks:\n  t:\n    schema: {type: integer, maximun: 9}", "did you mean \"maximum\"?" },
         { "generation:\n  schema: {pattern: (}", ":5: generation: " },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -226,6 +242,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_a_schema_gives_json_and_confidence),
         RIG_TEST(test_an_unusable_schema_is_refused),
+        RIG_TEST(test_takes_a_schema_as_clients_send_it),
         cmocka_unit_test(test_check_tries_each_tasks_schema),
         RIG_TEST(test_bare_json_is_the_answer_or_the_calls),
         RIG_TEST(test_documents_give_sources_and_follow_the_index),

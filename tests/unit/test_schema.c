@@ -234,7 +234,9 @@ static void takes_what_pydantic_emits(void **state)
         struct error err;
         if (schema_compile_tree(&schema, json_object_get(entry, "schema"), NULL, 0, &err) < 0)
             fail_msg("%s", err.text);
-        assert_true(schemas_match(&schema, json_string_value(json_object_get(entry, "answer"))));
+        const char *answer = json_string_value(json_object_get(entry, "answer"));
+        assert_true(schemas_match(&schema, answer));
+        assert_int_equal(schema_validate(&schema, slice_of(answer), &err), 0);
     }
     json_decref(recorded);
 }

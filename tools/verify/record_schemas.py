@@ -3,8 +3,11 @@
 Usage: record_schemas.py >tests/recorded/schemas.json
 """
 
+import datetime
 import enum
 import json
+import uuid
+from decimal import Decimal
 from typing import Any, Literal
 
 import pydantic
@@ -37,6 +40,27 @@ class Triage(BaseModel):
     part: Part
 
 
+class Stop(BaseModel):
+    kind: Literal["stop"]
+
+
+class Slow(BaseModel):
+    kind: Literal["slow"]
+    percent: int = Field(multiple_of=5)
+
+
+class Order(BaseModel):
+    id: uuid.UUID
+    at: datetime.datetime
+    runtime: datetime.timedelta
+    tag: str = Field(pattern=r"^P-\d{3}$")
+    action: Stop | Slow = Field(discriminator="kind")
+    position: tuple[float, int]
+    severities: set[Severity]
+    counts: dict[Severity, int]
+    price: Decimal
+
+
 def entry(source: str, schema: dict[str, Any], value: dict[str, Any]) -> str:
     return json.dumps({"source": source, "schema": schema, "answer": json.dumps(value)})
 
@@ -52,9 +76,20 @@ def main() -> None:
         code="E-042",
         part=Part(name="pump", parts=[Part(name="seal")]),
     )
+    order = Order(
+        id=uuid.UUID(int=7),
+        at=datetime.datetime(2026, 5, 3, 14, 5, tzinfo=datetime.timezone.utc),
+        runtime=datetime.timedelta(hours=1, seconds=1.5),
+        tag="P-301",
+        action=Slow(kind="slow", percent=45),
+        position=(12.5, 3),
+        severities={Severity.LOW},
+        counts={Severity.HIGH: 2},
+        price=Decimal("19.99"),
+    )
     entries = [
         entry(f"Pydantic {pydantic.VERSION}", value.model_json_schema(), value.model_dump(mode="json"))
-        for value in (triage, triage.part)
+        for value in (triage, triage.part, order)
     ]
     print("[\n" + ",\n".join(entries) + "\n]")
 
