@@ -43,7 +43,7 @@ generation:                   # defaults for any field of a request
 
 queue:
   # parallel: 4               # requests decoded together, as far as the KV pool has room
-  # max_waiting: 64           # any more are told `busy`
+  # max_waiting: 64           # clients' requests; any more are told `busy`
   # max_request_size: 256KiB
   # timeout: 10min            # from arrival to the end of the answer
   # retry_window: 60s         # a repeated id and payload gets the stored answer for so long
@@ -51,6 +51,10 @@ queue:
 state:                        # the tasks' backlog and history
   # directory: /data/slmd     # e.g.; the service's is /var/lib/slmd-state; none for a read-only box
   # max_size: 64MiB
+
+search:                       # for tasks with documents; see docs/manuals.md
+  # encoder: /var/lib/slmd/minilm.gguf             # e.g.
+  # reranker: /var/lib/slmd/minilm-reranker.gguf   # e.g.
 
 telemetry:
   # interval: 10s
