@@ -12,12 +12,7 @@ static void test_a_large_backlog_stays_within_the_limit(void **state)
     struct rig *rig = alarms.rig;
     uint64_t limit_bytes = rig_start_at_smallest_limit(
         rig, support_endless_model(false), rig->broker.url,
-        alarms_config(&alarms, "max_tokens: 1", "model.context: 512\nqueue.max_request_size: 1KiB"));
-    daemon_stop(&rig->daemon);
-    const char *config_path = rig->daemon.config_path;
-    assert_int_equal(support_run("sed -i 's/max_tokens: 1/max_tokens: 400/' %s", config_path).status, 0);
-    alarms_respawn(&alarms);
-    daemon_await_status(&rig->broker, "up");
+        alarms_config(&alarms, "max_tokens: 400", "model.context: 512\nqueue.max_request_size: 1KiB"));
     while (alarms.n_sent < N_JOBS) {
         alarms_send(&alarms, N_JOBS / 20, ALARM_TOPICS);
         rig_await_telemetry(rig, "task_t_received_total", (double)alarms.n_sent);
@@ -27,10 +22,14 @@ static void test_a_large_backlog_stays_within_the_limit(void **state)
     assert_true(message_number(&telemetry, "backlog") > 0.95 * N_JOBS);
     assert_true(rig_has_sanitizer() || rig_memory(rig, "VmHWM") < limit_bytes);
 
+    alarms_pause_daemon(&alarms);
     daemon_end(&rig->daemon, SIGKILL);
-    assert_int_equal(support_run("sed -i 's/max_tokens: 400/max_tokens: 1/' %s", config_path).status, 0);
     alarms_respawn(&alarms);
-    alarms_collect(&alarms, N_JOBS);
+    size_t n_answered = alarms.n_answered;
+    telemetry = rig_await_telemetry(rig, "task_t_received_total", 0);
+    assert_in_range(message_number(&telemetry, "backlog") + message_number(&telemetry, "task_t_done_total"),
+                    N_JOBS - n_answered - 4, N_JOBS);
+    alarms_collect(&alarms, n_answered + 20);
     assert_true(rig_has_sanitizer() || rig_memory(rig, "VmHWM") < limit_bytes);
 }
 
