@@ -504,6 +504,7 @@ int backlog_open(struct backlog **out, struct core *core, struct error *err)
     if (backlog->wake_fd < 0 || backlog->sync_fd < 0)
         return error_set(err, ERR_IO, "eventfd: %s", strerror(errno));
     backlog->is_on_disk = backlog->storage.is_on_disk;
+    stats_set(core->stats, COUNT_BACKLOG, (double)storage_count_jobs(&backlog->storage));
     /* The clock keeps the numbers above those of a store that cannot be read now. */
     int64_t last_number = store_last_number(backlog->storage.store), clock_number = system_unix_ms() * 100;
     backlog->received.number = last_number > clock_number ? last_number : clock_number;

@@ -14,6 +14,7 @@
 #include "daemon/util/log.h"
 
 #define RETRY_MS 5000
+#define LOSS_LOG_MS 60000
 #define LOSS_TROUBLE_MS 600000 /* for which the status tells of a loss */
 #define DISK_RESERVE_BYTES MIB /* for the write-ahead log */
 
@@ -42,7 +43,7 @@ static int lock_directory(struct storage *storage, struct error *err)
 
 void storage_note_loss(struct storage *storage, const char *task, const char *cause)
 {
-    if (monotonic_ms() > storage->loss_at_ms + LOSS_TROUBLE_MS / 10 || storage->loss_at_ms == 0)
+    if (monotonic_ms() > storage->loss_at_ms + LOSS_LOG_MS || storage->loss_at_ms == 0)
         log_line(LEVEL_ERROR, "%s", cause);
     storage->loss_at_ms = monotonic_ms();
     if (task)

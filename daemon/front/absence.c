@@ -29,7 +29,8 @@ void absence_note_connecting(struct absence *absence)
 
 int64_t absence_note_message(struct absence *absence, bool ends_catching_up)
 {
-    int64_t now_ms = absence->message_ms = system_boot_ms();
+    int64_t now_ms = system_boot_ms();
+    absence->message_ms = now_ms;
     if (ends_catching_up)
         absence->is_catching_up = false;
     if (!absence->is_catching_up)
@@ -51,7 +52,7 @@ void absence_note_connected(struct absence *absence, bool is_session_present)
 {
     int64_t now_ms = system_boot_ms();
     if (absence->connected_ms == 0)
-        absence->connected_ms = absence->message_ms = now_ms;
+        absence->message_ms = absence->connected_ms = now_ms;
     if (!is_session_present || now_ms > absence->message_ms + QUIET_MS ||
         now_ms > absence->connected_ms + LONGEST_MS)
         absence->is_catching_up = false;
