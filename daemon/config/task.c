@@ -189,6 +189,8 @@ static int check_chat(const struct config *config, const struct task *task, stru
         return refuse("max_age", "needs subscribe; a call by name has timeout_ms");
     if (!task->documents && line_of_key(task, "max_passages"))
         return refuse("max_passages", "needs documents");
+    if (task->min_certainty > 0 && !task->settings.schema && !task->settings.tools)
+        return refuse("min_certainty", "needs a schema or tools, without which an answer has no certainty");
     if (!task->documents && task->settings.document)
         return refuse("document", "names one manual of an index, and needs documents, the index's path");
     return 0;

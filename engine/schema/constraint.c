@@ -121,6 +121,8 @@ static void begin(struct constraint_step *step)
     struct constraint *constraint = step->constraint;
     const struct constraint_rules *rules = &constraint->rules;
     if (!rules->thinks) {
+        if (rules->frame.repeats) /* some call is required, and the model may think that none fits */
+            constraint->certainty *= chance_of_call(step, step->work->row->best_id);
         open_frame(step, gap_before_frame(rules));
         return;
     }

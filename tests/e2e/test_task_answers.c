@@ -132,6 +132,21 @@ static void test_bare_json_is_the_answer_or_the_calls(void **state)
     assert_true(json_equal(calls, message_find(&done, "tool_calls")));
 }
 
+/* Bare output has no finish_reason that could tell. */
+static void test_bare_json_that_was_cut_short_is_an_error(void **state)
+{
+    struct rig *rig =
+        start(state, "tasks:\n  a: {subscribe: a, publish: out/a, errors: out/e, output: json, clients: me, "
+                     "schema: {type: string, maxLength: 2}}");
+    struct test_client plant = client_open(&rig->broker, false, "out/#");
+    client_publish(&plant, "a", "hot");
+    struct test_message error = client_receive(&plant);
+    assert_string_equal(error.topic, "out/e");
+    assert_string_equal(message_string(&error, "error.code"), "incomplete");
+    struct test_message done = rig_ask(rig, "'task': 'a', 'prompt': 'hot'", NULL);
+    assert_string_equal(message_string(&done, "finish_reason"), "length");
+}
+
 static void index_text(const char *name, const char *text)
 {
     support_write_file(support_scratch(name), text, strlen(text));
@@ -245,6 +260,7 @@ int main(void)
         RIG_TEST(test_takes_a_schema_as_clients_send_it),
         cmocka_unit_test(test_check_tries_each_tasks_schema),
         RIG_TEST(test_bare_json_is_the_answer_or_the_calls),
+        RIG_TEST(test_bare_json_that_was_cut_short_is_an_error),
         RIG_TEST(test_documents_give_sources_and_follow_the_index),
         RIG_TEST(test_passages_give_way_to_a_short_context),
         RIG_TEST(test_a_half_copied_index_is_passing_trouble),
