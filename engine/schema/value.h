@@ -1,8 +1,10 @@
-/* Writing the value inside a frame. Only constraint.c uses it. */
+/* Writing the value inside a frame. Only constraint.c, value.c and value_pick.c use it. */
 #ifndef SLM_SCHEMA_VALUE_H
 #define SLM_SCHEMA_VALUE_H
 
 #include "schema/constraint.h"
+
+#define MAX_QUOTED_BYTES 64 /* of the model's text, in a failure */
 
 /* One call of constraint_take. */
 struct constraint_step {
@@ -27,5 +29,30 @@ void value_begin(struct constraint_step *step, const char *lead);
 void value_take(struct constraint_step *step, float *logits);
 /* Ends a value that has run out of tokens, and keeps the ids within their capacity. */
 void value_check_room(struct constraint_step *step);
+
+/* Between value.c and value_pick.c. */
+
+/* No penalty acts inside a value, whose right text is often in the prompt. */
+static inline struct engine_sampling value_sampling(const struct engine_sampling *sampling)
+{
+    return (struct engine_sampling){ .temperature = sampling->temperature,
+                                     .top_k = sampling->top_k,
+                                     .top_p = sampling->top_p,
+                                     .min_p = sampling->min_p,
+                                     .repeat_penalty = 1,
+                                     .seed = sampling->seed };
+}
+
+/* Gives text that the matcher allows to it and to the printer, and makes it pending. */
+void value_accept(struct constraint_step *step, struct slice text);
+void value_drop_pending(struct constraint *constraint, size_t n_bytes);
+/* The failure is the field's pointer and then the three texts. */
+void value_fail_at_field(struct constraint_step *step, enum constraint_phase phase, const char *before,
+                         struct slice text, const char *after);
+/* Writes the tokens that all options start with, or the only option. */
+void value_open_choice(struct constraint_step *step);
+/* These take the row in PHASE_VALUE and in PHASE_COMMA. */
+void value_pick(struct constraint_step *step, float *logits);
+void value_settle_comma(struct constraint_step *step);
 
 #endif
