@@ -1,5 +1,6 @@
 # Command to tool call: what an operator types or says becomes a call for your own code to check and carry
-# out. slmd executes nothing.
+# out. slmd executes nothing. A question, a prohibition, a command for later, another unit or another machine
+# should give no call, or one that goes to review. Some still get through, so check every call.
 #     slmd -c command.yaml
 #     mosquitto_sub -t 'hmi/+/call'
 #     mosquitto_pub -t hmi/panel1/command -m 'Run the conveyor at 750 rpm'
@@ -12,7 +13,10 @@ tasks:
   command:
     subscribe: hmi/+/command
     publish: hmi/{1}/call
-    min_certainty: 0.5
+    # A small model reads 60% or 2 m/s as so many rpm. So a number must come last, and be bare or in rpm.
+    when:
+      payload: {pattern: '^\D*(\d+ ?([Rr][Pp][Mm])?(,? (now|please))?[.! ]*)?$'}
+    min_certainty: 0.35       # suits SmolLM2 360M; for another model, read it off the table of slmctl score
     review: hmi/{1}/review
     system: You operate a conveyor belt and its inlet, outlet and drain valves.
     max_tokens: 64
@@ -52,6 +56,7 @@ tasks:
         function:
           name: call_maintenance
           description: Ask for a technician
+    # Each refusal stands beside a command that looks like it.
     messages:
       - {role: user, content: "Bring the belt to 450 rpm"}
       - {role: assistant, tool_calls: [{name: set_speed, arguments: {rpm: 450}}]}

@@ -252,5 +252,10 @@ int task_settle_io(struct config *config, struct task *task, struct error *err)
     }
     if (task->when && settle_conditions(config->tasks, task, err))
         return task_blame(config, task, "when", err);
-    return settle_output(task, err) ? task_blame(config, task, "output", err) : 0;
+    if (settle_output(task, err))
+        return task_blame(config, task, "output", err);
+    bool hides_doubt = task->output == OUTPUT_JSON || task->output == OUTPUT_TEXT;
+    if (hides_doubt && task->min_certainty > 0 && !task->topics[TOPIC_REVIEW])
+        return refuse("min_certainty", "needs review, or doubtful answers would be published like any other");
+    return 0;
 }

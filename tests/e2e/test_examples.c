@@ -73,6 +73,11 @@ static void test_a_command_becomes_a_call(void **state)
     struct rig *rig = start(state, "command.yaml");
     assert_call(rig, "Increase the conveyor speed to 2400 rpm", "set_speed", "{\"rpm\": 2400}");
     assert_call(rig, "Show me the pressure", "read_sensor", "{\"sensor\": \"pressure\"}");
+    /* A topic's results keep their order, so a call for the first would come first. */
+    struct test_client plant = client_open(&rig->broker, false, "hmi/panel1/call");
+    client_publish(&plant, "hmi/panel1/command", "Run the conveyor at 45%");
+    client_publish(&plant, "hmi/panel1/command", "Increase the conveyor speed to 2400 rpm");
+    support_assert_contains(client_receive(&plant).payload, "\"rpm\": 2400");
 }
 
 static void assert_reason(struct rig *rig, const char *note, const char *reason)
