@@ -10,36 +10,37 @@ struct member {
     const char *key;
 };
 
-size_t classifier_weigh(const struct classifier *classifier, struct ngram *ngrams, size_t n_ngrams)
+static int compare_keys(const void *a, const void *b)
 {
-    size_t n_known = 0, row = 0;
-    float square = 0;
-    for (size_t i = 0; i < n_ngrams; i++) {
-        for (size_t high = classifier->n_ngrams; row < high;) {
-            size_t middle = (row + high) / 2;
-            if (classifier->keys[middle] < ngrams[i].key)
-                row = middle + 1;
-            else
-                high = middle;
-        }
-        /* An unknown n-gram still counts in the length, so a strange text gets less sure an answer. */
-        bool is_known = row < classifier->n_ngrams && classifier->keys[row] == ngrams[i].key;
-        float value = ngrams[i].value * classifier->idf[is_known ? row : classifier->n_ngrams];
-        square += value * value;
-        if (is_known && value > 0)
-            ngrams[n_known++] = (struct ngram){ (uint32_t)row, value };
-    }
-    for (size_t i = 0; i < n_known; i++)
-        ngrams[i].value /= sqrtf(square);
-    return n_known;
+    return (*(const uint32_t *)a > *(const uint32_t *)b) - (*(const uint32_t *)a < *(const uint32_t *)b);
 }
 
-void classifier_rate(const struct classifier *classifier, const struct ngram *input, size_t n_input,
+void classifier_weigh(const struct classifier *classifier, struct classifier_input *input)
+{
+    struct ngram *ngrams = input->ngrams;
+    size_t n_known = 0, n_keys = classifier->n_ngrams;
+    float square = 0, known_square = 0;
+    for (size_t i = 0; n_keys > 0 && i < input->n_ngrams; i++) {
+        const uint32_t *key = bsearch(&ngrams[i].key, classifier->keys, n_keys, sizeof *key, compare_keys);
+        size_t row = key ? (size_t)(key - classifier->keys) : n_keys;
+        float value = ngrams[i].value * classifier->idf[row];
+        square += value * value;
+        if (key && value > 0) {
+            known_square += value * value;
+            ngrams[n_known++] = (struct ngram){ (uint32_t)row, value };
+        }
+    }
+    for (size_t i = 0; i < n_known; i++)
+        ngrams[i].value /= sqrtf(known_square);
+    *input = (struct classifier_input){ ngrams, n_known, square > 0 ? sqrtf(known_square / square) : 1 };
+}
+
+void classifier_rate(const struct classifier *classifier, const struct classifier_input *input,
                      float *probabilities)
 {
     size_t n = classifier->n_shapes;
     memcpy(probabilities, classifier->weights + classifier->n_ngrams * n, n * sizeof *probabilities);
-    for (const struct ngram *ngram = input; ngram < input + n_input; ngram++) {
+    for (const struct ngram *ngram = input->ngrams; ngram < input->ngrams + input->n_ngrams; ngram++) {
         const float *row = classifier->weights + ngram->key * n, value = ngram->value;
 #pragma omp simd
         for (size_t i = 0; i < n; i++)
@@ -49,7 +50,7 @@ void classifier_rate(const struct classifier *classifier, const struct ngram *in
     for (size_t i = 0; i < n; i++)
         top = fmaxf(top, probabilities[i]);
     for (size_t i = 0; i < n; i++)
-        total += probabilities[i] = expf(probabilities[i] - top);
+        total += probabilities[i] = expf(input->known_share * (probabilities[i] - top));
     for (size_t i = 0; i < n; i++)
         probabilities[i] /= total;
 }
@@ -57,13 +58,13 @@ void classifier_rate(const struct classifier *classifier, const struct ngram *in
 static bool choose_shape(const struct classifier *classifier, struct slice text, size_t *shape,
                          double *probability)
 {
-    size_t n_ngrams;
-    struct ngram *ngrams = ngrams_count(text, &n_ngrams);
-    if (!ngrams)
+    struct classifier_input input;
+    if (!(input.ngrams = ngrams_count(text, &input.n_ngrams)))
         return false;
     float probabilities[CLASSIFIER_MAX_SHAPES];
-    classifier_rate(classifier, ngrams, classifier_weigh(classifier, ngrams, n_ngrams), probabilities);
-    free(ngrams);
+    classifier_weigh(classifier, &input);
+    classifier_rate(classifier, &input, probabilities);
+    free(input.ngrams);
     *shape = 0;
     for (size_t i = 1; i < classifier->n_shapes; i++)
         *shape = probabilities[i] > probabilities[*shape] ? i : *shape;

@@ -22,11 +22,17 @@ struct classifier {
     struct span_model spans;
 };
 
-/* Turns counted n-grams into the regression's input, of length 1. It keeps those that are known, with a row
- * of the weights as their key, and returns how many. */
-size_t classifier_weigh(const struct classifier *classifier, struct ngram *ngrams, size_t n_ngrams);
-/* Fills probabilities[n_shapes] for such an input. */
-void classifier_rate(const struct classifier *classifier, const struct ngram *input, size_t n_input,
+/* The regression's input: the known n-grams of a text, each with a row of the weights as its key. */
+struct classifier_input {
+    struct ngram *ngrams;
+    size_t n_ngrams;
+    float known_share; /* of the length that all the text's n-grams have */
+};
+
+/* Turns what ngrams_count gave into that input, of length 1, in place. */
+void classifier_weigh(const struct classifier *classifier, struct classifier_input *input);
+/* Fills probabilities[n_shapes]. The stranger the text, the more even they are; their order is the same. */
+void classifier_rate(const struct classifier *classifier, const struct classifier_input *input,
                      float *probabilities);
 /* The likeliest answer for a text of valid UTF-8, as a new reference; NULL without memory. Words that should
  * be a number and are none stay a string, for the schema to refuse. */

@@ -13,7 +13,6 @@
 #define AFFIX_CHARS 3
 
 enum char_kind { CHAR_OTHER, CHAR_LOWER, CHAR_UPPER, CHAR_DIGIT };
-enum ngram_kind { NGRAM_CHARS, NGRAM_WORD, NGRAM_PAIR };
 
 /* Scripts of wide characters put no spaces between words, so each character is one. */
 static enum char_kind kind_at(struct slice text, size_t at)
@@ -99,7 +98,7 @@ static struct ngram *add_char(struct ngram *out, int32_t *window, int32_t c)
 {
     memmove(window + 1, window, (MAX_NGRAM_CHARS - 1) * sizeof *window);
     window[0] = c;
-    uint64_t hash = hash_add(NGRAM_CHARS, (uint64_t)c);
+    uint64_t hash = hash_add(0, (uint64_t)c);
     for (size_t i = 1; i < MAX_NGRAM_CHARS && window[i]; i++) {
         hash = hash_add(hash, (uint64_t)window[i]);
         out++->key = (uint32_t)hash;
@@ -128,20 +127,11 @@ static int compare_keys(const void *a, const void *b)
 
 struct ngram *ngrams_count(struct slice text, size_t *n_ngrams)
 {
-    size_t n_words;
-    struct word *words = words_split(text, &n_words);
     text = part_read(text);
-    struct ngram *ngrams = words ? malloc((MAX_NGRAM_CHARS + 1) * (text.n_bytes + 1) * sizeof *ngrams) : NULL;
-    if (!ngrams) {
-        free(words);
+    struct ngram *ngrams = malloc(MAX_NGRAM_CHARS * (text.n_bytes + 1) * sizeof *ngrams);
+    if (!ngrams)
         return NULL;
-    }
     struct ngram *end = add_chars(ngrams, text);
-    for (size_t i = 0; i < n_words; i++) {
-        end++->key = (uint32_t)hash_add(NGRAM_WORD, words[i].lower);
-        end++->key = (uint32_t)hash_add(hash_add(NGRAM_PAIR, words[i].lower), words[i + 1].lower);
-    }
-    free(words);
     qsort(ngrams, (size_t)(end - ngrams), sizeof *ngrams, compare_keys);
     *n_ngrams = 0;
     for (struct ngram *first = ngrams, *next = first; first < end; first = next) {

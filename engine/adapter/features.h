@@ -24,7 +24,7 @@ struct ngram {
     float value;
 };
 
-/* The distinct words, pairs of words, and runs of 2 to 5 characters between spaces, in lower case and in the
+/* The distinct runs of 2 to 5 characters between spaces, in lower case and in the
  * order of their keys. Each value is 1 + log(count). The caller frees them. NULL without memory. */
 struct ngram *ngrams_count(struct slice text, size_t *n_ngrams);
 

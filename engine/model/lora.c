@@ -18,10 +18,20 @@
     }
 
 const struct lora_target lora_targets[] = {
-    [LORA_Q] = TARGET("attn_q", attn.q, 0),        [LORA_K] = TARGET("attn_k", attn.k, 1),
-    [LORA_V] = TARGET("attn_v", attn.v, 2),        [LORA_OUTPUT] = TARGET("attn_output", attn.output, 0),
-    [LORA_GATE] = TARGET("ffn_gate", ffn_gate, 0), [LORA_UP] = TARGET("ffn_up", ffn_up, 1),
-    [LORA_DOWN] = TARGET("ffn_down", ffn_down, 0), TARGET("shortconv.in_proj", conv.in, 0),
+    [LORA_Q] = TARGET("attn_q", attn.q, 0),
+    [LORA_K] = TARGET("attn_k", attn.k, 1),
+    [LORA_V] = TARGET("attn_v", attn.v, 2),
+    [LORA_OUTPUT] = TARGET("attn_output", attn.output, 0),
+    [LORA_GATE] = TARGET("ffn_gate", ffn_gate, 0),
+    [LORA_UP] = TARGET("ffn_up", ffn_up, 1),
+    [LORA_DOWN] = TARGET("ffn_down", ffn_down, 0),
+    TARGET("attn_gate", attn.gate, 3),
+    TARGET("attn_qkv", delta.qkv, 0),
+    TARGET("attn_gate", delta.gate, 1),
+    TARGET("ssm_beta", delta.beta, 2),
+    TARGET("ssm_alpha", delta.alpha, 3),
+    TARGET("ssm_out", delta.out, 0),
+    TARGET("shortconv.in_proj", conv.in, 0),
     TARGET("shortconv.out_proj", conv.out, 0),
 };
 
@@ -112,13 +122,14 @@ static size_t find_bases(const struct reader *r, const char *name, size_t n_rows
     const struct layer *layer = &r->model->layers[index];
     size_t first = 0, n_targets = 0;
     for (size_t i = 0; i < COUNT_OF(lora_targets); i++) {
-        if (strcmp(rest, lora_targets[i].name) == 0) {
+        if (strcmp(rest, lora_targets[i].name) == 0 && lora_matrix(layer, i)->n_rows > 0) {
             first = i;
             n_targets = 1;
         }
     }
     for (size_t i = 0; i < COUNT_OF(fused); i++) {
-        if (strcmp(rest, fused[i].name) == 0 && n_rows > lora_matrix(layer, fused[i].first)->n_rows) {
+        size_t n_first_rows = lora_matrix(layer, fused[i].first)->n_rows;
+        if (strcmp(rest, fused[i].name) == 0 && n_first_rows > 0 && n_rows > n_first_rows) {
             first = fused[i].first;
             n_targets = fused[i].n_targets;
         }

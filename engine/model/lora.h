@@ -7,7 +7,7 @@
 #include "model/forward.h"
 
 #define LORA_MAX_RANK 256
-#define LORA_MAX_SHARING 3 /* matrices that take the same input */
+#define LORA_MAX_SHARING 4 /* matrices that take the same input */
 
 /* A matrix of a layer that can have a pair. */
 struct lora_target {

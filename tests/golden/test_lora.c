@@ -66,7 +66,8 @@ static double mean_kl(const float *expected, const float *actual)
 static void an_adapter_of_llama_cpp_gives_its_logits(void **state)
 {
     (void)state;
-    static const char *const names[] = { "llama", "qwen2", "qwen3", "gemma3", "granite", "phi3", "lfm2" };
+    static const char *const names[] = { "llama",   "qwen2", "qwen3", "gemma3",
+                                         "granite", "phi3",  "lfm2",  "qwen35" };
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct subject s;
         open_subject(&s, names[i], "f32");

@@ -22,7 +22,7 @@ static const struct command {
     { "run", run_main, "answer locally, with no broker" },
     { "score", score_main, "rate a task on cases with known answers" },
     { "history", history_main, "show what the tasks were asked and answered" },
-    { "train", train_main, "learn a task from such cases, into an adapter" },
+    { "train", train_main, "learn a task from cases with known answers" },
     { "tokenize", tokenize_main, "turn text into token ids" },
     { "logits", logits_main, "write the logits that follow each of a list of ids" },
     { "eval", eval_main, "measure what quantization cost" },

@@ -18,7 +18,7 @@ import transformers
 FIXTURES = reference.ROOT / "tests" / "fixtures"
 RECORDED = reference.ROOT / "tests" / "recorded" / "lora"
 TRAINED = ("llama", "qwen2", "qwen3", "gemma3", "granite")
-SERVED_ONLY = ("phi3", "lfm2")  # fused matrices, and convolutions
+SERVED_ONLY = ("phi3", "lfm2", "qwen35")  # fused matrices, convolutions, and the delta rule
 RANK, ALPHA = 3, 5
 # tests/golden/test_lora.c has these numbers too. The positions lie within Phi-3's window, which llama.cpp lacks.
 POSITIONS = slice(8, 12)
@@ -55,7 +55,8 @@ def convert(model: peft.PeftModel, checkpoint: Path, output: Path, peer: llama_c
         (directory / name).unlink()
     (directory / "adapter_config.json").write_text(json.dumps({"lora_alpha": ALPHA}))
     # Under transformers 5 it takes a dense Granite's layers for Mamba's, and then leaves B unpermuted.
-    with mock.patch("conversion.granite.GraniteHybridModel.get_attn_layers", return_value=[0, 1]):
+    granite = mock.patch("conversion.granite.GraniteHybridModel.get_attn_layers", return_value=[0, 1])
+    with granite, mock.patch("conversion.base.ModelBase.no_mtp", True):  # our Qwen3.5 has no draft layer
         peer.convert_lora(directory, checkpoint, "f16", output)
 
 

@@ -18,7 +18,7 @@
 #define MAX_SPAN_TABLE ((size_t)1 << 20)
 #define SPAN_TABLE_PER_WORD 12 /* and field */
 #define LEAST_GRADIENT 1e-3f   /* of a span's score that is worth following */
-/* For the worst text: six n-grams for each byte, each held and sorted, and a word. */
+/* For the worst text: five n-grams for each byte, each held and sorted, and a word. */
 #define BYTES_PER_TEXT_BYTE 128
 
 /* One training, on the examples of all folds but one, or of all. */
@@ -27,10 +27,7 @@ struct fit {
     const struct examples *examples;
     const struct labels *labels;
     size_t *indexes, n_indexes;
-    struct input {
-        struct ngram *ngrams;
-        size_t n_ngrams;
-    } * inputs; /* by example */
+    struct classifier_input *inputs; /* by example */
     struct progress *progress;
     double done; /* of the progress, before it */
 };
@@ -122,11 +119,12 @@ static bool choose_ngrams(struct fit *fit, size_t n_keys)
     return has_room;
 }
 
-static void learn_shape(struct classifier *c, struct input input, size_t shape, float step)
+static void learn_shape(struct classifier *c, struct classifier_input input, size_t shape, float step)
 {
     float errors[CLASSIFIER_MAX_SHAPES];
     size_t n = c->n_shapes;
-    classifier_rate(c, input.ngrams, input.n_ngrams, errors);
+    input.known_share = 1;
+    classifier_rate(c, &input, errors);
     errors[shape] -= 1;
     for (size_t i = 0; i <= input.n_ngrams; i++) {
         /* Every example moves the bias, so that takes shorter steps. */
@@ -144,15 +142,15 @@ static bool fit_shapes(struct fit *fit)
     struct classifier *c = fit->classifier;
     size_t n_keys = 0;
     for (size_t i = 0; c->n_shapes > 1 && i < fit->n_indexes; i++) {
-        struct input *input = &fit->inputs[fit->indexes[i]];
+        struct classifier_input *input = &fit->inputs[fit->indexes[i]];
         if (!(input->ngrams = ngrams_count(fit->examples->items[fit->indexes[i]].text, &input->n_ngrams)))
             return false;
         n_keys += input->n_ngrams;
     }
     if (!choose_ngrams(fit, n_keys))
         return false;
-    for (struct input *input = fit->inputs; input < fit->inputs + fit->examples->n_items; input++)
-        input->n_ngrams = classifier_weigh(c, input->ngrams, input->n_ngrams);
+    for (struct classifier_input *input = fit->inputs; input < fit->inputs + fit->examples->n_items; input++)
+        classifier_weigh(c, input);
     float step;
     for (size_t epoch = 0; (step = begin_epoch(fit, epoch, NGRAM_EPOCHS, NGRAM_STEP, NGRAM_PENALTY,
                                                c->weights, (size_t)c->n_ngrams * c->n_shapes)) > 0;
