@@ -184,7 +184,8 @@ static void finish_batch(const struct bert_pass *pass, const struct bert_layer *
 /* Only the first n_wanted tokens get their output. Batches are even, since each unpacks the weights anew. */
 static void run_layer(const struct bert_pass *pass, const struct bert_layer *layer, size_t n_wanted)
 {
-    size_t n_embd = pass->bert->n_embd, step = div_up(pass->n_tokens, div_up(pass->n_tokens, BATCH_TOKENS));
+    size_t n_embd = pass->bert->n_embd, n_batches = 1 + (pass->n_tokens - 1) / BATCH_TOKENS;
+    size_t step = div_up(pass->n_tokens, n_batches);
     for (size_t t = 0; t < pass->n_tokens; t += step) {
         struct batch in = { .x = pass->buffers->x + t * n_embd,
                             .n_tokens = min_size(pass->n_tokens - t, step) };
