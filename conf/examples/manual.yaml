@@ -7,6 +7,11 @@
 model:
   path: /var/lib/slmd/model.gguf
 
+# To search by meaning too, pull minilm and minilm-reranker, and give both to `slmctl index` as well.
+# search:
+#   encoder: /var/lib/slmd/minilm-q4_k_m.gguf
+#   reranker: /var/lib/slmd/minilm-reranker-q4_k_m.gguf
+
 tasks:
   manual:
     documents: manual.db

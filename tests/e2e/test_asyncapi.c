@@ -66,7 +66,7 @@ static void send_good_requests(struct rig *rig)
         "{'role': 'assistant', 'tool_calls': [{'id': 'c', 'name': 'f', 'arguments': {}}]}, "
         "{'role': 'tool', 'tool_call_id': 'c', 'content': 'ok'}]",
         "'task': 'manual', 'prompt': 'What is E-042?'",
-        "'task': 'manual', 'prompt': 'Where is the valve?'",
+        "'task': 'manual', 'document': 'valve.pdf', 'prompt': 'Where is the valve?'",
     };
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         struct test_message done = rig_ask(rig, requests[i], NULL);
