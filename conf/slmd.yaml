@@ -53,8 +53,8 @@ state:                        # the tasks' backlog and history
   # max_size: 64MiB
 
 search:                       # for tasks with documents; see docs/manuals.md
-  # encoder: /var/lib/slmd/minilm-q4_k_m.gguf             # e.g.
-  # reranker: /var/lib/slmd/minilm-reranker-q4_k_m.gguf   # e.g.
+  # encoder: /var/lib/slmd/minilm-q4_k_m.gguf           # e.g.
+  # reranker: /var/lib/slmd/minilm-reranker-q4_k_m.gguf # e.g.
 
 telemetry:
   # interval: 10s
