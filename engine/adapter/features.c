@@ -82,11 +82,11 @@ struct word *words_split(struct slice text, size_t *n_words)
     if (!words)
         return NULL;
     size_t n = 0;
-    for (const char *word_end = NULL; (rest = utf8_skip_space(rest)).n_bytes > 0; n++) {
+    for (const char *word_end = ""; (rest = utf8_skip_space(rest)).n_bytes > 0; n++) {
         words[n] = describe_word((struct slice){ rest.text, measure_word(rest, rest.text == word_end) });
         bool is_mark = words[n].text.n_bytes == 1 && kind_at(rest, 0) == CHAR_OTHER;
         rest = slice_from(rest, words[n].text.n_bytes);
-        word_end = is_mark ? NULL : rest.text;
+        word_end = is_mark ? word_end : rest.text;
     }
     *n_words = n - (is_cut && n > 0); /* the last may be only the start of one */
     words[*n_words] = (struct word){ 0 };

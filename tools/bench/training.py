@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Times LoRA training in `slmctl train` and in PyTorch, in turns, on the same cases and threads.
 
-Both have rank 8 on all seven matrices, batches of 6, Adam, and logits only for the answer. Both count every token
-of every case, although slmctl computes the start that a batch shares only once. The task must take its input as
-the whole prompt, and have a schema. It needs the packages of tools/verify/requirements.txt."""
+Both have rank 8 on all seven matrices, batches of 6, Adam, and logits only for the answer. Both count every
+token of every case, although slmctl computes the start that a batch shares only once. The task must take its
+input as the whole prompt, and have a schema. It needs the packages of tools/verify/requirements.txt."""
 
 import argparse
 import json

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
         type=Path,
         required=required,
         metavar="DIR",
-        help="where its libllama.so, llama-quantize and llama-tokenize were built, or the bin of its installation",
+        help="where its libllama.so, llama-quantize and llama-tokenize were built, or its installed bin",
     )
 
 

@@ -20,7 +20,7 @@ RECORDED = reference.ROOT / "tests" / "recorded" / "lora"
 TRAINED = ("llama", "qwen2", "qwen3", "gemma3", "granite")
 SERVED_ONLY = ("phi3", "lfm2", "qwen35")  # fused matrices, convolutions, and the delta rule
 RANK, ALPHA = 3, 5
-# tests/golden/test_lora.c has these numbers too. The positions lie within Phi-3's window, which llama.cpp lacks.
+# tests/golden/test_lora.c has these numbers too. The positions are early: llama.cpp lacks Phi-3's window.
 POSITIONS = slice(8, 12)
 N_SHARED, N_ANSWER_IDS = 9, 6
 

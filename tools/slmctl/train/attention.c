@@ -5,8 +5,8 @@
 
 #include "network.h"
 
-#define KEY_UNIT 16     /* rows of scores are padded to whole vectors */
-#define LEAST_SCORE -30 /* below the largest; less would give subnormal numbers, which are slow */
+#define KEY_UNIT 16       /* rows of scores are padded to whole vectors */
+#define LEAST_SCORE (-30) /* below the largest; less would give subnormal numbers, which are slow */
 
 /* One head of queries in one segment. */
 struct block {
