@@ -80,24 +80,25 @@ static void a_tuned_model_gives_the_answers_without_the_fixed_messages(void **st
 
 /* The classifier is unsure of the first 40 of 100, and right on the rest and on the first n_lost. The model
  * is right on the next n_won, and on half of the rest. */
-static struct selection select_among(size_t n_won, size_t n_lost)
+static struct selection select_among(size_t n_won, size_t n_lost, bool are_labels)
 {
     struct verdict classifier[100], model[100];
     for (size_t i = 0; i < 100; i++) {
         classifier[i] = (struct verdict){ i >= 40 || i < n_lost, i < 40 ? 0.55 : 0.85 };
         model[i] = (struct verdict){ i >= 70 || (i >= n_lost && i < n_lost + n_won), 0.5 };
     }
-    return selection_make(classifier, model, 100);
+    return selection_make(classifier, model, 100, are_labels);
 }
 
 static void the_model_answers_only_where_it_is_clearly_better(void **state)
 {
     (void)state;
-    assert_true(select_among(20, 5).threshold == 0.6f);
-    assert_int_equal(select_among(20, 5).gain, 15);
-    assert_true(select_among(12, 9).threshold == 0);
-    assert_true(select_among(1, 0).threshold == 0);
-    assert_true(select_among(5, 20).threshold == 0);
+    assert_true(select_among(20, 5, true).threshold == 0.6f);
+    assert_int_equal(select_among(20, 5, true).gain, 15);
+    assert_true(select_among(12, 9, true).threshold == 0);
+    assert_true(select_among(12, 9, false).threshold == 0.6f);
+    assert_true(select_among(1, 0, false).threshold == 0);
+    assert_true(select_among(5, 20, true).threshold == 0);
 }
 
 static void calibration_gives_the_share_that_was_right(void **state)

@@ -258,8 +258,9 @@ static int learn(struct training *t, struct error *err)
 static const struct trial *choose(struct training *t)
 {
     const struct regression *r = t->regression;
-    struct selection plain = selection_make(r->verdicts, t->plain.verdicts, t->plain.n_verdicts);
-    struct selection tuned = selection_make(r->verdicts, t->tuned.verdicts, t->tuned.n_verdicts);
+    bool are_labels = r->classifier.spans.n_fields == 0;
+    struct selection plain = selection_make(r->verdicts, t->plain.verdicts, t->plain.n_verdicts, are_labels);
+    struct selection tuned = selection_make(r->verdicts, t->tuned.verdicts, t->tuned.n_verdicts, are_labels);
     const struct trial *trial = tuned.gain > plain.gain ? &t->tuned : &t->plain;
     struct adapter_content *content = &t->content;
     content->threshold = trial == &t->tuned ? tuned.threshold : plain.threshold;

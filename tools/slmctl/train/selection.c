@@ -7,7 +7,8 @@
 #define PRIOR_WEIGHT 1.0 /* of no calibration, against the log-likelihood of the verdicts */
 #define N_ITERATIONS 500
 
-struct selection selection_make(const struct verdict *classifier, const struct verdict *model, size_t n)
+struct selection selection_make(const struct verdict *classifier, const struct verdict *model, size_t n,
+                                bool are_labels)
 {
     static const float thresholds[] = { 0.3f, 0.4f, 0.5f, 0.6f, 0.7f, 0.8f, 0.9f, 0.95f, THRESHOLD_NEVER };
     struct selection best = { 0 };
@@ -21,7 +22,7 @@ struct selection selection_make(const struct verdict *classifier, const struct v
         }
         /* Between equals, the gain's standard deviation is the root of the number of differences. */
         size_t gain = n_won - min_size(n_won, n_lost);
-        if (gain >= MIN_GAIN && gain * gain > n_won + n_lost && gain > best.gain)
+        if (gain >= MIN_GAIN && (!are_labels || gain * gain > n_won + n_lost) && gain > best.gain)
             best = (struct selection){ thresholds[i], gain };
     }
     return best;

@@ -13,8 +13,10 @@ struct selection {
     size_t gain; /* answers that are right beyond the classifier's */
 };
 
-/* The threshold is 0, unless the model gains more than chance easily gives. */
-struct selection selection_make(const struct verdict *classifier, const struct verdict *model, size_t n);
+/* The threshold is 0 unless the model gains. With mere labels, at which the classifier is hard to beat, it
+ * must gain more than chance easily gives. */
+struct selection selection_make(const struct verdict *classifier, const struct verdict *model, size_t n,
+                                bool are_labels);
 /* On those of the verdicts whose example the classifier gave a probability from `low` to below `high`. With
  * few of them it stays near CALIBRATION_NONE. */
 struct calibration selection_calibrate(const struct verdict *verdicts, const struct verdict *classifier,
