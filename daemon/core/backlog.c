@@ -21,6 +21,7 @@
 #define SLOW_TROUBLE_MS 60000 /* for which the status then says so */
 #define GROWTH_TICKS 10       /* between two looks at the backlog's size */
 #define CLEANING_TICKS 60
+#define N_UNANSWERED 1024
 #define ORPHAN_MS 86400e3 /* for which a job waits for its task to be configured again */
 
 enum change_kind { ADD_JOB, END_JOB, ADD_HISTORY, WRITE_NOTE };
@@ -52,6 +53,7 @@ struct backlog {
     atomic_bool is_closing, is_on_disk, is_sync_wanted;
     _Atomic double write_since_ms, sync_since_ms; /* 0 while that thread is idle */
     _Atomic int64_t n_jobs;
+    _Atomic int64_t unanswered[N_UNANSWERED]; /* numbers of jobs, each at its remainder */
 
     pthread_mutex_t lock; /* for this group */
     pthread_cond_t has_room;
@@ -157,7 +159,7 @@ static bool drop_incoming(struct backlog *backlog)
         if (!(*link = c->next))
             backlog->incoming.last = before;
         backlog->n_bytes -= c->n_bytes;
-        stats_count_task(backlog->core->stats, c->job.task, TASK_LOST);
+        backlog_count_loss(backlog, c->job.task, c->job.number);
         free(c);
         return true;
     }
@@ -174,7 +176,7 @@ static struct delivery describe_delivery(const struct job *job, uint16_t packet_
                               is_repeat };
 }
 
-void backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t packet_id, bool is_repeat)
+int64_t backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t packet_id, bool is_repeat)
 {
     struct change change = { .kind = ADD_JOB,
                              .job = *job,
@@ -194,12 +196,14 @@ void backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t pa
     }
     while (backlog->n_bytes > SIZING_CHANGES_BYTES && drop_incoming(backlog))
         continue;
+    int64_t number = ++backlog->received.number;
     if (copy)
-        copy->job.number = ++backlog->received.number;
+        copy->job.number = number;
     else
-        stats_count_task(backlog->core->stats, job->task, TASK_LOST);
+        backlog_count_loss(backlog, job->task, number);
     hand_in(backlog, copy);
     pthread_mutex_unlock(&backlog->lock);
+    return number;
 }
 
 void backlog_end_message(struct backlog *backlog, uint64_t sequence)
@@ -244,6 +248,23 @@ void backlog_end_job(struct backlog *backlog, int64_t number)
     if (number != 0)
         hand_in_copy(backlog, &(struct change){ .kind = END_JOB, .job.number = number },
                      (const char **[]){ NULL }, (struct slice *[]){ NULL });
+}
+
+void backlog_note_unanswered(struct backlog *backlog, int64_t number)
+{
+    if (number > 0)
+        backlog->unanswered[number % N_UNANSWERED] = number;
+}
+
+bool backlog_is_unanswered(struct backlog *backlog, int64_t number)
+{
+    return backlog->unanswered[number % N_UNANSWERED] == number;
+}
+
+void backlog_count_loss(struct backlog *backlog, const char *task, int64_t number)
+{
+    stats_count_task(backlog->core->stats, task, TASK_LOST);
+    backlog_note_unanswered(backlog, number);
 }
 
 void backlog_add_history(struct backlog *backlog, const struct history_entry *entry)
@@ -361,7 +382,8 @@ static void drop_orphans(struct backlog *backlog, const char *task)
              store_next_job(store, task, topic, after, &job) && job_age_ms(&job) > ORPHAN_MS;) {
             after = job.number;
             store_remove_jobs(store, after, after);
-            storage_note_loss(&backlog->storage, task,
+            backlog_count_loss(backlog, task, after);
+            storage_note_loss(&backlog->storage,
                               "jobs are lost that have waited a day for a task that is not configured");
         }
     }

@@ -17,9 +17,9 @@ int backlog_start(struct backlog *backlog, struct error *err);
 /* Stores what has been handed in, and waits for the disk. */
 void backlog_close(struct backlog *backlog);
 
-/* Copies the job, and sets its number and its times. The rest is what the broker says of its message. Only in
- * a flood does it wait, for a few seconds at most. */
-void backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t packet_id, bool is_repeat);
+/* Copies the job, and sets its times and its number, which it returns. The rest is what the broker says of
+ * its message. Only in a flood does it wait, for a few seconds at most. */
+int64_t backlog_add_job(struct backlog *backlog, const struct job *job, uint16_t packet_id, bool is_repeat);
 /* After the jobs of a message, if it has any. Sequences grow. */
 void backlog_end_message(struct backlog *backlog, uint64_t sequence);
 /* How far the arrivals have come. */
@@ -33,6 +33,11 @@ struct backlog_mark {
 struct backlog_mark backlog_safe_mark(struct backlog *backlog);
 /* Its result is delivered, or never will be. 0 stands for no job. */
 void backlog_end_job(struct backlog *backlog, int64_t number);
+/* The job came to nothing, for a cause that is not in its input. Only the latest such jobs are remembered. */
+void backlog_note_unanswered(struct backlog *backlog, int64_t number);
+bool backlog_is_unanswered(struct backlog *backlog, int64_t number);
+/* The same for one that does not even get an error. */
+void backlog_count_loss(struct backlog *backlog, const char *task, int64_t number);
 void backlog_add_history(struct backlog *backlog, const struct history_entry *entry);
 void backlog_write_note(struct backlog *backlog, const char *name, const char *text);
 /* When the queue may have room for another job, or the settings are new. */

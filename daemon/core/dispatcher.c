@@ -61,7 +61,7 @@ static struct request describe(const struct job *job, const struct task *task, c
                                .arrival_ms = monotonic_ms() - job_age_ms(job) };
     route_set_task(&request.route, task);
     snprintf(request.route.id, sizeof request.route.id, "%s", job->id);
-    double lifetime_ms = (double)task->max_age_ms;
+    double lifetime_ms = job->clears ? INFINITY : (double)task->max_age_ms; /* or a stale result would stay */
     if (task_is_command(task) && !job->clears) {
         request.away_ms = job->boot == system_boot_id() ? (double)job->away_ms : INFINITY;
         lifetime_ms = fmin(fmin(lifetime_ms, task_timeout_ms(task, config)) - request.away_ms,

@@ -37,7 +37,7 @@ static uint64_t post(struct queue *queue, const struct request *request, enum re
     if (id == 0 && kind != REPLY_TOKEN) {
         stats_add(queue->core->stats, COUNT_DROPPED, 1);
         if (reply.task)
-            stats_count_task(queue->core->stats, reply.task, TASK_LOST);
+            backlog_count_loss(queue->core->backlog, reply.task, reply.job);
         backlog_end_job(queue->core->backlog, reply.job);
         log_seldom(&queue->next_drop_log_ms,
                    "requests arrive faster than they can be refused; some get no reply");
@@ -117,6 +117,8 @@ void reply_finish(struct queue *queue, const struct result *result)
         replay_cache_add(&queue->replays, &request->route, replay_key(entry->digest, entry->settings),
                          entry->final, monotonic_ms());
     stats_add_result(queue->core->stats, result);
+    if (entry->kind == REPLY_ERROR && (result->code == CODE_EXPIRED || result->code == CODE_INTERNAL))
+        backlog_note_unanswered(queue->core->backlog, request->job);
     if (task && task->history_ms > 0 && !request->clears)
         keep_history(queue, task, result);
     if (!request->subscriber) {

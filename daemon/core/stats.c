@@ -111,8 +111,6 @@ void stats_set_tasks(struct stats *stats, const struct task_set *set)
 
 void stats_add_result(struct stats *stats, const struct result *result)
 {
-    if (result->request->clears)
-        return;
     const struct engine_usage *usage = &result->usage;
     if (result->request->clears && result_kind(result) == REPLY_DONE)
         return;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/stats.h"
 #include "daemon/util/log.h"
 
@@ -41,13 +42,11 @@ static int lock_directory(struct storage *storage, struct error *err)
     return 0;
 }
 
-void storage_note_loss(struct storage *storage, const char *task, const char *cause)
+void storage_note_loss(struct storage *storage, const char *cause)
 {
     if (monotonic_ms() > storage->loss_at_ms + LOSS_LOG_MS || storage->loss_at_ms == 0)
         log_line(LEVEL_ERROR, "%s", cause);
     storage->loss_at_ms = monotonic_ms();
-    if (task)
-        stats_count_task(storage->core->stats, task, TASK_LOST);
     core_set_trouble(storage->core, TROUBLE_LOSS, cause);
 }
 
@@ -67,8 +66,7 @@ static struct store *replace_damaged(struct storage *storage, struct store *dama
         stats_add(storage->core->stats, COUNT_LOST, n_lost > 0 ? (double)n_lost : 0);
     }
     store_close(damaged);
-    storage_note_loss(storage, NULL,
-                      "the state's database was damaged, and is now damaged.db; jobs may be lost");
+    storage_note_loss(storage, "the state's database was damaged, and is now damaged.db; jobs may be lost");
     return fresh;
 }
 
@@ -227,8 +225,8 @@ static bool drop_jobs(struct storage *storage, const struct dispatcher *dispatch
         after = job.number;
         if (dispatcher_has_taken(dispatcher, job.number))
             continue;
-        storage_note_loss(storage, job.task,
-                          "the backlog is full, and the oldest jobs of the busiest topic are lost");
+        backlog_count_loss(storage->core->backlog, job.task, job.number);
+        storage_note_loss(storage, "the backlog is full, and the oldest jobs of the busiest topic are lost");
         store_remove_jobs(storage->store, job.number, job.number);
         n_dropped++;
     }

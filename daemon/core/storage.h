@@ -26,8 +26,8 @@ void storage_close(struct storage *storage);
 void storage_replace(struct storage *storage, const struct error *cause);
 /* Removes what exceeds the size, but no job that is taken. */
 void storage_make_room(struct storage *storage, const struct dispatcher *dispatcher);
-/* Counts a job as lost, and tells why in the status for a while. */
-void storage_note_loss(struct storage *storage, const char *task, const char *cause);
+/* Tells in the log, and for a while in the status, why jobs are lost. */
+void storage_note_loss(struct storage *storage, const char *cause);
 /* About once a second, with all committed: follows the free space, and tries a failed directory again. */
 void storage_check(struct storage *storage);
 int64_t storage_count_jobs(const struct storage *storage);

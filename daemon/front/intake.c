@@ -87,6 +87,12 @@ struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filter
     return list.filters;
 }
 
+static void make_id(struct core *core, struct route *route)
+{
+    snprintf(route->id, sizeof route->id, "%.8s-%.0f", core->boot_id,
+             stats_add(core->stats, COUNT_REQUESTS, 1));
+}
+
 static struct request describe(struct core *core, const struct config *config,
                                const struct mqtt_message *message, bool via_pool)
 {
@@ -99,26 +105,18 @@ static struct request describe(struct core *core, const struct config *config,
     };
     request.deadline_ms = request.arrival_ms + fmin(message->expires ? message->expiry_s * 1e3 : INFINITY,
                                                     (double)config->queue.timeout_ms - message->away_ms);
-    snprintf(request.route.id, sizeof request.route.id, "%.8s-%.0f", core->boot_id,
-             stats_add(core->stats, COUNT_REQUESTS, 1));
+    make_id(core, &request.route);
     return request;
 }
 
-/* Refuses one that is too large. */
-static bool check_size(struct core *core, struct request *request, const struct mqtt_message *message)
+static size_t request_bytes(const struct request *request, const struct mqtt_message *message)
 {
-    size_t n_bytes = request->payload.n_bytes + request->item.n_bytes +
+    size_t n_bytes = request->payload.n_bytes +
                      max_size(message->n_correlation_bytes, ROUTE_FREE_CORRELATION_BYTES) -
                      ROUTE_FREE_CORRELATION_BYTES;
     if (request->payload.text + request->payload.n_bytes == message->payload + message->n_bytes)
         n_bytes += message->n_cut_bytes; /* or it was only padding */
-    size_t max_bytes = (size_t)core->config.queue.max_request_bytes;
-    if (n_bytes <= max_bytes)
-        return true;
-    char text[80];
-    snprintf(text, sizeof text, "the request has %zu bytes; the limit is %zu", n_bytes, max_bytes);
-    queue_refuse(core->queue, request, CODE_TOO_LARGE, text);
-    return false;
+    return n_bytes;
 }
 
 static bool is_starting(struct core *core)
@@ -143,24 +141,10 @@ static void take_request(struct core *core, struct settings *settings, const str
         queue_refuse(core->queue, &request, CODE_FORBIDDEN_TOPIC, err.text);
     else if (via_pool && is_starting(core)) /* another member may be ready for a retry */
         queue_refuse(core->queue, &request, CODE_BUSY, "the model is still loading");
-    else if (check_size(core, &request, message))
+    else if (input_check_size(config, request_bytes(&request, message), &err))
+        queue_refuse(core->queue, &request, CODE_TOO_LARGE, err.text);
+    else
         queue_admit(core->queue, &request, settings);
-}
-
-static void admit_job(struct core *core, struct request *request, const struct mqtt_message *message)
-{
-    struct job job = { .task = request->subscriber->name,
-                       .topic = request->topic,
-                       .id = request->route.id,
-                       .payload = request->payload,
-                       .item = request->item,
-                       .clears = request->clears,
-                       .away_ms = (int64_t)message->away_ms,
-                       .expiry_ms = message->expires ? message->expiry_s * (int64_t)1000 : -1 };
-    if (!job.clears) /* which was counted as filtered */
-        stats_count_task(core->stats, job.task, TASK_RECEIVED);
-    if (check_size(core, request, message))
-        backlog_add_job(core->backlog, &job, message->packet_id, message->is_duplicate);
 }
 
 /* A message that the tasks are reading. */
@@ -171,23 +155,34 @@ struct arrival {
 };
 
 /* Neither the payload nor a Response Topic can choose a topic outside those that the task names. */
-static void take_job(void *context, struct request *job)
+static void take_job(void *context, struct request *request)
 {
     const struct arrival *arrival = context;
+    const struct mqtt_message *message = arrival->message;
     struct core *core = arrival->core;
-    const struct config *config = &arrival->settings->config;
-    struct request request = describe(core, config, arrival->message, core->config.pool != NULL);
-    request.payload = job->payload;
-    request.subscriber = job->subscriber;
-    request.topic = job->topic;
-    request.item = job->item;
-    request.clears = job->clears;
-    request.priority = (int)job->subscriber->settings.priority;
-    route_set_task(&request.route, job->subscriber);
-    if (strlen(job->topic) > TOPIC_MAX_BYTES)
-        queue_refuse(core->queue, &request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
-    else
-        admit_job(core, &request, arrival->message);
+    make_id(core, &request->route);
+    struct job job = { .task = request->subscriber->name,
+                       .topic = request->topic,
+                       .id = request->route.id,
+                       .payload = request->payload,
+                       .item = request->item,
+                       .clears = request->clears,
+                       .away_ms = (int64_t)message->away_ms,
+                       .expiry_ms = message->expires ? message->expiry_s * (int64_t)1000 : -1 };
+    if (!job.clears) /* which was counted as filtered */
+        stats_count_task(core->stats, job.task, TASK_RECEIVED);
+    if (strlen(job.topic) <= TOPIC_MAX_BYTES) {
+        request->job = backlog_add_job(core->backlog, &job, message->packet_id, message->is_duplicate);
+        return;
+    }
+    request->route.via_pool = core->config.pool != NULL;
+    route_set_task(&request->route, request->subscriber);
+    queue_refuse(core->queue, request, CODE_BAD_REQUEST, "the topic is longer than 1024 bytes");
+}
+
+static bool is_unanswered(void *context, int64_t job)
+{
+    return backlog_is_unanswered(((const struct arrival *)context)->core->backlog, job);
 }
 
 static void count_filtered(void *context, const struct task *task)
@@ -213,9 +208,10 @@ static void take_task_input(struct intake *intake, struct arrival *arrival)
     input_read(&intake->reader, &(struct input_message){ .topic = message->topic,
                                                          .payload = { message->payload, message->n_bytes },
                                                          .is_retained = message->retained,
-                                                         .is_cut = message->n_cut_bytes > 0,
+                                                         .n_cut_bytes = message->n_cut_bytes,
                                                          .context = arrival,
                                                          .on_job = take_job,
+                                                         .is_unanswered = is_unanswered,
                                                          .on_filtered = count_filtered,
                                                          .on_command = post_command });
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "daemon/core/backlog.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/stats.h"
 #include "daemon/util/log.h"
@@ -51,7 +52,7 @@ static void count_loss(struct core *core, const struct outbox_entry *entry)
 {
     stats_add(core->stats, COUNT_DROPPED, 1);
     if (entry->task)
-        stats_count_task(core->stats, entry->task, TASK_LOST);
+        backlog_count_loss(core->backlog, entry->task, entry->job);
 }
 
 /* Gives up a final. One that is too large is replaced only by an error that is shorter or goes elsewhere. */
@@ -189,6 +190,7 @@ static bool follow_quota(struct publisher *publisher)
 static bool publish(struct publisher *publisher, struct outbox_entry *entry)
 {
     if (entry->deadline_ms > 0 && monotonic_ms() > entry->deadline_ms) {
+        backlog_note_unanswered(publisher->core->backlog, entry->job);
         replace_by_error(publisher->core, entry, CODE_EXPIRED,
                          "the command's deadline passed before the broker took it");
         return true;

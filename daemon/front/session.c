@@ -118,6 +118,7 @@ static void note_down(struct session *session, const struct error *cause)
     session->delay_ms *= 2;
     session->state = MQTT_DOWN;
     mqtt_disconnect(session->mqtt);
+    input_reader_note_gap(&session->intake.reader); /* no message comes until the next connect */
     if (was_brief && cause->code != ERR_BUSY)
         publisher_blame_oldest(&session->publisher);
     outbox_rewind(session->core->outbox);

@@ -165,22 +165,19 @@ static int create_client(struct mqtt *mqtt)
     return MQTTAsync_setDisconnected(mqtt->client, mqtt, on_disconnected);
 }
 
-/* Mosquitto loses a place in the receive window for each message that it discards as too large, so the window
- * is as wide as it can be. The caller frees the result. */
+/* The receive window is as wide as it can be, since acknowledgements wait for the disk. No Maximum Packet
+ * Size is announced, or the broker would discard larger messages and tell nobody. The caller frees the
+ * result. */
 static MQTTProperties connect_properties(const struct mqtt *mqtt)
 {
     MQTTProperties properties = MQTTProperties_initializer;
     MQTTProperty window = { MQTTPROPERTY_CODE_RECEIVE_MAXIMUM, .value.integer2 = UINT16_MAX };
-    MQTTProperty size = { MQTTPROPERTY_CODE_MAXIMUM_PACKET_SIZE,
-                          .value.integer4 = mqtt->options.max_packet_bytes };
     MQTTProperty expiry = { MQTTPROPERTY_CODE_SESSION_EXPIRY_INTERVAL,
                             .value.integer4 =
                                 (unsigned)((mqtt->options.settings->session_expiry_ms + 999) / 1000) };
     MQTTProperties_add(&properties, &window);
     if (expiry.value.integer4)
         MQTTProperties_add(&properties, &expiry);
-    if (mqtt->options.max_packet_bytes)
-        MQTTProperties_add(&properties, &size);
     return properties;
 }
 

@@ -57,8 +57,7 @@ struct mqtt_options {
     bool defers_acks;                /* a message with a sequence is acknowledged only by mqtt_acknowledge */
     const struct mqtt_message *will; /* or NULL */
     const char *probe_topic;   /* below which it may try out what a broker of version 3.1.1 lacks; or NULL */
-    uint32_t max_packet_bytes; /* asked of a version 5 broker; a longer one is cut, though not below 64 KiB.
-                                  0: no limit */
+    uint32_t max_packet_bytes; /* a longer one is cut, though not below 64 KiB. 0: no limit */
     void *context;
     void (*on_message)(void *context, const struct mqtt_message *message);
     /* A publish with an id was written (QoS 0) or acknowledged (QoS 1); `refusal` is NULL, or says why the

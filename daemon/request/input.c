@@ -12,13 +12,15 @@
 #include "daemon/request/sizing.h"
 
 #define ICONV_BYTES (512 * KIB) /* the tables of the largest encodings */
+#define LIMIT_MARK ">"          /* follows REQUEST_FAULT_MARK if the message was too large */
 #define N_RECENTS 16384
 #define RECENT_WAYS 8 /* the places that one topic may take */
 
 /* The last job for a result topic. Forgetting one costs a repeated result or clearing, never a lost one. */
 struct recent {
     uint64_t key;
-    bool is_cleared;
+    int64_t job : 63;
+    bool is_cleared : 1;
     uint64_t prompt_digest;
     double time_ms;
 };
@@ -89,6 +91,12 @@ void input_reader_configure(struct input_reader *reader, const struct config *co
     reader->pool.n_bytes = reader->pool.data ? parts.pool_bytes : 0;
 }
 
+void input_reader_note_gap(struct input_reader *reader)
+{
+    if (reader->sparkplug)
+        sparkplug_forget_births(reader->sparkplug);
+}
+
 void input_reader_close(struct input_reader *reader)
 {
     free(reader->pool.data);
@@ -143,7 +151,8 @@ static int walk_items(struct walk *walk, struct error *err)
                      each);
 }
 
-static void add_job(const struct reading *reading, struct slice payload, struct slice item, bool clears)
+/* Returns the job's number. */
+static int64_t hand_over(const struct reading *reading, struct slice payload, struct slice item, bool clears)
 {
     struct request job = { .payload = payload,
                            .subscriber = reading->walk.task,
@@ -151,37 +160,61 @@ static void add_job(const struct reading *reading, struct slice payload, struct 
                            .item = item,
                            .clears = clears };
     reading->message->on_job(reading->message->context, &job);
+    return job.job;
 }
 
-static void add_faulty_job(const struct reading *reading, struct slice payload, const struct error *fault)
+static int64_t add_faulty_job(const struct reading *reading, struct slice payload, const struct error *fault)
 {
-    char item[sizeof fault->text + 1];
+    char item[sizeof fault->text + 2];
     size_t room = (size_t)reading->reader->config->queue.max_request_bytes / 2;
-    snprintf(item, min_size(sizeof item, room), "%c%s", REQUEST_FAULT_MARK, fault->text);
-    add_job(reading, (struct slice){ payload.text, min_size(payload.n_bytes, room) }, slice_of(item), false);
+    snprintf(item, min_size(sizeof item, room), "%c%s%s", REQUEST_FAULT_MARK,
+             fault->code == ERR_LIMIT ? LIMIT_MARK : "", fault->text);
+    return hand_over(reading, (struct slice){ payload.text, min_size(payload.n_bytes, room) }, slice_of(item),
+                     false);
 }
 
 int input_check_job(const struct request *job, struct error *err)
 {
     if (job->item.n_bytes == 0 || job->item.text[0] != REQUEST_FAULT_MARK)
         return 0;
-    return error_set(err, ERR_INVALID, "%.*s", (int)job->item.n_bytes - 1, job->item.text + 1);
+    bool is_limit = job->item.n_bytes > 1 && job->item.text[1] == *LIMIT_MARK;
+    struct slice text = slice_from(job->item, 1 + is_limit);
+    return error_set(err, is_limit ? ERR_LIMIT : ERR_INVALID, "%.*s", (int)text.n_bytes, text.text);
+}
+
+int input_check_size(const struct config *config, size_t n_bytes, struct error *err)
+{
+    size_t max_bytes = (size_t)config->queue.max_request_bytes;
+    if (n_bytes > max_bytes)
+        return error_set(err, ERR_LIMIT, "the request has %zu bytes; the limit is %zu", n_bytes, max_bytes);
+    return 0;
+}
+
+static int64_t add_job(const struct reading *reading, struct slice payload, struct slice item, bool clears)
+{
+    struct error err;
+    if (input_check_size(reading->reader->config, payload.n_bytes + item.n_bytes, &err))
+        return add_faulty_job(reading, item.text ? item : payload, &err);
+    return hand_over(reading, payload, item, clears);
 }
 
 /* The entry for the topic that the result would go to, or NULL if the item names none. */
 static struct recent *find_recent(const struct reading *reading)
 {
     const struct task *task = reading->walk.task;
+    const struct input_message *message = reading->message;
     char topic[TOPIC_SIZE];
     struct error ignored;
     if (!reading->reader->recents || (task->dedupe_ms == 0 && !task->retain) ||
         (task->topics[TOPIC_PUBLISH] &&
          task_fill_topic(task->topics[TOPIC_PUBLISH], reading->walk.values, topic, &ignored)))
         return NULL;
-    uint64_t key = payload_digest(slice_of(task->topics[TOPIC_PUBLISH] ? topic : reading->message->topic)) +
-                   (uintptr_t)task;
+    uint64_t key =
+        payload_digest(slice_of(task->topics[TOPIC_PUBLISH] ? topic : message->topic)) + (uintptr_t)task;
     struct recent *ways = reading->reader->recents + key % (N_RECENTS - RECENT_WAYS), *oldest = ways;
     for (struct recent *recent = ways; recent < ways + RECENT_WAYS; recent++) {
+        if (recent->key == key && recent->job && message->is_unanswered(message->context, recent->job))
+            *recent = (struct recent){ .key = key };
         if (recent->key == key)
             return recent;
         oldest = recent->time_ms < oldest->time_ms ? recent : oldest;
@@ -216,12 +249,16 @@ static bool is_repeat(const struct reading *reading, struct recent *recent)
     return false;
 }
 
-/* Returns whether a retained result may be there to clear. Another member of a pool may have left one. */
-static bool forget(const struct reading *reading, struct recent *recent)
+/* Ends a run of repeats, and clears a retained result if one may be there. Another member of a pool may have
+ * left one. */
+static void clear(const struct reading *reading, struct recent *recent, struct slice payload,
+                  struct slice item)
 {
-    bool was_cleared = recent->is_cleared && !reading->reader->config->pool;
-    *recent = (struct recent){ .key = recent->key, .is_cleared = true, .time_ms = monotonic_ms() };
-    return reading->walk.task->retain && !was_cleared;
+    if (!recent)
+        return;
+    if (reading->walk.task->retain && (!recent->is_cleared || reading->reader->config->pool))
+        recent->job = add_job(reading, payload, item, true);
+    *recent = (struct recent){ recent->key, recent->job, .is_cleared = true, .time_ms = monotonic_ms() };
 }
 
 static void add_member(struct writer *object, const char *name, struct slice value)
@@ -280,12 +317,14 @@ static void take_item(struct walk *walk)
     }
     struct recent *recent = verdict == VERDICT_SILENT ? NULL : find_recent(reading);
     if (verdict == VERDICT_HOLDS && !(recent && is_repeat(reading, recent))) {
-        add_job(reading, payload, item, false);
+        int64_t job = add_job(reading, payload, item, false);
+        if (recent)
+            recent->job = job;
         return;
     }
     reading->message->on_filtered(reading->message->context, walk->task);
-    if (verdict == VERDICT_FAILS && recent && forget(reading, recent))
-        add_job(reading, payload, item, true);
+    if (verdict == VERDICT_FAILS)
+        clear(reading, recent, payload, item);
 }
 
 static int recode(const char *encoding, struct slice from, struct writer *to, struct error *err)
@@ -335,9 +374,7 @@ static int decode(struct reading *reading, struct error *err)
 static void take_empty(const struct reading *reading)
 {
     reading->walk.values->sources[SOURCE_PAYLOAD] = (struct value){ 0 };
-    struct recent *recent = find_recent(reading);
-    if (recent && forget(reading, recent))
-        add_job(reading, slice_of(""), (struct slice){ 0 }, true);
+    clear(reading, find_recent(reading), slice_of(""), (struct slice){ 0 });
 }
 
 static int take_payload(struct reading *reading, struct error *err)
@@ -367,12 +404,15 @@ static int take_payload(struct reading *reading, struct error *err)
     return 0;
 }
 
-/* Whether the cut took more than the padding of a text. */
-static bool is_incomplete(const struct input_message *message, const struct task *task)
+/* Fails if the cut took more than the padding of a text. */
+static int check_cut(const struct input_message *message, const struct task *task, struct error *err)
 {
     struct slice payload = message->payload;
-    return message->is_cut && (task->encoding || task->input != INPUT_TEXT || payload.n_bytes == 0 ||
-                               payload.text[payload.n_bytes - 1]);
+    bool is_text = !task->encoding && task->input == INPUT_TEXT;
+    if (message->n_cut_bytes == 0 || (is_text && payload.n_bytes > 0 && !payload.text[payload.n_bytes - 1]))
+        return 0;
+    return error_set(err, ERR_LIMIT, "the message has %zu bytes; raise queue.max_request_size",
+                     payload.n_bytes + message->n_cut_bytes);
 }
 
 static void read_for_task(struct input_reader *reader, const struct input_message *message,
@@ -385,9 +425,7 @@ static void read_for_task(struct input_reader *reader, const struct input_messag
                                .message = message,
                                .payload = message->payload };
     struct error err;
-    if (is_incomplete(message, task))
-        add_job(&reading, message->payload, (struct slice){ 0 }, false);
-    else if (decode(&reading, &err) || take_payload(&reading, &err))
+    if (check_cut(message, task, &err) || decode(&reading, &err) || take_payload(&reading, &err))
         add_faulty_job(&reading, reading.payload, &err);
     char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
     if (task->rebirth && reader->sparkplug &&
@@ -400,7 +438,7 @@ void input_read(struct input_reader *reader, const struct input_message *message
     const struct task_set *set = reader->config->tasks;
     if (reader->sparkplug)
         sparkplug_note_birth(reader->sparkplug, message->topic,
-                             message->is_cut ? slice_of("") : message->payload);
+                             message->n_cut_bytes > 0 ? slice_of("") : message->payload);
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
         struct captures captures;
         if ((!message->is_retained || task->retained) && task_match(task, message->topic, &captures))

@@ -19,10 +19,13 @@ struct input_message {
     const char *topic;
     struct slice payload;
     bool is_retained;
-    bool is_cut; /* for being too long, which the payload's size shows whoever admits the job */
+    size_t n_cut_bytes; /* of a payload that was too long to be read whole */
     void *context;
-    /* The job has its subscriber, topic, payload, item and clears, which last for this call. */
+    /* The job has its subscriber, topic, payload, item and clears, which last for this call. The call may
+     * give it its number. */
     void (*on_job)(void *context, struct request *job);
+    /* Whether the job of that number came to nothing, so that the same again is no repeat. */
+    bool (*is_unanswered)(void *context, int64_t job);
     void (*on_filtered)(void *context, const struct task *task);
     /* For Sparkplug's edge nodes; to be published at QoS 0. */
     void (*on_command)(void *context, const char *topic, const char *payload);
@@ -32,11 +35,15 @@ struct input_message {
 size_t input_reader_bytes(const struct config *config);
 /* Before the first message under a configuration. Only the births of Sparkplug are remembered. */
 void input_reader_configure(struct input_reader *reader, const struct config *config);
+/* When messages may have been missed. A Sparkplug birth among them may have given the aliases other names. */
+void input_reader_note_gap(struct input_reader *reader);
 void input_reader_close(struct input_reader *reader);
 /* Hands the message to every task that subscribes to it. One that a task cannot read becomes a job that fails
  * when it is prepared, so that its error keeps its place among the results. */
 void input_read(struct input_reader *reader, const struct input_message *message);
 
+/* Fails above queue.max_request_size. */
+int input_check_size(const struct config *config, size_t n_bytes, struct error *err);
 /* Fails with the fault that input_read found in the job's message, if any. */
 int input_check_job(const struct request *job, struct error *err);
 /* Does for a payload that did not come through input_read what that would: fails unless the task's conditions

@@ -104,10 +104,15 @@ static void trim_births(struct birth **link, size_t max_bytes)
     }
 }
 
+void sparkplug_forget_births(struct sparkplug *sparkplug)
+{
+    trim_births(&sparkplug->births, 0);
+}
+
 void sparkplug_free(struct sparkplug *sparkplug)
 {
     if (sparkplug)
-        trim_births(&sparkplug->births, 0);
+        sparkplug_forget_births(sparkplug);
     free(sparkplug);
 }
 

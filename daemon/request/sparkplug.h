@@ -21,6 +21,7 @@ bool sparkplug_is_binary(const char *topic);
 /* Takes any message. A birth replaces the earlier one of its sender, even if it cannot be read. When the room
  * for births is full, those that were not used for longest go. */
 void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct slice payload);
+void sparkplug_forget_births(struct sparkplug *sparkplug);
 /* Adds {"timestamp", "seq", "metrics": [{"name", "timestamp", "is_historical", "value"}]}, as far as the
  * payload has them. Fails if that does not fit. */
 int sparkplug_decode(struct sparkplug *sparkplug, const char *topic, struct slice payload,

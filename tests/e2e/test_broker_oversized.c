@@ -36,23 +36,20 @@ static void expect_refusal(struct rig *rig, int n_bytes)
                             support_format("has %d bytes", n_bytes));
 }
 
-/* An MQTT 5 broker discards them, and Mosquitto then forgets to free their places in the receive window. */
 static void assert_unharmed(struct rig *rig, struct flood flood, const char *scheme, const char *yaml)
 {
-    bool is_told = strstr(yaml, "3.1.1");
     publish(rig, flood.oversized_bytes, "--retain"); /* replayed at every connect under 3.1.1 */
     uint64_t limit_bytes = rig_start_at_smallest_limit(
         rig, support_tiny_model("qwen3", "f32"),
         support_format("%s://127.0.0.1:%d", scheme, rig->broker.second_port),
         support_format("%s\ntelemetry.interval: 50ms\nqueue.max_waiting: 1", yaml));
     publish(rig, flood.huge_bytes, "");
-    if (is_told)
-        expect_refusal(rig, flood.huge_bytes);
+    expect_refusal(rig, flood.huge_bytes);
     rig_assert_serving(rig);
     struct footprint before = outage_footprint(rig);
 
     publish(rig, flood.oversized_bytes, support_format("--repeat %d", flood.n_oversized));
-    for (int i = 0; is_told && i < flood.n_oversized; i++)
+    for (int i = 0; i < flood.n_oversized; i++)
         expect_refusal(rig, flood.oversized_bytes);
     rig_assert_serving(rig);
     rig_await_telemetry(rig, "reconnects_total", 0);

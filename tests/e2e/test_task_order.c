@@ -89,15 +89,19 @@ static void test_a_result_waits_for_the_one_before_it(void **state)
     alarms_start_daemon(&alarms, "max_tokens: 1500", "model.context: 2048");
     client_publish(&alarms.sender, "in/0", "set 1200 rpm");
     client_publish(&alarms.sender, "in/0", rig_repeat("too long ", 2000));
+    client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 10000));
+    client_publish(&alarms.sender, "in/0", rig_repeat("past a packet ", 30000));
     client_publish(&alarms.sender, "in/0", "stop");
-    struct test_message results[3];
+    struct test_message results[5];
     for (size_t i = 0; i < COUNT_OF(results); i++)
         results[i] = client_receive(&alarms.listener);
     assert_string_equal(message_string(&results[0], "input.payload"), "set 1200 rpm");
     assert_string_equal(message_string(&results[1], "error.code"), "context_overflow");
-    assert_string_equal(message_string(&results[2], "input.payload"), "stop");
+    assert_string_equal(message_string(&results[2], "error.code"), "too_large");
+    assert_string_equal(message_string(&results[3], "error.code"), "too_large");
+    assert_string_equal(message_string(&results[4], "input.payload"), "stop");
     /* They ran side by side. */
-    assert_true(message_number(&results[2], "timing.queue_ms") <
+    assert_true(message_number(&results[4], "timing.queue_ms") <
                 message_number(&results[0], "timing.total_ms") / 2);
 }
 
@@ -144,6 +148,23 @@ static void test_a_command_that_waited_in_the_backlog_too_long_never_runs(void *
     expect_expiry(&alarms, false);
 }
 
+static void test_a_command_that_expired_may_be_given_again_despite_dedupe(void **state)
+{
+    struct alarms alarms = alarms_open(state, 100, false);
+    alarms_start_daemon(&alarms, TOOLS ", dedupe: 1h, timeout_ms: 1000", "");
+    daemon_stop(&alarms.rig->daemon);
+    client_publish(&alarms.sender, "in/0", "stop");
+    poll(NULL, 0, 1100);
+    alarms_respawn(&alarms);
+    expect_expiry(&alarms, true);
+    daemon_await_status(&alarms.rig->broker, "up");
+    rig_assert_serving(alarms.rig);
+    client_publish(&alarms.sender, "in/0", "stop");
+    expect_expiry(&alarms, false);
+    client_publish(&alarms.sender, "in/0", "stop");
+    rig_await_telemetry(alarms.rig, "task_t_filtered_total", 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -154,6 +175,7 @@ int main(void)
         RIG_TEST(test_a_result_waits_for_the_one_before_it),
         RIG_TEST(test_a_command_that_waited_at_the_broker_too_long_never_runs),
         RIG_TEST(test_a_command_that_waited_in_the_backlog_too_long_never_runs),
+        RIG_TEST(test_a_command_that_expired_may_be_given_again_despite_dedupe),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -199,6 +199,25 @@ static void test_the_recipe_for_sparkplug(void **state)
     assert_false(is_retained(rig, "plant/g/n/d/triage"));
 }
 
+/* A birth may have been missed, and so the aliases may stand for other metrics. */
+static void test_sparkplug_trusts_no_alias_after_a_lost_connection(void **state)
+{
+    struct rig *rig = rig_start_broker(state, NULL);
+    start_recipe(rig, "sparkplug", "plant/#");
+    publish_sparkplug(rig, "DBIRTH", "device_birth");
+    expect_at("plant/g/n/d/triage");
+    assert_int_equal(
+        support_run("mosquitto_pub -h 127.0.0.1 -p %d -c -i slmd-gw -t x -n", rig->broker.port).status, 0);
+    daemon_await_log(&rig->daemon, "trying again");
+    rig_assert_serving(rig);
+    publish_sparkplug(rig, "DDATA", "alarm_raised");
+    struct test_message next;
+    do
+        next = client_receive(&plant);
+    while (next.n_bytes == 0); /* the clearing may come twice */
+    support_assert_contains(next.payload, "no birth");
+}
+
 static void test_the_recipe_for_thin_edge(void **state)
 {
     struct rig *rig = rig_start_broker(state, NULL);
@@ -238,6 +257,7 @@ int main(void)
         RIG_TEST(test_only_a_task_that_asks_gets_what_is_retained),
         RIG_TEST(test_the_recipe_for_opc_publisher),
         RIG_TEST(test_the_recipe_for_sparkplug),
+        RIG_TEST(test_sparkplug_trusts_no_alias_after_a_lost_connection),
         RIG_TEST(test_the_recipe_for_thin_edge),
         RIG_TEST(test_the_recipe_for_zigbee2mqtt),
     };
