@@ -332,6 +332,15 @@ static bool recover(struct backlog *backlog, const struct error *sync_failure)
     return true;
 }
 
+static void ask_sync(struct backlog *backlog)
+{
+    if (!backlog->storage.is_on_disk)
+        return;
+    backlog->is_dirty = false;
+    backlog->is_sync_wanted = true;
+    wake_signal(backlog->sync_fd);
+}
+
 static void commit(struct backlog *backlog)
 {
     store_commit(backlog->storage.store);
@@ -350,13 +359,10 @@ static void commit(struct backlog *backlog)
         backlog->safe = backlog->committed;
     pthread_cond_signal(&backlog->has_room);
     pthread_mutex_unlock(&backlog->lock);
-    if (has_new_jobs && backlog->storage.is_on_disk) {
-        backlog->is_dirty = false;
-        backlog->is_sync_wanted = true;
-        wake_signal(backlog->sync_fd);
-    }
-    if (has_new_jobs)
+    if (has_new_jobs) {
+        ask_sync(backlog);
         wake_signal(backlog->core->main_fd);
+    }
 }
 
 static void watch_growth(struct backlog *backlog)
@@ -422,12 +428,8 @@ static void tick(struct backlog *backlog)
     commit(backlog);
     if (!backlog->applied.first)
         storage_check(&backlog->storage);
-    if (backlog->is_dirty &&
-        backlog->storage.is_on_disk) { /* or a power cut would bring back jobs that are done */
-        backlog->is_dirty = false;
-        backlog->is_sync_wanted = true;
-        wake_signal(backlog->sync_fd);
-    }
+    if (backlog->is_dirty) /* or a power cut would bring back jobs that are done */
+        ask_sync(backlog);
     if (backlog->slow_at_ms > 0 && monotonic_ms() > backlog->slow_at_ms + SLOW_TROUBLE_MS) {
         backlog->slow_at_ms = 0;
         core_set_trouble(backlog->core, TROUBLE_SLOW_DISK, "");
@@ -449,8 +451,8 @@ static void take_changes(struct backlog *backlog)
     if (changes.first)
         apply(backlog, changes.first);
     recover(backlog, &sync_failure);
-    backlog->n_jobs = storage_count_jobs(&backlog->storage);
-    dispatcher_fill(&backlog->dispatcher, backlog->core, backlog->storage.store);
+    backlog->n_jobs = store_count_jobs(backlog->storage.store);
+    dispatcher_fill(&backlog->dispatcher, &backlog->storage);
     bool is_syncing = backlog->is_sync_wanted || backlog->sync_since_ms > 0;
     if (!is_syncing || is_crowded || backlog->slow_at_ms > 0 || backlog->is_closing)
         commit(backlog);
@@ -470,7 +472,7 @@ static void *run(void *argument)
         }
         backlog->write_since_ms = 0;
         backlog->is_on_disk = backlog->storage.is_on_disk;
-        stats_set(backlog->core->stats, COUNT_BACKLOG, (double)storage_count_jobs(&backlog->storage));
+        stats_set(backlog->core->stats, COUNT_BACKLOG, (double)store_count_jobs(backlog->storage.store));
         if (is_last)
             return NULL;
         poll(&(struct pollfd){ backlog->wake_fd, POLLIN, 0 }, 1, TICK_MS);
@@ -526,7 +528,7 @@ int backlog_open(struct backlog **out, struct core *core, struct error *err)
     if (backlog->wake_fd < 0 || backlog->sync_fd < 0)
         return error_set(err, ERR_IO, "eventfd: %s", strerror(errno));
     backlog->is_on_disk = backlog->storage.is_on_disk;
-    stats_set(core->stats, COUNT_BACKLOG, (double)storage_count_jobs(&backlog->storage));
+    stats_set(core->stats, COUNT_BACKLOG, (double)store_count_jobs(backlog->storage.store));
     /* The clock keeps the numbers above those of a store that cannot be read now. */
     int64_t last_number = store_last_number(backlog->storage.store), clock_number = system_unix_ms() * 100;
     backlog->received.number = last_number > clock_number ? last_number : clock_number;

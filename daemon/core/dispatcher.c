@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "daemon/core/queue.h"
+#include "daemon/core/storage.h"
 #include "daemon/util/system.h"
 
 void dispatcher_close(struct dispatcher *dispatcher)
@@ -71,36 +72,37 @@ static struct request describe(const struct job *job, const struct task *task, c
     return request;
 }
 
-static bool take_from_topic(struct dispatcher *dispatcher, struct core *core, struct store *store,
+static bool take_from_topic(struct dispatcher *dispatcher, const struct storage *storage,
                             struct settings *settings, const struct task *task, const char *topic)
 {
     uint64_t key = queue_topic_key(task, topic);
     struct job job;
-    if (!store_next_job(store, task->name, topic, last_taken(dispatcher, key), &job))
+    if (!storage_next_job(storage, task->name, topic, last_taken(dispatcher, key), &job))
         return false;
     struct request request = describe(&job, task, &settings->config);
-    if (!queue_add_job(core->queue, &request, settings))
+    if (!queue_add_job(storage->core->queue, &request, settings))
         return false;
     dispatcher->taken[dispatcher->n_taken++] = (struct taken_job){ job.number, key };
     return true;
 }
 
 /* Tries the topics after the one that was served last, and then those up to it. A topic is passed over only
- * if it has a job taken, which bounds the tries. */
-static bool take_from_task(struct dispatcher *dispatcher, struct core *core, struct store *store,
+ * if it has a job taken, which bounds the tries; or if it waits for the failed store, and then there are few
+ * topics. */
+static bool take_from_task(struct dispatcher *dispatcher, const struct storage *storage,
                            struct settings *settings, size_t index)
 {
     const struct task *task = &settings->config.tasks->tasks[index];
-    if (task->subscribe.n_items == 0 || !queue_wants_job(core->queue, task))
+    if (task->subscribe.n_items == 0 || !queue_wants_job(storage->core->queue, task))
         return false;
     char **last = &dispatcher->last_topics[index], topic[TOPIC_SIZE];
     snprintf(topic, sizeof topic, "%s", *last ? *last : "");
-    for (size_t n_tries = 0, n_ends = 0; n_ends < 2 && n_tries <= dispatcher->n_taken;
+    for (size_t n_tries = 0, n_ends = 0; n_ends < 2 && (n_tries <= dispatcher->n_taken || storage->failed);
          n_tries += topic[0] != '\0') {
-        const char *next = store_next_topic(store, task->name, topic);
+        const char *next = store_next_topic(storage->store, task->name, topic);
         snprintf(topic, sizeof topic, "%s", next ? next : "");
         n_ends += !next;
-        if (next && take_from_topic(dispatcher, core, store, settings, task, topic)) {
+        if (next && take_from_topic(dispatcher, storage, settings, task, topic)) {
             free(*last);
             *last = strdup(topic);
             return true;
@@ -109,14 +111,15 @@ static bool take_from_task(struct dispatcher *dispatcher, struct core *core, str
     return false;
 }
 
-void dispatcher_fill(struct dispatcher *dispatcher, struct core *core, struct store *store)
+void dispatcher_fill(struct dispatcher *dispatcher, const struct storage *storage)
 {
+    struct core *core = storage->core;
     struct settings *settings = core_hold_settings(core);
     size_t n_tasks = settings->config.tasks->n_tasks,
            max_taken = SIZING_MAX_JOBS((size_t)core->config.queue.n_parallel) + 64;
     for (size_t n_idle = 0; n_idle < n_tasks && dispatcher->n_taken < max_taken;) {
         size_t index = (dispatcher->next_task + n_idle++) % n_tasks;
-        if (take_from_task(dispatcher, core, store, settings, index)) {
+        if (take_from_task(dispatcher, storage, settings, index)) {
             dispatcher->next_task = index + 1;
             n_idle = 0;
         }

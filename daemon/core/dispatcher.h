@@ -20,9 +20,11 @@ struct dispatcher {
     size_t n_taken;
 };
 
+struct storage;
+
 void dispatcher_close(struct dispatcher *dispatcher);
 /* Until the queue wants no more. A job stays in the store, and is not chosen again. */
-void dispatcher_fill(struct dispatcher *dispatcher, struct core *core, struct store *store);
+void dispatcher_fill(struct dispatcher *dispatcher, const struct storage *storage);
 bool dispatcher_has_taken(const struct dispatcher *dispatcher, int64_t number);
 /* When the job leaves the store. */
 void dispatcher_forget(struct dispatcher *dispatcher, int64_t number);

@@ -43,7 +43,8 @@ struct queue {
     struct replay_cache replays;
     bool is_closed;
     uint64_t last_turn;
-    int n_overtakes; /* by priority, since one of a lower priority has started */
+    int n_overtakes;           /* by priority, since one of a lower priority has started */
+    int n_preparing_overtakes; /* since the oldest was prepared */
     double next_drop_log_ms;
     struct client clients[]; /* one for each entry that there can be */
 };

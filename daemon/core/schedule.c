@@ -41,13 +41,17 @@ struct request *queue_next_to_prepare(struct queue *queue, struct settings **set
 {
     double now_ms = monotonic_ms();
     pthread_mutex_lock(&queue->lock);
-    struct entry *best = NULL;
+    struct entry *best = NULL, *oldest = NULL;
     for (struct entry *e = has_room_to_prepare(queue) ? queue->first : NULL; e; e = e->next) {
-        if (e->stage == STAGE_NEW && !e->earlier && !is_unwanted(e, now_ms) && e->settings->preparer.engine &&
-            (!best || preparing_rank(e) > preparing_rank(best)))
+        if (e->stage != STAGE_NEW || e->earlier || is_unwanted(e, now_ms) || !e->settings->preparer.engine)
+            continue;
+        oldest = oldest ? oldest : e;
+        if (!best ||
+            (preparing_rank(e) > preparing_rank(best) && queue->n_preparing_overtakes < MAX_OVERTAKES))
             best = e;
     }
     if (best) {
+        queue->n_preparing_overtakes = best == oldest ? 0 : queue->n_preparing_overtakes + 1;
         best->stage = STAGE_PREPARING;
         *settings = best->settings;
     }

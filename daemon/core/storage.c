@@ -17,6 +17,7 @@
 #define RETRY_MS 5000
 #define LOSS_LOG_MS 60000
 #define LOSS_TROUBLE_MS 600000 /* for which the status tells of a loss */
+#define BYTES_PER_DELIVERY 512 /* of a full store; so they take about a tenth of it */
 #define DISK_RESERVE_BYTES MIB /* for the write-ahead log */
 
 static void make_directories(const char *directory)
@@ -194,10 +195,29 @@ static void return_to_disk(struct storage *storage)
     log_line(LEVEL_INFO, "%s: the state directory works again", storage->directory);
 }
 
+/* Newer jobs that wait for these may fill the store, and must not keep them out. */
+static void copy_from_failed(struct storage *storage)
+{
+    struct job oldest;
+    int64_t max_bytes = storage->max_bytes / 2;
+    if (store_next_job(storage->store, NULL, NULL, 0, &oldest) && oldest.number > storage->last_copied)
+        max_bytes = store_used_bytes(storage->store) + storage->max_bytes / 16;
+    store_copy_jobs(storage->failed, storage->store, &storage->last_copied, max_bytes);
+}
+
+bool storage_next_job(const struct storage *storage, const char *task, const char *topic, int64_t after,
+                      struct job *job)
+{
+    struct job older;
+    return store_next_job(storage->store, task, topic, after, job) &&
+           !(storage->failed && store_next_job(storage->failed, task, topic, storage->last_copied, &older) &&
+             older.number < job->number);
+}
+
 void storage_check(struct storage *storage)
 {
     if (storage->failed)
-        store_copy_jobs(storage->failed, storage->store, &storage->last_copied, storage->max_bytes / 2);
+        copy_from_failed(storage);
     if (storage->directory && !storage->is_on_disk && monotonic_ms() >= storage->retry_at_ms) {
         return_to_disk(storage);
         storage->retry_at_ms = monotonic_ms() + RETRY_MS;
@@ -236,13 +256,11 @@ static bool drop_jobs(struct storage *storage, const struct dispatcher *dispatch
 void storage_make_room(struct storage *storage, const struct dispatcher *dispatcher)
 {
     struct error failure;
+    if (store_used_bytes(storage->store) > storage->max_bytes)
+        store_forget_deliveries(storage->store, store_last_delivery(storage->store) -
+                                                    storage->max_bytes / BYTES_PER_DELIVERY);
     while (store_check(storage->store, &failure) == 0 &&
            store_used_bytes(storage->store) > storage->max_bytes &&
            (store_shorten_history(storage->store) || drop_jobs(storage, dispatcher)))
         continue;
-}
-
-int64_t storage_count_jobs(const struct storage *storage)
-{
-    return store_count_jobs(storage->store);
 }

@@ -30,6 +30,8 @@ void storage_make_room(struct storage *storage, const struct dispatcher *dispatc
 void storage_note_loss(struct storage *storage, const char *cause);
 /* About once a second, with all committed: follows the free space, and tries a failed directory again. */
 void storage_check(struct storage *storage);
-int64_t storage_count_jobs(const struct storage *storage);
+/* As store_next_job, but false while an older job of the topic has yet to come from the failed store. */
+bool storage_next_job(const struct storage *storage, const char *task, const char *topic, int64_t after,
+                      struct job *job);
 
 #endif

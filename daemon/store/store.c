@@ -40,7 +40,8 @@ struct store {
     sqlite3 *db;
     struct error failure;
     int64_t n_jobs;
-    sqlite3_stmt *row; /* the statement that was used last */
+    int64_t last_rerun; /* the number of the latest repeat that was added */
+    sqlite3_stmt *row;  /* the statement that was used last */
     struct statement {
         const char *sql;
         sqlite3_stmt *compiled;
@@ -273,14 +274,10 @@ void store_set_aside(const char *directory)
     }
 }
 
-int64_t store_file_bytes(struct store *store)
-{
-    return query_number(store, "PRAGMA page_count") * PAGE_BYTES;
-}
-
 int64_t store_used_bytes(struct store *store)
 {
-    return store_file_bytes(store) - query_number(store, "PRAGMA freelist_count") * PAGE_BYTES;
+    return (query_number(store, "PRAGMA page_count") - query_number(store, "PRAGMA freelist_count")) *
+           PAGE_BYTES;
 }
 
 static void insert_job(struct store *store, const struct job *job, const char *id)
@@ -296,11 +293,12 @@ void store_add_job(struct store *store, const struct job *job, const struct deli
     char id[160];
     snprintf(id, sizeof id, "%s", job->id);
     if (delivery->is_repeat && query(store,
-                                     "SELECT id, EXISTS(SELECT 1 FROM jobs WHERE jobs.number = "
+                                     "SELECT id, (SELECT number FROM jobs WHERE jobs.number = "
                                      "deliveries.number) FROM deliveries WHERE key = ? AND digest = ?",
                                      "ii", delivery->key, delivery->digest)) {
-        if (number_at(store, 1))
+        if (number_at(store, 1) > store->last_rerun)
             return;
+        store->last_rerun = job->number;
         snprintf(id, sizeof id, "%s", text_at(store, 0));
     }
     insert_job(store, job, id);

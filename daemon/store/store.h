@@ -61,11 +61,11 @@ int store_sync(const char *directory, struct error *err);
 void store_set_aside(const char *directory);
 /* The store that has been set aside, to save what can be read. */
 struct store *store_open_damaged(const char *directory);
-/* Of the rows, and of the file with its unused pages. */
+/* Of the pages that hold rows. */
 int64_t store_used_bytes(struct store *store);
-int64_t store_file_bytes(struct store *store);
 
-/* A repeated delivery keeps the id that it had, and is not added while the first still waits. */
+/* A repeated delivery keeps the id that it had, and is not added while the first still waits; unless an
+ * earlier one is to run again, which must not have the last word. */
 void store_add_job(struct store *store, const struct job *job, const struct delivery *delivery);
 /* Both ends included. */
 void store_remove_jobs(struct store *store, int64_t first, int64_t last);

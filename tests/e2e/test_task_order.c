@@ -89,8 +89,8 @@ static void test_a_result_waits_for_the_one_before_it(void **state)
     alarms_start_daemon(&alarms, "max_tokens: 1500", "model.context: 2048");
     client_publish(&alarms.sender, "in/0", "set 1200 rpm");
     client_publish(&alarms.sender, "in/0", rig_repeat("too long ", 2000));
-    client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 10000));
-    client_publish(&alarms.sender, "in/0", rig_repeat("past a packet ", 30000));
+    client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 20000));
+    client_publish(&alarms.sender, "in/0", rig_repeat("past a packet ", 60000));
     client_publish(&alarms.sender, "in/0", "stop");
     struct test_message results[5];
     for (size_t i = 0; i < COUNT_OF(results); i++)

@@ -181,6 +181,27 @@ static void test_no_client_has_the_name_of_a_task_that_subscribes(void **state)
     support_assert_contains(refusal, "is that of a task");
 }
 
+/* Large schemas leave room for only a few prepared requests, so this order may decide who runs at all. */
+static void test_a_flood_of_jobs_keeps_no_caller_from_being_prepared(void **state)
+{
+    (void)state;
+    arrive("1", 0);
+    struct request job = { .payload = slice_of("hot"),
+                           .subscriber = runtime.settings->config.tasks->tasks,
+                           .topic = "in",
+                           .deadline_ms = monotonic_ms() + 1e6 };
+    route_set_task(&job.route, job.subscriber);
+    for (int n_jobs = 0;; n_jobs++) {
+        assert_in_range(n_jobs, 0, 8);
+        assert_true(queue_add_job(core.queue, &job, runtime.settings));
+        struct settings *settings;
+        struct request *request = queue_next_to_prepare(core.queue, &settings);
+        if (!request->subscriber)
+            break;
+        queue_end_preparing(core.queue, request, &(struct error){ .text = "done" });
+    }
+}
+
 static bool is_stored(const struct replay_cache *cache, const char *client, int id, double now_ms)
 {
     struct route route;
@@ -260,6 +281,7 @@ int main(void)
         TEST(test_lost_connection_repeats_finals_only),
         TEST(test_a_topic_that_only_begins_like_the_request_topic_is_no_request),
         TEST(test_no_client_has_the_name_of_a_task_that_subscribes),
+        TEST(test_a_flood_of_jobs_keeps_no_caller_from_being_prepared),
         cmocka_unit_test(test_replay_cache_forgets_the_oldest_and_the_outdated),
         TEST(test_speeds_cover_the_last_hundred_answers),
     };
