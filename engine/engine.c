@@ -91,7 +91,14 @@ static void describe(struct engine *engine)
     info->n_threads = engine->setup.forward.n_threads;
     info->n_parallel = engine->setup.kv.n_sequences;
     info->can_think = chat && chat_thinking(chat, true).open_id >= 0;
-    info->sampling = default_sampling(&engine->model->sampling);
+    info->sampling = info->thinking_sampling = default_sampling(&engine->model->sampling);
+    /* Qwen3's files hold the advice for thinking. Its makers have other advice for plain answers. */
+    if (info->can_think && strncmp(info->family, "qwen3", strlen("qwen3")) == 0 &&
+        !chat_thinking(chat, false).starts_open && info->sampling.temperature == 0.6f &&
+        info->sampling.top_p == 0.95f) {
+        info->sampling.temperature = 0.7f;
+        info->sampling.top_p = 0.8f;
+    }
 }
 
 static int read_file(struct engine *engine, const struct gguf *file, const struct engine_options *options,
@@ -194,6 +201,19 @@ int engine_prepare(struct engine *engine, const struct engine_request *request, 
 void engine_prepared_free(struct engine_prepared *prepared)
 {
     free(prepared);
+}
+
+const int32_t *engine_prepared_ids(const struct engine_prepared *prepared, size_t *n_ids)
+{
+    *n_ids = prepared->n_ids;
+    return prepared->ids;
+}
+
+const char *engine_token_text(const struct engine *engine, int32_t id, size_t *n_bytes)
+{
+    struct slice text = tokenizer_text(engine->setup.encoder.tokenizer, id);
+    *n_bytes = text.n_bytes;
+    return text.text;
 }
 
 size_t engine_prepared_bytes(const struct engine_prepared *prepared)

@@ -48,7 +48,8 @@ struct engine_info {
     uint32_t n_threads, n_parallel, context, kv_pool_tokens;
     bool can_think;
     struct engine_sampling sampling; /* the default: what the file recommends, over built-in values */
-    struct plan plan;                /* the host's items and the engine's */
+    struct engine_sampling thinking_sampling; /* the same, for a request that thinks */
+    struct plan plan;                         /* the host's items and the engine's */
     uint64_t limit_bytes;
     uint64_t min_limit_bytes; /* the smallest limit that these options accept, in whole MiB */
 };
@@ -180,6 +181,9 @@ int engine_prepare(struct engine *engine, const struct engine_request *request, 
 /* Accepts NULL, and may follow engine_close. */
 void engine_prepared_free(struct engine_prepared *prepared);
 size_t engine_prepared_bytes(const struct engine_prepared *prepared);
+/* The prompt, and the bytes that each of its tokens stands for. */
+const int32_t *engine_prepared_ids(const struct engine_prepared *prepared, size_t *n_ids);
+const char *engine_token_text(const struct engine *engine, int32_t id, size_t *n_bytes);
 /* Admits a request, reserving all that it needs to finish, and copies it. ERR_BUSY, the only failure: try
  * again after a job has had its first or its last event. The job, which may be NULL if not wanted, is valid
  * until its last event. */

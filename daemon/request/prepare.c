@@ -239,14 +239,15 @@ static void settle_choices(struct request *request, const struct engine_info *in
     struct generation *generation = &request->generation;
     if (generation->seed < 0)
         generation->seed = (int64_t)(system_random() & INT32_MAX);
-    bool is_greedy = generation->schema || generation->tools || (request->task && !generation->think);
-    if (is_greedy && !generation->keeps_temperature)
-        generation->temperature = 0;
     if (generation->think && (generation->raw || !info->can_think)) {
         warnings_add(&request->warnings, "think is ignored: %s",
                      generation->raw ? "the prompt is raw" : "this model does not reason");
         generation->think = false;
     }
+    /* A thought that is written greedily tends never to end. */
+    bool is_greedy = !generation->think && (generation->schema || generation->tools || request->task);
+    if (is_greedy && !generation->keeps_temperature)
+        generation->temperature = 0;
 }
 
 static struct engine_request make_input(struct preparation *p, const struct engine_sampling *recommended)
@@ -306,7 +307,7 @@ static int prepare(struct preparation *p)
                           find_task(p->preparer, request->task)->adapter_digest) >>
                      16);
     settle_choices(request, info);
-    request->input = make_input(p, &info->sampling);
+    request->input = make_input(p, request->generation.think ? &info->thinking_sampling : &info->sampling);
     parse_warn_of_keywords(generation->schema, &request->warnings);
     if ((generation->schema && write_schema(p, generation->schema)) ||
         parse_tools(generation->tools, generation->tool_choice, p->preparer->pool, &request->warnings,

@@ -50,16 +50,25 @@ struct slice utf8_skip_space(struct slice slice)
     return skip_while(slice, is_white_space);
 }
 
-struct slice utf8_trim(struct slice slice)
+static struct slice drop_while(struct slice slice, bool (*matches)(int32_t code))
 {
-    slice = skip_while(slice, is_blank);
     while (slice.n_bytes > 0) {
         size_t last = slice.n_bytes - 1;
         while ((slice.text[last] & 0xC0) == 0x80)
             last--;
-        if (!is_blank(utf8_decode(slice.text + last)))
+        if (!matches(utf8_decode(slice.text + last)))
             break;
         slice.n_bytes = last;
     }
     return slice;
+}
+
+struct slice utf8_drop_space(struct slice slice)
+{
+    return drop_while(slice, is_white_space);
+}
+
+struct slice utf8_trim(struct slice slice)
+{
+    return drop_while(skip_while(slice, is_blank), is_blank);
 }

@@ -31,6 +31,8 @@ static inline size_t utf8_char_bytes(char lead)
 int32_t utf8_decode(const char *text);
 /* Without its leading White_Space, as the tokenizers library strips after a marker. */
 struct slice utf8_skip_space(struct slice slice);
+/* Without its trailing White_Space. */
+struct slice utf8_drop_space(struct slice slice);
 /* Without blanks at either end, as Jinja's `trim` does: White_Space, and U+001C to U+001F. */
 struct slice utf8_trim(struct slice slice);
 

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "schema/keywords.h"
 
@@ -221,16 +222,68 @@ static int validate(const struct tool_calls *calls, json_t *call, struct error *
                : error_prefix(err, "it fits no tool");
 }
 
+/* What the text of a bare value spells, if that is more than a string. */
+static json_t *read_bare_value(const json_t *text)
+{
+    struct slice word = utf8_trim((struct slice){ json_string_value(text), json_string_length(text) });
+    if (slice_is(word, "True") || slice_is(word, "False") || slice_is(word, "None"))
+        return *word.text == 'N' ? json_null() : json_boolean(*word.text == 'T');
+    json_t *value = json_loadb(word.text, word.n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    if (!json_is_string(value))
+        return value;
+    json_decref(value);
+    return NULL;
+}
+
+static bool blames_argument(const struct error *err, const char *key)
+{
+    const char *pointer = strstr(err->text, "/arguments/");
+    if (!pointer)
+        return false;
+    pointer += strlen("/arguments/");
+    return strncmp(pointer, key, strlen(key)) == 0 && strchr(" :/", pointer[strlen(key)]);
+}
+
+/* A bare value is what it spells, unless the schema objects to that and takes it as a string. */
+static int validate_bare(const struct tool_calls *calls, json_t *call, struct error *err)
+{
+    json_t *arguments = json_object_get(call, "arguments"), *texts = json_copy(arguments), *text;
+    const char *key;
+    if (!texts)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    json_object_foreach (texts, key, text) {
+        json_t *value = read_bare_value(text);
+        if (value)
+            json_object_set_new(arguments, key, value);
+    }
+    int result = validate(calls, call, err);
+    for (bool has_changed = true; result < 0 && has_changed;) {
+        has_changed = false;
+        json_object_foreach (texts, key, text) {
+            if (result == 0 || json_object_get(arguments, key) == text || !blames_argument(err, key))
+                continue;
+            struct error as_string;
+            has_changed = json_object_set(arguments, key, text) == 0;
+            result = validate(calls, call, &as_string);
+            if (result < 0 && !blames_argument(&as_string, key))
+                *err = as_string;
+        }
+    }
+    json_decref(texts);
+    return result;
+}
+
 /* One call, or a list of them, which is kept whole or not at all. */
 static int keep_json(struct tool_calls *calls, struct slice text, struct error *err)
 {
     json_t *root = json_loadb(text.text, text.n_bytes, JSON_REJECT_DUPLICATES, NULL);
     size_t n_found = calls->n_found, n_argument_bytes = calls->n_argument_bytes;
     size_t n_calls = json_is_array(root) ? json_array_size(root) : 1;
+    bool is_bare = calls->syntax->notation == NOTATION_TAGGED || calls->syntax->notation == NOTATION_XML;
     int result = root ? 0 : error_set(err, ERR_INVALID, "it is not well formed");
     for (size_t i = 0; i < n_calls && result == 0; i++) {
         json_t *call = json_is_array(root) ? json_array_get(root, i) : root;
-        result = validate(calls, call, err) < 0 ? -1 : keep(calls, call, err);
+        result = (is_bare ? validate_bare : validate)(calls, call, err) < 0 ? -1 : keep(calls, call, err);
     }
     json_decref(root);
     if (result < 0) {
@@ -410,6 +463,8 @@ void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokeniz
     }
     struct slice piece;
     piece.text = tokenizer_piece(calls->tokenizer, id, &piece.n_bytes);
+    if (calls->phase == TOOL_CALLS_INSIDE && calls->syntax->notation == NOTATION_XML)
+        piece = tokenizer_text(calls->tokenizer, id); /* the inner tags may be control tokens */
     tool_calls_add_text(calls, piece, detokenizer);
 }
 
@@ -426,11 +481,12 @@ static bool holds_only_space(const struct tool_calls *calls)
     return true;
 }
 
-/* A call that lacks only its closing marker is whole. */
+/* A call that lacks only its closing marker is whole, unless that is all that ends its arguments. */
 void tool_calls_finish(struct tool_calls *calls, struct detokenizer *detokenizer)
 {
     struct error ignored;
-    if (calls->phase == TOOL_CALLS_INSIDE ? keep_held(calls, &ignored) == 0
+    bool may_be_whole = calls->phase == TOOL_CALLS_INSIDE && calls->syntax->notation != NOTATION_XML;
+    if (calls->phase == TOOL_CALLS_INSIDE ? may_be_whole && keep_held(calls, &ignored) == 0
                                           : calls->follows_call && holds_only_space(calls))
         drop_held(calls);
     else if (calls->phase == TOOL_CALLS_INSIDE || (calls->is_marked && !calls->follows_call) ||

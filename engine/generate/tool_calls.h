@@ -21,7 +21,7 @@ struct tool_calls {
     int32_t marker_ids[CALL_N_MARKERS];
     int32_t banned_id, thought_id; /* or -1; the second may come before a call that is required */
     bool must_call, is_named;
-    char head[TOOL_MAX_NAME_BYTES + 8]; /* how the call of a named tool begins, where no schema sees to it */
+    char head[TOOL_MAX_NAME_BYTES + 16]; /* how the call of a named tool begins, where no schema sees to it */
 
     enum tool_calls_phase phase;
     bool is_marked;                     /* the opening marker has come, and the closing one has not */

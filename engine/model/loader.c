@@ -137,7 +137,7 @@ uint32_t loader_rows(struct loader *loader, const char *name, uint32_t max)
 /* Ollama keeps the vision and audio encoders in the same file; text does not pass through them. */
 static bool is_encoder_tensor(const char *name)
 {
-    static const char *const prefixes[] = { "v.", "a.", "mm." };
+    static const char *const prefixes[] = { "v.", "a.", "mm.", "model.vision_tower.", "model.audio_tower." };
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (!strncmp(name, prefixes[i], strlen(prefixes[i])))
             return true;

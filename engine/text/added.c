@@ -9,7 +9,9 @@
 static unsigned filter_of(const struct vocab *vocab, int32_t id)
 {
     enum token_kind kind = vocab->kinds[id];
-    return kind == KIND_WORD ? ADDED_WORDS : token_kind_is_marker(kind) ? ADDED_MARKERS : 0;
+    if (kind == KIND_WORD)
+        return vocab->flags[id] & TOKEN_IS_NORMALIZED ? ADDED_NORMALIZED_WORDS : ADDED_WORDS;
+    return token_kind_is_marker(kind) ? ADDED_MARKERS : 0;
 }
 
 /* By text, a prefix first; equal texts by id. */

@@ -4,7 +4,7 @@
 
 #include "text/vocab.h"
 
-enum added_filter { ADDED_WORDS = 1, ADDED_MARKERS = 2 };
+enum added_filter { ADDED_WORDS = 1, ADDED_MARKERS = 2, ADDED_NORMALIZED_WORDS = 4 };
 
 struct added {
     const struct vocab *vocab;

@@ -32,6 +32,17 @@ const struct call_syntax call_syntax_lfm = { .notation = NOTATION_PYTHON,
                                              .before_name = "[",
                                              .after_name = "(" };
 
+const struct call_syntax call_syntax_tagged = { .notation = NOTATION_TAGGED,
+                                                .markers = { "<tool_call>", "</tool_call>" },
+                                                .arguments_key = "arguments",
+                                                .before_name = "\n<function=",
+                                                .after_name = ">" };
+const struct call_syntax call_syntax_xml = { .notation = NOTATION_XML,
+                                             .markers = { "<function", "</function>" },
+                                             .arguments_key = "arguments",
+                                             .before_name = " name=\"",
+                                             .after_name = "\">" };
+
 struct rewriter {
     struct slice rest;
     char *json;
@@ -166,8 +177,8 @@ static size_t rewrite_punctuation(struct rewriter *r, size_t depth)
     return strchr("{[(", byte) ? depth + 1 : strchr("}])", byte) ? depth - 1 : depth;
 }
 
-/* From the name to the bracket that closes the arguments. */
-static bool rewrite_call(struct rewriter *r, const char *bracket)
+/* From the name to the bracket that opens the arguments. */
+static bool rewrite_name(struct rewriter *r, const char *bracket)
 {
     peek(r);
     struct slice name = { r->rest.text, 0 };
@@ -178,6 +189,14 @@ static bool rewrite_call(struct rewriter *r, const char *bracket)
     put(r, "{\"name\":");
     put_string(r, name);
     put(r, ",\"arguments\":{");
+    return true;
+}
+
+/* From the name to the bracket that closes the arguments. */
+static bool rewrite_call(struct rewriter *r, const char *bracket)
+{
+    if (!rewrite_name(r, bracket))
+        return false;
     for (size_t depth = 1; depth > 0;) {
         char byte = peek(r);
         if (!byte || (is_quote(byte) && !rewrite_string(r, next_byte(r))))
@@ -202,13 +221,56 @@ static bool rewrite_python(struct rewriter *r)
     return false;
 }
 
+/* Takes all up to `end`, and that too; false if it never comes. */
+static bool take_until(struct rewriter *r, const char *end, struct slice *text)
+{
+    *text = (struct slice){ r->rest.text, slice_find(r->rest, end) };
+    if (text->n_bytes == r->rest.n_bytes)
+        return false;
+    r->rest = slice_from(r->rest, text->n_bytes + strlen(end));
+    return true;
+}
+
+/* A tagged value stands on lines of its own, and one in XML perhaps in a CDATA section. */
+static bool take_value(struct rewriter *r, bool is_xml, struct slice *value)
+{
+    if (is_xml && slice_find(r->rest, "<![CDATA[") == 0)
+        return skip(r, "<![CDATA[") && take_until(r, "]]></param>", value);
+    if (!take_until(r, is_xml ? "</param>" : "</parameter>", value))
+        return false;
+    if (!is_xml && value->n_bytes > 0 && *value->text == '\n')
+        *value = slice_from(*value, 1);
+    value->n_bytes -= !is_xml && value->n_bytes > 0 && value->text[value->n_bytes - 1] == '\n';
+    return true;
+}
+
+/* In XML, the outer tags are the markers. */
+static bool rewrite_tags(struct rewriter *r, bool is_xml)
+{
+    const char *tag_end = is_xml ? "\">" : ">";
+    if (!skip(r, is_xml ? "name=\"" : "<function=") || !rewrite_name(r, tag_end))
+        return false;
+    for (const char *comma = ""; skip(r, is_xml ? "<param name=\"" : "<parameter="); comma = ",") {
+        struct slice key, value;
+        if (!take_until(r, tag_end, &key) || !take_value(r, is_xml, &value))
+            return false;
+        put(r, comma);
+        put_string(r, key);
+        put(r, ":");
+        put_string(r, value);
+    }
+    put(r, "}}");
+    return is_xml || skip(r, "</function>");
+}
+
 int call_to_json(enum call_notation notation, struct slice call, char *json, size_t *n_bytes,
                  struct error *err)
 {
     struct rewriter r = { .rest = call, .json = json, .capacity = *n_bytes };
     put(&r, "[");
-    bool is_call =
-        notation == NOTATION_PYTHON ? rewrite_python(&r) : skip(&r, "call:") && rewrite_call(&r, "{");
+    bool is_call = notation == NOTATION_PYTHON  ? rewrite_python(&r)
+                   : notation == NOTATION_GEMMA ? skip(&r, "call:") && rewrite_call(&r, "{")
+                                                : rewrite_tags(&r, notation == NOTATION_XML);
     put(&r, "]");
     peek(&r);
     if (!is_call || r.rest.n_bytes > 0)

@@ -15,6 +15,9 @@ enum call_notation {
     NOTATION_JSON,   /* {"name": "set_speed", "arguments": {"rpm": 900}} */
     NOTATION_GEMMA,  /* call:set_speed{rpm:900} */
     NOTATION_PYTHON, /* [set_speed(rpm=900), stop()] */
+    /* In these two a value is bare, so only the tool's schema can tell a string from a number. */
+    NOTATION_TAGGED, /* <function=set_speed><parameter=rpm>900</parameter></function>, on five lines */
+    NOTATION_XML,    /* <function name="set_speed"><param name="rpm">900</param></function> */
 };
 
 struct call_syntax {
@@ -30,10 +33,11 @@ struct call_syntax {
 };
 
 extern const struct call_syntax call_syntax_plain, call_syntax_qwen, call_syntax_llama, call_syntax_phi,
-    call_syntax_functiongemma, call_syntax_gemma4, call_syntax_lfm;
+    call_syntax_functiongemma, call_syntax_gemma4, call_syntax_lfm, call_syntax_tagged, call_syntax_xml;
 
 /* Rewrites what stood between the markers as a JSON array of calls. Only names and brackets are checked: a
- * fault in the arguments makes the result invalid JSON. Fails if that takes more than *n_bytes. */
+ * fault in the arguments makes the result invalid JSON. Bare values come out as strings. Fails if that takes
+ * more than *n_bytes. */
 int call_to_json(enum call_notation notation, struct slice call, char *json, size_t *n_bytes,
                  struct error *err);
 

@@ -1,12 +1,14 @@
-/* Choosing a model's chat format, from its name, the file's template or the vocabulary, and running it. The
- * template is a program from an untrusted file: it is searched for known phrases, and never run. */
+/* Choosing how a model's prompts are written: in the format that is named, or else as its template says.
+ * Words in the template only suggest a built-in format to compare it with. Without one, the vocabulary
+ * decides. */
 #include "text/chat.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "text/chat_format.h"
+#include "text/chat_template.h"
+#include "text/token_kind.h"
 
 #define MAX_CLUES 3
 /* The one family whose name is not also that of a format. */
@@ -14,8 +16,9 @@
 
 struct chat {
     struct tokenizer *tokenizer;
-    const struct chat_format *format;
+    const struct chat_format *format; /* NULL only if the template writes all prompts */
     struct chat_dialect dialect;
+    struct chat_template template;
     char text[]; /* for struct transcript */
 };
 
@@ -31,12 +34,9 @@ static const struct signature template_signatures[] = {
     { "functiongemma", { "<start_function_declaration>" } },
     { "gemma3", { "<start_of_turn>" } },
     { "llama3", { "<|start_header_id|>" } },
-    { NULL, { "<|start_of_role|>", "Knowledge Cutoff Date" } }, /* Granite 3 */
     { "granite", { "<|start_of_role|>", "<tool_response>" } },
     { "lfm2", { "<|im_start|>", "<|tool_list_start|>" } },
     { "lfm2.5", { "<|im_start|>", "List of tools: [" } },
-    { NULL, { "<|im_sep|>" } }, /* Phi-4 14B */
-    { NULL, { "<function=" } }, /* Qwen3-Coder, Qwen3.5 */
     { "qwen3", { "<|im_start|>", "enable_thinking" } },
     { "qwen3-thinking", { "<|im_start|>assistant\\n<think>\\n" } },
     { "qwen3-thinking", { "<|im_start|>assistant\n<think>\n" } },
@@ -45,8 +45,6 @@ static const struct signature template_signatures[] = {
     { "qwen3-instruct", { "<|im_start|>", "<tool_call>" } },
     { "smollm2", { "<|im_start|>", "named SmolLM" } },
     { "chatml", { "<|im_start|>", "<|im_end|>" } },
-    { NULL, { "<|channel|>" } },      /* gpt-oss, which has Phi's <|end|> */
-    { NULL, { "Your name is Phi" } }, /* Phi-4-mini-reasoning */
     { "phi4", { "<|end|>", "<|tool|>" } },
     { "phi3", { "<|end|>", "<|user|>" } },
 };
@@ -85,6 +83,24 @@ const char *chat_format_name(size_t index)
     return chat_format_at(index - 1) ? LLAMA_FAMILY : NULL;
 }
 
+static bool is_listed(const char *text, const char *const *list, size_t n_items)
+{
+    for (size_t i = 0; i < n_items; i++)
+        if (list[i] && strcmp(list[i], text) == 0)
+            return true;
+    return false;
+}
+
+bool chat_knows_marker(const char *text)
+{
+    const struct chat_format *format;
+    for (size_t i = 0; (format = chat_format_at(i)); i++)
+        if (is_listed(text, format->markers, CHAT_MAX_MARKERS) || is_listed(text, &format->bos, 1) ||
+            (format->calls && is_listed(text, format->calls->markers, CALL_N_MARKERS)))
+            return true;
+    return false;
+}
+
 static bool has_marker(const struct tokenizer *tokenizer, const char *text)
 {
     return tokenizer_find_marker(tokenizer, text) >= 0;
@@ -115,7 +131,7 @@ static int ask_for_format(const char *problem, struct error *err)
         n_bytes += (size_t)snprintf(names + n_bytes, sizeof names - n_bytes, "%s%s", i ? ", " : "",
                                     chat_format_name(i));
     return error_set_blame(err, ERR_SETTING, "chat_format",
-                           "%s; set model.chat_format (for slmctl, --chat-format) to one of %s", problem,
+                           "%.220s; set model.chat_format (for slmctl, --chat-format) to one of %s", problem,
                            names);
 }
 
@@ -175,7 +191,9 @@ static void read_dialect(struct chat *chat, struct slice jinja)
 {
     struct chat_dialect *dialect = &chat->dialect;
     bool is_empty = jinja.n_bytes == 0;
-    dialect->bos = tokenizer_bos(chat->tokenizer) >= 0 && (is_empty || slice_contains(jinja, "bos_token"));
+    dialect->bos_id = is_empty || slice_contains(jinja, "bos_token") ? tokenizer_bos(chat->tokenizer) : -1;
+    if (chat->format->bos)
+        dialect->bos_id = tokenizer_find_marker(chat->tokenizer, chat->format->bos);
     dialect->dated = is_empty || slice_contains(jinja, "Cutting Knowledge Date");
     dialect->newline_on_think = !slice_contains(jinja, "'<|think|>'");
     dialect->empty_thought = slice_contains(jinja, "<|channel>thought\\n<channel|>");
@@ -191,6 +209,56 @@ static void read_dialect(struct chat *chat, struct slice jinja)
     memcpy(dialect->system, system.text, system.n_bytes);
 }
 
+static int use_format(struct chat *chat, struct slice jinja, const char *name, struct error *err)
+{
+    const struct chat_format *recognised = chat->format = recognise(jinja, chat->tokenizer);
+    if (name && find_named(&chat->format, name, chat->tokenizer, err) < 0)
+        return -1;
+    if (!chat->format)
+        return ask_for_format("the model has no chat template, and its tokens suggest no one format", err);
+    read_dialect(chat, chat->format == recognised ? jinja : slice_of(""));
+    return check_markers(chat->format, chat->tokenizer, err);
+}
+
+/* Publishers take the BOS out of a GGUF file's template, since llama.cpp adds it. Our converter does not. */
+static int read_special_ids(struct chat *chat, const struct gguf *file, struct error *err)
+{
+    static const char *const keys[N_SPECIAL_TOKENS] = { "tokenizer.ggml.bos_token_id",
+                                                        "tokenizer.ggml.eos_token_id",
+                                                        "tokenizer.ggml.padding_token_id",
+                                                        "tokenizer.ggml.unknown_token_id" };
+    struct chat_template *template = &chat->template;
+    for (size_t i = 0; i < N_SPECIAL_TOKENS; i++) {
+        uint32_t id = UINT32_MAX;
+        if (gguf_get_u32(file, keys[i], &id, err) < 0)
+            return -1;
+        template->special_ids[i] = id < tokenizer_vocab_size(chat->tokenizer) ? (int32_t)id : -1;
+    }
+    bool has_own_bos = chat->format && chat->format->bos;
+    if (template->special_ids[SPECIAL_BOS] < 0)
+        template->special_ids[SPECIAL_BOS] =
+            has_own_bos ? chat->dialect.bos_id : tokenizer_bos(chat->tokenizer);
+    template->needs_bos =
+        (has_own_bos || tokenizer_bos(chat->tokenizer) >= 0) && !gguf_find(file, TOKEN_KEY_ADDED_IDS);
+    return 0;
+}
+
+static int use_template(struct chat *chat, const struct gguf *file, struct slice jinja, struct error *err)
+{
+    struct error cause;
+    if (use_format(chat, jinja, NULL, &cause) < 0)
+        chat->format = NULL;
+    if (read_special_ids(chat, file, err) < 0)
+        return -1;
+    const struct chat_input guess = { .format = chat->format, .dialect = &chat->dialect };
+    if (chat_template_open(&chat->template, jinja, chat->tokenizer, &guess, &cause) < 0)
+        return cause.code == ERR_MEMORY ? error_set(err, ERR_MEMORY, "%s", cause.text)
+                                        : ask_for_format(cause.text, err);
+    if (chat->template.reply_end_id >= 0)
+        tokenizer_add_end(chat->tokenizer, chat->template.reply_end_id);
+    return 0;
+}
+
 int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *tokenizer, const char *name,
               struct error *err)
 {
@@ -198,53 +266,42 @@ int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *toke
     if (gguf_get_string(file, "tokenizer.chat_template", &stored, err) < 0)
         return -1;
     struct slice jinja = { stored.text, stored.n_bytes };
-    const struct chat_format *recognised = recognise(jinja, tokenizer), *format = recognised;
-    if (name && find_named(&format, name, tokenizer, err) < 0)
-        return -1;
-    if (!format)
-        return ask_for_format(jinja.n_bytes > 0
-                                  ? "the model's chat template is not recognised"
-                                  : "the model has no chat template, and its tokens suggest no one format",
-                              err);
-    if (check_markers(format, tokenizer, err) < 0)
-        return -1;
-
     struct chat *chat = calloc(1, sizeof *chat + tokenizer_capacity_bytes(tokenizer));
     if (!chat)
         return error_set(err, ERR_MEMORY, "no memory for the chat format");
     chat->tokenizer = tokenizer;
-    chat->format = format;
-    read_dialect(chat, format == recognised ? jinja : slice_of(""));
+    if ((name || jinja.n_bytes == 0 ? use_format(chat, jinja, name, err)
+                                    : use_template(chat, file, jinja, err)) < 0) {
+        chat_close(chat);
+        return -1;
+    }
     *out = chat;
     return 0;
 }
 
 void chat_close(struct chat *chat)
 {
+    if (chat)
+        chat_template_close(&chat->template);
     free(chat);
 }
 
 uint64_t chat_bytes(const struct chat *chat)
 {
-    return sizeof *chat + tokenizer_capacity_bytes(chat->tokenizer);
+    return sizeof *chat + tokenizer_capacity_bytes(chat->tokenizer) +
+           (chat->template.jinja ? jinja_bytes(chat->template.jinja) : 0);
 }
 
 const char *chat_name(const struct chat *chat)
 {
-    return chat->format->name;
+    return chat->template.writes_chats ? "template" : chat->format->name;
 }
 
 const struct call_syntax *chat_call_syntax(const struct chat *chat)
 {
-    return chat->format->calls ? chat->format->calls : &call_syntax_plain;
-}
-
-static bool uses_tools(const struct chat_input *in)
-{
-    for (size_t i = 0; i < in->n_messages; i++)
-        if (in->messages[i].n_calls > 0)
-            return true;
-    return in->tools.n_tools > 0;
+    const struct call_syntax *syntax =
+        chat->template.writes_tools ? chat->template.calls : chat->format->calls;
+    return syntax ? syntax : &call_syntax_plain;
 }
 
 /* Only now, so that a vocabulary without these markers can still chat. */
@@ -254,7 +311,7 @@ static void check_call_markers(struct transcript *out, const struct chat *chat)
         const char *marker = chat_call_syntax(chat)->markers[i];
         if (marker && !has_marker(chat->tokenizer, marker))
             transcript_refuse(out, "tools in the %s chat format need the token %s, which this model lacks",
-                              chat->format->name, marker);
+                              chat_name(chat), marker);
     }
 }
 
@@ -269,30 +326,32 @@ int chat_render(struct chat *chat, const struct message *messages, size_t n_mess
             return error_set(err, ERR_INVALID, "message %zu has invalid UTF-8 at byte offset %zu", i + 1,
                              offset);
     }
-    struct transcript transcript = {
-        .tokenizer = chat->tokenizer, .list = list, .err = err, .text = chat->text
-    };
-    if (chat->format->bos)
-        transcript_markup(&transcript, chat->format->bos);
-    else if (chat->dialect.bos)
-        transcript_marker(&transcript, tokenizer_bos(chat->tokenizer));
-
+    struct transcript transcript = { .tokenizer = chat->tokenizer,
+                                     .list = list,
+                                     .err = err,
+                                     .text = chat->text,
+                                     .capacity = tokenizer_capacity_bytes(chat->tokenizer) };
     struct chat_input in = { chat->format, &chat->dialect, messages, n_messages, .think = think };
     if (tools && tools->choice != TOOL_CHOICE_NONE)
         in.tools = *tools;
-    if (uses_tools(&in))
+    if (chat_uses_tools(&in))
         check_call_markers(&transcript, chat);
-    if (uses_tools(&in) && chat->format->plain)
-        chat_render_plain(&transcript, &in);
+    if (chat_uses_tools(&in) ? chat->template.writes_tools : chat->template.writes_chats)
+        chat_template_render(&chat->template, &transcript, &in);
     else
-        chat->format->render(&transcript, &in);
+        chat_render_builtin(&transcript, &in);
+    if (transcript.failed && err->code == ERR_UNSUPPORTED)
+        err->code = ERR_INVALID; /* also where the template lacks something for this one chat */
     return transcript_finish(&transcript);
 }
 
+/* Even with thinking off a model may open a thought, which is still no part of its answer. */
 struct chat_thinking chat_thinking(const struct chat *chat, bool think)
 {
-    (void)think; /* even with thinking off a model may open a thought, which is still no part of its answer */
     const struct chat_format *format = chat->format;
+    bool by_template = chat->template.writes_chats;
+    if (by_template && !(format && format->thought_open))
+        format = format_by_name("qwen3");
     if (!format->thought_open || !has_marker(chat->tokenizer, format->thought_open) ||
         !has_marker(chat->tokenizer, format->thought_close))
         return (struct chat_thinking){ .open_id = -1, .close_id = -1, .label = "" };
@@ -300,6 +359,6 @@ struct chat_thinking chat_thinking(const struct chat *chat, bool think)
         .open_id = tokenizer_find_marker(chat->tokenizer, format->thought_open),
         .close_id = tokenizer_find_marker(chat->tokenizer, format->thought_close),
         .label = format->thought_label ? format->thought_label : "",
-        .starts_open = chat->dialect.always_thinks,
+        .starts_open = by_template ? chat->template.opens_thought[think] : chat->dialect.always_thinks,
     };
 }

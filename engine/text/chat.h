@@ -15,17 +15,22 @@ struct chat_thinking {
 
 struct chat;
 
-/* `name` is a format's name, or NULL to recognise the file's template. An unknown name, a template that is
- * not recognised and a format whose markers the vocabulary lacks fail with ERR_SETTING. Borrows `tokenizer`;
- * `file` may be closed afterwards. The texts of one chat add up to at most the tokenizer's max_text_bytes. */
+/* `name` is that of a built-in format, or NULL to follow the file's template. An unknown name, a template
+ * that cannot be run and a format whose markers the vocabulary lacks fail with ERR_SETTING. Borrows
+ * `tokenizer`, and tells it the marker that ends a reply; `file` may be closed afterwards. The texts of one
+ * chat add up to at most the tokenizer's max_text_bytes. */
 int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *tokenizer, const char *name,
               struct error *err);
 void chat_close(struct chat *chat);
 /* For the memory plan. */
 uint64_t chat_bytes(const struct chat *chat);
+/* "template" if no built-in format writes the model's prompts. */
 const char *chat_name(const struct chat *chat);
 /* The names that chat_open takes, by index; NULL past the last. */
 const char *chat_format_name(size_t index);
+
+/* Whether a built-in format or a known way to call tools has this marker. */
+bool chat_knows_marker(const char *text);
 
 /* Appends the whole prompt, from the BOS to the opening of the assistant's turn. `tools` may be NULL; they
  * and the messages' calls have passed toolset_check. */

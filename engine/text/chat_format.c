@@ -412,3 +412,13 @@ const struct chat_format *chat_format_at(size_t index)
 {
     return index < COUNT_OF(formats) ? &formats[index] : NULL;
 }
+
+void chat_render_builtin(struct transcript *out, const struct chat_input *in)
+{
+    if (in->dialect->bos_id >= 0)
+        transcript_marker(out, in->dialect->bos_id);
+    if (chat_uses_tools(in) && in->format->plain)
+        chat_render_plain(out, in, in->format->plain);
+    else
+        in->format->render(out, in);
+}

@@ -8,10 +8,13 @@
 
 #define CHAT_MAX_MARKERS 6
 #define CHAT_MAX_SYSTEM_BYTES 768
+/* By Google's guide, this sentence is what switches FunctionGemma's calling on. */
+#define CHAT_FUNCTIONGEMMA_INVITATION                                                                        \
+    "You are a model that can do function calling with the following functions"
 
 /* Where templates of one format differ, between releases or between sizes of a model. */
 struct chat_dialect {
-    bool bos;              /* for the formats that have no BOS of their own */
+    int32_t bos_id;        /* or -1 */
     bool dated;            /* Llama 3.1 on: there is always a system turn, and it starts with two dates */
     bool newline_on_think; /* Gemma 4, but for its first release */
     bool empty_thought;    /* the larger Gemma 4 models: with thinking off, the reply starts with one */
@@ -40,7 +43,7 @@ struct chat_format {
     const struct call_syntax *calls;       /* if the family has a format for tools; */
     const struct plain_turns *plain;       /* and if not */
     const char *markers[CHAT_MAX_MARKERS]; /* that the vocabulary must have */
-    const char *bos;                       /* NULL: as the dialect says */
+    const char *bos;                       /* NULL: the vocabulary's, if the template has one */
     const char *default_system;            /* or NULL */
     /* Around a thought; NULL if the format has none. Unless among `markers`, a vocabulary may lack them. */
     const char *thought_open, *thought_close;
@@ -51,10 +54,12 @@ struct chat_format {
 /* NULL past the last. */
 const struct chat_format *chat_format_at(size_t index);
 
+/* The whole prompt, in in->format. */
+void chat_render_builtin(struct transcript *out, const struct chat_input *in);
 void chat_render_gemma3(struct transcript *out, const struct chat_input *in);
 void chat_render_functiongemma(struct transcript *out, const struct chat_input *in);
 void chat_render_gemma4(struct transcript *out, const struct chat_input *in);
-void chat_render_plain(struct transcript *out, const struct chat_input *in);
+void chat_render_plain(struct transcript *out, const struct chat_input *in, const struct plain_turns *turns);
 
 /* For the renderers. */
 
@@ -74,6 +79,14 @@ static inline struct slice message_text(const struct message *message)
 static inline bool chat_has_role(const struct chat_input *in, size_t index, enum role role)
 {
     return index < in->n_messages && in->messages[index].role == role;
+}
+
+static inline bool chat_uses_tools(const struct chat_input *in)
+{
+    for (size_t i = 0; i < in->n_messages; i++)
+        if (in->messages[i].n_calls > 0)
+            return true;
+    return in->tools.n_tools > 0;
 }
 
 /* The text of a leading system message, or none. */

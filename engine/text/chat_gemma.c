@@ -101,9 +101,7 @@ static bool gemma_messages(struct transcript *out, const struct chat_input *in,
 
 void chat_render_functiongemma(struct transcript *out, const struct chat_input *in)
 {
-    /* By Google's guide, this sentence is what switches calling on. */
-    static const char invitation[] =
-        "You are a model that can do function calling with the following functions";
+    static const char invitation[] = CHAT_FUNCTIONGEMMA_INVITATION;
     static const struct gemma_turns turns = {
         .open = "<start_of_turn>",
         .close = "<end_of_turn>\n",

@@ -175,9 +175,9 @@ static void put_message(struct writer *w, const struct message *message)
     tool_json_calls(w->out, message, "arguments", "\n");
 }
 
-void chat_render_plain(struct transcript *out, const struct chat_input *in)
+void chat_render_plain(struct transcript *out, const struct chat_input *in, const struct plain_turns *turns)
 {
-    struct writer w = { out, in->format->plain, NULL };
+    struct writer w = { out, turns, NULL };
     if (chat_system_text(in).n_bytes > 0 || in->tools.n_tools > 0)
         put_instructions(&w, in);
     if (in->tools.n_tools > 0)

@@ -23,6 +23,9 @@
     CONTRACTION "|" WORD_LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|\\s*[\\r\\n]+|" SPACES
 #define PATTERN_LLAMA3 PATTERN_WITH_DIGITS("\\p{N}{1,3}")
 #define PATTERN_QWEN2 PATTERN_WITH_DIGITS("\\p{N}")
+#define PATTERN_QWEN35                                                                                       \
+    CONTRACTION "|" WORD_LEAD                                                                                \
+                "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|" SPACES
 /* Another spelling of Llama 3's, with the same matches. */
 #define PATTERN_LFM2                                                                                         \
     "'(?i:[sdmt]|ll|ve|re)|" WORD_LEAD "\\p{L}+|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|\\s*[\\r\\n]|\\s+(?!\\S)|"  \
@@ -33,7 +36,7 @@
 
 static const struct split_rule rules[] = {
     { .name = "gpt-2", .pattern = PATTERN_GPT2 },
-    { .name = "smollm", .pattern = PATTERN_GPT2, .isolate_digits = true },
+    { .name = "smollm", .pattern = PATTERN_GPT2, .cut_digits = 1 },
     { .name = "llama-bpe", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "llama3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "llama-v3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
@@ -41,6 +44,8 @@ static const struct split_rule rules[] = {
     { .name = "smaug-bpe", .pattern = PATTERN_LLAMA3 },
     { .name = "lfm2", .pattern = PATTERN_LFM2, .ignore_merges = true, .add_bos = true },
     { .name = "qwen2", .pattern = PATTERN_QWEN2, .nfc = true },
+    { .name = "qwen35", .pattern = PATTERN_QWEN35, .nfc = true },
+    { .name = "minicpm5", .pattern = PATTERN_WITH_DIGITS("\\p{N}+"), .cut_digits = 3, .ignore_merges = true },
     { .name = "gpt-4o", .pattern = PATTERN_GPT4O },
 };
 
@@ -160,13 +165,14 @@ static bool starts_with_digit(const char *text)
            category == UTF8PROC_CATEGORY_NO;
 }
 
-/* One digit, or everything up to the next one. */
-static size_t digit_stretch_bytes(struct slice text)
+/* A group of digits, or everything up to the next one. */
+static size_t digit_stretch_bytes(struct slice text, size_t max_digits)
 {
-    size_t at = 0;
-    while (at < text.n_bytes && !starts_with_digit(text.text + at))
+    bool is_group = starts_with_digit(text.text);
+    size_t at = 0, n_left = is_group ? max_digits : SIZE_MAX;
+    for (; n_left > 0 && at < text.n_bytes && starts_with_digit(text.text + at) == is_group; n_left--)
         at += utf8_char_bytes(text.text[at]);
-    return at > 0 ? at : utf8_char_bytes(*text.text);
+    return at;
 }
 
 int splitter_next(struct splitter *splitter, struct slice *piece, struct error *err)
@@ -175,7 +181,8 @@ int splitter_next(struct splitter *splitter, struct slice *piece, struct error *
         struct slice rest = splitter->rest;
         if (rest.n_bytes == 0)
             return 0;
-        size_t n_bytes = splitter->rule->isolate_digits ? digit_stretch_bytes(rest) : rest.n_bytes;
+        size_t max_digits = splitter->rule->cut_digits;
+        size_t n_bytes = max_digits > 0 ? digit_stretch_bytes(rest, max_digits) : rest.n_bytes;
         splitter->stretch = (struct slice){ rest.text, n_bytes };
         splitter->rest = slice_from(rest, n_bytes);
     }

@@ -12,7 +12,7 @@
 struct split_rule {
     const char *name;    /* the value of tokenizer.ggml.pre */
     const char *pattern; /* as in tokenizer.json, with the JSON escapes removed */
-    bool isolate_digits; /* every digit is cut out first, and the pattern runs on the stretches between */
+    unsigned cut_digits; /* groups of up to so many are cut out first; the pattern runs on each stretch */
     bool nfc;            /* text is normalized first */
     bool ignore_merges;  /* a piece that is a token is emitted whole */
     bool add_bos;        /* where the file does not say */

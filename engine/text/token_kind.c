@@ -61,13 +61,19 @@ static bool is_barred(struct slice text)
            (text.text[1] == '|' || text.text[text.n_bytes - 2] == '|');
 }
 
+bool token_is_markup(struct slice text)
+{
+    return is_barred(text) || is_tag(text, marker_tags, COUNT_OF(marker_tags));
+}
+
 static enum token_kind kind_by_type(struct slice text, enum token_type type)
 {
     switch (type) {
     case TOKEN_TYPE_NORMAL:
-        return is_barred(text) || is_tag(text, marker_tags, COUNT_OF(marker_tags)) ? KIND_MARKER
-                                                                                   : KIND_NORMAL;
+        return token_is_markup(text) ? KIND_MARKER : KIND_NORMAL;
     case TOKEN_TYPE_USER_DEFINED:
+        if (slice_is(text, "<function") || slice_is(text, "<param")) /* MiniCPM5's */
+            return KIND_MARKER;
         return token_is_bracketed(text) && !is_tag(text, html_tags, COUNT_OF(html_tags)) ? KIND_MARKER
                                                                                          : KIND_WORD;
     case TOKEN_TYPE_UNKNOWN:

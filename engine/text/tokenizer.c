@@ -23,7 +23,11 @@ struct tokenizer {
     const struct split_rule *rule; /* NULL for the character models */
     struct splitter *splitter;
     bool adds_bos, adds_space;
-    bool markers_strip; /* Phi's swallow the white space after them */
+    enum {
+        PREFIX_EACH,
+        PREFIX_UNSPACED,
+        PREFIX_FIRST_UNSPACED
+    } prefix; /* the fragments that get that space */
     size_t capacity_bytes;
     struct arena scratch;
     char *fragment; /* the text between two added tokens, normalized */
@@ -79,6 +83,16 @@ static int find_model(const struct gguf *file, const struct model_name **out, st
     return refuse_name("tokenizer model", name, err);
 }
 
+/* Ollama's files of LFM and of Llama 3 may call their pre-tokenizer "default". */
+static struct gguf_string implied_rule(const struct tokenizer *t, struct gguf_string name)
+{
+    const char *implied = tokenizer_find_marker(t, "<|tool_call_start|>") >= 0   ? "lfm2"
+                          : tokenizer_find_marker(t, "<|start_header_id|>") >= 0 ? "llama-bpe"
+                                                                                 : NULL;
+    return implied && gguf_string_is(name, "default") ? (struct gguf_string){ implied, strlen(implied) }
+                                                      : name;
+}
+
 static int find_rule(struct tokenizer *t, const struct gguf *file, const struct model_name *model,
                      struct error *err)
 {
@@ -94,6 +108,7 @@ static int find_rule(struct tokenizer *t, const struct gguf *file, const struct 
         return error_set(err, ERR_UNSUPPORTED,
                          "tokenizer.ggml.pre is missing, so the file does not say how to "
                          "split text; convert the model again");
+    name = implied_rule(t, name);
     t->rule = split_rule_by_name(name.text, name.n_bytes);
     return t->rule ? splitter_open(&t->splitter, t->rule, true, err)
                    : refuse_name("pre-tokenizer", name, err);
@@ -107,6 +122,13 @@ static int read_flags(struct tokenizer *t, const struct gguf *file, struct error
     if (gguf_get_bool(file, "tokenizer.ggml.add_bos_token", &t->adds_bos, err) < 0 ||
         (!t->rule && gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", &t->adds_space, err) < 0))
         return -1;
+    struct gguf_string scheme;
+    int found = gguf_get_string(file, TOKEN_KEY_METASPACE, &scheme, err);
+    if (found < 0)
+        return -1;
+    t->prefix = !found                            ? PREFIX_EACH
+                : gguf_string_is(scheme, "first") ? PREFIX_FIRST_UNSPACED
+                                                  : PREFIX_UNSPACED;
     if (t->vocab.model == VOCAB_CHAR_MERGES)
         t->adds_bos = true; /* early Gemma 4 files wrongly say false */
     if (t->adds_bos && t->vocab.bos_id < 0)
@@ -119,15 +141,29 @@ static void mark_end(struct tokenizer *t, const char *marker)
 {
     int32_t id = tokenizer_find_marker(t, marker);
     if (id >= 0)
-        t->vocab.ends[id] = true;
+        tokenizer_add_end(t, id);
 }
 
-static void apply_family_rules(struct tokenizer *t)
+/* Phi's markers swallow the white space after them, which only our own files say. */
+static void let_markers_strip(struct tokenizer *t)
+{
+    for (size_t i = 0; i < t->added.n_ids; i++) {
+        int32_t id = t->added.ids[i];
+        bool strips = tokenizer_is_marker(t, id);
+        for (size_t k = 0; k < COUNT_OF(markers_that_never_strip); k++)
+            strips &= !slice_is(vocab_text(&t->vocab, id), markers_that_never_strip[k]);
+        t->vocab.flags[id] |= strips ? TOKEN_STRIPS_AFTER : 0;
+    }
+}
+
+static void apply_family_rules(struct tokenizer *t, const struct gguf *file)
 {
     for (size_t i = 0; i < COUNT_OF(end_markers); i++)
         mark_end(t, end_markers[i]);
-    t->markers_strip = tokenizer_find_marker(t, "<|end|>") >= 0 && tokenizer_find_marker(t, "<|user|>") >= 0;
-    if (t->markers_strip && t->vocab.model == VOCAB_CHAR_SCORES)
+    bool is_phi = tokenizer_find_marker(t, "<|end|>") >= 0 && tokenizer_find_marker(t, "<|user|>") >= 0;
+    if (is_phi && !gguf_find(file, TOKEN_KEY_ADDED_IDS))
+        let_markers_strip(t);
+    if (is_phi && t->vocab.model == VOCAB_CHAR_SCORES)
         mark_end(t, "<|assistant|>"); /* Phi-3 alone */
 }
 
@@ -141,11 +177,11 @@ static void lay_out_scratch(struct tokenizer *t, struct arena *arena)
 static int load(struct tokenizer *t, const struct gguf *file, struct error *err)
 {
     const struct model_name *model;
-    if (find_model(file, &model, err) < 0 || find_rule(t, file, model, err) < 0 ||
-        vocab_open(&t->vocab, file, model->model, err) < 0 || added_open(&t->added, &t->vocab, err) < 0 ||
+    if (find_model(file, &model, err) < 0 || vocab_open(&t->vocab, file, model->model, err) < 0 ||
+        added_open(&t->added, &t->vocab, err) < 0 || find_rule(t, file, model, err) < 0 ||
         read_flags(t, file, err) < 0)
         return -1;
-    apply_family_rules(t);
+    apply_family_rules(t, file);
 
     struct arena measure = { 0 };
     lay_out_scratch(t, &measure);
@@ -203,7 +239,7 @@ static struct slice drop_unknown_bytes(struct tokenizer *t, struct slice piece)
 
 static int encode_bytes(struct tokenizer *t, struct slice text, struct token_list *list, struct error *err)
 {
-    splitter_start(t->splitter, t->rule->nfc ? nfc_normalize(text, t->fragment, t->work) : text);
+    splitter_start(t->splitter, text);
     struct slice piece;
     int found;
     while ((found = splitter_next(t->splitter, &piece, err)) > 0) {
@@ -219,22 +255,18 @@ static int encode_bytes(struct tokenizer *t, struct slice text, struct token_lis
     return found;
 }
 
-static int encode_chars(struct tokenizer *t, struct slice text, enum encode_mode mode,
-                        struct token_list *list, struct error *err)
+static struct slice normalize(struct tokenizer *t, struct slice text, enum encode_mode mode, bool is_first)
 {
+    if (t->rule)
+        return t->rule->nfc ? nfc_normalize(text, t->fragment, t->work) : text;
+    bool is_spaced = *text.text == ' ' || slice_find((struct slice){ text.text, utf8_char_bytes(*text.text) },
+                                                     VOCAB_SPACE_SIGN) == 0;
+    bool is_due = t->prefix == PREFIX_EACH || (!is_spaced && (is_first || t->prefix == PREFIX_UNSPACED));
     size_t n_bytes = 0;
-    if (t->adds_space && mode != ENCODE_CONTINUATION)
+    if (t->adds_space && is_due && mode != ENCODE_CONTINUATION)
         t->fragment[n_bytes++] = ' ';
     n_bytes += vocab_unsign_spaces(text, t->fragment + n_bytes);
-    return merge_piece(&t->vocab, (struct slice){ t->fragment, n_bytes }, t->work, list, err);
-}
-
-static int encode_fragment(struct tokenizer *t, struct slice text, enum encode_mode mode,
-                           struct token_list *list, struct error *err)
-{
-    if (text.n_bytes == 0)
-        return 0;
-    return t->rule ? encode_bytes(t, text, list, err) : encode_chars(t, text, mode, list, err);
+    return (struct slice){ t->fragment, n_bytes };
 }
 
 /* The leftmost added token, or -1; *offset is where it starts, or the end of the text. */
@@ -246,6 +278,34 @@ static int32_t find_added(const struct tokenizer *t, struct slice text, unsigned
             return id;
     }
     return -1;
+}
+
+/* Cuts out the added tokens of `filters`. What lies between is normalized and searched again for the words
+ * that are matched in that form; what lies between those is merged. */
+static int encode_added(struct tokenizer *t, struct slice rest, unsigned filters, enum encode_mode mode,
+                        struct token_list *list, struct error *err)
+{
+    while (rest.n_bytes > 0) {
+        struct slice text = { rest.text, 0 };
+        int32_t id = find_added(t, rest, filters, &text.n_bytes);
+        rest = slice_from(rest, text.n_bytes + (id < 0 ? 0 : vocab_text(&t->vocab, id).n_bytes));
+        if (tokenizer_strips_before(t, id))
+            text = utf8_drop_space(text);
+        if (tokenizer_strips_after(t, id))
+            rest = utf8_skip_space(rest);
+        int status = 0;
+        if (text.n_bytes > 0 && filters != ADDED_NORMALIZED_WORDS)
+            status = encode_added(t, normalize(t, text, mode, list->n_ids == 0), ADDED_NORMALIZED_WORDS, mode,
+                                  list, err);
+        else if (text.n_bytes > 0)
+            status =
+                t->rule ? encode_bytes(t, text, list, err) : merge_piece(&t->vocab, text, t->work, list, err);
+        if (status < 0)
+            return -1;
+        if (id >= 0)
+            token_list_add(list, id);
+    }
+    return 0;
 }
 
 int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_bytes, enum encode_mode mode,
@@ -260,18 +320,7 @@ int tokenizer_encode(struct tokenizer *tokenizer, const char *text, size_t n_byt
                          (unsigned char)text[offset]);
 
     unsigned filters = mode == ENCODE_MARKERS ? ADDED_WORDS | ADDED_MARKERS : ADDED_WORDS;
-    for (struct slice rest = { text, n_bytes }; rest.n_bytes > 0;) {
-        int32_t id = find_added(tokenizer, rest, filters, &offset);
-        if (encode_fragment(tokenizer, (struct slice){ rest.text, offset }, mode, list, err) < 0)
-            return -1;
-        if (id < 0)
-            break;
-        token_list_add(list, id);
-        rest = slice_from(rest, offset + vocab_text(&tokenizer->vocab, id).n_bytes);
-        if (tokenizer_strips_after(tokenizer, id))
-            rest = utf8_skip_space(rest);
-    }
-    return 0;
+    return encode_added(tokenizer, (struct slice){ text, n_bytes }, filters, mode, list, err);
 }
 
 uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer)
@@ -289,7 +338,7 @@ static enum token_kind kind_of(const struct tokenizer *t, int32_t id)
 static bool is_padding(const struct tokenizer *t, int32_t id)
 {
     enum token_kind kind = kind_of(t, id);
-    return !t->vocab.ends[id] &&
+    return !tokenizer_is_end(t, id) &&
            (kind == KIND_UNUSED ||
             (token_kind_is_marker(kind) && slice_find(vocab_text(&t->vocab, id), "[PAD") == 0));
 }
@@ -311,6 +360,11 @@ const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_
     return piece.text;
 }
 
+struct slice tokenizer_text(const struct tokenizer *tokenizer, int32_t id)
+{
+    return kind_of(tokenizer, id) == KIND_UNUSED ? slice_of("") : vocab_text(&tokenizer->vocab, id);
+}
+
 size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer)
 {
     return tokenizer->vocab.max_token_bytes;
@@ -326,9 +380,9 @@ bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id)
     return token_kind_is_marker(kind_of(tokenizer, id));
 }
 
-int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *text, size_t *n_bytes)
+int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, struct slice text, size_t *n_bytes)
 {
-    int32_t id = added_match(&tokenizer->added, slice_of(text), ADDED_MARKERS);
+    int32_t id = added_match(&tokenizer->added, text, ADDED_MARKERS);
     *n_bytes = id >= 0 ? vocab_text(&tokenizer->vocab, id).n_bytes : 0;
     return id;
 }
@@ -336,18 +390,23 @@ int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *te
 int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *text)
 {
     size_t n_bytes;
-    int32_t id = tokenizer_match_marker(tokenizer, text, &n_bytes);
+    int32_t id = tokenizer_match_marker(tokenizer, slice_of(text), &n_bytes);
     return text[n_bytes] == '\0' ? id : -1;
+}
+
+static bool has_flag(const struct tokenizer *t, int32_t id, enum token_flag flag)
+{
+    return (uint32_t)id < t->vocab.n_tokens && t->vocab.flags[id] & flag;
 }
 
 bool tokenizer_strips_after(const struct tokenizer *tokenizer, int32_t id)
 {
-    if (!tokenizer->markers_strip || !token_kind_is_marker(kind_of(tokenizer, id)))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(markers_that_never_strip); i++)
-        if (slice_is(vocab_text(&tokenizer->vocab, id), markers_that_never_strip[i]))
-            return false;
-    return true;
+    return has_flag(tokenizer, id, TOKEN_STRIPS_AFTER);
+}
+
+bool tokenizer_strips_before(const struct tokenizer *tokenizer, int32_t id)
+{
+    return has_flag(tokenizer, id, TOKEN_STRIPS_BEFORE);
 }
 
 size_t tokenizer_capacity_bytes(const struct tokenizer *tokenizer)
@@ -362,7 +421,12 @@ int32_t tokenizer_bos(const struct tokenizer *tokenizer)
 
 bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id)
 {
-    return (uint32_t)id < tokenizer->vocab.n_tokens && tokenizer->vocab.ends[id];
+    return has_flag(tokenizer, id, TOKEN_ENDS);
+}
+
+void tokenizer_add_end(struct tokenizer *tokenizer, int32_t id)
+{
+    tokenizer->vocab.flags[id] |= TOKEN_ENDS;
 }
 
 bool tokenizer_adds_space(const struct tokenizer *tokenizer)

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/slice.h"
 #include "format/gguf.h"
 
 /* Ids go into the caller's buffer. Counting goes on past its end, so that an error can say how many. */
@@ -50,6 +51,8 @@ uint32_t tokenizer_vocab_size(const struct tokenizer *tokenizer);
 uint32_t tokenizer_used_size(const struct tokenizer *tokenizer);
 /* The bytes that a token adds to an answer: none for a control token, perhaps part of a character. */
 const char *tokenizer_piece(const struct tokenizer *tokenizer, int32_t id, size_t *n_bytes);
+/* The same, but a control token is spelled out too. */
+struct slice tokenizer_text(const struct tokenizer *tokenizer, int32_t id);
 size_t tokenizer_max_piece_bytes(const struct tokenizer *tokenizer);
 /* The token for a lone byte, or -1. */
 int32_t tokenizer_byte_token(const struct tokenizer *tokenizer, char byte);
@@ -57,15 +60,17 @@ bool tokenizer_is_marker(const struct tokenizer *tokenizer, int32_t id);
 /* The marker with exactly this text, or -1. A marker is a token that ENCODE_TEXT never gives. */
 int32_t tokenizer_find_marker(const struct tokenizer *tokenizer, const char *text);
 /* The longest marker that `text` starts with, and its length; or -1. */
-int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, const char *text, size_t *n_bytes);
-/* Whether this added token swallows the white space after it. */
+int32_t tokenizer_match_marker(const struct tokenizer *tokenizer, struct slice text, size_t *n_bytes);
+/* Whether this added token swallows the white space after it, or that before. */
 bool tokenizer_strips_after(const struct tokenizer *tokenizer, int32_t id);
+bool tokenizer_strips_before(const struct tokenizer *tokenizer, int32_t id);
 /* The longest text that tokenizer_encode takes: max_text_bytes and TOKENIZER_SLACK_BYTES. */
 size_t tokenizer_capacity_bytes(const struct tokenizer *tokenizer);
 /* What a raw prompt starts with, or -1 if the model takes no BOS. */
 int32_t tokenizer_bos(const struct tokenizer *tokenizer);
 /* Whether the token ends generation. */
 bool tokenizer_is_end(const struct tokenizer *tokenizer, int32_t id);
+void tokenizer_add_end(struct tokenizer *tokenizer, int32_t id);
 /* Whether encoding puts a space before the text, so that a reply's first space is to be dropped. */
 bool tokenizer_adds_space(const struct tokenizer *tokenizer);
 

@@ -3,7 +3,8 @@
 
 #include <jansson.h>
 #include <stdio.h>
-#include <stdlib.h>
+
+#include "jinja/jinja.h"
 
 #define ONE_LINE (-1) /* in place of a depth of indentation */
 
@@ -37,27 +38,14 @@ static void begin_member(struct transcript *out, bool is_first, const char *key,
     }
 }
 
-/* The fewest digits that read back as the same number, with an exponent where Python has one. */
-static void put_real(struct transcript *out, double value)
-{
-    char text[48];
-    int n_decimals = -1;
-    do
-        snprintf(text, sizeof text, "%.*e", ++n_decimals, value);
-    while (strtod(text, NULL) != value);
-    int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
-    if (exponent >= -4 && exponent < 16)
-        snprintf(text, sizeof text, "%.*f", n_decimals > exponent ? n_decimals - exponent : 1, value);
-    put(out, text);
-}
-
 static void put_scalar(struct transcript *out, const json_t *value)
 {
-    char digits[24];
+    char digits[JINJA_REAL_BYTES];
     if (json_is_string(value)) {
         transcript_json_string(out, (struct slice){ json_string_value(value), json_string_length(value) });
     } else if (json_is_real(value)) {
-        put_real(out, json_real_value(value));
+        jinja_format_real(digits, json_real_value(value));
+        put(out, digits);
     } else if (json_is_integer(value)) {
         snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
         put(out, digits);

@@ -3,48 +3,62 @@
 
 #include <stdio.h>
 
-static void flush(struct transcript *out)
+static void flush(struct transcript *out, bool strips_end)
 {
-    struct slice text = { out->text, out->n_bytes };
+    struct slice text = { out->text + out->start, out->n_bytes - out->start };
     if (out->strips)
         text = utf8_skip_space(text);
-    if (!out->failed)
+    if (strips_end)
+        text = utf8_drop_space(text);
+    out->n_bytes = out->start;
+    if (!out->list)
+        transcript_text(out, text);
+    else if (!out->failed)
         out->failed =
             tokenizer_encode(out->tokenizer, text.text, text.n_bytes, ENCODE_TEXT, out->list, out->err) < 0;
-    out->n_bytes = 0;
 }
 
 void transcript_marker(struct transcript *out, int32_t id)
 {
-    flush(out);
-    token_list_add(out->list, id);
+    flush(out, tokenizer_strips_before(out->tokenizer, id));
+    if (out->list) {
+        token_list_add(out->list, id);
+    } else {
+        const struct slice bracket = { &(char){ TRANSCRIPT_MARKER }, 1 };
+        transcript_text(out, bracket);
+        transcript_text(out, tokenizer_text(out->tokenizer, id));
+        transcript_text(out, bracket);
+    }
+    out->start = out->n_bytes;
     out->strips = tokenizer_strips_after(out->tokenizer, id);
+}
+
+void transcript_markup_slice(struct transcript *out, struct slice markup)
+{
+    while (markup.n_bytes > 0) {
+        size_t n_bytes;
+        int32_t id = tokenizer_match_marker(out->tokenizer, markup, &n_bytes);
+        if (id >= 0)
+            transcript_marker(out, id);
+        else
+            transcript_text(out, (struct slice){ markup.text, 1 });
+        markup = slice_from(markup, id >= 0 ? n_bytes : 1);
+    }
 }
 
 void transcript_markup(struct transcript *out, const char *markup)
 {
-    while (*markup) {
-        size_t n_bytes;
-        int32_t id = tokenizer_match_marker(out->tokenizer, markup, &n_bytes);
-        if (id >= 0) {
-            transcript_marker(out, id);
-        } else {
-            n_bytes = utf8_char_bytes(*markup);
-            transcript_text(out, (struct slice){ markup, n_bytes });
-        }
-        markup += n_bytes;
-    }
+    transcript_markup_slice(out, slice_of(markup));
 }
 
 void transcript_text(struct transcript *out, struct slice text)
 {
-    size_t capacity = tokenizer_capacity_bytes(out->tokenizer);
-    if (text.n_bytes > capacity - out->n_bytes)
+    if (text.n_bytes > out->capacity - out->n_bytes)
         transcript_refuse(out, "a turn of the chat is longer than %zu bytes once it is formatted",
-                          capacity - TOKENIZER_SLACK_BYTES);
+                          out->capacity - TOKENIZER_SLACK_BYTES);
     if (out->failed || text.n_bytes == 0)
         return;
-    memcpy(out->text + out->n_bytes, text.text, text.n_bytes);
+    memmove(out->text + out->n_bytes, text.text, text.n_bytes);
     out->n_bytes += text.n_bytes;
 }
 
@@ -82,6 +96,6 @@ void transcript_trim_since(struct transcript *out, size_t start)
 
 int transcript_finish(struct transcript *out)
 {
-    flush(out);
+    flush(out, false);
     return out->failed ? -1 : 0;
 }

@@ -7,19 +7,24 @@
 #include "base/utf8.h"
 #include "text/tokenizer.h"
 
+/* Around the text of a marker, in a transcript without a list. UTF-8 never uses this byte. */
+#define TRANSCRIPT_MARKER '\xfe'
+
 struct transcript {
     struct tokenizer *tokenizer;
-    struct token_list *list;
+    struct token_list *list; /* NULL: nothing is encoded, and the whole prompt stays in `text` */
     struct error *err;
-    char *text; /* since the last marker; has room for tokenizer_capacity_bytes */
-    size_t n_bytes;
-    bool strips; /* the last marker swallows leading white space */
+    char *text;
+    size_t capacity;       /* with a list, at most tokenizer_capacity_bytes */
+    size_t start, n_bytes; /* what has come since the last marker lies between these */
+    bool strips;           /* the last marker swallows leading white space */
     bool failed;
 };
 
 void transcript_marker(struct transcript *out, int32_t id);
 /* The format's own words, in which the vocabulary's markers count. */
 void transcript_markup(struct transcript *out, const char *markup);
+void transcript_markup_slice(struct transcript *out, struct slice markup);
 /* Valid UTF-8 from outside, which stays text. */
 void transcript_text(struct transcript *out, struct slice text);
 /* The same, between two pieces of markup. */

@@ -218,7 +218,7 @@ static void lay_out(struct vocab *vocab, const struct token_arrays *arrays, stru
     vocab->text = arena_take(arena, arrays->n_text_bytes);
     vocab->offsets = arena_take(arena, (n_tokens + 1) * sizeof *vocab->offsets);
     vocab->kinds = arena_take(arena, n_tokens * sizeof *vocab->kinds);
-    vocab->ends = arena_take(arena, n_tokens * sizeof *vocab->ends);
+    vocab->flags = arena_take(arena, n_tokens * sizeof *vocab->flags);
     vocab->slots = arena_take(arena, vocab->n_slots * sizeof *vocab->slots);
     vocab->ranks = arena_take(arena, n_tokens * sizeof *vocab->ranks);
     vocab->merges = arena_take(arena, n_merges * sizeof *vocab->merges);
@@ -244,7 +244,7 @@ static int load_special_ids(struct vocab *vocab, const struct gguf *file, struct
             int64_t id = gguf_integer_at(value, i);
             if (check_id(vocab, end_keys[k], id, err) < 0)
                 return -1;
-            vocab->ends[id] = true;
+            vocab->flags[id] |= TOKEN_ENDS;
         }
     }
     uint32_t bos_id = 0;
@@ -255,12 +255,33 @@ static int load_special_ids(struct vocab *vocab, const struct gguf *file, struct
     return 0;
 }
 
-/* Adds what the file's special ids say to what type and spelling do. */
+static int load_flags(struct vocab *vocab, const struct gguf *file, struct error *err)
+{
+    const struct gguf_value *ids = gguf_find(file, TOKEN_KEY_ADDED_IDS),
+                            *flags = gguf_find(file, TOKEN_KEY_ADDED_FLAGS);
+    if (!ids)
+        return 0;
+    if (!flags || !gguf_is_integer(ids) || !gguf_is_integer(flags) || flags->n_items != ids->n_items)
+        return error_set(err, ERR_INVALID, TOKEN_KEY_ADDED_FLAGS " is not an integer for each added token");
+    for (size_t i = 0; i < ids->n_items; i++) {
+        int64_t id = gguf_integer_at(ids, i);
+        if (check_id(vocab, TOKEN_KEY_ADDED_IDS, id, err) < 0)
+            return -1;
+        vocab->flags[id] |= gguf_integer_at(flags, i) & TOKEN_FILE_FLAGS;
+    }
+    return 0;
+}
+
+/* Adds what the file's flags and special ids say to what type and spelling do. */
 static enum token_kind classify(const struct vocab *vocab, int32_t id, struct slice text,
                                 enum token_type type)
 {
     enum token_kind kind = token_kind_of(text, type);
-    bool is_special = vocab->ends[id] || id == vocab->bos_id;
+    bool is_special = vocab->flags[id] & TOKEN_ENDS || id == vocab->bos_id;
+    if (!is_special && token_kind_is_marker(kind) && vocab->flags[id] & (TOKEN_IS_TEXT | TOKEN_IS_SHOWN))
+        return vocab->flags[id] & TOKEN_IS_TEXT ? KIND_WORD : KIND_MARKER;
+    if (kind == KIND_NORMAL && vocab->model != VOCAB_BYTE_MERGES && named_byte(text) >= 0)
+        return KIND_BYTE; /* Ollama's files of Gemma 4 */
     if (is_special && (kind == KIND_WORD || (kind == KIND_NORMAL && token_is_bracketed(text))))
         return token_kind_of(text, TOKEN_TYPE_CONTROL);
     /* HTML to Gemma, but the other half of the BOS to Phi-3. */
@@ -373,7 +394,8 @@ int vocab_open(struct vocab *vocab, const struct gguf *file, enum vocab_model mo
         return -1;
     lay_out(vocab, &arrays, &vocab->arena);
 
-    if (load_special_ids(vocab, file, err) < 0 || load_tokens(vocab, &arrays, err) < 0)
+    if (load_special_ids(vocab, file, err) < 0 || load_flags(vocab, file, err) < 0 ||
+        load_tokens(vocab, &arrays, err) < 0)
         return -1;
     return arrays.merges ? load_merges(vocab, arrays.merges, err) : load_scores(vocab, arrays.scores, err);
 }

@@ -35,7 +35,7 @@ struct vocab {
     char *text;        /* of all tokens, end to end */
     uint32_t *offsets; /* [n_tokens + 1], into text */
     uint8_t *kinds;    /* [n_tokens], enum token_kind */
-    bool *ends;        /* [n_tokens]: ends generation */
+    uint8_t *flags;    /* [n_tokens], enum token_flag */
     uint32_t *slots;   /* [n_slots]: the index from text to id */
     uint32_t *ranks;   /* [n_tokens]: its score as a rank; or 1 + the rank of a merge that makes it */
     struct vocab_merge *merges; /* by rank */

@@ -114,7 +114,7 @@ static size_t add_bytes(struct reader *r, const char *text, size_t n_bytes)
 {
     size_t at = 0;
     for (size_t n_marker_bytes; at < n_bytes;) {
-        int32_t id = tokenizer_match_marker(r->tokenizer, text + at, &n_marker_bytes);
+        int32_t id = tokenizer_match_marker(r->tokenizer, slice_of(text + at), &n_marker_bytes);
         add(r, id >= 0 ? id : r->byte_ids[(uint8_t)text[at]]);
         at += id >= 0 ? n_marker_bytes : 1;
     }

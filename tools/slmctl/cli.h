@@ -94,6 +94,7 @@ int load_main(int argc, char **argv);
 int logits_main(int argc, char **argv);
 int pull_main(int argc, char **argv);
 int run_main(int argc, char **argv);
+int prompt_main(int argc, char **argv);
 int score_main(int argc, char **argv);
 int tokenize_main(int argc, char **argv);
 int top_main(int argc, char **argv);

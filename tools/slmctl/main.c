@@ -21,6 +21,7 @@ static const struct command {
     { "inspect", inspect_main, "show a model's family, tensors and memory needs" },
     { "run", run_main, "answer locally, with no broker" },
     { "score", score_main, "rate a task on cases with known answers" },
+    { "prompt", prompt_main, "show what the model would be given for a task's payload" },
     { "history", history_main, "show what the tasks were asked and answered" },
     { "train", train_main, "learn a task from cases with known answers" },
     { "tokenize", tokenize_main, "turn text into token ids" },

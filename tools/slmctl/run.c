@@ -33,13 +33,16 @@ struct run {
 
 static struct engine_sampling choose_sampling(const struct run *run)
 {
-    struct engine_sampling usual = engine_info(run->engine)->sampling;
+    const struct engine_info *info = engine_info(run->engine);
+    bool thinks = info->can_think && json_is_true(json_object_get(run->fields, "think"));
+    struct engine_sampling usual = thinks ? info->thinking_sampling : info->sampling;
     const json_t *fields = run->fields, *seed = json_object_get(fields, "seed");
     if (seed)
         usual.seed =
             json_integer_value(seed) < 0 ? (uint32_t)system_random() : (uint64_t)json_integer_value(seed);
     return (struct engine_sampling){
-        .temperature = (float)member_number(fields, "temperature", run->schema ? 0 : usual.temperature),
+        .temperature =
+            (float)member_number(fields, "temperature", run->schema && !thinks ? 0 : usual.temperature),
         .top_k = (uint32_t)member_number(fields, "top_k", usual.top_k),
         .top_p = (float)member_number(fields, "top_p", usual.top_p),
         .min_p = (float)member_number(fields, "min_p", usual.min_p),

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "text/chat.h"
 #include "text/split.h"
-#include "text/token_kind.h"
+#include "text/vocab.h"
 #include "tools/slmctl/convert/tensors.h"
 
 #define MAX_END_TOKENS 32
-#define SPACE_MARK "▁"
 
 /* GGUF records no algorithm, only names that imply one. */
 struct tokenizer_kind {
@@ -17,6 +17,7 @@ struct tokenizer_kind {
     bool characters;         /* merges characters and falls back to bytes, rather than merging bytes */
     bool scored;             /* the order of merges is stored as a score per token */
     bool space_prefix;
+    const char *prepend_scheme; /* if the Metaspace pre-tokenizer adds that space, and not the normalizer */
 };
 
 struct vocabulary {
@@ -26,6 +27,7 @@ struct vocabulary {
     json_t *model;                /* tokenizer.json's */
     json_t *made;                 /* an array that owns the texts that are in neither */
     struct tokenizer_kind kind;
+    const char *template; /* or NULL */
     uint32_t n_tokens;
     struct gguf_string *tokens; /* terminated, too */
     int32_t *types;
@@ -35,7 +37,8 @@ struct vocabulary {
  * looked up, or shown to the user if we do not know it. */
 struct steps {
     char text[160];
-    const char *pattern; /* of the Split step */
+    const char *pattern;        /* of the last Split step */
+    const char *prepend_scheme; /* of the Metaspace step */
 };
 
 static const char *spell_split(const json_t *step, struct steps *steps)
@@ -48,7 +51,7 @@ static const char *spell_split(const json_t *step, struct steps *steps)
     if (!member_is(step, "behavior", inverted ? "Removed" : "Isolated"))
         return "Split(other behavior)";
     steps->pattern = member_text(pattern, "Regex");
-    return "Split";
+    return strcmp(steps->pattern, "\\p{N}{1,3}") == 0 ? "Split(digits)" : "Split";
 }
 
 static const char *spell_step(const json_t *step, struct steps *steps)
@@ -68,8 +71,10 @@ static const char *spell_step(const json_t *step, struct steps *steps)
         member_is(step, "content", "▁"))
         return "Replace(▁)";
     if (member_is(step, "type", "Metaspace") && member_is(step, "replacement", "▁") &&
-        json_is_false(member(step, "split")))
+        json_is_false(member(step, "split"))) {
+        steps->prepend_scheme = member_is(step, "prepend_scheme", "first") ? "first" : "always";
         return member_is(step, "prepend_scheme", "never") ? "Replace(▁)" : "Prepend(▁) Replace(▁)";
+    }
     return member_text(step, "type");
 }
 
@@ -107,7 +112,12 @@ static int recognise_characters(struct tokenizer_kind *kind, const struct steps 
     if (family == GEMMA4 && !prefix)
         *kind = (struct tokenizer_kind){ "gemma4", "gemma4", .characters = true };
     else
-        *kind = (struct tokenizer_kind){ "llama", "default", true, .scored = true, .space_prefix = prefix };
+        *kind = (struct tokenizer_kind){ "llama",
+                                         "default",
+                                         true,
+                                         .scored = true,
+                                         .space_prefix = prefix,
+                                         .prepend_scheme = prefix ? steps->prepend_scheme : NULL };
     return 0;
 }
 
@@ -119,7 +129,9 @@ static int recognise_bytes(struct tokenizer_kind *kind, const struct steps *step
         const struct split_rule *rule = split_rule_by_pattern(steps->pattern);
         if (!rule)
             return error_set(err, ERR_UNSUPPORTED, "the split pattern %s is not supported", steps->pattern);
-        if (!steps_are(steps, rule->nfc ? "NFC Split ByteLevel" : "Split ByteLevel"))
+        if (!steps_are(steps, rule->nfc               ? "NFC Split ByteLevel"
+                              : rule->cut_digits == 3 ? "Split(digits) Split ByteLevel"
+                                                      : "Split ByteLevel"))
             return refuse_steps(steps, err);
         pre = rule->name;
         if (strcmp(pre, "llama-bpe") == 0)
@@ -213,7 +225,7 @@ static enum token_type added_type(const struct vocabulary *vocab, const json_t *
     static const char *const shown[] = { "<|\"|>",          "<|channel>",   "<channel|>",
                                          "<|tool_call>",    "<tool_call|>", "<|tool_response>",
                                          "<tool_response|>" };
-    static const char *const markers[] = { "<|*|>", "<unused*>", "<pad>", "<mask>" };
+    static const char *const markers[] = { "<|*|>", "<pad>", "<mask>" };
     if (member_is(vocab->model, "unk_token", text))
         return TOKEN_TYPE_UNKNOWN;
     for (size_t i = 0; i < COUNT_OF(shown); i++)
@@ -225,39 +237,111 @@ static enum token_type added_type(const struct vocabulary *vocab, const json_t *
     return json_is_true(member(token, "special")) ? TOKEN_TYPE_CONTROL : TOKEN_TYPE_USER_DEFINED;
 }
 
-/* User-defined tokens are looked for in the raw text, where spaces are still spaces. */
-static json_t *with_real_spaces(const char *text)
+/* The special tokens of the released models that a model may write, and that are no part of its answer. */
+static bool is_silent(const struct vocabulary *vocab, const char *text)
 {
-    char *copy = strdup(text), *to = copy;
+    static const char *const silent[] = { "<s>",
+                                          "</s>",
+                                          "<pad>",
+                                          "<mask>",
+                                          "<|pad|>",
+                                          "<|finetune_right_pad_id|>",
+                                          "<|python_tag|>",
+                                          "<|system|>",
+                                          "<|user|>",
+                                          "<|assistant|>",
+                                          "<|/tool|>",
+                                          "<|endoftext|>",
+                                          "<|startoftext|>",
+                                          "<|end_of_text|>",
+                                          "<|eom_id|>" };
+    for (size_t i = 0; i < COUNT_OF(silent); i++)
+        if (strcmp(text, silent[i]) == 0)
+            return true;
+    const json_t *pad = member(vocab->settings, "pad_token");
+    return chat_knows_marker(text) || member_is(vocab->settings, "pad_token", text) ||
+           member_is(pad, "content", text);
+}
+
+/* A token is a marker if it is special, looks like one, or has brackets and stands in the template. Any other
+ * is a word. An answer shows them all, as a fine-tune's labels, but for the known formats' own. */
+static int32_t added_flags(const struct vocabulary *vocab, const json_t *token, const char *text)
+{
+    bool is_in_template = vocab->template && strstr(vocab->template, text);
+    bool is_marker = json_is_true(member(token, "special")) || member_is(vocab->model, "unk_token", text) ||
+                     token_is_markup(slice_of(text)) || is_silent(vocab, text) ||
+                     (is_in_template && strchr("<[", *text));
+    bool is_shown = !is_silent(vocab, text) && !member_is(vocab->model, "unk_token", text);
+    return (!is_marker ? TOKEN_IS_TEXT
+            : is_shown ? TOKEN_IS_SHOWN
+                       : 0) |
+           (json_is_true(member(token, "lstrip")) ? TOKEN_STRIPS_BEFORE : 0) |
+           (json_is_true(member(token, "rstrip")) ? TOKEN_STRIPS_AFTER : 0) |
+           (!is_marker && json_is_true(member(token, "normalized")) ? TOKEN_IS_NORMALIZED : 0);
+}
+
+/* User-defined tokens are looked for in text whose spaces are spaces. */
+static json_t *with_real_spaces(const char *prefix, const char *text)
+{
+    char *copy = strdup(text);
     if (!copy)
         return NULL;
-    while (*text) {
-        bool mark = strncmp(text, SPACE_MARK, strlen(SPACE_MARK)) == 0;
-        *to++ = mark ? ' ' : *text;
-        text += mark ? strlen(SPACE_MARK) : 1;
-    }
-    json_t *string = json_stringn(copy, (size_t)(to - copy));
+    copy[vocab_unsign_spaces(slice_of(text), copy)] = '\0';
+    json_t *string = json_sprintf("%s%s", prefix, copy);
     free(copy);
     return string;
+}
+
+/* A normalizer that puts a space before the text puts one before a normalized token too. */
+static int read_added_token(struct vocabulary *vocab, const json_t *token, uint32_t id, int32_t *flags,
+                            struct error *err)
+{
+    const char *text = member_text(token, "content");
+    *flags = added_flags(vocab, token, text);
+    bool is_word = *flags & TOKEN_IS_TEXT;
+    bool is_prefixed =
+        vocab->kind.space_prefix && !vocab->kind.prepend_scheme && json_is_true(member(token, "normalized"));
+    if (json_is_true(member(token, "single_word")))
+        return error_set(err, ERR_UNSUPPORTED,
+                         "the added token \"%s\" has single_word, which is not supported", text);
+    if (is_prefixed &&
+        (is_word ? vocab->tokens[id].text != NULL : vocab->template && strstr(vocab->template, text)))
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "the added token \"%s\" is normalized, and so matches only after a space, which is not "
+            "supported for %s",
+            text, is_word ? "a token of the base vocabulary" : "a marker of the chat template");
+    vocab->types[id] = is_word ? TOKEN_TYPE_USER_DEFINED : added_type(vocab, token, text);
+    bool spaced = vocab->kind.characters && vocab->types[id] == TOKEN_TYPE_USER_DEFINED;
+    return keep(vocab, spaced ? with_real_spaces(is_prefixed && is_word ? " " : "", text) : json_string(text),
+                &vocab->tokens[id], err);
 }
 
 static int read_added_tokens(struct vocabulary *vocab, struct error *err)
 {
     const json_t *added = member(vocab->tokenizer, "added_tokens");
-    for (size_t i = 0; i < json_array_size(added); i++) {
+    size_t n_added = json_array_size(added), n_kept = 0;
+    int32_t *ids = calloc(2 * n_added + 1, sizeof *ids);
+    if (!ids)
+        return error_set(err, ERR_MEMORY, "out of memory");
+    int32_t *flags = ids + n_added;
+    int status = 0;
+    for (size_t i = 0; i < n_added && status == 0; i++) {
         const json_t *token = json_array_get(added, i);
-        const char *text = member_text(token, "content");
         uint32_t id;
-        if (!*text || !as_whole_number(member(token, "id"), UINT32_MAX, &id))
-            return error_set(err, ERR_INVALID, "added token %zu needs an id and a content", i);
-        if (id >= vocab->n_tokens) /* such as Gemma 3's image token: the model has no row for it */
-            continue;
-        vocab->types[id] = added_type(vocab, token, text);
-        bool spaced = vocab->kind.characters && vocab->types[id] == TOKEN_TYPE_USER_DEFINED;
-        if (keep(vocab, spaced ? with_real_spaces(text) : json_string(text), &vocab->tokens[id], err) < 0)
-            return -1;
+        if (!*member_text(token, "content") || !as_whole_number(member(token, "id"), UINT32_MAX, &id)) {
+            status = error_set(err, ERR_INVALID, "added token %zu needs an id and a content", i);
+        } else if (id < vocab->n_tokens) { /* the model has no row for Gemma 3's image token */
+            ids[n_kept] = (int32_t)id;
+            status = read_added_token(vocab, token, id, &flags[n_kept++], err);
+        }
     }
-    return 0;
+    if (n_kept > 0) {
+        gguf_put_array(vocab->writer, TOKEN_KEY_ADDED_IDS, GGUF_I32, ids, n_kept);
+        gguf_put_array(vocab->writer, TOKEN_KEY_ADDED_FLAGS, GGUF_I32, flags, n_kept);
+    }
+    free(ids);
+    return status;
 }
 
 static int compare_texts(const void *a, const void *b)
@@ -422,7 +506,7 @@ static int put_end_ids(const struct vocabulary *vocab, struct error *err)
 }
 
 /* As in transformers, the file wins over the field, which is a string or a list of named templates. */
-static int put_chat_template(const struct vocabulary *vocab, struct error *err)
+static int put_chat_template(struct vocabulary *vocab, struct error *err)
 {
     const json_t *field = member(vocab->settings, "chat_template");
     const char *text = json_string_value(field);
@@ -433,8 +517,12 @@ static int put_chat_template(const struct vocabulary *vocab, struct error *err)
     int status = 0;
     if (checkpoint_has(vocab->checkpoint, "chat_template.jinja"))
         status = checkpoint_read_text(vocab->checkpoint, "chat_template.jinja", &file, err);
-    if (status == 0 && (file || text))
-        gguf_put_string(vocab->writer, "tokenizer.chat_template", file ? file : text);
+    struct gguf_string kept;
+    if (status == 0 && (file || text) &&
+        (status = keep(vocab, json_string(file ? file : text), &kept, err)) == 0) {
+        vocab->template = kept.text;
+        gguf_put_string(vocab->writer, "tokenizer.chat_template", kept.text);
+    }
     free(file);
     return status;
 }
@@ -451,6 +539,8 @@ static int read_and_put(struct vocabulary *vocab, enum family_id family, struct 
         (checkpoint_has(checkpoint, "tokenizer_config.json") &&
          checkpoint_read_json(checkpoint, "tokenizer_config.json", &vocab->settings, err) < 0))
         return -1;
+    if (put_chat_template(vocab, err) < 0)
+        return -1;
     vocab->model = member(vocab->tokenizer, "model");
     if (recognise_kind(&vocab->kind, vocab->tokenizer, family, err) < 0 || put_tokens(vocab, err) < 0 ||
         put_merges(vocab, err) < 0)
@@ -458,8 +548,10 @@ static int read_and_put(struct vocabulary *vocab, enum family_id family, struct 
     gguf_put_string(vocab->writer, "tokenizer.ggml.model", vocab->kind.model);
     gguf_put_string(vocab->writer, "tokenizer.ggml.pre", vocab->kind.pre);
     gguf_put_bool(vocab->writer, "tokenizer.ggml.add_space_prefix", vocab->kind.space_prefix);
+    if (vocab->kind.prepend_scheme)
+        gguf_put_string(vocab->writer, TOKEN_KEY_METASPACE, vocab->kind.prepend_scheme);
     put_special_ids(vocab);
-    return put_end_ids(vocab, err) < 0 ? -1 : put_chat_template(vocab, err);
+    return put_end_ids(vocab, err);
 }
 
 int vocabulary_convert(const struct checkpoint *checkpoint, const struct architecture *arch,
