@@ -238,8 +238,7 @@ static int read_special_ids(struct chat *chat, const struct gguf *file, struct e
     if (template->special_ids[SPECIAL_BOS] < 0)
         template->special_ids[SPECIAL_BOS] =
             has_own_bos ? chat->dialect.bos_id : tokenizer_bos(chat->tokenizer);
-    template->needs_bos =
-        (has_own_bos || tokenizer_bos(chat->tokenizer) >= 0) && !gguf_find(file, TOKEN_KEY_ADDED_IDS);
+    template->needs_bos = has_own_bos && !gguf_find(file, TOKEN_KEY_ADDED_IDS);
     return 0;
 }
 

@@ -111,22 +111,23 @@ static const struct call_syntax *find_calls(struct probe *probe)
         const struct call_syntax *syntax;
         const char *sign;
     } signs[] = {
-        { &call_syntax_tagged, "<function=" },
+        { &call_syntax_tagged, "=set_" TOOL },
         { &call_syntax_xml, " name=\"set_" TOOL },
-        { &call_syntax_qwen, "<tool_call>" },
         { &call_syntax_lfm, "<|tool_call_start|>" },
         { &call_syntax_phi, "<|tool_call|>" },
         { &call_syntax_gemma4, "<|tool_call>" },
         { &call_syntax_functiongemma, "<start_function_call>" },
-        { &call_syntax_llama, TOOL "\", \"parameters\": {\"valve" },
+        { &call_syntax_qwen, "<tool_call>" },
+        { &call_syntax_llama, "{\"name\": \"set_" TOOL "\", \"parameters\": {\"valve" },
     };
     bool takes_calls = probe->template->takes_calls;
-    struct slice prompt = write_prompt(probe, BY_TEMPLATE, takes_calls ? "Tucr" : "Tu", false);
+    struct slice prompt = write_prompt(probe, BY_TEMPLATE, "Tucr", false);
     for (size_t i = 0; i < COUNT_OF(signs); i++) {
         const struct call_syntax *syntax = signs[i].syntax;
         /* Without a past call to see, the vocabulary has to tell; and we have to be able to write one. */
         bool can_write = syntax->notation == NOTATION_JSON || syntax->notation == NOTATION_PYTHON;
-        if (takes_calls ? slice_contains(prompt, signs[i].sign)
+        bool is_whole = syntax->notation != NOTATION_JSON || slice_contains(prompt, "{\"valve\":");
+        if (takes_calls ? is_whole && slice_contains(prompt, signs[i].sign)
                         : can_write && tokenizer_find_marker(probe->tokenizer, signs[i].sign) >= 0)
             return syntax;
     }

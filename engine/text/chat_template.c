@@ -64,11 +64,15 @@ static struct jinja_value function_value(struct jinja *j, const char *name, cons
     return wrapper;
 }
 
-static struct jinja_value tools_value(struct jinja *j, const struct toolset *tools)
+/* The templates of LFM2 print a tool as it is given, and their makers give it bare. */
+static struct jinja_value tools_value(struct jinja *j, const struct toolset *tools, bool is_bare)
 {
     struct jinja_value list = jinja_container(j, JINJA_LIST, tools->n_tools);
-    for (const struct tool *tool = tools->tools; list.n_items < tools->n_tools; tool++)
-        jinja_add(&list, function_value(j, tool->name, tool->description, "parameters", tool->parameters));
+    for (const struct tool *tool = tools->tools; list.n_items < tools->n_tools; tool++) {
+        struct jinja_value wrapper =
+            function_value(j, tool->name, tool->description, "parameters", tool->parameters);
+        jinja_add(&list, is_bare ? wrapper.items[wrapper.n_items - 1] : wrapper);
+    }
     return list;
 }
 
@@ -158,7 +162,10 @@ static void define_variables(struct jinja *j, const void *context)
     for (size_t i = 0; !is_plain && i < in->n_messages; i++)
         jinja_add(&messages, message_value(j, v, &in->messages[i]));
     jinja_define(j, "messages", messages);
-    jinja_define(j, "tools", is_plain || in->tools.n_tools == 0 ? none : tools_value(j, &in->tools));
+    jinja_define(j, "tools",
+                 is_plain || in->tools.n_tools == 0
+                     ? none
+                     : tools_value(j, &in->tools, v->template->calls == &call_syntax_lfm));
     jinja_define(j, "documents", none);
     jinja_define(j, "add_generation_prompt", jinja_bool(true));
     jinja_define(j, "enable_thinking", jinja_bool(in->think));

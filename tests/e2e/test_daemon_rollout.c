@@ -103,7 +103,7 @@ static void test_bad_model_leaves_the_old_one_serving(void **state)
     const char *const cases[][2] = {
         { "head -c 200000", "model.path: " },
         { "sed s/qwen3/mamba/g", "mamba" },
-        { "sed s/im_start/im_begin/g", "chat_format" },
+        { "sed s/endfor/endfur/g", "chat_format" },
         { NULL, "No such file" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -67,7 +67,7 @@ static void test_check_exits_as_a_start_does(void **state)
         { edited_model("half.gguf", "head -c 200000"), "", 1, "slmd.yaml:2: model.path: " },
         { "Makefile", "", 1, "GGUF" },
         { edited_model("mamba.gguf", "sed s/qwen3/mamba/g"), "", 1, "mamba" },
-        { edited_model("odd.gguf", "sed s/im_start/im_begin/g"), "", 78, "chat_format" },
+        { edited_model("odd.gguf", "sed s/endfor/endfur/g"), "", 78, "chat_format" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *path = configure_without_broker(cases[i].model, cases[i].yaml);

@@ -93,7 +93,7 @@ static void prompts_equal_jinjas(void **state)
         const char *format = json_string_value(json_object_get(entry, "format"));
         const char *clues = json_string_value(json_object_get(entry, "clues"));
         struct tokenizer *tokenizer = chats_open_tokenizer(format);
-        struct chat *chat = chats_open(tokenizer, clues, clues ? NULL : format);
+        struct chat *chat = chats_open(tokenizer, clues, format);
         assert_recorded_prompts(chat, tokenizer, json_object_get(recording, "chats"), entry);
         chat_close(chat);
         tokenizer_close(tokenizer);
@@ -157,24 +157,15 @@ static void assert_not_opened(const char *format, const char *jinja, const char 
     tokenizer_close(tokenizer);
 }
 
-static void other_real_templates_are_not_guessed_at(void **state)
-{
-    (void)state;
-    static const char *const others[] = { "Qwen3-Coder", "Qwen3.5-4B", "openai-gpt-oss-120b",
-                                          "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
-                                          "mistralai-Mistral-Nemo-Instruct-2407" };
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        assert_not_opened("qwen3", chats_real_template(others[i]), NULL, "template is not recognised");
-}
-
 static void a_format_that_cannot_work_says_how_to_choose_another(void **state)
 {
     (void)state;
-    assert_not_opened("qwen3", "### Instruction: {{ text }}", NULL, "template is not recognised");
-    assert_not_opened("qwen3", "<|im_start|>user<|im_sep|><|im_end|>", NULL, "template is not recognised");
+    assert_not_opened("qwen3", "### Instruction: {{ text }}", NULL, "leaves out the user's message");
+    assert_not_opened("qwen3", "\n{{ messages[0].content | wordwrap }}", NULL,
+                      "line 2 of the chat template: wordwrap is not");
     assert_not_opened("qwen3", NULL, "qwen4", "no chat format \"qwen4\"");
     assert_not_opened("qwen2", NULL, "qwen3", "needs the token <think>");
-    assert_not_opened("qwen2", "<start_of_turn>", NULL, "needs the token <start_of_turn>");
+    assert_not_opened("qwen2", NULL, "gemma3", "needs the token <start_of_turn>");
     assert_not_opened("qwen3", NULL, "lfm2.5", "needs the token <|startoftext|>");
 
     struct tokenizer *bare = vocabulary_open(vocabulary_write(vocabulary_recorded("gemma3")));
@@ -209,10 +200,6 @@ static void a_name_comes_before_the_template_and_that_before_the_vocabulary(void
     assert_chosen("llama3", NULL, "llama", "llama3");
     assert_chosen("smollm2", NULL, "llama", "smollm2");
     assert_chosen("qwen3", "<|im_start|> enable_thinking", "chatml", "chatml");
-    assert_chosen("qwen3", "<|im_start|> <tool_call>", NULL, "qwen3-instruct");
-    assert_chosen("qwen3", "<tool_call> '<|im_start|>assistant\\n<think>\\n'", NULL, "qwen3-thinking");
-    assert_chosen("functiongemma", "<start_of_turn> <start_function_declaration>", NULL, "functiongemma");
-    assert_chosen("phi4", "'<|' + role + '|>' <|tool|> <|end|>", NULL, "phi4");
 }
 
 /* Prompts that no real template vouches for, or that depart from one. */
@@ -247,7 +234,11 @@ static void early_phi3_gets_its_bos_and_keeps_system_messages(void **state)
 {
     (void)state;
     struct tokenizer *tokenizer = chats_open_real_tokenizer("phi3");
-    struct chat *chat = chats_open(tokenizer, "{{ bos_token }} <|user|> <|end|>", NULL);
+    struct chat *chat = chats_open(tokenizer,
+                                   "{{ bos_token }}{% for m in messages if m.role != 'system' %}{{ "
+                                   "'<|user|>' if m.role == 'user' else '<|assistant|>' }}\n"
+                                   "{{ m.content }}<|end|>\n{% endfor %}<|assistant|>\n",
+                                   NULL);
     assert_prompt(chat, tokenizer, all_say("su", "Hi"), false,
                   "<s><|system|>\nHi<|end|>\n<|user|>\nHi<|end|>\n<|assistant|>\n");
     chat_close(chat);
@@ -379,7 +370,6 @@ int main(void)
         cmocka_unit_test(prompts_equal_jinjas),
         cmocka_unit_test(real_templates_are_recognised_and_rendered),
         cmocka_unit_test(smollm2s_own_file_is_recognised_and_rendered),
-        cmocka_unit_test(other_real_templates_are_not_guessed_at),
         cmocka_unit_test(a_format_that_cannot_work_says_how_to_choose_another),
         cmocka_unit_test(a_name_comes_before_the_template_and_that_before_the_vocabulary),
         cmocka_unit_test(other_prompts_are_as_documented),

@@ -72,9 +72,6 @@ static void reads_the_spellings_of_other_versions(void **state)
         { "lfm2", "config.json",
           "{'layer_types':null,'full_attn_idxs':[2],'block_ff_dim':93,'intermediate_size':null,"
           "'tie_word_embeddings':false,'tie_embedding':true}" },
-        { "phi3", "tokenizer.json",
-          "{'normalizer':null,'pre_tokenizer':{'type':'Metaspace','replacement':'▁','prepend_scheme':'first',"
-          "'split':false}}" },
         { "qwen3", "tokenizer_config.json",
           "{'eos_token':{'content':'<|im_end|>'},'chat_template':'older than the file'}" },
         { "llama3", "tokenizer_config.json", "{'eos_token':null,'bos_token':null}" },

@@ -24,6 +24,10 @@
 #define GEMMA(call) "<|tool_call>" call "<tool_call|>"
 #define FUNCTION(call) "<start_function_call>" call "<end_function_call>"
 #define LFM(calls) "<|tool_call_start|>" calls "<|tool_call_end|>"
+#define TAGGED(name, parameters) QWEN("<function=" name ">\n" parameters "</function>")
+#define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
+#define XML(name, parameters) "<function name='" name "'>" parameters "</function>"
+#define PARAM(key, value) "<param name='" key "'>" value "</param>"
 #define Q "<|'|>"
 
 struct reader {
@@ -45,12 +49,29 @@ static void lay_out(struct reader *r)
     tool_calls_lay_out(&r->calls, r->tokenizer, &r->arena);
 }
 
+/* No built-in format writes tags: they are known by how a template writes a past call. */
+static void open_tags(struct reader *r, bool is_xml)
+{
+    json_t *vocabulary = vocabulary_recorded("qwen2");
+    vocabulary_add(vocabulary, is_xml ? "<function" : "<tool_call>", TOKEN_TYPE_USER_DEFINED);
+    vocabulary_add(vocabulary, is_xml ? "</function>" : "</tool_call>", TOKEN_TYPE_USER_DEFINED);
+    r->tokenizer = vocabulary_open(vocabulary_write(vocabulary));
+    static const char template[] =
+        "{{ tools }}{%% for m in messages %%}{{ m.content }}{%% for c in m.tool_calls %%}"
+        "<function%s{{ c.function.name }}{{ c.function.arguments }}{%% endfor %%}{%% endfor %%}";
+    r->chat = chats_open(r->tokenizer, support_format(template, is_xml ? " name=\"" : "="), NULL);
+}
+
 static struct reader *open_reader(const char *format, enum tool_choice choice)
 {
     struct reader *r = calloc(1, sizeof *r);
     struct error err;
-    r->tokenizer = chats_open_tokenizer(format);
-    r->chat = chats_open(r->tokenizer, NULL, format);
+    if (strcmp(format, "tagged") == 0 || strcmp(format, "xml") == 0) {
+        open_tags(r, *format == 'x');
+    } else {
+        r->tokenizer = chats_open_tokenizer(format);
+        r->chat = chats_open(r->tokenizer, NULL, format);
+    }
     r->tools[0] = (struct tool){ "set_speed", NULL, json_loads(chats_quoted(SPEED_PARAMETERS), 0, NULL) };
     r->tools[1] = (struct tool){ "note", NULL, json_loads(chats_quoted(NOTE_PARAMETERS), 0, NULL) };
     r->tools[2] = (struct tool){ .name = "stop" };
@@ -249,6 +270,15 @@ static void calls_are_found(void **state)
         { "functiongemma",
           FUNCTION("call:set_speed{rpm:900}") "<start_function_call>call:note{text:<escape><escape>}",
           SPEED "note{'text': ''}", "", NULL },
+        { "tagged", "Now\n" TAGGED("set_speed", PARAMETER("rpm", "900")) "\n" TAGGED("stop", ""), SPEED STOP,
+          "Now\n", NULL },
+        { "tagged", TAGGED("note", PARAMETER("data", "12") PARAMETER("text", "12")),
+          "note{'data': 12, 'text': '12'}", "", NULL },
+        { "tagged", TAGGED("note", PARAMETER("text", " 'a'\n<b>") PARAMETER("data", "True")),
+          "note{'text': ' \\'a\\'\\n<b>', 'data': true}", "", NULL },
+        { "xml", XML("set_speed", PARAM("rpm", "900")) "\n" XML("stop", ""), SPEED STOP, "", NULL },
+        { "xml", XML("note", PARAM("text", "<![CDATA[a</param>]]>") PARAM("data", "[1]")),
+          "note{'text': 'a</param>', 'data': [1]}", "", NULL },
         { "lfm2.5", LFM("[set_speed(rpm=900), stop()]") "Setting it.", SPEED STOP, "Setting it.", NULL },
         { "lfm2",
           LFM("note( text = `it\\`s 'x')\\n\\xe9\\ud83d\\ude00\\d`, data={`a`: (True, None,), 'b': false},)"),
@@ -282,6 +312,9 @@ static void an_invalid_call_is_text(void **state)
         { "qwen3", "<tool_call>\n{'name': 'set_speed', 'arguments': {'rpm': 90", "", NULL, "ended before" },
         { "llama3", JSON_STOP, "", NULL, "fits no tool" },
         { "phi4", PHI("[{'name': 'stop', 'arguments': {'now': true}}]"), "", NULL, "fits no tool" },
+        { "tagged", TAGGED("set_speed", PARAMETER("rpm", "3001")), "", NULL, "3000" },
+        { "tagged", TAGGED("set_speed", PARAMETER("rpm", "fast")), "", NULL, "fits no tool" },
+        { "xml", "<function name='note'>" PARAM("text", "a"), "", NULL, "ended before" },
         { "gemma4", GEMMA("call:set_speed{rpm:3001}"), "", NULL, "fits no tool" },
         { "gemma4", GEMMA("call:set_speed{pump:" Q "P3" Q ",rpm:1}"), "", NULL, "fits no tool" },
         { "gemma4", GEMMA("call:set_speed{}") GEMMA("call:stop{}"), STOP, GEMMA("call:set_speed{}"),

@@ -27,7 +27,7 @@ struct model {
 static struct model open_model(const char *format, const char *jinja)
 {
     struct tokenizer *tokenizer = chats_open_tokenizer(format);
-    return (struct model){ tokenizer, chats_open(tokenizer, jinja, jinja ? NULL : format) };
+    return (struct model){ tokenizer, chats_open(tokenizer, jinja, format) };
 }
 
 static void close_model(struct model model)
