@@ -255,18 +255,27 @@ static int encode_bytes(struct tokenizer *t, struct slice text, struct token_lis
     return found;
 }
 
-static struct slice normalize(struct tokenizer *t, struct slice text, enum encode_mode mode, bool is_first)
+static struct slice normalize(struct tokenizer *t, struct slice text, enum encode_mode mode)
 {
     if (t->rule)
         return t->rule->nfc ? nfc_normalize(text, t->fragment, t->work) : text;
-    bool is_spaced = *text.text == ' ' || slice_find((struct slice){ text.text, utf8_char_bytes(*text.text) },
-                                                     VOCAB_SPACE_SIGN) == 0;
-    bool is_due = t->prefix == PREFIX_EACH || (!is_spaced && (is_first || t->prefix == PREFIX_UNSPACED));
-    size_t n_bytes = 0;
-    if (t->adds_space && is_due && mode != ENCODE_CONTINUATION)
-        t->fragment[n_bytes++] = ' ';
-    n_bytes += vocab_unsign_spaces(text, t->fragment + n_bytes);
-    return (struct slice){ t->fragment, n_bytes };
+    char *start = t->fragment + t->adds_space;
+    *t->fragment = ' ';
+    size_t n_bytes = vocab_unsign_spaces(text, start);
+    bool is_prefixed = t->adds_space && t->prefix == PREFIX_EACH && mode != ENCODE_CONTINUATION;
+    return (struct slice){ start - is_prefixed, n_bytes + is_prefixed };
+}
+
+/* Metaspace adds its space only now. That overwrites a byte of t->fragment that is done with. */
+static int encode_chars(struct tokenizer *t, struct slice text, enum encode_mode mode,
+                        struct token_list *list, struct error *err)
+{
+    bool is_due = t->prefix == PREFIX_UNSPACED || (t->prefix == PREFIX_FIRST_UNSPACED && list->n_ids == 0);
+    if (t->adds_space && is_due && *text.text != ' ' && mode != ENCODE_CONTINUATION) {
+        text = (struct slice){ text.text - 1, text.n_bytes + 1 };
+        t->fragment[text.text - t->fragment] = ' ';
+    }
+    return merge_piece(&t->vocab, text, t->work, list, err);
 }
 
 /* The leftmost added token, or -1; *offset is where it starts, or the end of the text. */
@@ -295,11 +304,9 @@ static int encode_added(struct tokenizer *t, struct slice rest, unsigned filters
             rest = utf8_skip_space(rest);
         int status = 0;
         if (text.n_bytes > 0 && filters != ADDED_NORMALIZED_WORDS)
-            status = encode_added(t, normalize(t, text, mode, list->n_ids == 0), ADDED_NORMALIZED_WORDS, mode,
-                                  list, err);
+            status = encode_added(t, normalize(t, text, mode), ADDED_NORMALIZED_WORDS, mode, list, err);
         else if (text.n_bytes > 0)
-            status =
-                t->rule ? encode_bytes(t, text, list, err) : merge_piece(&t->vocab, text, t->work, list, err);
+            status = t->rule ? encode_bytes(t, text, list, err) : encode_chars(t, text, mode, list, err);
         if (status < 0)
             return -1;
         if (id >= 0)

@@ -304,6 +304,11 @@ static int read_added_token(struct vocabulary *vocab, const json_t *token, uint3
     if (json_is_true(member(token, "single_word")))
         return error_set(err, ERR_UNSUPPORTED,
                          "the added token \"%s\" has single_word, which is not supported", text);
+    if (vocab->kind.characters && !vocab->kind.prepend_scheme && *flags & TOKEN_IS_NORMALIZED &&
+        *flags & (TOKEN_STRIPS_BEFORE | TOKEN_STRIPS_AFTER))
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "the added token \"%s\" is normalized and has lstrip or rstrip, which is not supported", text);
     if (is_prefixed &&
         (is_word ? vocab->tokens[id].text != NULL : vocab->template && strstr(vocab->template, text)))
         return error_set(
