@@ -294,14 +294,15 @@ static int32_t find_added(const struct tokenizer *t, struct slice text, unsigned
 static int encode_added(struct tokenizer *t, struct slice rest, unsigned filters, enum encode_mode mode,
                         struct token_list *list, struct error *err)
 {
-    while (rest.n_bytes > 0) {
+    for (int32_t id = -1; rest.n_bytes > 0;) {
         struct slice text = { rest.text, 0 };
-        int32_t id = find_added(t, rest, filters, &text.n_bytes);
+        bool is_stripped = tokenizer_strips_after(t, id);
+        id = find_added(t, rest, filters, &text.n_bytes);
         rest = slice_from(rest, text.n_bytes + (id < 0 ? 0 : vocab_text(&t->vocab, id).n_bytes));
         if (tokenizer_strips_before(t, id))
             text = utf8_drop_space(text);
-        if (tokenizer_strips_after(t, id))
-            rest = utf8_skip_space(rest);
+        if (is_stripped)
+            text = utf8_skip_space(text);
         int status = 0;
         if (text.n_bytes > 0 && filters != ADDED_NORMALIZED_WORDS)
             status = encode_added(t, normalize(t, text, mode), ADDED_NORMALIZED_WORDS, mode, list, err);

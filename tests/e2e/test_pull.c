@@ -12,6 +12,7 @@
 #include "base/util.h"
 #include "tests/support/http.h"
 #include "tests/support/support.h"
+#include "tests/support/tiny.h"
 
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
 #define WRONG_HASH "ffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff"
@@ -334,6 +335,7 @@ static void explains_refusals(void **state)
         const char *headers, *message;
     } cases[] = {
         { 401, "X-Error-Code: GatedRepo\r\n", "gated: accept its licence on its page, and set HF_TOKEN" },
+        { 403, "X-Error-Message: Ask the owner\r\n", ": Ask the owner)" },
         { 401, "", "does not exist, is not served there, or needs HF_TOKEN" },
         { 404, "X-Error-Code: RepoNotFound\r\n", "the repository does not exist" },
         { 404, "X-Error-Code: RevisionNotFound\r\n", "no such revision" },
@@ -395,20 +397,20 @@ static void uses_proxy(void **state)
 static void short_name_takes_publisher_gguf(void **state)
 {
     (void)state;
-    mirror("Qwen/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q4_K_M.gguf", model, N_MODEL);
+    mirror("ibm-granite/granite-4.0-350m-GGUF", "granite-4.0-350m-Q8_0.gguf", model, N_MODEL);
     mirror("Qwen/Qwen2.5-3B-Instruct-GGUF", "qwen2.5-3b-instruct-q8_0.gguf", model, N_MODEL);
     assert_pulled(pull("Qwen2.5:3B -q Q8_0"));
-    const char *cached = support_format("%s/.cache/slmd/models/qwen3-0.6b-q4_k_m.gguf", directory);
+    const char *cached = support_format("%s/.cache/slmd/models/granite4-350m-q8_0.gguf", directory);
     assert_succeeded(pull_with(support_format("HOME=%s", directory), ""), cached);
     assert_file_holds(cached, model, N_MODEL);
     assert_succeeded(pull_with("", support_format("-o %s", directory)),
-                     support_format("%s/qwen3-0.6b-q4_k_m.gguf", directory));
+                     support_format("%s/granite4-350m-q8_0.gguf", directory));
 }
 
 static void first_model_becomes_the_services(void **state)
 {
     (void)state;
-    mirror("Qwen/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q4_K_M.gguf", model, N_MODEL);
+    mirror("ibm-granite/granite-4.0-350m-GGUF", "granite-4.0-350m-Q8_0.gguf", model, N_MODEL);
     mirror("acme/pump", "m.gguf", model, N_MODEL / 2);
     const char *installed = support_format("SLMD_STATE_DIR=%s", directory);
     const char *served = support_format("%s/model.gguf", directory);
@@ -417,7 +419,7 @@ static void first_model_becomes_the_services(void **state)
     struct support_result other = pull_with(installed, NAME);
     umask(mask);
 
-    assert_succeeded(first, support_format("%s/qwen3-0.6b-q4_k_m.gguf", directory));
+    assert_succeeded(first, support_format("%s/granite4-350m-q8_0.gguf", directory));
     support_assert_contains(first.err, "systemctl start slmd");
     support_assert_contains(again.err, "is up to date");
     assert_null(strstr(again.err, "keeps"));
@@ -438,6 +440,75 @@ static void finds_gguf_in_listing(void **state)
                                        .body = listing,
                                        .n_bytes = strlen(listing) });
     assert_pulled(pull("acme/pump -q f16"));
+}
+
+static void list(const char *path, const char *listing, const char *headers)
+{
+    http_add(hub, (struct http_route){
+                      .path = path, .headers = headers, .body = listing, .n_bytes = strlen(listing) });
+}
+
+static void takes_the_names_of_model_cards_through_a_paged_listing(void **state)
+{
+    (void)state;
+    list("/api/models/acme/pump/tree/main?recursive=true", "[{\"path\": \"p-Q4_K_M.gguf\"}]",
+         support_format("Link: <%s/page2>; rel=\"next\"\r\n", http_url(hub)));
+    list("/page2", "[{\"path\": \"p-UD-Q4_K_XL.gguf\"}]", NULL);
+    mirror("acme/pump", "p-UD-Q4_K_XL.gguf", model, N_MODEL);
+    assert_failed(pull("acme/pump:Q4_K"), "It has p-Q4_K_M.gguf, p-UD-Q4_K_XL.gguf");
+    assert_pulled(pull("hf.co/acme/pump:UD-Q4_K_XL"));
+}
+
+static void short_names_take_the_small_published_files(void **state)
+{
+    (void)state;
+    list("/api/models/google/gemma-4-E2B-it-qat-q4_0-gguf/tree/main?recursive=true",
+         "[{\"path\": \"gemma-4-E2B_q4_0-it.gguf\"}]", NULL);
+    mirror("google/gemma-4-E2B-it-qat-q4_0-gguf", "gemma-4-E2B_q4_0-it.gguf", model, N_MODEL);
+    mirror("unsloth/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q4_K_M.gguf", model, N_MODEL);
+    assert_pulled(pull("gemma4-e2b"));
+    assert_pulled(pull("qwen3-0.6b"));
+    assert_int_equal(http_count(hub, "safetensors"), 0);
+}
+
+static void waits_out_a_rate_limit_with_the_saved_token(void **state)
+{
+    (void)state;
+    const char *home = support_scratch("home");
+    support_run("mkdir -p %s/.cache/huggingface && echo hf_saved >%s/.cache/huggingface/token", home, home);
+    http_add(hub, (struct http_route){ .path = AT_MAIN,
+                                       .status = 429,
+                                       .headers = "RateLimit: \"resolvers\";r=0;t=1\r\n",
+                                       .n_uses = 1 });
+    redirect_to_network(model_hash);
+    struct support_result result =
+        pull_with(support_format("HOME=%s", home), support_format("-o %s " NAME, output));
+    assert_pulled(result);
+    support_assert_contains(result.err, "trying again in 1.0 s");
+    assert_int_equal(http_count(hub, "Bearer hf_saved\r\n"), http_count(hub, "HTTP/"));
+    assert_int_equal(http_count(network, "hf_saved"), 0);
+}
+
+static void stops_early_at_a_file_that_cannot_run(void **state)
+{
+    (void)state;
+    const char *path = support_scratch("large.gguf");
+    for (int is_supported = 0; is_supported < 2; is_supported++) {
+        support_run("sed s/qwen3/%s/g %s >%s && truncate -s 30M %s", is_supported ? "qwen3" : "mamba",
+                    support_tiny_model("qwen3", "f32"), path, path);
+        struct http_route route = { .path = AT_MAIN };
+        route.body = support_read_file(path, &route.n_bytes);
+        http_reset(hub);
+        http_add(hub, route);
+        struct support_result result = pull(NAME);
+        if (is_supported) {
+            assert_file_holds(output, route.body, route.n_bytes);
+        } else {
+            assert_failed(result, "mamba");
+            support_assert_contains(result.err, "24.0 of 30.0 MiB");
+            assert_string_equal(support_run("ls -A %s", directory).out, "");
+        }
+    }
 }
 
 static void mirror_files(const char *repo, const char *pattern)
@@ -469,13 +540,13 @@ static void short_name_falls_back_to_converting(void **state)
     (void)state;
     mirror_files("Qwen/Qwen3-0.6B", FIXTURE "/*.{json,jinja,safetensors}");
     assert_converted(pull("qwen3-0.6b -q q8_0"), "Qwen3-0.6B");
-    assert_int_equal(http_count(hub, "/Qwen/Qwen3-0.6B-GGUF/"), 2);
+    assert_int_equal(http_count(hub, "/Qwen/Qwen3-0.6B-GGUF/"), 3);
     assert_int_equal(http_count(hub, "/Qwen/Qwen3-0.6B/resolve/main/"), 1); /* the rest is of one commit */
     assert_string_equal(support_run("ls -A %s", directory).out, "out.gguf\nout.gguf.source\n");
 
-    int n_downloads = http_count(hub, "GET ");
+    int n_downloads = http_count(hub, "GET /Qwen");
     assert_converted(pull("qwen3-0.6b -q q8_0"), "Qwen3-0.6B");
-    assert_int_equal(http_count(hub, "GET "), n_downloads);
+    assert_int_equal(http_count(hub, "GET /Qwen"), n_downloads);
     support_write_file(output, "GGUF damaged", 12);
     assert_converted(pull("qwen3-0.6b -q q8_0"), "Qwen3-0.6B");
 
@@ -587,7 +658,7 @@ static void refuses_wrong_usage(void **state)
         assert_int_equal(result.status, 2);
     }
     assert_int_equal(http_count(hub, "HTTP/"), 0);
-    support_assert_contains(pull("--list").out, "Qwen/Qwen3-0.6B  (default)\n");
+    support_assert_contains(pull("--list").out, "ibm-granite/granite-4.0-350m  (default)\n");
 }
 
 #define TEST(name) cmocka_unit_test_setup(name, start_afresh)
@@ -617,6 +688,10 @@ int main(void)
         TEST(short_name_takes_publisher_gguf),
         TEST(first_model_becomes_the_services),
         TEST(finds_gguf_in_listing),
+        TEST(takes_the_names_of_model_cards_through_a_paged_listing),
+        TEST(short_names_take_the_small_published_files),
+        TEST(waits_out_a_rate_limit_with_the_saved_token),
+        TEST(stops_early_at_a_file_that_cannot_run),
         TEST(short_name_falls_back_to_converting),
         TEST(an_encoder_never_becomes_the_services_model),
         TEST(converts_shards_and_keeps_checkpoint),

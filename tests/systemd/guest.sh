@@ -128,7 +128,7 @@ test_truncated_model() {
     truncate --size 1000 "$models/model.gguf"
     await logged "the model file"
     await logged "restart counter is at 2"
-    ln -sf qwen3-0.6b-q4_k_m.gguf "$models/model.gguf"
+    ln -sf granite4-350m-q8_0.gguf "$models/model.gguf"
     await is_replaced
     expect_answer
     passed "a truncated model is logged, and the service retries until it is whole"

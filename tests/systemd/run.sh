@@ -14,9 +14,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # The second disk. In hub/, a tiny model stands where `slmctl pull` looks for the default one.
-published=$work/disk/hub/Qwen/Qwen3-0.6B-GGUF/resolve/main
+published=$work/disk/hub/ibm-granite/granite-4.0-350m-GGUF/resolve/main
 mkdir -p "$published"
-"$slmctl" convert tests/fixtures/qwen3 -q f32 -o "$published/Qwen3-0.6B-Q4_K_M.gguf" >/dev/null 2>&1
+"$slmctl" convert tests/fixtures/qwen3 -q f32 -o "$published/granite-4.0-350m-Q8_0.gguf" >/dev/null 2>&1
 "$slmctl" convert tests/fixtures/llama -q f32 -o "$work/disk/other.gguf" >/dev/null 2>&1
 cp "$deb" "$work/disk/slmd.deb"
 echo "${STEPS:-}" >"$work/disk/steps"

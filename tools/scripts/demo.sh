@@ -6,7 +6,7 @@ set -euo pipefail
 build=$1
 prompt=${PROMPT:-A centrifugal pump is vibrating more than usual. Name three likely causes, briefly.}
 models=${XDG_CACHE_HOME:-$HOME/.cache}/slmd/models
-default_model=qwen3-0.6b
+default_model=granite4-350m
 fallback_model=smollm2-360m
 PATH=$PATH:/usr/sbin
 
@@ -36,8 +36,10 @@ fail() {
 
 # Sets $model. A short name that was pulled before needs no network. An installed service is left alone.
 get_model() {
-    model=$models/$1-q4_k_m.gguf
-    [ -f "$model" ] || model=$(SLMD_STATE_DIR='' "$build/slmctl" pull --retries 2 -- "$1")
+    for model in "$models/$1"-q*.gguf; do
+        [ -f "$model" ] && return
+    done
+    model=$(SLMD_STATE_DIR='' "$build/slmctl" pull --retries 2 -- "$1")
 }
 
 choose_model() {

@@ -9,6 +9,7 @@
 
 #include "base/util.h"
 #include "cli.h"
+#include "convert/tensors.h"
 #include "encoder.h"
 #include "pull/pull.h"
 
@@ -70,8 +71,13 @@ static int offer_to_service(const char *path, struct error *err)
 
 static int normalize_type(struct pull *pull, const char *type, struct error *err)
 {
+    if (type && pull->tag && strcasecmp(type, pull->tag) != 0)
+        return error_set(err, ERR_INVALID, "the name asks for the type %s, and -q for %s", pull->tag, type);
+    if (!type)
+        type = pull->tag ? pull->tag : pull->usual_type ? pull->usual_type : "q4_k_m";
     size_t n = 0;
-    for (; n < sizeof pull->type - 1 && (isalnum((unsigned char)type[n]) || type[n] == '_'); n++)
+    for (; n < sizeof pull->type - 1 && (isalnum((unsigned char)type[n]) || type[n] == '_' || type[n] == '-');
+         n++)
         pull->type[n] = (char)tolower((unsigned char)type[n]);
     return n && !type[n] ? 0 : error_set(err, ERR_INVALID, "'%s' is not a type such as q4_k_m or q8_0", type);
 }
@@ -128,35 +134,37 @@ static int download_gguf(const struct pull *pull, struct hub_file *file, struct 
 
 static int pull_short_name(struct pull *pull, struct error *err)
 {
-    if (pull->has_gguf_sibling && !pull->checkpoint_directory) {
-        struct hub_repo sibling = pull->repo;
+    for (size_t i = 0; i < PULL_MAX_SOURCES && pull->gguf_repos[i] && !pull->checkpoint_directory; i++) {
+        struct hub_repo source = pull->repo;
         struct hub_file file;
-        strncat(sibling.name, "-GGUF", sizeof sibling.name - strlen(sibling.name) - 1);
-        enum hub_outcome outcome = pull_guess_gguf(pull, &sibling, &file, err);
+        snprintf(source.name, sizeof source.name, "%s", pull->gguf_repos[i]);
+        enum hub_outcome outcome = pull_find_gguf(pull, &source, &file, err);
         if (outcome == HUB_FOUND)
             return download_gguf(pull, &file, err);
         if (outcome == HUB_FAILED)
             return -1;
-        cli_remark("No %s file is to be had from %s", pull->type, sibling.name);
+        cli_remark("No %s file is to be had from %s", pull->type, source.name);
     }
     return pull_checkpoint(pull, err) == HUB_FOUND ? 0 : -1;
 }
 
+/* The checkpoint comes first, since its conversion keeps all of a fine-tune's tokenizer; but not if the name
+ * or the type asks for a GGUF file. */
 static int pull_repository(struct pull *pull, struct error *err)
 {
     struct hub_file file;
-    enum hub_outcome outcome = pull_checkpoint(pull, err);
+    struct error no_file;
+    bool wants_gguf = (pull->tag || !mix_find(pull->type)) && !pull->checkpoint_directory;
+    enum hub_outcome outcome = wants_gguf ? HUB_MISSING : pull_checkpoint(pull, err);
     if (outcome != HUB_MISSING)
         return outcome == HUB_FOUND ? 0 : -1;
-    outcome = pull_guess_gguf(pull, &pull->repo, &file, err);
-    if (outcome == HUB_MISSING)
-        outcome = pull_search_gguf(pull, &file, err);
-    if (outcome == HUB_MISSING)
-        return error_set(err, ERR_INVALID,
-                         "found neither safetensors weights nor a %s GGUF file in %s; check the name, choose "
-                         "another type with -q, or name the file: %s/FILE.gguf",
-                         pull->type, pull->repo.name, pull->repo.name);
-    return outcome == HUB_FOUND ? download_gguf(pull, &file, err) : -1;
+    outcome = pull_find_gguf(pull, &pull->repo, &file, &no_file);
+    if (outcome == HUB_FOUND)
+        return download_gguf(pull, &file, err);
+    if (wants_gguf && outcome == HUB_MISSING && (outcome = pull_checkpoint(pull, err)) != HUB_MISSING)
+        return outcome == HUB_FOUND ? 0 : -1;
+    *err = no_file;
+    return -1;
 }
 
 static int pull_model(struct pull *pull, struct error *err)
@@ -178,11 +186,12 @@ static int pull_model(struct pull *pull, struct error *err)
 int pull_main(int argc, char **argv)
 {
     struct pull pull = { 0 };
-    const char *type = "q4_k_m", *output = NULL, *revision = NULL;
+    const char *type = NULL, *output = NULL, *revision = NULL;
     uint32_t n_retries = 5;
     bool list = false;
     const struct cli_option options[] = {
-        { 'q', "type", CLI_STRING, &type, "TYPE", .help = "q4_k_m (the default), q4_0, q8_0, f16, f32..." },
+        { 'q', "type", CLI_STRING, &type, "TYPE",
+          .help = "q4_k_m (the default for most), q4_0, q8_0, f16, f32..." },
         { 'o', "output", CLI_STRING, &output, "PATH", .help = "file or directory" },
         { 0, "sha256", CLI_STRING, &pull.sha256, "HASH", .help = "accept only a file with this hash" },
         { 0, "revision", CLI_STRING, &revision, "REV", .help = "branch, tag or commit (main)" },
@@ -195,9 +204,10 @@ int pull_main(int argc, char **argv)
         .synopsis = "pull [NAME] [OPTION]...",
         .about =
             "Fetches a model from Hugging Face and prints its path. NAME is a short name (" PULL_DEFAULT_NAME
-            " by default),\nowner/repo or owner/repo/file.gguf. A checkpoint is converted. A broken "
+            " by default),\nowner/repo[:TYPE] or owner/repo/file.gguf. A checkpoint is converted. A broken "
             "download resumes.\nThe file goes to " SERVICE_DIRECTORY " if you may write there, else to "
-            "~/.cache/slmd/models.\nHF_ENDPOINT, HF_TOKEN and the proxy variables are honoured.",
+            "~/.cache/slmd/models.\nHF_ENDPOINT, HF_TOKEN, the token of 'hf auth login' and the proxy "
+            "variables are honoured.",
         .options = options,
         .n_options = COUNT_OF(options),
         .max_operands = 1,

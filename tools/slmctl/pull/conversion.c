@@ -11,6 +11,7 @@
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/convert/bert.h"
 #include "tools/slmctl/convert/convert.h"
+#include "tools/slmctl/convert/tensors.h"
 #include "tools/slmctl/pull/pull.h"
 
 #define MAX_RECORD 1024
@@ -77,13 +78,27 @@ static int download_weights(struct job *job, struct checkpoint *checkpoint, stru
     return status;
 }
 
+static int check_language_model(const struct checkpoint *checkpoint, struct error *err)
+{
+    struct architecture arch;
+    struct gguf_writer *unused = NULL;
+    FILE *nowhere = fopen("/dev/null", "we");
+    if (!nowhere)
+        return error_set(err, ERR_IO, "cannot open /dev/null");
+    bool is_supported = architecture_read(&arch, checkpoint->config, err) == 0 &&
+                        gguf_writer_open(&unused, nowhere, "/dev/null", err) == 0 &&
+                        vocabulary_convert(checkpoint, &arch, unused, err) == 0;
+    gguf_writer_close(unused);
+    fclose(nowhere);
+    return is_supported ? 0 : -1;
+}
+
 /* Downloads the further files that the kind of model has, and fails if it cannot be converted. */
 static int check_model(struct job *job, const struct checkpoint *checkpoint, struct error *err)
 {
-    struct architecture arch;
     char pooling[PATH_MAX];
     if (!bert_is_checkpoint(checkpoint))
-        return architecture_read(&arch, checkpoint->config, err);
+        return check_language_model(checkpoint, err);
     if (path_join(pooling, job->directory, BERT_POOLING, err) != 0 ||
         download_make_parents(pooling, err) != 0 || download_named(job, BERT_MODULES, false, err) != 0 ||
         download_named(job, BERT_SETTINGS, false, err) != 0 ||

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "model/model.h"
+#include "text/tokenizer.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/pull/pull.h"
 
@@ -85,6 +87,34 @@ bool download_is_current(const char *path, const char *hash)
     return true;
 }
 
+/* Encoders and adapters are GGUF files too, and are small. */
+static int try_opening(const char *path, struct error *err)
+{
+    struct gguf *file = NULL;
+    struct model *model = NULL;
+    struct tokenizer *tokenizer = NULL;
+    int status = gguf_open(&file, path, err);
+    if (status == 0 && !gguf_find(file, "adapter.type") && !gguf_find(file, "bert.block_count"))
+        status = model_open(&model, file, QUANT_F16, err) < 0 ? -1 : tokenizer_open(&tokenizer, file, 1, err);
+    tokenizer_close(tokenizer);
+    model_close(model);
+    gguf_close(file);
+    return status;
+}
+
+/* With zeros for the weights that are still to come, so only what is unsupported counts. */
+static int check_head(const struct hub_file *file, int fd, const char *path, struct error *err)
+{
+    off_t n_bytes = lseek(fd, 0, SEEK_END);
+    struct error cause;
+    if (file->n_bytes < n_bytes || ftruncate(fd, file->n_bytes) != 0)
+        return 0;
+    bool is_refused = try_opening(path, &cause) < 0 && cause.code == ERR_UNSUPPORTED;
+    if (ftruncate(fd, is_refused ? 0 : n_bytes) != 0)
+        return error_set(err, ERR_IO, "cannot write to %s: %s", path, strerror(errno));
+    return is_refused ? error_set(err, ERR_UNSUPPORTED, "slmd cannot run %s: %s", file->path, cause.text) : 0;
+}
+
 /* Keeps the partial file's first n_kept bytes and downloads the rest. */
 static int complete(const struct download *d, int64_t n_kept, struct error *err)
 {
@@ -102,7 +132,7 @@ static int complete(const struct download *d, int64_t n_kept, struct error *err)
                          d->path, (n_needed + MIB - 1) / MIB, (uint64_t)disk.f_bavail * disk.f_frsize / MIB);
     if (n_kept)
         cli_remark("%s: resuming after %" PRId64 " bytes", d->file->path, n_kept);
-    return hub_download(d->hub, d->file, d->fd, d->path, err);
+    return hub_download(d->hub, d->file, d->fd, d->path, d->is_gguf ? check_head : NULL, err);
 }
 
 static int verify(const struct download *d, struct error *err)
@@ -120,8 +150,14 @@ static int verify(const struct download *d, struct error *err)
     if (d->is_gguf &&
         (pread(d->fd, magic, sizeof magic, 0) != sizeof magic || memcmp(magic, "GGUF", sizeof magic) != 0))
         return error_set(err, ERR_INVALID, "%s/%s is not a GGUF file", file->repo->name, file->path);
-    if (!n_digits)
-        cli_remark("warning: the server gives no hash for %s, so it is not verified", file->path);
+    if (n_digits)
+        return 0;
+    /* The transfer has checked the length, if the server gave one. A GGUF file also states its own. */
+    struct gguf *model = NULL;
+    if (d->is_gguf && file->n_bytes < 0 && gguf_open(&model, d->path, err) != 0)
+        return -1;
+    gguf_close(model);
+    cli_remark("warning: the server gives no hash for %s, so its content is not verified", file->path);
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #include <curl/curl.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,8 +25,11 @@
 #define STALL_TIMEOUT_S 120L /* a caching mirror may be silent while it fetches the file itself */
 #define FIRST_DELAY_MS 500
 #define MAX_DELAY_MS 60000
+#define MAX_ASKED_DELAY_S 300 /* the window of the hub's rate limits */
 #define MAX_ORIGIN 320
 #define MAX_LISTING_BYTES (8 * MIB)
+#define MAX_LISTING_PAGES 32
+#define MAX_HEADER_BYTES 2048
 #define TERMINAL_PERIOD_MS 200
 #define LOG_PERIOD_MS 5000
 
@@ -53,6 +57,8 @@ struct request {
     int fd;           /* -1: ask for the headers alone */
     const char *name; /* of fd */
     uint64_t offset, max_bytes, n_received;
+    hub_check *check; /* NULL once it has been called */
+    const struct hub_file *file;
     bool has_body, has_failed;
     double started_ms, shown_ms;
 };
@@ -103,9 +109,33 @@ static int read_endpoint(struct hub *hub, struct error *err)
     return 0;
 }
 
+/* What `hf auth login` has saved, or "". The caller frees it. */
+static char *read_token_file(void)
+{
+    static const char *const places[][2] = { { "HF_TOKEN_PATH", "" },
+                                             { "HF_HOME", "/token" },
+                                             { "XDG_CACHE_HOME", "/huggingface/token" },
+                                             { "HOME", "/.cache/huggingface/token" } };
+    char path[PATH_MAX] = "", token[512] = "";
+    for (size_t i = 0; i < COUNT_OF(places) && !*path; i++) {
+        const char *start = getenv(places[i][0]);
+        if (start && *start)
+            snprintf(path, sizeof path, "%s%s", start, places[i][1]);
+    }
+    FILE *file = fopen(path, "re");
+    bool has_token = file && fscanf(file, "%511s", token) == 1;
+    if (file)
+        fclose(file);
+    return strdup(has_token ? token : "");
+}
+
 static int read_token(struct hub *hub, struct error *err)
 {
     char header[1024], *token = read_variable("HF_TOKEN", "");
+    if (token && !*token) {
+        free(token);
+        token = read_token_file();
+    }
     int status = 0;
     if (!token)
         return error_set(err, ERR_MEMORY, "out of memory");
@@ -122,12 +152,12 @@ static int read_token(struct hub *hub, struct error *err)
 static size_t on_header(char *data, size_t size, size_t n, void *context)
 {
     struct request *request = context;
-    char line[256], name[32], value[sizeof line];
+    char line[MAX_HEADER_BYTES], name[32], value[sizeof line];
     snprintf(line, sizeof line, "%.*s", (int)min_size(size * n, sizeof line - 1), data);
     if (strncmp(line, "HTTP/", 5) == 0) { /* a proxy's answer may come before the server's */
         json_object_clear(request->hub->headers);
         request->status = strtol(line + strcspn(line, " "), NULL, 10);
-    } else if (sscanf(line, "%31[^:]: %255[^\r\n]", name, value) == 2) {
+    } else if (sscanf(line, "%31[^:]: %2047[^\r\n]", name, value) == 2) {
         for (char *c = name; *c; c++)
             *c = (char)tolower((unsigned char)*c);
         json_object_set_new(request->hub->headers, name, json_string(value));
@@ -199,7 +229,11 @@ static int take_body(struct request *request, const char *data, size_t n_bytes)
     if (n < 0)
         return error_set(request->err, ERR_IO, "cannot write to %s: %s", request->name, strerror(errno));
     show_progress(request, false);
-    return 0;
+    hub_check *check = request->check;
+    if (!check || request->offset < HUB_HEAD_BYTES)
+        return 0;
+    request->check = NULL;
+    return check(request->file, request->fd, request->name, request->err);
 }
 
 static size_t on_body(char *data, size_t size, size_t n, void *context)
@@ -346,8 +380,9 @@ static enum hub_outcome describe_refusal(const struct request *request)
         advice = "the repository does not exist, is not served there, or is closed to HF_TOKEN";
     else
         advice = "the repository does not exist, is not served there, or needs HF_TOKEN";
-    error_format(request->err, ERR_IO, "%s: %s (HTTP %ld from %s)", request->subject, advice, request->status,
-                 hub->origin);
+    const char *message = request->status == 404 ? "" : header(request, "x-error-message");
+    error_format(request->err, ERR_IO, "%s: %s (HTTP %ld from %s%s%.200s)", request->subject, advice,
+                 request->status, hub->origin, *message ? ": " : "", message);
     bool no_entry = request->status == 404 && (!*code || strcmp(code, "EntryNotFound") == 0);
     return no_entry ? HUB_MISSING : HUB_REFUSED;
 }
@@ -372,11 +407,13 @@ static enum hub_outcome attempt(struct request *request, const char *url)
 
 static void back_off(const struct request *request, uint32_t n_failures)
 {
-    size_t delay_ms = (size_t)FIRST_DELAY_MS << min_size(n_failures, 16);
+    size_t delay_ms = min_size((size_t)FIRST_DELAY_MS << min_size(n_failures, 16), MAX_DELAY_MS);
     int64_t asked_s = header_number(request, "retry-after");
+    const char *reset = strstr(header(request, "ratelimit"), ";t="); /* "api";r=0;t=55 */
+    if (asked_s < 0 && reset && request->status == 429)
+        asked_s = strtoll(reset + strlen(";t="), NULL, 10);
     if (asked_s >= 0)
-        delay_ms = 1000 * min_size((size_t)asked_s, MAX_DELAY_MS);
-    delay_ms = min_size(delay_ms, MAX_DELAY_MS);
+        delay_ms = 1000 * min_size((size_t)asked_s, MAX_ASKED_DELAY_S);
     cli_remark("%s; trying again in %.1f s", request->err->text, (double)delay_ms / 1e3);
     nanosleep(&(struct timespec){ (time_t)(delay_ms / 1000), (long)(delay_ms % 1000) * 1000000 }, NULL);
 }
@@ -441,14 +478,27 @@ enum hub_outcome hub_find(struct hub *hub, struct hub_repo *repo, const char *pa
     return outcome;
 }
 
-int hub_download(struct hub *hub, const struct hub_file *file, int fd, const char *name, struct error *err)
+int hub_download(struct hub *hub, const struct hub_file *file, int fd, const char *name, hub_check *check,
+                 struct error *err)
 {
-    struct request request = { .hub = hub, .err = err, .n_bytes = file->n_bytes, .fd = fd, .name = name };
+    struct request request = {
+        .hub = hub, .err = err, .n_bytes = file->n_bytes, .fd = fd, .name = name, .check = check, .file = file
+    };
     request.offset = (uint64_t)lseek(fd, 0, SEEK_END);
     request.max_bytes = file->n_bytes < 0 ? UINT64_MAX : (uint64_t)file->n_bytes;
     enum hub_outcome outcome = request_from(file->repo, file->path, &request);
     show_progress(&request, true);
     return outcome == HUB_FOUND ? 0 : -1;
+}
+
+/* From the header `Link: <URL>; rel="next"`, if that stays at the endpoint. */
+static bool find_next_page(const struct request *request, char url[MAX_HEADER_BYTES])
+{
+    const char *links = header(request, "link"), *next = strstr(links, "rel=\"next\"");
+    const char *start = next ? memrchr(links, '<', (size_t)(next - links)) : NULL;
+    char origin[MAX_ORIGIN];
+    return start && sscanf(start, "<%2047[^>]", url) == 1 && origin_of(url, origin) &&
+           strcasecmp(origin, request->hub->origin) == 0;
 }
 
 enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, json_t **entries, struct error *err)
@@ -460,6 +510,18 @@ enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, json_t *
         return error_set(err, ERR_MEMORY, "out of memory");
     enum hub_outcome outcome = request_from(repo, NULL, &request);
     *entries = outcome == HUB_FOUND ? json_loadfd(request.fd, 0, NULL) : NULL;
+    char url[MAX_HEADER_BYTES];
+    for (int i = 1; i < MAX_LISTING_PAGES && outcome == HUB_FOUND && find_next_page(&request, url); i++) {
+        request.offset = (uint64_t)lseek(request.fd, 0, SEEK_SET);
+        outcome = send_request(&request, url);
+        json_t *page = outcome == HUB_FOUND ? json_loadfd(request.fd, 0, NULL) : NULL;
+        json_array_extend(*entries, page);
+        json_decref(page);
+    }
+    if (outcome != HUB_FOUND) {
+        json_decref(*entries);
+        *entries = NULL;
+    }
     close(request.fd);
     return outcome;
 }

@@ -10,6 +10,7 @@
 #include "base/error.h"
 
 #define HUB_MAX_NAME 256
+#define HUB_HEAD_BYTES (24 << 20) /* more than the metadata of any GGUF file that we run */
 #define SHA256_DIGITS 64
 #define SHA1_DIGITS 40
 
@@ -35,7 +36,8 @@ enum hub_outcome {
 
 struct hub;
 
-/* Reads HF_ENDPOINT and HF_TOKEN. A request is repeated after up to n_retries passing failures in a row. */
+/* Reads HF_ENDPOINT, and HF_TOKEN or the hub's token file. A request is repeated after up to n_retries
+ * passing failures in a row. */
 int hub_open(struct hub **out, uint32_t n_retries, struct error *err);
 void hub_close(struct hub *hub);
 
@@ -44,8 +46,11 @@ bool hub_is_hash(const char *text, size_t n_digits);
 enum hub_outcome hub_find(struct hub *hub, struct hub_repo *repo, const char *path, struct hub_file *file,
                           struct error *err);
 /* Appends the rest of the file to `fd`, which errors call `name`. It shows progress, resumes where a transfer
- * breaks, and starts over if the server cannot resume. */
-int hub_download(struct hub *hub, const struct hub_file *file, int fd, const char *name, struct error *err);
+ * breaks, and starts over if the server cannot resume. `check` may be NULL; it is called when the file
+ * has HUB_HEAD_BYTES, and can stop the download. */
+typedef int hub_check(const struct hub_file *file, int fd, const char *name, struct error *err);
+int hub_download(struct hub *hub, const struct hub_file *file, int fd, const char *name, hub_check *check,
+                 struct error *err);
 /* The list of the repository's files, which not every mirror offers; else NULL. The caller releases it. */
 enum hub_outcome hub_list(struct hub *hub, const struct hub_repo *repo, json_t **entries, struct error *err);
 

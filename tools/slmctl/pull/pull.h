@@ -6,12 +6,15 @@
 #include "tools/slmctl/path.h"
 #include "tools/slmctl/pull/hub.h"
 
-#define PULL_DEFAULT_NAME "qwen3-0.6b"
+#define PULL_DEFAULT_NAME "granite4-350m"
+#define PULL_MAX_SOURCES 2
 
 struct pull {
     /* What the model's name stands for. */
-    const char *short_name; /* or NULL */
-    bool has_gguf_sibling;  /* its publisher also keeps REPO-GGUF */
+    const char *short_name;                   /* or NULL */
+    const char *gguf_repos[PULL_MAX_SOURCES]; /* where its GGUF files are published; each may be NULL */
+    const char *usual_type;                   /* of the short name; or NULL */
+    const char *tag;                          /* the type after a colon; or NULL */
     struct hub_repo repo;
     char file[HUB_MAX_NAME]; /* empty unless the name picks one */
 
@@ -21,15 +24,14 @@ struct pull {
     struct hub *hub;
 };
 
-/* `name` is a short name, owner/repo, owner/repo/file, or the address of either on the hub's site.
- * `revision` may be NULL. */
+/* `name` is a short name, owner/repo, owner/repo:TYPE, owner/repo/file, or the address of either on the hub's
+ * site. `revision` may be NULL. */
 int pull_parse_name(struct pull *pull, const char *name, const char *revision, struct error *err);
 void pull_print_short_names(void);
-/* Looks for a repository's GGUF file of pull->type under the customary names. */
-enum hub_outcome pull_guess_gguf(const struct pull *pull, struct hub_repo *repo, struct hub_file *file,
-                                 struct error *err);
-/* Looks for it in the listing of pull->repo. */
-enum hub_outcome pull_search_gguf(struct pull *pull, struct hub_file *file, struct error *err);
+/* Looks for a repository's GGUF file of pull->type: under the customary names, and then in its listing. With
+ * HUB_MISSING, *err says which files there are. */
+enum hub_outcome pull_find_gguf(const struct pull *pull, struct hub_repo *repo, struct hub_file *file,
+                                struct error *err);
 
 /* Downloads and converts the checkpoint in pull->repo. HUB_MISSING: it holds no safetensors weights. */
 enum hub_outcome pull_checkpoint(struct pull *pull, struct error *err);
