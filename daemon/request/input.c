@@ -9,6 +9,7 @@
 #include "daemon/config/task_graph.h"
 #include "daemon/request/condition.h"
 #include "daemon/request/peek.h"
+#include "daemon/request/result.h"
 #include "daemon/request/sizing.h"
 
 #define ICONV_BYTES (512 * KIB) /* the tables of the largest encodings */
@@ -163,10 +164,11 @@ static int64_t hand_over(const struct reading *reading, struct slice payload, st
     return job.job;
 }
 
+/* It keeps no more of the payload than its error can quote. */
 static int64_t add_faulty_job(const struct reading *reading, struct slice payload, const struct error *fault)
 {
     char item[sizeof fault->text + 2];
-    size_t room = (size_t)reading->reader->config->queue.max_request_bytes / 2;
+    size_t room = min_size((size_t)reading->reader->config->queue.max_request_bytes / 2, RESULT_INPUT_BYTES);
     snprintf(item, min_size(sizeof item, room), "%c%s%s", REQUEST_FAULT_MARK,
              fault->code == ERR_LIMIT ? LIMIT_MARK : "", fault->text);
     return hand_over(reading, (struct slice){ payload.text, min_size(payload.n_bytes, room) }, slice_of(item),

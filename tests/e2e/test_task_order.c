@@ -89,8 +89,8 @@ static void test_a_result_waits_for_the_one_before_it(void **state)
     alarms_start_daemon(&alarms, "max_tokens: 1500", "model.context: 2048");
     client_publish(&alarms.sender, "in/0", "set 1200 rpm");
     client_publish(&alarms.sender, "in/0", rig_repeat("too long ", 2000));
-    client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 20000));
-    client_publish(&alarms.sender, "in/0", rig_repeat("past a packet ", 60000));
+    client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 30000));
+    client_publish(&alarms.sender, "in/0", rig_repeat("past a packet ", 80000));
     client_publish(&alarms.sender, "in/0", "stop");
     struct test_message results[5];
     for (size_t i = 0; i < COUNT_OF(results); i++)
@@ -135,15 +135,13 @@ static void test_a_command_that_waited_at_the_broker_too_long_never_runs(void **
 static void test_a_command_that_waited_in_the_backlog_too_long_never_runs(void **state)
 {
     struct alarms alarms = alarms_open(state, 100, false);
-    alarms_start_daemon(&alarms, TOOLS, ENDLESS_CONTEXT "queue.parallel: 1");
-    rig_send(alarms.rig, "long", ENDLESS_REQUEST ", \"priority\": 9");
-    rig_await_telemetry(alarms.rig, "active_requests", 1);
+    alarms_start_daemon(&alarms, "max_tokens: 500000", ENDLESS_CONTEXT); /* so no job ends in this run */
     client_send(&alarms.sender, &(struct test_message){ .topic = "in/0", .payload = "start", .expiry_s = 2 });
     client_publish(&alarms.sender, "in/0", "stop");
     rig_await_telemetry(alarms.rig, "backlog", 2);
     daemon_end(&alarms.rig->daemon, SIGTERM);
     poll(NULL, 0, 2000);
-    alarms_respawn(&alarms);
+    alarms_start_daemon(&alarms, TOOLS, "");
     expect_expiry(&alarms, true);
     expect_expiry(&alarms, false);
 }
