@@ -3,7 +3,8 @@
 #     mosquitto_sub -t 'plant/+/triage'
 #     mosquitto_pub -t plant/line1/alarm -m 'Smoke from the main drive cabinet'
 #     slmctl score -c triage.yaml --task triage triage.jsonl
-# It gets better by learning from other cases. Those of both files were written and labelled by a model.
+# It gets better by learning from other cases. One model wrote and labelled both files, in like words,
+# so trust the held-out figure that train prints, and not the higher one of the second score.
 #     slmctl train -c triage.yaml --task triage -o triage.gguf triage-train.jsonl
 #     slmctl score -c triage.yaml --task triage --adapter triage.gguf triage.jsonl
 

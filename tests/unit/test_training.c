@@ -1,5 +1,6 @@
 /* The parts of slmctl train: tuning a tiny model, choosing between the methods, and calibrating. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "generate/prepared.h"
 #include "tests/support/generate.h"
@@ -7,6 +8,7 @@
 #include "tests/support/tiny.h"
 #include "tools/slmctl/runner.h"
 #include "tools/slmctl/train/adapter_file.h"
+#include "tools/slmctl/train/regression.h"
 #include "tools/slmctl/train/selection.h"
 
 static const char *const chats[][2] = { { "1", "A" }, { "2", "B" } };
@@ -78,6 +80,40 @@ static void a_tuned_model_gives_the_answers_without_the_fixed_messages(void **st
     engine_close(engine);
 }
 
+static void labels_are_learned_apart_from_their_combinations(void **state)
+{
+    (void)state;
+    static const char *const rows[][3] = { { "pipe burst", "leak", "major" },
+                                           { "fuse weak", "power", "minor" },
+                                           { "oil film", "leak", "minor" },
+                                           { "mains gone", "power", "major" } };
+    static struct example items[N_FOLDS * COUNT_OF(rows)];
+    struct test_case item = { .expected = json_null() };
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+        const char *const *row = rows[i % COUNT_OF(rows)];
+        items[i] =
+            (struct example){ &item, slice_of(row[0]), json_pack("{ss ss}", "is", row[1], "how", row[2]),
+                              .fold = i / COUNT_OF(rows) };
+    }
+    const struct examples examples = { &(struct cases){ .kind = CASES_JSON }, items,
+                                       .n_items = COUNT_OF(items) };
+    struct regression *regression;
+    struct error err;
+    assert_int_equal(regression_train(&regression, &examples, INFINITY, &err), 0);
+    size_t n_ngrams;
+    struct ngram *ngrams = ngrams_count(slice_of("pipe"), &n_ngrams);
+    struct classifier_input input = { ngrams, n_ngrams, 1 };
+    float shares[COUNT_OF(rows)];
+    classifier_weigh(&regression->classifier, &input);
+    classifier_rate(&regression->classifier, &input, shares);
+    /* The word has stood only beside the first, with which the second alone has no label in common. */
+    assert_true(shares[0] > shares[2] && shares[2] > 1.5f * shares[1] && shares[3] > 1.5f * shares[1]);
+    free(ngrams);
+    regression_free(regression);
+    for (size_t i = 0; i < COUNT_OF(items); i++)
+        json_decref(items[i].answer);
+}
+
 /* The classifier is unsure of the first 40 of 100, and right on the rest and on the first n_lost. The model
  * is right on the next n_won, and on half of the rest. */
 static struct selection select_among(size_t n_won, size_t n_lost, bool are_labels)
@@ -119,6 +155,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_tuned_model_gives_the_answers_without_the_fixed_messages),
+        cmocka_unit_test(labels_are_learned_apart_from_their_combinations),
         cmocka_unit_test(the_model_answers_only_where_it_is_clearly_better),
         cmocka_unit_test(calibration_gives_the_share_that_was_right),
     };

@@ -3,6 +3,7 @@
 #include "labels.h"
 
 #include <float.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "../cli.h"
@@ -10,6 +11,8 @@
 
 #define JSON_FLAGS (JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(DBL_DIG))
 #define MAX_MEMBERS 256
+#define MAX_LIKENED_SHAPES 128
+#define MAX_LIKENESS 0.8f     /* of two that differ */
 #define MIN_FOUND_SHARE 0.8   /* of a field's values, in their texts */
 #define MIN_SINGLE_SHARE 0.02 /* of them occur just once, so that new ones must be expected */
 
@@ -214,6 +217,44 @@ static void keep_shapes(struct labels *labels, json_t *found)
     }
 }
 
+/* The labels that two shapes have in common. */
+static size_t count_alike(json_t *a, json_t *b)
+{
+    const char *key;
+    json_t *child;
+    size_t index, n_alike = 0;
+    if (json_object_get(a, SHAPE_SPAN))
+        return 0;
+    if (!json_is_object(a) && !json_is_array(a))
+        return json_equal(a, b);
+    json_object_foreach (a, key, child)
+        n_alike += count_alike(child, json_object_get(b, key));
+    json_array_foreach (a, index, child)
+        n_alike += count_alike(child, json_array_get(b, index));
+    return n_alike;
+}
+
+/* What even the least alike have in common tells nothing. */
+static void liken_shapes(struct labels *labels)
+{
+    size_t n = labels->n_shapes, least = SIZE_MAX;
+    json_t *shapes[MAX_LIKENED_SHAPES];
+    if (n == 0 || n > MAX_LIKENED_SHAPES || !(labels->likeness = calloc(n * n, sizeof *labels->likeness)))
+        return;
+    for (size_t i = 0; i < n; i++)
+        shapes[i] = json_loadb(labels->shapes[i].text, labels->shapes[i].n_bytes, 0, NULL);
+    for (size_t i = 0; i < n * n; i++)
+        least = min_size(least, count_alike(shapes[i / n], shapes[i % n]));
+    for (size_t i = 0; i < n * n; i++) {
+        json_t *a = shapes[i / n], *b = shapes[i % n];
+        size_t product = max_size((count_alike(a, a) - least) * (count_alike(b, b) - least), 1);
+        labels->likeness[i] =
+            a == b ? 1 : MAX_LIKENESS * (float)(count_alike(a, b) - least) / sqrtf((float)product);
+    }
+    for (size_t i = 0; i < n; i++)
+        json_decref(shapes[i]);
+}
+
 static json_t *wrap(const struct example *example)
 {
     return json_pack("{so}", SHAPE_ANSWER, json_deep_copy(example->answer));
@@ -253,6 +294,7 @@ int labels_make(struct labels *labels, const struct examples *examples, bool has
         json_decref(shape);
     }
     keep_shapes(labels, found);
+    liken_shapes(labels);
     bool is_whole = json_array_size(entries) == examples->n_items;
     for (size_t i = 0; i < examples->n_items; i++) {
         const json_t *index = json_object_get(json_array_get(entries, i), "index");
@@ -273,5 +315,6 @@ void labels_free(struct labels *labels)
         free(labels->items[i].words);
     for (size_t i = 0; i < labels->n_shapes; i++)
         free((void *)labels->shapes[i].text);
+    free(labels->likeness);
     free(labels->items);
 }

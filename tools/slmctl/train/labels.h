@@ -18,6 +18,9 @@ struct labels {
     struct slice shapes[CLASSIFIER_MAX_SHAPES];   /* the commonest first */
     uint32_t shape_fields[CLASSIFIER_MAX_SHAPES]; /* a bit for each field that it has */
     uint32_t n_shapes;
+    /* [n_shapes][n_shapes], from 0 to 1: how many labels two shapes have in common. NULL with too many
+     * shapes. */
+    float *likeness;
     size_t n_repeated;       /* examples whose shape is another's too */
     struct span_model spans; /* without its tables */
 };

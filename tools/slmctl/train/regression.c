@@ -119,13 +119,28 @@ static bool choose_ngrams(struct fit *fit, size_t n_keys)
     return has_room;
 }
 
-static void learn_shape(struct classifier *c, struct classifier_input input, size_t shape, float step)
+/* So an answer with several labels teaches every shape that has one of them. */
+static void spread_errors(float *errors, const float *likeness, size_t n)
+{
+    float spread[CLASSIFIER_MAX_SHAPES] = { 0 };
+    for (size_t i = 0; i < n; i++) {
+#pragma omp simd
+        for (size_t j = 0; j < n; j++)
+            spread[j] += errors[i] * likeness[i * n + j];
+    }
+    memcpy(errors, spread, n * sizeof *errors);
+}
+
+static void learn_shape(struct classifier *c, const float *likeness, struct classifier_input input,
+                        size_t shape, float step)
 {
     float errors[CLASSIFIER_MAX_SHAPES];
     size_t n = c->n_shapes;
     input.known_share = 1;
     classifier_rate(c, &input, errors);
     errors[shape] -= 1;
+    if (likeness)
+        spread_errors(errors, likeness, n);
     for (size_t i = 0; i <= input.n_ngrams; i++) {
         /* Every example moves the bias, so that takes shorter steps. */
         struct ngram ngram = i < input.n_ngrams ? input.ngrams[i] : (struct ngram){ c->n_ngrams, 0.02f };
@@ -156,7 +171,8 @@ static bool fit_shapes(struct fit *fit)
                                                c->weights, (size_t)c->n_ngrams * c->n_shapes)) > 0;
          epoch++)
         for (const size_t *index = fit->indexes; index < fit->indexes + fit->n_indexes; index++)
-            learn_shape(c, fit->inputs[*index], fit->labels->items[*index].shape, step);
+            learn_shape(c, fit->labels->likeness, fit->inputs[*index], fit->labels->items[*index].shape,
+                        step);
     return true;
 }
 
