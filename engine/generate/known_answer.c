@@ -6,6 +6,7 @@
 
 #include "adapter/adapter.h"
 #include "base/utf8.h"
+#include "base/util.h"
 
 #define JSON_FLAGS (JSON_ENCODE_ANY | JSON_REAL_PRECISION(DBL_DIG))
 #define MAX_CHAT_IDS 16384
@@ -77,14 +78,18 @@ static int make_message(struct message *message, struct past_call *calls, const 
     return 0;
 }
 
-/* A chat that has the answer twice parts from one that has it once where the second begins. */
+/* The answer begins where a chat that has it parts from one that has another. Both have it once before, since
+ * calls may change how all of a chat is written. */
 static int encode(const struct prompt_encoder *encoder, struct message answer, struct token_list *once,
                   struct token_list *twice, struct token_list *out, struct error *err)
 {
     const struct message question = message_of(ROLE_USER, "?", 1);
-    const struct message chat[] = { question, answer, question, answer, question };
-    if (chat_render(encoder->chat, chat, 3, NULL, false, once, err) < 0 ||
-        chat_render(encoder->chat, chat, 5, NULL, false, twice, err) < 0)
+    struct message chat[] = { question, answer, question, answer, question };
+    if (chat_render(encoder->chat, chat, COUNT_OF(chat), NULL, false, twice, err) < 0)
+        return -1;
+    struct slice text = utf8_trim((struct slice){ answer.text, answer.n_bytes });
+    chat[3] = message_of(ROLE_ASSISTANT, text.n_bytes > 0 && *text.text == 'A' ? "B" : "A", 1);
+    if (chat_render(encoder->chat, chat, COUNT_OF(chat), NULL, false, once, err) < 0)
         return -1;
     if (twice->n_ids > twice->capacity)
         return error_set(err, ERR_CONTEXT, "the answer is too long");
