@@ -79,13 +79,15 @@ channels:
       telemetry: {$ref: "#/components/messages/telemetry"}
   taskInput:
     address: null
-    description: The topics that a task's `subscribe` matches. Retained and empty messages are skipped.
+    description: The topics that a task's `subscribe` matches. Empty messages are skipped, and retained ones unless it has `retained`.
     messages:
       data: {$ref: "#/components/messages/data"}
   taskOutput:
     address: null
     description: |
-      A task's `publish` topic. With `output: json` or `text`, errors go to `final`, with the task's name as the client.
+      A task's `publish`, `review` and `errors` topics. `review` gets doubtful results, always as a `done`. With an `output` other
+      than `reply` and no `errors`, errors go to `final`, with the task's name as the client. With `retain`, results are retained,
+      and an empty message clears one.
     messages:
       done: {$ref: "#/components/messages/done"}
       error: {$ref: "#/components/messages/error"}
@@ -203,7 +205,7 @@ components:
       contentType: text/plain
       payload: {type: string}
     bareJson:
-      summary: With `output` set to `json`, the answer under the task's schema, or the list of its tool calls.
+      summary: With `output` set to `json`, the answer under the task's schema, or the list of its tool calls. Or a filled `output` mapping.
       payload: {}
     bareText:
       summary: With `output` set to `text`, the answer alone.
@@ -226,20 +228,24 @@ components:
           description: Made up if absent. The same client, id and payload again is a retry.
           anyOf: [{$ref: "#/components/schemas/givenId"}, {type: "null"}]
         prompt: {type: [string, "null"], minLength: 1}
-        messages: {type: [array, "null"], minItems: 1, items: {$ref: "#/components/schemas/chatMessage"}}
+        messages: {type: [array, "null"], minItems: 1, description: A last one of the assistant's is continued., items: {$ref: "#/components/schemas/chatMessage"}}
         system: {type: [string, "null"], description: Replaces the configured system prompt.}
         raw: {type: [boolean, "null"], default: false, description: Complete `prompt` with no chat format.}
         max_tokens: {type: [integer, "null"], minimum: 1, maximum: 2147483647, default: 256}
+        max_completion_tokens: {type: [integer, "null"], minimum: 1, maximum: 2147483647, description: Replaces `max_tokens`.}
+        model: {description: "Ignored, like OpenAI's `user`, `metadata`, `store` and `stream_options`."}
         stop:
           anyOf:
             - {$ref: "#/components/schemas/stopText"}
             - {type: [array, "null"], maxItems: 16, items: {$ref: "#/components/schemas/stopText"}}
-        temperature: {type: [number, "null"], minimum: 0, maximum: 10, default: 0.6, description: "0 is greedy, and the default under `schema` or `tools`."}
+        temperature: {type: [number, "null"], minimum: 0, maximum: 10, default: 0.6, description: "0 is greedy, and the default in a task and under `schema` or `tools`."}
         top_k: {type: [integer, "null"], minimum: 0, maximum: 2147483647}
         top_p: {type: [number, "null"], minimum: 0, maximum: 1}
         min_p: {type: [number, "null"], minimum: 0, maximum: 1}
         repeat_penalty: {type: [number, "null"], minimum: 0.1, maximum: 10}
-        seed: {type: [integer, "null"], minimum: -1, default: 42, description: -1 is random.}
+        presence_penalty: {type: [number, "null"], minimum: -2, maximum: 2, default: 0}
+        frequency_penalty: {type: [number, "null"], minimum: -2, maximum: 2, default: 0}
+        seed: {type: [integer, "null"], default: 42, description: "Of 64 bits, signed or not. -1 is random."}
         stream: {type: [boolean, "null"], default: true}
         think: {type: [boolean, "null"], default: false}
         speculate: {type: [boolean, "null"], default: true}
@@ -258,12 +264,25 @@ components:
             json_schema: {type: object, required: [schema]}
         tools: {type: [array, "null"], items: {$ref: "#/components/schemas/tool"}}
         tool_choice:
-          anyOf: [{enum: [auto, none, required, null]}, {$ref: "#/components/schemas/tool"}]
+          anyOf:
+            - {enum: [auto, none, required, any, null]}
+            - {$ref: "#/components/schemas/tool"}
+            - type: object
+              description: OpenAI's subset of `tools`, or Anthropic's form.
+              required: [type]
+              properties:
+                type: {enum: [allowed_tools, auto, none, any, tool]}
+                allowed_tools: {type: object, required: [mode, tools]}
+                mode: {enum: [auto, required]}
+                tools: {type: array, items: {$ref: "#/components/schemas/tool"}}
+                name: {type: string}
+                disable_parallel_tool_use: {type: boolean}
+        parallel_tool_calls: {type: [boolean, "null"], default: true, description: "If false, the answer ends with its first call."}
     chatMessage:
       type: object
       required: [role]
       properties:
-        role: {enum: [system, user, assistant, tool]}
+        role: {enum: [system, developer, user, assistant, tool]}
         content:
           type: [string, array, "null"]
           description: It may be absent only beside `tool_calls`.
@@ -288,10 +307,12 @@ components:
       type: object
       required: [name]
       properties:
-        type: {const: function}
+        type: {enum: [function, custom]}
         name: {type: string}
         description: {type: [string, "null"]}
         parameters: {type: [object, "null"], description: A JSON Schema of the arguments.}
+        input_schema: {type: [object, "null"], description: Anthropic's name for `parameters`.}
+        inputSchema: {type: [object, "null"], description: MCP's name for `parameters`.}
         strict: {description: Ignored.}
 
     token:
@@ -307,7 +328,7 @@ components:
         thinking: *text
     done:
       type: object
-      required: [type, id, node, model, text, finish_reason, seed, usage, timing, memory]
+      required: [type, id, node, model, text, finish_reason, seed, usage, timing, memory, timestamp_ms]
       properties:
         type: {const: done}
         id: *text
@@ -315,11 +336,11 @@ components:
         model: *text
         text: *text
         finish_reason: {enum: [stop, length, tool_calls]}
-        seed: &count {type: integer, minimum: 0}
+        seed: {type: integer, description: As a signed integer of 64 bits.}
         usage:
           type: object
           required: [prompt_tokens, cached_tokens, completion_tokens, drafted_tokens, accepted_tokens]
-          properties: {prompt_tokens: *count, cached_tokens: *count, completion_tokens: *count, drafted_tokens: *count, accepted_tokens: *count}
+          properties: {prompt_tokens: &count {type: integer, minimum: 0}, cached_tokens: *count, completion_tokens: *count, drafted_tokens: *count, accepted_tokens: *count}
         timing:
           type: object
           description: Times run from the request's arrival.
@@ -369,7 +390,7 @@ components:
         input: {$ref: "#/components/schemas/input"}
     error:
       type: object
-      required: [type, id, node, error]
+      required: [type, id, node, error, timestamp_ms]
       properties:
         type: {const: error}
         id: *text

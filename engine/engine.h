@@ -59,7 +59,7 @@ struct engine_adapter;
 
 /* Everything is copied by engine_prepare and engine_submit. */
 struct engine_request {
-    const struct message *messages;
+    const struct message *messages; /* a last one of the assistant's is continued, without a thought */
     size_t n_messages;
     bool raw; /* complete the one message as it is; only here does marker text become a marker */
     bool think;
@@ -68,7 +68,7 @@ struct engine_request {
     const char *const *stops;
     size_t n_stops;
     const char *schema;   /* a JSON Schema that the answer will satisfy, as terminated text; or NULL */
-    struct toolset tools; /* zeroed: none */
+    struct toolset tools; /* zeroed: none. With a schema too, the answer is either calls or that JSON */
     struct engine_sampling sampling;
     void *user; /* handed back in the events of engine_submit */
     /* A cache hit shows in n_cached_tokens and in the timing, so it would tell what others have asked. A

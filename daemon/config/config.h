@@ -26,8 +26,8 @@ struct generation {
     struct string_list stop;
     int64_t max_tokens, top_k, seed, priority;
     int64_t timeout_ms; /* 0: none of its own */
-    double temperature, top_p, min_p, repeat_penalty;
-    bool raw, stream, think, speculate;
+    double temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+    bool raw, stream, think, speculate, parallel_tool_calls;
     const char *task;     /* or NULL */
     const char *document; /* the only one to search, or NULL */
     const json_t *schema, *response_format, *tools,

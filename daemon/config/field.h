@@ -71,6 +71,8 @@ struct field {
     { GENERATION_FIELD(prefix, base, top_p, FIELD_REAL), .max = 1 }, \
     { GENERATION_FIELD(prefix, base, min_p, FIELD_REAL), .max = 1 }, \
     { GENERATION_FIELD(prefix, base, repeat_penalty, FIELD_REAL), .min = 0.1, .max = 10 }, \
+    { GENERATION_FIELD(prefix, base, presence_penalty, FIELD_REAL), .min = -2, .max = 2 }, \
+    { GENERATION_FIELD(prefix, base, frequency_penalty, FIELD_REAL), .min = -2, .max = 2 }, \
     { GENERATION_FIELD(prefix, base, seed, FIELD_INTEGER), .min = -1, .max = MAX_EXACT_INTEGER }, \
     { GENERATION_FIELD(prefix, base, stream, FIELD_FLAG) }, \
     { GENERATION_FIELD(prefix, base, think, FIELD_FLAG) }, \
@@ -81,10 +83,11 @@ struct field {
     { GENERATION_FIELD(prefix, base, schema, FIELD_JSON) }, \
     { GENERATION_FIELD(prefix, base, response_format, FIELD_JSON) }, \
     { GENERATION_FIELD(prefix, base, tools, FIELD_JSON) }, \
+    { GENERATION_FIELD(prefix, base, parallel_tool_calls, FIELD_FLAG) }, \
     { GENERATION_FIELD(prefix, base, tool_choice, FIELD_JSON) }
 /* clang-format on */
 
-#define N_GENERATION_FIELDS 21
+#define N_GENERATION_FIELDS 24
 /* Those of a request. Offsets are into struct generation. */
 extern const struct field generation_fields[N_GENERATION_FIELDS];
 

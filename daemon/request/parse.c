@@ -1,8 +1,10 @@
 /* Reading a request: plain text, or an object whose every field is checked here, once. */
 #include "daemon/request/parse.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/json_text.h"
@@ -39,6 +41,13 @@ json_t *parse_member(const json_t *object, const char *name)
 {
     json_t *value = json_object_get(object, name);
     return json_is_null(value) ? NULL : value;
+}
+
+bool parse_is_among(const char *name, const char *const *names)
+{
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names;
 }
 
 static void note_exhausted(const struct json_pool *pool, struct error *err)
@@ -147,17 +156,56 @@ static int read_setting(const struct field *field, const json_t *value, void *ta
     }
 }
 
+/* Any integer of 64 bits, signed or not. The tree holds those from 2^63 on only roughly. */
+static int read_seed(struct parser *p, const json_t *value)
+{
+    double real = json_real_value(value);
+    bool is_valid = json_is_integer(value) ||
+                    (json_is_real(value) && real == floor(real) && fabs(real) <= MAX_EXACT_INTEGER);
+    if (is_valid) {
+        p->request->generation.seed = json_is_real(value) ? (int64_t)real : json_integer_value(value);
+    } else if (real >= 0x1p63) {
+        struct slice object =
+            payload_trim(payload_unwrap(p->request->payload.text, p->request->payload.n_bytes));
+        struct slice digits = json_text_find(object, slice_of(".seed"));
+        char *end;
+        errno = 0;
+        p->request->generation.seed = digits.text ? (int64_t)strtoull(digits.text, &end, 10) : 0;
+        is_valid = digits.text && errno == 0 && end == digits.text + digits.n_bytes;
+    }
+    return is_valid ? 0 : error_set(p->err, ERR_INVALID, "seed must be an integer of at most 64 bits");
+}
+
+/* What OpenAI's client sends for the service's own books, or has no bearing on the one answer. */
+static bool is_harmless(const char *name, const json_t *value)
+{
+    static const char *const names[] = { "model",
+                                         "user",
+                                         "metadata",
+                                         "store",
+                                         "stream_options",
+                                         "service_tier",
+                                         "safety_identifier",
+                                         "prompt_cache_key",
+                                         NULL };
+    return parse_is_among(name, names) || (strcmp(name, "n") == 0 && json_number_value(value) == 1) ||
+           (strcmp(name, "logprobs") == 0 && json_is_false(value));
+}
+
 static int read_member(struct parser *p, const char *name, const json_t *value)
 {
     char id[NAME_SIZE];
+    const char *own_name = strcmp(name, "max_completion_tokens") == 0 ? "max_tokens" : name;
+    if (strcmp(name, "seed") == 0)
+        return read_seed(p, value);
     if (strcmp(name, "id") == 0)
         return payload_read_id(value, id, p->err);
-    if (strcmp(name, "prompt") == 0 || strcmp(name, "messages") == 0)
+    if (strcmp(name, "prompt") == 0 || strcmp(name, "messages") == 0 || is_harmless(name, value))
         return 0;
     for (const struct field *field = generation_fields; field < generation_fields + N_GENERATION_FIELDS;
          field++) {
         struct error fault;
-        if (strcmp(name, field->name) != 0)
+        if (strcmp(own_name, field->name) != 0)
             continue;
         if (read_setting(field, value, (char *)&p->request->generation + field->offset, &fault))
             return error_set(p->err, fault.code, "%s %s", name, fault.text);
@@ -181,6 +229,13 @@ static int read_members(struct parser *p, json_t *object)
     return result;
 }
 
+/* OpenAI has renamed the role. */
+static bool is_system(const json_t *role)
+{
+    return json_is_string(role) &&
+           parse_is_among(json_string_value(role), (const char *[]){ "system", "developer", NULL });
+}
+
 static int read_role(const json_t *value, enum role *role, struct error *err)
 {
     static const char *const names[] = {
@@ -188,7 +243,7 @@ static int read_role(const json_t *value, enum role *role, struct error *err)
     };
     for (size_t i = 0; json_is_string(value) && i < COUNT_OF(names); i++) {
         *role = (enum role)i;
-        if (strcmp(json_string_value(value), names[i]) == 0)
+        if (i == ROLE_SYSTEM ? is_system(value) : strcmp(json_string_value(value), names[i]) == 0)
             return 0;
     }
     return error_set(err, ERR_INVALID, "role must be system, user, assistant or tool");
@@ -220,12 +275,14 @@ static int read_parts(struct parser *p, const json_t *parts, struct message *mes
 
 static int read_message(struct parser *p, json_t *object, struct message *message)
 {
+    static const char *const known[] = {
+        "role", "content", "tool_calls", "tool_call_id", "annotations", NULL
+    };
     if (!json_is_object(object))
         return error_set(p->err, ERR_INVALID, "must be an object with role and content");
     for (void *it = json_object_iter(object); it; it = json_object_iter_next(object, it)) {
         const char *name = json_object_iter_key(it);
-        if (parse_member(object, name) && strcmp(name, "role") != 0 && strcmp(name, "content") != 0 &&
-            strcmp(name, "tool_calls") != 0 && strcmp(name, "tool_call_id") != 0)
+        if (parse_member(object, name) && !parse_is_among(name, known))
             warnings_add(&p->request->warnings, "unknown field: messages[].%s", name);
     }
     *message = message_of(ROLE_USER, "", 0);
@@ -292,8 +349,7 @@ static int read_messages(struct parser *p, const json_t *root, const json_t *lis
         return error_set(p->err, ERR_INVALID, "raw completes a prompt, and cannot be used with messages");
     p->request->generation.raw = false;
 
-    const char *first_role = json_string_value(parse_member(json_array_get(list, 0), "role"));
-    bool has_own_system = first_role && strcmp(first_role, "system") == 0;
+    bool has_own_system = is_system(parse_member(json_array_get(list, 0), "role"));
     if (has_own_system && parse_member(root, "system"))
         return error_set(p->err, ERR_INVALID,
                          "system is given, and messages begins with a system message too");
@@ -337,6 +393,8 @@ static int read_settings(struct parser *p, json_t *root)
     struct generation *settings = &p->request->generation, below = *settings;
     if (read_members(p, root))
         return -1;
+    if (parse_member(root, "max_completion_tokens")) /* it replaces max_tokens, wherever that stands */
+        settings->max_tokens = (int64_t)json_number_value(parse_member(root, "max_completion_tokens"));
     settings->keeps_temperature |= parse_member(root, "temperature") != NULL;
     if (parse_member(root, "stream"))
         settings->stream_asked = settings->stream;

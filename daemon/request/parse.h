@@ -1,5 +1,6 @@
 /* Reading a payload. Tools, calls and their results are read in OpenAI's form, and also without its
- * {"type": "function", "function": ...} around them, which is how a final writes a call. */
+ * {"type": "function", "function": ...} around them, which is how a final writes a call. Tools and
+ * tool_choice may also have Anthropic's and MCP's forms. */
 #ifndef SLMD_REQUEST_PARSE_H
 #define SLMD_REQUEST_PARSE_H
 
@@ -24,7 +25,11 @@ json_t *parse_json(struct json_pool *pool, struct slice text, size_t flags, stru
 void *parse_take(struct json_pool *pool, size_t n_bytes, struct error *err);
 /* NULL for a member that is absent or null. */
 json_t *parse_member(const json_t *object, const char *name);
+/* `names` ends with NULL. */
+bool parse_is_among(const char *name, const char *const *names);
 
+/* The schema of a tool's arguments, under any of its names, in the object that names the tool; or NULL. */
+const json_t *parse_tool_parameters(const json_t *function);
 /* Either value may be NULL. The result points into them and into the pool. */
 int parse_tools(const json_t *tools, const json_t *choice, struct json_pool *pool, struct warnings *warnings,
                 struct toolset *out, struct error *err);

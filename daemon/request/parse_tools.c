@@ -13,35 +13,56 @@ static bool is_text(const json_t *value, const char *text)
 /* The object that has the name, inside the wrapper if there is one. */
 static int unwrap(const json_t *object, const json_t **function, const char **name, struct error *err)
 {
-    if (parse_member(object, "type") && !is_text(parse_member(object, "type"), "function"))
+    const json_t *type = parse_member(object, "type"); /* Anthropic's are "custom" and, in a choice, "tool" */
+    if (type && !is_text(type, "function") &&
+        !((is_text(type, "custom") || is_text(type, "tool")) && parse_member(object, "name")))
         return error_set(err, ERR_UNSUPPORTED, "type must be function");
     *function = parse_member(object, "function") ? parse_member(object, "function") : object;
     *name = json_string_value(parse_member(*function, "name"));
     return *name ? 0 : error_set(err, ERR_INVALID, "must be an object that gives a function's name");
 }
 
-static void warn_of_unknown(const json_t *function, struct warnings *warnings)
+static const char *const parameter_keys[] = { "parameters", "input_schema", "inputSchema", NULL };
+
+const json_t *parse_tool_parameters(const json_t *function)
 {
-    /* Arguments are always held to their schema, so `strict` changes nothing. */
-    static const char *const known[] = { "type", "name", "description", "parameters", "strict" };
+    const json_t *parameters = NULL;
+    for (const char *const *key = parameter_keys; *key && !parameters; key++)
+        parameters = parse_member(function, *key);
+    return parameters;
+}
+
+/* A schema under a wrong key, or beside `function`, would leave the tool to be called without arguments. */
+static int check_keys(const json_t *object, const json_t *function, struct warnings *warnings,
+                      struct error *err)
+{
+    /* Arguments are always held to their schema, so `strict` changes nothing. The rest is for other hosts. */
+    static const char *const known[] = { "type",   "function",  "name",        "description",
+                                         "strict", "title",     "annotations", "outputSchema",
+                                         "icons",  "execution", "_meta",       "cache_control",
+                                         NULL };
+    const json_t *parameters = parse_tool_parameters(function);
     const char *key;
     json_t *value;
-    json_object_foreach ((json_t *)function, key, value) {
-        bool is_known = json_is_null(value);
-        for (size_t i = 0; i < COUNT_OF(known); i++)
-            is_known |= strcmp(key, known[i]) == 0;
-        if (!is_known)
-            warnings_add(warnings, "unknown field: tools[].%s", key);
+    json_object_foreach ((json_t *)object, key, value) {
+        if (json_is_null(value) || value == parameters || parse_is_among(key, known))
+            continue;
+        if (!parameters && (json_is_object(value) || json_is_array(value)))
+            return error_set(
+                err, ERR_INVALID,
+                "%.64s is not read here; the schema of the arguments goes in parameters, beside name", key);
+        warnings_add(warnings, "unknown field: tools[].%s", key);
     }
+    return 0;
 }
 
 static int read_tool(const json_t *object, struct warnings *warnings, struct tool *tool, struct error *err)
 {
     const json_t *function;
-    if (unwrap(object, &function, &tool->name, err))
+    if (unwrap(object, &function, &tool->name, err) || check_keys(function, function, warnings, err) ||
+        check_keys(object, function, warnings, err))
         return -1;
-    warn_of_unknown(function, warnings);
-    tool->parameters = parse_member(function, "parameters");
+    tool->parameters = parse_tool_parameters(function);
     parse_warn_of_keywords(tool->parameters, warnings);
     tool->description = json_string_value(parse_member(function, "description"));
     if (parse_member(function, "description") && !tool->description)
@@ -49,17 +70,55 @@ static int read_tool(const json_t *object, struct warnings *warnings, struct too
     return 0;
 }
 
-static int read_choice(const json_t *choice, struct toolset *out, struct error *err)
+static bool read_mode(const json_t *word, enum tool_choice *choice)
 {
-    static const char *const words[] = {
-        [TOOL_CHOICE_AUTO] = "auto", [TOOL_CHOICE_NONE] = "none", [TOOL_CHOICE_REQUIRED] = "required"
-    };
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        out->choice = (enum tool_choice)i;
-        if (is_text(choice, words[i]))
-            return 0;
+    *choice = is_text(word, "auto")   ? TOOL_CHOICE_AUTO
+              : is_text(word, "none") ? TOOL_CHOICE_NONE
+                                      : TOOL_CHOICE_REQUIRED;
+    return *choice != TOOL_CHOICE_REQUIRED || is_text(word, "required") || is_text(word, "any");
+}
+
+/* Leaves only the tools that are named. */
+static int read_allowed(const json_t *allowed, struct tool *tools, struct toolset *out, struct error *err)
+{
+    const json_t *list = parse_member(allowed, "tools"), *function;
+    if (!read_mode(parse_member(allowed, "mode"), &out->choice) || !json_is_array(list))
+        return error_set(err, ERR_INVALID, "it needs a mode, auto or required, and a list of tools");
+    if (json_array_size(list) > TOOLS_MAX)
+        return error_set(err, ERR_INVALID, "it names more than %d tools", TOOLS_MAX);
+    size_t n_kept = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name;
+        size_t k = 0;
+        if (unwrap(json_array_get(list, i), &function, &name, err))
+            return error_prefix(err, "tools[%zu]", i);
+        while (k < out->n_tools && strcmp(tools[k].name, name) != 0)
+            k++;
+        if (k == out->n_tools)
+            return error_set(err, ERR_INVALID, "%.64s is not among the tools", name);
+        if (k >= n_kept) {
+            struct tool kept = tools[k];
+            tools[k] = tools[n_kept];
+            tools[n_kept++] = kept;
+        }
     }
-    const json_t *function;
+    out->n_tools = n_kept;
+    return 0;
+}
+
+static int read_choice(const json_t *choice, struct tool *tools, struct toolset *out, struct error *err)
+{
+    const json_t *type = parse_member(choice, "type"), *allowed = parse_member(choice, "allowed_tools"),
+                 *function;
+    out->is_single = json_is_true(parse_member(choice, "disable_parallel_tool_use"));
+    if (read_mode(type ? type : choice, &out->choice))
+        return 0;
+    if (is_text(type, "allowed_tools")) {
+        if (read_allowed(allowed ? allowed : choice, tools, out, err) == 0)
+            return 0;
+        error_format_prefix(err, "tool_choice: allowed_tools");
+        return error_about(err, "tool_choice");
+    }
     out->choice = TOOL_CHOICE_NAMED;
     if (unwrap(choice, &function, &out->chosen, err) == 0)
         return 0;
@@ -82,7 +141,7 @@ int parse_tools(const json_t *tools, const json_t *choice, struct json_pool *poo
             error_format_prefix(err, "tools[%zu]", i);
             return error_about(err, "tools");
         }
-    return choice ? read_choice(choice, out, err) : 0;
+    return choice ? read_choice(choice, list, out, err) : 0;
 }
 
 /* OpenAI has the arguments as JSON inside a string. */

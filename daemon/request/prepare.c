@@ -237,7 +237,7 @@ static double or_recommended(double setting, double recommended)
 static void settle_choices(struct request *request, const struct engine_info *info)
 {
     struct generation *generation = &request->generation;
-    if (generation->seed < 0)
+    if (generation->seed == -1)
         generation->seed = (int64_t)(system_random() & INT32_MAX);
     if (generation->think && (generation->raw || !info->can_think)) {
         warnings_add(&request->warnings, "think is ignored: %s",
@@ -269,7 +269,9 @@ static struct engine_request make_input(struct preparation *p, const struct engi
                       .min_p = (float)or_recommended(generation->min_p, recommended->min_p),
                       .repeat_penalty =
                           (float)or_recommended(generation->repeat_penalty, recommended->repeat_penalty),
-                      .seed = (uint64_t)generation->seed },
+                      .seed = (uint64_t)generation->seed,
+                      .presence_penalty = (float)generation->presence_penalty,
+                      .frequency_penalty = (float)generation->frequency_penalty },
         .owner = request->route.client[0] ? payload_digest(slice_of(request->route.client)) : 0,
         .shared = find_task(p->preparer, request->task)->sample,
         .adapter = find_task(p->preparer, request->task)->adapter,
@@ -313,6 +315,9 @@ static int prepare(struct preparation *p)
         parse_tools(generation->tools, generation->tool_choice, p->preparer->pool, &request->warnings,
                     &request->input.tools, p->err))
         return -1;
+    request->input.tools.is_single |= !generation->parallel_tool_calls;
+    if (p->is_sample && generation->schema && generation->tools)
+        return error_set(p->err, ERR_INVALID, "the configuration takes a schema or tools, not both");
     return request->task ? tokenize_for_task(p) : tokenize(p);
 }
 

@@ -178,10 +178,20 @@ static void add_doubt_from_sources(struct result *result, const struct engine_ev
         check_against_sources(result, slice_of(event->calls[i].arguments));
 }
 
+/* A request with both tools and a schema gets the answer of one of them. */
+static void drop_unused_form(struct generation *generation, const struct engine_event *event)
+{
+    if (event->n_calls > 0)
+        generation->schema = NULL;
+    else if (generation->schema)
+        generation->tools = NULL;
+}
+
 static void finish(struct result *result, const struct engine_event *event)
 {
     result->end_ms = monotonic_ms();
     result->usage = event->usage;
+    drop_unused_form(&result->request->generation, event);
     result->finish_reason = event->finish == FINISH_TOOL_CALLS                 ? "tool_calls"
                             : event->finish == FINISH_STOP && !result->is_full ? "stop"
                                                                                : "length";

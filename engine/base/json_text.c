@@ -424,7 +424,7 @@ void json_text_widen_bounds(struct writer *writer, struct slice text)
         writer_add(writer, token);
         if (token.text[0] == '"')
             is_bound = slice_contains(token, "\"max") || slice_contains(token, "imum\"") ||
-                       slice_is(token, "\"default\"");
+                       slice_is(token, "\"default\"") || slice_is(token, "\"seed\"");
         else if (is_bound && is_too_wide(token))
             writer_add(writer, slice_of(".0"));
     }

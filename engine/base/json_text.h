@@ -49,7 +49,7 @@ struct slice json_text_find(struct slice value, struct slice path);
 /* Adds strict JSON on one line, with only the escapes that it needs, and null for NaN and Infinity. */
 void json_text_write(struct writer *writer, struct slice value);
 /* Takes any text. Adds it with a point after each integer of more than 64 bits that is a bound or a default
- * in a JSON Schema, since Jansson refuses such integers. */
+ * in a JSON Schema, or a seed, since Jansson refuses such integers. */
 void json_text_widen_bounds(struct writer *writer, struct slice text);
 /* Adds the value as it stands, but with only the escapes that it needs. */
 void json_text_unescape(struct writer *writer, struct slice value);

@@ -2,6 +2,7 @@
 #ifndef SLM_BASE_MESSAGE_H
 #define SLM_BASE_MESSAGE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define TOOLS_MAX 32                  /* that one request declares */
@@ -28,6 +29,7 @@ struct toolset {
     size_t n_tools;
     enum tool_choice choice;
     const char *chosen; /* the name, with TOOL_CHOICE_NAMED */
+    bool is_single;     /* the answer ends with its first call */
 };
 
 /* A call that the assistant made earlier in the chat. */

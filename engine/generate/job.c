@@ -19,7 +19,7 @@ void job_lay_out(struct engine_job *job, const struct tokenizer *tokenizer, uint
     tool_calls_lay_out(&job->calls, tokenizer, arena);
 }
 
-/* A raw answer continues the prompt's text, so it keeps its first space and is not divided. */
+/* An answer that continues the prompt's text keeps its first space. */
 static void start_detokenizer(struct engine_job *job, const struct engine_prepared *prepared)
 {
     const char *stops[ENGINE_MAX_STOPS];
@@ -30,7 +30,7 @@ static void start_detokenizer(struct engine_job *job, const struct engine_prepar
         .n_stops = prepared->n_stops,
         .thought_label = job->thinking.label,
         .starts_in_thought = job->thinking.starts_open && !job->n_known_ids,
-        .drops_first_space = !prepared->raw && tokenizer_adds_space(job->tokenizer),
+        .drops_first_space = !prepared->continues && tokenizer_adds_space(job->tokenizer),
     };
     detokenizer_start(&job->detokenizer, &rules);
 }
@@ -41,11 +41,13 @@ static void start_schema(struct engine_job *job, const struct engine_prepared *p
 {
     struct toolset tools = { .n_tools = job->listener ? prepared->n_tools : 0,
                              .choice = prepared->tool_choice,
-                             .chosen = prepared->chosen_tool };
+                             .chosen = prepared->chosen_tool,
+                             .is_single = prepared->is_single_call };
     tool_calls_start(&job->calls, chat, &tools, prepared->think, job->schema);
     if (prepared->has_schema)
         prepared_copy_schema(prepared, job->schema);
     job->n_answer_bytes = 0;
+    job->fallback = job->listener && prepared->n_fallback_bytes > 0 ? FALLBACK_WAITING : FALLBACK_NONE;
     job->is_constrained = job->listener && prepared->is_constrained;
     if (job->is_constrained) {
         struct constraint_rules rules = prepared->rules;
@@ -259,6 +261,9 @@ void job_end(struct engine_job *job, enum engine_finish finish, const char *fail
         failure = job->calls.fault;
     } else if (finish == FINISH_STOP && job->calls.n_found > 0) {
         finish = FINISH_TOOL_CALLS;
+    } else if ((finish == FINISH_STOP || finish == FINISH_LENGTH) && job->fallback && !job->calls.n_found) {
+        finish = FINISH_INCOMPLETE;
+        failure = "the answer ended with neither a call nor JSON";
     }
     detokenizer_finish(&job->detokenizer);
     kv_sequence_close(job->sequence);
@@ -359,6 +364,50 @@ void job_add_token(struct engine_job *job, int32_t id)
         job_end(job, FINISH_LENGTH, NULL);
     else
         send_event(job, FINISH_NONE, NULL);
+}
+
+static struct slice visible_piece(const struct engine_job *job, int32_t id)
+{
+    struct slice piece;
+    piece.text = tokenizer_piece(job->tokenizer, id, &piece.n_bytes);
+    while (piece.n_bytes > 0 && (uint8_t)piece.text[0] <= ' ')
+        piece = slice_from(piece, 1);
+    return piece;
+}
+
+static bool begins_call(const struct engine_job *job, int32_t id)
+{
+    struct slice piece = visible_piece(job, id);
+    return id == job->calls.marker_ids[MARKER_OPEN] ||
+           (job->calls.syntax->may_be_unmarked && piece.n_bytes > 0 && piece.text[0] == '{');
+}
+
+bool job_choose_fallback(struct engine_job *job, const struct row *row)
+{
+    int32_t id = row->best_id;
+    if (job->detokenizer.in_thought)
+        return false;
+    if (begins_call(job, id)) {
+        job->fallback = FALLBACK_DROPPED;
+        return true;
+    }
+    bool is_blank = !tokenizer_is_marker(job->tokenizer, id) && !tokenizer_is_end(job->tokenizer, id) &&
+                    visible_piece(job, id).n_bytes == 0;
+    if (id == job->thinking.open_id || is_blank)
+        return true;
+    double chance_of_call = 0;
+    for (const struct likely_token *token = row->likely; token < row->likely + row->n_likely; token++)
+        chance_of_call += begins_call(job, token->id) ? token->probability : 0;
+    job->certainty *= 1 - chance_of_call;
+    job->fallback = FALLBACK_NONE;
+    job->is_constrained = true;
+    tool_calls_start(&job->calls, NULL, &(struct toolset){ 0 }, false, NULL);
+    schema_copy(job->schema, (char *)job->schema + schema_bytes(job->schema));
+    struct constraint_rules rules = { job->schema, WHOLE_ANSWER_FRAME, .thinking = job->thinking,
+                                      .adds_space = tokenizer_adds_space(job->tokenizer) };
+    rules.thinking.starts_open = false;
+    constraint_start(job->constraint, &rules);
+    return false;
 }
 
 /* Outside a call, the doubt is whether one should begin. */

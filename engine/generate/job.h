@@ -27,6 +27,8 @@ struct engine_job {
 
     struct schema *schema; /* of the constraint, or of the tools */
     size_t n_answer_bytes; /* of an answer under a schema, which is kept in the room that the schema leaves */
+    /* With both tools and a schema, the schema waits in that room until the answer begins without a call. */
+    enum { FALLBACK_NONE, FALLBACK_WAITING, FALLBACK_DROPPED } fallback;
     bool is_constrained;
     struct constraint *constraint;
     uint32_t n_ahead;     /* like n_drafts, for tokens of the constraint's: its guess, or more of its probe */
@@ -73,6 +75,9 @@ float job_next_draft_chance(const struct engine_job *job);
 struct span job_next_span(struct engine_job *job, uint32_t max_tokens);
 /* Appends a generated token and tells the listener. The job ends if that was its last. */
 void job_add_token(struct engine_job *job, int32_t id);
+/* While the fallback waits: decides between calls and the schema, by how the model would begin. True if the
+ * next token must be the row's best for that decision to hold. */
+bool job_choose_fallback(struct engine_job *job, const struct row *row);
 /* Counts the model's doubt about the next token of an answer with tools, where no constraint does. */
 void job_weigh_token(struct engine_job *job, const struct row *row, int32_t id);
 /* Adds the tokens that constraint_take has put into `ids`, a view of the job's, and ends the job if it says.

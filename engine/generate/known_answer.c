@@ -13,7 +13,9 @@
 
 static enum answer_kind kind_of(const struct engine_request *request)
 {
-    return request->schema ? ANSWER_JSON : request->tools.n_tools > 0 ? ANSWER_CALLS : ANSWER_TEXT;
+    if (request->schema && (request->tools.n_tools == 0 || request->tools.choice == TOOL_CHOICE_NONE))
+        return ANSWER_JSON;
+    return request->tools.n_tools > 0 ? ANSWER_CALLS : ANSWER_TEXT;
 }
 
 /* Leaves *answer NULL where the model is to answer. */

@@ -32,7 +32,7 @@ static int constrain(struct engine_prepared *prepared, const struct schema *sche
     struct constraint_rules *rules = &prepared->rules;
     rules->is_call = prepared->n_tools > 0;
     rules->thinks = rules->thinking.starts_open || (prepared->think && rules->thinking.open_id >= 0);
-    rules->adds_space = !prepared->raw && tokenizer_adds_space(work->tokens.tokenizer);
+    rules->adds_space = !prepared->continues && tokenizer_adds_space(work->tokens.tokenizer);
     rules->schema = schema;
     size_t n_needed = constraint_min_tokens(rules, work);
     rules->schema = NULL;
@@ -51,21 +51,40 @@ static int constrain(struct engine_prepared *prepared, const struct schema *sche
     return 0;
 }
 
-/* For a request with a schema or tools. Returns what tool_calls_compile does. */
-static int compile(const struct engine_request *request, const struct prompt_encoder *encoder,
-                   struct schema *schema, struct schema_frame *frame, struct error *err)
+/* `schema` holds the request's own, which moves behind that of the tools. */
+static int compile_both(struct engine_prepared *prepared, const struct engine_request *request,
+                        const struct prompt_encoder *encoder, struct schema *schema, struct error *err)
 {
-    if (!request->schema)
-        return tool_calls_compile(encoder, &request->tools, schema, frame, err);
+    size_t n_bytes = schema_bytes(schema);
+    void *fallback = malloc(n_bytes);
+    if (!fallback)
+        return error_set(err, ERR_MEMORY, "out of memory for the schema");
+    memcpy(fallback, schema, n_bytes);
+    int result = tool_calls_compile(encoder, &request->tools, schema, &prepared->rules.frame, err);
+    if (result >= 0 && schema_bytes(schema) + n_bytes > sizeof *schema)
+        result = error_set(err, ERR_INVALID, "the schema and the tools together compile to more than %zu KiB",
+                           sizeof *schema >> 10);
+    if (result >= 0) {
+        memcpy((char *)schema + schema_bytes(schema), fallback, n_bytes);
+        prepared->n_fallback_bytes = n_bytes;
+    }
+    free(fallback);
+    return result;
+}
+
+/* For a request with a schema or tools. Returns what tool_calls_compile does. */
+static int compile(struct engine_prepared *prepared, const struct engine_request *request,
+                   const struct prompt_encoder *encoder, struct schema *schema, struct error *err)
+{
+    if (!request->schema || (prepared->n_tools > 0 && request->tools.choice != TOOL_CHOICE_AUTO))
+        return tool_calls_compile(encoder, &request->tools, schema, &prepared->rules.frame, err);
     if (request->n_stops > 0)
         return error_set_about(err, ERR_INVALID, "stop",
                                "stop cannot be used with a schema: it would cut the JSON short");
-    if (request->tools.n_tools > 0)
-        return error_set(err, ERR_INVALID, "a request takes a schema or tools, not both");
-    *frame = (struct schema_frame){
-        .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true
-    };
-    return schema_compile(schema, request->schema, err) < 0 ? -1 : 1;
+    prepared->rules.frame = WHOLE_ANSWER_FRAME;
+    if (schema_compile(schema, request->schema, err) < 0)
+        return -1;
+    return prepared->n_tools > 0 ? compile_both(prepared, request, encoder, schema, err) : 1;
 }
 
 static uint32_t count_shared(const struct engine_prepared *prepared, const struct engine_prepared *shared)
@@ -86,11 +105,14 @@ static void copy_settings(struct engine_prepared *prepared, const struct engine_
                                          adapter && adapter->lora.n_pairs > 0 ? adapter->digest : 0 };
     prepared->sampling = request->sampling;
     prepared->max_tokens = request->max_tokens;
-    prepared->raw = request->raw;
-    prepared->think = request->think && !prompt_is_replaced(request);
+    prepared->continues = request->raw || prompt_is_continued(request);
+    prepared->think = request->think && !prompt_is_replaced(request) && !prepared->continues;
     prepared->speculate = request->speculate;
     prepared->rules.thinking = request->raw ? undivided : chat_thinking(chat, request->think);
-    prepared->n_tools = request->tools.n_tools;
+    prepared->rules.thinking.starts_open &= !prepared->continues;
+    prepared->n_tools =
+        request->schema && request->tools.choice == TOOL_CHOICE_NONE ? 0 : request->tools.n_tools;
+    prepared->is_single_call = request->tools.is_single;
     prepared->tool_choice = request->tools.choice;
     if (request->tools.n_tools > 0 && request->tools.choice == TOOL_CHOICE_NAMED)
         snprintf(prepared->chosen_tool, sizeof prepared->chosen_tool, "%s", request->tools.chosen);
@@ -111,7 +133,8 @@ static size_t pack(struct engine_prepared *prepared, const struct engine_request
         end = append(end, request->stops[i], strlen(request->stops[i]) + 1);
     prepared->n_stops = request->n_stops;
     prepared->n_stop_bytes = end - stops;
-    return (schema ? append(end, schema, schema_bytes(schema)) : end) - (char *)prepared;
+    return (schema ? append(end, schema, schema_bytes(schema) + prepared->n_fallback_bytes) : end) -
+           (char *)prepared;
 }
 
 /* `schema` is NULL for a request that needs none. */
@@ -124,7 +147,7 @@ static int fill(struct engine_prepared *prepared, struct schema *schema, const s
         return -1;
     prepared->n_ids = prompt.n_ids;
     copy_settings(prepared, request, encoder->chat);
-    int result = schema ? compile(request, encoder, schema, &prepared->rules.frame, err) : 0;
+    int result = schema ? compile(prepared, request, encoder, schema, err) : 0;
     if (result < 0 || known_answer_add(prepared, request, encoder, schema, context, err) < 0)
         return -1;
     return result == 1 && prepared->n_answer_ids == 0 ? constrain(prepared, schema, context, work, err) : 0;
@@ -161,5 +184,7 @@ void prepared_list_stops(const struct engine_prepared *prepared, const char **st
 
 void prepared_copy_schema(const struct engine_prepared *prepared, struct schema *schema)
 {
-    schema_copy(schema, (const char *)(prepared->ids + prepared->n_ids) + prepared->n_stop_bytes);
+    const char *packed = (const char *)(prepared->ids + prepared->n_ids) + prepared->n_stop_bytes;
+    schema_copy(schema, packed);
+    memcpy((char *)schema + schema_bytes(schema), packed + schema_bytes(schema), prepared->n_fallback_bytes);
 }

@@ -14,9 +14,12 @@ static int check_messages(const struct engine_request *request, size_t max_text_
     const struct message *messages = request->messages;
     size_t n_messages = request->n_messages, n_bytes = 0;
     /* A tool may have nothing to say, but a question must. */
-    if (n_messages == 0 ||
-        (messages[n_messages - 1].n_bytes == 0 && messages[n_messages - 1].role != ROLE_TOOL))
+    if (n_messages == 0 || (messages[n_messages - 1].n_bytes == 0 &&
+                            messages[n_messages - 1].role != ROLE_TOOL && !prompt_is_continued(request)))
         return error_set(err, ERR_INVALID, "the prompt is empty");
+    if (request->schema && prompt_is_continued(request) && messages[n_messages - 1].n_bytes > 0)
+        return error_set(err, ERR_INVALID,
+                         "a last message of the assistant's cannot be continued under a schema");
     if (request->raw && n_messages > 1)
         return error_set(err, ERR_INVALID, "a raw request takes one prompt, not %zu messages", n_messages);
     for (size_t i = 0; i < n_messages; i++)
@@ -82,6 +85,25 @@ bool prompt_is_replaced(const struct engine_request *request)
     return request->answer || (request->adapter && request->adapter->replaces_prompt);
 }
 
+bool prompt_is_continued(const struct engine_request *request)
+{
+    const struct message *last = &request->messages[request->n_messages - 1];
+    return !request->raw && request->n_messages > 1 && last->role == ROLE_ASSISTANT && last->n_calls == 0;
+}
+
+/* The prompt has opened the assistant's turn, and with some models a thought, which stays empty. */
+static int begin_answer(const struct prompt_encoder *encoder, const struct message *start,
+                        struct token_list *list, struct error *err)
+{
+    struct chat_thinking thinking = chat_thinking(encoder->chat, false);
+    if (thinking.starts_open) {
+        token_list_add(list, thinking.close_id);
+        if (tokenizer_encode(encoder->tokenizer, "\n\n", 2, ENCODE_TEXT, list, err) < 0)
+            return -1;
+    }
+    return tokenizer_encode(encoder->tokenizer, start->text, start->n_bytes, ENCODE_TEXT, list, err);
+}
+
 static int encode(const struct prompt_encoder *encoder, const struct engine_request *request,
                   struct token_list *list, struct error *err)
 {
@@ -89,12 +111,14 @@ static int encode(const struct prompt_encoder *encoder, const struct engine_requ
         return encode_raw(encoder->tokenizer, request->messages, list, err);
     if (!encoder->chat)
         return error_set(err, ERR_INVALID, "this engine has no chat format, so it takes raw requests only");
-    size_t n_fixed = min_size(request->n_fixed_messages, request->n_messages);
-    if (prompt_is_replaced(request))
-        return chat_render(encoder->chat, request->messages + n_fixed, request->n_messages - n_fixed, NULL,
-                           false, list, err);
-    return chat_render(encoder->chat, request->messages, request->n_messages, &request->tools, request->think,
-                       list, err);
+    bool is_continued = prompt_is_continued(request), is_replaced = prompt_is_replaced(request);
+    size_t end = request->n_messages - is_continued;
+    size_t first = is_replaced ? min_size(request->n_fixed_messages, end) : 0;
+    if (chat_render(encoder->chat, request->messages + first, end - first,
+                    is_replaced ? NULL : &request->tools, request->think && !is_replaced && !is_continued,
+                    list, err) < 0)
+        return -1;
+    return is_continued ? begin_answer(encoder, &request->messages[end], list, err) : 0;
 }
 
 int prompt_check_ids(const int32_t *ids, size_t n_ids, uint32_t n_vocab, struct error *err)

@@ -17,6 +17,9 @@ struct prompt_encoder {
 int prompt_encode(const struct prompt_encoder *encoder, const struct engine_request *request,
                   struct token_list *list, struct error *err);
 
+/* Whether the answer goes on from a last message of the assistant's. */
+bool prompt_is_continued(const struct engine_request *request);
+
 /* Whether the model is given the conversation alone, because it has been or is to be trained on the task. */
 bool prompt_is_replaced(const struct engine_request *request);
 

@@ -168,21 +168,40 @@ static double time_draft(struct scheduler *scheduler, const struct batch *batch,
            (cost - draft_pass_cost(n_plain));
 }
 
+/* The settings for the job's next token. No penalty acts within a value or a call, which it would bend. */
+static struct engine_sampling prepare_row(struct scheduler *scheduler, struct engine_job *job, float *logits)
+{
+    struct engine_sampling sampling = job->sampling;
+    uint32_t n_vocab = scheduler->sampler.n_vocab, n_prompt = job->usage.n_prompt_tokens;
+    bool is_fixed = job->fallback == FALLBACK_WAITING && row_open(scheduler->work.row, logits, n_vocab) &&
+                    job_choose_fallback(job, scheduler->work.row);
+    if (is_fixed)
+        sampling.temperature = 0;
+    if (is_fixed || job->calls.phase == TOOL_CALLS_INSIDE ||
+        (job->is_constrained && job->constraint->phase >= PHASE_VALUE))
+        sampling.repeat_penalty = 1;
+    else
+        sampler_penalize_answer(&scheduler->sampler, logits, &sampling, job->ids + n_prompt,
+                                job->n_ids - n_prompt);
+    tool_calls_mask(&job->calls, &job->detokenizer, logits, n_vocab);
+    return sampling;
+}
+
 /* Puts the tokens that follow from a row after the job's ids: one, or under a constraint any number. */
 static struct token_list pick(struct scheduler *scheduler, struct engine_job *job, float *logits)
 {
     double start_ms = monotonic_ms();
     struct token_list ids = { job->ids, job->max_ids, job->n_ids };
-    tool_calls_mask(&job->calls, &job->detokenizer, logits, scheduler->sampler.n_vocab);
+    struct engine_sampling sampling = prepare_row(scheduler, job, logits);
     if (job->is_constrained) {
         pthread_mutex_lock(&scheduler->work_lock);
         bool is_free = job->constraint->phase == PHASE_FREE;
-        constraint_take(job->constraint, &scheduler->work, logits, &job->sampling, &ids);
+        constraint_take(job->constraint, &scheduler->work, logits, &sampling, &ids);
         if (is_free && job->calls.phase == TOOL_CALLS_INSIDE && ids.n_ids > job->n_ids)
             job_weigh_token(job, scheduler->work.row, job->ids[job->n_ids]); /* a call in an unusual form */
         pthread_mutex_unlock(&scheduler->work_lock);
     } else {
-        int32_t id = sampler_pick(&scheduler->sampler, logits, &job->sampling, job->ids, job->n_ids);
+        int32_t id = sampler_pick(&scheduler->sampler, logits, &sampling, job->ids, job->n_ids);
         if (id >= 0)
             token_list_add(&ids, id);
         if (job->calls.syntax && row_open(scheduler->work.row, logits, scheduler->sampler.n_vocab))

@@ -135,10 +135,10 @@ void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const s
         return;
     }
     calls->phase = TOOL_CALLS_BETWEEN;
-    calls->is_named = tools->choice == TOOL_CHOICE_NAMED;
+    calls->is_single = tools->is_single || tools->choice == TOOL_CHOICE_NAMED;
     calls->must_call = tools->choice != TOOL_CHOICE_AUTO && syntax->notation != NOTATION_JSON;
     calls->thought_id = think ? chat_thinking(chat, true).open_id : -1;
-    if (calls->must_call && calls->is_named)
+    if (calls->must_call && tools->choice == TOOL_CHOICE_NAMED)
         snprintf(calls->head, sizeof calls->head, "%s%s%s", syntax->before_name, tools->chosen,
                  syntax->after_name);
 }
@@ -281,7 +281,7 @@ static int keep_json(struct tool_calls *calls, struct slice text, struct error *
     size_t n_calls = json_is_array(root) ? json_array_size(root) : 1;
     bool is_bare = calls->syntax->notation == NOTATION_TAGGED || calls->syntax->notation == NOTATION_XML;
     int result = root ? 0 : error_set(err, ERR_INVALID, "it is not well formed");
-    for (size_t i = 0; i < n_calls && result == 0; i++) {
+    for (size_t i = 0; i < n_calls && result == 0 && !(calls->is_single && calls->n_found); i++) {
         json_t *call = json_is_array(root) ? json_array_get(root, i) : root;
         result = (is_bare ? validate_bare : validate)(calls, call, err) < 0 ? -1 : keep(calls, call, err);
     }
@@ -470,7 +470,7 @@ void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokeniz
 
 bool tool_calls_are_full(const struct tool_calls *calls)
 {
-    return calls->n_found >= (calls->is_named ? 1 : TOOLS_MAX_CALLS);
+    return calls->n_found >= (calls->is_single ? 1 : TOOLS_MAX_CALLS);
 }
 
 static bool holds_only_space(const struct tool_calls *calls)

@@ -20,7 +20,7 @@ struct tool_calls {
     const struct schema *schema;
     int32_t marker_ids[CALL_N_MARKERS];
     int32_t banned_id, thought_id; /* or -1; the second may come before a call that is required */
-    bool must_call, is_named;
+    bool must_call, is_single;
     char head[TOOL_MAX_NAME_BYTES + 16]; /* how the call of a named tool begins, where no schema sees to it */
 
     enum tool_calls_phase phase;
@@ -51,7 +51,7 @@ int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolse
 /* Takes the buffers from `arena`. */
 void tool_calls_lay_out(struct tool_calls *calls, const struct tokenizer *tokenizer, struct arena *arena);
 /* `schema` is what tool_calls_compile made of the tools, and is borrowed until the answer ends. Of the
- * toolset, only the count and the choice are read. */
+ * toolset, the tools themselves are not read. */
 void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const struct toolset *tools,
                       bool think, const struct schema *schema);
 /* Rules out the tokens that tool_choice forbids next, as far as the schema's constraint does not. */

@@ -35,6 +35,8 @@ int sampler_check(const struct engine_sampling *settings, struct error *err)
     if (!isfinite(settings->repeat_penalty) || settings->repeat_penalty <= 0)
         return error_set(err, ERR_INVALID, "repeat_penalty must be above 0, not %g",
                          settings->repeat_penalty);
+    if (!isfinite(settings->presence_penalty) || !isfinite(settings->frequency_penalty))
+        return error_set(err, ERR_INVALID, "presence_penalty and frequency_penalty must be finite");
     return 0;
 }
 
@@ -52,16 +54,35 @@ double sampler_random(uint64_t seed, size_t position)
     return (double)(scramble(scramble(seed) + position) >> 11) * 0x1p-53;
 }
 
+static bool is_first_time(struct sampler *sampler, uint32_t id)
+{
+    bool is_first = !(sampler->penalized[id / 8] & (1 << id % 8));
+    sampler->penalized[id / 8] |= 1 << id % 8;
+    return is_first;
+}
+
+void sampler_penalize_answer(struct sampler *sampler, float *logits, const struct engine_sampling *settings,
+                             const int32_t *answer, size_t n_answer)
+{
+    if (settings->presence_penalty == 0 && settings->frequency_penalty == 0)
+        return;
+    for (size_t i = 0; i < n_answer; i++) {
+        uint32_t id = answer[i];
+        if (id < sampler->n_vocab)
+            logits[id] -=
+                settings->frequency_penalty + (is_first_time(sampler, id) ? settings->presence_penalty : 0);
+    }
+    memset(sampler->penalized, 0, div_up(sampler->n_vocab, 8));
+}
+
 /* Once per distinct token, however often it occurs. */
 static void penalize(struct sampler *sampler, float *logits, float penalty, const int32_t *history,
                      size_t n_history)
 {
     for (size_t i = 0; i < n_history; i++) {
         uint32_t id = history[i];
-        if (id >= sampler->n_vocab || sampler->penalized[id / 8] & (1 << id % 8))
-            continue;
-        sampler->penalized[id / 8] |= 1 << id % 8;
-        logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+        if (id < sampler->n_vocab && is_first_time(sampler, id))
+            logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
     }
     memset(sampler->penalized, 0, div_up(sampler->n_vocab, 8));
 }

@@ -29,6 +29,9 @@ int sampler_check(const struct engine_sampling *settings, struct error *err);
 double sampler_random(uint64_t seed, size_t position);
 /* Ignores NaN; minus infinity if there is nothing else. */
 float sampler_maximum(const float *values, size_t n_values);
+/* Applies the presence and frequency penalties, which count the answer's tokens and not the prompt's. */
+void sampler_penalize_answer(struct sampler *sampler, float *logits, const struct engine_sampling *settings,
+                             const int32_t *answer, size_t n_answer);
 /* The token that follows history[n_history]. May change `logits`. A logit that is NaN or minus infinity is
  * never picked, and the result is -1 if all are. */
 int32_t sampler_pick(struct sampler *sampler, float *logits, const struct engine_sampling *settings,

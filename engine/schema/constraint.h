@@ -22,6 +22,9 @@ struct schema_frame {
     bool repeats; /* after the frame the model goes on, and may open another; otherwise the answer ends */
 };
 
+/* That of a request's own schema. */
+#define WHOLE_ANSWER_FRAME ((struct schema_frame){ -1, -1, "", "", .is_required = true })
+
 struct constraint_rules {
     const struct schema *schema; /* borrowed until the answer ends */
     struct schema_frame frame;

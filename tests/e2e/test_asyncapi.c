@@ -21,7 +21,9 @@
     "  c: {subscribe: taskInput/data, publish: taskOutput/bareJson, output: json, prompt: '{payload.x}', "   \
     "schema: " SCHEMA "}\n"                                                                                  \
     "  d: {subscribe: taskInput/data, publish: taskOutput/bareText, output: text, prompt: '{payload.x}', "   \
-    "max_tokens: 2}\n"
+    "max_tokens: 2}\n"                                                                                       \
+    "  e: {subscribe: taskInput/data, publish: taskOutput/done, each: payload.list, prompt: '{item}', "      \
+    "min_certainty: 0.01, schema: " SCHEMA "}\n"
 
 static struct test_client recorder;
 static FILE *recording;
@@ -65,6 +67,15 @@ static void send_good_requests(struct rig *rig)
         "'max_tokens': 2, 'messages': [{'role': 'user', 'content': [{'type': 'text', 'text': 'hi'}]}, "
         "{'role': 'assistant', 'tool_calls': [{'id': 'c', 'name': 'f', 'arguments': {}}]}, "
         "{'role': 'tool', 'tool_call_id': 'c', 'content': 'ok'}]",
+        "'model': 'any', 'max_completion_tokens': 2, 'presence_penalty': 1, 'frequency_penalty': -1, "
+        "'seed': 18446744073709551614, 'messages': [{'role': 'developer', 'content': 'Be brief.'}, "
+        "{'role': 'user', 'content': 'hi'}, {'role': 'assistant', 'content': 'Well,'}]",
+        SHORT ", 'parallel_tool_calls': false, 'tools': [{'name': 'f', 'inputSchema': {}}], 'tool_choice': "
+              "{'type': 'allowed_tools', 'allowed_tools': {'mode': 'auto', 'tools': [{'name': 'f'}]}}",
+        SHORT
+        ", 'tools': [{'name': 'f'}], 'tool_choice': {'type': 'allowed_tools', 'mode': 'auto', 'tools': []}",
+        "'prompt': 'hi', 'tools': [{'type': 'custom', 'name': 'f', 'input_schema': {}}], "
+        "'tool_choice': {'type': 'tool', 'name': 'f', 'disable_parallel_tool_use': true}",
         "'task': 'manual', 'prompt': 'What is E-042?'",
         "'task': 'manual', 'document': 'valve.pdf', 'prompt': 'Where is the valve?'",
     };
@@ -92,6 +103,8 @@ static void send_bad_requests(struct rig *rig)
         SHORT ", 'temperature': 11",
         SHORT ", 'stop': ''",
         SHORT ", 'tools': [{}]",
+        SHORT ", 'tools': [{'name': 'f', 'params': {}}]",
+        SHORT ", 'presence_penalty': 3",
     };
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         rig_send_as(rig, "careless", "bad", double_quotes(requests[i]));
@@ -113,8 +126,9 @@ static void use_other_topics(struct rig *rig)
     request.response_topic = "responseTopic/done";
     client_send(&rig->client, &request);
     record_until("responseTopic/done", "");
-    client_publish(&rig->client, "taskInput/data",
-                   support_format("{\"x\": \"hot\", \"padding\": \"%s\"}", rig_repeat("x", 17000)));
+    client_publish(
+        &rig->client, "taskInput/data",
+        support_format("{\"x\": \"hot\", \"list\": [\"a\"], \"padding\": \"%s\"}", rig_repeat("x", 17000)));
     record_until("taskOutput/bareText", "");
 }
 
@@ -203,10 +217,10 @@ static void real_messages_agree_with_the_document(void **state)
     record_interruptions(rig);
     /* Some cannot be provoked at will, so each code is also put into an error of the usual shape. */
     for (enum result_code code = 0; code < N_RESULT_CODES; code++) {
-        const char *error =
-            double_quotes(support_format("{'type': 'error', 'id': '1', 'node': 'gw', 'error': "
-                                         "{'code': '%s', 'message': '', 'retryable': true}}",
-                                         result_code_name(code)));
+        const char *error = double_quotes(
+            support_format("{'type': 'error', 'id': '1', 'node': 'gw', 'timestamp_ms': 1, 'error': "
+                           "{'code': '%s', 'message': '', 'retryable': true}}",
+                           result_code_name(code)));
         record(&(struct test_message){ MY_REPLIES "1", error, strlen(error), .qos = 1 });
     }
     assert_int_equal(fclose(recording), 0);

@@ -116,6 +116,55 @@ static void in_other_formats_an_invalid_call_is_an_error(void **state)
     support_assert_contains(message_string(&final, "text"), "<|tool_call_start|>[set_speed(");
 }
 
+#define FORMAT                                                                                               \
+    "'response_format': {'type': 'json_schema', 'json_schema': {'schema': {'enum': [{'ok': true}]}}}, "
+#define CALL_900 "[{'id': 'call_0', 'name': 'set_speed', 'arguments': {'rpm': 900}}]"
+
+static void assert_json(struct test_message final)
+{
+    assert_true(json_is_true(message_find(&final, "json.ok")));
+    assert_null(message_find(&final, "tool_calls"));
+}
+
+static void the_fields_of_other_clients_hold_on_a_real_model(void **state)
+{
+    struct rig *rig = rig_start(state, support_download("smollm2-135m-q4_k_m.gguf"), "model.context: 512\n");
+    struct test_message final = ask(rig, TOOLS FORMAT "'prompt': " ASK);
+    assert_calls(&final, CALL_900);
+    assert_null(message_find(&final, "json"));
+    assert_json(ask(rig, TOOLS FORMAT "'prompt': " ASK ", 'tool_choice': 'none'"));
+    final = ask(rig, TOOLS "'prompt': " ASK
+                           ", 'parallel_tool_calls': false, 'tool_choice': {'type': 'allowed_tools', "
+                           "'allowed_tools': {'mode': 'required', 'tools': [{'type': 'function', 'function': "
+                           "{'name': 'stop'}}]}}");
+    assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
+    final = ask(rig, "'prompt': " ASK
+                     ", 'tool_choice': {'type': 'any'}, 'tools': [{'name': 'set_speed', 'inputSchema': "
+                     "{'properties': {'rpm': {'type': 'integer'}}, 'required': ['rpm']}}]");
+    assert_calls(&final, CALL_900);
+    final = ask(rig, "'temperature': 0, 'max_completion_tokens': 1, 'messages': [{'role': 'user', 'content': "
+                     "'Count to five.'}, {'role': 'assistant', 'content': 'One, two, three,'}]");
+    assert_string_equal(message_string(&final, "text"), " four");
+}
+
+/* A random model all but never begins a call, and never ends an answer. */
+static void without_a_call_the_schema_holds_and_one_call_is_all(void **state)
+{
+    static const char *const families[] = { "qwen3", "llama3", "lfm2" };
+    struct rig *rig = rig_start_broker(state, NULL);
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        rig->daemon = daemon_start(&rig->broker, support_tiny_model(families[i], "f32"), "");
+        assert_json(ask(rig, TOOLS FORMAT "'prompt': 'Go', 'temperature': 1"));
+        if (i < 2) {
+            struct test_message final =
+                ask(rig, "'tools': [" STOP "], " FORMAT
+                         "'prompt': 'Go', 'tool_choice': 'required', 'parallel_tool_calls': false");
+            assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
+        }
+        daemon_stop(&rig->daemon);
+    }
+}
+
 static void faulty_tools_are_refused(void **state)
 {
     static const char *const cases[][2] = {
@@ -125,7 +174,10 @@ static void faulty_tools_are_refused(void **state)
           "the parameters of f" },
         { TOOLS "'tool_choice': {'name': 'go'}", "tool_choice names go" },
         { TOOLS "'raw': true", "tools have no place in a raw prompt" },
-        { TOOLS "'schema': {'type': 'object'}", "schema" },
+        { "'tools': [{'name': 'f', 'paramters': {}}]", "paramters is not read here" },
+        { "'tools': [{'function': {'name': 'f'}, 'parameters': {}}]", "parameters is not read here" },
+        { TOOLS "'tool_choice': {'type': 'allowed_tools', 'mode': 'auto', 'tools': [{'name': 'go'}]}",
+          "go is not among the tools" },
     };
     struct rig *rig = rig_start(state, support_tiny_model("qwen3", "f32"), "");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -142,6 +194,8 @@ int main(void)
         RIG_TEST(a_real_model_calls_and_reads_the_result),
         RIG_TEST(json_formats_are_constrained),
         RIG_TEST(in_other_formats_an_invalid_call_is_an_error),
+        RIG_TEST(the_fields_of_other_clients_hold_on_a_real_model),
+        RIG_TEST(without_a_call_the_schema_holds_and_one_call_is_all),
         RIG_TEST(faulty_tools_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

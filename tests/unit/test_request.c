@@ -69,6 +69,22 @@ static void test_fields_replace_defaults(void **state)
     assert_string_equal(request.warnings.texts[0], "unknown field: temprature");
 }
 
+static void test_openais_fields_are_read(void **state)
+{
+    (void)state;
+    assert_int_equal(parse("{'model': 'm', 'n': 1, 'max_completion_tokens': 5, 'max_tokens': 9, 'messages': "
+                           "[{'role': 'developer', 'content': 'Own'}, {'role': 'user', 'content': 'Hi'}]}"),
+                     0);
+    assert_message(0, ROLE_SYSTEM, "Own");
+    assert_int_equal(request.generation.max_tokens, 5);
+    assert_int_equal(request.warnings.n_texts, 0);
+    static const char *const seeds[] = { "9007199254740993", "-9223372036854775808", "18446744073709551613" };
+    for (size_t i = 0; i < COUNT_OF(seeds); i++) {
+        assert_int_equal(parse(support_format("{'prompt': 'a', 'seed': %s}", seeds[i])), 0);
+        assert_true((uint64_t)request.generation.seed == strtoull(seeds[i], NULL, 10));
+    }
+}
+
 static void test_system_prompt_applies_where_it_should(void **state)
 {
     (void)state;
@@ -96,6 +112,8 @@ static void test_faults_are_named(void **state)
         { "{'prompt': 'a', 'prompt': 'b'}", "duplicate object key" },
         { "{'prompt': 'a\\u0000'}", "must not hold \\u0000" },
         { "{'prompt': '\\ud800'}", "invalid Unicode" },
+        { "{'prompt': 'a', 'seed': 18446744073709551616}", "seed must be an integer of at most 64 bits" },
+        { "{'prompt': 'a', 'seed': 1.5}", "seed must be an integer" },
         { "{}", "neither prompt nor messages" },
         { "{'prompt': ' '}", "prompt is empty" },
         { "{'prompt': 1}", "prompt must be a string" },
@@ -250,6 +268,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_plain_text_is_the_prompt),
         cmocka_unit_test(test_fields_replace_defaults),
+        cmocka_unit_test(test_openais_fields_are_read),
         cmocka_unit_test(test_system_prompt_applies_where_it_should),
         cmocka_unit_test(test_faults_are_named),
         cmocka_unit_test(test_densest_chat_fits_and_worst_shape_does_not),

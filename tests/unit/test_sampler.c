@@ -194,9 +194,21 @@ static void settings_out_of_range_are_named(void **state)
     }
 }
 
+static void presence_counts_once_and_frequency_each_time(void **state)
+{
+    (void)state;
+    float logits[] = { 1, 1, -1 };
+    uint8_t penalized = 0;
+    struct sampler small = { .n_vocab = 3, .penalized = &penalized };
+    struct engine_sampling settings = { .presence_penalty = 0.5f, .frequency_penalty = 2 };
+    sampler_penalize_answer(&small, logits, &settings, (int32_t[]){ 2, 1, 2, 2, 7 }, 5);
+    assert_true(logits[0] == 1 && logits[1] == -1.5f && logits[2] == -7.5f && penalized == 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(presence_counts_once_and_frequency_each_time),
         cmocka_unit_test(every_mix_of_settings_agrees_with_the_reference),
         cmocka_unit_test(draws_follow_the_probabilities),
         cmocka_unit_test(greedy_takes_the_first_best_after_the_penalty),

@@ -244,7 +244,7 @@ static void faults_are_named(void **state)
         { "'tools': [{'name': 'f', 'description': 1}]", ASK, "description must be a string" },
         { "'tools': [{'name': 'f', 'parameters': []}]", ASK, "parameters must be an object" },
         { "'tools': [{'name': 'f', 'parameters': {'type': 'string'}}]", ASK, "must have the type object" },
-        { "'tool_choice': 'any'", ASK, "tool_choice must be auto, none, required or" },
+        { "'tool_choice': 'some'", ASK, "tool_choice must be auto, none, required or" },
         { "'tool_choice': 'required'", ASK, "there are no tools" },
         { "'tools': [" STOP "], 'tool_choice': {'function': {'name': 'go'}}", ASK,
           "names go, which is not among" },

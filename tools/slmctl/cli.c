@@ -32,6 +32,8 @@ const struct cli_option cli_request_options[] = {
       .key = "top_p" },
     { 0, "min-p", CLI_FLOAT, NULL, "P", "drop tokens below P times the likeliest", .max = 1, .key = "min_p" },
     { 0, "repeat-penalty", CLI_FLOAT, NULL, "X", "1 is none", .max = 100, .key = "repeat_penalty" },
+    { 0, "presence-penalty", CLI_FLOAT, NULL, "X", "0 is none", false, -2, 2, "presence_penalty" },
+    { 0, "frequency-penalty", CLI_FLOAT, NULL, "X", "0 is none", false, -2, 2, "frequency_penalty" },
     { 0, "seed", CLI_I64, NULL, "N", "-1 is random", .min = -1, .max = (double)INT64_MAX, .key = "seed" },
     { 0 },
 };

@@ -48,6 +48,8 @@ static struct engine_sampling choose_sampling(const struct run *run)
         .min_p = (float)member_number(fields, "min_p", usual.min_p),
         .repeat_penalty = (float)member_number(fields, "repeat_penalty", usual.repeat_penalty),
         .seed = usual.seed,
+        .presence_penalty = (float)member_number(fields, "presence_penalty", 0),
+        .frequency_penalty = (float)member_number(fields, "frequency_penalty", 0),
     };
 }
 
