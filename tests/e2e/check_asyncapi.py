@@ -82,7 +82,7 @@ class Checker:
         except ValueError:
             return ["not JSON"]
         errors = self.validator(message["payload"]).iter_errors(instance)
-        return [f"{'.'.join(map(str, error.path))}: {error.message[-200:]}" for error in errors]
+        return [f"{'.'.join(map(str, error.path))}: {error.message[-300:]}" for error in errors]
 
     def check_payload(self, messages: Tree, payload: str) -> list[str]:
         """Nothing if one of the messages fits; otherwise the faults under each."""

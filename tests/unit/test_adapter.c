@@ -131,7 +131,7 @@ static void every_chat_format_gives_a_known_answer_back(void **state)
                      "{\"do\": \"run\", \"what\": \"Rührer\"}");
         assert_given(engine, request, "{\"do\":\"fly\"}", "answer: ");
         request.schema = NULL;
-        request.tools = (struct toolset){ &tool, 1, TOOL_CHOICE_AUTO, NULL };
+        request.tools = (struct toolset){ .tools = &tool, .n_tools = 1 };
         assert_given(engine, request, "[]", "");
         if (engine_validate(engine, &request, &(struct error){ 0 }) ==
             0) /* some tiny ones lack the markers */

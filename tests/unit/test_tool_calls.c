@@ -75,7 +75,7 @@ static struct reader *open_reader(const char *format, enum tool_choice choice)
     r->tools[0] = (struct tool){ "set_speed", NULL, json_loads(chats_quoted(SPEED_PARAMETERS), 0, NULL) };
     r->tools[1] = (struct tool){ "note", NULL, json_loads(chats_quoted(NOTE_PARAMETERS), 0, NULL) };
     r->tools[2] = (struct tool){ .name = "stop" };
-    r->request.tools = (struct toolset){ r->tools, COUNT_OF(r->tools), choice, "stop" };
+    r->request.tools = (struct toolset){ r->tools, COUNT_OF(r->tools), choice, .chosen = "stop" };
     struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat };
     if (tool_calls_compile(&encoder, &r->request.tools, &r->schema, &(struct schema_frame){ 0 }, &err) < 0)
         fail_msg("%s", err.text);
