@@ -39,9 +39,10 @@ static void test_fields_are_counted_beside_the_commonest_answer(void **state)
                                 "{'input': '4', 'expected': {'n': 1, 'a': 'y'}}";
     struct support_result result = score(tiny_config(), "--task json --min-accuracy 0.25", cases);
     assert_int_equal(result.status, 0);
-    support_assert_contains(result.out, "Whole answer            1 of 4     25%      2  50%\n"
-                                        "  n                     2 of 3     67%      2  67%\n"
-                                        "  a                     1 of 4     25%      3  75%\n");
+    support_assert_contains(result.out,
+                            "Whole answer            1 of 4     25%      2  50%            5-70%\n"
+                            "  n                     2 of 3     67%      2  67%           21-94%\n"
+                            "  a                     1 of 4     25%      3  75%            5-70%\n");
     support_assert_contains(result.out, double_quotes("Miss on line 3\n  input      '2'\n"
                                                       "  expected   {'n': 9, 'a': 'y'}\n"
                                                       "  got        {'a': 'x', 'n': 9}\n"));
@@ -74,8 +75,9 @@ static void test_calls_must_be_equal(void **state)
               "{'input': '2', 'expected': [{'name': 'go', 'arguments': {'n': 9}}]}\n"
               "{'input': '3', 'expected': {'name': 'go'}}\n"
               "{'input': '4', 'expected': []}\n");
-    support_assert_contains(result.out, "Whole answer            2 of 4     50%      2  50%\n"
-                                        "  name                  3 of 4     75%      3  75%\n");
+    support_assert_contains(result.out,
+                            "Whole answer            2 of 4     50%      2  50%           15-85%\n"
+                            "  name                  3 of 4     75%      3  75%           30-95%\n");
 }
 
 static void test_text_is_what_the_daemon_says(void **state)
@@ -165,6 +167,12 @@ static void test_bad_cases_are_named_before_anything_runs(void **state)
         { "call", "{'input': 'a', 'expected': {'name': 'Go'}}", ":1: expected calls Go, which is not among" },
         { "call", "{'input': 'a', 'expected': 'go'}", "the task has tools" },
         { "text", "{'input': 'a', 'expected': ''}", "the task answers in text" },
+        { "json", "text;label;note\n1;2;3", "the header needs a column input" },
+        { "json", "input,a\nPump 3, north,x", ":2: the row has more cells than the header" },
+        { "json",
+          "input,a\nL\xfc"
+          "fter,x",
+          "save it as \"CSV UTF-8\"" },
         { "txt", "", "there are: json, call, pick, text" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -232,9 +240,114 @@ static void test_an_item_from_the_history_is_asked_as_its_message_is(void **stat
     json_decref(lines[1]);
 }
 
+static json_t *json_line(const char *out, size_t index)
+{
+    for (; index > 0; index--)
+        out += strcspn(out, "\n") + (strchr(out, '\n') != NULL);
+    json_t *line = json_loads(out, JSON_DISABLE_EOF_CHECK, NULL);
+    assert_non_null(line);
+    return line;
+}
+
+static void assert_holds(const char *out, const char *part)
+{
+    support_assert_contains(out, double_quotes(part));
+}
+
+static void test_a_spreadsheet_is_read_by_the_schemas_types(void **state)
+{
+    (void)state;
+    const char *config =
+        daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
+                         TASKS "  typed: {max_tokens: 8, schema: {properties: {code: {type: string}, bar: "
+                               "{type: [number, 'null']}, on: {type: boolean}}}}\n");
+    const char *out = score(config, "--task typed --json",
+                            "\xef\xbb\xbf"
+                            "Line 4;;;\r\n;;;\r\nInput;Code;bar;on\r\n"
+                            "'a;\r\nb';404;2,5;TRUE\r\n;;;\r\nc;E1;;\r\nd;1.10;1,500;false\r\n")
+                          .out;
+    assert_holds(out, "'input': 'a;\\nb', 'expected': {'code': '404', 'bar': 2.5, 'on': true}");
+    assert_holds(out, "'input': 'c', 'expected': {'code': 'E1', 'bar': null}");
+    assert_holds(out, "'expected': {'code': '1.10', 'bar': '1,500', 'on': false}");
+    assert_holds(score(config, "--task call --json", "text,tool,n\nGo,go,9\nStay,,\n").out,
+                 "'cases': 2, 'right': 1");
+}
+
+static void test_labels_thresholds_and_an_earlier_run(void **state)
+{
+    (void)state;
+    static const char
+        cases[] = "input,a\n1,x\n2,x\n3,x\n4,y\n",
+        earlier[] = "{'type': 'case', 'input': '4', 'answer': {'a': 'y'}}\n{'type': 'case', 'input': '1'}\n"
+                    "{'type': 'case', 'input': '2', 'answer': {'a': 'y'}, 'right': true}\n";
+    const char *path = support_scratch("earlier"), *config = tiny_config();
+    support_write_file(path, double_quotes(earlier), strlen(earlier));
+    const char *out = score(config, support_format("--task json --compare %s", path), cases).out;
+    assert_holds(out, "x                           3 of 3    100% (44-100%)     3 of 4     75% (30-95%)\n");
+    assert_holds(out, "1  y taken for x\n");
+    assert_holds(out, "0                           4 of 4    100% (51-100%)     3 of 4     75% (30-95%)\n");
+    assert_holds(out, "+33 points (-56 to +96) may be chance. Now right: 2. Now wrong: 1, on lines 5.");
+    out = score(config, "--task json --json", cases).out;
+    assert_holds(out, "'certainty': ");
+    support_write_file(path, out, strlen(out));
+    assert_holds(score(config, support_format("--task json --json --compare %s", path), cases).out,
+                 "'change': 0.0, ");
+    assert_holds(score(config, support_format("--task json --compare %s", path), "input,a\n5,x").err,
+                 "has none of these cases");
+}
+
+static void test_a_conversation_may_end_with_what_is_expected(void **state)
+{
+    (void)state;
+    assert_holds(score(tiny_config(), "--task call --json",
+                       "{'messages': [{'role': 'user', 'content': 'Go'}, {'role': 'assistant', 'tool_calls': "
+                       "[{'type': 'function', "
+                       "'function': {'name': 'go', 'arguments': '{\\'n\\': 9}'}}]}]}")
+                     .out,
+                 "'cases': 1, 'right': 1");
+}
+
+static void test_the_history_is_scored_as_the_jobs_that_it_was(void **state)
+{
+    struct rig *rig =
+        rig_start(state, support_endless_model(false),
+                  support_format(
+                      ENDLESS_CONFIG
+                      "state.directory: %s\n"
+                      "tasks: {t: {subscribe: in, publish: " MY_REPLIES
+                      "t, each: payload, prompt: 'Say {item.v}', history: 1d, clients: [me], max_tokens: 4}}",
+                      support_scratch("kept")));
+    client_publish(&rig->client, "in", "[{\"v\": 1.50000}]");
+    struct test_message finals[] = {
+        rig_expect(rig, NULL, NULL),
+        rig_ask(rig, "'task': 't', 'system': 'Be very brief.', 'prompt': '[{\\'v\\': 1}]'", NULL),
+        rig_ask(
+            rig,
+            "'task': 't', 'messages': [{'role': 'user', 'content': '[{\\'v\\': 1}]'}, {'role': 'assistant', "
+            "'content': 'One.'}, {'role': 'user', 'content': '[{\\'v\\': 2}]'}]",
+            NULL),
+    };
+    daemon_stop(&rig->daemon);
+    const char *slmctl = support_program("slmctl"), *config = rig->daemon.config_path;
+    const char *out = support_run("(%s history -c %s --cases | %s score -c %s --task t --json -)", slmctl,
+                                  config, slmctl, config)
+                          .out;
+    for (size_t i = 0; i < COUNT_OF(finals); i++) {
+        json_t *line = json_line(out, i);
+        assert_true(json_equal(json_object_get(line, "prompt_tokens"),
+                               message_find(&finals[i], "usage.prompt_tokens")));
+        assert_true(json_is_true(json_object_get(line, "right")));
+        json_decref(line);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_spreadsheet_is_read_by_the_schemas_types),
+        cmocka_unit_test(test_labels_thresholds_and_an_earlier_run),
+        cmocka_unit_test(test_a_conversation_may_end_with_what_is_expected),
+        RIG_TEST(test_the_history_is_scored_as_the_jobs_that_it_was),
         cmocka_unit_test(test_fields_are_counted_beside_the_commonest_answer),
         cmocka_unit_test(test_the_commonest_answer_is_found_among_many),
         cmocka_unit_test(test_calls_must_be_equal),

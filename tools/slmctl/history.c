@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "cli.h"
 #include "daemon/config/task.h"
+#include "daemon/request/parse.h"
 #include "daemon/store/store.h"
 #include "daemon/util/system.h"
 #include "daemon/util/units.h"
@@ -46,24 +47,44 @@ static json_t *answer_value(const struct history_entry *entry)
                                                                : parse_value(entry->answer);
 }
 
-/* Of a call by name, what the task got out of the request. */
-static json_t *input_value(const struct history_entry *entry)
+/* Of a call by name: the prompt or the messages, and apart from them the settings that bear on the answer. */
+static void put_request(json_t *line, struct slice payload)
 {
-    json_t *request = entry->topic ? NULL : json_loadb(entry->input.text, entry->input.n_bytes, 0, NULL);
-    json_t *part =
-        json_object_get(request, json_is_array(json_object_get(request, "messages")) ? "messages" : "prompt");
-    json_t *input = part ? json_incref(part) : text_value(entry->input);
-    json_decref(request);
-    return input;
+    static const char *const left_out[] = { "id",     "task",     "prompt",    "messages",
+                                            "stream", "priority", "timeout_ms" };
+    payload = payload_unwrap(payload.text, payload.n_bytes);
+    json_t *request = payload_is_object(payload) ? json_loadb(payload.text, payload.n_bytes, 0, NULL) : NULL;
+    json_t *part = parse_member(request, parse_member(request, "messages") ? "messages" : "prompt");
+    json_object_set_new(line, "input",
+                        part ? json_incref(part) : text_value(request ? slice_of("") : payload));
+    for (size_t i = 0; i < COUNT_OF(left_out); i++)
+        json_object_del(request, left_out[i]);
+    json_object_set_new(line, "settings", request ? request : json_object());
+}
+
+/* Where parsing would change how a number is written, and so the prompt, the item's text goes with it. */
+static void put_item(json_t *line, struct slice text)
+{
+    json_t *item = parse_value(text);
+    char *written = json_dumps(item, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_object_set_new(line, "item", item);
+    if (!written || !slice_is(text, written))
+        json_object_set_new(line, "item_text", text_value(text));
+    free(written);
 }
 
 /* The answer stands as what is expected, for a person to correct. */
 static void print_json(const struct history_entry *entry, bool as_case)
 {
     json_t *line =
-        json_pack("{sI ss ss ss ss* so so*}", "timestamp_ms", (json_int_t)entry->time_ms, "task", entry->task,
-                  "id", entry->id, "revision", entry->revision, "topic", entry->topic, "input",
-                  input_value(entry), "item", entry->item.n_bytes ? parse_value(entry->item) : NULL);
+        json_pack("{sI ss ss ss ss*}", "timestamp_ms", (json_int_t)entry->time_ms, "task", entry->task, "id",
+                  entry->id, "revision", entry->revision, "topic", entry->topic);
+    if (entry->topic)
+        json_object_set_new(line, "input", text_value(entry->input));
+    else
+        put_request(line, entry->input);
+    if (entry->item.n_bytes > 0)
+        put_item(line, entry->item);
     if (is_error(entry))
         json_object_set_new(line, "error",
                             json_pack("{ss so}", "code", entry->kind, "message", answer_value(entry)));

@@ -10,9 +10,10 @@
 #include "daemon/request/result.h"
 #include "daemon/request/sizing.h"
 #include "score/run.h"
+#include "score/statistics.h"
 
 struct arguments {
-    const char *config_path, *task, *model_path, *adapter_path, *n_threads, *cases_path;
+    const char *config_path, *task, *model_path, *adapter_path, *n_threads, *cases_path, *earlier_path;
     float min_accuracy;
     bool as_json;
 };
@@ -20,6 +21,8 @@ struct arguments {
 static void print_case(const struct cases *cases, struct test_case *item)
 {
     case_note(item, "input", json_incref(json_object_get(item->object, "input")));
+    case_note(item, "topic", json_incref(json_object_get(item->object, "topic")));
+    case_note(item, "item", json_incref(json_object_get(item->object, "item")));
     case_note(item, "expected", json_incref(json_object_get(item->object, "expected")));
     case_note(item, "answer", json_incref(item->answer));
     case_note(item, "right", json_boolean(cases_is_right(cases, item)));
@@ -28,7 +31,7 @@ static void print_case(const struct cases *cases, struct test_case *item)
 }
 
 static int run_cases(struct preparer *preparer, const struct sizing *sizing, const struct task *task,
-                     struct cases *cases, bool as_json, struct error *err)
+                     struct cases *cases, const json_t *earlier, bool as_json, struct error *err)
 {
     if (preparer_add_task(preparer, task, err) || engine_load(preparer->engine, err) ||
         engine_start_warm(preparer->engine, preparer_fixed_prompt(preparer, task), err))
@@ -43,7 +46,12 @@ static int run_cases(struct preparer *preparer, const struct sizing *sizing, con
         if (as_json)
             print_case(cases, &cases->items[i]);
     }
-    (as_json ? summary_print_json : summary_print)(cases, task, engine_info(preparer->engine));
+    json_t *summary = summary_make(cases, task, engine_info(preparer->engine), earlier);
+    if (as_json)
+        cli_print_json(summary, RESULT_JSON_FLAGS);
+    else
+        summary_print(cases, summary);
+    json_decref(summary);
     return 0;
 }
 
@@ -66,17 +74,21 @@ static int score(const struct config *config, const struct arguments *arguments,
     struct sizing sizing;
     sizing_init(&sizing, config);
     struct cases cases;
+    json_t *earlier = NULL;
     struct json_pool pool = { 0 };
     struct preparer preparer = { .config = config, .pool = &pool };
-    bool failed = cases_read(&cases, arguments->cases_path, task, err) ||
-                  sizing_open_engine(&preparer.engine, config->model.path, config, &sizing, err) ||
-                  json_pool_open(&pool, sizing.json_bytes, err) ||
-                  run_cases(&preparer, &sizing, task, &cases, arguments->as_json, err) ||
-                  check_bar(&cases, arguments->min_accuracy, err);
+    bool failed =
+        cases_read(&cases, arguments->cases_path, task, err) ||
+        (arguments->earlier_path && !(earlier = statistics_read_run(arguments->earlier_path, &cases, err))) ||
+        sizing_open_engine(&preparer.engine, config->model.path, config, &sizing, err) ||
+        json_pool_open(&pool, sizing.json_bytes, err) ||
+        run_cases(&preparer, &sizing, task, &cases, earlier, arguments->as_json, err) ||
+        check_bar(&cases, arguments->min_accuracy, err);
     engine_close(preparer.engine);
     preparer_close(&preparer);
     json_pool_close(&pool);
     cases_free(&cases);
+    json_decref(earlier);
     return failed ? -1 : 0;
 }
 
@@ -90,13 +102,16 @@ int score_main(int argc, char **argv)
         { 0, "adapter", CLI_STRING, &a.adapter_path, "FILE", .help = "another adapter than the task's" },
         { 't', "threads", CLI_STRING, &a.n_threads, "N", .help = "another number of threads" },
         { 0, "min-accuracy", CLI_FLOAT, &a.min_accuracy, "SHARE", "fail below this, from 0 to 1", .max = 1 },
+        { 0, "compare", CLI_STRING, &a.earlier_path, "FILE", .help = "an earlier run's output with --json" },
         { 0, "json", CLI_FLAG, &a.as_json, .help = "print a JSON line for each case, and one of totals" },
     };
     const struct cli_syntax syntax = {
         .synopsis = "score -c FILE --task NAME [OPTION]... CASES",
-        .about = "Rates a task on JSON lines of {\"input\": ..., \"expected\": ...}, with no broker. An "
-                 "answer is\n"
-                 "right if it has the expected fields (with a schema), calls (with tools) or else text.",
+        .about = "Rates a task, with no broker, on JSON lines of {\"input\": ..., \"expected\": ...}, or on "
+                 "CSV with\n"
+                 "such columns. The input may be a list of chat messages. An answer is right if it has the "
+                 "expected\n"
+                 "fields (with a schema), calls (with tools) or else text.",
         .options = options,
         .n_options = COUNT_OF(options),
         .min_operands = 1,

@@ -1,16 +1,18 @@
-/* Reading JSON lines of cases, and the three ways in which an answer can be right. */
+/* Reading cases, and checking them against their task. */
 #include "cases.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "../alloc.h"
 #include "../cli.h"
+#include "base/json_text.h"
 #include "base/util.h"
-#include "daemon/request/peek.h"
+#include "daemon/request/parse.h"
 #include "schema/schema.h"
+#include "sheet.h"
 
 #define MAX_FILE_BYTES (64 * MIB)
-#define MAX_CANDIDATES 32 /* the commonest expected answers, which are tried as the baseline */
 
 static bool is_words(const json_t *value)
 {
@@ -30,15 +32,17 @@ static json_t *expect_texts(json_t *value, struct error *err)
     return NULL;
 }
 
-/* NULL if no tool has that name. */
-static const json_t *find_tool(const json_t *name, const json_t *tools)
+const json_t *cases_tool_at(const json_t *tools, size_t index)
 {
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        const json_t *tool = json_array_get(tools, i), *function = json_object_get(tool, "function");
-        tool = json_is_object(function) ? function : tool;
-        if (json_equal(name, json_object_get(tool, "name")))
-            return tool;
-    }
+    const json_t *tool = json_array_get(tools, index), *function = json_object_get(tool, "function");
+    return json_is_object(function) ? function : tool;
+}
+
+const json_t *cases_find_tool(const json_t *name, const json_t *tools)
+{
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (json_equal(name, json_object_get(cases_tool_at(tools, i), "name")))
+            return cases_tool_at(tools, i);
     return NULL;
 }
 
@@ -48,7 +52,7 @@ static int check_call(const json_t *name, const json_t *arguments, const json_t 
         return error_set(
             err, ERR_INVALID,
             "the task has tools, so expected must be {\"name\", \"arguments\"} or a list of such");
-    if (!find_tool(name, tools))
+    if (!cases_find_tool(name, tools))
         return error_set(err, ERR_INVALID, "expected calls %.64s, which is not among the task's tools",
                          json_string_value(name));
     return 0;
@@ -90,27 +94,96 @@ static json_t *expect_json(json_t *value, const json_t *schema, struct error *er
     return json_incref(value);
 }
 
+static bool is_conversation(const json_t *input)
+{
+    bool has_roles = json_array_size(input) > 0;
+    for (size_t i = 0; has_roles && i < json_array_size(input); i++)
+        has_roles = json_is_string(json_object_get(json_array_get(input, i), "role"));
+    return has_roles;
+}
+
+/* JSON in a string, as OpenAI has arguments and answers; any other value as it is. A new reference. */
+static json_t *unquote(json_t *value)
+{
+    json_t *parsed =
+        json_is_string(value) ? json_loads(json_string_value(value), JSON_DECODE_ANY, NULL) : NULL;
+    return parsed ? parsed : json_incref(value);
+}
+
+static json_t *answer_of(const json_t *message, enum case_kind kind)
+{
+    json_t *content = json_object_get(message, "content"), *call;
+    if (kind != CASES_CALLS)
+        return kind == CASES_JSON ? unquote(content) : json_incref(content);
+    json_t *calls = json_array();
+    size_t index;
+    json_array_foreach (json_object_get(message, "tool_calls"), index, call) {
+        const json_t *function = cases_tool_at(json_object_get(message, "tool_calls"), index);
+        json_array_append_new(calls, json_pack("{sO* so*}", "name", json_object_get(function, "name"),
+                                               "arguments", unquote(json_object_get(function, "arguments"))));
+    }
+    return calls;
+}
+
+/* {"messages": [...]}, as data for fine-tuning is written, expects the assistant's last message. */
+static void split_conversation(json_t *object, enum case_kind kind)
+{
+    json_t *messages = json_object_get(object, "messages");
+    if (json_object_get(object, "input") || !is_conversation(messages))
+        return;
+    size_t last = json_array_size(messages) - 1;
+    if (!json_object_get(object, "expected") && last > 0 &&
+        strcmp(member_string(json_array_get(messages, last), "role"), "assistant") == 0) {
+        json_object_set_new(object, "expected", answer_of(json_array_get(messages, last), kind));
+        json_array_remove(messages, last);
+    }
+    json_object_set(object, "input", messages);
+}
+
+/* A caller's request for the task, with the settings that slmctl history has kept of it. */
+static char *write_request(const json_t *object, const struct task *task)
+{
+    json_t *input = json_object_get(object, "input"), *request = json_pack("{ss}", "task", task->name);
+    json_object_update_missing(request, json_object_get(object, "settings"));
+    if (json_is_array(input) || json_string_length(input) > 0)
+        json_object_set(request, json_is_array(input) ? "messages" : "prompt", input);
+    char *text = alloc_check(json_dumps(request, JSON_REAL_PRECISION(15)));
+    json_decref(request);
+    return text;
+}
+
+/* JSON is taken from the line itself, so that a number keeps its digits, as it does in a message. */
+static void read_input(struct test_case *item, struct slice line, const struct task *task)
+{
+    const json_t *object = item->object, *input = json_object_get(object, "input");
+    const char *item_text = json_string_value(json_object_get(object, "item_text"));
+    item->is_request =
+        !item->topic && (is_conversation(input) ||
+                         (json_is_string(input) && json_is_object(json_object_get(object, "settings"))));
+    if (item->is_request)
+        item->input = write_request(object, task);
+    else
+        item->input = alloc_copy(json_is_string(input) ? slice_of(json_string_value(input))
+                                                       : json_text_find(line, slice_of(".input")));
+    if (task->each && json_object_get(object, "item"))
+        item->element = alloc_copy(item_text ? slice_of(item_text) : json_text_find(line, slice_of(".item")));
+}
+
+/* `line` is the JSON of item->object, or empty if that has only strings for its input. */
 static int read_case(struct test_case *item, struct slice line, enum case_kind kind, const struct task *task,
                      struct error *err)
 {
-    json_error_t error;
-    item->object = json_loadb(line.text, line.n_bytes, JSON_REJECT_DUPLICATES, &error);
-    if (!item->object)
-        return error_set(err, ERR_INVALID, "column %d: %s; each line is one JSON object, in UTF-8",
-                         error.column, error.text);
+    split_conversation(item->object, kind);
     json_t *input = json_object_get(item->object, "input"), *topic = json_object_get(item->object, "topic");
     json_t *expected = json_object_get(item->object, "expected");
     if (!input || json_is_null(input) || !expected)
         return error_set(err, ERR_INVALID, "a case is an object with input and expected");
     if (topic && !json_is_string(topic))
         return error_set(err, ERR_INVALID, "topic must be a string");
+    if (topic && input == json_object_get(item->object, "messages"))
+        return error_set(err, ERR_INVALID, "a conversation is a caller's, and has no topic");
     item->topic = json_string_value(topic);
-    item->input = json_is_string(input) ? strdup(json_string_value(input))
-                                        : json_dumps(input, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *element = task->each ? json_object_get(item->object, "item") : NULL;
-    item->element = json_dumps(element, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    if (!item->input || (element && !item->element))
-        return error_set(err, ERR_MEMORY, "out of memory");
+    read_input(item, line, task);
     if (json_is_null(expected) && task->documents)
         item->expected = json_null();
     else if (kind == CASES_JSON)
@@ -139,36 +212,63 @@ static void drop_required(json_t *part)
         drop_required(json_array_get(part, i));
 }
 
-/* The value may lack required fields. A schema that does not compile is the engine's to report. */
-static bool schema_allows(const json_t *schema, const json_t *value)
+bool checker_allows(struct checker *checker, const json_t *schema, const json_t *value)
 {
-    struct schema *compiled = malloc(sizeof *compiled);
-    json_t *lenient = json_deep_copy(schema);
-    drop_required(lenient);
     struct error err;
-    bool allows = !compiled || !lenient || schema_compile_tree(compiled, lenient, NULL, 0, &err) < 0 ||
-                  schema_validate_tree(compiled, value, &err) == 0;
-    json_decref(lenient);
-    free(compiled);
-    return allows;
+    if (!checker->compiled)
+        checker->compiled = alloc_check(malloc(sizeof *checker->compiled));
+    if (schema != checker->source) {
+        json_t *lenient = json_deep_copy(schema);
+        drop_required(lenient);
+        checker->source = schema;
+        checker->is_usable = lenient && schema_compile_tree(checker->compiled, lenient, NULL, 0, &err) == 0;
+        json_decref(lenient);
+    }
+    return !checker->is_usable || schema_validate_tree(checker->compiled, value, &err) == 0;
 }
 
+struct reader {
+    struct cases *cases;
+    const char *path;
+    const struct task *task;
+    struct checker checker;
+    struct error *err;
+};
+
 /* A slip in a label would count as a miss of the model's. */
-static bool is_possible(const json_t *expected, enum case_kind kind, const struct task *task)
+static bool is_possible(struct reader *r, const json_t *expected)
 {
-    if (kind == CASES_JSON)
-        return (task->documents && json_is_null(expected)) || schema_allows(task->settings.schema, expected);
+    const struct task *task = r->task;
+    if (r->cases->kind == CASES_JSON)
+        return (task->documents && json_is_null(expected)) ||
+               checker_allows(&r->checker, task->settings.schema, expected);
     bool allows = true;
-    for (size_t i = 0; allows && kind == CASES_CALLS && i < json_array_size(expected); i++) {
+    for (size_t i = 0; allows && r->cases->kind == CASES_CALLS && i < json_array_size(expected); i++) {
         const json_t *call = json_array_get(expected, i);
-        const json_t *tool = find_tool(json_object_get(call, "name"), task->settings.tools);
-        allows = schema_allows(json_object_get(tool, "parameters"), json_object_get(call, "arguments"));
+        const json_t *tool = cases_find_tool(json_object_get(call, "name"), task->settings.tools);
+        allows = checker_allows(&r->checker, parse_tool_parameters(tool), json_object_get(call, "arguments"));
     }
     return allows;
 }
 
-static int read_lines(struct cases *cases, const char *path, const char *text, const struct task *task,
-                      struct error *err)
+/* Takes the object, which is NULL after a failure that r->err tells of. */
+static int add_case(struct reader *r, json_t *object, struct slice line, size_t number)
+{
+    struct cases *cases = r->cases;
+    if (cases->n_items == MAX_CASES) {
+        json_decref(object);
+        return error_set(r->err, ERR_INVALID, "%s: has more than %d cases", r->path, MAX_CASES);
+    }
+    struct test_case *item = &cases->items[cases->n_items++];
+    *item = (struct test_case){ .line = number, .object = object };
+    if (!object || read_case(item, line, cases->kind, r->task, r->err))
+        return error_prefix(r->err, "%s:%zu", r->path, number);
+    if (!is_possible(r, item->expected))
+        cli_remark("warning: %s:%zu: the task's schema does not allow what is expected", r->path, number);
+    return 0;
+}
+
+static int read_lines(struct reader *r, const char *text)
 {
     for (size_t number = 1; *text; number++) {
         size_t n_bytes = strcspn(text, "\r\n");
@@ -176,16 +276,42 @@ static int read_lines(struct cases *cases, const char *path, const char *text, c
         text += n_bytes + (strncmp(text + n_bytes, "\r\n", 2) == 0 ? 2 : text[n_bytes] != '\0');
         if (line.n_bytes == 0)
             continue;
-        if (cases->n_items == MAX_CASES)
-            return error_set(err, ERR_INVALID, "%s: has more than %d cases", path, MAX_CASES);
-        struct test_case *item = &cases->items[cases->n_items++];
-        item->line = number;
-        if (read_case(item, line, cases->kind, task, err))
-            return error_prefix(err, "%s:%zu", path, number);
-        if (!is_possible(item->expected, cases->kind, task))
-            cli_remark("warning: %s:%zu: the task's schema does not allow what is expected", path, number);
+        json_error_t error;
+        json_t *object = json_loadb(line.text, line.n_bytes, JSON_REJECT_DUPLICATES, &error);
+        if (!object)
+            error_format(r->err, ERR_INVALID, "column %d: %s; each line is one JSON object, in UTF-8",
+                         error.column, error.text);
+        else if (json_text_check(line, r->err)) /* it nests less deeply than Jansson */
+            json_decrefp(&object);
+        if (add_case(r, object, line, number))
+            return -1;
     }
-    return cases->n_items > 0 ? 0 : error_set(err, ERR_INVALID, "%s: holds no cases", path);
+    return 0;
+}
+
+static int read_rows(struct reader *r, const char *text)
+{
+    struct sheet sheet = { .task = r->task, .checker = &r->checker };
+    int result = sheet_open(&sheet, text, r->err) ? error_prefix(r->err, "%s", r->path) : 0;
+    for (size_t i = sheet.table.header + 1; result == 0 && i < sheet.table.n_rows; i++) {
+        const struct csv_row *row = &sheet.table.rows[i];
+        result = add_case(r, sheet_read_case(&sheet, row, r->err), slice_of(""), row->line);
+    }
+    csv_table_free(&sheet.table);
+    return result;
+}
+
+static int read_text(struct reader *r, struct slice text)
+{
+    struct slice start = payload_trim(payload_unwrap(text.text, text.n_bytes));
+    if (strlen(text.text) != text.n_bytes)
+        return error_set(r->err, ERR_INVALID,
+                         "%s: holds NUL bytes; save it as UTF-8 text, or as \"CSV UTF-8\"", r->path);
+    bool is_json =
+        start.n_bytes == 0 || start.text[0] == '{' || (start.text[0] == '[' && !strcasestr(r->path, ".csv"));
+    if ((is_json ? read_lines : read_rows)(r, text.text))
+        return -1;
+    return r->cases->n_items > 0 ? 0 : error_set(r->err, ERR_INVALID, "%s: holds no cases", r->path);
 }
 
 int cases_read(struct cases *cases, const char *path, const struct task *task, struct error *err)
@@ -200,9 +326,9 @@ int cases_read(struct cases *cases, const char *path, const struct task *task, s
     size_t n_bytes;
     if (cli_read_file(path, MAX_FILE_BYTES, &text, &n_bytes, err))
         return -1;
-    int result = strlen(text) == n_bytes
-                     ? read_lines(cases, path, text, task, err)
-                     : error_set(err, ERR_INVALID, "%s: holds NUL bytes; save it as UTF-8 text", path);
+    struct reader reader = { cases, path, task, .err = err };
+    int result = read_text(&reader, (struct slice){ text, n_bytes });
+    free(reader.checker.compiled);
     free(text);
     return result;
 }
@@ -219,124 +345,4 @@ void cases_free(struct cases *cases)
         json_decref(item->record);
     }
     free(cases->items);
-}
-
-/* As json_equal, but 900 is 900.0; with `in_part`, the answer may have fields that are not expected. */
-static bool agrees(const json_t *expected, const json_t *answer, bool in_part)
-{
-    if (json_is_number(expected) && json_is_number(answer) && json_typeof(expected) != json_typeof(answer))
-        return json_number_value(expected) == json_number_value(answer);
-    if (json_is_array(expected) && json_is_array(answer)) {
-        bool equal = json_array_size(expected) == json_array_size(answer);
-        for (size_t i = 0; equal && i < json_array_size(expected); i++)
-            equal = agrees(json_array_get(expected, i), json_array_get(answer, i), in_part);
-        return equal;
-    }
-    if (!json_is_object(expected) || !json_is_object(answer))
-        return json_equal(expected, answer);
-    bool equal = in_part || json_object_size(expected) == json_object_size(answer);
-    json_t *object = (json_t *)expected; /* Jansson has no iterator over a constant */
-    for (void *it = json_object_iter(object); equal && it; it = json_object_iter_next(object, it))
-        equal =
-            agrees(json_object_iter_value(it), json_object_get(answer, json_object_iter_key(it)), in_part);
-    return equal;
-}
-
-/* The baseline answers with a list of texts. */
-static bool holds(const json_t *answer, const char *text)
-{
-    bool found = json_is_string(answer) && phrase_is_in(text, json_string_value(answer));
-    for (size_t i = 0; !found && i < json_array_size(answer); i++)
-        found = holds(json_array_get(answer, i), text);
-    return found;
-}
-
-/* A new reference to what a field stands for in an answer; for calls, that is the list of their names. */
-static json_t *part_of(enum case_kind kind, json_t *answer, const char *field)
-{
-    if (field && kind == CASES_JSON)
-        return json_incref(json_object_get(answer, field));
-    if (!field || !json_is_array(answer))
-        return json_incref(answer);
-    json_t *names = json_array();
-    for (size_t i = 0; i < json_array_size(answer); i++)
-        json_array_append(names, json_object_get(json_array_get(answer, i), field));
-    return names;
-}
-
-static bool satisfies(enum case_kind kind, const json_t *expected, const json_t *answer)
-{
-    if (kind != CASES_TEXT || json_is_null(expected))
-        return agrees(expected, answer, kind == CASES_JSON);
-    bool right = true;
-    for (size_t i = 0; right && i < json_array_size(expected); i++)
-        right = holds(answer, json_string_value(json_array_get(expected, i)));
-    return right;
-}
-
-bool cases_is_right(const struct cases *cases, const struct test_case *item)
-{
-    return satisfies(cases->kind, item->expected, item->answer);
-}
-
-json_t *cases_fields(const struct cases *cases)
-{
-    json_t *fields = cases->kind == CASES_CALLS ? json_pack("{sn}", "name") : json_object();
-    for (size_t i = 0; cases->kind == CASES_JSON && i < cases->n_items; i++) {
-        if (json_is_object(cases->items[i].expected))
-            json_object_update(fields, cases->items[i].expected);
-    }
-    return fields;
-}
-
-/* For each value in the list, at its first place, how often it occurs. */
-static void count_alike(const json_t *values, uint32_t counts[MAX_CASES])
-{
-    json_t *places = json_object();
-    for (size_t i = 0; i < json_array_size(values); i++) {
-        char *text = json_dumps(json_array_get(values, i), JSON_ENCODE_ANY | JSON_SORT_KEYS);
-        const json_t *first = json_object_get(places, text);
-        counts[first ? (size_t)json_integer_value(first) : i]++;
-        if (!first)
-            json_object_set_new(places, text, json_integer((json_int_t)i));
-        free(text);
-    }
-    json_decref(places);
-}
-
-/* An answer may also satisfy cases that expect less, so the commonest one need not score best. */
-static size_t baseline(enum case_kind kind, const json_t *expected)
-{
-    uint32_t counts[MAX_CASES] = { 0 };
-    size_t n_cases = json_array_size(expected), n_best = 0;
-    count_alike(expected, counts);
-    for (size_t n_tried = 0; n_tried < MAX_CANDIDATES; n_tried++) {
-        size_t candidate = 0, n_right = 0;
-        for (size_t i = 0; i < n_cases; i++)
-            candidate = counts[i] > counts[candidate] ? i : candidate;
-        if (counts[candidate] == 0)
-            break;
-        counts[candidate] = 0;
-        for (size_t i = 0; i < n_cases; i++)
-            n_right += satisfies(kind, json_array_get(expected, i), json_array_get(expected, candidate));
-        n_best = max_size(n_best, n_right);
-    }
-    return n_best;
-}
-
-struct tally cases_tally(const struct cases *cases, const char *field)
-{
-    struct tally tally = { 0 };
-    json_t *all_expected = json_array();
-    for (const struct test_case *item = cases->items; item < cases->items + cases->n_items; item++) {
-        json_t *expected = part_of(cases->kind, item->expected, field);
-        json_t *answer = part_of(cases->kind, item->answer, field);
-        tally.n_cases += expected != NULL;
-        tally.n_right += expected && satisfies(cases->kind, expected, answer);
-        json_array_append_new(all_expected, expected);
-        json_decref(answer);
-    }
-    tally.n_commonest = baseline(cases->kind, all_expected);
-    json_decref(all_expected);
-    return tally;
 }

@@ -1,4 +1,4 @@
-/* A case goes the way of a message that the task subscribes to. */
+/* A case goes the way of a message that the task subscribes to, or of a caller's request. */
 #include "run.h"
 
 #include "daemon/request/result.h"
@@ -58,7 +58,7 @@ static void note_result(struct test_case *item, enum case_kind kind, const struc
 struct request case_request(const struct test_case *item, const struct task *task)
 {
     return (struct request){ .payload = slice_of(item->input),
-                             .subscriber = task,
+                             .subscriber = item->is_request ? NULL : task,
                              .topic = item->topic,
                              .item = slice_of(item->element ? item->element : "") };
 }

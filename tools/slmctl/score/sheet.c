@@ -1,0 +1,170 @@
+/* A spreadsheet has only text, so the task's schema tells what kind of value each cell holds. */
+#include "sheet.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "../alloc.h"
+#include "../cli.h"
+#include "base/utf8.h"
+#include "daemon/request/parse.h"
+
+#define NO_COLUMN SIZE_MAX
+
+static size_t find_column(const struct csv_row *header, const char *name)
+{
+    for (size_t i = 0; i < header->n_cells; i++)
+        if (strcasecmp(header->cells[i], name) == 0)
+            return i;
+    return NO_COLUMN;
+}
+
+/* The schema's own spelling of a column's name, or NULL. */
+static const char *find_property(const json_t *schema, const char *name)
+{
+    const char *key, *found = NULL;
+    json_t *property;
+    json_object_foreach (json_object_get(schema, "properties"), key, property)
+        if (strcmp(key, name) == 0 || (!found && strcasecmp(key, name) == 0))
+            found = key;
+    return found;
+}
+
+static bool is_field(const struct task *task, const char *name)
+{
+    bool found = find_property(task->settings.schema, name);
+    for (size_t i = 0; !found && i < json_array_size(task->settings.tools); i++)
+        found = find_property(parse_tool_parameters(cases_tool_at(task->settings.tools, i)), name);
+    return found;
+}
+
+static int read_header(struct sheet *sheet, struct error *err)
+{
+    const struct csv_row *header = &sheet->table.rows[sheet->table.header];
+    bool has_tools = sheet->task->settings.tools;
+    sheet->input = find_column(header, "input");
+    sheet->topic = is_field(sheet->task, "topic") ? NO_COLUMN : find_column(header, "topic");
+    sheet->expected = find_column(header, "expected");
+    if (has_tools && sheet->expected == NO_COLUMN)
+        sheet->expected = find_column(header, "tool");
+    size_t n_fields = 0, n_others = 0, other = NO_COLUMN;
+    for (size_t i = 0; i < header->n_cells; i++) {
+        const char *name = header->cells[i];
+        if (name[0] && find_column(header, name) != i)
+            return error_set(err, ERR_INVALID, "two columns are named %.64s", name);
+        if (!name[0] || i == sheet->input || i == sheet->topic || i == sheet->expected)
+            continue;
+        if (is_field(sheet->task, name)) {
+            n_fields++;
+            continue;
+        }
+        n_others++;
+        other = i;
+        if (sheet->input != NO_COLUMN)
+            cli_remark("warning: the column %.64s is not used, since the task has no such field", name);
+    }
+    if (sheet->input == NO_COLUMN && n_others == 1)
+        sheet->input = other;
+    if (sheet->input == NO_COLUMN || (sheet->expected == NO_COLUMN && (has_tools || n_fields == 0)))
+        return error_set(err, ERR_INVALID, "the header needs a column input, and a column expected%s",
+                         sheet->task->settings.schema ? " or one for a field of the schema" : "");
+    return 0;
+}
+
+int sheet_open(struct sheet *sheet, const char *text, struct error *err)
+{
+    struct csv_table *table = &sheet->table;
+    if (utf8_valid_bytes(text, strlen(text)) < strlen(text))
+        return error_set(err, ERR_INVALID, "is not UTF-8; save it as \"CSV UTF-8\"");
+    if (csv_table_read(table, text, err))
+        return -1;
+    for (size_t i = 0; i < table->n_rows; i++) {
+        if (table->rows[i].n_cells > 1 && find_column(&table->rows[i], "input") != NO_COLUMN) {
+            table->header = i;
+            break;
+        }
+    }
+    return table->n_rows > 0 ? read_header(sheet, err) : 0;
+}
+
+/* As JSON, but also TRUE and 2,5. NULL if it is none, as for 1,500, which has two readings. */
+static json_t *parse_cell(const char *cell)
+{
+    if (strcasecmp(cell, "true") == 0 || strcasecmp(cell, "false") == 0)
+        return json_boolean(tolower((unsigned char)cell[0]) == 't');
+    char *text = alloc_copy(slice_of(cell)), *comma = text + strspn(text, "-0123456789");
+    if (*comma == ',' && (strlen(comma + 1) != 3 || text[text[0] == '-'] == '0'))
+        *comma = '.';
+    json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
+    free(text);
+    return value;
+}
+
+/* Of a member of the schema's value, or without a key of the value itself. NULL for an empty cell, unless
+ * that may stand for null. */
+static json_t *read_cell(struct sheet *sheet, const json_t *schema, const char *key, const char *cell)
+{
+    json_t *value = cell[0] ? parse_cell(cell) : json_null();
+    json_t *whole = key && value ? json_pack("{sO}", key, value) : json_incref(value);
+    bool is_allowed = whole && checker_allows(sheet->checker, schema, whole);
+    json_decref(whole);
+    if (is_allowed)
+        return value;
+    json_decref(value);
+    return cell[0] ? json_string(cell) : NULL;
+}
+
+static json_t *read_fields(struct sheet *sheet, const struct csv_row *row, const json_t *schema)
+{
+    const struct csv_row *header = &sheet->table.rows[sheet->table.header];
+    json_t *fields = json_object();
+    for (size_t i = 0; i < header->n_cells; i++) {
+        const char *key = find_property(schema, header->cells[i]);
+        if (key && i != sheet->input && i != sheet->expected)
+            json_object_set_new(fields, key, read_cell(sheet, schema, key, csv_cell(row, i)));
+    }
+    return fields;
+}
+
+static json_t *read_expected(struct sheet *sheet, const struct csv_row *row)
+{
+    const struct generation *settings = &sheet->task->settings;
+    const char *cell = csv_cell(row, sheet->expected);
+    json_t *properties = json_object_get(settings->schema, "properties");
+    json_t *written = cell[0] == '{' || cell[0] == '[' ? parse_cell(cell) : NULL;
+    if (written)
+        return written;
+    if (settings->tools && !cell[0])
+        return json_array();
+    if (settings->tools) {
+        json_t *name = json_string(cell);
+        const json_t *parameters = parse_tool_parameters(cases_find_tool(name, settings->tools));
+        return json_pack("{so so}", "name", name, "arguments", read_fields(sheet, row, parameters));
+    }
+    if (!settings->schema)
+        return !cell[0] && sheet->task->documents ? json_null() : json_string(cell);
+    if (!properties)
+        return read_cell(sheet, settings->schema, NULL, cell);
+    json_t *fields = read_fields(sheet, row, settings->schema);
+    const char *only =
+        json_object_size(properties) == 1 ? json_object_iter_key(json_object_iter(properties)) : NULL;
+    if (only && sheet->expected != NO_COLUMN)
+        json_object_set_new(fields, only, read_cell(sheet, settings->schema, only, cell));
+    return fields;
+}
+
+json_t *sheet_read_case(struct sheet *sheet, const struct csv_row *row, struct error *err)
+{
+    const char *input = csv_cell(row, sheet->input), *topic = csv_cell(row, sheet->topic);
+    if (row->n_cells > sheet->table.rows[sheet->table.header].n_cells)
+        error_format(err, ERR_INVALID,
+                     "the row has more cells than the header; quote a text that holds the separator");
+    else if (!input[0])
+        error_format(err, ERR_INVALID, "the input is empty");
+    else
+        return alloc_check(json_pack("{ss ss* so*}", "input", input, "topic", topic[0] ? topic : NULL,
+                                     "expected", read_expected(sheet, row)));
+    return NULL;
+}
