@@ -42,6 +42,11 @@ test-slow: downloads
 	@$(MAKE) $(SUBMAKE_FLAGS) test-programs
 	@$(call run_tests,$(SLOW_TESTS))
 
+# Not in test-all, since it alone needs Node.js and npm's registry.
+test-node-red: downloads all $(BUILD)/tests/slow/node_red
+	npm install --silent --prefix build/node-red node-red@4
+	@$(call run_tests,$(BUILD)/tests/slow/node_red)
+
 SANITIZE = -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 # gcc 12's sanitizers fail at random where the kernel randomizes 32 bits of addresses.
 FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -71,4 +76,4 @@ test-all:
 	done; \
 	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }; echo "Passed: $(ALL_CHECKS)"
 
-.PHONY: test-programs venv downloads test test-slow sanitize sanitize-quick test-all
+.PHONY: test-programs venv downloads test test-slow test-node-red sanitize sanitize-quick test-all
