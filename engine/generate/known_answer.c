@@ -82,25 +82,25 @@ static int make_message(struct message *message, struct past_call *calls, const 
 
 /* The answer begins where a chat that has it parts from one that has another. Both have it once before, since
  * calls may change how all of a chat is written. */
-static int encode(const struct prompt_encoder *encoder, struct message answer, struct token_list *once,
-                  struct token_list *twice, struct token_list *out, struct error *err)
+static int encode(const struct prompt_encoder *encoder, struct message answer, struct token_list *other,
+                  struct token_list *own, struct token_list *out, struct error *err)
 {
     const struct message question = message_of(ROLE_USER, "?", 1);
     struct message chat[] = { question, answer, question, answer, question };
-    if (chat_render(encoder->chat, chat, COUNT_OF(chat), NULL, false, twice, err) < 0)
+    if (chat_render(encoder->chat, chat, COUNT_OF(chat), NULL, false, own, err) < 0)
         return -1;
     struct slice text = utf8_trim((struct slice){ answer.text, answer.n_bytes });
     chat[3] = message_of(ROLE_ASSISTANT, text.n_bytes > 0 && *text.text == 'A' ? "B" : "A", 1);
-    if (chat_render(encoder->chat, chat, COUNT_OF(chat), NULL, false, once, err) < 0)
+    if (chat_render(encoder->chat, chat, COUNT_OF(chat), NULL, false, other, err) < 0)
         return -1;
-    if (twice->n_ids > twice->capacity)
+    if (own->n_ids > own->capacity)
         return error_set(err, ERR_CONTEXT, "the answer is too long");
     size_t at = 0;
-    while (at < once->n_ids && at < twice->n_ids && once->ids[at] == twice->ids[at])
+    while (at < other->n_ids && at < own->n_ids && other->ids[at] == own->ids[at])
         at++;
-    for (; at < twice->n_ids; at++) {
-        token_list_add(out, twice->ids[at]);
-        if (tokenizer_is_end(encoder->tokenizer, twice->ids[at]))
+    for (; at < own->n_ids; at++) {
+        token_list_add(out, own->ids[at]);
+        if (tokenizer_is_end(encoder->tokenizer, own->ids[at]))
             return 0;
     }
     return error_set(err, ERR_UNSUPPORTED,
@@ -113,9 +113,9 @@ static int append(struct engine_prepared *prepared, struct message answer,
     int32_t *ids = malloc((size_t)2 * MAX_CHAT_IDS * sizeof *ids);
     if (!ids)
         return error_set(err, ERR_MEMORY, "out of memory for the answer");
-    struct token_list once = { ids, MAX_CHAT_IDS, 0 }, twice = { ids + MAX_CHAT_IDS, MAX_CHAT_IDS, 0 };
+    struct token_list other = { ids, MAX_CHAT_IDS, 0 }, own = { ids + MAX_CHAT_IDS, MAX_CHAT_IDS, 0 };
     struct token_list all = { prepared->ids, context, prepared->n_ids };
-    int result = encode(encoder, answer, &once, &twice, &all, err);
+    int result = encode(encoder, answer, &other, &own, &all, err);
     free(ids);
     if (result < 0)
         return -1;
