@@ -45,8 +45,8 @@ static size_t next_member(const struct builder *builder, const uint64_t *subset,
 }
 
 #define FOR_MEMBERS(index, builder, subset)                                                                  \
-    for (size_t index = next_member(builder, subset, 0); index < (builder)->nfa.n_states;                    \
-         index = next_member(builder, subset, index + 1))
+    for (size_t(index) = next_member(builder, subset, 0); (index) < (builder)->nfa.n_states;                 \
+         (index) = next_member(builder, subset, (index) + 1))
 
 static uint16_t *row_of(const struct builder *builder, size_t state)
 {

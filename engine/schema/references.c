@@ -114,7 +114,7 @@ static bool has_name(const json_t *subschema, const char *keyword, const char *n
 static bool is_wanted(const struct place *place, const json_t *subschema, const char *id)
 {
     struct search *search = place->search;
-    if (search->subschema)
+    if (!search->uri && !search->anchor)
         return subschema == search->subschema;
     if (search->uri)
         return subschema == place->scope.resource && strcmp(place->uri, search->uri) == 0;

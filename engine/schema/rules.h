@@ -77,7 +77,7 @@ struct rule {
 };
 
 #define FOR_RULES(rule, schema, subschema)                                                                   \
-    for (const struct rule *rule = (schema)->rules + (subschema); rule->kind != RULE_END; rule++)
+    for (const struct rule *(rule) = (schema)->rules + (subschema); (rule)->kind != RULE_END; (rule)++)
 
 #define RULES_READER_BYTES (5 * SCHEMA_MAX_BYTES) /* that rules_read takes, PCRE2's included */
 

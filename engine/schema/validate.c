@@ -32,7 +32,7 @@ struct validator {
 };
 
 #define FOR_MEMBERS(cursor, validator, container)                                                            \
-    for (struct json_cursor cursor = { .rest = (container) }; next_member(validator, &cursor);)
+    for (struct json_cursor(cursor) = { .rest = (container) }; next_member(validator, &(cursor));)
 
 static bool spend(struct validator *validator, size_t n_bytes)
 {
