@@ -76,16 +76,41 @@ def schemas() -> Iterator[Any]:
     yield {"properties": {"ab": {"maxLength": 2}, "b": {"type": "boolean"}}, "items": False, "minItems": 1}
     yield {"type": "integer", "exclusiveMaximum": -1e18}  # its first answer is no double
     yield {"required": ["a"], "additionalProperties": {"type": "integer", "minimum": 7}}
-    yield {"patternProperties": {"^a": {"prefixItems": [{"multipleOf": 0.5}], "contains": {"pattern": "^é$"}}}}
-    yield {"oneOf": [{"required": ["a"]}, {"$ref": "#b"}], "$defs": {"b": {"$anchor": "b", "not": {"const": 1}}}}
-    yield {"if": {"properties": {"b": {"const": True}}}, "then": {"maxProperties": 2}, "dependencies": {"a": ["b"]}}
-    yield {"allOf": [{"properties": {"a": {"uniqueItems": True}}}], "unevaluatedProperties": {"format": "date"}}
-    yield {"$id": "http://a/b/c", "items": {"$ref": "../d#/x"}, "$defs": {"d": {"$id": "/d", "x": {"nullable": True}}}}
-    yield {"propertyNames": {"enum": ["a", "b"]}, "additionalProperties": {"items": {"enum": [1, 12]}, "uniqueItems": True}}
+    yield {
+        "patternProperties": {"^a": {"prefixItems": [{"multipleOf": 0.5}], "contains": {"pattern": "^é$"}}}
+    }
+    yield {
+        "oneOf": [{"required": ["a"]}, {"$ref": "#b"}],
+        "$defs": {"b": {"$anchor": "b", "not": {"const": 1}}},
+    }
+    yield {
+        "if": {"properties": {"b": {"const": True}}},
+        "then": {"maxProperties": 2},
+        "dependencies": {"a": ["b"]},
+    }
+    yield {
+        "allOf": [{"properties": {"a": {"uniqueItems": True}}}],
+        "unevaluatedProperties": {"format": "date"},
+    }
+    yield {
+        "$id": "http://a/b/c",
+        "items": {"$ref": "../d#/x"},
+        "$defs": {"d": {"$id": "/d", "x": {"nullable": True}}},
+    }
+    yield {
+        "propertyNames": {"enum": ["a", "b"]},
+        "additionalProperties": {"items": {"enum": [1, 12]}, "uniqueItems": True},
+    }
 
 
 def pattern_seeds() -> Iterator[bytes]:
-    patterns = [r"^P-\d{3}$", r"[a-z0-9=,]+", r"(?i)^(on|off)$", r"^(?!\.)[\w-.]{2,5}?@\S+\b", r"^(a*)*\1|é{0}\p{L}"]
+    patterns = [
+        r"^P-\d{3}$",
+        r"[a-z0-9=,]+",
+        r"(?i)^(on|off)$",
+        r"^(?!\.)[\w-.]{2,5}?@\S+\b",
+        r"^(a*)*\1|é{0}\p{L}",
+    ]
     patterns += [r"^(?<unit>°[CF]|\u00b5m|\u{1F527})+$", r"[^\s[:digit:]]{300,}x$|^$"]
     for pattern in patterns:
         yield from (f"{pattern}\0{text}".encode() for text in ("P-101", "a.b@c", "°Cµm"))
@@ -179,7 +204,12 @@ def main(slmctl: str, directory: Path) -> None:
         schema_seeds(),
         [*members(words_in(*SCHEMA_SOURCES)), '"$ref":"#"', "#/$defs/", "~1", "%22"],
     )
-    write(seeds, "pattern", pattern_seeds(), [*"(?: (?= (?<! [^ {2} {1,} {0,3} *? \\d \\W \\s \\x41 \\A \\z \\B".split(), "泵"])
+    write(
+        seeds,
+        "pattern",
+        pattern_seeds(),
+        ["(?:", "(?=", "(?<!", "[^", "{2}", "{1,}", "{0,3}", "*?", *(f"\\{c}" for c in "dWsxAzB"), "泵"],
+    )
     request_words = words_in("daemon/config/field.c", "daemon/request/parse*.c", *SCHEMA_SOURCES)
     write(seeds, "request", request_seeds(), members(request_words) + added_tokens())
     write(seeds, "input", input_seeds(), JSON_WORDS)

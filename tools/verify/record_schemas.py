@@ -78,7 +78,7 @@ def main() -> None:
     )
     order = Order(
         id=uuid.UUID(int=7),
-        at=datetime.datetime(2026, 5, 3, 14, 5, tzinfo=datetime.timezone.utc),
+        at=datetime.datetime(2026, 5, 3, 14, 5, tzinfo=datetime.UTC),
         runtime=datetime.timedelta(hours=1, seconds=1.5),
         tag="P-301",
         action=Slow(kind="slow", percent=45),
