@@ -1,5 +1,6 @@
 /* The backlog's store when it is full or has failed, and when the broker repeats messages. */
 #include "base/util.h"
+#include "daemon/core/queue.h"
 #include "daemon/core/runtime.h"
 #include "daemon/core/storage.h"
 #include "daemon/util/system.h"
@@ -82,6 +83,16 @@ static void test_no_job_overtakes_those_on_a_failed_disk(void **state)
     assert_int_equal(job.number, start);
 }
 
+static void test_a_clearing_does_not_expire(void **state)
+{
+    (void)state;
+    struct job job = { 1, "t", "in", "id", .clears = true, .boot = system_boot_id() + 1 }; /* of 1970 */
+    store_add_job(storage.store, &job, &(struct delivery){ 0 });
+    dispatcher_fill(&dispatcher, &storage);
+    struct settings *settings;
+    assert_non_null(queue_next_to_prepare(core.queue, &settings));
+}
+
 static int set_up(void **state)
 {
     (void)state;
@@ -115,6 +126,7 @@ int main(void)
         TEST(test_a_long_flood_leaves_room_for_other_topics),
         TEST(test_a_repeat_that_runs_again_does_not_have_the_last_word),
         TEST(test_no_job_overtakes_those_on_a_failed_disk),
+        TEST(test_a_clearing_does_not_expire),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
