@@ -19,11 +19,11 @@ static int64_t add(const char *topic, const char *payload, int64_t key, bool is_
     struct job job = { ++last_number,
                        "t",
                        topic,
-                       "id",
+                       "5a3c1f07-12345",
                        slice_of(payload),
                        .boot = system_boot_id(),
                        .boot_ms = system_boot_ms() };
-    store_add_job(storage.store, &job, &(struct delivery){ key, 0, is_repeat });
+    store_add_job(storage.store, &job, &(struct delivery){ key << 32, INT64_MAX, is_repeat });
     return job.number;
 }
 
