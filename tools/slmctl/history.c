@@ -55,11 +55,11 @@ static void put_request(json_t *line, struct slice payload)
     payload = payload_unwrap(payload.text, payload.n_bytes);
     json_t *request = payload_is_object(payload) ? json_loadb(payload.text, payload.n_bytes, 0, NULL) : NULL;
     json_t *part = parse_member(request, parse_member(request, "messages") ? "messages" : "prompt");
-    json_object_set_new(line, "input",
-                        part ? json_incref(part) : text_value(request ? slice_of("") : payload));
+    json_t *input = part ? json_incref(part) : text_value(request ? slice_of("") : payload);
     for (size_t i = 0; i < COUNT_OF(left_out); i++)
         json_object_del(request, left_out[i]);
     json_object_set_new(line, "settings", request ? request : json_object());
+    json_object_set_new(line, "input", input);
 }
 
 /* Where parsing would change how a number is written, and so the prompt, the item's text goes with it. */

@@ -112,13 +112,16 @@ static void print_labels(const char *field, const json_t *figures)
     putchar('\n');
     print_name(field, LABEL_WIDTH + 2);
     printf("    %-29s%s\n", "Recall", "Precision");
-    for (size_t i = 0; i < json_array_size(labels) && i < MAX_SHOWN; i++) {
+    size_t n_expected = 0; /* labels that no case expects come last, and show among the confusions */
+    while (member_number(json_object_get(json_array_get(labels, n_expected), "recall"), "of", 0) > 0)
+        n_expected++;
+    for (size_t i = 0; i < n_expected && i < MAX_SHOWN; i++) {
         fputs("  ", stdout);
         print_label(json_object_get(json_array_get(labels, i), "label"), LABEL_WIDTH);
         print_shares(json_array_get(labels, i), "recall", "precision");
     }
-    if (json_array_size(labels) > MAX_SHOWN)
-        printf("  and %zu rarer labels, which --json lists\n", json_array_size(labels) - MAX_SHOWN);
+    if (n_expected > MAX_SHOWN)
+        printf("  and %zu rarer labels, which --json lists\n", n_expected - MAX_SHOWN);
     json_array_foreach (json_object_get(figures, "confusions"), index, row) {
         printf("%s  %4.0f  ", index ? "" : "  Commonest confusions\n", member_number(row, "count", 0));
         print_label(json_object_get(row, "expected"), 0);
