@@ -94,7 +94,8 @@ static bool format_agrees(struct probe *probe, const char *shape)
     /* FunctionGemma's template leaves it to the caller to give the system message that tools need. */
     if (probe->guess.format->calls == &call_syntax_functiongemma && shape[0] == 'T' && shape[1] != 's')
         return true;
-    for (int think = 0; think < 2; think++) {
+    /* After a result, Gemma 4's built-in format opens no thought. */
+    for (int think = 0; think < (shape[strlen(shape) - 1] == 'r' ? 1 : 2); think++) {
         struct slice own = write_prompt(probe, BY_TEMPLATE, shape, think);
         if (!own.text && probe->err.code == ERR_INVALID)
             continue;
@@ -173,10 +174,11 @@ static void compare(struct probe *probe)
     template->writes_chats = !probe->guess.format || !format_agrees(probe, "u") ||
                              !format_agrees(probe, "su") || !format_agrees(probe, "uau") ||
                              !format_agrees(probe, "suau");
-    template->writes_tools = template->writes_chats ||
-                             (template->takes_tools &&
-                              (template->calls != probe->guess.format->calls || !format_agrees(probe, "Tu") ||
-                               !format_agrees(probe, "Tsu") || !format_agrees(probe, "Tsucrau")));
+    template->writes_tools =
+        template->writes_chats ||
+        (template->takes_tools && (template->calls != probe->guess.format->calls ||
+                                   !format_agrees(probe, "Tu") || !format_agrees(probe, "Tsu") ||
+                                   !format_agrees(probe, "Tsucr") || !format_agrees(probe, "Tsucrau")));
 }
 
 static int examine(struct probe *probe, struct slice source, struct error *err)

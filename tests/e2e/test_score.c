@@ -30,6 +30,21 @@ static const char *tiny_config(void)
     return daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1", TASKS);
 }
 
+static void test_prompt_shows_what_the_model_is_given(void **state)
+{
+    (void)state;
+    const char *command =
+        support_format("%s prompt -c %s --task text --topic in/p1", support_program("slmctl"), tiny_config());
+    assert_string_equal(
+        support_run("%s '{\"v\": \"hot\"}'", command).out,
+        "<|im_start|>user\np1: hot<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n");
+    assert_string_equal(support_run("%s --ids '{\"v\": \"hot\"}' | tr ' ' '\n' | grep -cx 347", command).out,
+                        "2\n");
+    struct support_result result = support_run("%s '{}'", command);
+    assert_int_equal(result.status, 1);
+    support_assert_contains(result.err, "the payload has no field v");
+}
+
 static void test_fields_are_counted_beside_the_commonest_answer(void **state)
 {
     (void)state;
@@ -348,6 +363,7 @@ int main(void)
         cmocka_unit_test(test_labels_thresholds_and_an_earlier_run),
         cmocka_unit_test(test_a_conversation_may_end_with_what_is_expected),
         RIG_TEST(test_the_history_is_scored_as_the_jobs_that_it_was),
+        cmocka_unit_test(test_prompt_shows_what_the_model_is_given),
         cmocka_unit_test(test_fields_are_counted_beside_the_commonest_answer),
         cmocka_unit_test(test_the_commonest_answer_is_found_among_many),
         cmocka_unit_test(test_calls_must_be_equal),

@@ -14,6 +14,7 @@ pattern) max_bytes=256 runs=6000 ;;
 request) max_bytes=2048 runs=20000 ;;
 safetensors) max_bytes=1024 runs=20000 ;;
 schema) max_bytes=1536 runs=6000 ;;
+template) max_bytes=1024 runs=20000 ;;
 tokenizer) max_bytes=256 runs=10000 ;;
 *)
     echo "There is no fuzz target $name" >&2

@@ -217,6 +217,8 @@ def main(slmctl: str, directory: Path) -> None:
     write(
         seeds, "config", config_seeds(), [key.split(".")[-1] or key for key in keys] + YAML_WORDS + JSON_WORDS
     )
+    templates = (sample.encode() for sample in recorded("templates")["samples"])
+    write(seeds, "template", templates, [*words_in("engine/jinja/*.c"), "messages", "messages[0].content"])
     write(seeds, "tokenizer", tokenizer_seeds(), added_tokens() + TEXT_WORDS)
 
 

@@ -371,9 +371,9 @@ static void damaged_weights_fail_the_job(void **state)
     engine_close(engine);
 }
 
-static float default_temperature(const char *generation_config)
+static float default_temperature(const char *fixture, const char *generation_config, bool thinks)
 {
-    struct convert_options options = { .directory = checkpoint_copy_new("llama"),
+    struct convert_options options = { .directory = checkpoint_copy_new(fixture),
                                        .type = "f32",
                                        .quiet = true };
     options.output = support_format("%s.gguf", options.directory);
@@ -381,7 +381,8 @@ static float default_temperature(const char *generation_config)
     struct error err;
     assert_int_equal(convert_checkpoint(&options, &err), 0);
     struct engine *engine = generate_open((struct engine_options){ .model_path = options.output });
-    float temperature = engine_info(engine)->sampling.temperature;
+    const struct engine_info *info = engine_info(engine);
+    float temperature = (thinks ? info->thinking_sampling : info->sampling).temperature;
     engine_close(engine);
     return temperature;
 }
@@ -389,14 +390,24 @@ static float default_temperature(const char *generation_config)
 static void a_recommended_temperature_is_the_default_even_if_zero(void **state)
 {
     (void)state;
-    assert_true(default_temperature("{'do_sample': true, 'temperature': 0.25}") == 0.25f);
-    assert_true(default_temperature("{'do_sample': true, 'temperature': 0}") == 0);
+    assert_true(default_temperature("llama", "{'do_sample': true, 'temperature': 0.25}", false) == 0.25f);
+    assert_true(default_temperature("llama", "{'do_sample': true, 'temperature': 0}", false) == 0);
+}
+
+static void qwen3_follows_its_makers_advice_for_each_mode(void **state)
+{
+    (void)state;
+    static const char released[] = "{'do_sample': true, 'temperature': 0.6, 'top_p': 0.95}";
+    assert_true(default_temperature("qwen3", released, false) == 0.7f);
+    assert_true(default_temperature("qwen3", released, true) == 0.6f);
+    assert_true(default_temperature("qwen3", "{'do_sample': true, 'temperature': 0.25}", false) == 0.25f);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_recommended_temperature_is_the_default_even_if_zero),
+        cmocka_unit_test(qwen3_follows_its_makers_advice_for_each_mode),
         cmocka_unit_test(the_text_is_the_same_alone_and_in_a_full_batch),
         cmocka_unit_test(the_largest_batch_runs),
         cmocka_unit_test(a_stream_flows_while_a_long_prompt_is_read),

@@ -1,0 +1,155 @@
+/* Tokens that a fine-tune adds, from tokenizer.json through the converter to ids; and the vocabularies of
+ * other converters. The expected pieces are those of the tokenizers library. */
+#include "base/util.h"
+#include "tests/support/checkpoint_copy.h"
+#include "tests/support/vocabulary.h"
+#include "text/split.h"
+#include "tools/slmctl/convert/convert.h"
+
+#define METASPACE(scheme)                                                                                    \
+    "{'normalizer':null,'pre_tokenizer':{'type':'Metaspace','replacement':'▁','prepend_scheme':'" scheme     \
+    "','split':false}}"
+#define ADDED_ID 380
+
+static struct error err;
+
+/* NULL if the converter refuses it. */
+static struct tokenizer *open_with(const char *fixture, const char *patch, const char *members)
+{
+    const char *copy = checkpoint_copy_new(fixture), *path = support_format("%s/tokenizer.json", copy);
+    checkpoint_copy_patch(copy, "tokenizer.json", patch);
+    json_t *tokenizer = json_load_file(path, 0, NULL);
+    json_t *token = json_loads(double_quotes(support_format("{'id': %d, %s}", ADDED_ID, members)), 0, NULL);
+    assert_int_equal(json_array_append_new(json_object_get(tokenizer, "added_tokens"), token), 0);
+    assert_int_equal(json_dump_file(tokenizer, path, 0), 0);
+    json_decref(tokenizer);
+    const struct convert_options options = { copy, support_scratch("tuned.gguf"), "f32", .quiet = true };
+    return convert_checkpoint(&options, &err) == 0 ? vocabulary_open(options.output) : NULL;
+}
+
+/* The text of the tokens, with the added one in braces. */
+static const char *spell(struct tokenizer *tokenizer, const char *text)
+{
+    struct token_list ids = vocabulary_encode(tokenizer, slice_of(text), ENCODE_TEXT);
+    const char *spelled = "";
+    for (size_t i = 0; i < ids.n_ids; i++) {
+        struct slice piece = tokenizer_text(tokenizer, ids.ids[i]);
+        spelled = support_format(ids.ids[i] == ADDED_ID ? "%s{%.*s}" : "%s%.*s", spelled, (int)piece.n_bytes,
+                                 piece.text);
+    }
+    return spelled;
+}
+
+static void added_words_are_cut_out_as_their_flags_say(void **state)
+{
+    (void)state;
+    static const char *const cases[][5] = {
+        { "qwen2", "{}", "'content': '[HOT]'", "a [HOT] b", "a {[HOT]} b" },
+        { "qwen2", "{}", "'content': '<ok>', 'lstrip': true, 'rstrip': true", "a \n<ok> b", "a{<ok>}b" },
+        { "qwen2", "{}", "'content': 'é1', 'normalized': true", "e\u03011", "{é1}" },
+        { "qwen2", "{}", "'content': 'é1'", "e\u03011", "é1" },
+        { "phi3", "{}", "'content': 'cav', 'normalized': true", "cav a cav xcav", "{ cav} a{ cav} xcav" },
+        { "phi3", "{}", "'content': 'cav'", "a cav b", " a {cav}  b" },
+        { "phi3", METASPACE("always"), "'content': 'cav', 'normalized': true", "cava cav b",
+          "{cav} a {cav} b" },
+        { "phi3", METASPACE("first"), "'content': 'cav'", "acavb", " a{cav}b" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct tokenizer *tokenizer = open_with(cases[i][0], cases[i][1], cases[i][2]);
+        assert_string_equal(spell(tokenizer, cases[i][3]), cases[i][4]);
+        tokenizer_close(tokenizer);
+    }
+}
+
+static void an_added_marker_shows_in_an_answer_and_cannot_be_typed(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = { { "<|ok|>", "false" },
+                                            { "<|LABEL_0|>", "true" },
+                                            { "[OK]", "true" } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *text = cases[i][0];
+        struct tokenizer *tokenizer =
+            open_with("qwen2", "{}", support_format("'content': '%s', 'special': %s", text, cases[i][1]));
+        int32_t ids[] = { ADDED_ID, tokenizer_find_marker(tokenizer, "<|im_start|>") };
+        assert_string_equal(vocabulary_decode(tokenizer, (struct token_list){ ids, 2, 2 }), text);
+        assert_string_equal(spell(tokenizer, text), text);
+        tokenizer_close(tokenizer);
+    }
+}
+
+static void what_cannot_be_followed_is_refused_by_name(void **state)
+{
+    (void)state;
+    assert_null(open_with("qwen2", "{}", "'content': 'cav', 'single_word': true"));
+    support_assert_contains(err.text, "\"cav\" has single_word");
+    assert_null(open_with("gemma3", "{}", "'content': 'cav', 'normalized': true, 'lstrip': true"));
+    support_assert_contains(err.text, "\"cav\" is normalized and has lstrip");
+}
+
+static void assert_encodes_like(json_t *changed, json_t *original, const char *text)
+{
+    struct tokenizer *tokenizer = vocabulary_open(vocabulary_write(original));
+    struct token_list ids = vocabulary_encode(tokenizer, slice_of(text), ENCODE_TEXT);
+    json_t *expected = json_array();
+    for (size_t i = 0; i < ids.n_ids; i++)
+        json_array_append_new(expected, json_integer(ids.ids[i]));
+    tokenizer_close(tokenizer);
+    tokenizer = vocabulary_open(vocabulary_write(changed));
+    recording_assert_ids(expected, vocabulary_encode(tokenizer, slice_of(text), ENCODE_TEXT), text);
+    json_decref(expected);
+    tokenizer_close(tokenizer);
+}
+
+static void ollamas_vocabularies_are_read(void **state)
+{
+    (void)state;
+    json_t *gemma = vocabulary_recorded("gemma4"), *type;
+    size_t id;
+    json_array_foreach (json_object_get(gemma, "token_type"), id, type)
+        if (json_integer_value(type) == TOKEN_TYPE_BYTE)
+            json_integer_set(type, TOKEN_TYPE_NORMAL);
+    assert_encodes_like(gemma, vocabulary_recorded("gemma4"), "a\r\u00a0\U0001F6A8");
+
+    static const char *const cases[][2] = { { "lfm2", "<|tool_call_start|>" },
+                                            { "llama-bpe", "<|start_header_id|>" } };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        json_t *vocabulary = vocabulary_recorded(cases[i][0]);
+        vocabulary_add(vocabulary, cases[i][1], TOKEN_TYPE_CONTROL);
+        json_object_set_new(vocabulary, "pre", json_string("default"));
+        assert_encodes_like(vocabulary, vocabulary_recorded(cases[i][0]), "It's 12345  bar\n\n");
+    }
+}
+
+static void the_newest_pre_tokenizers_cut_as_their_originals(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        { "qwen35", "x\u0301y|  | |1|2|3|4| \u0915\u093f|!\n" },
+        { "minicpm5", "x|\u0301y|   |123|4| \u0915|\u093f!\n" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct splitter *splitter;
+        struct slice piece;
+        const char *pieces = "";
+        assert_int_equal(
+            splitter_open(&splitter, split_rule_by_name(cases[i][0], strlen(cases[i][0])), false, &err), 0);
+        splitter_start(splitter, slice_of("x\u0301y   1234 \u0915\u093f!\n"));
+        while (splitter_next(splitter, &piece, &err) > 0)
+            pieces = support_format("%s|%.*s", pieces, (int)piece.n_bytes, piece.text);
+        assert_string_equal(pieces + 1, cases[i][1]);
+        splitter_close(splitter);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(added_words_are_cut_out_as_their_flags_say),
+        cmocka_unit_test(an_added_marker_shows_in_an_answer_and_cannot_be_typed),
+        cmocka_unit_test(what_cannot_be_followed_is_refused_by_name),
+        cmocka_unit_test(ollamas_vocabularies_are_read),
+        cmocka_unit_test(the_newest_pre_tokenizers_cut_as_their_originals),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
