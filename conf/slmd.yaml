@@ -10,7 +10,7 @@ model:
   # context: auto             # tokens per request; auto: the most that fits, from 512 to 4096
   # threads: auto             # physical cores, within the affinity mask and the CPU quota
   # kv_type: f16              # or q8_0, which takes about half the memory
-  # chat_format: auto         # or a format's name, for a file whose template is not recognised
+  # chat_format: auto         # or a format's name, to use in place of the model's own template
 
 memory:
   # limit: auto               # peak resident set, weights included, such as 768MiB or 1.5 GB;
