@@ -224,7 +224,7 @@ static void test_history_is_kept_only_where_it_is_set(void **state)
     support_assert_contains(history(&alarms, "--task u").err, "nothing is kept");
     const char *cases = support_scratch("cases.jsonl");
     support_assert_contains(history(&alarms, support_format("--cases | tee %s", cases)).out,
-                            "\"input\": \"by name\", \"expected\": \"");
+                            "\"input\": \"by name\", \"settings\": {}, \"expected\": \"");
     struct support_result score = support_run("%s score -c %s --task t --json %s", support_program("slmctl"),
                                               alarms.rig->daemon.config_path, cases);
     assert_int_equal(score.status, 0);

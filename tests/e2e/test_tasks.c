@@ -220,20 +220,20 @@ static void test_utf16_is_not_taken_for_one_padded_letter(void **state)
     }
 }
 
-static void test_a_misspelt_keyword_is_named(void **state)
+static void test_an_unknown_keyword_is_named(void **state)
 {
     struct rig *rig = start(
         state, "tasks:\n  fixed: {prompt: hi}\n  deaf: {subscribe: in, prompt: hi}\n"
-               "  s: {schema: {title: S, x-unit: a, properties: {typo: {anyOf: [{items: {maximun: 3}}]}}}}\n"
-               "  c: {tools: [{name: f, parameters: {$defs: {A: {additionalProperties: {enums: [a]}}}}}]}");
+               "  s: {schema: {title: S, x-unit: a, properties: {typo: {anyOf: [{items: {remark: 3}}]}}}}\n"
+               "  c: {tools: [{name: f, parameters: {$defs: {A: {additionalProperties: {widget: [a]}}}}}]}");
     const char *log = support_run("%s -c %s --check", support_program("slmd"), rig->daemon.config_path).err;
-    support_assert_contains(log, "tasks.s: unknown schema keyword: maximun");
-    support_assert_contains(log, "tasks.c: unknown schema keyword: enums");
+    support_assert_contains(log, "tasks.s: unknown schema keyword: remark");
+    support_assert_contains(log, "tasks.c: unknown schema keyword: widget");
     support_assert_contains(log, "tasks.deaf: the payload is not used");
     assert_null(strstr(log, "tasks.fixed"));
     rig_send(rig, "1", "\"task\": \"s\", \"prompt\": \"hi\"");
     support_assert_contains(rig_next_final(rig).payload,
-                            "\"warnings\": [\"unknown schema keyword: maximun\"]");
+                            "\"warnings\": [\"unknown schema keyword: remark\"]");
 }
 
 static void test_check_refuses_a_loop(void **state)
@@ -259,7 +259,7 @@ int main(void)
         RIG_TEST(test_a_stopping_daemon_without_state_accounts_for_each_message),
         RIG_TEST(test_a_bare_result_too_large_for_the_broker_leaves_an_error),
         RIG_TEST(test_utf16_is_not_taken_for_one_padded_letter),
-        RIG_TEST(test_a_misspelt_keyword_is_named),
+        RIG_TEST(test_an_unknown_keyword_is_named),
         cmocka_unit_test(test_check_refuses_a_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -58,8 +58,8 @@ static void put_request(json_t *line, struct slice payload)
     json_t *input = part ? json_incref(part) : text_value(request ? slice_of("") : payload);
     for (size_t i = 0; i < COUNT_OF(left_out); i++)
         json_object_del(request, left_out[i]);
-    json_object_set_new(line, "settings", request ? request : json_object());
     json_object_set_new(line, "input", input);
+    json_object_set_new(line, "settings", request ? request : json_object());
 }
 
 /* Where parsing would change how a number is written, and so the prompt, the item's text goes with it. */
