@@ -44,6 +44,7 @@ static int settle_template(struct task *task, const char *template, bool has_res
     if (task->each)
         template_list_names(template, SOURCE_PAYLOAD, task->payload_names);
     task->uses_key |= needs->uses[SOURCE_KEY];
+    task->shows_doubt |= needs->uses[SOURCE_DOUBTFUL];
     return 0;
 }
 
@@ -254,7 +255,7 @@ int task_settle_io(struct config *config, struct task *task, struct error *err)
         return task_blame(config, task, "when", err);
     if (settle_output(task, err))
         return task_blame(config, task, "output", err);
-    bool hides_doubt = task->output == OUTPUT_JSON || task->output == OUTPUT_TEXT;
+    bool hides_doubt = task->output != OUTPUT_REPLY && !task->shows_doubt;
     if (hides_doubt && task->min_certainty > 0 && !task->topics[TOPIC_REVIEW])
         return refuse("min_certainty", "needs review, or doubtful answers would be published like any other");
     return 0;

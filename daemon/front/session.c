@@ -30,6 +30,8 @@ struct session {
     struct publisher publisher;
     struct textfile textfile;
     struct absence absence;
+    _Atomic uint64_t last_sequence; /* of the messages that have come */
+    uint64_t acknowledged_sequence;
     struct mqtt_settings settings;
     bool has_run_before;     /* with a kept session */
     uint64_t filters_digest; /* of those that are noted for the next start */
@@ -55,6 +57,8 @@ static void on_message(void *context, const struct mqtt_message *received)
     if (is_status && !session->absence.is_catching_up) /* else it is that of an earlier run */
         status_note_message(&session->status, &message);
     intake_message(&session->intake, session->core, &message);
+    if (message.sequence > 0)
+        session->last_sequence = message.sequence;
     backlog_end_message(session->core->backlog, message.sequence);
 }
 
@@ -229,6 +233,7 @@ int session_run(struct session *session, const struct state *state)
     follow_filters(session);
     struct backlog_mark safe = backlog_safe_mark(session->core->backlog);
     mqtt_acknowledge(session->mqtt, safe.sequence);
+    session->acknowledged_sequence = safe.sequence;
     double next_ms = session->state == MQTT_DOWN ? session->connect_at_ms : INFINITY;
     if (session->state == MQTT_UP) {
         absence_note_connected(&session->absence, mqtt_limits(session->mqtt).is_session_present);
@@ -261,7 +266,8 @@ int session_check_subscriptions(struct session *session, struct error *err)
 
 bool session_has_signed_off(const struct session *session)
 {
-    return status_has_signed_off(&session->status) && outbox_load(session->core->outbox).n_bytes == 0;
+    return status_has_signed_off(&session->status) && outbox_load(session->core->outbox).n_bytes == 0 &&
+           session->acknowledged_sequence >= session->last_sequence;
 }
 
 int session_fd(const struct session *session)

@@ -18,7 +18,8 @@ int session_run(struct session *session, const struct state *state);
 bool session_is_subscribed(struct session *session);
 /* After that: fails if the broker has refused a task's subscription. */
 int session_check_subscriptions(struct session *session, struct error *err);
-/* Whether the broker has acknowledged every final and then the status `down`. */
+/* Whether the broker has acknowledged every final and then the status `down`, and slmd every message, which
+ * would else come again. */
 bool session_has_signed_off(const struct session *session);
 
 #endif

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "tests/support/endless.h"
 #include "tests/support/outage.h"
 #include "tests/support/process.h"
@@ -110,21 +111,26 @@ static void test_falls_back_to_3_1_1_only_if_it_must(void **state)
 
 static void test_reply_that_the_broker_hangs_up_over_is_given_up(void **state)
 {
-    /* Nagle's algorithm would hold the second request back until the connection has ended. */
-    struct rig *rig = rig_start_broker(state, "set_tcp_nodelay true");
+    struct rig *rig = rig_start_broker(state, NULL);
     for (int v5 = 0; v5 < 2; v5++) {
         pid_t pid = start_front(rig, v5 ? HANGS_UP_ONCE : REFUSES_5);
-        kill(rig->daemon.pid, SIGSTOP); /* so that it reads both */
-        rig_send(rig, "disliked", SHORT);
-        rig_send(rig, "next", "\"prompt\": \"hi\", \"max_tokens\": 200, \"top_k\": 8");
-        kill(rig->daemon.pid, SIGCONT);
+        rig_send(rig, "next", "\"prompt\": \"hi\", \"max_tokens\": 1000, \"top_k\": 8");
+        rig_send(rig, "disliked", SHORT); /* last, or the hang-up could cut the other off */
         rig_expect(rig, "next", NULL);
         daemon_await_log(&rig->daemon,
                          v5 ? "hangs up at every reply to " MY_REPLIES "disliked" : "it hangs up whenever");
-        rig_send(rig, "last", SHORT); /* a lost acknowledgement may repeat the final before it */
-        struct test_message last = client_await(&rig->client, MY_REPLIES "last");
+        /* The broker may still hang up over the error, and a request in between is lost. */
+        double start_ms = monotonic_ms();
+        struct test_client asker = client_open(&rig->broker, true, MY_REPLIES "last");
+        do
+            rig_send(rig, "last", SHORT);
+        while (poll(&(struct pollfd){ asker.fd, POLLIN, 0 }, 1, 200) == 0 && process_keep_waiting(start_ms));
+        struct test_message last = client_receive(&asker);
         assert_string_equal(message_string(&last, "type"), "done");
         daemon_stop(&rig->daemon);
+        client_close(&asker);
+        client_close(&rig->client);
+        rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
         process_end(pid, SIGKILL);
     }
 }

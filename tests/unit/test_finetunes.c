@@ -7,8 +7,8 @@
 #include "tools/slmctl/convert/convert.h"
 
 #define METASPACE(scheme)                                                                                    \
-    "{'normalizer':null,'pre_tokenizer':{'type':'Metaspace','replacement':'▁','prepend_scheme':'" scheme     \
-    "','split':false}}"
+    ("{'normalizer':null,'pre_tokenizer':{'type':'Metaspace','replacement':'▁','prepend_scheme':'" scheme    \
+     "','split':false}}")
 #define ADDED_ID 380
 
 static struct error err;

@@ -227,8 +227,9 @@ static json_t *random_number(const json_t *schema, bool is_integer, uint64_t *se
     static const char *const bounds[] = { "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum" };
     const json_t *bound = json_object_get(schema, bounds[support_random(seed) % COUNT_OF(bounds)]);
     int step = (int)(support_random(seed) % 3) - 1;
+    uint64_t beside = (uint64_t)json_integer_value(bound) + step; /* which may wrap */
     if (is_integer)
-        return json_integer((json_int_t)((uint64_t)json_integer_value(bound) + step));
+        return json_integer((json_int_t)beside);
     return json_real(bound ? json_number_value(bound) * (1 + step / 64.0) : step * 2.5e-6);
 }
 

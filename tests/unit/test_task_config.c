@@ -259,6 +259,8 @@ static void test_mistakes_name_line_and_key(void **state)
         { "  a: {subscribe: p, retain: true}", "retain: needs publish" },
         { "  a: {min_certainty: 0.5}", "min_certainty: needs a schema or tools" },
         { "  a: {subscribe: p, publish: q, schema: {}, output: json, min_certainty: 0.5}", "needs review" },
+        { "  a: {subscribe: p, publish: q, schema: {}, output: ['{json}'], min_certainty: 0.5}",
+          "needs review" },
         { "  a: {subscribe: p, review: r}", "review: needs min_certainty or documents" },
         { "  a: {subscribe: p, publish: o, output: {a: '{json}'}}",
           "output: has {json}, which needs a schema" },

@@ -18,7 +18,7 @@ systemd=("${deb[@]}" mmdebstrap e2fsprogs qemu-system-x86)
 bench=("${test[@]}" g++ cmake ninja-build)
 fuzz=("${build[@]}" libcmocka-dev clang python3)
 grep -qs jammy /etc/os-release || fuzz+=(libclang-rt-dev) # Ubuntu 22.04's clang brings it along
-lint=("${build[@]}" libcmocka-dev clang-format clang-tidy libsimde-dev libomp-dev shellcheck python3-venv)
+lint=("${fuzz[@]}" clang-format clang-tidy libsimde-dev libomp-dev shellcheck python3-venv)
 ci=("${test[@]}" "${lint[@]}" systemd) # for systemd-analyze
 
 case "${1:-}" in

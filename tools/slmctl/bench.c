@@ -2,6 +2,7 @@
  * compare: random ids, logits for a prompt's last token only, and no tokenizing or sampling. */
 #include <stdlib.h>
 
+#include "alloc.h"
 #include "base/machine.h"
 #include "base/util.h"
 #include "runner.h"
@@ -36,12 +37,9 @@ static int set_up(struct bench *bench, struct error *err)
         runner_load(&bench->runner, context, bench->n_threads, 1, err) < 0)
         return -1;
     bench->load_ms = monotonic_ms() - start_ms;
-    int32_t *ids = calloc(context, sizeof *ids);
-    if (!ids)
-        return error_set(err, ERR_MEMORY, "out of memory for %u ids", context);
+    bench->ids = alloc_check(calloc(context, sizeof *bench->ids));
     for (uint32_t i = 0; i < context; i++)
-        ids[i] = (int32_t)(sampler_random(0, i) * bench->runner.model->n_vocab);
-    bench->ids = ids;
+        bench->ids[i] = (int32_t)(sampler_random(0, i) * bench->runner.model->n_vocab);
     return 0;
 }
 
