@@ -51,7 +51,7 @@ static void on_message(void *context, const struct mqtt_message *received)
     if (probe_take_message(mqtt, message.topic) && !message.sequence)
         return;
     pthread_mutex_lock(&mqtt->lock);
-    message.is_session_present = mqtt->events.is_session_present;
+    message.is_session_present = mqtt->events.is_session_present && mqtt->is_session_present;
     pthread_mutex_unlock(&mqtt->lock);
     subscriptions_restore_topic(mqtt, (char *)message.topic); /* which lies in the reader's buffer */
     if (mqtt->options.on_message)
@@ -426,7 +426,8 @@ enum mqtt_state mqtt_poll(struct mqtt *mqtt, struct error *err)
     struct events events = mqtt->events;
     pthread_mutex_unlock(&mqtt->lock);
 
-    mqtt->is_session_present &= !events.connected || events.is_session_present;
+    if (events.connected && !events.is_session_present)
+        mqtt->is_session_present = false;
     if (mqtt->state == MQTT_CONNECTING && !mqtt->subscribing &&
         (change_version(mqtt, &events) || make_concession(mqtt, &events)))
         start_attempt(mqtt);

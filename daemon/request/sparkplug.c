@@ -214,7 +214,7 @@ static int refuse(const struct decoder *decoder)
 /* With the fewest digits that give it back. */
 static void write_real(struct writer *json, double value, bool is_float)
 {
-    char text[32];
+    char text[40];
     for (int n_digits = is_float ? FLT_DIG : DBL_DIG; n_digits <= DBL_DECIMAL_DIG; n_digits++) {
         snprintf(text, sizeof text, "%.*g", n_digits, value);
         if (is_float ? strtof(text, NULL) == value : strtod(text, NULL) == value)
