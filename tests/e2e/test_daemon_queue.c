@@ -95,7 +95,7 @@ static void test_full_queue_says_busy(void **state)
 static void test_full_kv_pool_does_not_lengthen_the_queue(void **state)
 {
     struct rig *rig = rig_start(state, support_endless_model(false),
-                                ENDLESS_CONFIG "queue.max_waiting: 1\nmemory.limit: 1GiB");
+                                ENDLESS_CONFIG "queue.max_waiting: 1\nmemory.limit: 1200MiB");
     static const char whole_context[] = "\"prompt\": \"go\", \"max_tokens\": 2000000";
     rig_send(rig, "1", whole_context);
     rig_send(rig, "2", whole_context);
