@@ -38,8 +38,7 @@ int64_t absence_note_message(struct absence *absence, bool ends_catching_up)
     return absence->heard_ms < 0 ? UNKNOWN_MS : now_ms - absence->heard_ms;
 }
 
-/* For the next start. */
-static void save(struct absence *absence)
+void absence_save(struct absence *absence)
 {
     char text[48];
     snprintf(text, sizeof text, "%" PRId64 " %" PRId64, system_boot_id(), (int64_t)absence->heard_ms);
@@ -64,10 +63,5 @@ void absence_note_connected(struct absence *absence, bool is_session_present)
     if (alive_ms > absence->heard_ms)
         absence->heard_ms = alive_ms;
     if (absence->saved_ms < absence->connected_ms || now_ms > absence->saved_ms + SAVE_MS)
-        save(absence);
-}
-
-void absence_note_leaving(struct absence *absence)
-{
-    save(absence);
+        absence_save(absence);
 }

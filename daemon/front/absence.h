@@ -21,7 +21,7 @@ void absence_note_connecting(struct absence *absence);
 int64_t absence_note_message(struct absence *absence, bool ends_catching_up);
 /* Now and then, while the connection is up. */
 void absence_note_connected(struct absence *absence, bool is_session_present);
-/* Before a connection that works is closed for good. */
-void absence_note_leaving(struct absence *absence);
+/* For the next start. */
+void absence_save(struct absence *absence);
 
 #endif

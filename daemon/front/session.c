@@ -344,7 +344,7 @@ void session_close(struct session *session)
     if (!session)
         return;
     if (session->state == MQTT_UP)
-        absence_note_leaving(&session->absence);
+        absence_save(&session->absence);
     mqtt_close(session->mqtt);
     input_reader_close(&session->intake.reader);
     free((char *)session->will.payload);

@@ -145,9 +145,7 @@ static char *write_info(const struct core *core, const struct state *state, cons
 
 static void put_process(json_t *object, const struct core *core)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    put_count(object, "timestamp_ms", (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000);
+    put_count(object, "timestamp_ms", (uint64_t)system_unix_ms());
     json_object_set_new(object, "uptime_s", json_figure((monotonic_ms() - core->start_ms) / 1e3));
 
     uint64_t rss_bytes, peak_rss_bytes;
@@ -158,6 +156,7 @@ static void put_process(json_t *object, const struct core *core)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     put_count(object, "major_faults", (uint64_t)usage.ru_majflt);
+    struct timespec now;
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
     json_object_set_new(object, "cpu_seconds_total",
                         json_real((double)now.tv_sec + round((double)now.tv_nsec / 1e5) / 1e4));
