@@ -42,7 +42,7 @@ struct task {
     const char *each;      /* paths, parted by bars; or NULL */
     json_t *payload_names; /* with each: its keys are the templates' placeholders for the payload */
     bool uses_key;
-    bool shows_doubt; /* its output has {doubtful} */
+    bool shows_doubt; /* its output is the whole final, or has {doubtful} */
     const json_t *when;
     struct condition *conditions;
     size_t n_conditions;

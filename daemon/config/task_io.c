@@ -255,8 +255,8 @@ int task_settle_io(struct config *config, struct task *task, struct error *err)
         return task_blame(config, task, "when", err);
     if (settle_output(task, err))
         return task_blame(config, task, "output", err);
-    bool hides_doubt = task->output != OUTPUT_REPLY && !task->shows_doubt;
-    if (hides_doubt && task->min_certainty > 0 && !task->topics[TOPIC_REVIEW])
-        return refuse("min_certainty", "needs review, or doubtful answers would be published like any other");
+    task->shows_doubt |= task->output == OUTPUT_REPLY;
+    if (!task->shows_doubt && task->min_certainty > 0 && !task->topics[TOPIC_REVIEW])
+        return refuse("min_certainty", "needs review, since this output cannot show doubt");
     return 0;
 }

@@ -53,8 +53,9 @@ static int write_template(struct writer *writer, const struct result *result, st
 void output_settle(struct result *result)
 {
     struct request *request = result->request;
-    request->route.is_for_review = result->is_doubtful && request->subscriber->topics[TOPIC_REVIEW];
-    if (request->route.is_for_review || request->subscriber->output != OUTPUT_TEMPLATE)
+    const struct task *task = request->subscriber;
+    request->route.is_for_review = result->is_doubtful && (task->topics[TOPIC_REVIEW] || !task->shows_doubt);
+    if (request->route.is_for_review || task->output != OUTPUT_TEMPLATE)
         return;
     /* The room that a done message would have had for the answer, the input and the sources. */
     size_t max_bytes = result->max_bytes + RESULT_INPUT_BYTES + request->n_passages * RESULT_SOURCE_BYTES;

@@ -13,7 +13,7 @@ struct route {
     char client[NAME_SIZE], id[NAME_SIZE];
     bool via_pool;                   /* it came under the pool's name, and is answered under that */
     bool is_task;                    /* the client is a task that subscribes */
-    bool is_for_review;              /* its result is doubtful, and the task has a topic for that */
+    bool is_for_review;              /* its result is doubtful, and kept from `publish` */
     char response_topic[TOPIC_SIZE]; /* an allowed Response Topic, or empty */
     struct slice correlation;        /* its text may be NULL */
 };

@@ -72,6 +72,29 @@ static void document_narrows_the_search_and_a_task_keeps_its_own(void **state)
     support_assert_contains(rig_ask(rig, "'task': 'all', 'prompt': 'E-043'", "no_sources").payload, "e043");
 }
 
+static void an_output_that_cannot_show_doubt_gets_no_doubtful_answer(void **state)
+{
+    make_index("none");
+    struct rig *rig = rig_start(
+        state, model(),
+        "tasks:\n"
+        "  right: {subscribe: in/right, publish: out, documents: m.db, schema: {const: 38}, output: json}\n"
+        "  wrong: {subscribe: in/wrong, publish: out, documents: m.db, schema: {const: 39}, output: json}\n"
+        "  shown: {subscribe: in/shown, publish: out, documents: m.db, schema: {const: 39},"
+        " output: {doubt: '{doubtful}'}}\n");
+    struct test_client plant = client_open(&rig->broker, true, "out");
+    struct test_client reviewer = client_open(&rig->broker, true, "slm/+/response/wrong/+");
+    client_publish(&rig->client, "in/wrong", "What does the pump weigh?");
+    struct test_message done = client_receive(&reviewer);
+    assert_true(json_is_true(message_find(&done, "doubtful")));
+    client_publish(&rig->client, "in/right", "What does the pump weigh?");
+    assert_string_equal(client_receive(&plant).payload, "38");
+    client_publish(&rig->client, "in/shown", "What does the pump weigh?");
+    support_assert_contains(client_receive(&plant).payload, "true");
+    client_close(&plant);
+    client_close(&reviewer);
+}
+
 static void a_reload_follows_the_models(void **state)
 {
     const char *reranker = support_scratch("r.gguf"), *original = support_tiny_model("bert-cross", "f32");
@@ -114,6 +137,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_mistake_is_refused_with_its_key),
         RIG_TEST(document_narrows_the_search_and_a_task_keeps_its_own),
+        RIG_TEST(an_output_that_cannot_show_doubt_gets_no_doubtful_answer),
         RIG_TEST(a_reload_follows_the_models),
         RIG_TEST(minilm_searches_inside_the_smallest_limit),
     };
