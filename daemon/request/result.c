@@ -251,9 +251,14 @@ static int compare_doubles(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-double percentile(double *values, size_t n_values, size_t percent)
+void sort_doubles(double *values, size_t n_values)
 {
     qsort(values, n_values, sizeof *values, compare_doubles);
+}
+
+double percentile(double *values, size_t n_values, size_t percent)
+{
+    sort_doubles(values, n_values);
     return values[div_up(n_values * percent, 100) - 1];
 }
 

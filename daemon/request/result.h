@@ -61,6 +61,7 @@ json_t *result_sources(const struct request *request);
 const char *result_code_name(enum result_code code);
 /* Of the sums over any number of answers. The first token of each comes out of the prefill. */
 void result_put_speeds(json_t *object, const struct engine_usage *usages, size_t n_usages);
+void sort_doubles(double *values, size_t n_values);
 /* By nearest rank, of at least one value. It sorts them. */
 double percentile(double *values, size_t n_values, size_t percent);
 /* A string for text that is not ours: cut to 511 bytes, with '?' for control characters and stray bytes. */

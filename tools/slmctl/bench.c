@@ -5,6 +5,7 @@
 #include "alloc.h"
 #include "base/machine.h"
 #include "base/util.h"
+#include "daemon/request/result.h"
 #include "runner.h"
 #include "sample/sampler.h"
 
@@ -82,7 +83,7 @@ static int measure(struct bench *bench, struct part *part, struct error *err)
     for (uint32_t i = 0; i < bench->n_runs; i++)
         if (time_run(bench, part->is_prompt, part->n_tokens, &part->tok_s[i], err) < 0)
             return -1;
-    cli_sort(part->tok_s, bench->n_runs);
+    sort_doubles(part->tok_s, bench->n_runs);
     return 0;
 }
 

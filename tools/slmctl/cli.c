@@ -12,6 +12,8 @@
 
 #include "base/bom.h"
 #include "base/util.h"
+#include "daemon/config/config.h"
+#include "daemon/util/json_pool.h"
 
 #define MAX_OPTIONS 48
 #define FIRST_LONG_CODE 256 /* getopt_long's code for option i is this plus i, beyond any letter */
@@ -308,15 +310,13 @@ char *cli_read_text(const char *path, size_t max_bytes, struct error *err)
     return NULL;
 }
 
-static int compare_doubles(const void *a, const void *b)
+int cli_load_config(struct config *config, const char *path, const char *model_path, const char *n_threads,
+                    struct error *err)
 {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-void cli_sort(double *values, size_t n_values)
-{
-    qsort(values, n_values, sizeof *values, compare_doubles);
+    json_pool_install();
+    if (config_load(config, path, err) || (model_path && config_set(config, "model.path", model_path, err)))
+        return -1;
+    return n_threads ? config_set(config, "model.threads", n_threads, err) : 0;
 }
 
 const char *member_string(const json_t *object, const char *key)

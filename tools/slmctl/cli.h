@@ -78,7 +78,12 @@ char *cli_read_text(const char *path, size_t max_bytes, struct error *err);
 int cli_read_stream(FILE *file, const char *name, size_t max_bytes, char **text, size_t *n_bytes,
                     struct error *err);
 
-void cli_sort(double *values, size_t n_values);
+/* For a command that prepares requests as the daemon does, before it makes any JSON. The model and the
+ * threads are the options' values, or NULL. Call config_free whatever the outcome. */
+struct config;
+int cli_load_config(struct config *config, const char *path, const char *model_path, const char *n_threads,
+                    struct error *err);
+
 /* A member of a JSON object, which may be NULL. */
 const char *member_string(const json_t *object, const char *key); /* "" where there is none */
 double member_number(const json_t *object, const char *key, double otherwise);

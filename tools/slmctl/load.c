@@ -6,6 +6,7 @@
 
 #include "base/bom.h"
 #include "base/util.h"
+#include "daemon/request/result.h"
 #include "output.h"
 #include "requester.h"
 
@@ -180,11 +181,9 @@ static json_t *percentiles(double *values, size_t n_values)
         size_t percent;
     } ranks[] = { { "p50", 50 }, { "p95", 95 }, { "p99", 99 }, { "max", 100 } };
     json_t *figures = n_values ? json_object() : json_null();
-    cli_sort(values, n_values);
-    for (size_t i = 0; n_values && i < COUNT_OF(ranks); i++) {
-        double value = values[div_up(n_values * ranks[i].percent, 100) - 1];
-        json_object_set_new(figures, ranks[i].key, json_real(round(value * 10) / 10));
-    }
+    for (size_t i = 0; n_values && i < COUNT_OF(ranks); i++)
+        json_object_set_new(figures, ranks[i].key,
+                            json_figure(percentile(values, n_values, ranks[i].percent)));
     return figures;
 }
 

@@ -69,13 +69,11 @@ int prompt_main(int argc, char **argv)
         .max_operands = 1,
     };
     a.text = argv[cli_parse(&syntax, argc, argv)];
-    json_pool_install();
 
     struct config config;
     struct error err;
-    bool failed = config_load(&config, a.config_path, &err) ||
-                  (a.model_path && config_set(&config, "model.path", a.model_path, &err)) ||
-                  print_prompt(&config, &a, &err);
+    bool failed =
+        cli_load_config(&config, a.config_path, a.model_path, NULL, &err) || print_prompt(&config, &a, &err);
     config_free(&config);
     return failed ? cli_fail(&err) : EXIT_SUCCESS;
 }

@@ -118,14 +118,11 @@ int score_main(int argc, char **argv)
         .max_operands = 1,
     };
     a.cases_path = argv[cli_parse(&syntax, argc, argv)];
-    json_pool_install();
 
     struct config config;
     struct error err;
-    bool failed = config_load(&config, a.config_path, &err) ||
-                  (a.model_path && config_set(&config, "model.path", a.model_path, &err)) ||
-                  (a.n_threads && config_set(&config, "model.threads", a.n_threads, &err)) ||
-                  score(&config, &a, &err);
+    bool failed =
+        cli_load_config(&config, a.config_path, a.model_path, a.n_threads, &err) || score(&config, &a, &err);
     config_free(&config);
     return failed ? cli_fail(&err) : EXIT_SUCCESS;
 }

@@ -399,15 +399,12 @@ int train_main(int argc, char **argv)
     double time_ms = INFINITY;
     if (a.time && (!units_parse(duration_units, a.time, &time_ms) || time_ms <= 0))
         return cli_usage_error("--time must be a duration with its unit, such as 90s or 10min");
-    json_pool_install();
 
     struct config config;
     struct training t = { .config = &config, .deadline_ms = monotonic_ms() + time_ms };
     struct error err;
-    bool failed = config_load(&config, a.config_path, &err) ||
-                  (a.model_path && config_set(&config, "model.path", a.model_path, &err)) ||
-                  (a.n_threads && config_set(&config, "model.threads", a.n_threads, &err)) ||
-                  train(&t, &a, &err);
+    bool failed =
+        cli_load_config(&config, a.config_path, a.model_path, a.n_threads, &err) || train(&t, &a, &err);
     free_training(&t);
     config_free(&config);
     return failed ? cli_fail(&err) : EXIT_SUCCESS;

@@ -8,6 +8,7 @@
 #include "../alloc.h"
 #include "../cli.h"
 #include "base/util.h"
+#include "daemon/request/result.h"
 
 #define Z_95 1.959964
 #define MAX_CONFUSIONS 10
@@ -160,7 +161,7 @@ void statistics_add_thresholds(json_t *object, const struct cases *cases, double
     if (isnan(error))
         return;
     json_t *list = json_array();
-    cli_sort(thresholds, COUNT_OF(thresholds));
+    sort_doubles(thresholds, COUNT_OF(thresholds));
     for (size_t i = 0; i < COUNT_OF(thresholds); i++)
         if (i == 0 || thresholds[i] > thresholds[i - 1])
             json_array_append_new(list, threshold_value(cases, thresholds[i]));

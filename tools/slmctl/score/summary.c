@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/request/result.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/score/statistics.h"
 
@@ -10,21 +11,15 @@
 #define MAX_SHOWN 20 /* of a field's labels, and of lines that went wrong; the JSON has all */
 #define LABEL_WIDTH 24
 
-static int compare_times(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-/* By nearest rank, over the cases that ran to an answer; 0 if none did. */
-static double percentile(const struct cases *cases, double share, bool of_first_token)
+/* Over the cases that ran to an answer; 0 if none did. */
+static double time_percentile(const struct cases *cases, size_t percent, bool of_first_token)
 {
     double times_ms[MAX_CASES];
     size_t n_times = 0;
     for (const struct test_case *item = cases->items; item < cases->items + cases->n_items; item++)
         if (item->total_ms > 0)
             times_ms[n_times++] = of_first_token ? item->ttft_ms : item->total_ms;
-    qsort(times_ms, n_times, sizeof *times_ms, compare_times);
-    return n_times ? round(times_ms[(size_t)ceil(share * (double)n_times) - 1]) : 0;
+    return n_times ? round(percentile(times_ms, n_times, percent)) : 0;
 }
 
 static void print_value(const char *label, const json_t *value)
@@ -219,8 +214,8 @@ json_t *summary_make(const struct cases *cases, const struct task *task, const s
     statistics_add_thresholds(summary, cases, task->min_certainty);
     if (earlier)
         json_object_set_new(summary, "comparison", statistics_compare(cases, earlier));
-    json_object_set_new(summary, "latency_p50_ms", json_real(percentile(cases, 0.5, false)));
-    json_object_set_new(summary, "latency_p95_ms", json_real(percentile(cases, 0.95, false)));
-    json_object_set_new(summary, "ttft_p50_ms", json_real(percentile(cases, 0.5, true)));
+    json_object_set_new(summary, "latency_p50_ms", json_real(time_percentile(cases, 50, false)));
+    json_object_set_new(summary, "latency_p95_ms", json_real(time_percentile(cases, 95, false)));
+    json_object_set_new(summary, "ttft_p50_ms", json_real(time_percentile(cases, 50, true)));
     return summary;
 }
