@@ -295,6 +295,11 @@ int engine_validate_json(const struct schema *schema, const char *json, size_t n
     return schema_validate(schema, (struct slice){ json, n_bytes }, err);
 }
 
+size_t engine_validate_json_bytes(const struct schema *schema, size_t n_bytes)
+{
+    return schema_validate_bytes(schema, n_bytes);
+}
+
 int engine_check_schema(const char *schema, struct error *err)
 {
     struct schema *compiled;

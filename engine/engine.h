@@ -219,6 +219,8 @@ int engine_compile_schema(const char *schema, struct schema **compiled, size_t *
 /* Takes well-formed JSON without blanks around it. ERR_INVALID says where it breaks the schema. ERR_LIMIT: no
  * verdict. */
 int engine_validate_json(const struct schema *schema, const char *json, size_t n_bytes, struct error *err);
+/* The most that it takes from malloc, which is not in the engine's plan. */
+size_t engine_validate_json_bytes(const struct schema *schema, size_t n_bytes);
 /* JSON Schema ignores a keyword that it does not know, so a misspelt one would lift a bound in silence. This
  * visits each in a schema, which may be NULL or malformed. */
 void engine_visit_unknown_keywords(const struct json_t *schema,

@@ -46,7 +46,7 @@ struct reading {
 };
 
 struct parts {
-    size_t pool_bytes, decoded_bytes, recent_bytes;
+    size_t pool_bytes, decoded_bytes, recent_bytes, pattern_bytes;
     bool has_iconv, has_sparkplug;
 };
 
@@ -60,6 +60,11 @@ static struct parts parts_for(const struct config *config)
         parts.has_sparkplug |= task->input == INPUT_SPARKPLUG;
         if (task->each || task->when || task->dedupe_ms > 0)
             parts.pool_bytes = packet_bytes;
+        for (size_t j = 0; j < task->n_conditions; j++)
+            if (task->conditions[j].schema)
+                parts.pattern_bytes =
+                    max_size(parts.pattern_bytes,
+                             engine_validate_json_bytes(task->conditions[j].schema, packet_bytes));
         if (task->dedupe_ms > 0 || task->retain)
             parts.recent_bytes = N_RECENTS * sizeof(struct recent);
     }
@@ -67,10 +72,12 @@ static struct parts parts_for(const struct config *config)
     return parts;
 }
 
+/* input_choose_item may be searching for a pattern on another thread. */
 size_t input_reader_bytes(const struct config *config)
 {
     struct parts parts = parts_for(config);
-    return parts.pool_bytes + parts.decoded_bytes + parts.recent_bytes + (parts.has_iconv ? ICONV_BYTES : 0) +
+    return parts.pool_bytes + parts.decoded_bytes + parts.recent_bytes + 2 * parts.pattern_bytes +
+           (parts.has_iconv ? ICONV_BYTES : 0) +
            (parts.has_sparkplug ? sparkplug_bytes(sizing_packet_bytes(config)) : 0);
 }
 

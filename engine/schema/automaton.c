@@ -77,8 +77,8 @@ static void close_subset(struct builder *builder, uint64_t *subset, bool is_star
 {
     uint64_t seen[MAX_WORDS];
     size_t n_stacked = 0, n_bytes = builder->n_words * sizeof *subset;
-    FOR_MEMBERS(index, builder, subset)
-    builder->stack[n_stacked++] = index;
+    FOR_MEMBERS (index, builder, subset)
+        builder->stack[n_stacked++] = index;
     memcpy(seen, subset, n_bytes);
     memset(subset, 0, n_bytes);
     for (; n_stacked > 0; builder->n_steps_left--) {
@@ -154,8 +154,7 @@ static int end_subset(struct builder *builder, uint64_t *subset)
 static int follow(struct builder *builder, size_t from, size_t symbol)
 {
     uint64_t *subset = begin_subset(builder);
-    FOR_MEMBERS(index, builder, builder->subsets + from * builder->n_words)
-    {
+    FOR_MEMBERS (index, builder, builder->subsets + from * builder->n_words) {
         struct nfa_state state = builder->nfa.states[index];
         if (state.kind == NFA_MATCH && symbol > 0)
             put(subset, index);

@@ -10,10 +10,9 @@
 #include "schema/compiler.h"
 #include "schema/shortest.h"
 
-#define MAX_CHAIN 32      /* subschemas for one value inside each other */
-#define MAX_CONDITIONS 4  /* followed for one value, each of which doubles its alternatives */
-#define MAX_STEPS 4000000 /* an anyOf beside an anyOf multiplies the work */
-#define AUTOMATON_STEPS 4000000
+#define MAX_CHAIN 32     /* subschemas for one value inside each other */
+#define MAX_CONDITIONS 4 /* followed for one value, each of which doubles its alternatives */
+#define MAX_STEPS 500000 /* an anyOf beside an anyOf multiplies the work */
 #define STEPS_PER_BRANCH 64
 #define MAX_TEXT_DEPTH 128
 
@@ -28,7 +27,7 @@ int compiler_too_large(struct compiler *compiler, int limit, const char *what)
                            limit, what);
 }
 
-static int check_steps(struct compiler *compiler)
+int compiler_check_steps(struct compiler *compiler)
 {
     return compiler->n_steps_left < 0 ? compiler_too_large(compiler, MAX_STEPS, "steps to combine its parts")
                                       : 0;
@@ -37,7 +36,7 @@ static int check_steps(struct compiler *compiler)
 int compiler_add_node(struct compiler *compiler, const struct schema_node *node)
 {
     struct schema *schema = compiler->schema;
-    if (check_steps(compiler) < 0)
+    if (compiler_check_steps(compiler) < 0)
         return -1;
     if (schema->n_nodes == SCHEMA_MAX_NODES)
         return compiler_too_large(compiler, SCHEMA_MAX_NODES, "nodes");
@@ -90,8 +89,7 @@ void compiler_conjoin(struct compiler *compiler, struct conjunction *all, size_t
 {
     if (!has_only(compiler, subschema, RULE_ALL_OF))
         add_once(all->subschemas, &all->n_subschemas, MAX_SUBSCHEMAS, subschema);
-    FOR_RULES(rule, compiler->schema, subschema)
-    {
+    FOR_RULES (rule, compiler->schema, subschema) {
         all->is_impossible |= rule->kind == RULE_TYPE && rule->number == 0;
         if (--compiler->n_steps_left >= 0 && rule->kind == RULE_ALL_OF)
             compiler_conjoin(compiler, all, rule->child);
@@ -103,6 +101,7 @@ void compiler_conjoin(struct compiler *compiler, struct conjunction *all, size_t
 void compiler_exclude(struct compiler *compiler, struct conjunction *all, size_t subschema)
 {
     const struct rule *rule = compiler->schema->rules + subschema;
+    compiler->has_exclusions = true;
     if (compiler->is_plain || compiler->n_steps_left < 0)
         return;
     if (rule->kind == RULE_END || !has_only(compiler, subschema, RULE_ANY_OF))
@@ -116,16 +115,19 @@ static bool are_same(const struct conjunction *a, const struct conjunction *b)
 {
     if (a->is_impossible || b->is_impossible)
         return a->is_impossible == b->is_impossible;
-    return a->n_subschemas == b->n_subschemas && a->n_excluded == b->n_excluded &&
+    return a->subschemas[0] == b->subschemas[0] && a->n_subschemas == b->n_subschemas &&
+           a->n_excluded == b->n_excluded &&
            memcmp(a->subschemas, b->subschemas, a->n_subschemas * sizeof *a->subschemas) == 0 &&
            memcmp(a->excluded, b->excluded, a->n_excluded * sizeof *a->excluded) == 0;
 }
 
 int compiler_find_union(struct compiler *compiler, const struct conjunction *all)
 {
-    for (size_t i = 0; i < compiler->schema->n_nodes; i++)
+    for (size_t i = 0; i < compiler->schema->n_nodes; i++) {
+        compiler->n_steps_left -= i % COMPARISONS_PER_STEP == 0;
         if (compiler->nodes[i].kind == NODE_UNION && are_same(&compiler->conjunctions[i], all))
             return (int)i;
+    }
     int index = compiler_add_node(compiler, &(struct schema_node){ .kind = NODE_UNION });
     if (index >= 0)
         compiler->conjunctions[index] = *all;
@@ -177,7 +179,7 @@ static int add_branches(struct compiler *compiler, const struct conjunction *all
 {
     compiler->n_steps_left -= STEPS_PER_BRANCH;
     if (all->is_impossible || compiler->n_steps_left < 0)
-        return check_steps(compiler);
+        return compiler_check_steps(compiler);
     for (; progress.part < all->n_subschemas; progress.part++, progress.rule = NULL) {
         progress.rule =
             progress.rule ? progress.rule : compiler->schema->rules + all->subschemas[progress.part];
@@ -231,9 +233,9 @@ static size_t measure_chain(struct compiler *compiler, size_t subschema, size_t 
         return *length > 0 ? *length : 1;
     *length = MAX_CHAIN + 2;
     size_t longest = 0;
-    FOR_RULES(rule, compiler->schema, subschema)
-    if (rule->kind >= RULE_ALL_OF)
-        longest = max_size(longest, measure_chain(compiler, rule->child, depth + 1));
+    FOR_RULES (rule, compiler->schema, subschema)
+        if (rule->kind >= RULE_ALL_OF)
+            longest = max_size(longest, measure_chain(compiler, rule->child, depth + 1));
     return *length = min_size(longest, MAX_CHAIN + 1) + 1;
 }
 
@@ -313,7 +315,6 @@ static void settle_sets(struct schema *schema)
 static int check_shortest(struct compiler *compiler)
 {
     struct schema *schema = compiler->schema;
-    settle_sets(schema);
     shortest_measure(schema);
     if (schema->nodes[0].min_bytes == SCHEMA_IMPOSSIBLE)
         return fail_impossible(compiler);
@@ -372,7 +373,7 @@ static int add_graph(struct compiler *compiler)
 {
     struct schema *schema = compiler->schema;
     struct conjunction all = { 0 };
-    schema->n_nodes = schema->n_edges = schema->n_automaton_bytes = compiler->n_known = 0;
+    schema->n_nodes = schema->n_edges = schema->n_automaton_bytes = compiler->n_wanted = 0;
     compiler->n_steps_left = MAX_STEPS;
     compiler_conjoin(compiler, &all, 0);
     if (compiler_find_union(compiler, &all) < 0)
@@ -382,7 +383,9 @@ static int add_graph(struct compiler *compiler)
             return -1;
     if (table_bytes(schema) > SCHEMA_MAX_TABLE_BYTES)
         return compiler_too_large(compiler, SCHEMA_MAX_TABLE_BYTES, "bytes once it is compiled");
-    return check_steps(compiler);
+    if (getenv("STEPS"))
+        fprintf(stderr, "%ld\n", MAX_STEPS - compiler->n_steps_left); // DBG
+    return compiler_check_steps(compiler);
 }
 
 static int compile(struct compiler *compiler)
@@ -393,16 +396,20 @@ static int compile(struct compiler *compiler)
     if (start < 0)
         return error_blame(compiler->err, "schema");
     compiler->constants = (struct slice){ schema->text + start, strlen(constants) };
-    compiler->n_automaton_steps_left = AUTOMATON_STEPS;
     if (check_chains(compiler) < 0)
         return -1;
     if (add_graph(compiler) < 0) {
         compiler->is_plain = true;
-        compiler->n_automaton_steps_left = table_bytes(schema) > SCHEMA_MAX_TABLE_BYTES ? 0 : AUTOMATON_STEPS;
-        if (add_graph(compiler) < 0)
+        if (!compiler->has_exclusions || add_graph(compiler) < 0)
             return -1;
     }
-    return check_shortest(compiler);
+    settle_sets(schema);
+    if (check_shortest(compiler) < 0)
+        return -1;
+    /* These take longest, so they wait until the limits are checked. They may show that no string fits. */
+    compiler_add_automata(compiler,
+                          min_size(SCHEMA_MAX_TABLE_BYTES - table_bytes(schema), MAX_AUTOMATON_BYTES));
+    return schema->n_automaton_bytes > 0 ? check_shortest(compiler) : 0;
 }
 
 static int compile_rules(struct schema *schema, struct error *err)

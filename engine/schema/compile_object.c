@@ -14,22 +14,35 @@ struct escapes {
     size_t n_escapes, n_ways;
 };
 
-/* The rules spell each key in one way. */
+/* Equal keys share their text. */
 static bool is_about(struct compiler *compiler, const struct rule *rule, enum rule_kind kind,
                      struct slice key)
 {
-    return rule->kind == kind && slice_equals(rule_text(compiler->schema, rule), key);
+    return rule->kind == kind && rule_text(compiler->schema, rule).text == key.text;
 }
+
+/* The first rule from this one on that is not about another key. */
+static const struct rule *skip_other_keys(struct compiler *compiler, const struct rule *first,
+                                          struct slice key)
+{
+    const struct rule *rule = first;
+    for (size_t text = key.text - compiler->schema->text; rule_names_key(rule) && rule->text != text;)
+        rule++;
+    compiler->n_steps_left -= 1 + (rule - first) / COMPARISONS_PER_STEP;
+    return rule;
+}
+
+#define FOR_RULES_OF_KEY(rule, compiler, subschema, key)                                                     \
+    for (const struct rule *(rule) = (compiler)->schema->rules + (subschema);                                \
+         ((rule) = skip_other_keys(compiler, rule, key))->kind != RULE_END; (rule)++)
 
 static bool has_rule(struct compiler *compiler, const struct conjunction *all, enum rule_kind kind,
                      struct slice key)
 {
-    FOR_ALL_RULES(rule, compiler, all)
-    {
-        compiler->n_steps_left--;
-        if (is_about(compiler, rule, kind, key))
-            return true;
-    }
+    for (size_t i = 0; i < all->n_subschemas; i++)
+        FOR_RULES_OF_KEY (rule, compiler, all->subschemas[i], key)
+            if (rule->kind == kind)
+                return true;
     return false;
 }
 
@@ -43,9 +56,8 @@ static struct conjunction member_of(struct compiler *compiler, const struct conj
     bool is_evaluated = false;
     for (size_t i = 0; i < all->n_subschemas; i++) {
         bool is_declared = false;
-        FOR_RULES(rule, schema, all->subschemas[i])
-        {
-            bool applies = is_about(compiler, rule, RULE_PROPERTY, key) ||
+        FOR_RULES_OF_KEY (rule, compiler, all->subschemas[i], key) {
+            bool applies = rule->kind == RULE_PROPERTY ||
                            (rule->kind == RULE_ADDITIONAL_PROPERTIES && !is_declared) ||
                            (rule->kind == RULE_PATTERN_PROPERTY &&
                             rule_has_key(schema, rule, key, &compiler->n_steps_left) == 1);
@@ -55,7 +67,6 @@ static struct conjunction member_of(struct compiler *compiler, const struct conj
             member.is_impossible |= rule->kind == RULE_PROPERTY_NAMES &&
                                     rules_accept(schema, rule->child, key, &compiler->n_steps_left) == 0;
             rest = rule->kind == RULE_UNEVALUATED_PROPERTIES ? rule : rest;
-            compiler->n_steps_left--;
         }
         is_evaluated |= is_declared;
     }
@@ -73,10 +84,12 @@ static int add_property(struct compiler *compiler, const struct conjunction *all
 {
     struct schema_edge edge = { key.text - compiler->schema->text, key.n_bytes + strlen(": "),
                                 .is_required = is_required };
-    compiler->n_steps_left -= object->n_edges / 2;
+    compiler->n_steps_left -= 1 + object->n_edges / COMPARISONS_PER_STEP;
+    if (compiler_check_steps(compiler) < 0)
+        return -1;
     for (struct schema_edge *other = compiler->edges + object->first_edge;
          other < compiler->edges + object->first_edge + object->n_edges; other++) {
-        if (slice_equals(schema_text(compiler->schema, other), schema_text(compiler->schema, &edge))) {
+        if (other->text == edge.text) {
             other->is_required |= is_required;
             return 0;
         }
@@ -93,6 +106,19 @@ static int add_property(struct compiler *compiler, const struct conjunction *all
     return value < 0 ? -1 : compiler_add_edge(compiler, edge);
 }
 
+/* Where the schema's text has the key, which is added unless the object has it already; or -1. */
+static int find_key(struct compiler *compiler, const struct schema_node *object, struct slice key)
+{
+    struct schema *schema = compiler->schema;
+    compiler->n_steps_left -= object->n_edges / COMPARISONS_PER_STEP;
+    for (const struct schema_edge *edge = schema_edges(schema, object);
+         edge < schema_edges(schema, object) + object->n_edges; edge++)
+        if (slice_equals((struct slice){ schema->text + edge->text, edge->n_bytes - strlen(": ") }, key))
+            return edge->text;
+    int start = rules_add_text(schema, key, compiler->err);
+    return start < 0 || rules_add_text(schema, slice_of(": "), compiler->err) < 0 ? -1 : start;
+}
+
 /* Where propertyNames is an enum, its names are as good as declared. */
 static int add_listed_keys(struct compiler *compiler, const struct conjunction *all,
                            const struct escapes *escapes, struct schema_node *object, struct slice list)
@@ -101,8 +127,8 @@ static int add_listed_keys(struct compiler *compiler, const struct conjunction *
     for (struct json_cursor name = { .rest = list }; json_text_next(&name);) {
         if (name.value.text[0] != '"')
             continue;
-        int start = rules_add_text(schema, name.value, compiler->err);
-        if (start < 0 || rules_add_text(schema, slice_of(": "), compiler->err) < 0)
+        int start = find_key(compiler, object, name.value);
+        if (start < 0)
             return error_blame(compiler->err, "schema");
         if (add_property(compiler, all, escapes, object,
                          (struct slice){ schema->text + start, name.value.n_bytes }, false) < 0)
@@ -116,11 +142,11 @@ static int add_properties(struct compiler *compiler, const struct conjunction *a
 {
     static const enum rule_kind kinds[] = { RULE_PROPERTY, RULE_REQUIRED };
     for (size_t i = 0; i < 2; i++)
-        FOR_ALL_RULES(rule, compiler, all)
-    if (rule->kind == kinds[i] &&
-        add_property(compiler, all, escapes, object, rule_text(compiler->schema, rule),
-                     rule->kind == RULE_REQUIRED) < 0)
-        return -1;
+        FOR_ALL_RULES (rule, compiler, all)
+            if (rule->kind == kinds[i] &&
+                add_property(compiler, all, escapes, object, rule_text(compiler->schema, rule),
+                             rule->kind == RULE_REQUIRED) < 0)
+                return -1;
     for (const struct escape *escape = escapes->list; escape < escapes->list + escapes->n_escapes; escape++)
         if (add_property(compiler, all, escapes, object, rule_text(compiler->schema, escape->rule),
                          escape->is_required) < 0)
@@ -138,8 +164,7 @@ static int add_key(struct compiler *compiler, const struct conjunction *all, con
     struct conjunction member = { 0 };
     for (size_t i = 0; i < all->n_subschemas; i++) {
         bool has_patterns = false;
-        FOR_RULES(rule, compiler->schema, all->subschemas[i])
-        {
+        FOR_RULES (rule, compiler->schema, all->subschemas[i]) {
             bool is_pattern = rule->kind == RULE_PATTERN_PROPERTY;
             if (is_pattern && (!matched || rule == matched))
                 pattern_list_add(&patterns, rule_text(compiler->schema, rule).text, !matched);
@@ -181,9 +206,9 @@ static int add_keys(struct compiler *compiler, const struct conjunction *all, co
 {
     struct schema_node keys = { .kind = NODE_KEYS, .first_edge = compiler->schema->n_edges };
     if (!compiler_listed(compiler, names).text && compiler_types(compiler, names) & TYPE_STRING) {
-        FOR_ALL_RULES(rule, compiler, all)
-        if (rule->kind == RULE_PATTERN_PROPERTY && add_key(compiler, all, names, rule) < 0)
-            return -1;
+        FOR_ALL_RULES (rule, compiler, all)
+            if (rule->kind == RULE_PATTERN_PROPERTY && add_key(compiler, all, names, rule) < 0)
+                return -1;
         if (wants_any_key(compiler, all, object) && add_key(compiler, all, names, NULL) < 0)
             return -1;
     }
@@ -197,9 +222,9 @@ static int add_object(struct compiler *compiler, const struct conjunction *all, 
     struct schema_node node = { .kind = NODE_OBJECT, .first_edge = compiler->schema->n_edges };
     struct conjunction names = { 0 };
     compiler_narrow_count(compiler, all, RULE_MIN_PROPERTIES, &node);
-    FOR_ALL_RULES(rule, compiler, all)
-    if (rule->kind == RULE_PROPERTY_NAMES)
-        compiler_conjoin(compiler, &names, rule->child);
+    FOR_ALL_RULES (rule, compiler, all)
+        if (rule->kind == RULE_PROPERTY_NAMES)
+            compiler_conjoin(compiler, &names, rule->child);
     struct slice listed = compiler_listed(compiler, &names);
     if (add_properties(compiler, all, escapes, &node) < 0 ||
         (listed.text && add_listed_keys(compiler, all, escapes, &node, listed) < 0))
@@ -228,8 +253,7 @@ static bool are_apart(struct compiler *compiler, const struct conjunction *all, 
 {
     struct conjunction both = *all;
     compiler_conjoin(compiler, &both, subschema);
-    FOR_ALL_RULES(rule, compiler, &both)
-    {
+    FOR_ALL_RULES (rule, compiler, &both) {
         if (rule->kind != RULE_REQUIRED || compiler->n_steps_left < 0)
             continue;
         struct conjunction member = member_of(compiler, &both, rule_text(compiler->schema, rule));
@@ -260,10 +284,9 @@ static size_t list_ways(struct compiler *compiler, const struct conjunction *all
     struct conjunction other = { 0 };
     size_t n_ways = 0;
     compiler_conjoin(compiler, &other, subschema);
-    FOR_ALL_RULES(rule, compiler, &other)
-    {
+    FOR_ALL_RULES (rule, compiler, &other) {
         struct slice key = rule_text(compiler->schema, rule);
-        bool is_about_key = rule->kind == RULE_PROPERTY || rule->kind == RULE_REQUIRED;
+        bool is_about_key = rule_names_key(rule);
         bool is_way = rule->kind == RULE_PROPERTY
                           ? can_break(compiler, all, rule)
                           : is_about_key && !has_rule(compiler, all, RULE_REQUIRED, key);

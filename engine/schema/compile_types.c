@@ -7,11 +7,12 @@
 #include "schema/lexer.h"
 #include "schema/pattern.h"
 
+#define AUTOMATON_STEPS 4000000 /* for all together */
+
 const struct rule *compiler_find_rule(struct compiler *compiler, const struct conjunction *all,
                                       enum rule_kind kind)
 {
-    FOR_ALL_RULES(rule, compiler, all)
-    {
+    FOR_ALL_RULES (rule, compiler, all) {
         compiler->n_steps_left--;
         if (rule->kind == kind)
             return rule;
@@ -33,8 +34,8 @@ unsigned compiler_types(struct compiler *compiler, const struct conjunction *all
 static unsigned wanted_types(struct compiler *compiler, const struct conjunction *all)
 {
     unsigned implied = 0;
-    FOR_ALL_RULES(rule, compiler, all)
-    implied |= rule_types(rule) == TYPE_ARRAY || rule_types(rule) == TYPE_OBJECT ? rule_types(rule) : 0;
+    FOR_ALL_RULES (rule, compiler, all)
+        implied |= rule_types(rule) == TYPE_ARRAY || rule_types(rule) == TYPE_OBJECT ? rule_types(rule) : 0;
     return implied && !compiler_find_rule(compiler, all, RULE_TYPE) ? implied : compiler_types(compiler, all);
 }
 
@@ -43,8 +44,7 @@ static size_t count_rules(struct compiler *compiler, const struct conjunction *a
                           const struct rule **last)
 {
     size_t count = 0;
-    FOR_ALL_RULES(rule, compiler, all)
-    {
+    FOR_ALL_RULES (rule, compiler, all) {
         compiler->n_steps_left--;
         if (rule_types(rule) & type && rule->kind != RULE_TYPE && rule->kind != RULE_ALL_OF) {
             *last = rule;
@@ -96,7 +96,7 @@ bool compiler_allows(struct compiler *compiler, const struct conjunction *all, s
 
 static int add_literal(struct compiler *compiler, struct slice text)
 {
-    compiler->n_steps_left -= (int64_t)compiler->n_literals / 4;
+    compiler->n_steps_left -= (int64_t)compiler->n_literals / COMPARISONS_PER_STEP;
     for (size_t i = 0; i < compiler->n_literals; i++)
         if (slice_equals(text, schema_text(compiler->schema, &compiler->literals[i])))
             return 0;
@@ -126,11 +126,11 @@ static int add_numbers(struct compiler *compiler, const struct conjunction *all,
     struct schema_node node = { .kind = NODE_INTEGER, .integer = { INT64_MIN, INT64_MAX } };
     if (type == TYPE_DECIMAL)
         node = (struct schema_node){ .kind = NODE_DECIMAL, .decimal = { -DBL_MAX, DBL_MAX } };
-    FOR_ALL_RULES(rule, compiler, all)
-    if (rule->kind >= RULE_MINIMUM && rule->kind <= RULE_EXCLUSIVE_MAXIMUM)
-        number_narrow(&node, rules_number(rule_text(compiler->schema, rule)),
-                      rule->kind == RULE_MAXIMUM || rule->kind == RULE_EXCLUSIVE_MAXIMUM,
-                      rule->kind >= RULE_EXCLUSIVE_MINIMUM);
+    FOR_ALL_RULES (rule, compiler, all)
+        if (rule->kind >= RULE_MINIMUM && rule->kind <= RULE_EXCLUSIVE_MAXIMUM)
+            number_narrow(&node, rules_number(rule_text(compiler->schema, rule)),
+                          rule->kind == RULE_MAXIMUM || rule->kind == RULE_EXCLUSIVE_MAXIMUM,
+                          rule->kind >= RULE_EXCLUSIVE_MINIMUM);
     return compiler_add_alternative(compiler, &node);
 }
 
@@ -139,8 +139,7 @@ void compiler_narrow_count(struct compiler *compiler, const struct conjunction *
                            struct schema_node *node)
 {
     node->count.max = UINT32_MAX;
-    FOR_ALL_RULES(rule, compiler, all)
-    {
+    FOR_ALL_RULES (rule, compiler, all) {
         if (rule->kind == min_kind)
             node->count.min = max_size(node->count.min, rule->number);
         else if (rule->kind == min_kind + 1)
@@ -160,28 +159,42 @@ static uint64_t hash_patterns(struct compiler *compiler, const struct pattern_li
     uint64_t hash = 0xcbf29ce484222325;
     for (const struct automaton_pattern *pattern = list->patterns;
          pattern < list->patterns + list->n_patterns; pattern++) {
-        for (const char *byte = pattern->text; *byte; byte++, compiler->n_steps_left--)
+        for (const char *byte = pattern->text; *byte; byte++)
             hash = (hash ^ (uint8_t)*byte) * 0x100000001b3;
+        compiler->n_steps_left -= (int64_t)strlen(pattern->text) / COMPARISONS_PER_STEP;
         hash = (hash ^ (256 + pattern->is_negated)) * 0x100000001b3;
     }
     return hash;
 }
 
-static uint32_t find_automaton(struct compiler *compiler, const struct pattern_list *list)
+static uint32_t want_automaton(struct compiler *compiler, const struct pattern_list *list)
 {
     uint64_t hash = hash_patterns(compiler, list);
-    for (size_t i = 0; i < compiler->n_known; i++)
-        if (compiler->known[i].hash == hash)
-            return compiler->known[i].place;
-    if (list->n_patterns == 0 || compiler->n_known == MAX_AUTOMATA)
+    for (size_t i = 0; i < compiler->n_wanted; i++)
+        if (compiler->wanted[i].hash == hash)
+            return i + 1;
+    if (list->n_patterns == 0 || compiler->n_wanted == MAX_AUTOMATA)
         return 0;
-    size_t start = compiler->schema->n_automaton_bytes;
-    size_t n_bytes =
-        automaton_build((struct automaton *)(compiler->automata + start), MAX_AUTOMATON_BYTES - start,
-                        list->patterns, list->n_patterns, &compiler->n_automaton_steps_left);
-    compiler->schema->n_automaton_bytes += n_bytes;
-    compiler->known[compiler->n_known] = (struct known_automaton){ hash, n_bytes > 0 ? start + 1 : 0 };
-    return compiler->known[compiler->n_known++].place;
+    compiler->wanted[compiler->n_wanted++] = (struct wanted_automaton){ *list, hash };
+    return compiler->n_wanted;
+}
+
+void compiler_add_automata(struct compiler *compiler, size_t max_bytes)
+{
+    struct schema *schema = compiler->schema;
+    uint32_t places[MAX_AUTOMATA + 1] = { 0 };
+    int64_t n_steps_left = AUTOMATON_STEPS;
+    for (size_t i = 0; i < compiler->n_wanted; i++) {
+        const struct pattern_list *list = &compiler->wanted[i].list;
+        size_t start = schema->n_automaton_bytes;
+        size_t n_bytes = automaton_build((struct automaton *)(compiler->automata + start), max_bytes - start,
+                                         list->patterns, list->n_patterns, &n_steps_left);
+        schema->n_automaton_bytes += n_bytes;
+        places[i + 1] = n_bytes > 0 ? start + 1 : 0;
+    }
+    for (struct schema_node *node = schema->nodes; node < schema->nodes + schema->n_nodes; node++)
+        if (node->kind == NODE_STRING || node->kind == NODE_KEY)
+            node->automaton = places[node->automaton];
 }
 
 struct schema_node compiler_string(struct compiler *compiler, const struct conjunction *all,
@@ -189,14 +202,13 @@ struct schema_node compiler_string(struct compiler *compiler, const struct conju
 {
     struct schema_node node = { .kind = NODE_STRING };
     compiler_narrow_count(compiler, all, RULE_MIN_LENGTH, &node);
-    FOR_ALL_RULES(rule, compiler, all)
-    {
+    FOR_ALL_RULES (rule, compiler, all) {
         if (rule->kind == RULE_PATTERN)
             pattern_list_add(&more, rule_text(compiler->schema, rule).text, false);
-        else if (rule->kind == RULE_FORMAT)
+        else if (rule->kind == RULE_FORMAT && formats[rule->number].pattern)
             pattern_list_add(&more, formats[rule->number].pattern, false);
     }
-    node.automaton = find_automaton(compiler, &more);
+    node.automaton = want_automaton(compiler, &more);
     return node;
 }
 
@@ -204,8 +216,7 @@ static int find_item(struct compiler *compiler, const struct conjunction *all, s
 {
     struct conjunction item = { 0 };
     bool is_evaluated = false;
-    FOR_ALL_RULES(rule, compiler, all)
-    {
+    FOR_ALL_RULES (rule, compiler, all) {
         bool applies = (rule->kind == RULE_ITEMS && index >= rule->number) ||
                        (rule->kind == RULE_PREFIX_ITEM && index == rule->number);
         if (applies)
@@ -223,8 +234,7 @@ static int add_array(struct compiler *compiler, const struct conjunction *all)
 {
     struct schema_node node = { .kind = NODE_ARRAY, .first_edge = compiler->schema->n_edges };
     compiler_narrow_count(compiler, all, RULE_MIN_ITEMS, &node);
-    FOR_ALL_RULES(rule, compiler, all)
-    {
+    FOR_ALL_RULES (rule, compiler, all) {
         node.is_unique |= rule->kind == RULE_UNIQUE_ITEMS;
         if (rule->kind == RULE_PREFIX_ITEM)
             node.n_edges = max_size(node.n_edges, rule->number + 1);

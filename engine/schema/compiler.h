@@ -10,6 +10,7 @@
 #define MAX_SUBSCHEMAS 24
 #define MAX_EXCLUDED 12
 #define MAX_AUTOMATA 256
+#define COMPARISONS_PER_STEP 16        /* in a tight loop; a step is some 10 ns */
 #define MAX_AUTOMATON_BYTES (48 << 10) /* of all together */
 
 /* The subschemas that one value must all satisfy, and those of which it must satisfy none. With neither, any
@@ -22,7 +23,7 @@ struct conjunction {
 
 #define FOR_ALL_RULES(rule, compiler, all)                                                                   \
     for (const uint16_t *part = (all)->subschemas; part < (all)->subschemas + (all)->n_subschemas; part++)   \
-    FOR_RULES(rule, (compiler)->schema, *part)
+        FOR_RULES (rule, (compiler)->schema, *part)
 
 struct pattern_list {
     struct automaton_pattern patterns[AUTOMATON_MAX_PATTERNS];
@@ -32,19 +33,21 @@ struct pattern_list {
 struct compiler {
     struct schema *schema; /* whose graph is in the tables below until it is packed */
     struct error *err;
-    bool is_plain; /* a second attempt, which leaves conditions and exclusions to the check */
-    int64_t n_steps_left, n_automaton_steps_left;
+    bool is_plain;       /* a second attempt, which leaves conditions and exclusions to the check */
+    bool has_exclusions; /* so that a second attempt would differ */
+    int64_t n_steps_left;
     struct slice constants; /* null, true and false, as a JSON array in the schema's text */
 
     struct schema_node nodes[SCHEMA_MAX_NODES];
     struct conjunction conjunctions[SCHEMA_MAX_NODES]; /* of the unions for values */
     struct schema_edge edges[SCHEMA_MAX_EDGES];
     alignas(struct automaton) char automata[MAX_AUTOMATON_BYTES];
-    struct known_automaton {
-        uint64_t hash; /* of its patterns */
-        uint32_t place;
-    } known[MAX_AUTOMATA];
-    size_t n_known;
+    /* Until compiler_add_automata, a string's `automaton` is an index into these, plus one. */
+    struct wanted_automaton {
+        struct pattern_list list;
+        uint64_t hash; /* of the patterns */
+    } wanted[MAX_AUTOMATA];
+    size_t n_wanted;
     uint8_t chain_lengths[SCHEMA_MAX_RULES];
 
     /* Of the union that is being filled. */
@@ -54,7 +57,7 @@ struct compiler {
     bool is_scored;
 };
 
-/* These count their work, which compiler_add_node looks at. */
+/* These count their work, which compiler_check_steps looks at. */
 
 /* Adds a subschema, and those that hold with it. */
 void compiler_conjoin(struct compiler *compiler, struct conjunction *all, size_t subschema);
@@ -66,16 +69,19 @@ const struct rule *compiler_find_rule(struct compiler *compiler, const struct co
 struct slice compiler_listed(struct compiler *compiler, const struct conjunction *all);
 unsigned compiler_types(struct compiler *compiler, const struct conjunction *all);
 bool compiler_allows(struct compiler *compiler, const struct conjunction *all, struct slice value);
-/* A node with the counts that the rules allow, and the automaton of their patterns and those in `more`. */
+/* A node with the counts that the rules allow, which wants an automaton of their patterns and `more`. */
 struct schema_node compiler_string(struct compiler *compiler, const struct conjunction *all,
                                    struct pattern_list more);
 void compiler_narrow_count(struct compiler *compiler, const struct conjunction *all, enum rule_kind min_kind,
                            struct schema_node *node);
 void pattern_list_add(struct pattern_list *list, const char *text, bool is_negated);
+/* Builds the automata that the strings want, as far as max_bytes and a number of steps suffice. */
+void compiler_add_automata(struct compiler *compiler, size_t max_bytes);
 
 /* Each returns -1 after setting the error. */
 
 int compiler_too_large(struct compiler *compiler, int limit, const char *what);
+int compiler_check_steps(struct compiler *compiler);
 int compiler_add_node(struct compiler *compiler, const struct schema_node *node);
 int compiler_add_edge(struct compiler *compiler, struct schema_edge edge);
 int compiler_add_alternative(struct compiler *compiler, const struct schema_node *node);

@@ -53,15 +53,16 @@
 
 #define UUID(version, variant) HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
 #define JSON_POINTER "(?:/(?:[^~]|~[01])*)?"
-#define BASE64 "[A-Za-z0-9+/]"
+#define SEXTET "[A-Za-z0-9+/]"
+#define BASE64 "(?:" SEXTET "{4})*(?:" SEXTET "{2}==|" SEXTET "{3}=)?"
 
 #define STRING(name, pattern)                                                                                \
     {                                                                                                        \
-        name, "^" pattern "$", NULL, NULL                                                                    \
+        name, "^" pattern "$", NULL, NULL, false                                                             \
     }
 #define RANGE(name, min, max)                                                                                \
     {                                                                                                        \
-        name, NULL, #min, #max                                                                               \
+        name, NULL, #min, #max, false                                                                        \
     }
 
 const struct format formats[] = {
@@ -82,10 +83,15 @@ const struct format formats[] = {
     STRING("iri-reference", URI_REFERENCE(WIDE)),
     STRING("uri-template", "(?:" PART(":@/?#\\[\\]" WIDE) "|\\{[+#./;?&]?\\w+\\*?(?:,\\w+\\*?)*\\})*"),
     STRING("uuid", UUID(HEX, HEX)),
+    STRING("uuid1", UUID("1", "[89ABab]")),
     STRING("uuid4", UUID("4", "[89ABab]")),
+    STRING("uuid5", UUID("5", "[89ABab]")),
+    STRING("uuid7", UUID("7", "[89ABab]")),
     STRING("json-pointer", JSON_POINTER),
     STRING("relative-json-pointer", "(?:0|[1-9]\\d*)(?:#|" JSON_POINTER ")"),
-    STRING("byte", "(?:" BASE64 "{4})*(?:" BASE64 "{2}==|" BASE64 "{3}=)?"),
+    STRING("byte", BASE64),
+    STRING("base64", BASE64),
+    { .name = "regex", .is_regex = true },
     RANGE("int8", -128, 127),
     RANGE("int16", -32768, 32767),
     RANGE("int32", -2147483648, 2147483647),

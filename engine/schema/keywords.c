@@ -199,7 +199,7 @@ const struct keyword keywords[] = {
 static const struct keyword *find_keyword(const char *name)
 {
     const struct keyword *keyword = keywords;
-    while (keyword->name && strcmp(keyword->name, name) != 0)
+    while (keyword->name && (keyword->name[0] != name[0] || strcmp(keyword->name, name) != 0))
         keyword++;
     return keyword->name ? keyword : NULL;
 }
@@ -238,6 +238,15 @@ static bool has_keywords(const json_t *subschema)
 
 /* --- Slips --- */
 
+/* A bit for each character, whatever its case. One edit changes at most two. */
+static uint32_t letters_of(const char *name)
+{
+    uint32_t letters = 0;
+    for (; *name; name++)
+        letters |= 1u << (*name & 31);
+    return letters;
+}
+
 /* Names that differ in their digits, as line1 and line2 do, are meant to. */
 static bool is_slip_for(const char *name, const char *meant)
 {
@@ -247,6 +256,7 @@ static bool is_slip_for(const char *name, const char *meant)
         n_common++;
     return n_bytes <= n_meant_bytes + max_edits && n_meant_bytes <= n_bytes + max_edits &&
            !isdigit((unsigned char)name[n_common]) && !isdigit((unsigned char)meant[n_common]) &&
+           (size_t)__builtin_popcount(letters_of(name) ^ letters_of(meant)) <= 2 * max_edits &&
            spelling_distance(name, meant) <= max_edits;
 }
 
@@ -319,7 +329,7 @@ static int check_required(const json_t *subschema, size_t *n_steps, struct error
         const char *name = json_string_value(json_array_get(required, i)), *key;
         if (json_object_get(properties, name))
             continue;
-        *n_steps += json_object_size(properties) * (1 + strlen(name) / 4);
+        *n_steps += json_object_size(properties) * (2 + strlen(name) * strlen(name) / 8);
         json_object_foreach (properties, key, member)
             if (is_slip_for(name, key) && !lists(required, key))
                 return error_set(err, ERR_INVALID,

@@ -21,11 +21,12 @@ int pattern_search(struct pattern *pattern, struct slice subject, int64_t *n_ste
 /* All three, for a text that pattern_new has accepted before. */
 int pattern_search_once(struct slice text, struct slice subject, int64_t *n_steps_left);
 
-/* A value of the keyword `format`. One with neither a pattern nor a range restricts nothing. */
+/* A value of the keyword `format`. One with only a name restricts nothing. */
 struct format {
     const char *name;
     const char *pattern;   /* of a string */
     const char *min, *max; /* of a number, as JSON */
+    bool is_regex;         /* the string is itself a pattern */
 };
 
 extern const struct format formats[];

@@ -249,8 +249,10 @@ static int read_bound(struct reader *reader, enum rule_kind kind, const json_t *
 
 static int read_format(struct reader *reader, const struct format *format)
 {
+    if (format && (format->pattern || format->is_regex))
+        return add_rule(reader, RULE_FORMAT, format - formats);
     if (!format || !format->min)
-        return format && format->pattern ? add_rule(reader, RULE_FORMAT, format - formats) : 0;
+        return 0;
     if (add_rule(reader, RULE_MINIMUM, 0) < 0 || add_text(reader, slice_of(format->min)) < 0)
         return -1;
     return add_rule(reader, RULE_MAXIMUM, 0) < 0 ? -1 : add_text(reader, slice_of(format->max));
@@ -439,6 +441,28 @@ static void share_rules(struct reader *reader, struct subschema *latest, size_t 
     }
 }
 
+static int compare_keys(const void *a, const void *b, void *context)
+{
+    const struct schema *schema = context;
+    struct slice first = rule_text(schema, &schema->rules[*(const uint16_t *)a]),
+                 second = rule_text(schema, &schema->rules[*(const uint16_t *)b]);
+    return memcmp(first.text, second.text, min_size(first.n_bytes, second.n_bytes));
+}
+
+/* So that the compiler can tell keys apart by their places. In its quotes, no key is the start of another. */
+static void share_keys(struct schema *schema)
+{
+    uint16_t sorted[SCHEMA_MAX_RULES];
+    size_t n_sorted = 0;
+    for (size_t i = 0; i < schema->n_rules; i++)
+        if (rule_names_key(&schema->rules[i]))
+            sorted[n_sorted++] = i;
+    qsort_r(sorted, n_sorted, sizeof *sorted, compare_keys, schema);
+    for (size_t i = 1; i < n_sorted; i++)
+        if (compare_keys(&sorted[i - 1], &sorted[i], schema) == 0)
+            schema->rules[sorted[i]].text = schema->rules[sorted[i - 1]].text;
+}
+
 static int read_all(struct reader *reader, const json_t *root)
 {
     struct schema *schema = reader->schema;
@@ -454,6 +478,7 @@ static int read_all(struct reader *reader, const json_t *root)
     }
     for (struct rule *rule = schema->rules; rule < schema->rules + schema->n_rules; rule++)
         rule->child = reader->subschemas[rule->child].first_rule;
+    share_keys(schema);
     return 0;
 }
 

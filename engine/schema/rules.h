@@ -48,7 +48,7 @@ enum rule_kind {
 
     RULE_MIN_PROPERTIES,
     RULE_MAX_PROPERTIES,
-    RULE_PROPERTY,         /* text: the key, as a JSON string */
+    RULE_PROPERTY,         /* text: the key, as a JSON string; equal keys share it */
     RULE_NO_PROPERTY,      /* an empty `properties`, which forbids nothing but asks for no keys */
     RULE_PATTERN_PROPERTY, /* text: as for RULE_PATTERN */
     RULE_ADDITIONAL_PROPERTIES,
@@ -100,6 +100,11 @@ long double rules_number(struct slice value);
 static inline struct slice rule_text(const struct schema *schema, const struct rule *rule)
 {
     return (struct slice){ schema->text + rule->text, rule->n_bytes };
+}
+
+static inline bool rule_names_key(const struct rule *rule)
+{
+    return rule->kind == RULE_PROPERTY || rule->kind == RULE_REQUIRED;
 }
 
 /* The types of the values that it can refuse. */

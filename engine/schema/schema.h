@@ -94,9 +94,10 @@ size_t schema_bytes(const struct schema *schema);
 /* From those bytes, which need not be aligned. With `to` itself, after they have been moved. */
 void schema_copy(struct schema *to, const void *from);
 /* Checks well-formed JSON without blanks around it. ERR_INVALID gives the JSON Pointer, the value and the
- * rule that it breaks; ERR_LIMIT means that there is no verdict. It takes PATTERN_HEAP_BYTES and a copy of
- * one string. */
+ * rule that it breaks; ERR_LIMIT means that there is no verdict. */
 int schema_validate(const struct schema *schema, struct slice value, struct error *err);
+/* The most heap that this takes. */
+size_t schema_validate_bytes(const struct schema *schema, size_t n_value_bytes);
 
 /* The same for a tree, with its reals in 15 digits if those give all of them back. */
 int schema_validate_tree(const struct schema *schema, const json_t *value, struct error *err);
@@ -104,11 +105,12 @@ int schema_validate_tree(const struct schema *schema, const json_t *value, struc
  * or 0 if it is too long. */
 size_t schema_format_literal(const json_t *value, char *out);
 
-/* NULL for a string that may hold anything. */
+/* NULL for a string that may hold anything, and until the compiler has built the automata. */
 static inline const struct automaton *schema_automaton(const struct schema *schema,
                                                        const struct schema_node *string)
 {
-    return string->automaton ? (const struct automaton *)(schema->automata + string->automaton - 1) : NULL;
+    bool is_built = string->automaton && schema->n_automaton_bytes > 0;
+    return is_built ? (const struct automaton *)(schema->automata + string->automaton - 1) : NULL;
 }
 
 static inline const struct schema_edge *schema_edges(const struct schema *schema,

@@ -13,7 +13,8 @@
 #define MAX_STEPS 20000000 /* alternatives inside alternatives multiply the work */
 #define BYTES_PER_STEP 4
 #define STEPS_PER_NUMBER 16
-#define MAX_DEPTH 256 /* of subschemas inside each other */
+#define STEPS_PER_PATTERN 10000 /* to compile the largest */
+#define MAX_DEPTH 256           /* of subschemas inside each other */
 #define MAX_NUMBER_BYTES 400
 #define MAX_QUOTED_BYTES 80
 
@@ -86,8 +87,8 @@ static size_t count_parts(struct validator *validator, struct slice value)
 {
     size_t count = 0;
     if (value.text[0] != '"') {
-        FOR_MEMBERS(member, validator, value)
-        count++;
+        FOR_MEMBERS (member, validator, value)
+            count++;
         return count;
     }
     spend(validator, value.n_bytes);
@@ -99,9 +100,9 @@ static size_t count_parts(struct validator *validator, struct slice value)
 /* Its text is NULL if there is none. */
 static struct slice find_property(struct validator *validator, struct slice object, struct slice key)
 {
-    FOR_MEMBERS(member, validator, object)
-    if (are_same_strings(member.key, key))
-        return member.value;
+    FOR_MEMBERS (member, validator, object)
+        if (are_same_strings(member.key, key))
+            return member.value;
     return (struct slice){ 0 };
 }
 
@@ -129,11 +130,11 @@ static bool are_same(struct validator *validator, struct slice a, struct slice b
     if (a.text[0] != b.text[0] || !json_text_is_container(a))
         return a.text[0] == '"' && b.text[0] == '"' && are_same_strings(a, b);
     struct json_cursor other = { .rest = b };
-    FOR_MEMBERS(member, validator, a)
-    if (!next_member(validator, &other) ||
-        !are_same(validator, member.value,
-                  member.key.text ? find_property(validator, b, member.key) : other.value))
-        return false;
+    FOR_MEMBERS (member, validator, a)
+        if (!next_member(validator, &other) ||
+            !are_same(validator, member.value,
+                      member.key.text ? find_property(validator, b, member.key) : other.value))
+            return false;
     return !json_text_next(&other);
 }
 
@@ -181,6 +182,17 @@ static bool is_multiple(struct slice value, struct slice divisor)
     return rest == 0;
 }
 
+/* As pattern_search answers. */
+static int is_pattern(struct validator *validator, struct slice text)
+{
+    struct pattern *pattern = NULL;
+    struct error err;
+    int result = pattern_new(&pattern, text, false, &err) == 0 ? 1 : err.code == ERR_INVALID ? 0 : -1;
+    pattern_free(pattern);
+    return spend(validator, STEPS_PER_PATTERN * BYTES_PER_STEP) ? result : -1;
+}
+
+/* A pattern without text matches the strings that are patterns. */
 static bool matches(struct validator *validator, struct slice pattern, struct slice string)
 {
     bool has_escapes = memchr(string.text, '\\', string.n_bytes) != NULL;
@@ -188,9 +200,10 @@ static bool matches(struct validator *validator, struct slice pattern, struct sl
     if (plain.text)
         json_text_write_plain(&plain, string);
     struct slice subject = has_escapes ? (struct slice){ plain.text, plain.n_bytes } : inside(string);
-    int result = subject.text && spend(validator, string.n_bytes)
-                     ? pattern_search_once(pattern, subject, &validator->n_steps_left)
-                     : -1;
+    int result = -1;
+    if (subject.text && spend(validator, string.n_bytes))
+        result = pattern.text ? pattern_search_once(pattern, subject, &validator->n_steps_left)
+                              : is_pattern(validator, subject);
     free(plain.text);
     validator->n_steps_left = result < 0 ? -1 : validator->n_steps_left;
     return result == 1;
@@ -268,8 +281,7 @@ static bool members_keep(struct validator *validator, const struct rule *rules, 
                          struct slice container)
 {
     size_t index = 0;
-    FOR_MEMBERS(member, validator, container)
-    {
+    FOR_MEMBERS (member, validator, container) {
         const struct rule *next = rule;
         do {
             bool is_for_key = next->kind == RULE_PROPERTY_NAMES;
@@ -286,17 +298,17 @@ static bool members_keep(struct validator *validator, const struct rule *rules, 
 
 static bool is_unique(struct validator *validator, struct slice array)
 {
-    FOR_MEMBERS(item, validator, array)
-    if (is_among(validator, item, item.value))
-        return false;
+    FOR_MEMBERS (item, validator, array)
+        if (is_among(validator, item, item.value))
+            return false;
     return true;
 }
 
 static bool contains(struct validator *validator, const struct rule *rule, struct slice array)
 {
     size_t count = 0;
-    FOR_MEMBERS(item, validator, array)
-    count += holds(validator, rule->child, item.value);
+    FOR_MEMBERS (item, validator, array)
+        count += holds(validator, rule->child, item.value);
     return count >= rule[1].number && count <= rule[2].number;
 }
 
@@ -352,7 +364,10 @@ static bool keeps(struct validator *validator, const struct rule *rules, const s
     case RULE_PATTERN:
         return matches(validator, text, value);
     case RULE_FORMAT:
-        return matches(validator, slice_of(formats[rule->number].pattern), value);
+        return matches(validator,
+                       formats[rule->number].is_regex ? (struct slice){ 0 }
+                                                      : slice_of(formats[rule->number].pattern),
+                       value);
     case RULE_UNIQUE_ITEMS:
         return is_unique(validator, value);
     case RULE_CONTAINS:
@@ -504,6 +519,15 @@ int schema_validate(const struct schema *schema, struct slice value, struct erro
     write_quoted(&writer, validator.fault.value);
     write_fault(&writer, schema, validator.fault.rule);
     return error_set(err, ERR_INVALID, "%.*s", (int)writer.n_bytes, text);
+}
+
+/* Only patterns allocate: PCRE2, and a string without its escapes. */
+size_t schema_validate_bytes(const struct schema *schema, size_t n_value_bytes)
+{
+    for (const struct rule *rule = schema->rules; rule < schema->rules + schema->n_rules; rule++)
+        if (rule->kind == RULE_PATTERN || rule->kind == RULE_FORMAT || rule->kind == RULE_PATTERN_PROPERTY)
+            return PATTERN_HEAP_BYTES + n_value_bytes;
+    return 0;
 }
 
 int schema_validate_tree(const struct schema *schema, const json_t *value, struct error *err)

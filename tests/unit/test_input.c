@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "daemon/request/input.h"
+#include "schema/pattern.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/rig.h"
 #include "tests/support/sparkplug.h"
@@ -154,6 +155,15 @@ static void test_when_takes_constants_and_schemas(void **state)
     assert_cases((const char *const[][2]){ { "TRIP\r\n", "TRIP" }, { "OK", "-" } }, 2);
 }
 
+static void test_the_plan_has_room_for_a_pattern_of_when(void **state)
+{
+    (void)state;
+    load("subscribe: in/+, when: {payload.tag: {minLength: 2}}");
+    size_t n_bytes = input_reader_bytes(&config);
+    load("subscribe: in/+, when: {payload.tag: {pattern: ^P}}");
+    assert_true(input_reader_bytes(&config) >= n_bytes + PATTERN_HEAP_BYTES);
+}
+
 static void test_dedupe_passes_every_change(void **state)
 {
     (void)state;
@@ -281,6 +291,7 @@ int main(void)
         cmocka_unit_test_teardown(test_each_steps_into_arrays_and_objects, release),
         cmocka_unit_test_teardown(test_a_job_does_not_repeat_its_batch, release),
         cmocka_unit_test_teardown(test_when_takes_constants_and_schemas, release),
+        cmocka_unit_test_teardown(test_the_plan_has_room_for_a_pattern_of_when, release),
         cmocka_unit_test_teardown(test_dedupe_passes_every_change, release),
         cmocka_unit_test_teardown(test_a_retained_result_is_cleared_once, release),
         cmocka_unit_test_teardown(test_other_encodings_become_utf8, release),

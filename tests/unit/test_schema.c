@@ -106,6 +106,8 @@ static void limits_hold_on_both_sides(void **state)
     assert_refused(support_format("{'properties': {%s'z': {}}}",
                                   repeat("'%1$d': {'type': 'number', 'minimum': %1$d}, ", 700)),
                    "2048 nodes");
+    schemas_compile(support_format("{'properties': {%s'z': {}}, 'required': [%s'z']}",
+                                   repeat("'%d': {'type': 'string'}, ", 1000), repeat("'%d', ", 600)));
     /* 40 to the power of four combinations, none of which makes a node. */
     const char *many = support_format("'anyOf': [%strue]", repeat("true, ", 39));
     assert_refused(support_format("{'type': 'null', '$ref': '#/a', %s, 'a': {'$ref': '#/b', %s}, "

@@ -70,6 +70,8 @@ static void formats_are_enforced(void **state)
                   "!'1:2:3:4:5:6:7::8'");
     ASSERT_FORMAT("uri", "'opc.tcp://u@[::1]:4840/a%20b?c#d'", "'urn:a:b'", "!'/a'", "!'http://a b'",
                   "?'a://[1]'");
+    ASSERT_FORMAT("regex", "'^P-\\\\d+$'", "''", "?'(a'", "?'*.txt'", "?'a\\\\'");
+    ASSERT_FORMAT("base64", "'cHVtcA=='", "!'cHVtcA='");
     ASSERT_TEXTS("{'type': 'integer', 'format': 'uint8'}", "255", "!256", "!-1");
     ASSERT_TEXTS("{'type': 'integer', 'minimum': 0, 'maximum': 18446744073709551615}", "9223372036854775807",
                  "!-1");
@@ -89,6 +91,8 @@ static void objects_and_arrays_are_guided(void **state)
     ASSERT_TEXTS("{'patternProperties': {'^n': {'type': 'null'}}, 'additionalProperties': {'const': 1}, "
                  "'maxProperties': 2}",
                  "{'no': null, 'a': 1}", "!{'no': 1}", "!{'a': null}", "!{'a': 1, 'b': 1, 'c': 1}");
+    ASSERT_TEXTS("{'propertyNames': {'enum': ['a', 'b', 'a']}, 'properties': {'b': {'const': 1}}}",
+                 "{'b': 1, 'a': 2}", "!{'b': 2}");
     ASSERT_TEXTS("{'propertyNames': {'enum': ['a', 'b']}, 'minProperties': 1}", "{'b': 1}", "!{'c': 1}",
                  "!{}");
     ASSERT_TEXTS(
