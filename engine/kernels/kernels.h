@@ -10,7 +10,7 @@
 
 #define MATMUL_MAX_TOKENS 128
 #define MATMUL_CHUNK_COLS 256 /* quantized activations come in chunks of this many */
-#define MATMUL_CHUNK_BYTES 640
+#define MATMUL_CHUNK_BYTES 576
 #define MATMUL_PANEL_BYTES (96 * KIB)
 #define MATMUL_ROW_UNIT 48 /* ranges of rows run fastest in multiples of this */
 
@@ -99,7 +99,8 @@ static inline bool matmul_takes_floats(enum quant_type type)
 /* These two sizes hold for every level. */
 static inline size_t matmul_scratch_bytes(size_t n_cols)
 {
-    return max_size(MATMUL_PANEL_BYTES, 16 * n_cols / QUANT_GROUP_VALUES * sizeof(struct quant_group));
+    return max_size(MATMUL_PANEL_BYTES,
+                    16 * quant_row_bytes(QUANT_Q8_0, round_up(n_cols, QUANT_GROUP_VALUES)));
 }
 
 static inline size_t matmul_input_bytes(size_t n_cols, size_t n_tokens)

@@ -41,6 +41,11 @@ size_t quant_row_bytes(enum quant_type type, size_t n_values);
 
 #define QUANT_GROUP_VALUES 32
 #define QUANT_MAX_BLOCK_VALUES 256
+/* What the IQ4 types' nibbles stand for. */
+#define QUANT_IQ4_LEVELS                                                                                     \
+    {                                                                                                        \
+        -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113                             \
+    }
 
 /* The form that every block type reduces to: value i is scale[i / 16] * q[i] + offset[i / 16]. */
 struct quant_group {

@@ -1,5 +1,5 @@
-/* Each block layout, reduced to small integers with scales and offsets. The rarer types run through here at
- * inference, so the inner loops cover 16 or 32 adjacent bytes, which the compiler vectorizes.
+/* Each block layout, reduced to small integers with scales and offsets. The inner loops cover 16 or 32
+ * adjacent bytes, which the compiler vectorizes.
  * Layouts are given as field@byte; d, m and dmin are F16. */
 #include <assert.h>
 
@@ -44,8 +44,7 @@ static inline void add_fifth_bits(const uint8_t *restrict qh, int8_t *restrict q
 /* The IQ4 types' nibbles index unevenly spaced levels. */
 static inline void look_up_nibbles(const uint8_t *restrict qs, int8_t *restrict q)
 {
-    static const int8_t levels[16] = { -127, -104, -83, -65, -49, -35, -22, -10,
-                                       1,    13,   25,  38,  53,  69,  89,  113 };
+    static const int8_t levels[16] = QUANT_IQ4_LEVELS;
     for (int i = 0; i < 16; i++) {
         q[i] = levels[qs[i] & 15];
         q[i + 16] = levels[qs[i] >> 4];

@@ -1,15 +1,11 @@
-/* From the file's quantized blocks to vectors of small integers and scales. Each 32-bit word of a vector
- * belongs to another row, so a token's values are broadcast against it and no sum ever crosses a vector.
- * The raw bytes are transposed first; after that, a format is decoded as scalar code would decode it. */
+/* From the file's quantized blocks to vectors of small integers and scales. Each 32-bit word of a vector of
+ * scales belongs to another row. So does each word of the codes, once their raw bytes are transposed; a
+ * token's values are then broadcast against them, and no sum ever crosses a vector. A format is decoded as
+ * scalar code would decode it, and quant/unpack.c gives the layouts. */
 #ifndef SLM_KERNELS_LOOPS_BLOCKS_H
 #define SLM_KERNELS_LOOPS_BLOCKS_H
 
 #include "kernels/loops/input.h"
-
-#define LOW_NIBBLES 0x0f0f0f0fu
-
-/* Stands for every type without an unpacker here: quant_unpack first turns its rows into quant_groups. */
-#define QUANT_GROUPS QUANT_COUNT
 
 /* A weight is scale * (code - zero) + offset. */
 struct block_format {
@@ -23,45 +19,37 @@ struct block_format {
 
 #define BLOCK_FORMAT(...) ((struct block_format){ __VA_ARGS__ })
 
-/* Calls function(format, ...) with a constant that describes `type`. */
-#define SWITCH_BLOCK_FORMAT(type, function, ...)                                                             \
-    switch (type) {                                                                                          \
-    case QUANT_Q4_0:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q4_0, 18, 1, .zero = 8), __VA_ARGS__);                                   \
-        break;                                                                                               \
-    case QUANT_Q5_0:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q5_0, 22, 1, .zero = 16), __VA_ARGS__);                                  \
-        break;                                                                                               \
-    case QUANT_Q8_0:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q8_0, 34, 1, .zero = WIDE_ZERO, .is_wide = true), __VA_ARGS__);          \
-        break;                                                                                               \
-    case QUANT_Q4_K:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q4_K, 144, 8, .has_offset = true), __VA_ARGS__);                         \
-        break;                                                                                               \
-    case QUANT_Q5_K:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q5_K, 176, 8, .zero = 16, .has_offset = true), __VA_ARGS__);             \
-        break;                                                                                               \
-    case QUANT_Q6_K:                                                                                         \
-        function(BLOCK_FORMAT(QUANT_Q6_K, 210, 8, .zero = 32, .has_halves = true), __VA_ARGS__);             \
-        break;                                                                                               \
-    default:                                                                                                 \
-        function(BLOCK_FORMAT(QUANT_GROUPS, sizeof(struct quant_group), 1, WIDE_ZERO, true, true, true),     \
-                 __VA_ARGS__);                                                                               \
-    }
+/* X(type, bytes, groups, other members). Nearly all files are made of the common formats alone. */
+#define COMMON_FORMATS(X)                                                                                    \
+    X(QUANT_Q4_0, 18, 1, .zero = 8)                                                                          \
+    X(QUANT_Q5_0, 22, 1, .zero = 16)                                                                         \
+    X(QUANT_Q8_0, 34, 1, .zero = WIDE_ZERO, .is_wide = true)                                                 \
+    X(QUANT_Q4_K, 144, 8, .has_offset = true)                                                                \
+    X(QUANT_Q5_K, 176, 8, .zero = 16, .has_offset = true)                                                    \
+    X(QUANT_Q6_K, 210, 8, .zero = 32, .has_halves = true)
+#define ALL_FORMATS(X)                                                                                       \
+    COMMON_FORMATS(X)                                                                                        \
+    X(QUANT_Q4_1, 20, 1, .has_offset = true)                                                                 \
+    X(QUANT_Q5_1, 24, 1, .zero = 16, .has_offset = true)                                                     \
+    X(QUANT_Q2_K, 84, 8, .has_offset = true, .has_halves = true)                                             \
+    X(QUANT_Q3_K, 110, 8, .zero = 32, .has_halves = true)                                                    \
+    X(QUANT_IQ4_NL, 18, 1, .zero = WIDE_ZERO, .is_wide = true)                                               \
+    X(QUANT_IQ4_XS, 136, 8, .zero = WIDE_ZERO, .is_wide = true)
 
 /* A place in VEC_FLOATS rows. */
 struct band {
     const uint8_t *rows[4]; /* the first lane's */
     size_t lane_stride;
+    bool is_straight; /* the codes are not transposed: vector i has 16 of them from row i of each lane */
 };
 
-/* A block is read in steps of 16 bytes of codes. This is what a step needs from memory. */
-struct step {
-    vbits words[4], high_bits[8], scale_bytes[4];
+/* What the pieces of a block have read so far. */
+struct block {
+    vbits words[2][4], high_bits[2][4], scale_bytes[4], minimum_bytes[4];
     vfloat d, dmin;
 };
 
-/* Half a group. A step gives two, or one if the codes are wide. */
+/* Half a group. Without has_halves, only second halves need have a scale and an offset. */
 struct piece {
     size_t group, half; /* within the block */
     vbits codes[4];
@@ -72,17 +60,13 @@ struct piece {
  */
 INLINE bool has_factor(struct block_format format)
 {
-    return DOT_MULTIPLIES && format.block_groups == CHUNK_GROUPS;
+    return DOT_MULTIPLIES && format.block_groups == CHUNK_GROUPS && !format.is_wide;
 }
 
-INLINE size_t step_pieces(struct block_format format)
+/* Every format but these decodes each byte of its codes alike, transposed or not. */
+INLINE bool has_flags(struct block_format format)
 {
-    return format.is_wide ? 1 : 2;
-}
-
-INLINE size_t block_steps(struct block_format format)
-{
-    return 2 * format.block_groups / step_pieces(format);
+    return format.type == QUANT_Q5_0 || format.type == QUANT_Q5_1;
 }
 
 INLINE struct band band_of(const void *first_row, size_t stride)
@@ -104,13 +88,35 @@ INLINE void band_advance(struct band *band, size_t n_bytes)
     }
 }
 
-/* The four words at `offset` of every row. */
-INLINE void load_words(vbits words[4], const struct band *band, size_t offset)
+INLINE void load_lanes(vbits lanes[4], const struct band *band, size_t offset)
 {
     UNROLL
     for (size_t i = 0; i < 4; i++)
-        words[i] = vec_pin(lanes_gather(band->rows[i] + offset, band->lane_stride));
+        lanes[i] = vec_pin(lanes_gather(band->rows[i] + offset, band->lane_stride));
+}
+
+/* The four words at `offset` of every row. */
+INLINE void load_words(vbits words[4], const struct band *band, size_t offset)
+{
+    load_lanes(words, band, offset);
     lanes_transpose(words);
+}
+
+INLINE void load_codes(vbits codes[4], const struct band *band, size_t offset)
+{
+    load_lanes(codes, band, offset);
+    if (!band->is_straight)
+        lanes_transpose(codes);
+}
+
+/* The F16 value at `offset` of every row. */
+INLINE vfloat load_half(const struct band *band, size_t offset)
+{
+    uint16_t __attribute__((vector_size(VEC_BYTES / 2))) halves = { 0 };
+    UNROLL
+    for (size_t r = 0; r < VEC_FLOATS; r++)
+        halves[r] = load_u16(band->rows[r % 4] + r / 4 * band->lane_stride + offset);
+    return vec_load_halves(&halves);
 }
 
 /* Byte i of each word, as the four bytes that `pattern` gives: 0 for that byte, 0x80 for zero. */
@@ -119,99 +125,122 @@ INLINE vbits pick_byte(vbits v, size_t i, uint32_t pattern)
     return lanes_shuffle(v, (((vbits)vec_indexes() % 4 * 4 + (uint32_t)i) * 0x01010101) | pattern);
 }
 
-/* The signed byte i of 16 scale bytes, times 2^24. */
-INLINE vfloat scale_byte(const struct step *step, size_t i)
+/* The signed byte i of 16, times 2^24. */
+INLINE vfloat scale_byte(const vbits bytes[4], size_t i)
 {
-    return vec_to_float((vint)pick_byte(step->scale_bytes[i / 4], i % 4, 0x00808080));
+    return vec_to_float((vint)pick_byte(bytes[i / 4], i % 4, 0x00808080));
 }
 
 /* The scale of a large block's piece: as a float, or the byte times 2^8 in both halves of each word. */
-INLINE vfloat piece_scale(const struct step *step, size_t i)
+INLINE vfloat piece_scale(const struct block *block, struct block_format format, size_t i)
 {
-    if (DOT_MULTIPLIES)
-        return (vfloat)pick_byte(step->scale_bytes[i / 4], i % 4, 0x00800080);
-    return scale_byte(step, i) * step->d;
+    if (has_factor(format))
+        return (vfloat)pick_byte(block->scale_bytes[i / 4], i % 4, 0x00800080);
+    return scale_byte(block->scale_bytes, i) * block->d;
 }
 
-INLINE vfloat block_factor(const struct step *step)
+INLINE vfloat block_factor(const struct block *block)
 {
-    return step->d * 0x1p16f;
+    return block->d * 0x1p16f;
 }
 
-INLINE vbits move_bit(vbits v, size_t from, size_t to)
+/* The n bits from bit `from` of each byte, moved to bit `to`. */
+INLINE vbits byte_field(vbits v, size_t from, size_t n, size_t to)
 {
-    return from > to ? v >> (uint32_t)(from - to) : v << (uint32_t)(to - from);
+    vbits moved = from > to ? v >> (uint32_t)(from - to) : v << (uint32_t)(to - from);
+    return moved & (((1u << n) - 1) << to) * 0x01010101u;
 }
 
-/* An F16 scale, for Q5_0 a word of fifth bits, and then 16 bytes of low and high nibbles, or Q8_0's 32 signed
- * bytes. */
-INLINE void read_small_block(struct step *step, struct block_format format, const struct band *band, size_t i)
+/* The IQ4 types' nibbles index unevenly spaced levels. */
+INLINE vbits iq4_levels(vbits nibbles)
 {
-    load_words(step->words, band, format.block_bytes - 16 * (block_steps(format) - i));
-    if (i == block_steps(format) - 1) {
-        load_words(step->high_bits, band, 0);
-        step->d = vec_from_halves(step->high_bits[0]);
-    }
+    static const int8_t levels[16] = QUANT_IQ4_LEVELS;
+    return lanes_shuffle(lanes_repeat(levels) ^ WIDE_ZERO * 0x01010101u, nibbles);
 }
 
-INLINE struct piece small_block_piece(const struct step *step, struct block_format format, size_t half)
+INLINE struct piece q8_0_piece(const struct band *band, size_t half)
 {
-    struct piece piece = { .half = half, .scale = step->d, .offset = step->dmin };
+    struct piece piece = { .half = half };
+    load_codes(piece.codes, band, 2 + 16 * half);
     UNROLL
-    for (size_t i = 0; i < 4; i++) {
-        size_t byte = 2 + 2 * half + i / 2;
-        piece.codes[i] = format.is_wide ? step->words[i] ^ WIDE_ZERO * 0x01010101u
-                                        : move_bit(step->words[i], 4 * half, 0) & LOW_NIBBLES;
-        if (format.type == QUANT_Q5_0)
-            piece.codes[i] =
-                vec_flag_bytes(piece.codes[i], pick_byte(step->high_bits[byte / 4], byte % 4, 0), i % 2);
-    }
+    for (size_t i = 0; i < 4; i++)
+        piece.codes[i] ^= WIDE_ZERO * 0x01010101u;
+    if (half == 1)
+        piece.scale = load_half(band, 0);
     return piece;
 }
 
-INLINE void read_quant_group(struct step *step, const struct band *band, size_t half)
+/* An F16 scale, perhaps an F16 offset, perhaps a word of fifth bits, and 16 bytes of low and high nibbles. */
+INLINE struct piece small_block_piece(struct block *block, struct block_format format,
+                                      const struct band *band, size_t half)
 {
-    load_words(step->words, band, 16 * half);
+    vbits *head = block->high_bits[0];
+    if (half == 0) {
+        load_codes(block->words[0], band, format.block_bytes - 16);
+        if (format.block_bytes > 18)
+            load_words(head, band, 0);
+    }
+    struct piece piece = { .half = half };
+    UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        size_t byte = format.block_bytes - 20 + 2 * half + i / 2;
+        piece.codes[i] = byte_field(block->words[0][i], 4 * half, 4, 0);
+        if (has_flags(format))
+            piece.codes[i] = vec_flag_bytes(piece.codes[i], pick_byte(head[byte / 4], byte % 4, 0), i % 2);
+        if (format.is_wide)
+            piece.codes[i] = iq4_levels(piece.codes[i]);
+    }
     if (half == 0)
-        load_words(step->scale_bytes, band, GROUP);
-    step->d = (vfloat)step->scale_bytes[half];
-    step->dmin = (vfloat)step->scale_bytes[2 + half];
+        return piece;
+    piece.scale = format.block_bytes > 18 ? vec_from_halves(head[0]) : load_half(band, 0);
+    if (format.has_offset)
+        piece.offset = vec_from_halves(head[0] >> 16);
+    if (format.has_offset && format.zero) /* centred, which 16-bit sums have room for */
+        piece.offset = vec_fma(piece.scale, vec_splat((float)format.zero), piece.offset);
+    return piece;
 }
 
 /* Q4_K and Q5_K. Word 0 has two F16 factors. Words 1 and 2 have the first four 6-bit scales and minimums, and
- * in their top bits the top two bits of the last four, whose low nibbles are in word 3. In Q5_K, bit g of the
- * next 32 bytes is the fifth bit of group g. Groups 2i and 2i + 1 are the nibbles of the same 32 bytes. */
-INLINE void read_q4_k(struct step *step, struct block_format format, const struct band *band, size_t i)
+ * in their top bits the top two bits of the last four, whose low nibbles are in word 3. */
+INLINE void read_q4_k_scales(struct block *block, const struct band *band)
 {
-    load_words(step->words, band, format.block_bytes - 128 + 16 * i);
-    if (i < 2 && format.type == QUANT_Q5_K)
-        load_words(step->high_bits + 4 * i, band, 16 + 16 * i);
-    if (i != 0)
-        return;
     vbits head[4];
     load_words(head, band, 0);
-    step->d = vec_from_halves(head[0]) * 0x1p-24f;
-    step->dmin = vec_from_halves(head[0] >> 16) * -0x1p-24f;
+    block->d = vec_from_halves(head[0]) * 0x1p-24f;
+    block->dmin = vec_from_halves(head[0] >> 16) * -0x1p-24f;
     UNROLL
     for (size_t j = 0; j < 2; j++) {
-        step->scale_bytes[2 * j] = head[1 + j] & 0x3f3f3f3f;
-        step->scale_bytes[2 * j + 1] =
-            (move_bit(head[3], 4 * j, 0) & LOW_NIBBLES) | (head[1 + j] >> 2 & 0x30303030);
+        vbits *bytes = j == 0 ? block->scale_bytes : block->minimum_bytes;
+        bytes[0] = byte_field(head[1 + j], 0, 6, 0);
+        bytes[1] = byte_field(head[3], 4 * j, 4, 0) | byte_field(head[1 + j], 6, 2, 4);
     }
 }
 
-INLINE struct piece q4_k_piece(const struct step *step, struct block_format format, size_t group, size_t half)
+/* Groups 2i and 2i + 1 are the nibbles of the same 32 bytes. In Q5_K, bit g of the 32 bytes after the scales
+ * is the fifth bit of group g. */
+INLINE struct piece q4_k_piece(struct block *block, struct block_format format, const struct band *band,
+                               size_t group, size_t half)
 {
-    struct piece piece = { group, half, .scale = piece_scale(step, group),
-                           .offset = scale_byte(step, 8 + group) * step->dmin };
+    if (group == 0 && half == 0)
+        read_q4_k_scales(block, band);
+    if (group % 2 == 0)
+        load_codes(block->words[half], band, format.block_bytes - 128 + 16 * (group + half));
+    if (group == 0 && format.type == QUANT_Q5_K)
+        load_codes(block->high_bits[half], band, 16 + 16 * half);
+    struct piece piece = { .group = group, .half = half };
     UNROLL
     for (size_t i = 0; i < 4; i++) {
-        piece.codes[i] = move_bit(step->words[i], group % 2 * 4, 0) & LOW_NIBBLES;
+        piece.codes[i] = byte_field(block->words[half][i], group % 2 * 4, 4, 0);
         if (format.type == QUANT_Q5_K)
-            piece.codes[i] |= move_bit(step->high_bits[4 * half + i], group, 4) & 0x10101010;
+            piece.codes[i] |= byte_field(block->high_bits[half][i], group, 1, 4);
     }
-    if (format.zero) /* centred, which 16-bit sums have room for */
-        piece.offset = vec_fma(scale_byte(step, group), step->d * (float)format.zero, piece.offset);
+    if (half == 0)
+        return piece;
+    piece.scale = piece_scale(block, format, group);
+    piece.offset = scale_byte(block->minimum_bytes, group) * block->dmin;
+    if (format.zero) /* centred, as above */
+        piece.offset =
+            vec_fma(scale_byte(block->scale_bytes, group), block->d * (float)format.zero, piece.offset);
     return piece;
 }
 
@@ -223,131 +252,127 @@ INLINE size_t q6_k_half_group(size_t piece)
     return order[piece];
 }
 
-INLINE void read_q6_k(struct step *step, const struct band *band, size_t i)
+INLINE struct piece q6_k_piece(struct block *block, struct block_format format, const struct band *band,
+                               size_t index)
 {
-    size_t first = q6_k_half_group(2 * i);
-    if (i == 0) {
-        load_words(step->words, band, 194);
-        step->d = vec_from_halves(step->words[3] >> 16) * 0x1p-24f;
-        load_words(step->scale_bytes, band, 192);
+    size_t half_group = q6_k_half_group(index), quarter = half_group / 2 % 4;
+    if (index == 0) {
+        block->d = load_half(band, 208) * 0x1p-24f;
+        load_words(block->scale_bytes, band, 192);
     }
-    load_words(step->words, band, 64 * (first / 8) + 16 * (first % 4));
-    if (i % 2 == 0)
-        load_words(step->high_bits, band, 128 + 8 * i);
-}
-
-INLINE struct piece q6_k_piece(const struct step *step, size_t half_group)
-{
-    size_t quarter = half_group / 2 % 4;
-    struct piece piece = { half_group / 2, half_group % 2, .scale = piece_scale(step, half_group) };
+    if (index % 2 == 0)
+        load_codes(block->words[0], band, 64 * (half_group / 8) + 16 * (half_group % 4));
+    if (index % 4 == 0)
+        load_codes(block->high_bits[0], band, 128 + 4 * index);
+    struct piece piece = { half_group / 2, half_group % 2, .scale = piece_scale(block, format, half_group) };
     UNROLL
     for (size_t i = 0; i < 4; i++)
-        piece.codes[i] = (move_bit(step->words[i], quarter / 2 * 4, 0) & LOW_NIBBLES) |
-                         (move_bit(step->high_bits[i], 2 * quarter, 4) & 0x30303030);
+        piece.codes[i] = byte_field(block->words[0][i], quarter / 2 * 4, 4, 0) |
+                         byte_field(block->high_bits[0][i], 2 * quarter, 2, 4);
     return piece;
 }
 
-/* Takes *step from step i - 1 of a block to step i, which is a constant. */
-INLINE void read_step(struct step *step, struct block_format format, const struct band *band, size_t i)
+/* Q2_K: 16 bytes of scales and minimums as nibbles, 32 bytes of two-bit fields for each four groups, and two
+ * F16 factors. */
+INLINE struct piece q2_k_piece(struct block *block, struct block_format format, const struct band *band,
+                               size_t group, size_t half)
 {
-    if (format.type == QUANT_Q6_K)
-        read_q6_k(step, band, i);
-    else if (format.block_groups > 1)
-        read_q4_k(step, format, band, i);
-    else if (format.type == QUANT_GROUPS)
-        read_quant_group(step, band, i);
-    else
-        read_small_block(step, format, band, i);
-}
-
-/* Piece i of a block, out of its step. Without has_halves, only second halves have a scale and an offset. */
-INLINE struct piece step_piece(const struct step *step, struct block_format format, size_t i)
-{
-    if (format.type == QUANT_Q6_K)
-        return q6_k_piece(step, q6_k_half_group(i));
-    if (format.block_groups > 1)
-        return q4_k_piece(step, format, i / 4 * 2 + i % 2, i / 2 % 2);
-    return small_block_piece(step, format, i);
-}
-
-/* A segment is the weights that share a scale: a group, or half of one. Segments are numbered within a
- * chunk, in the order of their columns. */
-INLINE size_t group_segments(struct block_format format)
-{
-    return format.has_halves ? 2 : 1;
-}
-
-INLINE size_t segment_of(struct block_format format, size_t group, size_t half)
-{
-    return format.has_halves ? 2 * group + half : group;
-}
-
-/* Rows past the end of the job repeat its last one. */
-INLINE const uint8_t *job_row(const struct matmul_job *job, size_t row)
-{
-    return job->w->data + min_size(row, job->row_end - 1) * job->w->row_bytes;
-}
-
-/* Copies some columns of rows that cannot be read in place, and returns the distance between the copies. */
-static __attribute__((noinline)) size_t stage_rows(uint8_t *stage, const struct matmul_job *job, size_t row,
-                                                   size_t row_step, size_t col, size_t n_cols, bool as_groups)
-{
-    enum quant_type type = job->w->type;
-    size_t stride = n_cols / GROUP * sizeof(struct quant_group), offset = quant_row_bytes(type, col);
-    for (size_t r = 0; r < VEC_FLOATS; r++, stage += stride) {
-        const uint8_t *blocks = job_row(job, row + r * row_step) + offset;
-        if (as_groups)
-            quant_unpack(type, blocks, (void *)stage, n_cols);
-        else
-            memcpy(stage, blocks, quant_row_bytes(type, n_cols));
+    size_t index = 2 * group + half;
+    if (index == 0) {
+        vbits bytes[4];
+        load_words(bytes, band, 68);
+        block->d = vec_from_halves(bytes[3]) * 0x1p-24f;
+        block->dmin = vec_from_halves(bytes[3] >> 16) * -0x1p-24f;
+        load_words(bytes, band, 0);
+        UNROLL
+        for (size_t i = 0; i < 4; i++) {
+            block->scale_bytes[i] = byte_field(bytes[i], 0, 4, 0);
+            block->minimum_bytes[i] = byte_field(bytes[i], 4, 4, 0);
+        }
     }
-    return stride;
+    if (group % 4 == 0)
+        load_codes(block->words[half], band, 16 + 8 * group + 16 * half);
+    struct piece piece = { group, half, .scale = piece_scale(block, format, index),
+                           .offset = scale_byte(block->minimum_bytes, index) * block->dmin };
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        piece.codes[i] = byte_field(block->words[half][i], group % 4 * 2, 2, 0);
+    return piece;
 }
 
-/* Some columns of the rows row, row + row_step, and so on. `stage` has room for them as quant_groups. */
-INLINE struct band band_at(struct block_format format, void *stage, const struct matmul_job *job, size_t row,
-                           size_t row_step, size_t col, size_t n_cols)
+/* Q3_K: 32 bytes of third bits as in Q5_K, two-bit fields as in Q2_K, 16 scales of 6 bits, and an F16 factor.
+ * Here the codes are times 8, for Q6_K's zero, and the scales times 4, to be signed bytes. */
+INLINE struct piece q3_k_piece(struct block *block, struct block_format format, const struct band *band,
+                               size_t group, size_t half)
 {
-    if (format.type == QUANT_GROUPS || row + (VEC_FLOATS - 1) * row_step >= job->row_end)
-        return band_of(stage,
-                       stage_rows(stage, job, row, row_step, col, n_cols, format.type == QUANT_GROUPS));
-    size_t offset = col / GROUP / format.block_groups * format.block_bytes;
-    return band_of(job->w->data + row * job->w->row_bytes + offset, row_step * job->w->row_bytes);
+    if (group == 0 && half == 0) {
+        vbits bytes[4];
+        load_words(bytes, band, 92);
+        block->d = load_half(band, 108) * 0x1p-29f;
+        UNROLL
+        for (size_t i = 0; i < 4; i++)
+            block->scale_bytes[i] =
+                (byte_field(bytes[1 + i % 2], i / 2 * 4, 4, 2) | byte_field(bytes[3], 2 * i, 2, 6)) ^
+                0x80808080;
+    }
+    if (group == 0)
+        load_codes(block->high_bits[half], band, 16 * half);
+    if (group % 4 == 0)
+        load_codes(block->words[half], band, 32 + 8 * group + 16 * half);
+    struct piece piece = { group, half, .scale = piece_scale(block, format, 2 * group + half) };
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        piece.codes[i] = byte_field(block->words[half][i], group % 4 * 2, 2, 3) |
+                         byte_field(block->high_bits[half][i], group, 1, 5);
+    return piece;
 }
 
-/* The next three give a token's side of the product with segment `index`. */
-INLINE dot_sums segment_start(struct block_format format, const struct input_chunk *x, size_t index)
+/* IQ4_XS: an F16 factor, the top two bits of 8 scales, their nibbles, and each group's nibbles as in IQ4_NL.
+ * The scales, times 4, go to one word for the even groups and one for the odd. */
+INLINE struct piece iq4_xs_piece(struct block *block, struct block_format format, const struct band *band,
+                                 size_t group, size_t half)
 {
-    if (format.zero == 0)
-        return dot_start(float_to_bits(DOT_BASE), format.is_wide);
-    const uint32_t *starts = format.zero == 8    ? x->starts_8
-                             : format.zero == 16 ? x->starts_16
-                             : format.zero == 32 ? x->half_starts_32
-                             : format.has_halves ? x->half_starts_128
-                                                 : x->starts_128;
-    return dot_start(starts[index], format.is_wide);
+    if (group == 0 && half == 0) {
+        vbits head[4];
+        load_words(head, band, 0);
+        block->d = vec_from_halves(head[0]) * 0x1p-26f;
+        vbits spread = pick_byte(head[0], 2, 0x80808000) | pick_byte(head[0], 3, 0x80008080);
+        vbits top_bits = byte_field(spread, 0, 4, 0) | byte_field(spread, 4, 4, 0) << 8;
+        UNROLL
+        for (size_t i = 0; i < 2; i++)
+            block->scale_bytes[i] =
+                (byte_field(head[1], 4 * i, 4, 2) | byte_field(top_bits, 2 * i, 2, 6)) ^ 0x80808080;
+    }
+    if (half == 0)
+        load_codes(block->words[0], band, 8 + 16 * group);
+    struct piece piece = { group, half, .scale = piece_scale(block, format, group % 2 * 4 + group / 2) };
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        piece.codes[i] = iq4_levels(byte_field(block->words[0][i], 4 * half, 4, 0));
+    return piece;
 }
 
-/* Adds the finished sums, times both scales, to `total`. */
-INLINE vfloat segment_add(vfloat total, struct block_format format, const struct input_chunk *x, size_t index,
-                          dot_sums sums, vfloat scale)
+/* Piece i of the block at `band`, after the pieces before it. i is a constant. */
+INLINE struct piece read_piece(struct block *block, struct block_format format, const struct band *band,
+                               size_t i)
 {
-    size_t group = index / group_segments(format);
-    vfloat x_scale = vec_splat(x->scales[group]);
-#if DOT_MULTIPLIES
-    if (has_factor(format))
-        return vec_fma(vec_to_float(dot_finish_times(sums, (vbits)scale)), x_scale, total);
-#endif
-    vint whole = dot_finish(sums, format.is_wide);
-    if (DOT_BASE != 0)
-        return vec_fma(vec_fma((vfloat)whole, x_scale, vec_splat(x->minus_bases[group])), scale, total);
-    return vec_fma(vec_to_float(whole) * x_scale, scale, total);
-}
-
-/* What the offset is multiplied by. */
-INLINE const float *segment_sum(struct block_format format, const struct input_chunk *x, size_t index)
-{
-    return format.has_halves ? &x->half_sums[index] : &x->sums[index];
+    switch (format.type) {
+    case QUANT_Q8_0:
+        return q8_0_piece(band, i);
+    case QUANT_Q2_K:
+        return q2_k_piece(block, format, band, i / 2, i % 2);
+    case QUANT_Q3_K:
+        return q3_k_piece(block, format, band, i / 2, i % 2);
+    case QUANT_Q4_K:
+    case QUANT_Q5_K:
+        return q4_k_piece(block, format, band, i / 2, i % 2);
+    case QUANT_Q6_K:
+        return q6_k_piece(block, format, band, i);
+    case QUANT_IQ4_XS:
+        return iq4_xs_piece(block, format, band, i / 2, i % 2);
+    default:
+        return small_block_piece(block, format, band, i);
+    }
 }
 
 #endif

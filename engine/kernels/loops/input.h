@@ -15,7 +15,7 @@ struct input_chunk {
     uint32_t starts_8[CHUNK_GROUPS], starts_16[CHUNK_GROUPS];
     uint32_t half_starts_32[2 * CHUNK_GROUPS];
     float minus_bases[CHUNK_GROUPS]; /* -DOT_BASE * scale */
-    uint32_t starts_128[CHUNK_GROUPS], half_starts_128[2 * CHUNK_GROUPS];
+    uint32_t starts_128[CHUNK_GROUPS];
     float half_sums[2 * CHUNK_GROUPS];
 };
 _Static_assert(sizeof(struct input_chunk) == MATMUL_CHUNK_BYTES, "callers lay their buffers out by this");
@@ -79,7 +79,6 @@ INLINE void describe_groups(struct input_chunk *restrict chunk, const int32_t *r
     for (size_t i = 0; i < 2 * CHUNK_GROUPS; i++) {
         chunk->half_sums[i] = (float)(first_of(pairs[i]) + second_of(pairs[i])) * half_scales[i];
         chunk->half_starts_32[i] = start_for(pairs[i], 32);
-        chunk->half_starts_128[i] = start_for(pairs[i], 128);
     }
 }
 

@@ -3,7 +3,7 @@
 #ifndef SLM_KERNELS_LOOPS_PANELS_H
 #define SLM_KERNELS_LOOPS_PANELS_H
 
-#include "kernels/loops/blocks.h"
+#include "kernels/loops/segments.h"
 
 #define STRIP_ROWS (TILE_VECTORS * VEC_FLOATS)
 #define PANEL_STRIPS (MATMUL_ROW_UNIT / STRIP_ROWS)
@@ -11,9 +11,6 @@
     (VEC_REGISTERS > 16 && sizeof(dot_sums) == VEC_BYTES) /* in registers, beside its sums */
 #define STRIP_WORDS (MATMUL_CHUNK_COLS / 4)
 _Static_assert(MATMUL_ROW_UNIT % STRIP_ROWS == 0, "a panel is whole strips");
-
-/* Float matrices go through the loops below with this format, and a weight in each word. */
-#define FLOAT_FORMAT BLOCK_FORMAT(.type = QUANT_F32)
 
 #define FOR_TILE(t, v)                                                                                       \
     UNROLL                                                                                                   \
@@ -37,7 +34,7 @@ struct panel {
     struct strip slab[PANEL_STRIPS];
     vfloat totals[MATMUL_MAX_TOKENS][PANEL_STRIPS][TILE_VECTORS];
     vfloat sums[TILE_TOKENS * TILE_VECTORS]; /* of the current tile, unless it keeps them */
-    struct quant_group stage[VEC_FLOATS][CHUNK_GROUPS];
+    uint8_t stage[VEC_FLOATS][CHUNK_GROUPS * (2 + GROUP)];
 };
 _Static_assert(sizeof(struct panel) <= MATMUL_PANEL_BYTES, "callers provide no more");
 
@@ -65,15 +62,12 @@ INLINE void unpack_blocks(struct strip *strip, size_t v, struct block_format for
                           size_t n_groups)
 {
     for (size_t group = 0; group < n_groups; group += format.block_groups) {
-        struct step step = { 0 };
+        struct block block = { 0 };
         UNROLL
-        for (size_t i = 0; i < 2 * format.block_groups; i++) {
-            if (i % step_pieces(format) == 0)
-                read_step(&step, format, &band, i / step_pieces(format));
-            store_piece(strip, v, format, step_piece(&step, format, i), group);
-        }
+        for (size_t i = 0; i < 2 * format.block_groups; i++)
+            store_piece(strip, v, format, read_piece(&block, format, &band, i), group);
         if (has_factor(format))
-            strip->factors.v[v] = (vbits)block_factor(&step);
+            strip->factors.v[v] = (vbits)block_factor(&block);
         band_advance(&band, format.block_bytes);
     }
 }
@@ -254,14 +248,21 @@ INLINE void run_panel(struct block_format format, const struct matmul_job *job, 
     store_panel(panel, job, row);
 }
 
+/* A function for each format, which the compiler gets through faster than one for all. */
+#define DEFINE_PANEL(type, ...)                                                                              \
+    static void panel_##type(const struct matmul_job *job, size_t row)                                       \
+    {                                                                                                        \
+        run_panel(BLOCK_FORMAT(type, __VA_ARGS__), job, row);                                                \
+    }
+#define LIST_PANEL(type, ...) [type] = panel_##type,
+ALL_FORMATS(DEFINE_PANEL)
+DEFINE_PANEL(QUANT_F32, .block_bytes = 4) /* for all float matrices, with a weight in each word */
+
 static void matmul_panels(const struct matmul_job *job)
 {
-    for (size_t row = job->row_begin; row < job->row_end; row += MATMUL_ROW_UNIT) {
-        if (matmul_takes_floats(job->w->type))
-            run_panel(FLOAT_FORMAT, job, row);
-        else
-            SWITCH_BLOCK_FORMAT(job->w->type, run_panel, job, row)
-    }
+    static void (*const panels[QUANT_COUNT])(const struct matmul_job *, size_t) = { ALL_FORMATS(LIST_PANEL) };
+    for (size_t row = job->row_begin; row < job->row_end; row += MATMUL_ROW_UNIT)
+        (matmul_takes_floats(job->w->type) ? panel_QUANT_F32 : panels[job->w->type])(job, row);
 }
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef SLM_KERNELS_LOOPS_ROWS_H
 #define SLM_KERNELS_LOOPS_ROWS_H
 
-#include "kernels/loops/blocks.h"
+#include "kernels/loops/segments.h"
 
 #define ROWS_MAX_TOKENS 4
 /* One core reads memory fastest as several distant streams, so each word of a vector has its own range of
@@ -15,25 +15,42 @@
     for (size_t t = 0; (t) < n_tokens; (t)++)
 
 struct band_sums {
-    dot_sums open[2][ROWS_MAX_TOKENS]; /* of an even group and an odd one */
-    vfloat unscaled[ROWS_MAX_TOKENS];  /* of the current block, with has_factor */
-    vfloat offsets[ROWS_MAX_TOKENS];   /* of the current chunk */
+    dot_sums open[ROWS_MAX_TOKENS];   /* of the current segment, by token, or in a straight band by row */
+    vfloat unscaled[ROWS_MAX_TOKENS]; /* of the current block, with has_factor */
+    vfloat offsets[ROWS_MAX_TOKENS];  /* of the current chunk */
     vfloat totals[ROWS_MAX_TOKENS];
 };
+
+/* For one token it takes fewer instructions to transpose the sums of a group than its codes. */
+INLINE bool stays_straight(struct block_format format, size_t n_tokens)
+{
+    return n_tokens == 1 && !has_flags(format) && !format.has_halves;
+}
 
 INLINE void add_piece(struct band_sums *sums, struct block_format format, struct piece w,
                       const struct input_chunk *x, size_t first_group, size_t n_tokens)
 {
     size_t group = first_group + w.group, segment = segment_of(format, group, w.half);
-    dot_sums *open = sums->open[w.group % 2];
-    if (format.has_halves || w.half == 0)
-        FOR_TOKENS (t)
-            open[t] = segment_start(format, &x[t], segment);
-    UNROLL
-    for (size_t i = 0; i < 4; i++)
-        FOR_TOKENS (t)
-            dot_add(&open[t], &w.codes[i], 1, x[t].words + 8 * group + 4 * w.half, i, format.is_wide);
-    if (!format.has_halves && w.half == 0)
+    size_t word = 8 * group + 4 * w.half;
+    bool begins = format.has_halves || w.half == 0, ends = format.has_halves || w.half == 1;
+    dot_sums *open = sums->open;
+    if (stays_straight(format, n_tokens)) {
+        UNROLL
+        for (size_t i = 0; begins && i < 4; i++)
+            open[i] = dot_start(0, format.is_wide);
+        dot_add_lanes(open, w.codes, x->words + word, format.is_wide);
+        if (ends)
+            open[0] = dot_merge(segment_start(format, x, segment), open, format.is_wide);
+    } else {
+        if (begins)
+            FOR_TOKENS (t)
+                open[t] = segment_start(format, &x[t], segment);
+        UNROLL
+        for (size_t i = 0; i < 4; i++)
+            FOR_TOKENS (t)
+                dot_add(&open[t], &w.codes[i], 1, x[t].words + word, i, format.is_wide);
+    }
+    if (!ends)
         return;
     FOR_TOKENS (t) {
         vfloat *total = has_factor(format) ? &sums->unscaled[t] : &sums->totals[t];
@@ -45,20 +62,20 @@ INLINE void add_piece(struct band_sums *sums, struct block_format format, struct
     }
 }
 
-/* A step's share of the lines ahead of its block. Blocks of half a line or less take turns at the rows. */
-INLINE void prefetch_step(struct block_format format, const struct band *band, size_t group, size_t i)
+/* Piece i's share of the lines ahead of its block. Blocks of half a line or less take turns at the rows. */
+INLINE void prefetch_piece(struct block_format format, const struct band *band, size_t group, size_t i)
 {
     size_t n_lanes = VEC_FLOATS / 4, n_lines = div_up(format.block_bytes, 64);
     if (format.block_bytes <= 32) {
         UNROLL
-        for (size_t j = 0; j < VEC_FLOATS / 2; j++)
-            prefetch_near((group % 2 ? band->rows[2 + j % 2] : band->rows[j % 2]) + j / 2 * band->lane_stride,
+        for (size_t j = 0; j < n_lanes; j++)
+            prefetch_near((group % 2 ? band->rows[2 + i] : band->rows[i]) + j * band->lane_stride,
                           AHEAD_BYTES);
         return;
     }
-    size_t n = 4 * n_lanes * n_lines;
+    size_t n = 4 * n_lanes * n_lines, n_pieces = 2 * format.block_groups;
     UNROLL
-    for (size_t j = i * n / block_steps(format); j < (i + 1) * n / block_steps(format); j++)
+    for (size_t j = i * n / n_pieces; j < (i + 1) * n / n_pieces; j++)
         prefetch_near(band->rows[j % 4] + j / 4 % n_lanes * band->lane_stride,
                       AHEAD_BYTES + j / VEC_FLOATS * 64);
 }
@@ -66,20 +83,17 @@ INLINE void prefetch_step(struct block_format format, const struct band *band, s
 INLINE void add_block(struct band_sums *sums, struct block_format format, struct band *band,
                       const struct input_chunk *x, size_t group, size_t n_tokens)
 {
-    struct step step = { 0 };
+    struct block block = { 0 };
     UNROLL
     for (size_t i = 0; i < 2 * format.block_groups; i++) {
-        if (i % step_pieces(format) == 0) {
-            prefetch_step(format, band, group, i / step_pieces(format));
-            read_step(&step, format, band, i / step_pieces(format));
-        }
-        add_piece(sums, format, step_piece(&step, format, i), x, group, n_tokens);
+        prefetch_piece(format, band, group, i);
+        add_piece(sums, format, read_piece(&block, format, band, i), x, group, n_tokens);
     }
     band_advance(band, format.block_bytes);
     if (!has_factor(format))
         return;
     FOR_TOKENS (t) {
-        sums->totals[t] = vec_fma(sums->unscaled[t], block_factor(&step), sums->totals[t]);
+        sums->totals[t] = vec_fma(sums->unscaled[t], block_factor(&block), sums->totals[t]);
         sums->unscaled[t] = (vfloat){ 0 };
     }
 }
@@ -96,7 +110,7 @@ INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, s
 INLINE void add_chunk(struct band_sums *sums, struct block_format format, struct band *band,
                       const struct input_chunk *x, size_t n_groups, size_t n_tokens)
 {
-    if (format.block_groups > 1 || (n_tokens == 1 && !format.is_wide && n_groups == CHUNK_GROUPS)) {
+    if (format.block_groups > 1 || (n_tokens == 1 && format.block_bytes <= 32 && n_groups == CHUNK_GROUPS)) {
         UNROLL
         for (size_t g = 0; g < CHUNK_GROUPS; g += format.block_groups)
             add_block(sums, format, band, x, g, n_tokens);
@@ -117,6 +131,7 @@ INLINE void run_band(struct block_format format, const struct matmul_job *job, s
 {
     size_t n_groups = job->w->n_cols / GROUP;
     struct band band = band_at(format, job->scratch, job, row, row_step, 0, job->w->n_cols);
+    band.is_straight = stays_straight(format, n_tokens);
     struct band_sums sums = { 0 };
     const uint8_t *input = job->input;
     for (size_t g = 0; g < n_groups; g += CHUNK_GROUPS, input += job->input_stride)
@@ -145,22 +160,29 @@ INLINE void block_rows(struct block_format format, const struct matmul_job *job,
     }
 }
 
-/* A function for each count of tokens, which the compiler gets through faster than one for all. */
-#define DEFINE_ROWS(name, n_tokens)                                                                          \
-    static void name(const struct matmul_job *job)                                                           \
+/* A function for each format and count of tokens, which the compiler gets through faster than one for all. */
+#define DEFINE_ROWS(n_tokens, type, ...)                                                                     \
+    static void rows_##type##_##n_tokens(const struct matmul_job *job)                                       \
     {                                                                                                        \
-        SWITCH_BLOCK_FORMAT(job->w->type, block_rows, job, n_tokens)                                         \
+        block_rows(BLOCK_FORMAT(type, __VA_ARGS__), job, n_tokens);                                          \
     }
-DEFINE_ROWS(rows_for_1, 1)
-DEFINE_ROWS(rows_for_2, 2)
-DEFINE_ROWS(rows_for_3, 3)
-DEFINE_ROWS(rows_for_4, 4)
+#define DEFINE_FOR_ONE(...) DEFINE_ROWS(1, __VA_ARGS__)
+#define DEFINE_FOR_MORE(...)                                                                                 \
+    DEFINE_ROWS(2, __VA_ARGS__) DEFINE_ROWS(3, __VA_ARGS__) DEFINE_ROWS(4, __VA_ARGS__)
+#define LIST_FOR_ONE(type, ...) [type][1] = rows_##type##_1,
+#define LIST_FOR_MORE(type, ...) [type][2] = rows_##type##_2, rows_##type##_3, rows_##type##_4,
+ALL_FORMATS(DEFINE_FOR_ONE)
+COMMON_FORMATS(DEFINE_FOR_MORE)
 
-static void matmul_rows(const struct matmul_job *job)
+/* Returns false for a job that is left to the panels. */
+static bool matmul_rows(const struct matmul_job *job)
 {
-    static void (*const by_count[ROWS_MAX_TOKENS])(const struct matmul_job *) = { rows_for_1, rows_for_2,
-                                                                                  rows_for_3, rows_for_4 };
-    by_count[job->n_tokens - 1](job);
+    static void (*const kernels[QUANT_COUNT][ROWS_MAX_TOKENS + 1])(
+        const struct matmul_job *) = { ALL_FORMATS(LIST_FOR_ONE) COMMON_FORMATS(LIST_FOR_MORE) };
+    if (job->n_tokens > ROWS_MAX_TOKENS || !kernels[job->w->type][job->n_tokens])
+        return false;
+    kernels[job->w->type][job->n_tokens](job);
+    return true;
 }
 
 #endif

@@ -12,12 +12,9 @@
 
 static void matmul(const struct matmul_job *job)
 {
-    bool floats = matmul_takes_floats(job->w->type);
-    if (floats && !job->is_prompt)
+    if (matmul_takes_floats(job->w->type) && !job->is_prompt)
         matmul_float_rows(job);
-    else if (!floats && job->n_tokens <= ROWS_MAX_TOKENS)
-        matmul_rows(job);
-    else
+    else if (!matmul_rows(job))
         matmul_panels(job);
 }
 

@@ -71,6 +71,10 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
  * `start` then holds both starting values. Centred, a segment's sum is at most 16 * 16 * 127 = 32512. */
 INLINE dot_sums dot_start(uint32_t start, bool wide);
 INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide);
+/* The same for four vectors, where each lane has 16 weights of one row, and x has their 16 values. */
+INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide);
+/* Adds all of a lane of sums[i], which started from 0, to word i of that lane of `start`. */
+INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide);
 INLINE vint dot_finish(dot_sums sums, bool wide);
 #if DOT_MULTIPLIES
 /* Narrow sums, times the integer that is in both halves of each word. 2 * 32512 * 32768 fits. */
@@ -79,6 +83,8 @@ INLINE vint dot_finish_times(dot_sums sums, vbits multipliers);
 
 /* Lane i comes from at + i * stride. */
 INLINE vbits lanes_gather(const uint8_t *at, size_t stride);
+/* Every lane comes from `at`. */
+INLINE vbits lanes_repeat(const void *at);
 /* Byte i of a lane becomes that lane's byte indexes[i], or zero for an index from 0x80. */
 INLINE vbits lanes_shuffle(vbits v, vbits indexes);
 
@@ -139,6 +145,21 @@ INLINE void lanes_transpose(vbits v[4])
     v[1] = LANES_MIX(a, c, 2, 3, 6, 7);
     v[2] = LANES_MIX(b, d, 0, 1, 4, 5);
     v[3] = LANES_MIX(b, d, 2, 3, 6, 7);
+}
+
+INLINE vbits add_words(vbits a, vbits b, bool by_halves)
+{
+    typedef uint16_t vshorts __attribute__((vector_size(VEC_BYTES)));
+    return by_halves ? (vbits)((vshorts)a + (vshorts)b) : a + b;
+}
+
+/* Adds the words of a lane of v[i] to word i of that lane of `start`. */
+INLINE vbits lanes_merge(vbits start, const vbits v[4], bool by_halves)
+{
+    vbits a = add_words(LANES_MIX(v[0], v[1], 0, 4, 1, 5), LANES_MIX(v[0], v[1], 2, 6, 3, 7), by_halves);
+    vbits b = add_words(LANES_MIX(v[2], v[3], 0, 4, 1, 5), LANES_MIX(v[2], v[3], 2, 6, 3, 7), by_halves);
+    return add_words(add_words(start, LANES_MIX(a, b, 0, 1, 4, 5), by_halves), LANES_MIX(a, b, 2, 3, 6, 7),
+                     by_halves);
 }
 
 INLINE lane_ints lanes_sum(vint v)

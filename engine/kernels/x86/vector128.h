@@ -117,10 +117,9 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
 }
 
 /* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
-INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+INLINE void add_products(dot_sums *sums, const vbits *weights, size_t n, __m128i values, bool wide)
 {
-    __m128i values = _mm_set1_epi32((int)x[i]);
-    __m128i products[TILE_VECTORS];
+    __m128i products[4];
     UNROLL
     for (size_t v = 0; v < n; v++) {
         __m128i w = (__m128i)weights[v];
@@ -137,6 +136,24 @@ INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32
             (vbits)(wide ? _mm_add_epi32(sums[v], products[v]) : _mm_add_epi16(sums[v], products[v])));
 }
 
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+{
+    add_products(sums, weights, n, _mm_set1_epi32((int)x[i]), wide);
+}
+
+INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide)
+{
+    __m128i values = (__m128i)lanes_repeat(x);
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        add_products(&sums[i], &weights[i], 1, values, wide);
+}
+
+INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide)
+{
+    return (dot_sums)lanes_merge((vbits)start, (const vbits *)sums, !wide);
+}
+
 INLINE vint dot_finish_times(dot_sums sums, vbits multipliers)
 {
     return (vint)_mm_madd_epi16(sums, (__m128i)multipliers);
@@ -150,6 +167,11 @@ INLINE vint dot_finish(dot_sums sums, bool wide)
 INLINE vbits lanes_gather(const uint8_t *at, size_t stride)
 {
     (void)stride;
+    return (vbits)vec_load(at);
+}
+
+INLINE vbits lanes_repeat(const void *at)
+{
     return (vbits)vec_load(at);
 }
 

@@ -116,16 +116,15 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
 
 /* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. Products
  * before additions measured 4% faster on a Zen 3 than the two in turns. */
-INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+INLINE void add_products(dot_sums *sums, const vbits *weights, size_t n, __m256i values, bool wide)
 {
-    __m256i values = _mm256_set1_epi32((int)x[i]);
 #if DOT_WORDS
     (void)wide;
     UNROLL
     for (size_t v = 0; v < n; v++)
         sums[v] = (__m256i)vec_pin((vbits)_mm256_dpbusd_avx_epi32(sums[v], (__m256i)weights[v], values));
 #else
-    __m256i products[TILE_VECTORS];
+    __m256i products[4];
     UNROLL
     for (size_t v = 0; v < n; v++) {
         __m256i w = (__m256i)weights[v];
@@ -143,6 +142,24 @@ INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32
 #endif
 }
 
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+{
+    add_products(sums, weights, n, _mm256_set1_epi32((int)x[i]), wide);
+}
+
+INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide)
+{
+    __m256i values = (__m256i)lanes_repeat(x);
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        add_products(&sums[i], &weights[i], 1, values, wide);
+}
+
+INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide)
+{
+    return (dot_sums)lanes_merge((vbits)start, (const vbits *)sums, !DOT_WORDS && !wide);
+}
+
 INLINE vint dot_finish_times(dot_sums sums, vbits multipliers)
 {
     return (vint)_mm256_madd_epi16(sums, (__m256i)multipliers);
@@ -156,6 +173,11 @@ INLINE vint dot_finish(dot_sums sums, bool wide)
 INLINE vbits lanes_gather(const uint8_t *at, size_t stride)
 {
     return (vbits)_mm256_loadu2_m128i((const void *)(at + stride), (const void *)at);
+}
+
+INLINE vbits lanes_repeat(const void *at)
+{
+    return (vbits)_mm256_broadcastsi128_si256(_mm_loadu_si128(at));
 }
 
 INLINE vbits lanes_shuffle(vbits v, vbits indexes)

@@ -107,16 +107,15 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
 }
 
 /* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. */
-INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+INLINE void add_products(dot_sums *sums, const vbits *weights, size_t n, __m512i values, bool wide)
 {
-    __m512i values = _mm512_set1_epi32((int)x[i]);
 #if DOT_WORDS
     (void)wide;
     UNROLL
     for (size_t v = 0; v < n; v++)
         sums[v] = (__m512i)vec_pin((vbits)_mm512_dpbusd_epi32(sums[v], (__m512i)weights[v], values));
 #else
-    __m512i products[TILE_VECTORS];
+    __m512i products[4];
     UNROLL
     for (size_t v = 0; v < n; v++) {
         __m512i w = (__m512i)weights[v];
@@ -136,6 +135,24 @@ INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32
 #endif
 }
 
+INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
+{
+    add_products(sums, weights, n, _mm512_set1_epi32((int)x[i]), wide);
+}
+
+INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide)
+{
+    __m512i values = (__m512i)lanes_repeat(x);
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        add_products(&sums[i], &weights[i], 1, values, wide);
+}
+
+INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide)
+{
+    return (dot_sums)lanes_merge((vbits)start, (const vbits *)sums, !DOT_WORDS && !wide);
+}
+
 INLINE vint dot_finish_times(dot_sums sums, vbits multipliers)
 {
     return (vint)_mm512_madd_epi16(sums, (__m512i)multipliers);
@@ -152,6 +169,11 @@ INLINE vbits lanes_gather(const uint8_t *at, size_t stride)
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + stride)), 1);
     v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + 2 * stride)), 2);
     return (vbits)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(at + 3 * stride)), 3);
+}
+
+INLINE vbits lanes_repeat(const void *at)
+{
+    return (vbits)_mm512_broadcast_i32x4(_mm_loadu_si128(at));
 }
 
 INLINE vbits lanes_shuffle(vbits v, vbits indexes)
