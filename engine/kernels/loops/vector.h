@@ -11,6 +11,7 @@
  *   DOT_MULTIPLIES               1 if finishing a sum can multiply it by an integer at no cost, else 0
  *   WIDE_ZERO                    128 if DOT_WORDS's instruction takes only unsigned weights, else 0
  *   DOT_BASE                     0, or FLOAT_BASE where that saves an instruction
+ *   PREFERS_WINOGRAD             optional: whether this processor gains by loops/winograd.h
  *   dot_sums                     the type of unfinished sums */
 #ifndef SLM_KERNELS_LOOPS_VECTOR_H
 #define SLM_KERNELS_LOOPS_VECTOR_H
