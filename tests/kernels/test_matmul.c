@@ -6,7 +6,7 @@
 #include "tests/kernels/levels.h"
 
 #define N_ROWS 61 /* ragged for every panel and stream count */
-#define MAX_TOKENS 15
+#define MAX_TOKENS 17
 #define MAX_COLS 1280
 
 struct problem {
