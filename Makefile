@@ -58,7 +58,7 @@ $(BUILD)/slmd: $(call objects,daemon/main.c) $(DAEMON_ARCHIVES)
 $(BUILD)/slmctl: $(call objects,$(call sources,tools/slmctl)) $(COMMON_ARCHIVES)
 	$(LINK) $(SLMCTL_LIBS)
 
-$(BUILD)/synth: $(call objects,$(call sources,tools/synth)) $(addprefix $(BUILD)/lib,slmctl.a daemon.a engine.a)
+$(BUILD)/synth: $(call objects,$(call sources,tools/synth)) $(BUILD)/libslmctl.a $(COMMON_ARCHIVES)
 	$(LINK) $(SLMCTL_LIBS)
 
 synth: $(BUILD)/synth

@@ -1,8 +1,8 @@
 # The comparison with other engines. BENCH holds further options; tools/bench/bench.py --help lists them.
 BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-schema
 
-$(BUILD)/bench-schema: $(BUILD)/obj/tools/bench/schema.o $(BUILD)/libslmctl.a $(BUILD)/libengine.a
-	$(LINK) $(ENGINE_LIBS)
+$(BUILD)/bench-schema: $(BUILD)/obj/tools/bench/schema.o $(BUILD)/libslmctl.a $(COMMON_ARCHIVES)
+	$(LINK) $(SLMCTL_LIBS)
 
 test-programs: $(BUILD)/bench-schema
 
