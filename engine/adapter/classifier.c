@@ -15,24 +15,29 @@ static int compare_keys(const void *a, const void *b)
     return (*(const uint32_t *)a > *(const uint32_t *)b) - (*(const uint32_t *)a < *(const uint32_t *)b);
 }
 
-void classifier_weigh(const struct classifier *classifier, struct classifier_input *input)
+/* Only runs of characters tell how strange a text is, since most pairs of words are new in any text. */
+struct classifier_input classifier_weigh(const struct classifier *classifier, struct ngrams ngrams)
 {
-    struct ngram *ngrams = input->ngrams;
+    struct ngram *items = ngrams.items;
     size_t n_known = 0, n_keys = classifier->n_ngrams;
-    float square = 0, known_square = 0;
-    for (size_t i = 0; n_keys > 0 && i < input->n_ngrams; i++) {
-        const uint32_t *key = bsearch(&ngrams[i].key, classifier->keys, n_keys, sizeof *key, compare_keys);
+    float known_square = 0, run_square = 0, known_run_square = 0;
+    for (size_t i = 0; n_keys > 0 && i < ngrams.n_items; i++) {
+        const uint32_t *key = bsearch(&items[i].key, classifier->keys, n_keys, sizeof *key, compare_keys);
         size_t row = key ? (size_t)(key - classifier->keys) : n_keys;
-        float value = ngrams[i].value * classifier->idf[row];
-        square += value * value;
+        float value = items[i].value * classifier->idf[row];
         if (key && value > 0) {
             known_square += value * value;
-            ngrams[n_known++] = (struct ngram){ (uint32_t)row, value };
+            items[n_known++] = (struct ngram){ (uint32_t)row, value };
+        }
+        if (i < ngrams.n_runs) {
+            run_square += value * value;
+            known_run_square = known_square;
         }
     }
     for (size_t i = 0; i < n_known; i++)
-        ngrams[i].value /= sqrtf(known_square);
-    *input = (struct classifier_input){ ngrams, n_known, square > 0 ? sqrtf(known_square / square) : 1 };
+        items[i].value /= sqrtf(known_square);
+    return (struct classifier_input){ items, n_known,
+                                      run_square > 0 ? sqrtf(known_run_square / run_square) : 1 };
 }
 
 void classifier_rate(const struct classifier *classifier, const struct classifier_input *input,
@@ -58,13 +63,13 @@ void classifier_rate(const struct classifier *classifier, const struct classifie
 static bool choose_shape(const struct classifier *classifier, struct slice text, size_t *shape,
                          double *probability)
 {
-    struct classifier_input input;
-    if (!(input.ngrams = ngrams_count(text, &input.n_ngrams)))
+    struct ngrams ngrams = ngrams_count(text);
+    if (!ngrams.items)
         return false;
     float probabilities[CLASSIFIER_MAX_SHAPES];
-    classifier_weigh(classifier, &input);
+    struct classifier_input input = classifier_weigh(classifier, ngrams);
     classifier_rate(classifier, &input, probabilities);
-    free(input.ngrams);
+    free(ngrams.items);
     *shape = 0;
     for (size_t i = 1; i < classifier->n_shapes; i++)
         *shape = probabilities[i] > probabilities[*shape] ? i : *shape;

@@ -26,11 +26,11 @@ struct classifier {
 struct classifier_input {
     struct ngram *ngrams;
     size_t n_ngrams;
-    float known_share; /* of the length that all the text's n-grams have */
+    float known_share; /* of the length that all the text's runs of characters have */
 };
 
-/* Turns what ngrams_count gave into that input, of length 1, in place. */
-void classifier_weigh(const struct classifier *classifier, struct classifier_input *input);
+/* Makes that input, of length 1, in the place of the n-grams. */
+struct classifier_input classifier_weigh(const struct classifier *classifier, struct ngrams ngrams);
 /* Fills probabilities[n_shapes]. The stranger the text, the more even they are; their order is the same. */
 void classifier_rate(const struct classifier *classifier, const struct classifier_input *input,
                      float *probabilities);

@@ -10,6 +10,7 @@
 #include "base/util.h"
 
 #define MAX_NGRAM_CHARS 5
+#define NGRAMS_PER_BYTE (MAX_NGRAM_CHARS - 1 + 2) /* the runs that end there, a word and a pair */
 #define AFFIX_CHARS 3
 
 enum char_kind { CHAR_OTHER, CHAR_LOWER, CHAR_UPPER, CHAR_DIGIT };
@@ -119,25 +120,51 @@ static struct ngram *add_chars(struct ngram *out, struct slice text)
     return out;
 }
 
+/* The first and the last word each make a pair with the text's edge. NULL without memory. */
+static struct ngram *add_words(struct ngram *out, struct slice text)
+{
+    size_t n_words;
+    struct word *words = words_split(text, &n_words);
+    if (!words)
+        return NULL;
+    for (size_t i = 0; i <= n_words; i++) {
+        out++->key = (uint32_t)hash_add(hash_add(2, i > 0 ? words[i - 1].lower : 0), words[i].lower);
+        if (i < n_words)
+            out++->key = (uint32_t)hash_add(1, words[i].lower);
+    }
+    free(words);
+    return out;
+}
+
 static int compare_keys(const void *a, const void *b)
 {
     uint32_t x = ((const struct ngram *)a)->key, y = ((const struct ngram *)b)->key;
     return (x > y) - (x < y);
 }
 
-struct ngram *ngrams_count(struct slice text, size_t *n_ngrams)
+/* Merges equal keys in place, and returns how many remain. */
+static size_t count_keys(struct ngram *ngrams, const struct ngram *end)
 {
-    text = part_read(text);
-    struct ngram *ngrams = malloc(MAX_NGRAM_CHARS * (text.n_bytes + 1) * sizeof *ngrams);
-    if (!ngrams)
-        return NULL;
-    struct ngram *end = add_chars(ngrams, text);
+    size_t n = 0;
     qsort(ngrams, (size_t)(end - ngrams), sizeof *ngrams, compare_keys);
-    *n_ngrams = 0;
-    for (struct ngram *first = ngrams, *next = first; first < end; first = next) {
+    for (const struct ngram *first = ngrams, *next = first; first < end; first = next) {
         while (next < end && next->key == first->key)
             next++;
-        ngrams[(*n_ngrams)++] = (struct ngram){ first->key, 1 + logf((float)(next - first)) };
+        ngrams[n++] = (struct ngram){ first->key, 1 + logf((float)(next - first)) };
     }
-    return ngrams;
+    return n;
+}
+
+struct ngrams ngrams_count(struct slice text)
+{
+    struct slice part = part_read(text);
+    struct ngram *items = malloc(NGRAMS_PER_BYTE * (part.n_bytes + 1) * sizeof *items);
+    if (!items)
+        return (struct ngrams){ 0 };
+    size_t n_runs = count_keys(items, add_chars(items, part));
+    const struct ngram *end = add_words(items + n_runs, text);
+    if (end)
+        return (struct ngrams){ items, n_runs + count_keys(items + n_runs, end), n_runs };
+    free(items);
+    return (struct ngrams){ 0 };
 }

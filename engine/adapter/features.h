@@ -1,5 +1,5 @@
 /* What the linear models see of a text: its words, and its n-grams. Adapter files store hashes of them, so a
- * change here needs a new version of that format. */
+ * change to one needs a new version of that format. */
 #ifndef SLM_ADAPTER_FEATURES_H
 #define SLM_ADAPTER_FEATURES_H
 
@@ -24,8 +24,13 @@ struct ngram {
     float value;
 };
 
-/* The distinct runs of 2 to 5 characters between spaces, in lower case and in the
- * order of their keys. Each value is 1 + log(count). The caller frees them. NULL without memory. */
-struct ngram *ngrams_count(struct slice text, size_t *n_ngrams);
+/* The distinct ones of a text, in lower case: first the runs of 2 to 5 characters between spaces, and then
+ * the words and pairs of words. Each value is 1 + log(count). */
+struct ngrams {
+    struct ngram *items; /* for the caller to free; NULL without memory */
+    size_t n_items, n_runs;
+};
+
+struct ngrams ngrams_count(struct slice text);
 
 #endif

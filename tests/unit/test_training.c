@@ -100,15 +100,12 @@ static void labels_are_learned_apart_from_their_combinations(void **state)
     struct regression *regression;
     struct error err;
     assert_int_equal(regression_train(&regression, &examples, INFINITY, &err), 0);
-    size_t n_ngrams;
-    struct ngram *ngrams = ngrams_count(slice_of("pipe"), &n_ngrams);
-    struct classifier_input input = { ngrams, n_ngrams, 1 };
+    struct classifier_input input = classifier_weigh(&regression->classifier, ngrams_count(slice_of("pipe")));
     float shares[COUNT_OF(rows)];
-    classifier_weigh(&regression->classifier, &input);
     classifier_rate(&regression->classifier, &input, shares);
     /* The word has stood only beside the first, with which the second alone has no label in common. */
     assert_true(shares[0] > shares[2] && shares[2] > 1.5f * shares[1] && shares[3] > 1.5f * shares[1]);
-    free(ngrams);
+    free(input.ngrams);
     regression_free(regression);
     for (size_t i = 0; i < COUNT_OF(items); i++)
         json_decref(items[i].answer);

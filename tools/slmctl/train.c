@@ -17,13 +17,15 @@
 #define CASE_BYTES (2 * KIB) /* as a tree, beside four times its text */
 /* Of --time, the shares by which the first two stages end. */
 #define CLASSIFIER_TIME 0.5
-#define PLAIN_TIME 0.2   /* of what is then left */
-#define GOOD_ENOUGH 0.99 /* a classifier that no tuning could be shown to beat */
+#define PLAIN_TIME 0.2    /* of what is then left */
+#define JUDGING_TIME 0.25 /* the most, of what is left after those, that is kept for the tuned model */
+#define PROBE_CASES 30    /* after which the model as it is must have shown a gain, to be judged further */
+#define GOOD_ENOUGH 0.99  /* a classifier that no tuning could be shown to beat */
 #define SURE 0.8
 
 struct arguments {
     const char *config_path, *task, *output_path, *time, *model_path, *n_threads, *cases_path;
-    uint32_t seed;
+    uint32_t seed, n_epochs;
 };
 
 /* The model's answers to the first held-out cases. */
@@ -87,13 +89,19 @@ static int judge_case(struct training *t, size_t index, struct verdict *verdict,
     return 0;
 }
 
-static int run_trial(struct training *t, struct trial *trial, size_t n_cases, struct progress progress,
-                     struct error *err)
+static bool is_hopeless(const struct training *t, const struct trial *trial)
 {
-    if (!(trial->verdicts = calloc(t->examples.n_held_out, sizeof *trial->verdicts)))
+    return trial == &t->plain && trial->n_verdicts == PROBE_CASES &&
+           selection_make(t->regression->verdicts, trial->verdicts, PROBE_CASES, false).gain == 0;
+}
+
+static int run_trial(struct training *t, struct trial *trial, struct progress progress, struct error *err)
+{
+    size_t n_cases = t->examples.n_held_out;
+    if (!(trial->verdicts = calloc(n_cases, sizeof *trial->verdicts)))
         return error_set(err, ERR_MEMORY, "out of memory");
     int result = engine_load(t->preparer.engine, err);
-    while (result == 0 && trial->n_verdicts < n_cases &&
+    while (result == 0 && trial->n_verdicts < n_cases && !is_hopeless(t, trial) &&
            progress_update(&progress, (double)trial->n_verdicts / (double)n_cases, "")) {
         result = judge_case(t, trial->n_verdicts, &trial->verdicts[trial->n_verdicts], err);
         trial->n_verdicts++;
@@ -167,7 +175,7 @@ static void shorten_answers(struct training *t)
             (int64_t)min_size((size_t)t->task->settings.max_tokens, 2 * n_tokens + 32);
 }
 
-static int plan_memory(struct training *t, struct error *err)
+static int plan_memory(struct training *t, uint32_t n_epochs, struct error *err)
 {
     const struct engine_info *info = engine_info(t->preparer.engine);
     enum cpu_level cpu;
@@ -179,6 +187,7 @@ static int plan_memory(struct training *t, struct error *err)
         engine_machine_limit() - min_size(engine_machine_limit(), weight_bytes + 512 * MIB - WORKING_BYTES);
     t->context = info->context;
     t->plan = tuning_plan(t->model, &t->examples, cpu, info->n_threads, min_size(room, WORKING_BYTES));
+    t->plan.n_epochs = n_epochs;
     uint64_t peak_bytes = max_size(regression_peak_bytes(&t->examples),
                                    regression_kept_bytes(&t->examples) +
                                        max_size(engine_bytes, weight_bytes + t->plan.n_bytes));
@@ -213,7 +222,8 @@ static const char *find_impediment(const struct training *t)
 /* It is judged from a file, as the daemon would run it. */
 static int tune(struct training *t, struct error *err)
 {
-    double deadline_ms = t->deadline_ms - 1.25 * t->plain.duration_ms; /* that much for judging it */
+    double judging_ms = t->plain.duration_ms * (double)t->examples.n_held_out / (double)t->plain.n_verdicts;
+    double deadline_ms = fmax(t->deadline_ms - judging_ms, deadline_after(t, 1 - JUDGING_TIME));
     if (model_load(t->model, t->context, false, err) ||
         tuning_run(&t->pairs, t->model, &t->plan, &t->examples, deadline_ms, err))
         return -1;
@@ -224,8 +234,7 @@ static int tune(struct training *t, struct error *err)
     t->content.pairs = &t->pairs;
     if (adapter_file_write(&t->output, &t->content, err) || open_engine(t, t->output.temporary, err))
         return -1;
-    return run_trial(t, &t->tuned, t->plain.n_verdicts,
-                     progress_start("Judging the tuned model", t->deadline_ms), err);
+    return run_trial(t, &t->tuned, progress_start("Judging the tuned model", t->deadline_ms), err);
 }
 
 static int learn(struct training *t, struct error *err)
@@ -241,8 +250,8 @@ static int learn(struct training *t, struct error *err)
         cli_remark("warning: %zu of the answers occur in just one case each, which is too few to learn them",
                    n_rare);
     if (!progress_was_interrupted() &&
-        run_trial(t, &t->plain, t->examples.n_held_out,
-                  progress_start("Judging the model as it is", deadline_after(t, PLAIN_TIME)), err))
+        run_trial(t, &t->plain, progress_start("Judging the model as it is", deadline_after(t, PLAIN_TIME)),
+                  err))
         return -1;
     close_engine(t);
     const char *impediment = find_impediment(t);
@@ -273,35 +282,34 @@ static const struct trial *choose(struct training *t)
     return trial;
 }
 
-static void print_row(const char *label, size_t n_right, size_t n_cases)
+/* This and the next three return the share that is right. */
+static double print_row(const char *label, size_t n_right, size_t n_cases)
 {
     if (n_cases > 0)
         printf("  %-28s %4zu of %-4zu %3.0f%%\n", label, n_right, n_cases,
                100.0 * (double)n_right / (double)n_cases);
+    return (double)n_right / (double)max_size(n_cases, 1);
 }
 
-/* This and the next two return how many are right. */
-static size_t print_verdicts(const char *label, const struct verdict *verdicts, size_t n_verdicts)
+static double print_verdicts(const char *label, const struct verdict *verdicts, size_t n_verdicts)
 {
     size_t n_right = 0;
     for (size_t i = 0; i < n_verdicts; i++)
         n_right += verdicts[i].is_right;
-    print_row(label, n_right, n_verdicts);
-    return n_right;
+    return print_row(label, n_right, n_verdicts);
 }
 
 /* The commonest among the cases that were learned from. */
-static size_t print_commonest(const struct examples *examples, size_t n_cases)
+static double print_commonest(const struct examples *examples, size_t n_cases)
 {
     json_t *commonest = examples_find_commonest(examples);
     size_t n_right = 0;
     for (size_t i = 0; i < n_cases; i++)
         n_right += example_is_right(examples, &examples->items[i], commonest);
-    print_row("always the commonest answer", n_right, n_cases);
-    return n_right;
+    return print_row("always the commonest answer", n_right, n_cases);
 }
 
-static size_t print_after(const struct training *t, const struct trial *trial, size_t n_cases)
+static double print_after(const struct training *t, const struct trial *trial, size_t n_cases)
 {
     const struct adapter_content *content = &t->content;
     size_t n_right = 0, n_sure = 0, n_sure_right = 0;
@@ -316,23 +324,23 @@ static size_t print_after(const struct training *t, const struct trial *trial, s
         n_sure += is_sure;
         n_sure_right += is_sure && verdict.is_right;
     }
-    print_row("after training", n_right, n_cases);
+    double share = print_row("after training", n_right, n_cases);
     print_row("  with certainty from 0.8", n_sure_right, n_sure);
-    return n_right;
+    return share;
 }
 
 static void print_outcome(const struct training *t, const struct trial *trial)
 {
     const struct adapter_content *content = &t->content;
-    size_t n_cases = trial->n_verdicts ? trial->n_verdicts : t->examples.n_held_out;
+    size_t n_cases = content->threshold > 0 ? trial->n_verdicts : t->examples.n_held_out;
     const char *model = content->pairs ? "the tuned model" : "the model as it is";
     puts("Right answers on the held-out cases:");
-    size_t n_commonest = print_commonest(&t->examples, n_cases);
-    size_t n_before =
+    double commonest = print_commonest(&t->examples, n_cases);
+    double before =
         print_verdicts("before training", t->plain.verdicts, min_size(t->plain.n_verdicts, n_cases));
     print_verdicts("the classifier alone", t->regression->verdicts, n_cases);
     print_verdicts("the tuned model alone", t->tuned.verdicts, t->tuned.n_verdicts);
-    if (print_after(t, trial, n_cases) <= max_size(n_commonest, n_before))
+    if (print_after(t, trial, n_cases) <= fmax(commonest, before))
         puts("That is no gain. More cases may help, or a larger model.");
     cli_put_name(t->output.name, stdout);
     if (content->threshold > 0 && content->classifier)
@@ -350,7 +358,7 @@ static int train(struct training *t, const struct arguments *a, struct error *er
         return -1;
     shorten_answers(t);
     progress_catch_interrupts();
-    if (plan_memory(t, err) || learn(t, err))
+    if (plan_memory(t, a->n_epochs, err) || learn(t, err))
         return -1;
     const struct trial *trial = choose(t);
     if (adapter_file_write(&t->output, &t->content, err) || output_commit(&t->output, err))
@@ -380,6 +388,8 @@ int train_main(int argc, char **argv)
         { 0, "task", CLI_STRING, &a.task, "NAME", "the task to learn", .required = true },
         { 'o', "output", CLI_STRING, &a.output_path, "FILE", "the adapter to write", .required = true },
         { 0, "time", CLI_STRING, &a.time, "DURATION", .help = "end within this time, such as 90s or 10min" },
+        { 0, "epochs", CLI_U32, &a.n_epochs, "N",
+          "tune on every case N times (default: a few minutes' worth)", .min = 1, .max = 100 },
         { 0, "seed", CLI_U32, &a.seed, "N", "for every random choice (default 1)", .max = UINT32_MAX },
         { 'm', "model", CLI_STRING, &a.model_path, "FILE", .help = "another model than the configured one" },
         { 't', "threads", CLI_STRING, &a.n_threads, "N", .help = "another number of threads" },

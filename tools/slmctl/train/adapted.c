@@ -27,23 +27,30 @@ size_t adapted_scratch_bytes(size_t width)
 void adapted_lay_out(struct adapted *matrix, struct arena *arena)
 {
     const struct matrix *base = matrix->base;
-    enum quant_type type = base->type == QUANT_F32 || base->n_rows % GROUP ? QUANT_F32 : QUANT_Q8_0;
+    enum quant_type type = base->type == QUANT_F32 || base->n_rows % GROUP ? QUANT_F32 : QUANT_Q5_0;
     size_t row_bytes = quant_row_bytes(type, base->n_rows);
     matrix->transposed = (struct matrix){ arena_take(arena, base->n_cols * row_bytes), type, base->n_rows,
                                           base->n_cols, row_bytes };
 }
 
-/* Plain rounding, which is many times as fast as the converter's search. */
+/* To a block of Q5_0, by plain rounding, which is many times as fast as the converter's search. */
 static void round_column(uint8_t *block, const float *column, size_t stride)
 {
-    float largest = 0;
+    float extreme = 0;
     for (size_t i = 0; i < GROUP; i++)
-        largest = fabsf(column[i * stride]) > largest ? fabsf(column[i * stride]) : largest;
-    uint16_t scale = half_from_float(largest / 127);
-    float inverse = largest > 1e-12f ? 127 / largest : 0;
+        extreme = fabsf(column[i * stride]) > fabsf(extreme) ? column[i * stride] : extreme;
+    uint16_t scale = half_from_float(extreme / -16);
+    float inverse = fabsf(extreme) > 1e-12f ? -16 / extreme : 0;
+    uint32_t fifth_bits = 0;
+    uint8_t nibbles[GROUP / 2] = { 0 };
+    for (size_t i = 0; i < GROUP; i++) {
+        uint32_t code = (uint32_t)min_size((size_t)(int)(column[i * stride] * inverse + 16.5f), 31);
+        fifth_bits |= code >> 4 << i;
+        nibbles[i % sizeof nibbles] |= (uint8_t)((code & 15) << i / sizeof nibbles * 4);
+    }
     memcpy(block, &scale, sizeof scale);
-    for (size_t i = 0; i < GROUP; i++)
-        block[sizeof scale + i] = (uint8_t)((int)(column[i * stride] * inverse + 128.5f) - 128);
+    memcpy(block + sizeof scale, &fifth_bits, sizeof fifth_bits);
+    memcpy(block + sizeof scale + sizeof fifth_bits, nibbles, sizeof nibbles);
 }
 
 void adapted_transpose(const struct network *net, const struct adapted *matrix)
@@ -57,7 +64,7 @@ void adapted_transpose(const struct network *net, const struct adapted *matrix)
             quant_decode(base->type, base->data + (first + i) * base->row_bytes, rows + i * n_cols, n_cols);
         uint8_t *at = (uint8_t *)copy->data + quant_row_bytes(copy->type, first);
         for (size_t col = 0; col < n_cols; col++, at += copy->row_bytes) {
-            if (copy->type == QUANT_Q8_0)
+            if (copy->type == QUANT_Q5_0)
                 round_column(at, rows + col, n_cols);
             for (size_t i = 0; copy->type == QUANT_F32 && i < n_rows; i++)
                 memcpy(at + i * sizeof(float), &rows[i * n_cols + col], sizeof(float));

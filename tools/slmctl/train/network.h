@@ -27,8 +27,8 @@ struct network_options {
 /* A matrix and its pair. */
 struct adapted {
     const struct matrix *base;
-    /* A copy of the base, since a gradient runs across its quantized blocks. In Q8_0, that product is as fast
-     * as the forward one. */
+    /* A copy of the base, since a gradient runs across its quantized blocks. It has five bits, which
+     * multiply faster than eight, and whose error is small beside the noise of a batch. */
     struct matrix transposed;
     float *a, *b; /* [rank][n_cols] and, transposed, [rank][n_rows]; NULL below first_layer */
     float *a_gradient, *b_gradient;

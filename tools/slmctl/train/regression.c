@@ -10,7 +10,7 @@
 #define MAX_WEIGHTS ((size_t)4 << 20) /* of the regression; the rarest n-grams give way */
 #define NGRAM_EPOCHS 30
 #define NGRAM_STEP 2.0
-#define NGRAM_PENALTY (1.0 / 30) /* times half the squared weights, against the sum of all cases' losses */
+#define NGRAM_PENALTY (1.0 / 100) /* times half the squared weights, against the sum of all cases' losses */
 #define SPAN_EPOCHS 8
 #define SPAN_STEP 0.1
 #define SPAN_PENALTY 0.5
@@ -18,7 +18,8 @@
 #define MAX_SPAN_TABLE ((size_t)1 << 20)
 #define SPAN_TABLE_PER_WORD 12 /* and field */
 #define LEAST_GRADIENT 1e-3f   /* of a span's score that is worth following */
-/* For the worst text: five n-grams for each byte, each held and sorted, and a word. */
+/* For the worst text: six n-grams for each byte, the keys of the distinct ones as they are sorted, and a
+ * word. */
 #define BYTES_PER_TEXT_BYTE 128
 
 /* One training, on the examples of all folds but one, or of all. */
@@ -27,7 +28,8 @@ struct fit {
     const struct examples *examples;
     const struct labels *labels;
     size_t *indexes, n_indexes;
-    struct classifier_input *inputs; /* by example */
+    struct ngrams *ngrams;           /* by example */
+    struct classifier_input *inputs; /* the same, once they are weighed */
     struct progress *progress;
     double done; /* of the progress, before it */
 };
@@ -102,8 +104,8 @@ static bool choose_ngrams(struct fit *fit, size_t n_keys)
     if (!keys)
         return false;
     for (size_t i = 0; i < fit->n_indexes; i++)
-        for (size_t j = 0; j < fit->inputs[fit->indexes[i]].n_ngrams; j++)
-            *end++ = fit->inputs[fit->indexes[i]].ngrams[j].key;
+        for (size_t j = 0; j < fit->ngrams[fit->indexes[i]].n_items; j++)
+            *end++ = fit->ngrams[fit->indexes[i]].items[j].key;
     qsort(keys, n_keys, sizeof *keys, compare_keys);
     size_t min_texts = 1;
     while (((c->n_ngrams = list_ngrams(fit, keys, n_keys, min_texts)) + (size_t)1) * c->n_shapes >
@@ -157,15 +159,16 @@ static bool fit_shapes(struct fit *fit)
     struct classifier *c = fit->classifier;
     size_t n_keys = 0;
     for (size_t i = 0; c->n_shapes > 1 && i < fit->n_indexes; i++) {
-        struct classifier_input *input = &fit->inputs[fit->indexes[i]];
-        if (!(input->ngrams = ngrams_count(fit->examples->items[fit->indexes[i]].text, &input->n_ngrams)))
+        size_t index = fit->indexes[i];
+        fit->ngrams[index] = ngrams_count(fit->examples->items[index].text);
+        if (!fit->ngrams[index].items)
             return false;
-        n_keys += input->n_ngrams;
+        n_keys += fit->ngrams[index].n_items;
     }
     if (!choose_ngrams(fit, n_keys))
         return false;
-    for (struct classifier_input *input = fit->inputs; input < fit->inputs + fit->examples->n_items; input++)
-        classifier_weigh(c, input);
+    for (size_t i = 0; i < fit->examples->n_items; i++)
+        fit->inputs[i] = classifier_weigh(c, fit->ngrams[i]);
     float step;
     for (size_t epoch = 0; (step = begin_epoch(fit, epoch, NGRAM_EPOCHS, NGRAM_STEP, NGRAM_PENALTY,
                                                c->weights, (size_t)c->n_ngrams * c->n_shapes)) > 0;
@@ -264,16 +267,18 @@ static bool fit_classifier(struct classifier *classifier, struct labels *labels,
                        examples,
                        labels,
                        .indexes = calloc(examples->n_items, sizeof *fit.indexes),
+                       .ngrams = calloc(examples->n_items, sizeof *fit.ngrams),
                        .inputs = calloc(examples->n_items, sizeof *fit.inputs),
                        .progress = progress,
                        .done = (double)((fold + 1) % (N_FOLDS + 1)) / (N_FOLDS + 1) };
     for (size_t i = 0; fit.indexes && i < examples->n_items; i++)
         if (examples->items[i].fold != fold && labels->items[i].shape != SIZE_MAX)
             fit.indexes[fit.n_indexes++] = i;
-    bool is_done =
-        fit.indexes && fit.inputs && fit_shapes(&fit) && (labels->spans.n_fields == 0 || fit_spans(&fit));
-    for (size_t i = 0; fit.inputs && i < examples->n_items; i++)
-        free(fit.inputs[i].ngrams);
+    bool is_done = fit.indexes && fit.ngrams && fit.inputs && fit_shapes(&fit) &&
+                   (labels->spans.n_fields == 0 || fit_spans(&fit));
+    for (size_t i = 0; fit.ngrams && i < examples->n_items; i++)
+        free(fit.ngrams[i].items);
+    free(fit.ngrams);
     free(fit.inputs);
     free(fit.indexes);
     return is_done;

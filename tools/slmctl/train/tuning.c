@@ -17,9 +17,9 @@
 #define BETA_1 0.9f
 #define BETA_2 0.999f
 #define ADAM_EPSILON 1e-8f
-/* The tokens to learn from, which small models need, unless that makes too few or too many epochs. */
-#define TARGET_TOKENS 45000
-#define MIN_EPOCHS 1
+/* The tokens to learn from, unless that makes too many epochs. Two slow cores tune a model of 135M on them in
+ * under four minutes. */
+#define TARGET_TOKENS 25000
 #define MAX_EPOCHS 10
 #define USUAL_PASS_TOKENS 288
 #define MAX_EXAMPLE_TOKENS 1024
@@ -77,7 +77,7 @@ static void draw_weights(struct tuner *t)
     }
 }
 
-static size_t count_steps(const struct tuner *t)
+static size_t count_steps(const struct tuner *t, uint32_t asked_epochs)
 {
     struct sequence batch[BATCH];
     size_t n_tokens = 1;
@@ -86,7 +86,8 @@ static size_t count_steps(const struct tuner *t)
         if (i % BATCH == BATCH - 1 || i + 1 == t->n_indexes)
             n_tokens += network_count_tokens(batch, i % BATCH + 1);
     }
-    double n_epochs = fmin(fmax((double)TARGET_TOKENS / (double)n_tokens, MIN_EPOCHS), MAX_EPOCHS);
+    double n_epochs =
+        asked_epochs ? asked_epochs : fmin((double)TARGET_TOKENS / (double)n_tokens, MAX_EPOCHS);
     return (size_t)ceil(n_epochs * (double)t->n_indexes / BATCH);
 }
 
@@ -137,11 +138,13 @@ static void update_weights(struct tuner *t, size_t step, double rate)
     memset(gradients, 0, net->n_weights * sizeof *gradients);
 }
 
-static int take_steps(struct tuner *t, double deadline_ms, struct error *err)
+static int take_steps(struct tuner *t, size_t n_steps, double deadline_ms, struct error *err)
 {
-    size_t step = 0, n_steps = count_steps(t);
-    cli_remark("Tuning %u of the model's %u layers with LoRA, in %zu steps. Ctrl-C ends that early.",
-               t->net.model->n_layers - t->net.options.first_layer, t->net.model->n_layers, n_steps);
+    size_t step = 0;
+    cli_remark(
+        "Tuning %u of the model's %u layers with LoRA, in %zu steps (%.1f epochs). Ctrl-C ends that early.",
+        t->net.model->n_layers - t->net.options.first_layer, t->net.model->n_layers, n_steps,
+        (double)(n_steps * BATCH) / (double)t->n_indexes);
     struct progress progress = progress_start("Tuning", deadline_ms);
     double loss, mean_loss = 0;
     for (bool goes_on = true; goes_on && step < n_steps; step++) {
@@ -179,7 +182,8 @@ static void export_pairs(struct tuned_pairs *pairs, const struct network *net)
     }
 }
 
-static int tune(struct tuner *t, struct tuned_pairs *pairs, double deadline_ms, struct error *err)
+static int tune(struct tuner *t, struct tuned_pairs *pairs, uint32_t n_epochs, double deadline_ms,
+                struct error *err)
 {
     size_t n_weights = t->net.n_weights;
     t->indexes = calloc(t->examples->n_items, sizeof *t->indexes);
@@ -193,7 +197,7 @@ static int tune(struct tuner *t, struct tuned_pairs *pairs, double deadline_ms, 
         if (is_learned(t->examples, i))
             t->indexes[t->n_indexes++] = i;
     draw_weights(t);
-    if (take_steps(t, deadline_ms, err))
+    if (take_steps(t, count_steps(t, n_epochs), deadline_ms, err))
         return -1;
     export_pairs(pairs, &t->net);
     return 0;
@@ -203,7 +207,8 @@ int tuning_run(struct tuned_pairs *pairs, const struct model *model, const struc
                const struct examples *examples, double deadline_ms, struct error *err)
 {
     struct tuner t = { .examples = examples };
-    bool failed = network_open(&t.net, model, &plan->options, err) || tune(&t, pairs, deadline_ms, err);
+    bool failed =
+        network_open(&t.net, model, &plan->options, err) || tune(&t, pairs, plan->n_epochs, deadline_ms, err);
     network_close(&t.net);
     free(t.indexes);
     free(t.means);

@@ -20,6 +20,7 @@ struct tuned_pairs {
 
 struct tuning_plan {
     struct network_options options;
+    uint32_t n_epochs;      /* 0 for as many as a few minutes allow */
     uint64_t n_bytes;       /* beside the model's weights */
     const char *impediment; /* why there can be no tuning, or NULL */
 };
