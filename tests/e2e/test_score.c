@@ -20,7 +20,7 @@
 
 static struct support_result score(const char *config, const char *arguments, const char *cases)
 {
-    const char *path = support_scratch("cases.jsonl");
+    const char *path = support_scratch("cases");
     support_write_file(path, double_quotes(cases), strlen(cases));
     return support_run("%s score -c %s %s %s", support_program("slmctl"), config, arguments, path);
 }
@@ -174,7 +174,7 @@ static void test_bad_cases_are_named_before_anything_runs(void **state)
     (void)state;
     static const char *const cases[][3] = {
         { "json", "\n", "holds no cases" },
-        { "json", "{'input': 'a', 'expected': {'a': 1}}\ninput,expected", "cases.jsonl:2: column" },
+        { "json", "{'input': 'a', 'expected': {'a': 1}}\ninput,expected", "cases:2: column" },
         { "json", "{'prompt': 'a', 'expected': {'a': 1}}",
           ":1: a case is an object with input and expected" },
         { "json", "{'input': 'a', 'expected': {'b': 1}}", ":1: expected has b, which is not among" },
@@ -275,15 +275,22 @@ static void test_a_spreadsheet_is_read_by_the_schemas_types(void **state)
     const char *config =
         daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
                          TASKS "  typed: {max_tokens: 8, schema: {properties: {code: {type: string}, bar: "
-                               "{type: [number, 'null']}, on: {type: boolean}}}}\n");
+                               "{type: [number, 'null']}, on: {type: boolean}, is: {enum: [low, high]}}}}\n");
     const char *out = score(config, "--task typed --json",
                             "\xef\xbb\xbf"
                             "Line 4;;;\r\n;;;\r\nInput;Code;bar;on\r\n"
-                            "'a;\r\nb';404;2,5;TRUE\r\n;;;\r\nc;E1;;\r\nd;1.10;1,500;false\r\n")
+                            "'a;\r\nb';404;2,5;TRUE\r\n;;;\r\nc;E1;;\r\nd;1.100;0,500;false\r\n")
                           .out;
     assert_holds(out, "'input': 'a;\\nb', 'expected': {'code': '404', 'bar': 2.5, 'on': true}");
     assert_holds(out, "'input': 'c', 'expected': {'code': 'E1', 'bar': null}");
-    assert_holds(out, "'expected': {'code': '1.10', 'bar': '1,500', 'on': false}");
+    assert_holds(out, "'expected': {'code': '1.100', 'bar': 0.5, 'on': false}");
+    assert_holds(score(config, "--task typed", "input;bar\na;1,500\n").err,
+                 ":2: 1,500 can be read in two ways");
+    assert_holds(score(config, "--task typed", "input;bar\na;1.500\n").err,
+                 ":2: 1.500 can be read in two ways");
+    assert_holds(score(config, "--task typed --json", "input,bar\na,1.500\n").out,
+                 "'expected': {'bar': 1.5}");
+    assert_holds(score(config, "--task typed --json", "input,is\n1,Low\n").out, "'expected': {'is': 'low'}");
     assert_holds(score(config, "--task call --json", "text,tool,n\nGo,go,9\nStay,,\n").out,
                  "'cases': 2, 'right': 1");
 }

@@ -131,7 +131,8 @@ int csv_table_read(struct csv_table *table, const char *text, struct error *err)
     bool has_hint = strncasecmp(hint, "sep=", 4) == 0 && hint[4] > 0 && !strchr("\r\n", hint[4]);
     if (has_hint)
         text += strcspn(text, "\r\n");
-    unsigned open_line = parse(&r, text, (char)(has_hint ? hint[4] : choose_separator(text)), SIZE_MAX);
+    table->separator = (char)(has_hint ? hint[4] : choose_separator(text));
+    unsigned open_line = parse(&r, text, table->separator, SIZE_MAX);
     if (open_line)
         return error_set(err, ERR_INVALID, "line %u opens a quote that is never closed", open_line);
     table->header = find_header(table);

@@ -17,6 +17,7 @@ struct csv_table {
     struct csv_row *rows; /* none of them is empty */
     size_t n_rows;
     size_t header; /* the row that names the columns; those before it are a title */
+    char separator;
 };
 
 /* `text` is UTF-8. Free the table after a failure too. */

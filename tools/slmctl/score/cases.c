@@ -307,8 +307,9 @@ static int read_text(struct reader *r, struct slice text)
     if (strlen(text.text) != text.n_bytes)
         return error_set(r->err, ERR_INVALID,
                          "%s: holds NUL bytes; save it as UTF-8 text, or as \"CSV UTF-8\"", r->path);
-    bool is_json =
-        start.n_bytes == 0 || start.text[0] == '{' || (start.text[0] == '[' && !strcasestr(r->path, ".csv"));
+    const char *dot = strrchr(r->path, '.'), *suffix = dot ? dot : "";
+    bool is_json = start.n_bytes == 0 || start.text[0] == '{' || strcasecmp(suffix, ".jsonl") == 0 ||
+                   (start.text[0] == '[' && strcasecmp(suffix, ".csv") != 0);
     if ((is_json ? read_lines : read_rows)(r, text.text))
         return -1;
     return r->cases->n_items > 0 ? 0 : error_set(r->err, ERR_INVALID, "%s: holds no cases", r->path);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 #include "../alloc.h"
 #include "../cli.h"
@@ -12,6 +13,7 @@
 #include "daemon/request/parse.h"
 
 #define NO_COLUMN SIZE_MAX
+#define DIGITS "0123456789"
 
 static size_t find_column(const struct csv_row *header, const char *name)
 {
@@ -89,31 +91,70 @@ int sheet_open(struct sheet *sheet, const char *text, struct error *err)
     return table->n_rows > 0 ? read_header(sheet, err) : 0;
 }
 
-/* As JSON, but also TRUE and 2,5. NULL if it is none, as for 1,500, which has two readings. */
+/* 1,500 is such a number, and so is 1.500 where semicolons suggest that the comma is the decimal mark. */
+static bool has_two_readings(const struct sheet *sheet, const char *cell)
+{
+    const char *digits = cell + (cell[0] == '-'), *mark = digits + strspn(digits, DIGITS);
+    return mark > digits && mark <= digits + 3 && *digits != '0' &&
+           (*mark == ',' || (*mark == '.' && sheet->table.separator == ';')) && strlen(mark + 1) == 3 &&
+           strspn(mark + 1, DIGITS) == 3;
+}
+
+/* As JSON, but also TRUE and 2,5. NULL if it is none. */
 static json_t *parse_cell(const char *cell)
 {
     if (strcasecmp(cell, "true") == 0 || strcasecmp(cell, "false") == 0)
         return json_boolean(tolower((unsigned char)cell[0]) == 't');
-    char *text = alloc_copy(slice_of(cell)), *comma = text + strspn(text, "-0123456789");
-    if (*comma == ',' && (strlen(comma + 1) != 3 || text[text[0] == '-'] == '0'))
+    char *text = alloc_copy(slice_of(cell)), *comma = text + strspn(text, "-" DIGITS);
+    if (*comma == ',')
         *comma = '.';
     json_t *value = json_loads(text, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
     free(text);
     return value;
 }
 
+/* A spreadsheet capitalizes what is typed into it. Returns the label that differs only in such ways, or else
+ * the cell, as a new reference. */
+static json_t *spell_label(const json_t *schema, const char *cell)
+{
+    char *folded = alloc_check(utf8proc_NFKC_Casefold((const uint8_t *)cell));
+    const char *spelling = cell;
+    size_t index, n_alike = 0;
+    json_t *label;
+    json_array_foreach (json_object_get(schema, "enum"), index, label) {
+        const char *text = json_string_value(label);
+        char *other = text ? alloc_check(utf8proc_NFKC_Casefold((const uint8_t *)text)) : NULL;
+        if (other && strcmp(other, folded) == 0)
+            spelling = n_alike++ ? cell : text;
+        free(other);
+    }
+    free(folded);
+    return json_string(spelling);
+}
+
+static bool allows(struct sheet *sheet, const json_t *schema, const char *key, json_t *value)
+{
+    json_t *whole = key && value ? json_pack("{sO}", key, value) : json_incref(value);
+    bool is_allowed = whole && checker_allows(sheet->checker, schema, whole);
+    json_decref(whole);
+    return is_allowed;
+}
+
 /* Of a member of the schema's value, or without a key of the value itself. NULL for an empty cell, unless
  * that may stand for null. */
 static json_t *read_cell(struct sheet *sheet, const json_t *schema, const char *key, const char *cell)
 {
-    json_t *value = cell[0] ? parse_cell(cell) : json_null();
-    json_t *whole = key && value ? json_pack("{sO}", key, value) : json_incref(value);
-    bool is_allowed = whole && checker_allows(sheet->checker, schema, whole);
-    json_decref(whole);
-    if (is_allowed)
+    bool is_unclear = has_two_readings(sheet, cell);
+    json_t *value = is_unclear ? NULL : cell[0] ? parse_cell(cell) : json_null();
+    if (allows(sheet, schema, key, value))
         return value;
     json_decref(value);
-    return cell[0] ? json_string(cell) : NULL;
+    if (!cell[0])
+        return NULL;
+    value = spell_label(key ? json_object_get(json_object_get(schema, "properties"), key) : schema, cell);
+    if (is_unclear && !allows(sheet, schema, key, value))
+        sheet->ambiguous = cell;
+    return value;
 }
 
 static json_t *read_fields(struct sheet *sheet, const struct csv_row *row, const json_t *schema)
@@ -158,13 +199,19 @@ static json_t *read_expected(struct sheet *sheet, const struct csv_row *row)
 json_t *sheet_read_case(struct sheet *sheet, const struct csv_row *row, struct error *err)
 {
     const char *input = csv_cell(row, sheet->input), *topic = csv_cell(row, sheet->topic);
+    json_t *object = alloc_check(json_pack("{ss ss* so*}", "input", input, "topic", topic[0] ? topic : NULL,
+                                           "expected", read_expected(sheet, row)));
     if (row->n_cells > sheet->table.rows[sheet->table.header].n_cells)
         error_format(err, ERR_INVALID,
                      "the row has more cells than the header; quote a text that holds the separator");
     else if (!input[0])
         error_format(err, ERR_INVALID, "the input is empty");
+    else if (sheet->ambiguous)
+        error_format(err, ERR_INVALID,
+                     "%s can be read in two ways; leave out a thousands separator, or write a fourth decimal",
+                     sheet->ambiguous);
     else
-        return alloc_check(json_pack("{ss ss* so*}", "input", input, "topic", topic[0] ? topic : NULL,
-                                     "expected", read_expected(sheet, row)));
+        return object;
+    json_decref(object);
     return NULL;
 }

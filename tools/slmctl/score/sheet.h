@@ -12,6 +12,7 @@ struct sheet {
     struct checker *checker;
     struct csv_table table;
     size_t input, topic, expected; /* columns, or SIZE_MAX */
+    const char *ambiguous;         /* a cell that should be a number, and has two readings */
 };
 
 /* Free the table whatever the outcome. */
