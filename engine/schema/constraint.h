@@ -55,7 +55,7 @@ struct constraint {
     struct constraint_rules rules;
     enum constraint_phase phase;
     char failure[256]; /* from PHASE_FAILED on */
-    bool was_cut;      /* a string or the thought was ended before the model had ended it */
+    bool was_cut;      /* a string, a list or the thought was ended before the model had ended it */
     bool in_thought, has_text;
     size_t n_reserved; /* tokens that a thought must leave */
     size_t first_value_id,

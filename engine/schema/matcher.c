@@ -411,6 +411,20 @@ bool matcher_is_string_full(const struct matcher *matcher)
     return true;
 }
 
+static bool is_list_full(const struct schema *schema, const struct matcher_state *state)
+{
+    return state->mode == MODE_AFTER && state->depth > 0 &&
+           schema->nodes[top(state)->node].kind == NODE_ARRAY && !may_add_member(schema, state);
+}
+
+bool matcher_is_list_full(const struct matcher *matcher)
+{
+    for (size_t i = 0; i < matcher->n_states; i++)
+        if (!is_list_full(matcher->schema, &matcher->states[i]))
+            return false;
+    return true;
+}
+
 bool matcher_is_in_pattern(const struct matcher *matcher)
 {
     for (size_t i = 0; i < matcher->n_states; i++)
@@ -474,11 +488,13 @@ static int next_edge_byte(const struct schema *schema, const struct matcher_stat
     return byte;
 }
 
+/* A full list is not closed unasked, since the model may have meant a longer one. */
 static int next_member_byte(const struct schema *schema, const struct matcher_state *state)
 {
     const struct schema_node *node = &schema->nodes[top(state)->node];
     if (may_close(schema, state))
-        return may_add_member(schema, state) ? -1 : closer_of(schema, top(state));
+        return may_add_member(schema, state) || is_list_full(schema, state) ? -1
+                                                                            : closer_of(schema, top(state));
     if (state->mode == MODE_AFTER)
         return ',';
     return node->kind == NODE_ARRAY ? first_byte(schema, schema_item(schema, node, 0)) : '"';

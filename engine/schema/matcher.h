@@ -77,6 +77,8 @@ int matcher_forced_byte(const struct matcher *matcher);
 bool matcher_end_scalar(struct matcher *matcher);
 /* Whether the text is in a string that has reached its maxLength. */
 bool matcher_is_string_full(const struct matcher *matcher);
+/* Whether it is after the last item that a list may have. */
+bool matcher_is_list_full(const struct matcher *matcher);
 /* Whether it is in a string that has a pattern or a format, however it is read. */
 bool matcher_is_in_pattern(const struct matcher *matcher);
 /* Goes back to the last whole character of free text. False, leaving the matcher spoilt, if there is none. */

@@ -64,6 +64,18 @@ static void end_string(struct constraint_step *step)
     step->constraint->was_cut = true;
 }
 
+/* The model wants a list to be longer than it may be. */
+static void end_list(struct constraint_step *step)
+{
+    if (step->constraint->rules.is_call) {
+        value_fail_at_field(step, PHASE_OUT_OF_RANGE, "the model wrote a list that is too ", slice_of("long"),
+                            " for the field");
+        return;
+    }
+    value_accept(step, slice_of("]"));
+    step->constraint->was_cut = true;
+}
+
 /* Whether the text before the value has these bytes. */
 static bool stands_in_input(const struct constraint_step *step, struct slice text)
 {
@@ -167,10 +179,11 @@ static bool take_start(struct constraint_step *step, int32_t id)
     bool misfits =
         rest.n_bytes > 0 && (rest.text[0] == '"' ? constraint->rules.is_call && modes == 1 << MODE_STRING
                                                  : matcher_is_string_full(left.matcher));
+    bool overflows = rest.n_bytes > 0 && rest.text[0] == ',' && matcher_is_list_full(left.matcher);
     while (modes & MODES_BETWEEN & ~(1 << MODE_OPENED) && start.n_bytes > 0 &&
            json_is_space(start.text[start.n_bytes - 1]))
         start.n_bytes--;
-    if (!in_number && !misfits && (start.n_bytes == 0 || modes & ~MODES_BETWEEN)) {
+    if (!in_number && !misfits && !overflows && (start.n_bytes == 0 || modes & ~MODES_BETWEEN)) {
         if (text_says_null(piece) && expects_number(step))
             refuse_number(step, rest);
         return constraint->phase != PHASE_VALUE;
@@ -181,6 +194,8 @@ static bool take_start(struct constraint_step *step, int32_t id)
         end_number(step, rest);
     else if (misfits)
         end_string(step);
+    else if (overflows)
+        end_list(step);
     return true;
 }
 

@@ -462,6 +462,27 @@ static void only_a_text_is_closed_early(void **state)
                   "too short");
 }
 
+static void a_list_is_not_shortened_in_silence(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "{'type': 'integer'}", "{'a': [1, 2]}", "{'a': [1, 2, 3]}" },
+        { "{'type': 'string'}", "{'a': ['p', 'q']}", "{'a': ['p', 'q', 'r']}" },
+        { "{'enum': ['p', 'q']}", "{'a': ['p', 'q']}", "{'a': ['p', 'q', 'p']}" },
+        { "{'type': 'object'}", "{'a': [{}, {}]}", "{'a': [{}, {}, {}]}" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *schema = field_schema(support_format("{'items': %s, 'maxItems': 2}", cases[i][0]));
+        for (size_t is_longer = 0; is_longer < 2; is_longer++) {
+            assert_answer(schema, (struct script){ .text = cases[i][1 + is_longer] }, PHASE_DONE,
+                          cases[i][1]);
+            assert_int_equal(constraint.was_cut, is_longer);
+        }
+        assert_answer(schema, (struct script){ .text = cases[i][2], .is_call = true }, PHASE_OUT_OF_RANGE,
+                      "too long");
+    }
+}
+
 static void a_call_is_not_led_to_a_name(void **state)
 {
     (void)state;
@@ -517,6 +538,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_pattern_changes_no_string_that_is_meant, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(a_list_is_not_shortened_in_silence, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(certainty_counts_values_and_not_spellings, open_tiny, close_tiny),
     };
