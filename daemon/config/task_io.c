@@ -113,11 +113,13 @@ static int settle_output(struct task *task, struct error *err)
     const char *name = json_string_value(value);
     while (value && task->output < OUTPUT_TEMPLATE && !(name && strcasecmp(name, names[task->output]) == 0))
         task->output++;
-    if (task->output == OUTPUT_TEMPLATE && !json_is_object(value) && !json_is_array(value))
-        return error_set(err, ERR_INVALID, "must be reply, json or text, or a mapping with placeholders");
+    bool is_template = name ? strchr(name, '{') != NULL : json_is_object(value) || json_is_array(value);
+    if (task->output == OUTPUT_TEMPLATE && !is_template)
+        return error_set(err, ERR_INVALID,
+                         "must be reply, json or text, or a text or mapping with placeholders");
     if (task->output != OUTPUT_REPLY && !task->topics[TOPIC_PUBLISH])
         return error_set(err, ERR_INVALID, "needs publish, the topic for the bare %s",
-                         name ? name : "result");
+                         task->output == OUTPUT_TEMPLATE ? "result" : name);
     if (task->output == OUTPUT_JSON && !task->settings.schema && !task->settings.tools)
         return error_set(err, ERR_INVALID, "json needs a schema or tools");
     if (task->output == OUTPUT_TEXT && task->settings.tools)

@@ -45,7 +45,9 @@ static int write_template(struct writer *writer, const struct result *result, st
     values.sources[SOURCE_ID] = value_of_text(request->route.id);
     values.sources[SOURCE_TIME] = value_of_text(time);
     values.sources[SOURCE_REVISION] = value_of_text(result->request->revision);
-    int status = template_write_json(writer, request->subscriber->output_value, &values, err);
+    const json_t *template = request->subscriber->output_value;
+    int status = json_is_string(template) ? template_write(writer, json_string_value(template), &values, err)
+                                          : template_write_json(writer, template, &values, err);
     free(sources);
     return status;
 }
