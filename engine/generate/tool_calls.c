@@ -6,6 +6,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/utf8.h"
 #include "base/util.h"
@@ -25,6 +26,11 @@ static int32_t marker_id(const struct call_syntax *syntax, const struct tokenize
                          enum call_marker marker)
 {
     return syntax->markers[marker] ? tokenizer_find_marker(tokenizer, syntax->markers[marker]) : -1;
+}
+
+static bool is_constrained(const struct call_syntax *syntax)
+{
+    return syntax->notation == NOTATION_JSON || call_syntax_has_tags(syntax);
 }
 
 /* --- The schema: {"anyOf": [{"name": {"const": ...}, "arguments": ...}, ...]} --- */
@@ -95,7 +101,7 @@ int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolse
         return -1;
     if (compile_calls(syntax, first, is_named ? 1 : tools->n_tools, out, err) < 0)
         return error_blame(err, "tools");
-    if (syntax->notation != NOTATION_JSON || tools->choice == TOOL_CHOICE_NONE)
+    if (!is_constrained(syntax) || tools->choice == TOOL_CHOICE_NONE)
         return 0;
     *frame = (struct schema_frame){
         .open_id = marker_id(syntax, encoder->tokenizer, MARKER_OPEN),
@@ -104,6 +110,7 @@ int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolse
         .after = syntax->padding,
         .is_required = tools->choice != TOOL_CHOICE_AUTO,
         .repeats = !is_named,
+        .tags = call_syntax_has_tags(syntax) ? syntax : NULL,
     };
     return 1;
 }
@@ -136,7 +143,7 @@ void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const s
     }
     calls->phase = TOOL_CALLS_BETWEEN;
     calls->is_single = tools->is_single || tools->choice == TOOL_CHOICE_NAMED;
-    calls->must_call = tools->choice != TOOL_CHOICE_AUTO && syntax->notation != NOTATION_JSON;
+    calls->must_call = tools->choice != TOOL_CHOICE_AUTO && !is_constrained(syntax);
     calls->thought_id = think ? chat_thinking(chat, true).open_id : -1;
     if (calls->must_call && tools->choice == TOOL_CHOICE_NAMED)
         snprintf(calls->head, sizeof calls->head, "%s%s%s", syntax->before_name, tools->chosen,
@@ -222,17 +229,34 @@ static int validate(const struct tool_calls *calls, json_t *call, struct error *
                : error_prefix(err, "it fits no tool");
 }
 
-/* What the text of a bare value spells, if that is more than a string. */
-static json_t *read_bare_value(const json_t *text)
+/* A number as people write it, such as 0042 or .5, or NULL. 900.0 is an integer. */
+static json_t *read_number(struct slice word)
 {
-    struct slice word = utf8_trim((struct slice){ json_string_value(text), json_string_length(text) });
+    struct number_lexer number = { 0 };
+    char text[NUMBER_MAX_BYTES + 1] = "";
+    int64_t integer;
+    for (size_t i = 0; i < word.n_bytes; i++)
+        if (i == NUMBER_MAX_BYTES || !number_lexer_add(&number, text[i] = word.text[i]))
+            return NULL;
+    if (number_lexer_to_integer(&number, &integer))
+        return json_integer(integer);
+    return number.is_whole ? json_real(strtod(text, NULL)) : NULL;
+}
+
+/* What the text of a bare value spells in JSON or Python, if that is more than a string. */
+static json_t *read_bare_value(struct slice word)
+{
     if (slice_is(word, "True") || slice_is(word, "False") || slice_is(word, "None"))
         return *word.text == 'N' ? json_null() : json_boolean(*word.text == 'T');
+    char json[2 * TOOL_MAX_CALL_BYTES];
+    size_t n_bytes = sizeof json;
     json_t *value = json_loadb(word.text, word.n_bytes, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, NULL);
-    if (!json_is_string(value))
+    if (!value && python_to_json(word, json, &n_bytes))
+        return json_loadb(json, n_bytes, JSON_REJECT_DUPLICATES, NULL);
+    if (!json_is_string(value) && !json_is_real(value))
         return value;
     json_decref(value);
-    return NULL;
+    return read_number(word);
 }
 
 static bool blames_argument(const struct error *err, const char *key)
@@ -244,32 +268,34 @@ static bool blames_argument(const struct error *err, const char *key)
     return strncmp(pointer, key, strlen(key)) == 0 && strchr(" :/", pointer[strlen(key)]);
 }
 
-/* A bare value is what it spells, unless the schema objects to that and takes it as a string. */
+/* A bare value is what it spells, unless the schema objects to that and takes it as a string. One such as
+ * 0042 is a string, unless the schema wants a number. */
 static int validate_bare(const struct tool_calls *calls, json_t *call, struct error *err)
 {
-    json_t *arguments = json_object_get(call, "arguments"), *texts = json_copy(arguments), *text;
+    json_t *arguments = json_object_get(call, "arguments"), *others = json_copy(arguments), *other;
     const char *key;
-    if (!texts)
+    if (!others)
         return error_set(err, ERR_MEMORY, "out of memory");
-    json_object_foreach (texts, key, text) {
-        json_t *value = read_bare_value(text);
-        if (value)
-            json_object_set_new(arguments, key, value);
+    json_object_foreach (others, key, other) {
+        struct slice word = utf8_trim((struct slice){ json_string_value(other), json_string_length(other) });
+        json_t *value = read_bare_value(word), *number = value ? NULL : read_number(word);
+        if (value || number)
+            json_object_set_new(value ? arguments : others, key, value ? value : number);
     }
     int result = validate(calls, call, err);
     for (bool has_changed = true; result < 0 && has_changed;) {
         has_changed = false;
-        json_object_foreach (texts, key, text) {
-            if (result == 0 || json_object_get(arguments, key) == text || !blames_argument(err, key))
+        json_object_foreach (others, key, other) {
+            if (result == 0 || json_object_get(arguments, key) == other || !blames_argument(err, key))
                 continue;
-            struct error as_string;
-            has_changed = json_object_set(arguments, key, text) == 0;
-            result = validate(calls, call, &as_string);
-            if (result < 0 && !blames_argument(&as_string, key))
-                *err = as_string;
+            struct error as_other;
+            has_changed = json_object_set(arguments, key, other) == 0;
+            result = validate(calls, call, &as_other);
+            if (result < 0 && !blames_argument(&as_other, key))
+                *err = as_other;
         }
     }
-    json_decref(texts);
+    json_decref(others);
     return result;
 }
 
@@ -279,7 +305,7 @@ static int keep_json(struct tool_calls *calls, struct slice text, struct error *
     json_t *root = json_loadb(text.text, text.n_bytes, JSON_REJECT_DUPLICATES, NULL);
     size_t n_found = calls->n_found, n_argument_bytes = calls->n_argument_bytes;
     size_t n_calls = json_is_array(root) ? json_array_size(root) : 1;
-    bool is_bare = calls->syntax->notation == NOTATION_TAGGED || calls->syntax->notation == NOTATION_XML;
+    bool is_bare = call_syntax_has_tags(calls->syntax);
     int result = root ? 0 : error_set(err, ERR_INVALID, "it is not well formed");
     for (size_t i = 0; i < n_calls && result == 0 && !(calls->is_single && calls->n_found); i++) {
         json_t *call = json_is_array(root) ? json_array_get(root, i) : root;

@@ -84,6 +84,10 @@ static void open_frame(struct constraint_step *step, const char *gap)
             token_list_add(step->ids, tokens->encoded.ids[i]);
         token_list_add(step->ids, rules->frame.open_id);
     }
+    if (rules->frame.tags) {
+        tags_begin(step);
+        return;
+    }
     char lead[MAX_LEAD_BYTES];
     find_lead(rules, gap, lead);
     value_begin(step, lead);
@@ -170,8 +174,8 @@ static void take_row(struct constraint_step *step, float *logits)
 {
     struct constraint *constraint = step->constraint;
     constraint->guess = -1;
-    if (constraint->phase >= PHASE_VALUE) {
-        value_take(step, logits);
+    if (constraint->phase >= PHASE_TAGS) {
+        (constraint->phase == PHASE_TAGS ? tags_take : value_take)(step, logits);
         return;
     }
     int32_t id = sampler_pick(step->work->sampler, logits, step->sampling, step->ids->ids, step->ids->n_ids);

@@ -8,6 +8,7 @@
 #include "schema/choice.h"
 #include "schema/confidence.h"
 #include "schema/printer.h"
+#include "schema/tags.h"
 #include "text/chat.h"
 
 /* Where in an answer a schema holds. A request's own schema covers all of it; a tool call is one value
@@ -20,6 +21,7 @@ struct schema_frame {
      * without one a brace that only whitespace precedes. */
     bool is_required;
     bool repeats; /* after the frame the model goes on, and may open another; otherwise the answer ends */
+    const struct call_syntax *tags; /* if set, the value is a call in these tags, and not JSON */
 };
 
 /* That of a request's own schema. */
@@ -41,6 +43,7 @@ enum constraint_phase {
     PHASE_START,
     PHASE_THOUGHT, /* before a frame that is required */
     PHASE_FREE,    /* before or after one that is not */
+    PHASE_TAGS,
     PHASE_VALUE,
     PHASE_COMMA, /* after a number and a comma, which may be in the middle of it */
     PHASE_CHOICE,
@@ -71,6 +74,7 @@ struct constraint {
     uint8_t indents[SCHEMA_MAX_DEPTH +
                     1]; /* by depth: the line break and spaces that the model put after a bracket */
     struct choice choice;
+    struct tag_position tags;
 
     struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];
     char pointers[ENGINE_MAX_POINTER_BYTES];

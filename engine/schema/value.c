@@ -11,9 +11,6 @@
 /* Tokens of pending text before a choice: what a value could join with, and is encoded again for every
  * option. */
 #define N_KEPT_BEFORE_CHOICE 2
-/* Below this chance for all its names together, the model means something that a tool's enum does not have.
- * In HWU64's commands to SmolLM2 360M, a room that was listed had 0.9 or more, and most others under 0.3. */
-#define MIN_ENUM_CHANCE 0.3
 
 static struct slice pending_of(const struct constraint *constraint)
 {

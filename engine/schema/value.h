@@ -1,10 +1,13 @@
-/* Writing the value inside a frame. Only constraint.c, value.c and value_pick.c use it. */
+/* Writing the value inside a frame. Only the constraint's own files use it. */
 #ifndef SLM_SCHEMA_VALUE_H
 #define SLM_SCHEMA_VALUE_H
 
 #include "schema/constraint.h"
 
 #define MAX_QUOTED_BYTES 64 /* of the model's text, in a failure */
+/* Below this chance for all its names together, the model means something that a tool's enum does not have.
+ * In HWU64's commands to SmolLM2 360M, a room that was listed had 0.9 or more, and most others under 0.3. */
+#define MIN_ENUM_CHANCE 0.3
 
 /* One call of constraint_take. */
 struct constraint_step {

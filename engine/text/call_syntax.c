@@ -35,13 +35,23 @@ const struct call_syntax call_syntax_lfm = { .notation = NOTATION_PYTHON,
 const struct call_syntax call_syntax_tagged = { .notation = NOTATION_TAGGED,
                                                 .markers = { "<tool_call>", "</tool_call>" },
                                                 .arguments_key = "arguments",
+                                                .padding = "",
                                                 .before_name = "\n<function=",
-                                                .after_name = ">" };
+                                                .after_name = ">",
+                                                .before_key = "\n<parameter=",
+                                                .after_key = ">\n",
+                                                .after_value = "\n</parameter>",
+                                                .end = "\n</function>\n" };
 const struct call_syntax call_syntax_xml = { .notation = NOTATION_XML,
                                              .markers = { "<function", "</function>" },
                                              .arguments_key = "arguments",
+                                             .padding = "",
                                              .before_name = " name=\"",
-                                             .after_name = "\">" };
+                                             .after_name = "\">",
+                                             .before_key = "<param name=\"",
+                                             .after_key = "\">",
+                                             .after_value = "</param>",
+                                             .end = "" };
 
 struct rewriter {
     struct slice rest;
@@ -192,12 +202,10 @@ static bool rewrite_name(struct rewriter *r, const char *bracket)
     return true;
 }
 
-/* From the name to the bracket that closes the arguments. */
-static bool rewrite_call(struct rewriter *r, const char *bracket)
+/* After a bracket that has led to this depth, up to the one that closes it. */
+static bool rewrite_inside(struct rewriter *r, size_t first_depth)
 {
-    if (!rewrite_name(r, bracket))
-        return false;
-    for (size_t depth = 1; depth > 0;) {
+    for (size_t depth = first_depth; depth >= first_depth;) {
         char byte = peek(r);
         if (!byte || (is_quote(byte) && !rewrite_string(r, next_byte(r))))
             return false;
@@ -206,6 +214,14 @@ static bool rewrite_call(struct rewriter *r, const char *bracket)
         else if (!is_quote(byte))
             rewrite_word(r);
     }
+    return true;
+}
+
+/* From the name to the bracket that closes the arguments. */
+static bool rewrite_call(struct rewriter *r, const char *bracket)
+{
+    if (!rewrite_name(r, bracket) || !rewrite_inside(r, 1))
+        return false;
     put(r, "}");
     return true;
 }
@@ -235,7 +251,7 @@ static bool take_until(struct rewriter *r, const char *end, struct slice *text)
 static bool take_value(struct rewriter *r, bool is_xml, struct slice *value)
 {
     if (is_xml && slice_find(r->rest, "<![CDATA[") == 0)
-        return skip(r, "<![CDATA[") && take_until(r, "]]></param>", value);
+        return skip(r, "<![CDATA[") && take_until(r, CALL_CDATA_END, value);
     if (!take_until(r, is_xml ? "</param>" : "</parameter>", value))
         return false;
     if (!is_xml && value->n_bytes > 0 && *value->text == '\n')
@@ -279,4 +295,13 @@ int call_to_json(enum call_notation notation, struct slice call, char *json, siz
         return error_set(err, ERR_INVALID, "it takes more than %zu bytes as JSON", r.capacity);
     *n_bytes = r.n_bytes;
     return 0;
+}
+
+bool python_to_json(struct slice value, char *json, size_t *n_bytes)
+{
+    struct rewriter r = { .rest = value, .json = json, .capacity = *n_bytes };
+    if ((peek(&r) != '[' && peek(&r) != '{') || !rewrite_inside(&r, rewrite_punctuation(&r, 1)) || peek(&r))
+        return false;
+    *n_bytes = r.n_bytes;
+    return r.n_bytes <= r.capacity;
 }

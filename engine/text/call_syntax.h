@@ -8,6 +8,7 @@
 /* In the text of a call the quote marker is this byte, which UTF-8 never uses: spelling it out is no quote.
  */
 #define CALL_QUOTE '\xf8'
+#define CALL_CDATA_END "]]></param>"
 
 enum call_marker { MARKER_OPEN, MARKER_CLOSE, MARKER_QUOTE, CALL_N_MARKERS };
 
@@ -24,13 +25,20 @@ struct call_syntax {
     enum call_notation notation;
     const char *markers[CALL_N_MARKERS]; /* NULL for one that the family does without */
     const char *arguments_key;           /* of a call as JSON */
+    const char *padding;                 /* between each marker and a call in JSON */
     /* JSON only. */
-    const char *padding;  /* between each marker and the call */
     bool is_list;         /* the calls stand in an array */
     bool may_be_unmarked; /* JSON at the start of an answer is a call */
     /* The others only. */
     const char *before_name, *after_name;
+    /* Tags only: around each argument, and after the last. */
+    const char *before_key, *after_key, *after_value, *end;
 };
+
+static inline bool call_syntax_has_tags(const struct call_syntax *syntax)
+{
+    return syntax->notation == NOTATION_TAGGED || syntax->notation == NOTATION_XML;
+}
 
 extern const struct call_syntax call_syntax_plain, call_syntax_qwen, call_syntax_llama, call_syntax_phi,
     call_syntax_functiongemma, call_syntax_gemma4, call_syntax_lfm, call_syntax_tagged, call_syntax_xml;
@@ -40,5 +48,7 @@ extern const struct call_syntax call_syntax_plain, call_syntax_qwen, call_syntax
  * more than *n_bytes. */
 int call_to_json(enum call_notation notation, struct slice call, char *json, size_t *n_bytes,
                  struct error *err);
+/* The same for a list or a dictionary as Python prints it; false if it is none, or too long. */
+bool python_to_json(struct slice value, char *json, size_t *n_bytes);
 
 #endif

@@ -15,6 +15,10 @@
     "{'properties': {'rpm': {'type': 'integer', 'maximum': 3000}, 'pump': {'$ref': '#/$defs/pump'}}, "       \
     "'required': ['rpm'], '$defs': {'pump': {'enum': ['P1', 'P2']}}}"
 #define NOTE_PARAMETERS "{'properties': {'text': {'type': 'string'}, 'data': {}}}"
+#define PLAN_PARAMETERS                                                                                      \
+    "{'properties': {'tag': {'type': 'string', 'pattern': '^P-[0-9]{3}$'}, 'on': {'type': 'boolean'}, "      \
+    "'level': {'enum': [1, 12]}, 'limit': {'type': ['integer', 'null']}, 'step': {'type': 'object', "        \
+    "'properties': {'bar': {'type': 'integer'}, 'for': {'type': 'string'}}, 'required': ['bar']}}}"
 #define SPEED "set_speed{'rpm': 900}"
 #define STOP "stop{}"
 #define JSON_SPEED "{'name': 'set_speed', 'arguments': {'rpm': 900}}"
@@ -33,9 +37,13 @@
 struct reader {
     struct tokenizer *tokenizer;
     struct chat *chat;
-    struct tool tools[3];
+    struct tool tools[4];
     struct engine_request request;
     struct schema schema;
+    struct constraint_rules rules;
+    struct constraint constraint;
+    struct constraint_work work;
+    struct sampler sampler;
     struct arena arena;
     struct detokenizer detokenizer;
     struct tool_calls calls;
@@ -47,6 +55,8 @@ static void lay_out(struct reader *r)
 {
     detokenizer_lay_out(&r->detokenizer, tokenizer_max_piece_bytes(r->tokenizer), &r->arena);
     tool_calls_lay_out(&r->calls, r->tokenizer, &r->arena);
+    sampler_lay_out(&r->sampler, tokenizer_used_size(r->tokenizer), &r->arena);
+    constraint_lay_out(&r->work, r->tokenizer, &r->sampler, &r->arena);
 }
 
 /* No built-in format writes tags: they are known by how a template writes a past call. */
@@ -55,6 +65,10 @@ static void open_tags(struct reader *r, bool is_xml)
     json_t *vocabulary = vocabulary_recorded("qwen2");
     vocabulary_add(vocabulary, is_xml ? "<function" : "<tool_call>", TOKEN_TYPE_USER_DEFINED);
     vocabulary_add(vocabulary, is_xml ? "</function>" : "</tool_call>", TOKEN_TYPE_USER_DEFINED);
+    if (is_xml) {
+        vocabulary_add(vocabulary, "<param", TOKEN_TYPE_USER_DEFINED);
+        vocabulary_add(vocabulary, "</param>", TOKEN_TYPE_USER_DEFINED);
+    }
     r->tokenizer = vocabulary_open(vocabulary_write(vocabulary));
     static const char template[] =
         "{{ tools }}{%% for m in messages %%}{{ m.content }}{%% for c in m.tool_calls %%}"
@@ -75,9 +89,11 @@ static struct reader *open_reader(const char *format, enum tool_choice choice)
     r->tools[0] = (struct tool){ "set_speed", NULL, json_loads(chats_quoted(SPEED_PARAMETERS), 0, NULL) };
     r->tools[1] = (struct tool){ "note", NULL, json_loads(chats_quoted(NOTE_PARAMETERS), 0, NULL) };
     r->tools[2] = (struct tool){ .name = "stop" };
+    r->tools[3] = (struct tool){ "plan", NULL, json_loads(chats_quoted(PLAN_PARAMETERS), 0, NULL) };
     r->request.tools = (struct toolset){ r->tools, COUNT_OF(r->tools), choice, .chosen = "stop" };
+    r->rules = (struct constraint_rules){ &r->schema, .is_call = true, .thinking = { -1, -1, "" } };
     struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat };
-    if (tool_calls_compile(&encoder, &r->request.tools, &r->schema, &(struct schema_frame){ 0 }, &err) < 0)
+    if (tool_calls_compile(&encoder, &r->request.tools, &r->schema, &r->rules.frame, &err) < 0)
         fail_msg("%s", err.text);
     lay_out(r);
     assert_int_equal(arena_open(&r->arena, r->arena.used_bytes, &err), 0);
@@ -440,6 +456,166 @@ static void tool_choice_holds_where_no_schema_leads(void **state)
     close_reader(r);
 }
 
+/* What a scripted model wants to write, and what it writes in the other cases, with that chance. */
+struct wish {
+    const char *text, *rival;
+    float rival_chance;
+    const char *outcome; /* the calls, or after a ! a part of the fault */
+};
+
+static void favour(struct reader *r, const char *written, const char *text, float chance, float *logits)
+{
+    if (!text || strncmp(text, written, strlen(written)) != 0 || !text[strlen(written)])
+        return;
+    int32_t id = vocabulary_encode(r->tokenizer, slice_of(text + strlen(written)), ENCODE_MARKERS).ids[0];
+    logits[id] = logf(expf(logits[id]) + chance);
+}
+
+/* Runs the constraint. Without a wish the logits are random. Returns whether it let the model go. */
+static bool write_under_constraint(struct reader *r, const struct wish *wish, uint64_t seed)
+{
+    static float logits[MAX_IDS];
+    const char *text = wish ? chats_quoted(wish->text) : NULL, *written = "";
+    const char *rival = wish && wish->rival ? chats_quoted(wish->rival) : NULL;
+    struct token_list ids = { (int32_t[256]){ 0 }, 256, 0 };
+    bool is_let_go = false;
+    start(r);
+    constraint_start(&r->constraint, &r->rules);
+    while (ids.n_ids < ids.capacity && r->constraint.phase < PHASE_DONE &&
+           (wish ? strcmp(written, text) != 0 && strcmp(written, rival ? rival : text) != 0
+                 : r->constraint.phase != PHASE_FREE)) {
+        for (uint32_t id = 0; id < r->sampler.n_vocab; id++)
+            logits[id] = wish ? -20 : (float)(support_random(&seed) % 1000) / 100;
+        favour(r, written, text, wish ? 1 - wish->rival_chance : 0, logits);
+        favour(r, written, rival, wish ? wish->rival_chance : 0, logits);
+        size_t n_before = ids.n_ids;
+        constraint_take(&r->constraint, &r->work, logits, &(struct engine_sampling){ .repeat_penalty = 1 },
+                        &ids);
+        assert_true(ids.n_ids > n_before);
+        for (size_t i = n_before; i < ids.n_ids; i++) {
+            struct slice piece = tokenizer_text(r->tokenizer, ids.ids[i]);
+            written = wish ? support_format("%s%.*s", written, (int)piece.n_bytes, piece.text) : "";
+            add(r, ids.ids[i]);
+        }
+        is_let_go |= r->constraint.phase == PHASE_FREE && r->calls.phase == TOOL_CALLS_INSIDE;
+    }
+    finish(r);
+    return is_let_go;
+}
+
+static void assert_wishes(const char *format, const struct wish *wishes, size_t n_wishes, bool is_let_go)
+{
+    struct reader *r = open_reader(format, TOOL_CHOICE_AUTO);
+    for (const struct wish *wish = wishes; wish < wishes + n_wishes; wish++) {
+        bool was_let_go = write_under_constraint(r, wish, 0);
+        const char *outcome = chats_quoted(wish->outcome);
+        if (was_let_go != is_let_go ||
+            (*outcome == '!' ? r->found[0] || !strstr(r->calls.fault, outcome + 1)
+                             : strcmp(r->found, outcome) != 0 || r->calls.fault[0]))
+            fail_msg("%s: calls %s, fault \"%s\", let go %d", wish->text, r->found, r->calls.fault,
+                     was_let_go);
+        assert_true(wish->rival || r->constraint.certainty > 0.99);
+    }
+    close_reader(r);
+}
+
+#define RPM(value) TAGGED("set_speed", PARAMETER("rpm", value))
+#define PUMP(value) TAGGED("set_speed", PARAMETER("pump", value) PARAMETER("rpm", "900"))
+#define PLAN(key, value) TAGGED("plan", PARAMETER(key, value))
+
+static void valid_calls_in_tags_are_written_as_the_model_wants(void **state)
+{
+    (void)state;
+    static const struct wish tagged[] = {
+        { "Now\n" RPM("900") "\n" TAGGED("stop", ""), .outcome = SPEED STOP },
+        { RPM("0900"), .outcome = SPEED },
+        { RPM("900.0"), .outcome = SPEED },
+        { PUMP("P2"), .outcome = "set_speed{'pump': 'P2', 'rpm': 900}" },
+        { TAGGED("note", PARAMETER("text", "'a'\\\n\n</par\n<b> \xc3\xa9") PARAMETER("data", "0042")),
+          .outcome = "note{'text': '\\'a\\'\\\\\\n\\n</par\\n<b> \xc3\xa9', 'data': '0042'}" },
+        { TAGGED("note", "<parameter=text>\na</parameter>\n" PARAMETER("data", "")),
+          .outcome = "note{'text': 'a', 'data': ''}" },
+        { TAGGED("plan", PARAMETER("on", "True") PARAMETER("limit", "None") PARAMETER("level", "1")
+                             PARAMETER("step", "{'for': '</parameter', 'bar': 2}")),
+          .outcome =
+              "plan{'on': true, 'limit': null, 'level': 1, 'step': {'for': '</parameter', 'bar': 2}}" },
+    };
+    static const struct wish xml[] = {
+        { XML("set_speed", PARAM("rpm", "900")) "\n" XML("stop", ""), .outcome = SPEED STOP },
+        { XML("note", PARAM("text", "<![CDATA[a</param>]]]>") PARAM("data", "")),
+          .outcome = "note{'text': 'a</param>]', 'data': ''}" },
+        { XML("plan", PARAM("step", "{`bar`: 2}") PARAM("tag", "P-101")),
+          .outcome = "plan{'step': {'bar': 2}, 'tag': 'P-101'}" },
+    };
+    assert_wishes("tagged", tagged, COUNT_OF(tagged), false);
+    assert_wishes("xml", xml, COUNT_OF(xml), false);
+}
+
+static void the_model_is_led_to_tags_names_keys_and_labels(void **state)
+{
+    (void)state;
+    static const struct wish tagged[] = {
+        { QWEN(JSON_STOP), TAGGED("stop", ""), 0.01f, STOP },
+        { TAGGED("halt", ""), TAGGED("stop", ""), 0.01f, STOP },
+        { TAGGED("set_speed", PARAMETER("speed", "900")), RPM("900"), 0.01f, SPEED },
+        { TAGGED("set_speed", ""), RPM("900"), 0.01f, SPEED },
+        { TAGGED("set_speed", PARAMETER("pump", "P1") PARAMETER("pump", "P2")), PUMP("P1"), 0.01f,
+          "set_speed{'pump': 'P1', 'rpm': 900}" },
+        { PUMP("p1"), PUMP("P1"), 0.4f, "set_speed{'pump': 'P1', 'rpm': 900}" },
+        { PLAN("step", "{'psi': 2}"), PLAN("step", "{'bar': 2}"), 0.01f, "plan{'step': {'bar': 2}}" },
+        { PLAN("step", "{'for': 'a'}"), PLAN("step", "{'for': 'a', 'bar': 2}"), 0.01f,
+          "plan{'step': {'for': 'a', 'bar': 2}}" },
+    };
+    static const struct wish xml[] = {
+        { XML("set_speed", ""), XML("set_speed", PARAM("rpm", "900")), 0.01f, SPEED },
+        { XML("stop", PARAM("now", "True")), XML("stop", ""), 0.01f, STOP },
+    };
+    assert_wishes("tagged", tagged, COUNT_OF(tagged), false);
+    assert_wishes("xml", xml, COUNT_OF(xml), false);
+
+    struct reader *r = open_reader("xml", TOOL_CHOICE_AUTO);
+    write_under_constraint(r, xml, 0);
+    assert_true(r->constraint.certainty < 0.011); /* of an argument that the model had to make up */
+    close_reader(r);
+}
+
+static void a_value_in_tags_is_never_turned_into_another(void **state)
+{
+    (void)state;
+    static const struct wish tagged[] = {
+        { RPM("4500"), RPM("450"), 0.45f, "!4500" },
+        { RPM("7.5"), RPM("7.5e1"), 0.45f, "!7.5" },
+        { RPM("1,500"), RPM("1"), 0.45f, "!1,500" },
+        { RPM("2 thousand"), RPM("2"), 0.45f, "!2 thousand" },
+        { RPM("None"), RPM("1"), 0.45f, "!/rpm" },
+        { PUMP("P3"), PUMP("P2"), 0.2f, "!P3" },
+        { PLAN("level", "13"), PLAN("level", "1"), 0.45f, "!13" },
+        { PLAN("tag", "P-12345"), PLAN("tag", "P-123"), 0.45f, "!P-12345" },
+        { PLAN("step", "{'bar': 1,500}"), PLAN("step", "{'bar': 1,'for': ''}"), 0.45f, "!/step" },
+    };
+    static const struct wish xml[] = {
+        { XML("set_speed", PARAM("rpm", "4500")), XML("set_speed", PARAM("rpm", "450")), 0.45f, "!4500" },
+    };
+    assert_wishes("tagged", tagged, COUNT_OF(tagged), true);
+    assert_wishes("xml", xml, COUNT_OF(xml), true);
+}
+
+static void a_random_model_keeps_to_the_tags(void **state)
+{
+    (void)state;
+    for (int is_xml = 0; is_xml < 2; is_xml++) {
+        struct reader *r = open_reader(is_xml ? "xml" : "tagged", TOOL_CHOICE_REQUIRED);
+        size_t n_calls = 0;
+        for (uint64_t seed = 1; seed <= 100; seed++) {
+            write_under_constraint(r, NULL, seed);
+            assert_true(r->constraint.tags.part >= PART_VALUE || r->calls.is_cut || r->calls.n_found == 1);
+            n_calls += r->calls.n_found;
+        }
+        assert_true(n_calls > 20);
+        close_reader(r);
+    }
+}
+
 static void a_known_call_is_read_back_in_every_format(void **state)
 {
     (void)state;
@@ -475,6 +651,10 @@ int main(void)
         cmocka_unit_test(stop_strings_and_thoughts_are_apart_from_calls),
         cmocka_unit_test(what_exceeds_a_limit_is_text),
         cmocka_unit_test(tool_choice_holds_where_no_schema_leads),
+        cmocka_unit_test(valid_calls_in_tags_are_written_as_the_model_wants),
+        cmocka_unit_test(the_model_is_led_to_tags_names_keys_and_labels),
+        cmocka_unit_test(a_value_in_tags_is_never_turned_into_another),
+        cmocka_unit_test(a_random_model_keeps_to_the_tags),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
