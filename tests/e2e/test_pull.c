@@ -468,6 +468,12 @@ static void short_names_take_the_small_published_files(void **state)
     mirror("unsloth/Qwen3-0.6B-GGUF", "Qwen3-0.6B-Q4_K_M.gguf", model, N_MODEL);
     assert_pulled(pull("gemma4-e2b"));
     assert_pulled(pull("qwen3-0.6b"));
+    list("/api/models/ggml-org/SmolLM3-3B-GGUF/tree/main?recursive=true",
+         "[{\"path\": \"SmolLM3-Q4_K_M.gguf\"}]", NULL);
+    mirror("ggml-org/SmolLM3-3B-GGUF", "SmolLM3-Q4_K_M.gguf", model, N_MODEL);
+    mirror("unsloth/Qwen3.5-4B-GGUF", "Qwen3.5-4B-Q4_K_M.gguf", model, N_MODEL);
+    assert_pulled(pull("smollm3-3b"));
+    assert_pulled(pull("qwen3.5-4b"));
     assert_int_equal(http_count(hub, "safetensors"), 0);
 }
 
@@ -553,6 +559,21 @@ static void short_name_falls_back_to_converting(void **state)
     unlink(output);
     assert_failed(pull("qwen3-0.6b -q q8_0 --sha256 " WRONG_HASH), "and not " WRONG_HASH);
     assert_failed(pull("qwen3-0.6b -q q5_k_m"), "not to q5_k_m");
+}
+
+static void short_name_passes_over_a_file_that_cannot_run(void **state)
+{
+    (void)state;
+    const char *path = support_scratch("large.gguf");
+    support_run("sed s/qwen3/mamba/g %s >%s && truncate -s 30M %s", support_tiny_model("qwen3", "f32"), path,
+                path);
+    struct http_route route = { .path = "/Qwen/Qwen3-0.6B-GGUF/resolve/main/Qwen3-0.6B-Q8_0.gguf" };
+    route.body = support_read_file(path, &route.n_bytes);
+    http_add(hub, route);
+    mirror_files("Qwen/Qwen3-0.6B", FIXTURE "/*.{json,jinja,safetensors}");
+    struct support_result result = pull("qwen3-0.6b -q q8_0");
+    support_assert_contains(result.err, "mamba");
+    assert_converted(result, "Qwen3-0.6B");
 }
 
 static void an_encoder_never_becomes_the_services_model(void **state)
@@ -693,6 +714,7 @@ int main(void)
         TEST(waits_out_a_rate_limit_with_the_saved_token),
         TEST(stops_early_at_a_file_that_cannot_run),
         TEST(short_name_falls_back_to_converting),
+        TEST(short_name_passes_over_a_file_that_cannot_run),
         TEST(an_encoder_never_becomes_the_services_model),
         TEST(converts_shards_and_keeps_checkpoint),
         TEST(refuses_shard_outside_directory),

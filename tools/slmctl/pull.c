@@ -139,11 +139,14 @@ static int pull_short_name(struct pull *pull, struct error *err)
         struct hub_file file;
         snprintf(source.name, sizeof source.name, "%s", pull->gguf_repos[i]);
         enum hub_outcome outcome = pull_find_gguf(pull, &source, &file, err);
-        if (outcome == HUB_FOUND)
-            return download_gguf(pull, &file, err);
-        if (outcome == HUB_FAILED)
+        if (outcome == HUB_FOUND && download_gguf(pull, &file, err) == 0)
+            return 0;
+        if (outcome == HUB_FAILED || (outcome == HUB_FOUND && err->code != ERR_UNSUPPORTED))
             return -1;
-        cli_remark("No %s file is to be had from %s", pull->type, source.name);
+        if (outcome == HUB_FOUND)
+            cli_remark("%s", err->text);
+        else
+            cli_remark("No %s file is to be had from %s", pull->type, source.name);
     }
     return pull_checkpoint(pull, err) == HUB_FOUND ? 0 : -1;
 }

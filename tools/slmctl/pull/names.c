@@ -10,7 +10,8 @@
 #define WITH_GGUF(repo) .checkpoint = (repo), .gguf_repos[0] = repo GGUF_SUFFIX
 
 /* Microsoft's GGUF of Phi-3-mini is passed over: it is of an earlier release, and lacks the sliding window.
- * Qwen publishes the small Qwen3 models in Q8_0 alone. Granite 350M loses too much in four bits. */
+ * Qwen publishes the small Qwen3 models in Q8_0 alone. Granite 350M loses too much in four bits. A gated
+ * model comes only from its makers, whose licence the user has to accept. */
 static const struct short_name {
     const char *name, *checkpoint;
     const char *gguf_repos[PULL_MAX_SOURCES];
@@ -18,12 +19,12 @@ static const struct short_name {
     bool is_gated;
 } short_names[] = {
     { "granite4-350m", WITH_GGUF("ibm-granite/granite-4.0-350m"), .type = "q8_0" },
-    { "qwen3.5-0.8b", .checkpoint = "Qwen/Qwen3.5-0.8B" },
-    { "qwen3.5-2b", .checkpoint = "Qwen/Qwen3.5-2B" },
-    { "qwen3.5-4b", .checkpoint = "Qwen/Qwen3.5-4B" },
+    { "qwen3.5-0.8b", .checkpoint = "Qwen/Qwen3.5-0.8B", { "unsloth/Qwen3.5-0.8B-GGUF" } },
+    { "qwen3.5-2b", .checkpoint = "Qwen/Qwen3.5-2B", { "unsloth/Qwen3.5-2B-GGUF" } },
+    { "qwen3.5-4b", .checkpoint = "Qwen/Qwen3.5-4B", { "unsloth/Qwen3.5-4B-GGUF" } },
     { "lfm3-1.7b", WITH_GGUF("LiquidAI/LFM3-1.7B") },
-    { "minicpm5-1b", .checkpoint = "openbmb/MiniCPM5-1B" },
-    { "smollm3-3b", .checkpoint = "HuggingFaceTB/SmolLM3-3B" },
+    { "minicpm5-1b", WITH_GGUF("openbmb/MiniCPM5-1B") },
+    { "smollm3-3b", .checkpoint = "HuggingFaceTB/SmolLM3-3B", { "ggml-org/SmolLM3-3B-GGUF" } },
     { "qwen3-0.6b", WITH_GGUF("Qwen/Qwen3-0.6B"), .gguf_repos[1] = "unsloth/Qwen3-0.6B-GGUF" },
     { "qwen3-1.7b", WITH_GGUF("Qwen/Qwen3-1.7B"), .gguf_repos[1] = "unsloth/Qwen3-1.7B-GGUF" },
     { "qwen3-4b", WITH_GGUF("Qwen/Qwen3-4B") },
@@ -41,7 +42,7 @@ static const struct short_name {
     { "gemma3-270m", .checkpoint = "google/gemma-3-270m-it", .is_gated = true },
     { "gemma3-1b", .checkpoint = "google/gemma-3-1b-it", .is_gated = true },
     { "functiongemma-270m", .checkpoint = "google/functiongemma-270m-it", .is_gated = true },
-    { "phi4-mini", .checkpoint = "microsoft/Phi-4-mini-instruct" },
+    { "phi4-mini", .checkpoint = "microsoft/Phi-4-mini-instruct", { "unsloth/Phi-4-mini-instruct-GGUF" } },
     { "phi3-mini", .checkpoint = "microsoft/Phi-3-mini-4k-instruct" },
     { "lfm2.5-350m", WITH_GGUF("LiquidAI/LFM2.5-350M") },
     { "lfm2.5-1.2b", WITH_GGUF("LiquidAI/LFM2.5-1.2B-Instruct") },
