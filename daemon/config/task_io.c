@@ -117,6 +117,9 @@ static int settle_output(struct task *task, struct error *err)
     if (task->output == OUTPUT_TEMPLATE && !is_template)
         return error_set(err, ERR_INVALID,
                          "must be reply, json or text, or a text or mapping with placeholders");
+    if (name && strchr(name, '"'))
+        return error_set(err, ERR_INVALID,
+                         "a text does not escape its values, so one could end the quotes; write a mapping");
     if (task->output != OUTPUT_REPLY && !task->topics[TOPIC_PUBLISH])
         return error_set(err, ERR_INVALID, "needs publish, the topic for the bare %s",
                          task->output == OUTPUT_TEMPLATE ? "result" : name);
