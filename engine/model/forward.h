@@ -30,10 +30,20 @@ struct span {
     const struct lora *lora; /* or NULL */
 };
 
+struct pass_thread;
+struct linear;
+
+/* Sees the [n_tokens][n_cols] inputs of matrices that share them, as a phase of the pass (see pass.h). */
+struct forward_observer {
+    void (*observe)(struct forward_observer *observer, struct pass_thread *thread,
+                    const struct linear *linears, size_t n_linears, const float *inputs, size_t n_tokens);
+};
+
 struct forward_options {
     enum cpu_level cpu;
     uint32_t n_threads;
-    uint32_t max_logits; /* rows of logits in one batch, at most FORWARD_MAX_TOKENS */
+    uint32_t max_logits;               /* rows of logits in one batch, at most FORWARD_MAX_TOKENS */
+    struct forward_observer *observer; /* or NULL */
 };
 
 struct forward;

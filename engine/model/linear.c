@@ -157,6 +157,9 @@ void linear_apply(struct pass_thread *thread, const struct token_batch *batch, c
     const struct forward *f = thread->forward;
     struct inputs in = { batch, linears[0].w->n_cols, norm ? f->normed : x, f->quantized };
     prepare_inputs(thread, &in, x, norm, linears, n_linears);
+    if (f->options.observer)
+        f->options.observer->observe(f->options.observer, thread, linears, n_linears, in.floats,
+                                     batch->n_tokens);
 
     /* The matrices are laid end to end, each rounded up to whole units of rows. */
     size_t n_units = 0;

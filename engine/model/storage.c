@@ -102,6 +102,14 @@ void storage_add_matrix(struct model_storage *storage, struct matrix *matrix, ui
     storage->views[storage->n_views++] = (struct view){ matrix, file_offset };
 }
 
+uint64_t storage_matrix_offset(const struct model_storage *storage, const struct matrix *matrix)
+{
+    const struct view *view = storage->views;
+    while (view->matrix != matrix)
+        view++;
+    return view->offset;
+}
+
 const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor)
 {
     size_t n_bytes = round_up(gguf_tensor_values(tensor) * sizeof(float), VECTOR_ALIGNMENT);

@@ -12,6 +12,8 @@ int storage_fd(const struct model_storage *storage);
 
 /* storage_map will set matrix->data. At most three views of any one tensor. */
 void storage_add_matrix(struct model_storage *storage, struct matrix *matrix, uint64_t file_offset);
+/* The offset with which the matrix was added. */
+uint64_t storage_matrix_offset(const struct model_storage *storage, const struct matrix *matrix);
 /* Room for the tensor's values, which storage_load fills; NULL if out of memory. Once per tensor. */
 const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor);
 /* The same for a tensor of one value, with the caller's room. */
