@@ -3,11 +3,11 @@
 
 #include "base/util.h"
 
-#define LONG_MATCH 12   /* longer ones are no more reliable */
-#define PRIOR_GUESSES 4 /* the weight of a class's prior, in guesses */
-#define FADE 0.9f       /* of a class's record, at each of its guesses */
-/* Well above break-even: chances are estimates, and misses may cost free text only 3% of its time. */
-#define MIN_CHANCE 0.65f
+#define LONG_MATCH 12    /* longer ones are no more reliable */
+#define PRIOR_GUESSES 4  /* the weight of a class's prior, in guesses */
+#define FADE 0.9f        /* of a class's record, at each of its guesses */
+#define MIN_CHANCE 0.65f /* well above break-even, since chances are estimates */
+#define TOKEN_COST 0.35f /* of one more in a pass */
 
 /* The priors lie between the rates of free and of quoting answers in tests/recorded/answers.json. */
 static const struct {
@@ -71,7 +71,7 @@ void drafter_follow(struct drafter *drafter, const int32_t *ids, uint32_t n_ids)
 
 float drafter_chance(const struct drafter *drafter, uint32_t n_drafts)
 {
-    if (drafter->n_matched == 0)
+    if (drafter->n_matched == 0 || TOKEN_COST * (float)n_drafts > drafter->budget)
         return 0;
     float chance = 1;
     for (uint32_t i = 0; i < n_drafts; i++) {
@@ -89,10 +89,17 @@ void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_draft
         ids[drafter->n_seen + i] = ids[drafter->origin + i];
 }
 
+void drafter_note_pass(struct drafter *drafter, uint32_t n_plain, uint32_t n_drafts, uint32_t n_useful)
+{
+    float share = draft_pass_cost(n_plain) / (float)n_plain;
+    drafter->budget +=
+        share * ((float)n_useful + DRAFT_MAX_LOSS * (float)(1 + n_useful)) - TOKEN_COST * (float)n_drafts;
+}
+
 /* About 1.3 for 2 tokens, 2.0 for 4 and 3.4 for 8, as on Zen 3 with AVX2. */
 float draft_pass_cost(uint32_t n_tokens)
 {
-    return n_tokens <= 1 ? 1 : 0.6f + 0.35f * (float)n_tokens;
+    return n_tokens <= 1 ? 1 : 0.6f + TOKEN_COST * (float)n_tokens;
 }
 
 bool draft_pass_add(struct draft_pass *pass, float chance)

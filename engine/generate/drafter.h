@@ -1,6 +1,7 @@
 /* Guesses how an answer goes on, from the last place where its latest tokens stood in the prompt or in the
  * answer itself. It checks each guess against the real token, whether or not the guess went into a pass, and
- * so learns for nothing how far this answer can be foreseen. */
+ * so learns for nothing how far this answer can be foreseen. It risks only the time that its drafts have
+ * saved and DRAFT_MAX_LOSS of the answer's so far, so no answer loses more than that share. */
 #ifndef SLM_GENERATE_DRAFTER_H
 #define SLM_GENERATE_DRAFTER_H
 
@@ -10,6 +11,7 @@
 
 #define DRAFT_MAX_TOKENS 7
 #define DRAFT_MATCH_CLASSES 6
+#define DRAFT_MAX_LOSS 0.02f
 
 struct drafter {
     uint32_t n_seen;    /* ids that it has followed */
@@ -17,6 +19,7 @@ struct drafter {
     uint32_t n_matched; /* ids before the origin that equal the latest ones; 0: no guess */
     /* By the length of the match. Old guesses fade. */
     float n_guesses[DRAFT_MATCH_CLASSES], n_right[DRAFT_MATCH_CLASSES];
+    float budget; /* the time that it may risk, in passes of one token */
 };
 
 /* What a pass of generated tokens holds so far. */
@@ -28,10 +31,13 @@ struct draft_pass {
 void drafter_start(struct drafter *drafter, uint32_t n_prompt_ids);
 /* Reads the ids that are new since the last call. */
 void drafter_follow(struct drafter *drafter, const int32_t *ids, uint32_t n_ids);
-/* The chance that the next n_drafts guesses are all right. */
+/* The chance that the next n_drafts guesses are all right; 0 if it cannot afford so many. */
 float drafter_chance(const struct drafter *drafter, uint32_t n_drafts);
 /* Writes them after the ids that it has followed. */
 void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_drafts);
+/* After a pass of n_plain tokens besides all drafts, in which n_useful of this answer's each saved it a pass.
+ */
+void drafter_note_pass(struct drafter *drafter, uint32_t n_plain, uint32_t n_drafts, uint32_t n_useful);
 
 /* The time of a pass of generated tokens, where that of one token is 1. */
 float draft_pass_cost(uint32_t n_tokens);

@@ -226,10 +226,11 @@ static void add_picked(struct engine_job *job, const struct token_list *ids)
 
 /* Picks each token as it would without drafts. One that equals its draft has been computed already, so the
  * next row holds its logits. The next pass overwrites what the other drafts left in the KV cache. */
-static void take_tokens(struct scheduler *scheduler, struct engine_job *job, float *logits, double draft_ms)
+static void take_tokens(struct scheduler *scheduler, const struct batch *batch, struct engine_job *job,
+                        float *logits, double draft_ms)
 {
-    uint32_t drafts_end = job->n_ids + job->n_drafts + job->n_ahead;
-    bool has_drafts = job->n_drafts > 0;
+    uint32_t n_drafts = job->n_drafts, drafts_end = job->n_ids + n_drafts + job->n_ahead, n_useful = 0;
+    bool has_drafts = n_drafts > 0;
     double missed_before_ms = job->usage.missed_draft_ms;
     job->usage.n_drafted_tokens += job->n_drafts;
     job->n_drafts = job->n_ahead = 0;
@@ -243,7 +244,9 @@ static void take_tokens(struct scheduler *scheduler, struct engine_job *job, flo
             job->usage.missed_draft_ms = missed_before_ms + draft_ms * (drafts_end - job->n_computed);
         add_picked(job, &ids);
         has_row = is_accepted && job->sequence && job->n_computed == job->n_ids;
+        n_useful += has_row && has_drafts;
     }
+    drafter_note_pass(&job->drafter, batch->n_tokens - batch->n_drafts, n_drafts, n_useful);
 }
 
 /* Only the last row can settle the choice, and so add tokens. */
@@ -274,7 +277,7 @@ static void use_pass(struct scheduler *scheduler, const struct batch *batch, flo
         if (job_is_probing(job))
             take_probe(scheduler, job, logits, span->n_logits);
         else if (span->n_logits > 0)
-            take_tokens(scheduler, job, logits, draft_ms);
+            take_tokens(scheduler, batch, job, logits, draft_ms);
         logits += (size_t)span->n_logits * scheduler->setup.model->n_vocab;
     }
 }

@@ -35,6 +35,7 @@ static void replay(const int32_t *truth, uint32_t n_prompt, uint32_t n_total, st
         while (n_right < n_drafts && n_ids + n_right + 1 < n_total &&
                ids[n_ids + n_right] == truth[n_ids + n_right])
             n_right++;
+        drafter_note_pass(&drafter, 1, n_drafts, n_right);
         n_ids += 1 + n_right;
         ledger->n_tokens += 1 + n_right;
         ledger->n_passes++;
@@ -77,7 +78,7 @@ static void quoting_gains_much_and_free_text_loses_little(void **state)
     assert_true(quoting.n_tokens / quoting.time >= 1.6);
     struct ledger free_text = replay_recorded("free", &worst_waste);
     assert_true(free_text.n_tokens / free_text.time >= 0.99);
-    assert_true(worst_waste <= 0.03);
+    assert_true(worst_waste <= DRAFT_MAX_LOSS);
 }
 
 /* With so few different tokens there is always a match, and it predicts nothing. */
@@ -92,6 +93,24 @@ static void it_backs_off_from_noise(void **state)
             ids[i] = (int32_t)(support_random(&seed) % n_different);
         replay(ids, 100, MAX_IDS, &ledger);
         assert_true(ledger.wasted_time <= 0.03 * ledger.time);
+    }
+}
+
+/* Each answer quotes the prompt just long enough to be trusted, and may end right after it has been missed.
+ */
+static void no_answer_loses_more_than_its_share(void **state)
+{
+    (void)state;
+    enum { N_PROMPT = 200 };
+    int32_t ids[MAX_IDS];
+    for (int32_t n_quoted = 2; n_quoted < 20; n_quoted++) {
+        for (int32_t i = 0; i < MAX_IDS; i++)
+            ids[i] = i < N_PROMPT ? i : (i - N_PROMPT + (i - N_PROMPT) / n_quoted) % N_PROMPT;
+        for (uint32_t n_answer = 2; n_answer < 60; n_answer++) {
+            struct ledger ledger = { 0 };
+            replay(ids, N_PROMPT, N_PROMPT + n_answer, &ledger);
+            assert_true(ledger.time <= (1 + DRAFT_MAX_LOSS) * ledger.n_tokens);
+        }
     }
 }
 
@@ -121,6 +140,7 @@ static void a_shared_pass_takes_fewer_drafts(void **state)
         ids[i] = (int32_t)(i % 100);
     struct drafter drafter;
     drafter_start(&drafter, 100);
+    drafter.budget = DRAFT_MAX_TOKENS;
     drafter_follow(&drafter, ids, 105);
     assert_true(count_drafts(&drafter, 0) > 0);
     assert_int_equal(count_drafts(&drafter, 3), 0);
@@ -134,6 +154,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quoting_gains_much_and_free_text_loses_little),
         cmocka_unit_test(it_backs_off_from_noise),
+        cmocka_unit_test(no_answer_loses_more_than_its_share),
         cmocka_unit_test(it_continues_the_longest_match_even_into_its_own_drafts),
         cmocka_unit_test(a_shared_pass_takes_fewer_drafts),
     };
