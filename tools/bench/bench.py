@@ -14,8 +14,10 @@ avx2         the same, with both engines held to AVX2
 start        from starting the program to its first token; cold is after evicting the file
 daemon       the daemon's peak memory after one streamed answer, and its timers of sampling and publishing
 contention   decode on two cores, with one of them busy or with four threads
-serving      slmd through Mosquitto against llama-server, each with four slots: 32 alarms at once with greedy
-             answers of up to 16 tokens, then streams with distinct prompts and no speculation
+client       one stream with default settings, by an MQTT client's clock, against `llama-bench`
+alarms       slmd through Mosquitto against llama-server, each with four slots that already hold the system
+             prompt of 500 tokens: greedy JSON under a schema, for one alarm and then for 32 at once
+serving      the same servers: greedy streams with distinct prompts and no speculation
 speculation  a greedy answer that repeats a procedure, then the time lost to drafts on free answers
 schema       a five-field answer under a schema, against as many tokens decoded one by one
 """
@@ -39,7 +41,7 @@ import local
 import report
 import serving
 from engines import Peer, Sizes
-from models import CACHE, GEMMA3_SMALL, MODELS, QUICK_MODELS, QWEN3_LARGE, QWEN3_SMALL, SMOLLM2_360M, Model
+from models import CACHE, GEMMA3_SMALL, MODELS, QUICK_MODELS, QWEN3_LARGE, QWEN3_SMALL, SMOLLM2_135M, SMOLLM2_360M, Model
 from process import BenchError, run, say
 from results import LLAMA, Results, Values
 
@@ -55,6 +57,8 @@ class Section:
 
 # In the order of a round: what is cheap comes early, and `start` uses the settings that `speed` found.
 SECTIONS = {
+    "client": Section(serving.client, [SMOLLM2_135M, SMOLLM2_360M]),
+    "alarms": Section(serving.alarms, [SMOLLM2_360M]),
     "serving": Section(serving.serving, [SMOLLM2_360M]),
     "speculation": Section(serving.speculation, [SMOLLM2_360M]),
     "schema": Section(local.schema, [SMOLLM2_360M, GEMMA3_SMALL]),

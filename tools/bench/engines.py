@@ -86,6 +86,12 @@ class Peer:
         remember(self.key(model, sizes, sizes.depth > 0), {part: best[part].settings for part in PARTS})
         return best
 
+    def decode(self, model: Model, sizes: Sizes) -> Speed:
+        """The better of flash attention on and off."""
+        trials = [{"decode": self.likely_settings("decode") | {"-fa": value}} for value in self.choices["-fa"]]
+        speeds = [self.run_parts(model, sizes, settings)["decode"] for settings in trials]
+        return max(speeds, key=lambda speed: speed.tok_s)
+
     def first_token(self, model: Model, sizes: Sizes, *more: str) -> Outcome:
         best = self.best_settings(model, sizes)
         settings = best["prefill"] if best else self.likely_settings("prefill")

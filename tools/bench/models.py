@@ -76,6 +76,7 @@ MODELS = {
         Model("phi4-mini", "Phi-4-mini", large=True),
     ]
 }
+SMOLLM2_135M = MODELS["smollm2-135m-q4_k_m"]
 SMOLLM2_360M = MODELS["smollm2-360m-q4_k_m"]
 QWEN3_SMALL = MODELS["qwen3-0.6b-q4_k_m"]
 QWEN3_LARGE = MODELS["qwen3-4b-q4_k_m"]

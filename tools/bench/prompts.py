@@ -6,11 +6,21 @@ from pathlib import Path
 RULES = " ".join(Path(__file__).with_name("plant.txt").read_text().split())
 
 MACHINES = ["filler", "capper", "labeller", "rinser", "case packer", "palletizer", "syrup pump", "conveyor"]
-FAULTS = ["motor current high", "air pressure low", "bearing temperature high", "guard door open"]
+FAULTS = ["motor current high", "air pressure low", "bearing temperature high", "guard door open", "no link"]
 ALARMS = [
     f"Line {i % 3 + 1} {machine}: {fault}."
     for i, (fault, machine) in enumerate(itertools.product(FAULTS, MACHINES))
 ]
+# That of conf/examples/triage.yaml.
+TRIAGE = {
+    "type": "object",
+    "properties": {
+        "category": {"enum": ["electrical", "mechanical", "leak", "network", "safety"]},
+        "severity": {"enum": ["minor", "major"]},
+    },
+    "required": ["category", "severity"],
+    "additionalProperties": False,
+}
 
 OPENINGS = [
     "The history of the steam engine begins long before the factories of the north, with miners who needed "

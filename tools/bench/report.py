@@ -122,19 +122,26 @@ def decode_speeds(cases: list[Case], titles: dict[str, str]) -> str:
 
 
 def serving(results: Results) -> str:
-    titles = {
-        "single": "One stream, tokens/s",
-        "batch": "Four streams together, tokens/s",
-        "burst_s": "Burst of 32 alarms, s",
-        "burst_tokens": "Tokens generated in the burst",
-    }
-    rows = []
-    for case in results.cases("serving"):
-        for what, title in titles.items():
-            rows.append([case.model.label, title, *(with_spread(case, who, what) for who in (OURS, LLAMA))])
+    figures = [
+        ("alarms", "alarm_s", "One alarm to its JSON result, s"),
+        ("alarms", "burst_s", "Burst of 32 alarms, s"),
+        ("serving", "single", "One stream, tokens/s"),
+        ("serving", "batch", "Four streams together, tokens/s"),
+    ]
+    rows = [
+        [case.model.label, title, *speed_cells(case, what, [LLAMA])]
+        for section, what, title in figures
+        for case in results.cases(section)
+    ]
+    for case in results.cases("alarms"):
         peaks = [mebibytes(case.median(who, "peak_rss_bytes")) for who in (OURS, LLAMA)]
-        rows.append([case.model.label, "Peak RSS after the burst, MiB", *peaks])
-    return table(["", "", OURS, "llama-server"], rows)
+        rows.append([case.model.label, "Peak RSS after the burst, MiB", *peaks, ""])
+    return table(["", "", OURS, "llama-server", "Ratio"], rows)
+
+
+def client(results: Results) -> str:
+    rows = [[case.model.label, *speed_cells(case, "decode", [LLAMA])] for case in results.cases("client")]
+    return table(["Decode, tokens/s", "slmd, at an MQTT client", "llama-bench", "Ratio"], rows)
 
 
 def schema(results: Results) -> str:
@@ -168,6 +175,7 @@ def tables(results: Results) -> dict[str, str]:
         "memory": memory(results),
         "daemon": daemon(results),
         "contention": decode_speeds(results.cases("contention"), crowds),
+        "client": client(results),
         "serving": serving(results),
         "speculation": decode_speeds(results.cases("speculation"), drafts),
         "schema": schema(results),

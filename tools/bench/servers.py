@@ -32,7 +32,8 @@ class Load:
     seconds: float
     decode_tok_s: float  # tokens after each first one, over the time in which any request was decoding
     n_tokens: int
-    finals: list[dict]
+    finals: list[dict]  # llama-server's have only `text` and `usage.cached_tokens`
+    streaming_seconds: float  # from the first token that a client saw to the end, if there was one request
 
 
 def free_port() -> int:
@@ -93,7 +94,8 @@ class Slmd:
             )
         answers = [json.loads(line) for line in finals.read_text().splitlines()]
         answers = [answer for answer in answers if answer["type"] == "done"]
-        return Load(report["wall_s"], report["total_decode_tok_s"], report["completion_tokens"], answers)
+        streaming_s = (report["latency_ms"]["max"] - report["ttft_ms"]["max"]) / 1000
+        return Load(report["wall_s"], report["total_decode_tok_s"], report["completion_tokens"], answers, streaming_s)
 
 
 @contextmanager
@@ -128,6 +130,7 @@ def slmd(build: Path, model: Model, threads: int, system: str | None = None) -> 
         with background("env", f"XDG_STATE_HOME={directory}", build / "slmd", "-c", config) as process:
             server = Slmd(process, build, port, Path(directory))
             wait_for(process, lambda: server.receive("status").get("status") == "up")
+            wait_for(process, lambda: "sha256" in server.receive("info").get("model", {}))  # takes a core
             yield server
 
 
@@ -136,6 +139,7 @@ class Stream:
     first: float  # when the first token came
     end: float
     n_tokens: int
+    final: dict
 
 
 def time_decoding(streams: list[Stream]) -> float:
@@ -150,7 +154,7 @@ def time_decoding(streams: list[Stream]) -> float:
 class LlamaServer:
     process: Background
     port: int
-    system: str
+    system: str | None
 
     def connect(self) -> closing[http.client.HTTPConnection]:
         return closing(http.client.HTTPConnection(HOST, self.port, timeout=PATIENCE_S))
@@ -172,31 +176,35 @@ class LlamaServer:
             turns = {"system": self.system, "user": request["prompt"]}
             path = "/v1/chat/completions"
             body["messages"] = [{"role": role, "content": text} for role, text in turns.items()]
-        first, timings = None, None
+        if "schema" in request:
+            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": request["schema"]}}
+        first, timings, text = None, None, ""
         with self.connect() as connection:
             connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
             response = connection.getresponse()
             for line in response:
                 if line.startswith(b"data: {"):
                     first = first or time.monotonic()
-                    timings = json.loads(line.removeprefix(b"data: ")).get("timings", timings)
+                    event = json.loads(line.removeprefix(b"data: "))
+                    timings = event.get("timings", timings)
+                    text += "".join(choice["delta"].get("content") or "" for choice in event.get("choices", []))
         if not timings:
             raise BenchError(f"llama-server did not finish an answer (status {response.status})")
-        return Stream(first, time.monotonic(), timings["predicted_n"])
+        final = {"text": text, "usage": {"cached_tokens": timings["cache_n"]}}
+        return Stream(first, time.monotonic(), timings["predicted_n"], final)
 
     def load(self, requests: list[dict]) -> Load:
         start = time.monotonic()
         with ThreadPoolExecutor(len(requests)) as clients:
             streams = list(clients.map(self.ask, requests))
-        n_tokens = sum(stream.n_tokens for stream in streams)
-        return Load(
-            time.monotonic() - start, (n_tokens - len(streams)) / time_decoding(streams), n_tokens, []
-        )
+        seconds, decoding_s = time.monotonic() - start, time_decoding(streams)
+        n_tokens, finals = sum(stream.n_tokens for stream in streams), [stream.final for stream in streams]
+        return Load(seconds, (n_tokens - len(streams)) / decoding_s, n_tokens, finals, decoding_s)
 
 
 @contextmanager
 def llama_server(
-    program: Path, model: Model, threads: int, system: str, *options: str
+    program: Path, model: Model, threads: int, system: str | None, *options: str
 ) -> Iterator[LlamaServer]:
     port = free_port()
     address = ["--host", HOST, "--port", port, "--threads-http", 40]

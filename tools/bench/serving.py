@@ -1,8 +1,9 @@
 """The sections that go through a broker. Each measures one round of one model."""
 
 import json
+import statistics
 import subprocess
-from pathlib import Path
+from collections.abc import Callable
 
 import prompts
 import servers
@@ -14,7 +15,13 @@ from results import LLAMA, OURS, Values
 
 SYSTEM_TOKENS = 500
 OPENING_TOKENS = 32
-ALARM_ANSWER_TOKENS = 16
+ALARM_ANSWER_TOKENS = 64
+N_BURST = 32
+N_SINGLES = 3
+BEST = {"burst_s": min, "alarm_s": min, "batch": max, "single": max}
+
+Server = servers.Slmd | servers.LlamaServer
+Drive = Callable[[Server], dict]
 
 
 def cut(bench: Bench, model: Model, text: str, n_tokens: int) -> str:
@@ -51,47 +58,89 @@ def daemon(bench: Bench, model: Model, sizes: Sizes) -> Values:
     return {OURS: figures}
 
 
-def serve(server: servers.Slmd | servers.LlamaServer, openings: list[str], sizes: Sizes) -> dict:
-    """The burst comes first, on a server that has seen nothing."""
-    greedy = {"temperature": 0}
-    burst = server.load(
-        [greedy | {"prompt": text, "max_tokens": ALARM_ANSWER_TOKENS} for text in prompts.ALARMS]
-    )
-    figures = {"burst_s": burst.seconds, "burst_tokens": burst.n_tokens}
-    figures["peak_rss_bytes"] = server.process.peak_rss_bytes()
-    plain = greedy | {"raw": True, "max_tokens": sizes.decode, "speculate": False}
-    single, *batch = [plain | {"prompt": text} for text in openings]
-    return figures | {"single": server.load([single]).decode_tok_s, "batch": server.load(batch).decode_tok_s}
+def client(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    """llama-bench decodes from an empty context, so the prompt is short."""
+    request = {"prompt": " ".join(prompts.OPENINGS[1].split()[:8]), "raw": True, "max_tokens": sizes.decode}
+    values = {}
+    for name in in_turn(bench):
+        if name == OURS:
+            with servers.slmd(bench.build, model, sizes.threads) as server:
+                load = server.load([request])
+            [final] = load.finals
+            values[name] = {
+                "decode": (load.n_tokens - 1) / load.streaming_seconds,
+                "tokens": load.n_tokens,
+                "accepted_tokens": final["usage"]["accepted_tokens"],
+            }
+        else:
+            values[name] = {"decode": bench.peers[0].decode(model, sizes).tok_s}
+        say(f"  {name}: decode {values[name]['decode']:.1f}")
+    return values
 
 
-def serve_with_llama(program: Path, model: Model, sizes: Sizes, system: str, openings: list[str]) -> dict:
-    """The first time, this tries flash attention on and off. Each figure is the best of the settings kept."""
-    key = f"{program} {model.name} -t {sizes.threads} -n {sizes.decode}"
-    trials = {}
-    for choice in sorted(set((recall(key) or {}).values())) or ["off", "on"]:
-        with servers.llama_server(program, model, sizes.threads, system, "-fa", choice) as server:
-            trials[choice] = serve(server, openings, sizes)
-    for_burst = min(trials, key=lambda choice: trials[choice]["burst_s"])
-    for_batch = max(trials, key=lambda choice: trials[choice]["batch"])
-    remember(key, {"burst": for_burst, "batch": for_batch})
-    return trials[for_burst] | {
-        part: max(trial[part] for trial in trials.values()) for part in ("single", "batch")
+def in_turn(bench: Bench) -> tuple[str, str]:
+    return (OURS, LLAMA) if bench.round % 2 == 0 else (LLAMA, OURS)
+
+
+def compare(bench: Bench, model: Model, sizes: Sizes, system: str | None, drive: Drive) -> Values:
+    """The first time, llama-server tries flash attention on and off. It keeps the best for each figure."""
+    program = bench.peers[0].program.with_name("llama-server")
+    key = f"{program} {model.name} -t {sizes.threads} -n {sizes.decode} {drive.__name__}"
+    values, trials = {}, {}
+    for name in in_turn(bench):
+        if name == OURS:
+            with servers.slmd(bench.build, model, sizes.threads, system) as server:
+                values[name] = drive(server)
+        else:
+            for choice in sorted(set((recall(key) or {}).values())) or ["off", "on"]:
+                with servers.llama_server(program, model, sizes.threads, system, "-fa", choice) as server:
+                    trials[choice] = drive(server)
+            best = {
+                figure: pick(trials, key=lambda choice, figure=figure: trials[choice][figure])
+                for figure, pick in BEST.items()
+                if figure in trials[choice]
+            }
+            remember(key, best)
+            values[name] = {}
+            for figure, choice in best.items():
+                values[name] = trials[choice] | values[name] | {figure: trials[choice][figure]}
+        say(f"  {name}: " + ", ".join(f"{what} {values[name][what]:.3g}" for what in BEST if what in values[name]))
+    return values
+
+
+def triage(server: Server) -> dict:
+    """No alarm comes twice. The first ones bring the system prompt into every slot, and are not timed."""
+    settings = {"temperature": 0, "max_tokens": ALARM_ANSWER_TOKENS, "schema": prompts.TRIAGE}
+    requests = [settings | {"prompt": text} for text in prompts.ALARMS]
+    burst, others = requests[:N_BURST], requests[N_BURST:]
+    server.load([others.pop()])
+    server.load([others.pop() for _ in range(servers.N_SLOTS)])
+    singles, together = [server.load([request]) for request in others[:N_SINGLES]], server.load(burst)
+    for final in (final for load in [*singles, together] for final in load.finals):
+        if final["usage"]["cached_tokens"] < SYSTEM_TOKENS * 0.95:
+            raise BenchError(f"an alarm did not find the system prompt in the cache: {final}")
+        if json.loads(final["text"]).keys() != prompts.TRIAGE["properties"].keys():
+            raise BenchError(f"an answer does not fit the schema: {final}")
+    return {
+        "alarm_s": statistics.median(load.seconds for load in singles),
+        "burst_s": together.seconds,
+        "burst_tokens": together.n_tokens,
+        "peak_rss_bytes": server.process.peak_rss_bytes(),
     }
 
 
+def alarms(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    return compare(bench, model, sizes, cut(bench, model, prompts.RULES, SYSTEM_TOKENS), triage)
+
+
 def serving(bench: Bench, model: Model, sizes: Sizes) -> Values:
-    system = cut(bench, model, prompts.RULES, SYSTEM_TOKENS)
-    openings = [cut(bench, model, text, OPENING_TOKENS) for text in prompts.OPENINGS]
-    values = {}
-    for name in (OURS, LLAMA) if bench.round % 2 == 0 else (LLAMA, OURS):
-        if name == OURS:
-            with servers.slmd(bench.build, model, sizes.threads, system) as server:
-                values[name] = serve(server, openings, sizes)
-        else:
-            program = bench.peers[0].program.with_name("llama-server")
-            values[name] = serve_with_llama(program, model, sizes, system, openings)
-        say(f"  {name}: burst {values[name]['burst_s']:.1f} s, batch {values[name]['batch']:.1f} tokens/s")
-    return values
+    plain = {"temperature": 0, "raw": True, "max_tokens": sizes.decode, "speculate": False}
+    single, *batch = [plain | {"prompt": cut(bench, model, text, OPENING_TOKENS)} for text in prompts.OPENINGS]
+
+    def streams(server: Server) -> dict:
+        return {"single": server.load([single]).decode_tok_s, "batch": server.load(batch).decode_tok_s}
+
+    return compare(bench, model, sizes, None, streams)
 
 
 def speculation(bench: Bench, model: Model, sizes: Sizes) -> Values:
