@@ -41,7 +41,17 @@ import local
 import report
 import serving
 from engines import Peer, Sizes
-from models import CACHE, GEMMA3_SMALL, MODELS, QUICK_MODELS, QWEN3_LARGE, QWEN3_SMALL, SMOLLM2_135M, SMOLLM2_360M, Model
+from models import (
+    CACHE,
+    GEMMA3_SMALL,
+    MODELS,
+    QUICK_MODELS,
+    QWEN3_LARGE,
+    QWEN3_SMALL,
+    SMOLLM2_135M,
+    SMOLLM2_360M,
+    Model,
+)
 from process import BenchError, run, say
 from results import LLAMA, Results, Values
 

@@ -88,7 +88,9 @@ class Peer:
 
     def decode(self, model: Model, sizes: Sizes) -> Speed:
         """The better of flash attention on and off."""
-        trials = [{"decode": self.likely_settings("decode") | {"-fa": value}} for value in self.choices["-fa"]]
+        trials = [
+            {"decode": self.likely_settings("decode") | {"-fa": value}} for value in self.choices["-fa"]
+        ]
         speeds = [self.run_parts(model, sizes, settings)["decode"] for settings in trials]
         return max(speeds, key=lambda speed: speed.tok_s)
 

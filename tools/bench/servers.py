@@ -95,7 +95,9 @@ class Slmd:
         answers = [json.loads(line) for line in finals.read_text().splitlines()]
         answers = [answer for answer in answers if answer["type"] == "done"]
         streaming_s = (report["latency_ms"]["max"] - report["ttft_ms"]["max"]) / 1000
-        return Load(report["wall_s"], report["total_decode_tok_s"], report["completion_tokens"], answers, streaming_s)
+        return Load(
+            report["wall_s"], report["total_decode_tok_s"], report["completion_tokens"], answers, streaming_s
+        )
 
 
 @contextmanager
@@ -187,7 +189,9 @@ class LlamaServer:
                     first = first or time.monotonic()
                     event = json.loads(line.removeprefix(b"data: "))
                     timings = event.get("timings", timings)
-                    text += "".join(choice["delta"].get("content") or "" for choice in event.get("choices", []))
+                    text += "".join(
+                        choice["delta"].get("content") or "" for choice in event.get("choices", [])
+                    )
         if not timings:
             raise BenchError(f"llama-server did not finish an answer (status {response.status})")
         final = {"text": text, "usage": {"cached_tokens": timings["cache_n"]}}

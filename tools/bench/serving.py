@@ -104,7 +104,10 @@ def compare(bench: Bench, model: Model, sizes: Sizes, system: str | None, drive:
             values[name] = {}
             for figure, choice in best.items():
                 values[name] = trials[choice] | values[name] | {figure: trials[choice][figure]}
-        say(f"  {name}: " + ", ".join(f"{what} {values[name][what]:.3g}" for what in BEST if what in values[name]))
+        say(
+            f"  {name}: "
+            + ", ".join(f"{what} {values[name][what]:.3g}" for what in BEST if what in values[name])
+        )
     return values
 
 
@@ -135,7 +138,9 @@ def alarms(bench: Bench, model: Model, sizes: Sizes) -> Values:
 
 def serving(bench: Bench, model: Model, sizes: Sizes) -> Values:
     plain = {"temperature": 0, "raw": True, "max_tokens": sizes.decode, "speculate": False}
-    single, *batch = [plain | {"prompt": cut(bench, model, text, OPENING_TOKENS)} for text in prompts.OPENINGS]
+    single, *batch = [
+        plain | {"prompt": cut(bench, model, text, OPENING_TOKENS)} for text in prompts.OPENINGS
+    ]
 
     def streams(server: Server) -> dict:
         return {"single": server.load([single]).decode_tok_s, "batch": server.load(batch).decode_tok_s}
