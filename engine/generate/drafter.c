@@ -89,6 +89,11 @@ void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_draft
         ids[drafter->n_seen + i] = ids[drafter->origin + i];
 }
 
+void drafter_note_prompt(struct drafter *drafter, uint32_t n_tokens)
+{
+    drafter->budget += DRAFT_MAX_LOSS * DRAFT_PROMPT_TOKEN_COST * (float)n_tokens;
+}
+
 void drafter_note_pass(struct drafter *drafter, uint32_t n_plain, uint32_t n_drafts, uint32_t n_useful)
 {
     float share = draft_pass_cost(n_plain) / (float)n_plain;

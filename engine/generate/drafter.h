@@ -1,7 +1,7 @@
 /* Guesses how an answer goes on, from the last place where its latest tokens stood in the prompt or in the
  * answer itself. It checks each guess against the real token, whether or not the guess went into a pass, and
  * so learns for nothing how far this answer can be foreseen. It risks only the time that its drafts have
- * saved and DRAFT_MAX_LOSS of the answer's so far, so no answer loses more than that share. */
+ * saved and DRAFT_MAX_LOSS of the request's so far, so no request loses more than that share. */
 #ifndef SLM_GENERATE_DRAFTER_H
 #define SLM_GENERATE_DRAFTER_H
 
@@ -12,6 +12,7 @@
 #define DRAFT_MAX_TOKENS 7
 #define DRAFT_MATCH_CLASSES 6
 #define DRAFT_MAX_LOSS 0.02f
+#define DRAFT_PROMPT_TOKEN_COST 0.12f /* in passes of one token; on the low side */
 
 struct drafter {
     uint32_t n_seen;    /* ids that it has followed */
@@ -35,8 +36,9 @@ void drafter_follow(struct drafter *drafter, const int32_t *ids, uint32_t n_ids)
 float drafter_chance(const struct drafter *drafter, uint32_t n_drafts);
 /* Writes them after the ids that it has followed. */
 void drafter_write(const struct drafter *drafter, int32_t *ids, uint32_t n_drafts);
-/* After a pass of n_plain tokens besides all drafts, in which n_useful of this answer's each saved it a pass.
- */
+/* After a pass that computed so many tokens of its prompt. */
+void drafter_note_prompt(struct drafter *drafter, uint32_t n_tokens);
+/* After a pass of n_plain tokens besides all drafts, in which n_useful of its own each saved it a pass. */
 void drafter_note_pass(struct drafter *drafter, uint32_t n_plain, uint32_t n_drafts, uint32_t n_useful);
 
 /* The time of a pass of generated tokens, where that of one token is 1. */

@@ -266,10 +266,12 @@ static void use_pass(struct scheduler *scheduler, const struct batch *batch, flo
     for (size_t i = 0; i < batch->n_spans; i++) {
         const struct span *span = &batch->spans[i];
         struct engine_job *job = batch->jobs[i];
-        if (span->is_prompt)
+        if (span->is_prompt) {
             prefix_cache_add(&scheduler->cache, job->key, job->ids, job->n_computed, span->kv);
-        else
+            drafter_note_prompt(&job->drafter, span->n_tokens);
+        } else {
             job->usage.forward_ms += pass_ms;
+        }
         if (span->is_prompt && job->n_computed == job->next_snapshot) {
             prefix_cache_save(&scheduler->cache, job->key, job->ids, span->kv);
             job->last_snapshot = job->n_computed;

@@ -27,6 +27,7 @@ static void replay(const int32_t *truth, uint32_t n_prompt, uint32_t n_total, st
     int32_t ids[MAX_IDS + DRAFT_MAX_TOKENS];
     struct drafter drafter;
     drafter_start(&drafter, n_prompt);
+    drafter_note_prompt(&drafter, n_prompt);
     for (uint32_t n_ids = n_prompt + 1; n_ids < n_total;) {
         memcpy(ids, truth, n_ids * sizeof *ids);
         drafter_follow(&drafter, ids, n_ids);
@@ -96,8 +97,7 @@ static void it_backs_off_from_noise(void **state)
     }
 }
 
-/* Each answer quotes the prompt just long enough to be trusted, and may end right after it has been missed.
- */
+/* Each answer quotes the prompt just long enough to be trusted, and may end right after a miss. */
 static void no_answer_loses_more_than_its_share(void **state)
 {
     (void)state;
@@ -109,7 +109,8 @@ static void no_answer_loses_more_than_its_share(void **state)
         for (uint32_t n_answer = 2; n_answer < 60; n_answer++) {
             struct ledger ledger = { 0 };
             replay(ids, N_PROMPT, N_PROMPT + n_answer, &ledger);
-            assert_true(ledger.time <= (1 + DRAFT_MAX_LOSS) * ledger.n_tokens);
+            double plain_time = DRAFT_PROMPT_TOKEN_COST * N_PROMPT + ledger.n_tokens;
+            assert_true(ledger.time - ledger.n_tokens <= DRAFT_MAX_LOSS * plain_time);
         }
     }
 }

@@ -78,7 +78,7 @@ static void run_pass(struct trial *trial, size_t n_vocab, float *expected)
 
 static void run_trial(const struct runner *runner, struct trial trial, enum cpu_level cpu, float *expected)
 {
-    struct forward_options options = { cpu, trial.variation->n_threads, FORWARD_MAX_TOKENS };
+    struct forward_options options = { cpu, trial.variation->n_threads, FORWARD_MAX_TOKENS, NULL };
     struct kv_shape shape = kv_shape_for(runner->model, MAX_POSITIONS, MAX_SEQUENCES, SIZE_MAX);
     struct kv_pool *pool;
     struct error err;

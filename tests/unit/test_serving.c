@@ -306,7 +306,7 @@ static void real_weights_that_quote_need_fewer_passes(void **state)
     static struct outcome plain, drafted;
     struct engine *engine = generate_open((struct engine_options){
         .model_path = support_download("smollm2-135m-q4_k_m.gguf"), .context = 128 });
-    struct engine_request request = raw_request(support_format("%s%s", line, line), line, 24, 1);
+    struct engine_request request = raw_request(support_format("%s%s", line, line), line, 64, 1);
     request.sampling.temperature = 0.3f;
     submit(engine, request, &plain);
     size_t n_plain = drain(engine);
