@@ -103,7 +103,7 @@ static int describe(struct loader *loader, struct bert *bert, uint32_t n_vocab)
         loader_fail(loader, ERR_INVALID, "the heads or the vocabulary do not fit the embeddings");
     loader_lookup(loader, &bert->tokens, "token_embd.weight", n, n_rows);
     loader_lookup(loader, &bert->positions, "position_embd.weight", n, n_positions);
-    bert->types = loader_floats(loader, loader_tensor(loader, "token_types.weight", n, 2));
+    bert->types = loader_floats(loader, loader_tensor(loader, "token_types.weight", n, 2), false);
     describe_norm(loader, &bert->embedding_norm, "token_embd_norm", n);
     describe_pooling(loader, bert);
     for (loader->layer = 0; loader->layer < bert->n_layers; loader->layer++)

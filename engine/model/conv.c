@@ -5,6 +5,8 @@
 #include "model/pass.h"
 
 #define CHANNEL_UNIT 64
+#define BLOCK 16     /* channels in a cache line */
+#define ROWS_AHEAD 2 /* a batch's rows are too far apart for the processor to fetch them unasked */
 
 const float *conv_input(const struct forward *forward, const struct placed_span *placed,
                         const struct conv_inputs *in, int64_t position)
@@ -15,24 +17,44 @@ const float *conv_input(const struct forward *forward, const struct placed_span 
     return recurrent_inputs(forward->model, span->kv->state, position) + in->offset;
 }
 
+/* For n channels from `first` on, which is a constant up to BLOCK, so that the sums stay in registers. */
+static inline __attribute__((always_inline)) void sum_taps(float *out, const float *const *rows,
+                                                           const float *taps, size_t n_channels,
+                                                           size_t n_taps, size_t first, size_t n)
+{
+    typedef float quad __attribute__((vector_size(4 * sizeof(float))));
+    quad sums[BLOCK / 4] = { 0 };
+    for (size_t tap = 0; tap < n_taps; tap++) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < n; i += 4) {
+            quad weights = { 0 }, x = { 0 };
+            memcpy(&weights, taps + tap * n_channels + first + i, min_size(n, 4) * sizeof(float));
+            memcpy(&x, rows[tap] + first + i, min_size(n, 4) * sizeof(float));
+            sums[i / 4] += weights * x;
+        }
+    }
+    memcpy(out + first, sums, n * sizeof *out);
+}
+
 void conv_apply(const struct forward *forward, const struct placed_span *placed, const struct conv_inputs *in,
                 const float *taps, struct team_range channels, uint32_t first_position, float *out)
 {
     size_t n_taps = forward->model->n_conv_taps, n = channels.end - channels.begin;
-    float by_tap[MODEL_MAX_CONV_TAPS][MODEL_MAX_DELTA_HEAD_SIZE];
-    for (size_t tap = 0; tap < n_taps; tap++)
-        for (size_t i = 0; i < n; i++)
-            by_tap[tap][i] = taps[(channels.begin + i) * n_taps + tap];
-
     for (int64_t position = first_position; position < span_end(placed->span); position++, out += n) {
-        memset(out, 0, n * sizeof *out);
-        for (size_t tap = 0; tap < n_taps; tap++) {
-            const float *x =
+        const float *rows[MODEL_MAX_CONV_TAPS];
+        for (size_t tap = 0; tap < n_taps; tap++)
+            rows[tap] =
                 conv_input(forward, placed, in, position - (int64_t)(n_taps - 1 - tap)) + channels.begin;
-#pragma omp simd
-            for (size_t i = 0; i < n; i++)
-                out[i] += by_tap[tap][i] * x[i];
+        if (position + ROWS_AHEAD < span_end(placed->span)) {
+            const float *ahead = conv_input(forward, placed, in, position + ROWS_AHEAD) + channels.begin;
+            for (size_t i = 0; i < n; i += BLOCK)
+                __builtin_prefetch(ahead + i);
         }
+        size_t i = 0;
+        for (; i + BLOCK <= n; i += BLOCK)
+            sum_taps(out, rows, taps + channels.begin, in->n_channels, n_taps, i, BLOCK);
+        for (; i < n; i++)
+            sum_taps(out, rows, taps + channels.begin, in->n_channels, n_taps, i, 1);
     }
 }
 
@@ -55,7 +77,7 @@ static void mix_channels(const struct pass_thread *thread, const struct short_co
 {
     const struct forward *f = thread->forward;
     size_t n_embd = f->model->n_embd, end_slot = placed->first_slot + placed->span->n_tokens;
-    struct conv_inputs in = { f->hidden, 3 * n_embd, conv->input_offset };
+    struct conv_inputs in = { f->hidden, 3 * n_embd, conv->input_offset, n_embd };
     for (size_t slot = placed->first_slot; slot < end_slot; slot++) {
         float *row = f->hidden + slot * in.stride;
 #pragma omp simd

@@ -166,8 +166,8 @@ static void describe_conv(struct loader *loader, struct model *model, struct sho
     uint32_t n_embd = model->n_embd;
     loader_matrix(loader, &conv->in, "shortconv.in_proj.weight", n_embd, 3 * n_embd);
     loader_matrix(loader, &conv->out, "shortconv.out_proj.weight", n_embd, n_embd);
-    conv->taps =
-        loader_floats(loader, loader_tensor(loader, "shortconv.conv.weight", model->n_conv_taps, n_embd));
+    conv->taps = loader_floats(
+        loader, loader_tensor(loader, "shortconv.conv.weight", model->n_conv_taps, n_embd), true);
     conv->input_offset = model->n_state_inputs;
     model->n_state_inputs += n_embd;
 }
@@ -207,8 +207,8 @@ static void describe_delta(struct loader *loader, struct model *model, struct de
     describe_part(loader, &delta->beta, "ssm_beta.weight", "ssm_beta_alpha.weight", n_embd, narrow, 0);
     describe_part(loader, &delta->alpha, "ssm_alpha.weight", "ssm_beta_alpha.weight", n_embd, narrow, 1);
     loader_matrix(loader, &delta->out, "ssm_out.weight", n_values, n_embd);
-    delta->taps =
-        loader_floats(loader, loader_tensor(loader, "ssm_conv1d.weight", model->n_conv_taps, n_channels));
+    delta->taps = loader_floats(
+        loader, loader_tensor(loader, "ssm_conv1d.weight", model->n_conv_taps, n_channels), true);
     delta->decay_rates = loader_vector(loader, "ssm_a", n_heads);
     delta->alpha_bias = loader_vector(loader, "ssm_dt.bias", n_heads);
     delta->norm = loader_vector(loader, "ssm_norm.weight", delta->head_size);

@@ -186,9 +186,9 @@ void loader_lookup(struct loader *loader, struct lookup *table, const char *name
         *table = (struct lookup){ describe_rows(tensor, n_rows), tensor->offset, 1 };
 }
 
-const float *loader_floats(struct loader *loader, const struct gguf_tensor *tensor)
+const float *loader_floats(struct loader *loader, const struct gguf_tensor *tensor, bool by_columns)
 {
-    const float *values = tensor ? storage_add_vector(loader->storage, tensor) : NULL;
+    const float *values = tensor ? storage_add_vector(loader->storage, tensor, by_columns) : NULL;
     if (!values)
         loader_fail(loader, ERR_MEMORY, "out of memory");
     return values;
@@ -196,5 +196,5 @@ const float *loader_floats(struct loader *loader, const struct gguf_tensor *tens
 
 const float *loader_vector(struct loader *loader, const char *name, uint32_t n_values)
 {
-    return loader_floats(loader, loader_tensor(loader, name, n_values, 1));
+    return loader_floats(loader, loader_tensor(loader, name, n_values, 1), false);
 }

@@ -58,8 +58,8 @@ void loader_matrix(struct loader *loader, struct matrix *matrix, const char *nam
 /* A table that is not mapped. */
 void loader_lookup(struct loader *loader, struct lookup *table, const char *name, uint32_t n_cols,
                    uint32_t n_rows);
-/* A tensor from loader_tensor as floats. */
-const float *loader_floats(struct loader *loader, const struct gguf_tensor *tensor);
+/* A tensor from loader_tensor as floats, row by row or column by column. */
+const float *loader_floats(struct loader *loader, const struct gguf_tensor *tensor, bool by_columns);
 const float *loader_vector(struct loader *loader, const char *name, uint32_t n_values);
 
 #endif

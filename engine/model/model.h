@@ -61,14 +61,14 @@ struct attention {
 
 struct short_conv {
     struct matrix in, out;
-    const float *taps;   /* [n_embd][n_conv_taps]; the last tap takes the current token */
+    const float *taps;   /* [n_conv_taps][n_embd]; the last tap takes the current token */
     size_t input_offset; /* of its n_embd among the model's state inputs */
 };
 
 /* Value head j takes the queries and keys of head j % n_key_heads. */
 struct delta_rule {
     struct matrix qkv, gate, beta, alpha, out;
-    const float *taps; /* [qkv.n_rows][n_conv_taps] */
+    const float *taps; /* [n_conv_taps][qkv.n_rows] */
     /* [n_value_heads]: the state decays by exp(rate * softplus(alpha + bias)), so rates are negative. */
     const float *decay_rates, *alpha_bias;
     const float *norm; /* [head_size] */

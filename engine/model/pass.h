@@ -106,13 +106,13 @@ struct conv_inputs {
     const float *rows; /* the batch's */
     size_t stride;
     size_t offset; /* among a state's inputs */
+    size_t n_channels;
 };
 
 /* The row of a position in the span, or of one before it that the sequence has kept. */
 const float *conv_input(const struct forward *forward, const struct placed_span *placed,
                         const struct conv_inputs *in, int64_t position);
-/* Convolves up to MODEL_MAX_DELTA_HEAD_SIZE channels, from first_position to the span's end, into rows of
- * that many. */
+/* Convolves some channels, from first_position to the span's end, into rows of that many. */
 void conv_apply(const struct forward *forward, const struct placed_span *placed, const struct conv_inputs *in,
                 const float *taps, struct team_range channels, uint32_t first_position, float *out);
 /* Keeps what the next span needs of these channels, in place of what this one has read. */

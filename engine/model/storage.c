@@ -30,7 +30,7 @@ struct view {
 struct vector {
     struct gguf_tensor tensor;
     float *values;
-    bool owned;
+    bool owned, by_columns;
 };
 
 struct mapping {
@@ -110,13 +110,14 @@ uint64_t storage_matrix_offset(const struct model_storage *storage, const struct
     return view->offset;
 }
 
-const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor)
+const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor,
+                                bool by_columns)
 {
     size_t n_bytes = round_up(gguf_tensor_values(tensor) * sizeof(float), VECTOR_ALIGNMENT);
     float *values = aligned_alloc(VECTOR_ALIGNMENT, n_bytes);
     if (values) {
         memset(values, 0, n_bytes);
-        storage->vectors[storage->n_vectors++] = (struct vector){ *tensor, values, true };
+        storage->vectors[storage->n_vectors++] = (struct vector){ *tensor, values, true, by_columns };
         storage->resident_bytes += n_bytes + 2 * VECTOR_ALIGNMENT; /* with the allocator's overhead */
     }
     return values;
@@ -124,7 +125,7 @@ const float *storage_add_vector(struct model_storage *storage, const struct gguf
 
 void storage_add_scalar(struct model_storage *storage, const struct gguf_tensor *tensor, float *value)
 {
-    storage->vectors[storage->n_vectors++] = (struct vector){ *tensor, value, false };
+    storage->vectors[storage->n_vectors++] = (struct vector){ *tensor, value, false, false };
 }
 
 static int unreadable(struct error *err)
@@ -149,6 +150,20 @@ int storage_read(const struct model_storage *storage, const struct gguf_tensor *
         quant_decode(tensor->type, stored, dst + done, n);
     }
     return 0;
+}
+
+static int load_vector(const struct model_storage *storage, const struct vector *vector, struct error *err)
+{
+    if (!vector->by_columns)
+        return storage_read(storage, &vector->tensor, vector->values, err);
+    size_t n_values = gguf_tensor_values(&vector->tensor), n_cols = vector->tensor.size[0];
+    float *rows = calloc(n_values, sizeof *rows);
+    int result = rows ? storage_read(storage, &vector->tensor, rows, err)
+                      : error_set(err, ERR_MEMORY, "out of memory");
+    for (size_t i = 0; result == 0 && i < n_values; i++)
+        vector->values[i % n_cols * (n_values / n_cols) + i / n_cols] = rows[i];
+    free(rows);
+    return result;
 }
 
 int storage_hash_vector(const struct model_storage *storage, const float *values, uint64_t *hash,
@@ -268,7 +283,7 @@ int storage_load(struct model_storage *storage, bool lock, struct error *err)
     }
     /* Only now: a small read from a cold file caches small pages, where a huge one then cannot go. */
     for (size_t i = 0; i < storage->n_vectors; i++)
-        if (storage_read(storage, &storage->vectors[i].tensor, storage->vectors[i].values, err) < 0)
+        if (load_vector(storage, &storage->vectors[i], err) < 0)
             return -1;
     return 0;
 }

@@ -15,7 +15,8 @@ void storage_add_matrix(struct model_storage *storage, struct matrix *matrix, ui
 /* The offset with which the matrix was added. */
 uint64_t storage_matrix_offset(const struct model_storage *storage, const struct matrix *matrix);
 /* Room for the tensor's values, which storage_load fills; NULL if out of memory. Once per tensor. */
-const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor);
+const float *storage_add_vector(struct model_storage *storage, const struct gguf_tensor *tensor,
+                                bool by_columns);
 /* The same for a tensor of one value, with the caller's room. */
 void storage_add_scalar(struct model_storage *storage, const struct gguf_tensor *tensor, float *value);
 /* Decodes a whole tensor now. */

@@ -135,8 +135,7 @@ static void oldest_tap(struct model *model)
 {
     for (struct layer *layer = model->layers; layer < model->layers + model->n_layers; layer++) {
         const float *taps = layer->mixer == MIXER_CONV ? layer->conv.taps : layer->delta.taps;
-        for (size_t i = 0; taps && i < max_size(layer->conv.out.n_cols, layer->delta.qkv.n_rows); i++)
-            fill(taps + i * model->n_conv_taps, 1, 0);
+        fill(taps, max_size(layer->conv.out.n_cols, layer->delta.qkv.n_rows), 0);
     }
 }
 

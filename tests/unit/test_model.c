@@ -179,7 +179,8 @@ static void lfm2_mixes_convolution_and_attention(void **state)
         const struct model *model = load(state, support_format(STUB_LFM2 "%s", spellings[i]));
         const struct layer *layers = model->layers;
         assert_true(layers[0].mixer == MIXER_CONV && layers[1].mixer == MIXER_ATTENTION);
-        assert_true(model->n_state_inputs == 8 && layers[0].conv.taps[23] == 24);
+        assert_true(model->n_state_inputs == 8 && layers[0].conv.taps[1] == 4 &&
+                    layers[0].conv.taps[23] == 24);
         assert_true(layers[1].attn.kv_offset == 0 && model->page_bytes[KV_FULL] == LAYER_PAGE_BYTES);
     }
 }
