@@ -14,11 +14,12 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(TEST_ARCHIVES)
 	$(LINK) -lcmocka $(SLMCTL_LIBS)
 
 # Loaded into slmd by the tests of the backlog, which a sanitizer's flags would not suit.
-$(BUILD)/faulty_disk.so: tests/e2e/faulty_disk.c
+PRELOADS = $(BUILD)/faulty_disk.so $(BUILD)/poison.so
+$(PRELOADS): $(BUILD)/%.so: tests/e2e/%.c
 	$(CC) -std=c11 -D_GNU_SOURCE -O2 -Wall -Wextra $(WERROR) -shared -fPIC -o $@ $<
-$(BUILD)/libsupport.a: | $(BUILD)/faulty_disk.so
+$(BUILD)/libsupport.a: | $(PRELOADS)
 
-test-programs: all $(BUILD)/synth $(TESTS) $(SLOW_TESTS)
+test-programs: all $(PRELOADS) $(BUILD)/synth $(TESTS) $(SLOW_TESTS)
 
 venv: .venv/requirements.txt
 .venv/requirements.txt: tests/requirements.txt

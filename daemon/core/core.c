@@ -10,6 +10,7 @@
 
 #include "base/util.h"
 #include "daemon/core/backlog.h"
+#include "daemon/core/crashes.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/queue.h"
 #include "daemon/core/stats.h"
@@ -43,12 +44,16 @@ int core_open(struct core *core, struct settings *settings, const struct sizing 
     *core->state = (struct locked_state){ .lock = PTHREAD_MUTEX_INITIALIZER };
     core_set_settings(core, settings);
     core_set_model(core, engine_info(settings->preparer.engine), sizing);
-    return backlog_open(&core->backlog, core, err);
+    if (backlog_open(&core->backlog, core, err))
+        return -1;
+    core->crashes = crashes_open(core);
+    return 0;
 }
 
 void core_close(struct core *core)
 {
     watchdog_stop(core->watchdog);
+    crashes_close(core->crashes);
     backlog_close(core->backlog);
     core->backlog = NULL;
     queue_free(core->queue);

@@ -18,6 +18,7 @@ struct core {
     int main_fd, worker_fd, preparer_fd; /* each wakes that thread */
     struct queue *queue;
     struct backlog *backlog;
+    struct crashes *crashes;
     struct outbox *outbox;
     struct stats *stats;
     struct watchdog *watchdog;
@@ -53,6 +54,7 @@ enum trouble {
     TROUBLE_SLOW_DISK,
     TROUBLE_LOSS,
     TROUBLE_GROWTH,
+    TROUBLE_CRASH,
     N_TROUBLES
 };
 

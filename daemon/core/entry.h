@@ -24,6 +24,7 @@ struct entry {
     struct settings *settings;
     enum stage stage;
     bool is_cancelled;
+    bool is_suspect; /* of a crash, so it runs alone */
     int n_interruptions;
     double start_ms;
     uint64_t digest;         /* of the payload, with has_own_id */

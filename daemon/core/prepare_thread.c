@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "daemon/core/crashes.h"
 #include "daemon/core/queue.h"
 #include "daemon/util/wake.h"
 
@@ -37,9 +38,14 @@ static bool prepare_next(struct core *core, bool *has_trouble)
     if (!request)
         return false;
     struct error err;
+    crashes_enter(core->crashes, PLACE_PREPARE, request->crash_key);
     bool failed = request_prepare(request, &settings->preparer, &err) != 0;
+    bool ends = failed || request->clears;
+    if (!ends) /* before the worker can have it too */
+        crashes_leave(core->crashes, PLACE_PREPARE, false);
     *has_trouble |= failed && err.code == ERR_IO;
     queue_end_preparing(core->queue, request, failed ? &err : NULL);
+    crashes_leave(core->crashes, PLACE_PREPARE, ends);
     return true;
 }
 

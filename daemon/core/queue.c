@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "daemon/core/backlog.h"
+#include "daemon/core/crashes.h"
 #include "daemon/core/entry.h"
 #include "daemon/core/outbox.h"
 #include "daemon/request/peek.h"
@@ -210,10 +211,21 @@ static struct entry *copy_request(const struct request *request)
     return NULL;
 }
 
+static void look_up_crashes(const struct crashes *crashes, struct entry *entry)
+{
+    struct request *request = &entry->request;
+    request->crash_key =
+        crashes_key(crashes, request->route.client, request->topic, request->payload, request->item);
+    request->is_barred = crashes_is_barred(crashes, request->crash_key);
+    request->clears &= !request->is_barred;
+    entry->is_suspect = crashes_is_suspect(crashes, request->crash_key);
+}
+
 /* A client that had no request joins the rotation at its end. */
 static void append(struct queue *queue, struct entry *entry, struct settings *settings, size_t reserved_bytes)
 {
     uint64_t key;
+    look_up_crashes(queue->core->crashes, entry);
     entry->settings = settings;
     entry->reserved_bytes = reserved_bytes;
     entry->client = find_client(queue, &entry->request, &key);

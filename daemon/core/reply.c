@@ -8,6 +8,7 @@
 #include "daemon/core/stats.h"
 #include "daemon/util/log.h"
 #include "daemon/util/system.h"
+#include "daemon/util/wake.h"
 
 /* Takes the payload. */
 static uint64_t post(struct queue *queue, const struct request *request, enum reply_kind kind, char *payload,
@@ -130,6 +131,7 @@ void reply_finish(struct queue *queue, const struct result *result)
     outbox_release(queue->core->outbox, entry->reserved_bytes - n_bytes);
     entry->reserved_bytes = n_bytes;
     entry_set_stage(queue, entry, STAGE_FINISHED);
+    wake_signal(queue->core->preparer_fd);
     post_in_order(queue, entry->client);
 }
 

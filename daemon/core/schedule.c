@@ -37,6 +37,16 @@ static int preparing_rank(const struct entry *entry)
     return 2 * entry->request.priority + (entry->request.subscriber && !entry->request.subscriber->documents);
 }
 
+/* A suspect waits until no other request is in work, and then the others wait for it. */
+static bool must_wait_for_others(const struct queue *queue, const struct entry *entry)
+{
+    for (const struct entry *e = queue->first; e; e = e->next) {
+        if (e->stage != STAGE_NEW && e->stage != STAGE_FINISHED && (e->is_suspect || entry->is_suspect))
+            return true;
+    }
+    return false;
+}
+
 struct request *queue_next_to_prepare(struct queue *queue, struct settings **settings)
 {
     double now_ms = monotonic_ms();
@@ -46,10 +56,14 @@ struct request *queue_next_to_prepare(struct queue *queue, struct settings **set
         if (e->stage != STAGE_NEW || e->earlier || is_unwanted(e, now_ms) || !e->settings->preparer.engine)
             continue;
         oldest = oldest ? oldest : e;
-        if (!best ||
+        if (!best || e->is_suspect ||
             (preparing_rank(e) > preparing_rank(best) && queue->n_preparing_overtakes < MAX_OVERTAKES))
             best = e;
+        if (e->is_suspect)
+            break;
     }
+    if (best && must_wait_for_others(queue, best))
+        best = NULL;
     if (best) {
         queue->n_preparing_overtakes = best == oldest ? 0 : queue->n_preparing_overtakes + 1;
         best->stage = STAGE_PREPARING;

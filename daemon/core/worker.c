@@ -9,6 +9,7 @@
 
 #include "base/util.h"
 #include "daemon/core/backlog.h"
+#include "daemon/core/crashes.h"
 #include "daemon/core/prepare_thread.h"
 #include "daemon/core/reload.h"
 #include "daemon/core/stats.h"
@@ -42,6 +43,11 @@ static struct stream *find_stream(struct worker *worker, const struct request *r
     return NULL;
 }
 
+static size_t place_of(const struct worker *worker, const struct stream *stream)
+{
+    return PLACE_FIRST_STREAM + (size_t)(stream - worker->streams);
+}
+
 static bool is_any_prefilling(struct worker *worker)
 {
     for (struct stream *stream = worker->streams; stream < worker->streams_end; stream++) {
@@ -69,6 +75,8 @@ static void on_event(const struct engine_event *event)
                     "the model file was changed, and the daemon has to restart");
         stream_add_event(stream, &(struct engine_event){ .finish = FINISH_CANCELLED, .usage = event->usage });
     }
+    if (event->finish != FINISH_NONE)
+        crashes_leave(self->core->crashes, place_of(self, stream), true);
 }
 
 static void end_running(struct worker *worker, struct stream *stream, enum result_code code,
@@ -92,6 +100,7 @@ static void interrupt(struct worker *worker, struct stream *stream)
     stream->is_interrupted = true;
     engine_cancel(worker->runtime->engine, stream->job);
     result_close(&stream->result);
+    crashes_leave(worker->core->crashes, place_of(worker, stream), false);
     queue_put_back(worker->core->queue, request, false);
 }
 
@@ -102,6 +111,7 @@ static bool start(struct worker *worker, struct stream *stream, struct request *
     struct queue *queue = worker->core->queue;
     struct engine *engine = worker->runtime->engine;
     struct error err;
+    crashes_enter(worker->core->crashes, place_of(worker, stream), request->crash_key);
     bool failed = result_open(&stream->result, request, engine_info(engine),
                               worker->runtime->sizing.answer_bytes, &err);
     while (!failed && engine_start(engine, request->prepared, on_event, stream, &stream->job, &err)) {
@@ -115,6 +125,7 @@ static bool start(struct worker *worker, struct stream *stream, struct request *
         return true;
     }
     result_close(&stream->result);
+    crashes_leave(worker->core->crashes, place_of(worker, stream), false);
     queue_put_back(queue, request, !is_extra && !is_any_prefilling(worker));
     return false;
 }

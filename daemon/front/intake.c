@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "daemon/core/backlog.h"
+#include "daemon/core/crashes.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/queue.h"
 #include "daemon/core/stats.h"
@@ -205,8 +206,13 @@ static void take_task_input(struct intake *intake, struct arrival *arrival)
     if (!intake->reader.config || intake->settings_number != arrival->settings->number)
         input_reader_configure(&intake->reader, &arrival->settings->config);
     intake->settings_number = arrival->settings->number;
+    struct crashes *crashes = arrival->core->crashes;
+    struct slice payload = { message->payload, message->n_bytes };
+    uint64_t key = crashes_key(crashes, "", message->topic, payload, slice_of(""));
+    crashes_enter(crashes, PLACE_INTAKE, key);
     input_read(&intake->reader, &(struct input_message){ .topic = message->topic,
-                                                         .payload = { message->payload, message->n_bytes },
+                                                         .payload = payload,
+                                                         .is_barred = crashes_is_barred(crashes, key),
                                                          .is_retained = message->retained,
                                                          .n_cut_bytes = message->n_cut_bytes,
                                                          .context = arrival,
@@ -214,6 +220,7 @@ static void take_task_input(struct intake *intake, struct arrival *arrival)
                                                          .is_unanswered = is_unanswered,
                                                          .on_filtered = count_filtered,
                                                          .on_command = post_command });
+    crashes_leave(crashes, PLACE_INTAKE, true);
 }
 
 /* A cancel has no reply of its own, so one that names no living request has no effect. */

@@ -14,6 +14,7 @@
 
 #define ICONV_BYTES (512 * KIB) /* the tables of the largest encodings */
 #define LIMIT_MARK ">"          /* follows REQUEST_FAULT_MARK if the message was too large */
+#define BARRED "this input has crashed slmd again and again, so it is no longer tried"
 #define N_RECENTS 16384
 #define RECENT_WAYS 8 /* the places that one topic may take */
 
@@ -184,6 +185,8 @@ static int64_t add_faulty_job(const struct reading *reading, struct slice payloa
 
 int input_check_job(const struct request *job, struct error *err)
 {
+    if (job->is_barred)
+        return error_set(err, ERR_INVALID, BARRED);
     if (job->item.n_bytes == 0 || job->item.text[0] != REQUEST_FAULT_MARK)
         return 0;
     bool is_limit = job->item.n_bytes > 1 && job->item.text[1] == *LIMIT_MARK;
@@ -413,9 +416,11 @@ static int take_payload(struct reading *reading, struct error *err)
     return 0;
 }
 
-/* Fails if the cut took more than the padding of a text. */
-static int check_cut(const struct input_message *message, const struct task *task, struct error *err)
+/* A cut may have taken only the padding of a text. */
+static int check_message(const struct input_message *message, const struct task *task, struct error *err)
 {
+    if (message->is_barred)
+        return error_set(err, ERR_INVALID, BARRED);
     struct slice payload = message->payload;
     bool is_text = !task->encoding && task->input == INPUT_TEXT;
     if (message->n_cut_bytes == 0 || (is_text && payload.n_bytes > 0 && !payload.text[payload.n_bytes - 1]))
@@ -434,7 +439,7 @@ static void read_for_task(struct input_reader *reader, const struct input_messag
                                .message = message,
                                .payload = message->payload };
     struct error err;
-    if (check_cut(message, task, &err) || decode(&reading, &err) || take_payload(&reading, &err))
+    if (check_message(message, task, &err) || decode(&reading, &err) || take_payload(&reading, &err))
         add_faulty_job(&reading, reading.payload, &err);
     char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
     if (task->rebirth && reader->sparkplug &&
@@ -447,7 +452,8 @@ void input_read(struct input_reader *reader, const struct input_message *message
     const struct task_set *set = reader->config->tasks;
     if (reader->sparkplug)
         sparkplug_note_birth(reader->sparkplug, message->topic,
-                             message->n_cut_bytes > 0 ? slice_of("") : message->payload);
+                             message->n_cut_bytes > 0 || message->is_barred ? slice_of("")
+                                                                            : message->payload);
     for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
         struct captures captures;
         if ((!message->is_retained || task->retained) && task_match(task, message->topic, &captures))

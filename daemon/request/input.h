@@ -19,6 +19,7 @@ struct input_message {
     const char *topic;
     struct slice payload;
     bool is_retained;
+    bool is_barred;     /* it has crashed the daemon, so it is not read */
     size_t n_cut_bytes; /* of a payload that was too long to be read whole */
     void *context;
     /* The job has its subscriber, topic, payload, item and clears, which last for this call. The call may
@@ -44,7 +45,8 @@ void input_read(struct input_reader *reader, const struct input_message *message
 
 /* Fails above queue.max_request_size. */
 int input_check_size(const struct config *config, size_t n_bytes, struct error *err);
-/* Fails with the fault that input_read found in the job's message, if any. */
+/* Fails with the fault that input_read found in the job's message, if any, and for a request that is barred.
+ */
 int input_check_job(const struct request *job, struct error *err);
 /* Does for a payload that did not come through input_read what that would: fails unless the task's conditions
  * hold for exactly one item, which is added to the values. */

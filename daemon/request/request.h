@@ -44,6 +44,8 @@ struct request {
     bool has_own_id;               /* so it may come again */
     int priority;                  /* from a first look, until it is prepared */
     int64_t job;                   /* its number in the backlog, or 0 */
+    uint64_t crash_key;            /* see core/crashes.h */
+    bool is_barred;                /* it has crashed the daemon, so its payload must not be parsed */
     double arrival_ms, deadline_ms;
     double away_ms; /* that it may have waited at the broker before it arrived */
 

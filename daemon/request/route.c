@@ -106,11 +106,11 @@ int route_set_response_topic(struct route *route, const struct config *config, s
 void route_job_values(const struct request *job, const char *node, struct template_values *values)
 {
     task_topic_values(job->subscriber, node, job->topic, values);
-    if (job->payload.n_bytes == 0)
+    if (job->payload.n_bytes == 0 || job->is_barred || (job->item.n_bytes > 0 && !request_has_item(job)))
         return;
     struct value payload = value_of_payload(payload_trim(job->payload));
     if (!request_has_item(job)) {
-        values->sources[SOURCE_PAYLOAD] = job->item.n_bytes == 0 ? payload : (struct value){ 0 };
+        values->sources[SOURCE_PAYLOAD] = payload;
     } else if (payload.is_json) { /* both are checked again, since they may come from the disk */
         values->extract = payload.text;
         values->sources[SOURCE_ITEM] = value_of_payload(job->item);
