@@ -9,8 +9,9 @@
 
 #include "base/hash.h"
 #include "base/util.h"
+#include "daemon/core/kept_results.h"
+#include "daemon/core/outbox.h"
 #include "daemon/core/stats.h"
-#include "daemon/core/storage.h"
 #include "daemon/util/log.h"
 #include "daemon/util/sqlite_heap.h"
 #include "daemon/util/system.h"
@@ -22,9 +23,8 @@
 #define GROWTH_TICKS 10       /* between two looks at the backlog's size */
 #define CLEANING_TICKS 60
 #define N_UNANSWERED 1024
-#define ORPHAN_MS 86400e3 /* for which a job waits for its task to be configured again */
 
-enum change_kind { ADD_JOB, END_JOB, ADD_HISTORY, WRITE_NOTE };
+enum change_kind { ADD_JOB, END_JOB, KEEP_RESULT, RETURN_RESULT, ADD_HISTORY, WRITE_NOTE };
 
 struct change {
     struct change *next;
@@ -32,7 +32,7 @@ struct change {
     size_t n_bytes;
     union {
         struct {
-            struct job job; /* for END_JOB, only its number */
+            struct job job; /* for END_JOB and RETURN_RESULT, only its number */
             struct delivery delivery;
         };
         struct history_entry history;
@@ -65,6 +65,7 @@ struct backlog {
     /* The thread's own. */
     struct storage storage;
     struct dispatcher dispatcher;
+    struct kept_results kept; /* whose marks are set and cleared under the lock */
     struct change_list applied;
     struct backlog_mark applied_mark;
     bool is_dirty; /* something is committed, and not synced */
@@ -250,6 +251,34 @@ void backlog_end_job(struct backlog *backlog, int64_t number)
                      (const char **[]){ NULL }, (struct slice *[]){ NULL });
 }
 
+bool backlog_keep_result(struct backlog *backlog, const struct outbox_entry *result)
+{
+    char item[NAME_SIZE + TOPIC_SIZE];
+    int n_bytes = snprintf(item, sizeof item, "%s%c%s", result->task, '\0',
+                           result->error_topic ? result->error_topic : "");
+    struct change change = { .kind = RETURN_RESULT, .job.number = result->job };
+    if (!result->is_kept)
+        change = (struct change){ .kind = KEEP_RESULT,
+                                  .job = { result->job, .topic = result->topic,
+                                           .payload = slice_of(result->payload),
+                                           .item = { item, (size_t)n_bytes }, .clears = result->retained } };
+    pthread_mutex_lock(&backlog->lock);
+    kept_results_mark(&backlog->kept, result->topic);
+    struct change *copy =
+        backlog->n_bytes > 2 * SIZING_CHANGES_BYTES
+            ? NULL
+            : copy_change(&change, (const char **[]){ &change.job.topic, NULL },
+                          (struct slice *[]){ &change.job.payload, &change.job.item, NULL });
+    hand_in(backlog, copy);
+    pthread_mutex_unlock(&backlog->lock);
+    return copy != NULL;
+}
+
+bool backlog_keeps_results(struct backlog *backlog, const char *topic)
+{
+    return kept_results_are_marked(&backlog->kept, topic);
+}
+
 void backlog_note_unanswered(struct backlog *backlog, int64_t number)
 {
     if (number > 0)
@@ -306,7 +335,10 @@ static void apply(struct backlog *backlog, const struct change *change)
         if (change->kind == ADD_JOB) {
             store_add_job(store, &change->job, &change->delivery);
         } else if (change->kind == END_JOB) {
-            store_remove_jobs(store, change->job.number, change->job.number);
+            kept_results_end(&backlog->kept, change->job.number);
+        } else if (change->kind == KEEP_RESULT) {
+            kept_results_add(&backlog->kept, &change->job);
+        } else if (change->kind == RETURN_RESULT) {
             dispatcher_forget(&backlog->dispatcher, change->job.number);
         } else if (change->kind == WRITE_NOTE) {
             store_set_note(store, change->note[0], change->note[1]);
@@ -385,12 +417,10 @@ static void drop_orphans(struct backlog *backlog, const char *task)
     for (const char *next; (next = store_next_topic(store, task, topic));) {
         snprintf(topic, sizeof topic, "%s", next);
         for (int64_t after = 0;
-             store_next_job(store, task, topic, after, &job) && job_age_ms(&job) > ORPHAN_MS;) {
+             store_next_job(store, task, topic, after, &job) && job_age_ms(&job) > BACKLOG_ORPHAN_MS;) {
             after = job.number;
-            store_remove_jobs(store, after, after);
-            backlog_count_loss(backlog, task, after);
-            storage_note_loss(&backlog->storage,
-                              "jobs are lost that have waited a day for a task that is not configured");
+            storage_lose_job(&backlog->storage, &job,
+                             "jobs are lost that have waited a day for a task that is not configured");
         }
     }
 }
@@ -413,10 +443,22 @@ static void clean(struct backlog *backlog)
     for (const char *next; (next = store_next_task(store, name));) {
         snprintf(name, sizeof name, "%s", next);
         const struct task *task = task_find(set, name);
-        if (!task || task->subscribe.n_items == 0)
+        if ((!task || task->subscribe.n_items == 0) && strcmp(name, STORE_RESULTS) != 0)
             drop_orphans(backlog, name);
     }
     settings_release(settings);
+}
+
+static void retry_results(struct backlog *backlog)
+{
+    if (kept_results_exist(&backlog->kept)) {
+        kept_results_retry(&backlog->kept);
+        return;
+    }
+    pthread_mutex_lock(&backlog->lock);
+    if (!backlog->incoming.first && !backlog->storage.failed)
+        kept_results_clear_marks(&backlog->kept);
+    pthread_mutex_unlock(&backlog->lock);
 }
 
 static void tick(struct backlog *backlog)
@@ -425,6 +467,7 @@ static void tick(struct backlog *backlog)
         clean(backlog);
     if (backlog->n_ticks++ % GROWTH_TICKS == 0)
         watch_growth(backlog);
+    retry_results(backlog);
     commit(backlog);
     if (!backlog->applied.first)
         storage_check(&backlog->storage);
@@ -527,6 +570,9 @@ int backlog_open(struct backlog **out, struct core *core, struct error *err)
         return -1;
     if (backlog->wake_fd < 0 || backlog->sync_fd < 0)
         return error_set(err, ERR_IO, "eventfd: %s", strerror(errno));
+    backlog->kept.storage = &backlog->storage;
+    backlog->kept.dispatcher = &backlog->dispatcher;
+    kept_results_mark_all(&backlog->kept);
     backlog->is_on_disk = backlog->storage.is_on_disk;
     stats_set(core->stats, COUNT_BACKLOG, (double)store_count_jobs(backlog->storage.store));
     /* The clock keeps the numbers above those of a store that cannot be read now. */

@@ -9,6 +9,8 @@
 #include "daemon/core/core.h"
 #include "daemon/store/store.h"
 
+#define BACKLOG_ORPHAN_MS 86400e3 /* for which a job waits for its task to be configured again */
+
 /* Opens the state directory. Call backlog_close whatever the outcome. */
 int backlog_open(struct backlog **out, struct core *core, struct error *err);
 /* Before backlog_start: a note from an earlier run, or "". It lasts until the next call. */
@@ -33,6 +35,12 @@ struct backlog_mark {
 struct backlog_mark backlog_safe_mark(struct backlog *backlog);
 /* Its result is delivered, or never will be. 0 stands for no job. */
 void backlog_end_job(struct backlog *backlog, int64_t number);
+/* Its result is refused, or must wait behind one that is; see kept_results.h. False if there is no room now.
+ */
+struct outbox_entry;
+bool backlog_keep_result(struct backlog *backlog, const struct outbox_entry *result);
+/* Whether results for that topic may be kept. */
+bool backlog_keeps_results(struct backlog *backlog, const char *topic);
 /* The job came to nothing, for a cause that is not in its input. Only the latest such jobs are remembered. */
 void backlog_note_unanswered(struct backlog *backlog, int64_t number);
 bool backlog_is_unanswered(struct backlog *backlog, int64_t number);

@@ -15,6 +15,16 @@ void dispatcher_close(struct dispatcher *dispatcher)
         free(dispatcher->last_topics[i]);
 }
 
+bool dispatcher_has_room(const struct dispatcher *dispatcher, const struct core *core)
+{
+    return dispatcher->n_taken < SIZING_MAX_JOBS((size_t)core->config.queue.n_parallel) + 64;
+}
+
+void dispatcher_note_taken(struct dispatcher *dispatcher, int64_t number, uint64_t key)
+{
+    dispatcher->taken[dispatcher->n_taken++] = (struct taken_job){ number, key };
+}
+
 bool dispatcher_has_taken(const struct dispatcher *dispatcher, int64_t number)
 {
     for (size_t i = 0; i < dispatcher->n_taken; i++) {
@@ -32,7 +42,7 @@ void dispatcher_forget(struct dispatcher *dispatcher, int64_t number)
     }
 }
 
-static int64_t last_taken(const struct dispatcher *dispatcher, uint64_t key)
+int64_t dispatcher_last_taken(const struct dispatcher *dispatcher, uint64_t key)
 {
     int64_t last = 0;
     for (const struct taken_job *job = dispatcher->taken; job < dispatcher->taken + dispatcher->n_taken;
@@ -77,13 +87,32 @@ static bool take_from_topic(struct dispatcher *dispatcher, const struct storage 
 {
     uint64_t key = queue_topic_key(task, topic);
     struct job job;
-    if (!storage_next_job(storage, task->name, topic, last_taken(dispatcher, key), &job))
+    int64_t last = dispatcher_last_taken(dispatcher, key);
+    if (!storage_next_job(storage, task->name, topic, last, &job))
         return false;
     struct request request = describe(&job, task, &settings->config);
-    if (!queue_add_job(storage->core->queue, &request, settings))
-        return false;
-    dispatcher->taken[dispatcher->n_taken++] = (struct taken_job){ job.number, key };
-    return true;
+    bool is_taken = queue_add_job(storage->core->queue, &request, settings);
+    if (is_taken)
+        dispatcher_note_taken(dispatcher, job.number, key);
+    else if (last == 0 && dispatcher->passed_over == 0)
+        dispatcher->passed_over = job.number;
+    return is_taken;
+}
+
+/* It is tried before all others, or those of another topic could always take the room that it needs. */
+static void take_passed_over(struct dispatcher *dispatcher, const struct storage *storage,
+                             struct settings *settings)
+{
+    int64_t number = dispatcher->passed_over;
+    struct job job;
+    dispatcher->passed_over = 0;
+    if (number == 0 || !store_next_job(storage->store, NULL, NULL, number - 1, &job) || job.number != number)
+        return;
+    const struct task *task = task_find(settings->config.tasks, job.task);
+    char topic[TOPIC_SIZE];
+    snprintf(topic, sizeof topic, "%s", job.topic);
+    if (task && task->subscribe.n_items > 0 && !dispatcher_has_taken(dispatcher, number))
+        take_from_topic(dispatcher, storage, settings, task, topic);
 }
 
 /* Tries the topics after the one that was served last, and then those up to it. A topic is passed over only
@@ -115,9 +144,10 @@ void dispatcher_fill(struct dispatcher *dispatcher, const struct storage *storag
 {
     struct core *core = storage->core;
     struct settings *settings = core_hold_settings(core);
-    size_t n_tasks = settings->config.tasks->n_tasks,
-           max_taken = SIZING_MAX_JOBS((size_t)core->config.queue.n_parallel) + 64;
-    for (size_t n_idle = 0; n_idle < n_tasks && dispatcher->n_taken < max_taken;) {
+    size_t n_tasks = settings->config.tasks->n_tasks;
+    if (dispatcher_has_room(dispatcher, core))
+        take_passed_over(dispatcher, storage, settings);
+    for (size_t n_idle = 0; n_idle < n_tasks && dispatcher_has_room(dispatcher, core);) {
         size_t index = (dispatcher->next_task + n_idle++) % n_tasks;
         if (take_from_task(dispatcher, storage, settings, index)) {
             dispatcher->next_task = index + 1;

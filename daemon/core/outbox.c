@@ -102,7 +102,6 @@ static struct node *copy_entry(const struct outbox_entry *entry)
     if (copy.correlation.text)
         copy.correlation.text = memcpy(at, entry->correlation.text, entry->correlation.n_bytes);
     node->entry = copy;
-    node->next = NULL;
     node->n_bytes = (uint32_t)(SIZING_OUTBOX_ENTRY_BYTES + n_bytes + strlen(entry->payload));
     return node;
 }
@@ -115,19 +114,26 @@ static bool is_postponed(const struct outbox *outbox, const char *topic)
     return node != NULL;
 }
 
+static void insert_node(struct outbox *outbox, struct node **link, struct node *node, uint64_t id)
+{
+    node->entry.id = id;
+    node->state = is_postponed(outbox, node->entry.topic) ? ENTRY_POSTPONED : ENTRY_WAITING;
+    outbox->load.n_bytes += node->n_bytes;
+    outbox->load.n_finals += node->entry.kind == ENTRY_FINAL;
+    if (!(node->next = *link))
+        outbox->end = &node->next;
+    *link = node;
+    wake_signal(outbox->core->main_fd);
+}
+
 uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, bool must_fit)
 {
     struct node *node = entry->payload ? copy_entry(entry) : NULL;
     uint64_t id = 0;
     pthread_mutex_lock(&outbox->lock);
     if (node && (!must_fit || has_room(outbox, node->n_bytes))) {
-        id = node->entry.id = ++outbox->last_id;
-        node->state = is_postponed(outbox, entry->topic) ? ENTRY_POSTPONED : ENTRY_WAITING;
-        outbox->load.n_bytes += node->n_bytes;
-        outbox->load.n_finals += entry->kind == ENTRY_FINAL;
-        *outbox->end = node;
-        outbox->end = &node->next;
-        wake_signal(outbox->core->main_fd);
+        id = ++outbox->last_id;
+        insert_node(outbox, outbox->end, node, id);
     }
     pthread_mutex_unlock(&outbox->lock);
     if (id == 0) {
@@ -135,6 +141,24 @@ uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, boo
         free(entry->payload);
     }
     return id;
+}
+
+bool outbox_replace(struct outbox *outbox, const struct outbox_entry *entry, const struct outbox_entry *other)
+{
+    struct node *node = other->payload ? copy_entry(other) : NULL;
+    if (!node) {
+        free(other->payload);
+        return false;
+    }
+    pthread_mutex_lock(&outbox->lock);
+    struct node **link = &outbox->first;
+    while (&(*link)->entry != entry)
+        link = &(*link)->next;
+    uint64_t id = entry->id;
+    remove_node(outbox, link);
+    insert_node(outbox, link, node, id);
+    pthread_mutex_unlock(&outbox->lock);
+    return true;
 }
 
 struct outbox_entry *outbox_first(struct outbox *outbox, enum entry_state state)
@@ -160,19 +184,43 @@ static struct node *find(const struct outbox *outbox, uint64_t id)
     return node && node->entry.id == id && node->state != ENTRY_DONE ? node : NULL;
 }
 
+static void set_state(struct outbox *outbox, struct node *node, enum entry_state state)
+{
+    node->state = state;
+    backlog_end_job(outbox->core->backlog, state == ENTRY_DONE ? node->entry.job : 0);
+}
+
+static void hold_later(struct node *node)
+{
+    for (struct node *later = node->next; later; later = later->next) {
+        if (later->state > ENTRY_SENT || strcmp(later->entry.topic, node->entry.topic) != 0)
+            continue;
+        if (node->state == ENTRY_POSTPONED)
+            later->state = ENTRY_POSTPONED;
+        else if (node->entry.job && later->entry.job && later->entry.deadline_ms == 0)
+            later->state = ENTRY_DIVERTED;
+    }
+}
+
 void outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state)
 {
     pthread_mutex_lock(&outbox->lock);
     struct node *node = find(outbox, id);
-    if (node && node->state != ENTRY_POSTPONED) {
-        node->state = state;
-        backlog_end_job(outbox->core->backlog, state == ENTRY_DONE ? node->entry.job : 0);
+    if (node && node->state != ENTRY_POSTPONED && node->state != ENTRY_DIVERTED) {
+        set_state(outbox, node, state);
+        outbox->has_postponed |= state == ENTRY_POSTPONED;
+        if (state == ENTRY_POSTPONED || state == ENTRY_REFUSED)
+            hold_later(node);
     }
-    for (struct node *later = node; later && state == ENTRY_POSTPONED; later = later->next) {
-        if (later->state <= ENTRY_SENT && strcmp(later->entry.topic, node->entry.topic) == 0)
-            later->state = ENTRY_POSTPONED;
-        outbox->has_postponed = true;
-    }
+    pthread_mutex_unlock(&outbox->lock);
+}
+
+void outbox_end(struct outbox *outbox, uint64_t id)
+{
+    pthread_mutex_lock(&outbox->lock);
+    struct node *node = find(outbox, id);
+    if (node)
+        set_state(outbox, node, ENTRY_DONE);
     pthread_mutex_unlock(&outbox->lock);
 }
 
@@ -197,12 +245,13 @@ void outbox_rewind(struct outbox *outbox)
     pthread_mutex_unlock(&outbox->lock);
 }
 
-bool outbox_holds(struct outbox *outbox, uint64_t id)
+enum entry_state outbox_state(struct outbox *outbox, uint64_t id)
 {
     pthread_mutex_lock(&outbox->lock);
-    bool is_there = find(outbox, id) != NULL;
+    const struct node *node = find(outbox, id);
+    enum entry_state state = node ? node->state : ENTRY_DONE;
     pthread_mutex_unlock(&outbox->lock);
-    return is_there;
+    return state;
 }
 
 struct outbox_load outbox_load(struct outbox *outbox)

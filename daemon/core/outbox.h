@@ -9,13 +9,22 @@
 #include <stdint.h>
 
 enum entry_kind { ENTRY_TOKEN, ENTRY_FINAL, ENTRY_REPORT };
-enum entry_state { ENTRY_WAITING, ENTRY_SENT, ENTRY_POSTPONED, ENTRY_TOO_LARGE, ENTRY_REFUSED, ENTRY_DONE };
+enum entry_state {
+    ENTRY_WAITING,
+    ENTRY_SENT,
+    ENTRY_POSTPONED,
+    ENTRY_TOO_LARGE,
+    ENTRY_REFUSED,
+    ENTRY_DIVERTED, /* a job's result that must wait behind a refused one */
+    ENTRY_DONE,
+};
 
 struct outbox_entry {
     uint64_t id; /* counts from 1 */
     enum entry_kind kind;
     int qos;
     bool retained;
+    bool is_kept; /* the backlog has it too */
     const char *topic;
     char *payload;            /* from malloc */
     struct slice correlation; /* its text may be NULL */
@@ -44,15 +53,26 @@ uint64_t outbox_add(struct outbox *outbox, const struct outbox_entry *entry, boo
 /* The oldest entry in that state, or NULL. It is valid until the next call, which frees those that are done.
  */
 struct outbox_entry *outbox_first(struct outbox *outbox, enum entry_state state);
-/* Does nothing to an entry that is gone or postponed. Later entries of the same topic are postponed with it,
- * though they were sent, so that the last on each topic stays the last. */
+/* Does nothing to an entry that is gone, postponed or diverted. Later entries of the same topic are postponed
+ * with it, and the results of alarms diverted if it is refused, though they were sent, so that the last on
+ * each topic stays the last. */
 void outbox_set_state(struct outbox *outbox, uint64_t id, enum entry_state state);
+/* Makes it done, whatever its state. */
+void outbox_end(struct outbox *outbox, uint64_t id);
+/* Frees the entry, whose id and place the other takes. Else as outbox_add. */
+bool outbox_replace(struct outbox *outbox, const struct outbox_entry *entry,
+                    const struct outbox_entry *other);
 /* What is postponed waits again. */
 void outbox_resume(struct outbox *outbox);
 /* After a lost connection: what was sent at QoS 1 waits again, and what was sent at QoS 0 is done. */
 void outbox_rewind(struct outbox *outbox);
-/* Whether the entry is there, and not done. */
-bool outbox_holds(struct outbox *outbox, uint64_t id);
+/* ENTRY_DONE for one that is gone. */
+enum entry_state outbox_state(struct outbox *outbox, uint64_t id);
+
+static inline bool outbox_holds(struct outbox *outbox, uint64_t id)
+{
+    return outbox_state(outbox, id) != ENTRY_DONE;
+}
 
 struct outbox_load {
     size_t n_bytes, n_reserved_bytes, n_finals;

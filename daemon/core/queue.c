@@ -289,28 +289,42 @@ void queue_admit(struct queue *queue, struct request *request, struct settings *
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* Twice what can run keeps a batch full from one topic. A task may have a little more, so that its other
- * topics need not wait, and all tasks twice as much again. `topic` may be NULL. */
-static bool has_room_for_job(const struct queue *queue, const struct task *task, const struct client *topic)
+static size_t job_bytes(const struct request *job)
 {
-    size_t n_parallel = (size_t)queue->core->config.queue.n_parallel, n_jobs = 0, n_of_task = 0, n_bytes = 0;
+    return job->payload.n_bytes + job->item.n_bytes;
+}
+
+/* Twice what can run keeps a batch full from one topic. A task may have a little more, so that its other
+ * topics need not wait, and all tasks twice as much again. `topic` may be NULL.
+ * The largest job has room of its own. Each other must leave as many bytes as it takes, for smaller ones. */
+static bool has_room_for_job(const struct queue *queue, const struct task *task, const struct client *topic,
+                             size_t n_new_bytes)
+{
+    size_t n_parallel = (size_t)queue->core->config.queue.n_parallel, n_jobs = 0, n_of_task = 0;
+    size_t n_bytes = 0, largest_bytes = 0;
     for (const struct entry *e = queue->first; e; e = e->next) {
         if (!e->request.subscriber)
             continue;
         n_jobs++;
         n_of_task += strcmp(e->request.route.client, task->name) == 0;
-        n_bytes += e->request.payload.n_bytes + e->request.item.n_bytes;
+        n_bytes += job_bytes(&e->request);
+        largest_bytes = max_size(largest_bytes, job_bytes(&e->request));
     }
     return n_jobs < SIZING_MAX_JOBS(n_parallel) && n_of_task < 2 * n_parallel + 2 &&
-           n_bytes < SIZING_JOB_PAYLOADS_BYTES &&
+           n_bytes - largest_bytes + 2 * min_size(n_new_bytes, largest_bytes) <= SIZING_JOB_PAYLOADS_BYTES &&
            (!topic || topic->n_waiting + topic->n_running < 2 * n_parallel);
+}
+
+/* Jobs that would not outlive the daemon are told so, after the earlier ones that the queue holds. */
+static bool refuses_jobs(const struct queue *queue)
+{
+    return !queue->first && !backlog_is_on_disk(queue->core->backlog);
 }
 
 bool queue_wants_job(struct queue *queue, const struct task *task)
 {
     pthread_mutex_lock(&queue->lock);
-    bool wants =
-        queue->is_closed ? !backlog_is_on_disk(queue->core->backlog) : has_room_for_job(queue, task, NULL);
+    bool wants = queue->is_closed ? refuses_jobs(queue) : has_room_for_job(queue, task, NULL, 0);
     pthread_mutex_unlock(&queue->lock);
     return wants;
 }
@@ -319,7 +333,8 @@ static bool enqueue_job(struct queue *queue, const struct request *request, stru
 {
     uint64_t key;
     size_t n_bytes = sizing_envelope_bytes(0) + RESULT_INPUT_BYTES;
-    if (!has_room_for_job(queue, request->subscriber, find_client(queue, request, &key)) ||
+    if (!has_room_for_job(queue, request->subscriber, find_client(queue, request, &key),
+                          job_bytes(request)) ||
         !reserve_replies(queue, n_bytes))
         return false;
     struct entry *entry = copy_request(request);
@@ -333,8 +348,7 @@ static bool enqueue_job(struct queue *queue, const struct request *request, stru
 bool queue_add_job(struct queue *queue, struct request *request, struct settings *settings)
 {
     pthread_mutex_lock(&queue->lock);
-    bool is_taken =
-        queue->is_closed ? !backlog_is_on_disk(queue->core->backlog) : enqueue_job(queue, request, settings);
+    bool is_taken = queue->is_closed ? refuses_jobs(queue) : enqueue_job(queue, request, settings);
     if (is_taken && queue->is_closed)
         reply_refuse(queue, request, CODE_SHUTTING_DOWN, SHUTTING_DOWN);
     pthread_mutex_unlock(&queue->lock);

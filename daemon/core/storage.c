@@ -43,12 +43,19 @@ static int lock_directory(struct storage *storage, struct error *err)
     return 0;
 }
 
-void storage_note_loss(struct storage *storage, const char *cause)
+static void note_loss(struct storage *storage, const char *cause)
 {
     if (monotonic_ms() > storage->loss_at_ms + LOSS_LOG_MS || storage->loss_at_ms == 0)
         log_line(LEVEL_ERROR, "%s", cause);
     storage->loss_at_ms = monotonic_ms();
     core_set_trouble(storage->core, TROUBLE_LOSS, cause);
+}
+
+void storage_lose_job(struct storage *storage, const struct job *job, const char *cause)
+{
+    backlog_count_loss(storage->core->backlog, job_task(job), job->number);
+    note_loss(storage, cause);
+    store_remove_jobs(storage->store, job->number, job->number);
 }
 
 /* Returns a new store with the jobs that could be read. If the count of all cannot, one loss stands for them.
@@ -67,7 +74,7 @@ static struct store *replace_damaged(struct storage *storage, struct store *dama
         stats_add(storage->core->stats, COUNT_LOST, n_lost > 0 ? (double)n_lost : 0);
     }
     store_close(damaged);
-    storage_note_loss(storage, "the state's database was damaged, and is now damaged.db; jobs may be lost");
+    note_loss(storage, "the state's database was damaged, and is now damaged.db; jobs may be lost");
     return fresh;
 }
 
@@ -245,9 +252,8 @@ static bool drop_jobs(struct storage *storage, const struct dispatcher *dispatch
         after = job.number;
         if (dispatcher_has_taken(dispatcher, job.number))
             continue;
-        backlog_count_loss(storage->core->backlog, job.task, job.number);
-        storage_note_loss(storage, "the backlog is full, and the oldest jobs of the busiest topic are lost");
-        store_remove_jobs(storage->store, job.number, job.number);
+        storage_lose_job(storage, &job,
+                         "the backlog is full, and the oldest jobs of the busiest topic are lost");
         n_dropped++;
     }
     return n_dropped > 0;

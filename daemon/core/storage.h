@@ -26,8 +26,8 @@ void storage_close(struct storage *storage);
 void storage_replace(struct storage *storage, const struct error *cause);
 /* Removes what exceeds the size, but no job that is taken. */
 void storage_make_room(struct storage *storage, const struct dispatcher *dispatcher);
-/* Tells in the log, and for a while in the status, why jobs are lost. */
-void storage_note_loss(struct storage *storage, const char *cause);
+/* Removes and counts it, and tells the cause in the log and for a while in the status. */
+void storage_lose_job(struct storage *storage, const struct job *job, const char *cause);
 /* About once a second, with all committed: follows the free space, and tries a failed directory again. */
 void storage_check(struct storage *storage);
 /* As store_next_job, but false while an older job of the topic has yet to come from the failed store. */

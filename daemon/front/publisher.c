@@ -1,7 +1,8 @@
-/* A message that is too large becomes an error, one that is over a quota is sent again, and one that is
- * forbidden is dropped and shows as trouble. */
+/* A message that is too large becomes an error, and one that is over a quota is sent again. One that is
+ * forbidden shows as trouble; the backlog keeps it if it is a job's, and else it is dropped. */
 #include "daemon/front/publisher.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/util.h"
@@ -15,7 +16,8 @@
 #define MAX_STRIKES 3 /* connections in a row that have to end over a message before it is blamed */
 #define QUOTA_PAUSE_MS 900
 #define QUOTA_TROUBLE_MS 3000
-#define REFUSAL_TROUBLE_MS 3600000 /* if nothing shows sooner that it is over */
+#define LEAST_KEPT_BYTES (64 * KIB) /* for which the store has memory, whatever the size of requests */
+#define REFUSAL_TROUBLE_MS 3600000  /* if nothing shows sooner that it is over */
 
 static _Thread_local double charged_ms;
 
@@ -43,19 +45,26 @@ void publisher_note_outcome(struct publisher *publisher, uint64_t id, const char
         publisher->refusal = refusal;
     if (state == ENTRY_DONE && id == publisher->trial_id)
         publisher->has_trial_passed = true;
+    if (state == ENTRY_DONE && id == publisher->awaited_id)
+        publisher->largest_bytes = publisher->awaited_bytes;
+    if (state == ENTRY_TOO_LARGE && id != publisher->awaited_id) /* the limit has been lowered */
+        publisher->largest_bytes = 0;
     outbox_set_state(publisher->core->outbox, id, state);
     charge_thread(publisher->core);
     wake_signal(publisher->core->main_fd);
 }
 
-static void count_loss(struct core *core, const struct outbox_entry *entry)
+static void drop(struct core *core, const struct outbox_entry *entry)
 {
-    stats_add(core->stats, COUNT_DROPPED, 1);
+    if (entry->kind == ENTRY_FINAL)
+        stats_add(core->stats, COUNT_DROPPED, 1);
     if (entry->task)
         backlog_count_loss(core->backlog, entry->task, entry->job);
+    outbox_end(core->outbox, entry->id);
 }
 
-/* Gives up a final. One that is too large is replaced only by an error that is shorter or goes elsewhere. */
+/* Gives up a final, and frees it. One that is too large is replaced only by an error that is shorter or goes
+ * elsewhere. */
 static void replace_by_error(struct core *core, struct outbox_entry *entry, enum result_code code,
                              const char *message)
 {
@@ -72,13 +81,10 @@ static void replace_by_error(struct core *core, struct outbox_entry *entry, enum
         free(error.payload);
         error.payload = NULL;
     }
-    if (outbox_add(core->outbox, &error, false)) {
+    if (outbox_replace(core->outbox, entry, &error))
         stats_add_error(core->stats, code);
-        entry->job = 0;
-    } else {
-        count_loss(core, entry);
-    }
-    outbox_set_state(core->outbox, entry->id, ENTRY_DONE);
+    else
+        drop(core, entry);
 }
 
 static void give_up_for_size(struct publisher *publisher, struct outbox_entry *entry, const char *cause)
@@ -106,12 +112,8 @@ static struct slice lasting_part(const struct outbox_entry *entry)
     return (struct slice){ entry->topic, has_id ? (size_t)(slash + 1 - entry->topic) : strlen(entry->topic) };
 }
 
-static void drop(struct publisher *publisher, const struct outbox_entry *entry, const char *cause)
+static void note_refusal(struct publisher *publisher, const struct outbox_entry *entry, const char *cause)
 {
-    outbox_set_state(publisher->core->outbox, entry->id, ENTRY_DONE);
-    if (entry->kind != ENTRY_FINAL)
-        return;
-    count_loss(publisher->core, entry);
     struct slice topic = lasting_part(entry);
     if (!*publisher->refused_topic) {
         snprintf(publisher->refused_topic, TOPIC_SIZE, "%.*s", (int)topic.n_bytes, topic.text);
@@ -143,8 +145,55 @@ void publisher_blame_oldest(struct publisher *publisher)
     } else {
         log_seldom(&publisher->next_hang_up_log_ms,
                    "the broker hangs up at every reply to %s; check its ACL and its limits", suspect->topic);
-        drop(publisher, suspect, "it hangs up");
+        if (suspect->kind == ENTRY_FINAL)
+            note_refusal(publisher, suspect, "it hangs up");
+        drop(publisher->core, suspect);
     }
+}
+
+/* Alarms wait, commands do not. */
+static bool can_be_kept(const struct core *core, const struct outbox_entry *entry)
+{
+    return entry->job && entry->deadline_ms == 0 &&
+           strlen(entry->payload) <= max_size((size_t)core->config.queue.max_request_bytes, LEAST_KEPT_BYTES);
+}
+
+/* Returns false if the backlog has no room for it now. */
+static bool keep(struct publisher *publisher, struct outbox_entry *result)
+{
+    struct core *core = publisher->core;
+    if (!can_be_kept(core, result)) {
+        struct error error;
+        error_format(&error, ERR_IO, "the broker refuses results for %.300s: %s", result->topic,
+                     publisher->refusal);
+        backlog_note_unanswered(core->backlog, result->job);
+        replace_by_error(core, result, CODE_FORBIDDEN_TOPIC, error.text);
+        return true;
+    }
+    if (!backlog_keep_result(core->backlog, result))
+        return false;
+    result->job = 0;
+    outbox_end(core->outbox, result->id);
+    return true;
+}
+
+static void take_refused(struct publisher *publisher)
+{
+    struct outbox *outbox = publisher->core->outbox;
+    struct outbox_entry *entry;
+    while ((entry = outbox_first(outbox, ENTRY_REFUSED))) {
+        if (!entry->is_kept || !*publisher->refused_topic)
+            log_seldom(&publisher->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
+                       entry->kind == ENTRY_REPORT ? "the status or info" : "a reply", publisher->refusal);
+        if (entry->kind == ENTRY_FINAL)
+            note_refusal(publisher, entry, publisher->refusal);
+        if (!entry->job)
+            drop(publisher->core, entry);
+        else if (!keep(publisher, entry))
+            return;
+    }
+    while ((entry = outbox_first(outbox, ENTRY_DIVERTED)) && keep(publisher, entry))
+        continue;
 }
 
 static void follow_refusals(struct publisher *publisher)
@@ -159,11 +208,7 @@ static void follow_refusals(struct publisher *publisher)
     struct outbox_entry *entry;
     while ((entry = outbox_first(core->outbox, ENTRY_TOO_LARGE)))
         give_up_for_size(publisher, entry, "it has refused it");
-    while ((entry = outbox_first(core->outbox, ENTRY_REFUSED))) {
-        log_seldom(&publisher->next_refusal_log_ms, "the broker refused %s: %s; check its ACL",
-                   entry->kind == ENTRY_REPORT ? "the status or info" : "a reply", publisher->refusal);
-        drop(publisher, entry, publisher->refusal);
-    }
+    take_refused(publisher);
 }
 
 /* Returns whether the broker has refused anything of late. */
@@ -186,15 +231,41 @@ static bool follow_quota(struct publisher *publisher)
     return publisher->quota_until_ms > 0;
 }
 
-/* Returns false if the connection takes no more for now. */
-static bool publish(struct publisher *publisher, struct outbox_entry *entry)
+/* The broker may refuse a result that is larger than any before. Later ones wait for its answer, or they
+ * would overtake the error. */
+static bool must_wait(struct publisher *publisher, const struct outbox_entry *result)
+{
+    enum entry_state state = outbox_state(publisher->core->outbox, publisher->awaited_id);
+    if (state == ENTRY_SENT || state == ENTRY_TOO_LARGE)
+        return true;
+    publisher->awaited_bytes = strlen(result->payload);
+    publisher->awaited_id = publisher->awaited_bytes > publisher->largest_bytes ? result->id : 0;
+    return false;
+}
+
+/* Returns whether it has become an error, or has gone behind the kept results of its topic. */
+static bool divert(struct core *core, struct outbox_entry *entry)
 {
     if (entry->deadline_ms > 0 && monotonic_ms() > entry->deadline_ms) {
-        backlog_note_unanswered(publisher->core->backlog, entry->job);
-        replace_by_error(publisher->core, entry, CODE_EXPIRED,
+        backlog_note_unanswered(core->backlog, entry->job);
+        replace_by_error(core, entry, CODE_EXPIRED,
                          "the command's deadline passed before the broker took it");
         return true;
     }
+    if (entry->is_kept || !can_be_kept(core, entry) || !backlog_keeps_results(core->backlog, entry->topic))
+        return false;
+    outbox_set_state(core->outbox, entry->id, ENTRY_DIVERTED);
+    wake_signal(core->main_fd);
+    return true;
+}
+
+/* Returns false if the connection takes no more for now. */
+static bool publish(struct publisher *publisher, struct outbox_entry *entry)
+{
+    if (entry->job && must_wait(publisher, entry))
+        return false;
+    if (divert(publisher->core, entry))
+        return true;
     struct outbox *outbox = publisher->core->outbox;
     struct mqtt_message message = { entry->topic,
                                     entry->payload,
@@ -202,7 +273,10 @@ static bool publish(struct publisher *publisher, struct outbox_entry *entry)
                                     .qos = entry->qos,
                                     .retained = entry->retained && !publisher->forgoes_retain,
                                     .correlation = entry->correlation.text,
-                                    .n_correlation_bytes = entry->correlation.n_bytes };
+                                    .n_correlation_bytes = entry->correlation.n_bytes,
+                                    .expires = entry->deadline_ms > 0,
+                                    .expiry_s = (uint32_t)fmax(
+                                        1, ceil((entry->deadline_ms - monotonic_ms()) / 1e3)) };
     if (entry->kind == ENTRY_FINAL && slice_is(lasting_part(entry), publisher->refused_topic))
         publisher->trial_id = entry->id;
     struct error err;

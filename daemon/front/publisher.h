@@ -18,6 +18,10 @@ struct publisher {
     _Atomic uint64_t trial_id; /* of the latest final for that topic, which ends the trouble if it passes */
     atomic_bool has_trial_passed;
 
+    _Atomic size_t largest_bytes; /* of the results that the broker has taken */
+    _Atomic size_t awaited_bytes;
+    _Atomic uint64_t awaited_id; /* of the latest that was larger */
+
     double next_size_log_ms, next_hang_up_log_ms, next_refusal_log_ms, next_quota_log_ms;
 };
 

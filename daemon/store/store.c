@@ -307,6 +307,13 @@ void store_add_job(struct store *store, const struct job *job, const struct deli
                job->number, id);
 }
 
+void store_keep_result(struct store *store, const struct job *result)
+{
+    change(store, "UPDATE jobs SET task = ?, topic = ?, payload = ?, item = ?, clears = ? WHERE number = ?",
+           "ttbbii", STORE_RESULTS, result->topic, result->payload, result->item, (int64_t)result->clears,
+           result->number);
+}
+
 void store_remove_jobs(struct store *store, int64_t first, int64_t last)
 {
     store->n_jobs -= change(store, "DELETE FROM jobs WHERE number BETWEEN ? AND ?", "ii", first, last);

@@ -6,6 +6,7 @@
 #define SLMD_STORE_STORE_H
 
 #include <stdint.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/slice.h"
@@ -23,6 +24,22 @@ struct job {
     int64_t away_ms;       /* that it may have waited at the broker before */
     int64_t expiry_ms;     /* that its sender gave it from then on, or -1 */
 };
+
+/* A result that waits for the broker is a job of this task, which no configuration can name. It has the
+ * number, the id and the times of its own job, and its topic and payload are the message's. `clears` says
+ * that it is retained. Its item is the name of its task, and after a NUL the topic for errors, if that is
+ * another. */
+#define STORE_RESULTS "/results"
+
+static inline bool job_is_result(const struct job *job)
+{
+    return strcmp(job->task, STORE_RESULTS) == 0;
+}
+
+static inline const char *job_task(const struct job *job)
+{
+    return job_is_result(job) ? job->item.text : job->task;
+}
 
 /* How the broker named the message of a job. It does so again if it repeats the message. */
 struct delivery {
@@ -67,6 +84,8 @@ int64_t store_used_bytes(struct store *store);
 /* A repeated delivery keeps the id that it had, and is not added while the first still waits; unless an
  * earlier one is to run again, which must not have the last word. */
 void store_add_job(struct store *store, const struct job *job, const struct delivery *delivery);
+/* In place of the job of that number. */
+void store_keep_result(struct store *store, const struct job *result);
 /* Both ends included. */
 void store_remove_jobs(struct store *store, int64_t first, int64_t last);
 /* Both go by the number of the delivery's job. */

@@ -197,9 +197,12 @@ static void test_the_state_of_version_1_opens(void **state)
         SQLITE_OK);
     sqlite3_close(db);
     alarms.n_sent = 3;
+    struct test_client reader = client_open(&alarms.rig->broker, true, "kept/0");
     alarms_start_daemon(&alarms, QUICK ", history: 30d, max_age: 366d", "");
     alarms_collect(&alarms, 3);
     assert_string_equal(alarms.ids[2], "5a3c1f07-4");
+    assert_string_equal(client_receive(&reader).payload, "high");
+    client_close(&reader);
     alarms_await_trouble(&alarms, NULL);
     support_assert_contains(history(&alarms, "--json").out, "\"input\": \"pump 7 is hot\"");
 }

@@ -11,21 +11,29 @@
 #include "tests/support/outage.h"
 #include "tests/support/process.h"
 
-static void connect_clients(struct alarms *alarms)
+void alarms_connect(struct alarms *alarms)
 {
-    alarms->sender = client_open(&alarms->rig->broker, true, NULL);
-    alarms->listener = client_open(&alarms->rig->broker, true, "out/#");
+    struct rig *rig = alarms->rig;
+    client_close(&alarms->sender);
+    client_close(&alarms->listener);
+    client_close(&rig->client);
+    alarms->sender = client_open(&rig->broker, true, NULL);
+    alarms->listener = client_open(&rig->broker, true, "out/#");
+    rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
 }
 
 struct alarms alarms_open(void **state, size_t max_alarms, bool has_faulty_disk)
 {
-    struct alarms alarms = { .disk = process_new_file("disk"), .has_faulty_disk = has_faulty_disk };
+    struct alarms alarms = { .sender.fd = -1,
+                             .listener.fd = -1,
+                             .disk = process_new_file("disk"),
+                             .has_faulty_disk = has_faulty_disk };
     assert_int_equal(support_run("mkdir -p %s/synced", alarms.disk).status, 0);
     alarms.rig =
         rig_start_broker(state, support_format("persistence true\npersistence_location %s/", alarms.disk));
     alarms.ids = (void *)rig_repeat(" ", max_alarms * sizeof *alarms.ids);
     memset(alarms.ids, 0, max_alarms * sizeof *alarms.ids);
-    connect_clients(&alarms);
+    alarms_connect(&alarms);
     return alarms;
 }
 
@@ -139,11 +147,7 @@ void alarms_restart_broker(struct alarms *alarms)
     alarms_pause_daemon(alarms);
     process_end(rig->broker.pid, SIGTERM);
     broker_start(&rig->broker);
-    client_close(&alarms->sender);
-    client_close(&alarms->listener);
-    client_close(&rig->client);
-    connect_clients(alarms);
-    rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
+    alarms_connect(alarms);
     kill(rig->daemon.pid, SIGCONT);
 }
 

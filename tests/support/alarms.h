@@ -18,6 +18,8 @@ struct alarms {
 
 /* Starts the rig's broker, which keeps its sessions over a polite restart. */
 struct alarms alarms_open(void **state, size_t max_alarms, bool has_faulty_disk);
+/* After the broker has been started anew. */
+void alarms_connect(struct alarms *alarms);
 /* `task` is more of the task's keys, in flow style; `yaml` is more of the file. */
 const char *alarms_config(const struct alarms *alarms, const char *task, const char *yaml);
 /* Starts slmd with that on the endless model, and waits until it is up. */

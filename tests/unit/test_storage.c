@@ -93,6 +93,26 @@ static void test_a_clearing_does_not_expire(void **state)
     assert_non_null(queue_next_to_prepare(core.queue, &settings));
 }
 
+static void test_large_jobs_keep_no_small_one_out_and_take_turns(void **state)
+{
+    (void)state;
+    const char *large = rig_repeat("x", 70000);
+    int64_t first = add("a", large, 0, false), second = add("a", large, 0, false);
+    int64_t other = add("b", large, 0, false), small = add("c", "hot", 0, false);
+    dispatcher_fill(&dispatcher, &storage);
+    assert_true(dispatcher_has_taken(&dispatcher, first) && dispatcher_has_taken(&dispatcher, small));
+    assert_false(dispatcher_has_taken(&dispatcher, other));
+
+    struct settings *settings;
+    struct request *request = queue_next_to_prepare(core.queue, &settings);
+    queue_end_preparing(core.queue, request, &(struct error){ .text = "the first has ended" });
+    store_remove_jobs(storage.store, first, first);
+    dispatcher_forget(&dispatcher, first);
+    dispatcher_fill(&dispatcher, &storage);
+    assert_true(dispatcher_has_taken(&dispatcher, other));
+    assert_false(dispatcher_has_taken(&dispatcher, second));
+}
+
 static int set_up(void **state)
 {
     (void)state;
@@ -127,6 +147,7 @@ int main(void)
         TEST(test_a_repeat_that_runs_again_does_not_have_the_last_word),
         TEST(test_no_job_overtakes_those_on_a_failed_disk),
         TEST(test_a_clearing_does_not_expire),
+        TEST(test_large_jobs_keep_no_small_one_out_and_take_turns),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
