@@ -428,6 +428,7 @@ components:
         trouble: {type: string, description: "What an operator should look at; empty if all is well, or if it is down."}
         up: {enum: [0, 1], description: Whether `status` is `up`.}
         in_trouble: {enum: [0, 1], description: Whether `trouble` has a text.}
+        clock_ms: {type: integer, description: "When it was written, counted from the machine's boot; absent if it is down."}
     info:
       type: object
       required: [version, node, boot_id, model, cpu, threads, context, kv_pool_tokens, memory, limits, telemetry_interval_ms,

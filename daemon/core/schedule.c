@@ -223,8 +223,10 @@ static void explain_end(const struct entry *entry, struct result *why)
     const struct request *request = &entry->request;
     if (entry->is_cancelled)
         result_fail(why, CODE_CANCELLED, "the request was cancelled");
-    else if (request->away_ms > 0 && entry->stage != STAGE_RUNNING)
-        result_fail(why, CODE_EXPIRED, "the request may have waited past its timeout while slmd was away");
+    else if (request->away_ms > fmax(0, request->deadline_ms - request->arrival_ms) &&
+             entry->stage != STAGE_RUNNING)
+        result_fail(why, CODE_EXPIRED,
+                    "the request may have waited past its timeout while slmd was away or the link stalled");
     else
         result_fail(why, CODE_EXPIRED, "the deadline of %.0f ms passed while the request was %s",
                     request->deadline_ms - request->arrival_ms,

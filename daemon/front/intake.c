@@ -70,11 +70,13 @@ struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filter
     list.texts = (char *)(list.filters + max_filters);
     add_own_filters(&list, config, false);
     /* Two daemons of one name evict each other, unless they were given different client ids. Then only the
-     * status topic shows the other. Its echo also ends an absence. A second subscription to it would bring a
-     * task each message twice. */
+     * status topic shows the other. Its echo also dates other messages. A second subscription to it would
+     * bring a task each message twice. */
     char status[TOPIC_SIZE];
     route_own_topic(config, false, LEAF_STATUS, status);
     bool watches_status = config->mqtt.client_id != NULL || config->state.session_expiry_ms > 0;
+    for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++)
+        watches_status |= task_is_command(task) && task->subscribe.n_items > 0;
     for (size_t i = 0; i < set->n_filters; i++) {
         add_filter(&list, config->pool, set->filters[i], "", true)->skips_retained =
             !wants_retained(set, set->filters[i]);
@@ -168,8 +170,10 @@ static void take_job(void *context, struct request *request)
                        .payload = request->payload,
                        .item = request->item,
                        .clears = request->clears,
-                       .away_ms = (int64_t)message->away_ms,
-                       .expiry_ms = message->expires ? message->expiry_s * (int64_t)1000 : -1 };
+                       .away_ms = (int64_t)message->unconfirmed_ms,
+                       .expiry_ms = message->expires
+                                        ? (int64_t)fmax(0, message->expiry_s * 1e3 - message->stalled_ms)
+                                        : -1 };
     if (!job.clears) /* which was counted as filtered */
         stats_count_task(core->stats, job.task, TASK_RECEIVED);
     if (strlen(job.topic) <= TOPIC_MAX_BYTES) {
@@ -200,12 +204,25 @@ static void post_command(void *context, const char *topic, const char *payload)
     outbox_add(arrival->core->outbox, &command, true);
 }
 
+static void configure_reader(struct intake *intake, const struct settings *settings)
+{
+    if (!intake->reader.config || intake->settings_number != settings->number)
+        input_reader_configure(&intake->reader, &settings->config);
+    intake->settings_number = settings->number;
+}
+
+void intake_note_gap(struct intake *intake, struct core *core)
+{
+    struct settings *settings = core_hold_settings(core);
+    configure_reader(intake, settings);
+    input_reader_note_gap(&intake->reader, post_command, &(struct arrival){ .core = core });
+    settings_release(settings);
+}
+
 static void take_task_input(struct intake *intake, struct arrival *arrival)
 {
     const struct mqtt_message *message = arrival->message;
-    if (!intake->reader.config || intake->settings_number != arrival->settings->number)
-        input_reader_configure(&intake->reader, &arrival->settings->config);
-    intake->settings_number = arrival->settings->number;
+    configure_reader(intake, arrival->settings);
     struct crashes *crashes = arrival->core->crashes;
     struct slice payload = { message->payload, message->n_bytes };
     uint64_t key = crashes_key(crashes, "", message->topic, payload, slice_of(""));

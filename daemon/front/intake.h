@@ -17,5 +17,7 @@ struct mqtt_filter *intake_filters(const struct config *config, size_t *n_filter
 /* Queues a request, refuses it, or marks one as cancelled. It runs on paho's thread, so it only looks and
  * copies. */
 void intake_message(struct intake *intake, struct core *core, const struct mqtt_message *message);
+/* Between two connections, when no message can come. */
+void intake_note_gap(struct intake *intake, struct core *core);
 
 #endif

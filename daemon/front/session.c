@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/hash.h"
 #include "base/util.h"
 #include "daemon/core/backlog.h"
 #include "daemon/core/outbox.h"
@@ -33,8 +32,8 @@ struct session {
     _Atomic uint64_t last_sequence; /* of the messages that have come */
     uint64_t acknowledged_sequence;
     struct mqtt_settings settings;
-    bool has_run_before;     /* with a kept session */
-    uint64_t filters_digest; /* of those that are noted for the next start */
+    bool has_run_before; /* with a kept session */
+    enum { FILTERS_NEW, FILTERS_ASKED, FILTERS_NOTED } filters_state;
     char client_id[NAME_SIZE + 8], status_topic[TOPIC_SIZE], probe_topic[TOPIC_SIZE];
     struct mqtt_message will;
 
@@ -52,8 +51,8 @@ static void on_message(void *context, const struct mqtt_message *received)
     struct session *session = context;
     struct mqtt_message message = *received;
     bool is_status = !message.retained && strcmp(message.topic, session->status_topic) == 0;
-    bool is_fresh = !message.is_session_present || (is_status && status_is_own(&session->status, &message));
-    message.away_ms = (double)absence_note_message(&session->absence, is_fresh);
+    absence_note_message(&session->absence, &message,
+                         is_status ? status_read_echo(&session->status, &message) : 0);
     if (is_status && !session->absence.is_catching_up) /* else it is that of an earlier run */
         status_note_message(&session->status, &message);
     intake_message(&session->intake, session->core, &message);
@@ -122,7 +121,7 @@ static void note_down(struct session *session, const struct error *cause)
     session->delay_ms *= 2;
     session->state = MQTT_DOWN;
     mqtt_disconnect(session->mqtt);
-    input_reader_note_gap(&session->intake.reader); /* no message comes until the next connect */
+    intake_note_gap(&session->intake, session->core);
     if (was_brief && cause->code != ERR_BUSY)
         publisher_blame_oldest(&session->publisher);
     outbox_rewind(session->core->outbox);
@@ -170,8 +169,12 @@ static void follow_settings(struct session *session, bool asks_again)
     size_t n_filters;
     bool is_due = asks_again || settings->number != session->settings_number;
     struct mqtt_filter *filters = is_due ? intake_filters(&settings->config, &n_filters) : NULL;
-    if (filters && mqtt_set_filters(session->mqtt, filters, n_filters))
+    if (filters && mqtt_set_filters(session->mqtt, filters, n_filters) &&
+        settings->number != session->settings_number) {
         session->settings_number = settings->number;
+        session->filters_state = FILTERS_NEW;
+        absence_note_tasks(&session->absence, &settings->config);
+    }
     free(filters);
     settings_release(settings);
 }
@@ -214,15 +217,15 @@ static void note_filters(struct session *session)
     free(text);
 }
 
+/* They are noted when they change, and again once the broker has let go of the earlier ones. */
 static void follow_filters(struct session *session)
 {
-    uint64_t digest = 0;
-    const char *filter;
-    for (size_t i = 0; (filter = mqtt_held_filter(session->mqtt, i)); i++)
-        digest = hash_bytes(digest, filter, strlen(filter) + 1);
-    if (digest != session->filters_digest && session->settings.session_expiry_ms > 0)
+    if (session->filters_state == FILTERS_NOTED || session->settings.session_expiry_ms == 0)
+        return;
+    bool is_settled = session->state == MQTT_UP && !mqtt_is_subscribing(session->mqtt);
+    if (is_settled || session->filters_state == FILTERS_NEW)
         note_filters(session);
-    session->filters_digest = digest;
+    session->filters_state = is_settled ? FILTERS_NOTED : FILTERS_ASKED;
 }
 
 int session_run(struct session *session, const struct state *state)
@@ -236,12 +239,13 @@ int session_run(struct session *session, const struct state *state)
     session->acknowledged_sequence = safe.sequence;
     double next_ms = session->state == MQTT_DOWN ? session->connect_at_ms : INFINITY;
     if (session->state == MQTT_UP) {
-        absence_note_connected(&session->absence, mqtt_limits(session->mqtt).is_session_present);
+        absence_note_connected(&session->absence, mqtt_limits(session->mqtt).is_session_present,
+                               status_acknowledged_ms(&session->status));
         if (!mqtt_is_subscribing(session->mqtt))
             follow_refusals(session);
         struct mqtt_limits limits = mqtt_limits(session->mqtt);
         limits.may_retain &= !session->publisher.forgoes_retain;
-        next_ms = status_post(&session->status, state, limits);
+        next_ms = status_post(&session->status, state, limits, session->absence.repeat_ms);
         /* If the broker hangs up again, the one message that is on its way will be to blame. */
         publisher_run(&session->publisher, safe.number,
                       session->n_brief_connections > 0 && is_connection_young(session));
@@ -331,6 +335,7 @@ int session_open(struct session **out, struct core *core, struct error *err)
     struct settings *settings = core_hold_settings(core);
     size_t n_filters;
     struct mqtt_filter *filters = intake_filters(&settings->config, &n_filters);
+    absence_note_tasks(&session->absence, &settings->config);
     settings_release(settings);
     int result = will && filters ? open_client(session, filters, n_filters, err)
                                  : error_set(err, ERR_MEMORY, "out of memory");

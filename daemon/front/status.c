@@ -2,8 +2,10 @@
 #include "daemon/front/status.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
+#include "base/json_text.h"
 #include "base/util.h"
 #include "daemon/core/outbox.h"
 #include "daemon/core/queue.h"
@@ -60,7 +62,7 @@ char *status_write_will(const struct core *core)
     return write_down(core, "connection lost");
 }
 
-static char *write_status(const struct core *core, const struct state *state)
+static char *write_status(const struct core *core, const struct state *state, int64_t clock_ms)
 {
     if (state->phase == PHASE_STOPPED)
         return write_down(core, state->failure.code ? state->failure.text : "stopped");
@@ -70,7 +72,9 @@ static char *write_status(const struct core *core, const struct state *state)
             used += (size_t)snprintf(trouble + used, sizeof trouble - used, "%s%s%s", used ? "; " : "",
                                      i == TROUBLE_RELOAD ? "reload failed: " : "", state->troubles[i]);
     }
-    return dump(status_value(core, state->phase == PHASE_LOADING ? "loading" : "up", trouble));
+    json_t *object = status_value(core, state->phase == PHASE_LOADING ? "loading" : "up", trouble);
+    put_count(object, "clock_ms", (uint64_t)clock_ms);
+    return dump(object);
 }
 
 bool status_has_trouble(const struct state *state)
@@ -191,12 +195,24 @@ static bool holds(const struct mqtt_message *message, const char *text)
     return slice_contains((struct slice){ message->payload, message->n_bytes }, text);
 }
 
-/* Only another daemon's `down` is put right, or two that are both up would answer each other for ever. */
-bool status_is_own(const struct status *status, const struct mqtt_message *message)
+int64_t status_read_echo(const struct status *status, const struct mqtt_message *message)
 {
-    return holds(message, status->core->boot_id) && !holds(message, "\"status\": \"down\"");
+    struct slice payload = { message->payload, message->n_bytes };
+    struct error ignored;
+    if (!holds(message, status->core->boot_id) || json_text_check(payload, &ignored))
+        return 0;
+    struct slice clock = json_text_find(payload, slice_of(".clock_ms"));
+    return clock.text ? strtoll(clock.text, NULL, 10) : 0;
 }
 
+int64_t status_acknowledged_ms(struct status *status)
+{
+    if (!outbox_holds(status->core->outbox, status->reports[LEAF_STATUS].id))
+        status->acknowledged_ms = status->clock_ms;
+    return status->acknowledged_ms;
+}
+
+/* Only another daemon's `down` is put right, or two that are both up would answer each other for ever. */
 void status_note_message(struct status *status, const struct mqtt_message *message)
 {
     if (!holds(message, "\"boot_id\"") || holds(message, status->core->boot_id))
@@ -227,13 +243,14 @@ static bool is_due(struct status *status, enum topic_leaf leaf)
            !outbox_holds(status->core->outbox, report->id);
 }
 
+/* A mere repeat is not retained. */
 static void post(struct status *status, enum topic_leaf leaf, char *payload, int qos)
 {
     char topic[TOPIC_SIZE];
     route_own_topic(&status->core->config, false, leaf, topic);
     struct outbox_entry entry = { .kind = ENTRY_REPORT,
                                   .qos = qos,
-                                  .retained = leaf != LEAF_TELEMETRY,
+                                  .retained = leaf != LEAF_TELEMETRY && !status->reports[leaf].is_current,
                                   .topic = topic,
                                   .payload = payload };
     status->reports[leaf].id = outbox_add(status->core->outbox, &entry, false);
@@ -265,8 +282,24 @@ static double post_telemetry(struct status *status, const struct state *state, d
     return status->telemetry_ms + interval_ms;
 }
 
+/* Returns when a repeat is due, unless that waits for the broker. */
+static double post_status(struct status *status, const struct state *state, int64_t repeat_ms)
+{
+    int64_t now_ms = system_boot_ms();
+    bool repeats = repeat_ms > 0 && state->phase != PHASE_STOPPED;
+    if (outbox_holds(status->core->outbox, status->reports[LEAF_STATUS].id))
+        return INFINITY;
+    if (is_due(status, LEAF_STATUS) || (repeats && now_ms >= status->clock_ms + repeat_ms)) {
+        status->acknowledged_ms = status->clock_ms;
+        status->clock_ms = now_ms;
+        post(status, LEAF_STATUS, write_status(status->core, state, now_ms), 1);
+    }
+    return repeats ? monotonic_ms() + (double)(status->clock_ms + repeat_ms - now_ms) : INFINITY;
+}
+
 /* A polite disconnect discards the will, so the daemon says `down` itself, behind its last final. */
-double status_post(struct status *status, const struct state *state, struct mqtt_limits limits)
+double status_post(struct status *status, const struct state *state, struct mqtt_limits limits,
+                   int64_t repeat_ms)
 {
     struct core *core = status->core;
     if (state->phase == PHASE_STOPPING)
@@ -284,9 +317,9 @@ double status_post(struct status *status, const struct state *state, struct mqtt
     if (state->phase != PHASE_STOPPED && is_due(status, LEAF_INFO))
         post(status, LEAF_INFO, write_info(core, state, &settings->config), 1);
     settings_release(settings);
-    if (is_due(status, LEAF_STATUS))
-        post(status, LEAF_STATUS, write_status(core, state), 1);
-    return state->phase == PHASE_SERVING ? post_telemetry(status, state, interval_ms, limits) : INFINITY;
+    double next_ms = post_status(status, state, repeat_ms);
+    return state->phase == PHASE_SERVING ? fmin(next_ms, post_telemetry(status, state, interval_ms, limits))
+                                         : next_ms;
 }
 
 bool status_has_signed_off(const struct status *status)

@@ -16,9 +16,10 @@ struct status {
     } reports[N_LEAVES];
     uint64_t n_changes; /* of the state, as reported */
     enum phase phase;
-    double telemetry_ms;     /* when the latest was due */
-    size_t longest_bytes;    /* of the telemetry on this connection */
-    double next_twin_log_ms; /* belongs to paho's receiving thread */
+    int64_t clock_ms, acknowledged_ms; /* of the latest status, and of one that the broker has */
+    double telemetry_ms;               /* when the latest was due */
+    size_t longest_bytes;              /* of the telemetry on this connection */
+    double next_twin_log_ms;           /* belongs to paho's receiving thread */
     atomic_bool is_overwritten;
 };
 
@@ -31,12 +32,16 @@ bool status_has_trouble(const struct state *state);
 void status_note_connected(struct status *status);
 /* On paho's thread: a message has come on the daemon's own status topic. */
 void status_note_message(struct status *status, const struct mqtt_message *message);
-/* Whether this daemon has sent that status, as opposed to its will or another daemon. */
-bool status_is_own(const struct status *status, const struct mqtt_message *message);
+/* Likewise: when this daemon wrote that status, by system_boot_ms; 0 if it is `down`, or another daemon's. */
+int64_t status_read_echo(const struct status *status, const struct mqtt_message *message);
+/* The same of the latest status that the broker has acknowledged. */
+int64_t status_acknowledged_ms(struct status *status);
 /* The broker hangs up over that entry, so its like is withheld for a while. Returns the report's name. */
 const char *status_bar(struct status *status, uint64_t id);
-/* Posts what is due, and returns when the next thing is. Once the daemon has stopped, that is `down`. */
-double status_post(struct status *status, const struct state *state, struct mqtt_limits limits);
+/* Posts what is due, and returns when the next thing is. Once the daemon has stopped, that is `down`. Unless
+ * repeat_ms is 0, the status is repeated that often. */
+double status_post(struct status *status, const struct state *state, struct mqtt_limits limits,
+                   int64_t repeat_ms);
 /* Whether `down` has been posted. */
 bool status_has_signed_off(const struct status *status);
 

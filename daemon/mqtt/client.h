@@ -36,7 +36,9 @@ struct mqtt_message {
     uint16_t packet_id;      /* 0 at QoS 0 */
     uint64_t sequence;       /* with defers_acks and at QoS 1, greater than any before; else 0 */
     bool is_session_present; /* so it may have waited at the broker */
-    double away_ms;          /* for at most so long; the receiver's to set */
+    /* The receiver's to set: how long it may have waited there, the same if the link may have stalled, and by
+     * how much the link is behind. */
+    double away_ms, unconfirmed_ms, stalled_ms;
 };
 
 struct mqtt_filter {

@@ -100,10 +100,26 @@ void input_reader_configure(struct input_reader *reader, const struct config *co
     reader->pool.n_bytes = reader->pool.data ? parts.pool_bytes : 0;
 }
 
-void input_reader_note_gap(struct input_reader *reader)
+static void ask_rebirth(struct input_reader *reader, const char *data_topic, input_command_fn *on_command,
+                        void *context)
 {
-    if (reader->sparkplug)
-        sparkplug_forget_births(reader->sparkplug);
+    char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
+    if (reader->sparkplug && sparkplug_ask_rebirth(reader->sparkplug, data_topic, topic, command))
+        on_command(context, topic, command);
+}
+
+void input_reader_note_gap(struct input_reader *reader, input_command_fn *on_command, void *context)
+{
+    const struct task_set *set = reader->config->tasks;
+    if (!reader->sparkplug)
+        return;
+    sparkplug_end_pauses(reader->sparkplug);
+    for (char topic[TOPIC_SIZE]; sparkplug_forget_birth(reader->sparkplug, topic);) {
+        for (const struct task *task = set->tasks; task < set->tasks + set->n_tasks; task++) {
+            if (task->rebirth && task_match(task, topic, &(struct captures){ 0 }))
+                ask_rebirth(reader, topic, on_command, context);
+        }
+    }
 }
 
 void input_reader_close(struct input_reader *reader)
@@ -441,10 +457,8 @@ static void read_for_task(struct input_reader *reader, const struct input_messag
     struct error err;
     if (check_message(message, task, &err) || decode(&reading, &err) || take_payload(&reading, &err))
         add_faulty_job(&reading, reading.payload, &err);
-    char topic[TOPIC_SIZE], command[SPARKPLUG_COMMAND_SIZE];
-    if (task->rebirth && reader->sparkplug &&
-        sparkplug_ask_rebirth(reader->sparkplug, message->topic, topic, command))
-        message->on_command(message->context, topic, command);
+    if (task->rebirth)
+        ask_rebirth(reader, message->topic, message->on_command, message->context);
 }
 
 void input_read(struct input_reader *reader, const struct input_message *message)

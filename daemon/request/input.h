@@ -15,6 +15,9 @@ struct input_reader {
     struct sparkplug *sparkplug;
 };
 
+/* For Sparkplug's edge nodes; to be published at QoS 0. */
+typedef void input_command_fn(void *context, const char *topic, const char *payload);
+
 struct input_message {
     const char *topic;
     struct slice payload;
@@ -28,16 +31,16 @@ struct input_message {
     /* Whether the job of that number came to nothing, so that the same again is no repeat. */
     bool (*is_unanswered)(void *context, int64_t job);
     void (*on_filtered)(void *context, const struct task *task);
-    /* For Sparkplug's edge nodes; to be published at QoS 0. */
-    void (*on_command)(void *context, const char *topic, const char *payload);
+    input_command_fn *on_command;
 };
 
 /* The most that a reader takes for that configuration. */
 size_t input_reader_bytes(const struct config *config);
 /* Before the first message under a configuration. Only the births of Sparkplug are remembered. */
 void input_reader_configure(struct input_reader *reader, const struct config *config);
-/* When messages may have been missed. A Sparkplug birth among them may have given the aliases other names. */
-void input_reader_note_gap(struct input_reader *reader);
+/* When messages may have been missed. A Sparkplug birth among them may have given the aliases other names, so
+ * all are forgotten, and those that a task with `rebirth` needs are asked for. */
+void input_reader_note_gap(struct input_reader *reader, input_command_fn *on_command, void *context);
 void input_reader_close(struct input_reader *reader);
 /* Hands the message to every task that subscribes to it. One that a task cannot read becomes a job that fails
  * when it is prepared, so that its error keeps its place among the results. */

@@ -47,8 +47,9 @@ struct definition {
 struct birth {
     struct birth *next;
     uint64_t sender;
+    const char *topic;
     size_t n_bytes, n_definitions;
-    struct definition definitions[]; /* by their keys, and followed by the names */
+    struct definition definitions[]; /* by their keys, and followed by the names and the topic */
 };
 
 struct sparkplug {
@@ -104,15 +105,24 @@ static void trim_births(struct birth **link, size_t max_bytes)
     }
 }
 
-void sparkplug_forget_births(struct sparkplug *sparkplug)
+bool sparkplug_forget_birth(struct sparkplug *sparkplug, char data_topic[TOPIC_SIZE])
 {
-    trim_births(&sparkplug->births, 0);
+    struct birth *birth = sparkplug->births;
+    if (!birth)
+        return false;
+    struct slice type = topic_level(birth->topic, 2);
+    snprintf(data_topic, TOPIC_SIZE, "%.*sDATA%s", (int)(type.text + 1 - birth->topic), birth->topic,
+             type.text + type.n_bytes);
+    sparkplug->births = birth->next;
+    sparkplug->lacked_birth = true;
+    free(birth);
+    return true;
 }
 
 void sparkplug_free(struct sparkplug *sparkplug)
 {
     if (sparkplug)
-        sparkplug_forget_births(sparkplug);
+        trim_births(&sparkplug->births, 0);
     free(sparkplug);
 }
 
@@ -191,7 +201,8 @@ void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct
         return;
     free(take_birth(sparkplug, sender_of(topic)));
     const Sparkplug__Payload *unpacked = unpack_payload(sparkplug, payload);
-    size_t n_bytes = unpacked ? lay_out_birth(sparkplug, unpacked, NULL) + 2 * sizeof(void *) : SIZE_MAX;
+    size_t n_more_bytes = strlen(topic) + 1 + 2 * sizeof(void *);
+    size_t n_bytes = unpacked ? lay_out_birth(sparkplug, unpacked, NULL) + n_more_bytes : SIZE_MAX;
     if (n_bytes > BIRTHS_BYTES)
         return;
     trim_births(&sparkplug->births, BIRTHS_BYTES - n_bytes);
@@ -199,7 +210,8 @@ void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct
     if (!birth)
         return;
     *birth = (struct birth){ .sender = sender_of(topic), .n_bytes = n_bytes };
-    lay_out_birth(sparkplug, unpacked, birth);
+    birth->topic =
+        memcpy((char *)birth + lay_out_birth(sparkplug, unpacked, birth), topic, strlen(topic) + 1);
     qsort(birth->definitions, birth->n_definitions, sizeof *birth->definitions, compare_keys);
     put_first(sparkplug, birth);
 }
@@ -430,6 +442,11 @@ static void pack_rebirth(char command[SPARKPLUG_COMMAND_SIZE])
     payload.n_metrics = 1;
     payload.metrics = &packed;
     command[sparkplug__payload__pack(&payload, (uint8_t *)command)] = '\0';
+}
+
+void sparkplug_end_pauses(struct sparkplug *sparkplug)
+{
+    memset(sparkplug->pause_ends_ms, 0, sizeof sparkplug->pause_ends_ms);
 }
 
 bool sparkplug_ask_rebirth(struct sparkplug *sparkplug, const char *topic, char command_topic[TOPIC_SIZE],

@@ -21,7 +21,9 @@ bool sparkplug_is_binary(const char *topic);
 /* Takes any message. A birth replaces the earlier one of its sender, even if it cannot be read. When the room
  * for births is full, those that were not used for longest go. */
 void sparkplug_note_birth(struct sparkplug *sparkplug, const char *topic, struct slice payload);
-void sparkplug_forget_births(struct sparkplug *sparkplug);
+/* Forgets one, and writes the topic of its sender's data, which then lacks its birth. False if none is left.
+ */
+bool sparkplug_forget_birth(struct sparkplug *sparkplug, char data_topic[TOPIC_SIZE]);
 /* Adds {"timestamp", "seq", "metrics": [{"name", "timestamp", "is_historical", "value"}]}, as far as the
  * payload has them. Fails if that does not fit. */
 int sparkplug_decode(struct sparkplug *sparkplug, const char *topic, struct slice payload,
@@ -31,5 +33,7 @@ int sparkplug_decode(struct sparkplug *sparkplug, const char *topic, struct slic
  */
 bool sparkplug_ask_rebirth(struct sparkplug *sparkplug, const char *topic, char command_topic[TOPIC_SIZE],
                            char command[SPARKPLUG_COMMAND_SIZE]);
+/* No earlier command holds up the next. */
+void sparkplug_end_pauses(struct sparkplug *sparkplug);
 
 #endif

@@ -164,10 +164,10 @@ static struct rig *start_with_documented_acl(void **state)
     support_assert_contains(acl, "user gw1");
     support_write_file(support_scratch("acl"), acl, strlen(acl));
     support_write_file(support_scratch("password"), PASSWORD, strlen(PASSWORD));
-    struct rig *rig =
-        rig_start_broker(state, support_format("password_file %s\nacl_file %s",
-                                               broker_make_passwords("gw1 hmi1 hmi2 monitor", PASSWORD),
-                                               support_scratch("acl")));
+    struct rig *rig = rig_start_broker(
+        state, support_format("password_file %s\nacl_file %s",
+                              broker_make_passwords("gw1 hmi1 hmi2 monitor triage", PASSWORD),
+                              support_scratch("acl")));
     outage_spawn(
         rig, "127.0.0.1", rig->broker.second_port,
         "node: gw1\nmqtt: {username: gw1, password_file: password, client_id: gw1, pool: line3, "
@@ -239,6 +239,21 @@ static void test_documented_acl_keeps_them_apart(void **state)
     client_close(&witness);
 }
 
+/* The topic is too long to publish a result to, so the error goes below the task's name. */
+static void test_documented_acl_gives_a_login_nothing_for_the_name_of_a_task(void **state)
+{
+    struct rig *rig = start_with_documented_acl(state);
+    struct test_client namesake = client_log_in(&rig->broker, "triage", PASSWORD, "slm/+/response/#");
+    struct test_client witness = client_open(&rig->broker, true, "slm/+/response/triage/+");
+    client_subscribe(&namesake, "slm/later/status");
+    client_publish(&rig->client, support_format("plant/%s/alarm", rig_repeat("x", 1012)), "the code is 4711");
+    support_assert_contains(client_receive(&witness).payload, "4711");
+    client_publish(&rig->client, "slm/later/status", "mark");
+    assert_string_equal(client_receive(&namesake).payload, "mark");
+    client_close(&namesake);
+    client_close(&witness);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -247,6 +262,7 @@ int main(void)
         RIG_TEST(test_ids_and_client_names_under_3_1_1),
         RIG_TEST(test_documented_acl_lets_everyone_work),
         RIG_TEST(test_documented_acl_keeps_them_apart),
+        RIG_TEST(test_documented_acl_gives_a_login_nothing_for_the_name_of_a_task),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -132,6 +132,34 @@ static void test_a_command_that_waited_at_the_broker_too_long_never_runs(void **
     rig_expect(alarms.rig, "late", "expired");
 }
 
+/* The connection stays open. Under 3.1.1 most of the commands wait in the broker's queue, which an
+ * acknowledgement overtakes. */
+static void test_a_command_that_a_stalled_link_delayed_never_runs(void **state)
+{
+    struct alarms alarms = alarms_open(state, 100, false);
+    alarms_start_daemon(&alarms, TOOLS ", timeout_ms: 1500", "mqtt.version: 3.1.1");
+    kill(alarms.rig->daemon.pid, SIGSTOP);
+    alarms_send(&alarms, 100, 1);
+    poll(NULL, 0, 1600);
+    kill(alarms.rig->daemon.pid, SIGCONT);
+    for (int i = 0; i < 100; i++)
+        expect_expiry(&alarms, true);
+    poll(NULL, 0, 1600); /* silence is no stall */
+    alarms_send(&alarms, 1, 1);
+    struct test_message result = client_receive(&alarms.listener);
+    assert_null(strstr(result.payload, "\"expired\""));
+    assert_null(strstr(support_read_file(alarms.rig->daemon.log_path, NULL), "trying again"));
+}
+
+/* Or the broker would keep it for an actuator that is away. */
+static void test_a_command_leaves_with_the_rest_of_its_time(void **state)
+{
+    struct alarms alarms = alarms_open(state, 100, false);
+    alarms_start_daemon(&alarms, TOOLS ", timeout_ms: 100000", "");
+    alarms_send(&alarms, 1, 1);
+    assert_in_range(client_receive(&alarms.listener).expiry_s, 60, 100);
+}
+
 static void test_a_command_that_waited_in_the_backlog_too_long_never_runs(void **state)
 {
     struct alarms alarms = alarms_open(state, 100, false);
@@ -172,6 +200,8 @@ int main(void)
         RIG_TEST(test_a_flood_of_high_priority_starves_nobody),
         RIG_TEST(test_a_result_waits_for_the_one_before_it),
         RIG_TEST(test_a_command_that_waited_at_the_broker_too_long_never_runs),
+        RIG_TEST(test_a_command_that_a_stalled_link_delayed_never_runs),
+        RIG_TEST(test_a_command_leaves_with_the_rest_of_its_time),
         RIG_TEST(test_a_command_that_waited_in_the_backlog_too_long_never_runs),
         RIG_TEST(test_a_command_that_expired_may_be_given_again_despite_dedupe),
     };

@@ -199,17 +199,20 @@ static void test_the_recipe_for_sparkplug(void **state)
     assert_false(is_retained(rig, "plant/g/n/d/triage"));
 }
 
-/* A birth may have been missed, and so the aliases may stand for other metrics. */
+/* A birth may have been missed, and so the aliases may stand for other metrics. slmd asks for another before
+ * any data needs it. */
 static void test_sparkplug_trusts_no_alias_after_a_lost_connection(void **state)
 {
     struct rig *rig = rig_start_broker(state, NULL);
+    struct test_client node = client_open(&rig->broker, false, "spBv1.0/g/NCMD/n");
     start_recipe(rig, "sparkplug", "plant/#");
     publish_sparkplug(rig, "DBIRTH", "device_birth");
     expect_at("plant/g/n/d/triage");
     assert_int_equal(
         support_run("mosquitto_pub -h 127.0.0.1 -p %d -c -i slmd-gw -t x -n", rig->broker.port).status, 0);
     daemon_await_log(&rig->daemon, "trying again");
-    rig_assert_serving(rig);
+    support_assert_contains(client_receive(&node).payload, "Node Control/Rebirth");
+    client_close(&node);
     publish_sparkplug(rig, "DDATA", "alarm_raised");
     struct test_message next;
     do
