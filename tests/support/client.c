@@ -229,7 +229,8 @@ static void take_properties(const uint8_t **at, struct test_message *message)
             message->response_topic = take_string(at, &n_bytes);
         } else {
             assert_int_equal(property, MESSAGE_EXPIRY);
-            *at += 4;
+            for (int i = 0; i < 4; i++)
+                message->expiry_s = message->expiry_s << 8 | *(*at)++;
         }
     }
 }
