@@ -51,6 +51,7 @@ struct field {
     bool holds_names;         /* a list of names or topics, in which a comma is more likely a mistake */
     bool is_free_text;        /* a text in which "#3" is more likely meant than a comment */
     bool is_data;             /* JSON whose keys are the user's own, and no schema's or message's */
+    bool holds_conditions;    /* a map in which a key without a value is more likely a slip than null */
     bool is_credential;       /* a path that systemd's LoadCredential= may supply */
 };
 

@@ -172,6 +172,8 @@ static int set_path(struct config *config, const struct field *field, const char
                     const char *file, struct error *err)
 {
     char path[2 * PATH_MAX];
+    if (file && starts_with(text, "~/"))
+        return error_set(err, ERR_INVALID, "starts with ~, which only a shell knows; write the whole path");
     if (field->is_credential) {
         if (starts_with(text, "$CREDENTIALS_DIRECTORY/") || starts_with(text, "${CREDENTIALS_DIRECTORY}/"))
             text = strchr(text, '/') + 1;
@@ -280,6 +282,18 @@ static int read_scalar(struct config *config, const struct field *field, void *t
     return store(config, field, target, node->text, config->file, err);
 }
 
+/* An empty condition would pass for null, and then filter out every message that has the field. */
+static int check_conditions(const struct yaml_node *node, struct error *err)
+{
+    if (node->kind != NODE_MAP)
+        return 0;
+    FOR_EACH_KEY (key, node) {
+        if (key->next->kind == NODE_NULL && !*key->next->text)
+            return yaml_refuse(key, err, "%.64s has no value; write null if that is meant", key->text);
+    }
+    return 0;
+}
+
 static int read_value(struct config *config, const struct field *field, void *target,
                       const struct yaml_node *node, struct error *err)
 {
@@ -288,6 +302,8 @@ static int read_value(struct config *config, const struct field *field, void *ta
         return 0;
     if (is_section && node->kind == NODE_LIST)
         return error_set(err, ERR_INVALID, "is a section, not a list: its keys take no leading dash");
+    if (field->holds_conditions && check_conditions(node, err))
+        return -1;
     if (field->type == FIELD_JSON)
         return yaml_to_json(node, field->is_data, target, err) ? -1
                                                                : keep_value(config, *(json_t **)target, err);

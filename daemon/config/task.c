@@ -41,7 +41,7 @@ static const struct field keys[] = {
     { "encoding", FIELD_TEXT, AT(encoding), .min = 1, .max = 64, .other_names = "charset" },
     { "retained", FIELD_FLAG, AT(retained) },
     { "each", FIELD_TEXT, AT(each), .min = 1, .max = 512, .other_names = "foreach split" },
-    { "when", FIELD_JSON, AT(when), .other_names = "if filter where" },
+    { "when", FIELD_JSON, AT(when), .other_names = "if filter where", .holds_conditions = true },
     { "dedupe", FIELD_DURATION, AT(dedupe_ms), .max = MAX_EXACT_INTEGER },
     { "publish", FIELD_TEXT, AT(topics[TOPIC_PUBLISH]), .min = 1, .max = 256 },
     { "review", FIELD_TEXT, AT(topics[TOPIC_REVIEW]), .min = 1, .max = 256 },

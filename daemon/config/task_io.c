@@ -54,6 +54,8 @@ static int settle_topic(const struct config *config, struct task *task, const ch
     struct template_needs needs;
     if (settle_template(task, template, false, &needs, err))
         return -1;
+    if (strcasecmp(template, "none") == 0)
+        return error_set(err, ERR_INVALID, "would be a topic named none; leave the key out");
     if (needs.uses[SOURCE_TOPIC])
         return error_set(err, ERR_INVALID, "cannot hold {topic}; {1} to {9} stand for its parts");
     if (strstr(template, ", ") || strstr(template, "/*") || template[0] == '*')

@@ -2,6 +2,11 @@
  * becomes a tree. */
 #include "daemon/request/condition.h"
 
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+
 /* Its text is NULL if it is too large. */
 static struct slice write_value(struct value value, struct json_pool *pool)
 {
@@ -29,6 +34,47 @@ static bool equals(const json_t *a, const json_t *b)
     return json_equal(a, b);
 }
 
+/* The number that a person would read it as, with 1 for true; or NaN. */
+static double loose_value(const json_t *value)
+{
+    static const char *const truths[] = { "false", "true", "no", "yes", "off", "on" };
+    if (!json_is_string(value))
+        return json_is_number(value)    ? json_number_value(value)
+               : json_is_boolean(value) ? (double)json_is_true(value)
+                                        : NAN;
+    char text[40], *end;
+    size_t n_bytes = (size_t)snprintf(text, sizeof text, "%s", json_string_value(value));
+    while (n_bytes > 0 && n_bytes < sizeof text && strchr(" .,;", text[n_bytes - 1]))
+        text[--n_bytes] = '\0';
+    for (size_t i = 0; i < COUNT_OF(truths); i++) {
+        if (strcasecmp(text, truths[i]) == 0)
+            return (double)(i % 2);
+    }
+    if (strchr(text, ','))
+        *strchr(text, ',') = '.';
+    double number = strtod(text, &end);
+    return end > text && !*end ? number : NAN;
+}
+
+static const char *type_name(const json_t *value)
+{
+    return json_is_string(value) ? "a text" : json_is_number(value) ? "a number" : "true or false";
+}
+
+/* A constant that differs only in its type is most likely a slip, which would filter out every alarm. */
+static enum verdict compare(const struct condition *condition, const json_t *value, struct error *err)
+{
+    if (equals(value, condition->value))
+        return VERDICT_HOLDS;
+    if (json_is_null(value))
+        return VERDICT_SILENT;
+    if (strcmp(type_name(value), type_name(condition->value)) == 0 ||
+        loose_value(value) != loose_value(condition->value))
+        return VERDICT_FAILS;
+    return error_set(err, ERR_INVALID, "%.128s is %s, but the task's when spells that value as %s",
+                     condition->name, type_name(value), type_name(condition->value));
+}
+
 static enum verdict judge(const struct condition *condition, const struct template_values *values,
                           struct json_pool *pool, struct error *err)
 {
@@ -53,7 +99,7 @@ static enum verdict judge(const struct condition *condition, const struct templa
     const json_t *tree = json.text ? parse_value(json, pool) : NULL;
     if (!tree)
         return error_set(err, ERR_LIMIT, "%.128s is too large for the task's when", condition->name);
-    return equals(tree, condition->value) ? VERDICT_HOLDS : is_nan ? VERDICT_SILENT : VERDICT_FAILS;
+    return compare(condition, tree, err);
 }
 
 enum verdict conditions_judge(const struct task *task, bool of_item, const struct template_values *values,

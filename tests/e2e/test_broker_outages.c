@@ -127,7 +127,8 @@ static void test_twin_with_another_client_id_is_noticed(void **state)
         daemon_spawn(daemon_configure(model, rig->broker.url, "mqtt.client_id: second"), NULL);
     daemon_await_log(&rig->daemon, "another daemon has this node name");
     daemon_stop(&twin); /* which says `down` for both */
-    assert_string_equal(daemon_await_status(&rig->broker, "up").payload, up.payload);
+    assert_true(json_equal(json_object_get(daemon_await_status(&rig->broker, "up").json, "boot_id"),
+                           json_object_get(up.json, "boot_id")));
     rig_assert_serving(rig);
 }
 

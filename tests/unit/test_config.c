@@ -241,6 +241,7 @@ static void test_complaints_name_file_line_and_key(void **state)
         { "model:\n  path:\u00a0x\n", "(line 2 holds a no-break space" },
         { "generation.stop: [a,\u00a0b]\n", "(line 1 holds a no-break space" },
         { "```yaml\nnode: a\n```\n", ":1: a backtick" },
+        { "state.directory: ~/slmd\n", ":1: state.directory: starts with ~" },
         { "model: x.gguf\n", ":1: model: is a section" },
         { "model:\n  - path: x\n", ":1: model: is a section, not a list" },
         { "node: [a]\n", ":1: node: must be a single value" },

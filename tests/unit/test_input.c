@@ -144,8 +144,8 @@ static void test_when_takes_constants_and_schemas(void **state)
         { "{'a': true, 'n': 499.9, 'r': 2, 's': '\xc3\xa9'}", "-" },
         { "{'a': true, 'n': NaN, 'r': 2, 's': '\xc3\xa9'}", "-" },
         { "{'a': true, 'r': 2, 's': '\xc3\xa9'}", "-" },
-        { "{'a': 1, 'n': 500, 'r': 2, 's': '\xc3\xa9'}", "-" },
-        { "{'a': true, 'n': 500, 'r': '2', 's': '\xc3\xa9'}", "-" },
+        { "{'a': 0, 'n': 500, 'r': 2, 's': '\xc3\xa9'}", "-" },
+        { "{'a': true, 'n': 500, 'r': '3', 's': '\xc3\xa9'}", "-" },
         { "{'a': true, 'n': 500, 'r': 2, 's': '\xc3\xa9', 'off': 0}", "-" },
         { "on", "error: the task takes fields from a JSON payload: invalid JSON at offset 0" },
     };
@@ -153,6 +153,21 @@ static void test_when_takes_constants_and_schemas(void **state)
     assert_string_equal(send_bytes("in/8", slice_of("on")), "-");
     load("subscribe: in/+, when: {payload: {enum: [ALARM, TRIP]}}");
     assert_cases((const char *const[][2]){ { "TRIP\r\n", "TRIP" }, { "OK", "-" } }, 2);
+}
+
+static void test_a_constant_of_the_wrong_type_is_an_error(void **state)
+{
+    (void)state;
+    static const char *const slips[][2] = {
+        { "yes", "true" },    { "'true,'", "true" }, { "true", "1" },
+        { "true", "\"ON\"" }, { "'2,5'", "2.5" },    { "404", "\"404\"" }
+    };
+    for (size_t i = 0; i < COUNT_OF(slips); i++) {
+        load(support_format("subscribe: in/+, when: {payload.a: %s}", slips[i][0]));
+        support_assert_contains(send_bytes("in/7", slice_of(support_format("{\"a\": %s}", slips[i][1]))),
+                                "the task's when spells that value as");
+        assert_string_equal(send_bytes("in/7", slice_of("{\"a\": false}")), "-");
+    }
 }
 
 static void test_the_plan_has_room_for_a_pattern_of_when(void **state)
@@ -291,6 +306,7 @@ int main(void)
         cmocka_unit_test_teardown(test_each_steps_into_arrays_and_objects, release),
         cmocka_unit_test_teardown(test_a_job_does_not_repeat_its_batch, release),
         cmocka_unit_test_teardown(test_when_takes_constants_and_schemas, release),
+        cmocka_unit_test_teardown(test_a_constant_of_the_wrong_type_is_an_error, release),
         cmocka_unit_test_teardown(test_the_plan_has_room_for_a_pattern_of_when, release),
         cmocka_unit_test_teardown(test_dedupe_passes_every_change, release),
         cmocka_unit_test_teardown(test_a_retained_result_is_cleared_once, release),

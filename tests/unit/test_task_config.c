@@ -254,6 +254,8 @@ static void test_mistakes_name_line_and_key(void **state)
         { "  a: {subscribe: p, when: {Active: true}}", "when: Active is none of payload" },
         { "  a: {subscribe: p, when: {payload.a: {min: 1}}}", "payload.a: min is no keyword" },
         { "  a: {subscribe: p, when: {payload.a: [1, 2]}}", "write {enum: [...]}" },
+        { "  a: {subscribe: p, when: {payload.a: }}", "payload.a has no value" },
+        { "  a: {subscribe: p, errors: none}", "errors: would be a topic named none" },
         { "  a: {subscribe: p, when: payload.a > 1}", "when: must be a mapping" },
         { "  a: {subscribe: p, retained: true, tools: [{name: f}]}", "retained: must be false with tools" },
         { "  a: {subscribe: p, retain: true}", "retain: needs publish" },
