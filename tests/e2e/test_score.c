@@ -275,7 +275,9 @@ static void test_a_spreadsheet_is_read_by_the_schemas_types(void **state)
     const char *config =
         daemon_configure(support_tiny_model("qwen3", "f32"), "tcp://127.0.0.1:1",
                          TASKS "  typed: {max_tokens: 8, schema: {properties: {code: {type: string}, bar: "
-                               "{type: [number, 'null']}, on: {type: boolean}, is: {enum: [low, high]}}}}\n");
+                               "{type: [number, 'null']}, on: {type: boolean}, is: {enum: [low, high]}}}}\n"
+                               "  whole: {schema: {properties: {n: {enum: [1, 2, 3]}, on: {type: boolean}}, "
+                               "required: [on]}}\n");
     const char *out = score(config, "--task typed --json",
                             "\xef\xbb\xbf"
                             "Line 4;;;\r\n;;;\r\nInput;Code;bar;on\r\n"
@@ -291,6 +293,9 @@ static void test_a_spreadsheet_is_read_by_the_schemas_types(void **state)
     assert_holds(score(config, "--task typed --json", "input,bar\na,1.500\n").out,
                  "'expected': {'bar': 1.5}");
     assert_holds(score(config, "--task typed --json", "input,is\n1,Low\n").out, "'expected': {'is': 'low'}");
+    const char *warnings = score(config, "--task whole", "input,n,on\na,,true\nTotal,3,\n").err;
+    assert_holds(warnings, "line 3 has no on");
+    assert_null(strstr(warnings, "line 2"));
     assert_holds(score(config, "--task call --json", "text,tool,n\nGo,go,9\nStay,,\n").out,
                  "'cases': 2, 'right': 1");
 }

@@ -157,14 +157,29 @@ static json_t *read_cell(struct sheet *sheet, const json_t *schema, const char *
     return value;
 }
 
+static bool is_required(const json_t *schema, const char *key)
+{
+    size_t index;
+    json_t *name;
+    json_array_foreach (json_object_get(schema, "required"), index, name)
+        if (json_is_string(name) && strcmp(json_string_value(name), key) == 0)
+            return true;
+    return false;
+}
+
+/* A row that lacks a required field may be no case at all, but a total or a note. */
 static json_t *read_fields(struct sheet *sheet, const struct csv_row *row, const json_t *schema)
 {
     const struct csv_row *header = &sheet->table.rows[sheet->table.header];
     json_t *fields = json_object();
     for (size_t i = 0; i < header->n_cells; i++) {
         const char *key = find_property(schema, header->cells[i]);
-        if (key && i != sheet->input && i != sheet->expected)
-            json_object_set_new(fields, key, read_cell(sheet, schema, key, csv_cell(row, i)));
+        if (!key || i == sheet->input || i == sheet->expected)
+            continue;
+        json_t *value = read_cell(sheet, schema, key, csv_cell(row, i));
+        if (!value && is_required(schema, key))
+            cli_remark("warning: line %u has no %.64s, which the schema requires", row->line, key);
+        json_object_set_new(fields, key, value);
     }
     return fields;
 }
