@@ -247,17 +247,20 @@ static uint32_t letters_of(const char *name)
     return letters;
 }
 
-/* Names that differ in their digits, as line1 and line2 do, are meant to. */
+/* Names that differ in their digits, as line1 and line2 do, are meant to. So are short ones, unless they have
+ * the same letters. */
 static bool is_slip_for(const char *name, const char *meant)
 {
     size_t n_bytes = strlen(name), n_meant_bytes = strlen(meant), n_common = 0;
-    size_t max_edits = n_meant_bytes >= BYTES_PER_EDIT ? 2 : n_meant_bytes >= MIN_MISSPELT_BYTES;
+    size_t n_other_letters = (size_t)__builtin_popcount(letters_of(name) ^ letters_of(meant));
+    size_t max_edits = n_meant_bytes >= BYTES_PER_EDIT ? 2
+                                                       : n_meant_bytes >= MIN_MISSPELT_BYTES ||
+                                                             (n_meant_bytes > 2 && n_other_letters == 0);
     while (name[n_common] != '\0' && name[n_common] == meant[n_common])
         n_common++;
     return n_bytes <= n_meant_bytes + max_edits && n_meant_bytes <= n_bytes + max_edits &&
            !isdigit((unsigned char)name[n_common]) && !isdigit((unsigned char)meant[n_common]) &&
-           (size_t)__builtin_popcount(letters_of(name) ^ letters_of(meant)) <= 2 * max_edits &&
-           spelling_distance(name, meant) <= max_edits;
+           n_other_letters <= 2 * max_edits && spelling_distance(name, meant) <= max_edits;
 }
 
 static bool is_meant(const json_t *subschema, const char *name, const char *keyword)

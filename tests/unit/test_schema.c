@@ -40,6 +40,7 @@ static void refusals_name_the_cause(void **state)
         { "{'type': 'object', 'rpm': 'integer'}", "belongs under" },
         { "{'properties': {'speed': {}}, 'required': ['sped']}",
           "'sped', which is no property; did you mean 'speed'?" },
+        { "{'properties': {'rpm': {}}, 'required': ['rmp']}", "did you mean 'rpm'?" },
         { "{'properties': {'id': {}}, 'required': ['ID']}", "did you mean 'id'?" },
         { "{'$dynamicRef': '#a', '$defs': {'a': {'$dynamicAnchor': 'a'}, 'b': {'$id': 'b', '$dynamicAnchor': "
           "'a'}}}",
