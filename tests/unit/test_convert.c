@@ -199,8 +199,9 @@ static void writes_what_generation_needs(void **state)
     assert_int_equal(gguf_integer_at(value_of(file, "tokenizer.ggml.eos_token_ids"), 1), 9);
     gguf_close(file);
 
-    checkpoint_copy_patch(copy, "generation_config.json", "{'do_sample':false}");
+    checkpoint_copy_patch(copy, "generation_config.json", "{'do_sample':false,'top_k':-1}");
     file = open_model(convert(copy, "pump"));
+    assert_int_equal(gguf_integer_at(value_of(file, "general.sampling.top_k"), 0), 0);
     assert_true(gguf_f32_at(value_of(file, "general.sampling.temp"), 0) == 0);
     gguf_close(file);
 }

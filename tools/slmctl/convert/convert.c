@@ -59,7 +59,9 @@ static int put_sampling(struct gguf_writer *writer, const json_t *generation, st
             fields_complain(fields, ERR_INVALID, "%s must be a number from 0 to %g", reals[i].field,
                             reals[i].max);
     }
-    if (member(generation, "top_k"))
+    if (json_number_value(member(generation, "top_k")) == -1) /* vLLM's way to switch it off */
+        gguf_put_i32(writer, "general.sampling.top_k", 0);
+    else if (member(generation, "top_k"))
         gguf_put_i32(writer, "general.sampling.top_k", (int32_t)field_count(fields, "top_k", 0, INT32_MAX));
     return err->code == ERR_NONE ? 0 : error_prefix(err, "generation_config.json");
 }
