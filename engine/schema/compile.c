@@ -383,8 +383,6 @@ static int add_graph(struct compiler *compiler)
             return -1;
     if (table_bytes(schema) > SCHEMA_MAX_TABLE_BYTES)
         return compiler_too_large(compiler, SCHEMA_MAX_TABLE_BYTES, "bytes once it is compiled");
-    if (getenv("STEPS"))
-        fprintf(stderr, "%ld\n", MAX_STEPS - compiler->n_steps_left); // DBG
     return compiler_check_steps(compiler);
 }
 

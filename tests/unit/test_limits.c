@@ -170,10 +170,10 @@ static void a_step_of_compiling_is_short_whatever_the_part(void **state)
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         assert_schema(support_format("{'$ref': '#/a', %s, 'a': {'$ref': '#/b', %s}, 'b': {%s%s}, 'part': %s}",
                                      many, many, i > 1 ? "'type': 'null', " : "", refs, parts[i]),
-                      "4000000 steps");
+                      "500000 steps");
     assert_schema(support_format("{'properties': {%s'z': {}}, 'a': %s}",
                                  numbered("'%1$d': {'maxProperties': 9%1$d, '$ref': '#/a'},", 100), parts[2]),
-                  "4000000 steps");
+                  "500000 steps");
     assert_schema(support_format("{'type': [%s'null']}", rig_repeat("'object',", 7)), "\"type\" must be");
 }
 
