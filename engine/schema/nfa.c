@@ -11,6 +11,7 @@
 #include "schema/pattern.h"
 
 #define ANY_CHARACTER "[^]"
+#define HEX_DIGITS "0123456789abcdefABCDEF"
 #define UNBOUNDED SIZE_MAX
 #define STEPS_PER_SET 2000
 #define MOVED_STATES_PER_STEP 16
@@ -64,12 +65,15 @@ static unsigned long take_character(struct parser *parser)
     }
     parser->at += utf8_char_bytes(*at);
     if (is_escape && is_among(*at, "upP") && at[1] == '{') {
+        /* PCRE2 reads \u{ as two characters unless a code and a brace follow. */
+        size_t n_code_bytes = strspn(at + 2, HEX_DIGITS);
+        parser->has_failed |= *at == 'u' && (n_code_bytes == 0 || at[2 + n_code_bytes] != '}');
         parser->at = strchrnul(at, '}');
         skip(parser, "}");
         return *at == 'u' ? strtoul(at + 2, NULL, 16) : 0;
     }
     size_t n_digits = !is_escape ? 0 : *at == 'u' ? 4 : *at == 'x' ? 2 : 0;
-    if (n_digits > 0 && strspn(at + 1, "0123456789abcdefABCDEF") >= n_digits) {
+    if (n_digits > 0 && strspn(at + 1, HEX_DIGITS) >= n_digits) {
         char digits[5] = "";
         parser->at += n_digits;
         return strtoul(memcpy(digits, at + 1, n_digits), NULL, 16);

@@ -43,6 +43,7 @@ static void patterns_are_read_as_in_ecmascript(void **state)
     ASSERT_PATTERN("^\\\\S+$", "'泵'", "!'a b'", "!'a\\u00a0b'");
     ASSERT_PATTERN("^(°[CF]|[А-Я]|🔧|\\\\u00b5|/)+$", "'°CЖ🔧µ'", "'\\u00b0F\\ud83d\\udd27\\/'", "!'°K'",
                    "!'ж'", "!'🔨'", "!'\\ud83d\\udd28'");
+    ASSERT_PATTERN("^\\\\u{x}$", "'u{x}'", "?'x'");
     ASSERT_PATTERN("(?i)^on$", "'oN'", "!'off'");
     ASSERT_PATTERN("^(?=.*\\\\d)\\\\p{L}(.)\\\\1$", "'é11'", "?'abb'", "?'a12'", "!'111'");
     ASSERT_PATTERN("^a{2,400}$", "'aa'", "!'a'",
