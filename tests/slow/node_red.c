@@ -17,7 +17,7 @@ static void test_a_note_becomes_a_setpoint(void **state)
     client_send(&plant, &(struct test_message){ "plant/note", "Set the pump to 900 rpm", .retained = true });
     pid_t pid = process_spawn(
         support_format("build/node-red/node_modules/.bin/node-red --userDir %s -D httpAdminRoot=false "
-                       "-D uiHost=127.0.0.1 --port %d %s",
+                       "-D uiHost=127.0.0.1 --no-telemetry --port %d %s",
                        support_scratch("."), support_free_port(), flow),
         process_new_file("node-red.log"));
     struct test_message setpoint = client_receive(&plant);
