@@ -35,6 +35,8 @@ POPPLER_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I pop
 %/pdf/poppler.o: ALL_CPPFLAGS += $(POPPLER_FLAGS)
 %/pdf/poppler.ok: ALL_CPPFLAGS += $(POPPLER_FLAGS)
 
+$(addprefix $(BUILD)/,$(addsuffix /tools/slmctl/convert/calibration.o,obj fuzz/obj)): tools/slmctl/convert/calibration.txt
+
 # The SIMD kernels take most of a build's time, so a sanitized build takes them from the usual one.
 LEVEL_BUILD ?= $(BUILD)
 LEVEL_SOURCES = $(wildcard engine/kernels/x86/*.c engine/kernels/arm/*.c)

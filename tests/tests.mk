@@ -55,7 +55,7 @@ FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 # And fewer run at once, since they compute more and wait less.
 SANITIZED_RUN = TEST_NO_SKIPS= TEST_JOBS=$${TEST_JOBS:-$$((2 * $$(nproc)))} $(FIXED_ADDRESSES)
 # CI sanitizes the daemon and the parsers, without the tests that compute for long on real weights.
-COMPUTING = %/test_budget %/test_convert %/test_same_logits %/test_serving %/test_daemon_same_text
+COMPUTING = %/test_budget %/test_calibration %/test_convert %/test_same_logits %/test_serving %/test_daemon_same_text
 QUICK_SANITIZED = $(filter-out $(COMPUTING),$(call programs,tests/unit/test_*.c \
     $(patsubst %,tests/e2e/test_%*.c,broker daemon task)))
 

@@ -1,17 +1,20 @@
 /* Encoding: choose each block's scales, round them as the type stores them, and pack the codes that lie
  * nearest under the stored scales. unpack.c describes the layouts. */
+#include "quant/encode.h"
+
 #include <assert.h>
 #include <float.h>
 #include <math.h>
 
 #include "base/half.h"
 #include "quant/fit.h"
-#include "quant/quant.h"
 
 /* One block's input. */
 struct block {
     const float *x;
     float weight[QUANT_MAX_BLOCK_VALUES];
+    const struct quant_feedback *feedback; /* or NULL */
+    float *ranked;                         /* with feedback: x by rank, and then the errors */
 };
 
 static struct fit_run run_of(const struct block *block, int index, int n_values, int min_code, int max_code)
@@ -39,11 +42,42 @@ static int nearest_multiple(float value, float unit, int low, int high)
     return (int)lrintf(clamp(unit != 0 ? value / unit : 0, (float)low, (float)high));
 }
 
+static void round_with_feedback(const struct block *block, const struct fit_run *run, int n_values,
+                                const struct fit_levels *levels, uint8_t *codes)
+{
+    const struct quant_feedback *feedback = block->feedback;
+    float *ranked = block->ranked;
+    for (int rank = 0; rank < n_values; rank++) {
+        uint8_t place = feedback->order[rank];
+        struct fit_levels own = levels[run->n_values == 16 ? place / 16 : place / 32];
+        float x = ranked[rank] + own.minimum;
+        int code = nearest_multiple(x, own.scale, run->min_code, run->max_code);
+        float error = ranked[rank] = x - own.scale * (float)code;
+        const float *factors = feedback->factors + (size_t)rank * feedback->stride;
+        codes[place] = (uint8_t)(code - run->min_code);
+#pragma omp simd
+        for (int later = rank + 1; later < n_values; later++)
+            ranked[later] += error * factors[later];
+    }
+}
+
+/* `run` is the first of the block's n_runs, and `levels` are those of each. */
+static void round_block(const struct block *block, struct fit_run run, int n_runs,
+                        const struct fit_levels *levels, uint8_t *codes)
+{
+    if (block->feedback) {
+        round_with_feedback(block, &run, n_runs * run.n_values, levels, codes);
+        return;
+    }
+    for (int i = 0; i < n_runs; i++, run.x += run.n_values, codes += run.n_values)
+        fit_codes(&run, levels[i], codes);
+}
+
 /* A block of 32 with its scale in front. */
 static void choose_codes(const struct block *block, int min_code, int max_code, uint8_t *dst, uint8_t *codes)
 {
     struct fit_run run = run_of(block, 0, 32, min_code, max_code);
-    fit_codes(&run, (struct fit_levels){ .scale = store_half(dst, fit_scale(&run)) }, codes);
+    round_block(block, run, 1, &(struct fit_levels){ .scale = store_half(dst, fit_scale(&run)) }, codes);
 }
 
 static void pack_nibbles(const uint8_t *restrict low, const uint8_t *restrict high, int n_bytes,
@@ -74,7 +108,7 @@ static void encode_q5_0(const struct block *block, uint8_t *dst)
 /* Code -128 stays unused, since kernels may negate a weight within its byte. */
 static void encode_q8_0(const struct block *block, uint8_t *dst)
 {
-    uint8_t codes[32];
+    uint8_t codes[32] = { 0 };
     choose_codes(block, -127, 127, dst, codes);
     for (int i = 0; i < 32; i++)
         dst[2 + i] = (uint8_t)(codes[i] - 127);
@@ -133,11 +167,13 @@ static void choose_k_codes(const struct block *block, int max_code, uint8_t *dst
     struct fit_levels unit = { store_half(dst, largest.scale / 63),
                                store_half(dst + 2, largest.minimum / 63) };
     struct multiples chosen[8];
+    struct fit_levels levels[8];
     for (int g = 0; g < 8; g++) {
         struct fit_run run = run_of(block, g, 32, 0, max_code);
         chosen[g] = choose_multiples(&run, wanted[g], unit);
-        fit_codes(&run, levels_of(chosen[g], unit), codes + 32 * g);
+        levels[g] = levels_of(chosen[g], unit);
     }
+    round_block(block, run_of(block, 0, 32, 0, max_code), 8, levels, codes);
     pack_multiples(chosen, dst + 4);
 }
 
@@ -188,13 +224,15 @@ static void encode_q6_k(const struct block *block, uint8_t *dst)
         extreme = fabsf(wanted[j]) > fabsf(extreme) ? wanted[j] : extreme;
     }
     float d = store_half(dst + 208, extreme / -128);
-    uint8_t codes[256];
+    struct fit_levels levels[16];
     for (int j = 0; j < 16; j++) {
         struct fit_run run = run_of(block, j, 16, -32, 31);
         int multiple = choose_multiple(&run, wanted[j], d);
         dst[192 + j] = (uint8_t)multiple;
-        fit_codes(&run, (struct fit_levels){ .scale = d * (float)multiple }, codes + 16 * j);
+        levels[j] = (struct fit_levels){ .scale = d * (float)multiple };
     }
+    uint8_t codes[256];
+    round_block(block, run_of(block, 0, 16, -32, 31), 16, levels, codes);
     for (int half = 0; half < 2; half++)
         pack_nibbles(codes + 128 * half, codes + 128 * half + 64, 64, dst + 64 * half);
     memset(dst + 128, 0, 64);
@@ -221,12 +259,24 @@ static void encode_blocks(enum quant_type type, const float *src, const float *i
                           size_t n_values)
 {
     const struct quant_info *info = quant_info(type);
-    struct block block;
+    struct block block = { .feedback = NULL };
     for (size_t done = 0; done < n_values; done += info->block_values, dst += info->block_bytes) {
         block.x = src + done;
         weigh(&block, importance ? importance + done : NULL, info->block_values);
         encoders[type](&block, dst);
     }
+}
+
+void quant_encode_block(enum quant_type type, float *values, const float *importance,
+                        const struct quant_feedback *feedback, void *dst)
+{
+    float x[QUANT_MAX_BLOCK_VALUES];
+    uint32_t n_values = quant_info(type)->block_values;
+    struct block block = { .x = x, .feedback = feedback, .ranked = values };
+    for (uint32_t rank = 0; rank < n_values; rank++)
+        x[feedback->order[rank]] = values[rank];
+    weigh(&block, importance, n_values);
+    encoders[type](&block, dst);
 }
 
 bool quant_can_encode(enum quant_type type)

@@ -576,6 +576,26 @@ static void short_name_passes_over_a_file_that_cannot_run(void **state)
     assert_converted(result, "Qwen3-0.6B");
 }
 
+static const char *hash_of_output(void)
+{
+    return support_format("%.64s", support_run("sha256sum %s", output).out);
+}
+
+static void a_conversion_is_calibrated_unless_its_hash_says_otherwise(void **state)
+{
+    (void)state;
+    mirror_files("acme/pump", FIXTURE "/*.{json,jinja,safetensors}");
+    assert_succeeded(pull("acme/pump -q q4_0 --calibration none"), output);
+    const char *plain = hash_of_output();
+    assert_succeeded(pull("acme/pump -q q4_0"), output);
+    const char *hashes[] = { plain, hash_of_output() };
+    assert_string_not_equal(hashes[0], hashes[1]);
+    for (size_t i = 0; i < COUNT_OF(hashes); i++) {
+        assert_succeeded(pull(support_format("acme/pump -q q4_0 --sha256 %s", hashes[i])), output);
+        assert_string_equal(hash_of_output(), hashes[i]);
+    }
+}
+
 static void an_encoder_never_becomes_the_services_model(void **state)
 {
     (void)state;
@@ -714,6 +734,7 @@ int main(void)
         TEST(waits_out_a_rate_limit_with_the_saved_token),
         TEST(stops_early_at_a_file_that_cannot_run),
         TEST(short_name_falls_back_to_converting),
+        TEST(a_conversion_is_calibrated_unless_its_hash_says_otherwise),
         TEST(short_name_passes_over_a_file_that_cannot_run),
         TEST(an_encoder_never_becomes_the_services_model),
         TEST(converts_shards_and_keeps_checkpoint),

@@ -184,7 +184,9 @@ def main(slmctl: str, directory: Path) -> None:
     (directory / "models").mkdir(parents=True, exist_ok=True)
     for fixture, model in zip(FIXTURES, models, strict=True):
         result = subprocess.run(
-            [slmctl, "convert", fixture, "-q", "q4_0", "-o", model], capture_output=True, check=False
+            [slmctl, "convert", fixture, "-q", "q4_0", "--calibration", "none", "-o", model],
+            capture_output=True,
+            check=False,
         )
         if result.returncode:
             sys.exit(result.stderr.decode())

@@ -37,7 +37,8 @@ class Model:
         say(f"Getting {self.name}")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if self.real:
-            run(build / "slmctl", "pull", self.shape, "-q", self.quantization, "-o", self.path)
+            options = ["-q", self.quantization, "--calibration", "none"]  # which changes no speed
+            run(build / "slmctl", "pull", self.shape, *options, "-o", self.path)
         else:
             run(build / "synth", self.shape, self.quantization, TEST_CACHE / "llama.cpp/models", self.path)
 

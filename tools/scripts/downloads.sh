@@ -29,7 +29,7 @@ fetch_checkpoint() {
         --checkpoint "$checkpoint.part" >/dev/null && mv "$checkpoint.part" "$checkpoint"
 }
 
-# A conversion is stale when the code that made it has changed.
+# A conversion is stale when the code that made it has changed. Calibration would take four times as long.
 convert_checkpoint() {
     local type model version
     version=$(find tools/slmctl/convert engine/quant engine/format engine/text engine/base/half.h -type f -print0 |
@@ -37,7 +37,7 @@ convert_checkpoint() {
     for type in f16 q4_k_m; do
         model=$cache/smollm2-135m-$type.gguf
         if [ ! -f "$model" ] || [ "$(cat "$model.version" 2>/dev/null)" != "$version" ]; then
-            "$slmctl" convert "$checkpoint" -q "$type" -o "$model" >/dev/null
+            "$slmctl" convert "$checkpoint" -q "$type" --calibration none -o "$model" >/dev/null
             echo "$version" >"$model.version"
         fi
     done

@@ -12,9 +12,11 @@
 int convert_main(int argc, char **argv)
 {
     struct convert_options job = { .type = "q4_k_m" };
+    const char *calibration_path = NULL;
     const struct cli_option options[] = {
         { 'o', "output", CLI_STRING, &job.output, "FILE", "the GGUF file to write", .required = true },
         { 'q', "type", CLI_STRING, &job.type, "TYPE", .help = CONVERT_TYPES " (default q4_k_m)" },
+        CONVERT_CALIBRATION_OPTION(&calibration_path),
         { 0, "name", CLI_STRING, &job.name, "NAME", .help = "the model's name (default: the directory's)" },
         { 0, "quiet", CLI_FLAG, &job.quiet, .help = "show no progress" },
     };
@@ -31,7 +33,13 @@ int convert_main(int argc, char **argv)
         return cli_usage_error("unknown type \"%s\"; use " CONVERT_TYPES, job.type);
 
     struct error err;
-    if (convert_checkpoint(&job, &err) < 0)
+    char *calibration;
+    if (convert_choose_calibration(calibration_path, job.type, &calibration, &err) < 0)
+        return cli_fail(&err);
+    job.calibration = calibration;
+    int result = convert_checkpoint(&job, &err);
+    free(calibration);
+    if (result < 0)
         return cli_fail(&err);
     struct stat status;
     if (!job.quiet && stat(job.output, &status) == 0)

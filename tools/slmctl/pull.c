@@ -9,6 +9,7 @@
 
 #include "base/util.h"
 #include "cli.h"
+#include "convert/convert.h"
 #include "convert/tensors.h"
 #include "encoder.h"
 #include "pull/pull.h"
@@ -134,7 +135,7 @@ static int download_gguf(const struct pull *pull, struct hub_file *file, struct 
 
 static int pull_short_name(struct pull *pull, struct error *err)
 {
-    for (size_t i = 0; i < PULL_MAX_SOURCES && pull->gguf_repos[i] && !pull->checkpoint_directory; i++) {
+    for (size_t i = 0; i < PULL_MAX_SOURCES && pull->gguf_repos[i] && !pull->needs_checkpoint; i++) {
         struct hub_repo source = pull->repo;
         struct hub_file file;
         snprintf(source.name, sizeof source.name, "%s", pull->gguf_repos[i]);
@@ -157,7 +158,7 @@ static int pull_repository(struct pull *pull, struct error *err)
 {
     struct hub_file file;
     struct error no_file;
-    bool wants_gguf = (pull->tag || !mix_find(pull->type)) && !pull->checkpoint_directory;
+    bool wants_gguf = (pull->tag || !mix_find(pull->type)) && !pull->needs_checkpoint;
     enum hub_outcome outcome = wants_gguf ? HUB_MISSING : pull_checkpoint(pull, err);
     if (outcome != HUB_MISSING)
         return outcome == HUB_FOUND ? 0 : -1;
@@ -189,7 +190,7 @@ static int pull_model(struct pull *pull, struct error *err)
 int pull_main(int argc, char **argv)
 {
     struct pull pull = { 0 };
-    const char *type = NULL, *output = NULL, *revision = NULL;
+    const char *type = NULL, *output = NULL, *revision = NULL, *calibration = NULL;
     uint32_t n_retries = 5;
     bool list = false;
     const struct cli_option options[] = {
@@ -200,6 +201,7 @@ int pull_main(int argc, char **argv)
         { 0, "revision", CLI_STRING, &revision, "REV", .help = "branch, tag or commit (main)" },
         { 0, "checkpoint", CLI_STRING, &pull.checkpoint_directory, "DIR",
           .help = "keep the checkpoint in DIR" },
+        CONVERT_CALIBRATION_OPTION(&calibration),
         { 0, "retries", CLI_U32, &n_retries, "N", "retries in a row without headway (5)", .max = 1000 },
         { 0, "list", CLI_FLAG, &list, .help = "show the short names" },
     };
@@ -228,11 +230,19 @@ int pull_main(int argc, char **argv)
     if (pull_parse_name(&pull, first < argc ? argv[first] : PULL_DEFAULT_NAME, revision, &err) != 0 ||
         normalize_type(&pull, type, &err) != 0 || choose_path(&pull, output, &err) != 0)
         return cli_usage_error("%s", err.text);
+    if (convert_choose_calibration(calibration, pull.type, &pull.calibration, &err) != 0)
+        return cli_fail(&err);
+    pull.needs_checkpoint = pull.checkpoint_directory || (calibration && pull.calibration);
+    if (calibration && pull.calibration && pull.file[0]) {
+        free(pull.calibration);
+        return cli_usage_error("--calibration is for a checkpoint, and %s is a finished file", pull.file);
+    }
 
     if (name_in_service(pull.path))
         umask(022); /* for the service's user; hardened systems give root 027 or 077 */
     int status = hub_open(&pull.hub, n_retries, &err) != 0 ? -1 : pull_model(&pull, &err);
     hub_close(pull.hub);
+    free(pull.calibration);
     if (status != 0 || (!output && offer_to_service(pull.path, &err) != 0))
         return cli_fail(&err);
     puts(pull.path);

@@ -30,7 +30,7 @@ int runner_load(struct runner *runner, uint32_t context, uint32_t n_threads, uin
     runner->options.max_logits = max_logits;
     struct kv_shape shape = kv_shape_for(runner->model, context, 1, 0);
     uint64_t n_bytes = runner->model->weight_bytes + kv_pool_bytes(runner->model, &shape) +
-                       forward_bytes(runner->model, &runner->options);
+                       forward_bytes(runner->model, &runner->options) + runner->other_bytes;
     uint64_t limit_bytes = machine_memory_limit("");
     if (n_bytes > limit_bytes)
         return error_set(err, ERR_LIMIT,

@@ -21,6 +21,7 @@
 struct runner {
     const char *kv_type;      /* the caller's to set before opening; NULL: f16 */
     const char *adapter_path; /* likewise; or NULL */
+    uint64_t other_bytes;     /* likewise: what it needs of the machine's memory besides */
     struct engine_adapter *adapter;
     struct gguf *file; /* until runner_load */
     struct model *model;

@@ -339,7 +339,7 @@ int bert_convert(struct checkpoint *checkpoint, const struct mix *mix, struct gg
     if (describe(&d, checkpoint, err) == 0 && checkpoint_open_weights(checkpoint, err) == 0 &&
         plan_tensors(&planner, &d, mix, err) == 0 && put_vocabulary(&d, writer, err) == 0) {
         put_keys(&d, writer);
-        status = tensors_write(&planner.list, writer, progress, err);
+        status = tensors_write(&planner.list, NULL, writer, progress, err);
     }
     free(planner.list.items);
     json_decref(d.tokenizer);

@@ -7,8 +7,10 @@
 
 #include "base/utf8.h"
 #include "base/util.h"
+#include "tools/slmctl/alloc.h"
+#include "tools/slmctl/cli.h"
 #include "tools/slmctl/convert/bert.h"
-#include "tools/slmctl/output.h"
+#include "tools/slmctl/convert/calibration.h"
 
 /* The directory's own name, or the repository's for .../models--OWNER--NAME/snapshots/COMMIT in the cache of
  * the Hugging Face libraries. Cuts up `path`. */
@@ -67,8 +69,8 @@ static int put_sampling(struct gguf_writer *writer, const json_t *generation, st
 }
 
 static int convert_language_model(struct checkpoint *checkpoint, const struct convert_options *options,
-                                  const struct mix *mix, struct gguf_writer *writer, const char *progress,
-                                  struct error *err)
+                                  const struct mix *mix, const struct calibration_run *calibration,
+                                  struct gguf_writer *writer, const char *progress, struct error *err)
 {
     struct architecture arch;
     struct tensor_list tensors = { 0 };
@@ -80,39 +82,83 @@ static int convert_language_model(struct checkpoint *checkpoint, const struct co
         metadata_write(&arch, choose_name(options, arch.name, path), mix, writer);
         if (put_sampling(writer, checkpoint->generation, err) == 0 &&
             vocabulary_convert(checkpoint, &arch, writer, err) == 0)
-            status = tensors_write(&tensors, writer, progress, err);
+            status = tensors_write(&tensors, calibration, writer, progress, err);
     }
     free(tensors.items);
     return status;
 }
 
+static bool has_default_calibration(const struct convert_options *options)
+{
+    return strcmp(options->calibration, calibration_default_text) == 0;
+}
+
 static int convert(struct checkpoint *checkpoint, const struct convert_options *options,
+                   const struct mix *mix, const struct calibration_run *calibration,
                    struct gguf_writer *writer, struct error *err)
 {
-    const struct mix *mix = mix_find(options->type);
-    if (!mix)
-        return error_set(err, ERR_SETTING, "unknown type \"%s\"; use " CONVERT_TYPES, options->type);
     char label[32], path[PATH_MAX];
-    snprintf(label, sizeof label, "converting to %s", mix->name);
+    snprintf(label, sizeof label, "%s %s", calibration ? "refining" : "converting to", mix->name);
     const char *progress = options->quiet ? NULL : label;
     if (!bert_is_checkpoint(checkpoint))
-        return convert_language_model(checkpoint, options, mix, writer, progress, err);
+        return convert_language_model(checkpoint, options, mix, calibration, writer, progress, err);
+    if (options->calibration && !has_default_calibration(options))
+        return error_set(err, ERR_SETTING, "--calibration is for language models, and this is an encoder");
     metadata_write_general("bert", choose_name(options, "bert", path), mix, writer);
     return bert_convert(checkpoint, mix, writer, progress, err);
 }
 
-int convert_to_stream(const struct convert_options *options, FILE *stream, struct error *err)
+/* Writes the whole file from its start. Returns 1 for a language model, and 0 for an encoder. */
+static int write_file(const struct convert_options *options, const struct mix *mix,
+                      const struct calibration_run *calibration, FILE *stream, struct error *err)
 {
     struct checkpoint checkpoint = { 0 };
     struct gguf_writer *writer = NULL;
     int status = -1;
+    rewind(stream);
     if (checkpoint_read_config(&checkpoint, options->directory, err) == 0 &&
         gguf_writer_open(&writer, stream, options->output, err) == 0 &&
-        convert(&checkpoint, options, writer, err) == 0)
-        status = gguf_writer_finish(writer, err);
+        convert(&checkpoint, options, mix, calibration, writer, err) == 0 &&
+        gguf_writer_finish(writer, err) == 0)
+        status = !bert_is_checkpoint(&checkpoint);
     gguf_writer_close(writer);
     checkpoint_close(&checkpoint);
     return status;
+}
+
+/* The uncalibrated file is the model that reads the text, so that needs no more disk, and little more memory
+ * than running it. It is then written over, with the same layout. Where it cannot run, as on a machine too
+ * small for it, it stays, unless the user gave the text. */
+int convert_to_output(const struct convert_options *options, struct output *output, struct error *err)
+{
+    const struct mix *mix = mix_find(options->type);
+    if (!mix)
+        return error_set(err, ERR_SETTING, "unknown type \"%s\"; use " CONVERT_TYPES, options->type);
+    int status = write_file(options, mix, NULL, output->stream, err);
+    if (status <= 0 || !options->calibration)
+        return status < 0 ? -1 : 0;
+    struct calibration_run *calibration;
+    if (calibration_run(&calibration, output->temporary, options->calibration, options->quiet, err) == 0)
+        status = write_file(options, mix, calibration, output->stream, err);
+    else if (has_default_calibration(options))
+        cli_remark("The file is not calibrated, and so less exact: %s", err->text);
+    else
+        status = error_prefix(err, "cannot calibrate");
+    calibration_free(calibration);
+    return status < 0 ? -1 : 0;
+}
+
+int convert_choose_calibration(const char *option, const char *type, char **text, struct error *err)
+{
+    const struct mix *mix = mix_find(type);
+    *text = NULL;
+    if (option && strcmp(option, "none") == 0)
+        return 0;
+    if (!mix || !mix->is_calibrated)
+        return option ? error_set(err, ERR_SETTING, "--calibration is for q4_k_m and q4_0, not for %s", type)
+                      : 0;
+    *text = option ? calibration_read_text(option, err) : alloc_copy(slice_of(calibration_default_text));
+    return *text ? 0 : -1;
 }
 
 /* No file of a checkpoint is a GGUF file, so none can be replaced. */
@@ -121,7 +167,7 @@ int convert_checkpoint(const struct convert_options *options, struct error *err)
     struct output output;
     int status = -1;
     if (output_open(&output, options->output, OUTPUT_GGUF, NULL, 0, err) == 0 &&
-        convert_to_stream(options, output.stream, err) == 0)
+        convert_to_output(options, &output, err) == 0)
         status = output_commit(&output, err);
     output_close(&output);
     return status;

@@ -8,6 +8,8 @@
 #include "base/arena.h"
 #include "base/half.h"
 #include "base/util.h"
+#include "tools/slmctl/convert/calibration.h"
+#include "tools/slmctl/convert/feedback.h"
 #include "tools/slmctl/convert/importance.h"
 #include "tools/slmctl/convert/tensors.h"
 
@@ -18,6 +20,8 @@ struct encoder {
     uint8_t *source, *encoded; /* one band each */
     float *values, *weights;
     struct importance importance;
+    struct feedback feedback;
+    bool has_feedback; /* for the current tensor */
     const char *label; /* NULL: show no progress */
     bool on_terminal;
     uint64_t n_done, n_total; /* values */
@@ -45,7 +49,7 @@ static float largest_value(const struct tensor *tensor)
 }
 
 /* False if the row has a value that the type cannot hold. */
-static bool encode_row(const struct encoder *encoder, const struct tensor *tensor, size_t first, size_t row)
+static bool decode_row(const struct encoder *encoder, const struct tensor *tensor, size_t first, size_t row)
 {
     enum quant_type source_type = tensor->weight->tensor->type;
     size_t n_cols = tensor->n_cols;
@@ -63,15 +67,24 @@ static bool encode_row(const struct encoder *encoder, const struct tensor *tenso
         values[i] = tensor->is_logarithm ? -expf(values[i]) : (values[i] + tensor->offset) * tensor->scale;
         fits &= fabsf(values[i]) <= limit;
     }
-    if (!fits)
-        return false;
-    importance_note_row(&encoder->importance, first + row, values);
+    if (fits)
+        importance_note_row(&encoder->importance, first + row, values);
+    return fits;
+}
+
+static void encode_rows(const struct encoder *encoder, const struct tensor *tensor, size_t row, size_t n_rows)
+{
+    size_t n_cols = tensor->n_cols;
+    const float *values = encoder->values + row * n_cols;
     float *weights = quant_info(tensor->type)->block_values > 1 ? encoder->weights + row * n_cols : NULL;
-    if (weights)
-        importance_weigh_row(&encoder->importance, values, weights);
-    quant_encode(tensor->type, values, weights,
-                 encoder->encoded + row * quant_row_bytes(tensor->type, n_cols), n_cols);
-    return true;
+    uint8_t *encoded = encoder->encoded + row * quant_row_bytes(tensor->type, n_cols);
+    if (encoder->has_feedback) {
+        feedback_encode(&encoder->feedback, tensor->type, values, n_rows, weights, encoded);
+        return;
+    }
+    for (size_t i = 0; weights && i < n_rows; i++)
+        importance_weigh_row(&encoder->importance, values + i * n_cols, weights + i * n_cols);
+    quant_encode(tensor->type, values, weights, encoded, n_rows * n_cols);
 }
 
 static int explain_bad_value(const struct tensor *tensor, const float *values, struct error *err)
@@ -120,9 +133,14 @@ static int write_band(struct encoder *encoder, const struct tensor *tensor, size
     if (read_band(encoder, tensor, first, n_rows, err) < 0)
         return -1;
     bool fits = true;
-#pragma omp parallel for schedule(dynamic, 8) reduction(&& : fits) if (n_rows * tensor->n_cols > BAND_VALUES / 16)
-    for (size_t row = 0; row < n_rows; row++)
-        fits = encode_row(encoder, tensor, first, row) && fits;
+#pragma omp parallel for schedule(dynamic) reduction(&& : fits) if (n_rows * tensor->n_cols > BAND_VALUES / 16)
+    for (size_t row = 0; row < n_rows; row += FEEDBACK_MAX_ROWS) {
+        size_t n = min_size(n_rows - row, FEEDBACK_MAX_ROWS);
+        for (size_t i = 0; i < n; i++)
+            fits = decode_row(encoder, tensor, first, row + i) && fits;
+        if (fits)
+            encode_rows(encoder, tensor, row, n);
+    }
     if (!fits)
         return explain_bad_value(tensor, encoder->values, err);
     encoder->n_done += n_rows * tensor->n_cols;
@@ -131,11 +149,14 @@ static int write_band(struct encoder *encoder, const struct tensor *tensor, size
                          n_rows * quant_row_bytes(tensor->type, tensor->n_cols), err);
 }
 
-static int write_tensor(struct encoder *encoder, const struct tensor *tensor, struct error *err)
+static int write_tensor(struct encoder *encoder, const struct tensor *tensor, const struct moments *moments,
+                        struct error *err)
 {
     if (!tensor->weight)
         return gguf_put_data(encoder->writer, tensor->values, tensor->n_cols * sizeof *tensor->values, err);
     importance_begin(&encoder->importance, tensor);
+    bool is_coarse = quant_info(tensor->type)->block_values > 1 && tensor->type != QUANT_Q8_0;
+    encoder->has_feedback = moments && is_coarse && feedback_begin(&encoder->feedback, moments, tensor->type);
     size_t step = band_rows(tensor);
     for (size_t first = 0; first < tensor->n_rows; first += step)
         if (write_band(encoder, tensor, first, min_size(step, tensor->n_rows - first), err) < 0)
@@ -143,35 +164,41 @@ static int write_tensor(struct encoder *encoder, const struct tensor *tensor, st
     return 0;
 }
 
-static void take_buffers(struct encoder *encoder, struct arena *arena, size_t n_values)
+static void take_buffers(struct encoder *encoder, struct arena *arena, size_t n_values,
+                         size_t n_calibrated_cols)
 {
     encoder->source = arena_take(arena, n_values * sizeof(float));
     encoder->values = arena_take(arena, n_values * sizeof(float));
     encoder->weights = arena_take(arena, n_values * sizeof(float));
     encoder->encoded = arena_take(arena, n_values * sizeof(float));
     importance_take_buffers(&encoder->importance, arena, n_values);
+    feedback_take_buffers(&encoder->feedback, arena, n_calibrated_cols);
 }
 
-int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, const char *progress,
-                  struct error *err)
+int tensors_write(const struct tensor_list *list, const struct calibration_run *calibration,
+                  struct gguf_writer *writer, const char *progress, struct error *err)
 {
     struct encoder encoder = { .writer = writer, .label = progress, .on_terminal = isatty(STDERR_FILENO) };
-    size_t n_values = 0;
+    size_t n_values = 0, n_calibrated_cols = 0;
     for (const struct tensor *tensor = list->items; tensor < list->items + list->n_items; tensor++) {
         gguf_put_tensor(writer, tensor->name, tensor->type, tensor->n_dims,
                         (const uint64_t[]){ tensor->n_cols, tensor->n_rows });
         n_values = max_size(n_values, band_rows(tensor) * tensor->n_cols);
+        if (calibration_moments(calibration, (size_t)(tensor - list->items)))
+            n_calibrated_cols = max_size(n_calibrated_cols, tensor->n_cols);
         encoder.n_total += tensor->weight ? (uint64_t)tensor->n_rows * tensor->n_cols : 0;
     }
+    if (calibration)
+        encoder.feedback.kernels = calibration_kernels(calibration);
     struct arena arena = { 0 };
-    take_buffers(&encoder, &arena, n_values);
+    take_buffers(&encoder, &arena, n_values, n_calibrated_cols);
     if (arena_open(&arena, arena.used_bytes, err) < 0)
         return -1;
-    take_buffers(&encoder, &arena, n_values);
+    take_buffers(&encoder, &arena, n_values, n_calibrated_cols);
 
     int status = 0;
     for (size_t i = 0; i < list->n_items && status == 0; i++)
-        status = write_tensor(&encoder, &list->items[i], err);
+        status = write_tensor(&encoder, &list->items[i], calibration_moments(calibration, i), err);
     if (encoder.on_terminal && encoder.shown_percent > 0)
         fputc('\n', stderr);
     arena_close(&arena);

@@ -5,9 +5,11 @@
 #include "tools/slmctl/convert/tensors.h"
 
 static const struct mix mixes[] = {
-    { "Q4_K_M", 15, QUANT_Q4_K, QUANT_Q6_K, QUANT_Q6_K }, { "Q4_0", 2, QUANT_Q4_0, QUANT_Q4_0, QUANT_Q6_K },
-    { "Q8_0", 7, QUANT_Q8_0, QUANT_Q8_0, QUANT_Q8_0 },    { "F16", 1, QUANT_F16, QUANT_F16, QUANT_F16 },
-    { "F32", 0, QUANT_F32, QUANT_F32, QUANT_F32 },
+    { "Q4_K_M", 15, QUANT_Q4_K, QUANT_Q6_K, QUANT_Q6_K, .is_calibrated = true },
+    { "Q4_0", 2, QUANT_Q4_0, QUANT_Q4_0, QUANT_Q6_K, .is_calibrated = true },
+    { "Q8_0", 7, QUANT_Q8_0, QUANT_Q8_0, QUANT_Q8_0, false },
+    { "F16", 1, QUANT_F16, QUANT_F16, QUANT_F16, false },
+    { "F32", 0, QUANT_F32, QUANT_F32, QUANT_F32, false },
 };
 
 const struct mix *mix_find(const char *name)

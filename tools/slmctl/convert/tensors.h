@@ -10,6 +10,7 @@ struct mix {
     const char *name;   /* "Q4_K_M" */
     uint32_t file_type; /* general.file_type */
     enum quant_type usual, favoured, output;
+    bool is_calibrated; /* finer types gain too little for the time */
 };
 
 /* What a tensor does, as far as its type and the quantizer's weights depend on it. */
@@ -61,9 +62,12 @@ void mix_choose_types(const struct mix *mix, struct tensor_list *list);
 int tensors_plan(struct tensor_list *list, const struct architecture *arch, struct checkpoint *checkpoint,
                  const struct mix *mix, struct error *err);
 
-/* Writes the descriptions and the data, after the last key. `progress` is a label, or NULL for silence. */
-int tensors_write(const struct tensor_list *list, struct gguf_writer *writer, const char *progress,
-                  struct error *err);
+struct calibration_run;
+
+/* Writes the descriptions and the data, after the last key. `calibration` is of a file with the same tensors,
+ * or NULL. `progress` is a label, or NULL for silence. */
+int tensors_write(const struct tensor_list *list, const struct calibration_run *calibration,
+                  struct gguf_writer *writer, const char *progress, struct error *err);
 
 /* The keys that describe the model, which come first. */
 void metadata_write(const struct architecture *arch, const char *name, const struct mix *mix,

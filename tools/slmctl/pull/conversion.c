@@ -2,11 +2,13 @@
  * the hub, so a record beside it, FILE.source, says what it was made from. */
 #include <fcntl.h>
 #include <ftw.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "engine.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/convert/bert.h"
@@ -19,19 +21,27 @@
 struct job {
     struct pull *pull;
     struct hub_file weights; /* the one file, or the index of the shards */
+    const char *calibration; /* the text with which the file is made; or NULL */
     char directory[PATH_MAX], record_path[PATH_MAX];
 };
 
 static int format_record(const struct job *job, const char *path, char record[MAX_RECORD], struct error *err)
 {
+    const char *text = job->calibration;
     char hash[SHA256_DIGITS + 1];
     if (download_hash(path, SHA256_DIGITS, hash, err) != 0)
         return -1;
     if (job->pull->sha256 && strcasecmp(hash, job->pull->sha256) != 0)
-        return error_set(err, ERR_INVALID, "converting %s gave a file with the SHA-256 %s, and not %s",
-                         job->pull->repo.name, hash, job->pull->sha256);
-    snprintf(record, MAX_RECORD, "repository: %s\nrevision: %s\ntype: %s\nconverter: slmctl %s\nsha256: %s\n",
-             job->pull->repo.name, job->pull->repo.revision, job->pull->type, SLM_VERSION, hash);
+        return error_set(err, ERR_INVALID, "converting %s gave a file with the SHA-256 %s, and not %s%s",
+                         job->pull->repo.name, hash, job->pull->sha256,
+                         text ? "; unlike processors make the same file only with --calibration none" : "");
+    char calibration[32] = "";
+    if (text)
+        snprintf(calibration, sizeof calibration, "calibration: %016" PRIx64 "\n",
+                 hash_bytes(0, text, strlen(text)));
+    snprintf(record, MAX_RECORD,
+             "repository: %s\nrevision: %s\ntype: %s\n%sconverter: slmctl %s\nsha256: %s\n",
+             job->pull->repo.name, job->pull->repo.revision, job->pull->type, calibration, SLM_VERSION, hash);
     return 0;
 }
 
@@ -129,11 +139,12 @@ static int convert(const struct job *job, struct error *err)
 {
     const struct pull *pull = job->pull;
     const struct convert_options options = { job->directory, pull->path, pull->type,
-                                             .name = basename(pull->repo.name) };
+                                             .name = basename(pull->repo.name),
+                                             .calibration = job->calibration };
     char record[MAX_RECORD];
     struct output output;
     bool is_done = output_open(&output, pull->path, OUTPUT_GGUF, NULL, 0, err) == 0 &&
-                   convert_to_stream(&options, output.stream, err) == 0 &&
+                   convert_to_output(&options, &output, err) == 0 &&
                    format_record(job, output.temporary, record, err) == 0 && output_commit(&output, err) == 0;
     output_close(&output);
     FILE *file = is_done ? fopen(job->record_path, "we") : NULL;
@@ -142,6 +153,16 @@ static int convert(const struct job *job, struct error *err)
         fclose(file);
     }
     return is_done ? 0 : -1;
+}
+
+/* A hash that the user gave may be that of the uncalibrated file, which every processor makes alike. */
+static int convert_as_pinned(struct job *job, struct error *err)
+{
+    job->calibration = NULL;
+    if (job->pull->sha256 && job->pull->calibration && convert(job, err) == 0)
+        return 0;
+    job->calibration = job->pull->calibration;
+    return convert(job, err);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
@@ -165,7 +186,7 @@ static int download_and_convert(struct job *job, bool needs_converting, struct e
         return -1;
     status = download_checkpoint(job, err);
     if (status == 0 && needs_converting)
-        status = convert(job, err);
+        status = convert_as_pinned(job, err);
     if (status == 0 && !pull->checkpoint_directory)
         nftw(job->directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     else if (status != 0 && rmdir(job->directory) != 0)
@@ -177,7 +198,7 @@ static int download_and_convert(struct job *job, bool needs_converting, struct e
 enum hub_outcome pull_checkpoint(struct pull *pull, struct error *err)
 {
     struct hub_repo *repo = &pull->repo;
-    struct job job = { .pull = pull };
+    struct job job = { .pull = pull, .calibration = pull->calibration };
     enum hub_outcome outcome = hub_find(pull->hub, repo, CHECKPOINT_WEIGHTS, &job.weights, err);
     if (outcome == HUB_MISSING)
         outcome = hub_find(pull->hub, repo, CHECKPOINT_INDEX, &job.weights, err);

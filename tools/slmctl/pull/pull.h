@@ -21,6 +21,8 @@ struct pull {
     char type[16], path[PATH_MAX];
     const char *sha256;               /* that the GGUF file must have; or NULL */
     const char *checkpoint_directory; /* in which to keep the checkpoint; or NULL */
+    char *calibration;                /* the text for a conversion; or NULL */
+    bool needs_checkpoint;            /* no published GGUF file will do */
     struct hub *hub;
 };
 
