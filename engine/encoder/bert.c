@@ -150,7 +150,8 @@ static void attend(const struct bert_pass *pass, size_t first, size_t n_queries,
     const struct bert *bert = pass->bert;
     struct attend_job job = { .pages = pass->buffers->pages,
                               .type = QUANT_F16,
-                              .head_size = head_size(bert) };
+                              .head_size = head_size(bert),
+                              .scratch = pass->buffers->scratch };
     float *q = pass->buffers->q + first * bert->n_embd;
     scale(q, 1 / sqrtf((float)job.head_size), n_queries * bert->n_embd);
     for (size_t h = 0; h < bert->n_heads; h++, job.head_offset += head_bytes(bert)) {

@@ -43,7 +43,8 @@ struct gemm_job {
     enum quant_type b_type; /* F32 or F16 */
 };
 
-#define ATTEND_MAX_QUERIES 32
+#define ATTEND_MAX_QUERIES 96
+#define ATTEND_QUERY_UNIT 24 /* queries run fastest in multiples of this */
 
 /* Queries that read one key/value head. */
 struct attend_job {
@@ -51,6 +52,7 @@ struct attend_job {
     size_t head_offset;    /* bytes into a page */
     enum quant_type type;  /* F16 or Q8_0 */
     size_t head_size;
+    void *scratch; /* matmul_scratch_bytes, aligned to 64 */
     size_t n_queries;
     struct attend_query {
         const float *q; /* already scaled */

@@ -13,15 +13,9 @@ static uint8_t *block_start(struct kv_head head, enum kv_block block)
     return head.data + block * kv_block_bytes(head.type, head.size);
 }
 
-static size_t element(struct kv_head head, enum kv_block block, size_t slot, size_t i)
-{
-    return block == KV_KEYS ? i * KV_HEAD_TOKENS + slot : slot * head.size + i;
-}
-
 static uint16_t *scale_of(struct kv_head head, enum kv_block block, size_t slot, size_t i)
 {
-    return (uint16_t *)(block_start(head, block) + kv_scales_offset(head.size)) + i / GROUP * KV_HEAD_TOKENS +
-           slot;
+    return (uint16_t *)(block_start(head, block) + kv_scale_offset(head.size, slot, i));
 }
 
 /* Returns the scale, as F16. */
@@ -43,9 +37,9 @@ void kv_head_store(struct kv_head head, enum kv_block block, size_t slot, const 
                    const struct kernels *kernels)
 {
     uint8_t *start = block_start(head, block);
-    size_t stride = element(head, block, 0, 1);
+    size_t stride = kv_element_index(head.size, block, 0, 1);
     for (size_t i = 0; i < head.size; i += GROUP) {
-        size_t n = min_size(head.size - i, GROUP), at = element(head, block, slot, i);
+        size_t n = min_size(head.size - i, GROUP), at = kv_element_index(head.size, block, slot, i);
         if (head.type == QUANT_Q8_0) {
             *scale_of(head, block, slot, i) = round_to_bytes((int8_t *)start + at, stride, x + i, n);
         } else if (block == KV_VALUES) {
@@ -62,7 +56,7 @@ void kv_head_store(struct kv_head head, enum kv_block block, size_t slot, const 
 float kv_head_read(struct kv_head head, enum kv_block block, size_t slot, size_t i)
 {
     const uint8_t *start = block_start(head, block);
-    size_t at = element(head, block, slot, i);
+    size_t at = kv_element_index(head.size, block, slot, i);
     if (head.type == QUANT_F16)
         return half_to_float(((const uint16_t *)start)[at]);
     return (float)(int8_t)start[at] * half_to_float(*scale_of(head, block, slot, i));

@@ -14,16 +14,22 @@
 
 enum kv_block { KV_KEYS, KV_VALUES };
 
-static inline size_t kv_scales_offset(size_t head_size)
+/* Both are for element i of the position `slot`, within a block. */
+static inline size_t kv_element_index(size_t head_size, enum kv_block block, size_t slot, size_t i)
 {
-    return head_size * KV_HEAD_TOKENS;
+    return block == KV_KEYS ? i * KV_HEAD_TOKENS + slot : slot * head_size + i;
+}
+
+static inline size_t kv_scale_offset(size_t head_size, size_t slot, size_t i)
+{
+    return head_size * KV_HEAD_TOKENS + 2 * (i / QUANT_GROUP_VALUES * KV_HEAD_TOKENS + slot);
 }
 
 static inline size_t kv_block_bytes(enum quant_type type, size_t head_size)
 {
     if (type == QUANT_F16)
         return 2 * head_size * KV_HEAD_TOKENS;
-    return kv_scales_offset(head_size) + 2 * div_up(head_size, QUANT_GROUP_VALUES) * KV_HEAD_TOKENS;
+    return (head_size + 2 * div_up(head_size, QUANT_GROUP_VALUES)) * KV_HEAD_TOKENS;
 }
 
 struct kv_head {

@@ -3,6 +3,8 @@
 
 #include "model/pass.h"
 
+#define ITEMS_PER_THREAD 8
+
 _Static_assert(KV_PAGE_TOKENS == KV_HEAD_TOKENS, "the kernels read the cache's pages");
 
 void attention_fill_rotations(const struct forward *forward, const struct token *token)
@@ -133,11 +135,13 @@ static void gate_head(const struct forward *f, const struct attention *attn, siz
 }
 
 /* Attends with a range of one key/value head's queries, numbered token by token. */
-static void attend_queries(const struct forward *f, const struct attention *attn,
+static void attend_queries(const struct pass_thread *thread, const struct attention *attn,
                            const struct token_batch *batch, size_t kv_head, size_t begin, size_t end)
 {
+    const struct forward *f = thread->forward;
     size_t group = attn->n_heads / attn->n_kv_heads;
     struct attend_job job;
+    job.scratch = thread->scratch;
     job.head_offset = head_offset(f->model, attn, kv_head);
     job.type = f->model->kv_type;
     job.head_size = attn->head_size;
@@ -162,18 +166,26 @@ static void attend_queries(const struct forward *f, const struct attention *attn
         gate_head(f, attn, i / group * attn->n_heads + kv_head * group + i % group);
 }
 
+/* The more queries share their keys and values the better. But each thread must get an item, and of a prompt
+ * several, so that all finish at about the same time. */
+static size_t queries_per_item(size_t n_queries, size_t n_kv_heads, size_t n_threads)
+{
+    size_t for_one_each = div_up(n_queries, div_up(n_threads, n_kv_heads));
+    size_t for_several =
+        round_up(div_up(n_queries * n_kv_heads, ITEMS_PER_THREAD * n_threads), ATTEND_QUERY_UNIT);
+    return min_size(min_size(for_one_each, for_several), ATTEND_MAX_QUERIES);
+}
+
 void attention_mix(struct pass_thread *thread, const struct token_batch *batch, const struct attention *attn)
 {
-    /* An item is as many queries as can share their keys and values, unless that would leave threads idle. */
     size_t n_queries = batch->n_tokens * (attn->n_heads / attn->n_kv_heads);
-    size_t n_wanted = div_up(thread->member->n_threads, attn->n_kv_heads);
-    size_t item_queries = min_size(div_up(n_queries, n_wanted), ATTEND_MAX_QUERIES);
+    size_t item_queries = queries_per_item(n_queries, attn->n_kv_heads, thread->member->n_threads);
     size_t head_items = div_up(n_queries, item_queries);
     for (struct team_range range = { 0 };
          team_claim(thread->member, attn->n_kv_heads * head_items, &range);) {
         for (size_t i = range.begin; i < range.end; i++) {
             size_t begin = i % head_items * item_queries;
-            attend_queries(thread->forward, attn, batch, i / head_items, begin,
+            attend_queries(thread, attn, batch, i / head_items, begin,
                            min_size(begin + item_queries, n_queries));
         }
     }

@@ -4,8 +4,9 @@
 #include "tests/kernels/levels.h"
 
 #define N_PAGES 12
-#define N_QUERIES 23 /* tiles of every size */
-#define MAX_SIZE 128
+#define N_QUERIES 27 /* enough for every level to convert its strips */
+#define MAX_FEW 10   /* every shape in place, with whole and partial sets of queries */
+#define MAX_SIZE 160
 #define HEAD_OFFSET 192
 
 struct problem {
@@ -38,7 +39,8 @@ static void store_random(const struct attend_job *job, enum kv_block block, size
 static void problem_init(struct problem *p, enum quant_type type, size_t size, size_t first_position,
                          size_t window, float sharpness)
 {
-    *p = (struct problem){ .job = { p->pages, HEAD_OFFSET, type, size, N_QUERIES } };
+    *p = (struct problem){ .job = { p->pages, HEAD_OFFSET, type, size, .n_queries = N_QUERIES } };
+    p->job.scratch = poisoned(MATMUL_PANEL_BYTES);
     for (size_t i = 0; i < N_QUERIES; i++) {
         size_t end = first_position + i / 2 + 1;
         fill_random(p->q[i], size, sharpness);
@@ -78,9 +80,9 @@ static void check_type(enum quant_type type, size_t size, size_t first_position,
         kernels_get(level)->attend(&p.job);
         for (size_t i = 0; i < N_QUERIES; i++) {
             check_query(&p.job, &p.job.queries[i]);
-            float again[4][MAX_SIZE];
+            float again[MAX_FEW][MAX_SIZE];
             struct attend_job few = p.job;
-            few.n_queries = min_size(1 + i % 4, N_QUERIES - i);
+            few.n_queries = min_size(1 + i % MAX_FEW, N_QUERIES - i);
             for (size_t j = 0; j < few.n_queries; j++) {
                 few.queries[j] = p.job.queries[i + j];
                 few.queries[j].out = again[j];
@@ -92,6 +94,7 @@ static void check_type(enum quant_type type, size_t size, size_t first_position,
     }
     for (size_t i = 0; i < N_PAGES; i++)
         free(p.pages[i]);
+    free(p.job.scratch);
 }
 
 static void check(size_t size, size_t first_position, size_t window, float sharpness)
@@ -103,7 +106,7 @@ static void check(size_t size, size_t first_position, size_t window, float sharp
 static void full_attention_is_right_alone_and_together(void **state)
 {
     (void)state;
-    static const size_t sizes[] = { 6, 16, 24, 64, 80, 128 };
+    static const size_t sizes[] = { 6, 16, 24, 64, 80, 160 };
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         check(sizes[i], 0, SIZE_MAX, 1);
         check(sizes[i], 251, SIZE_MAX, 1);

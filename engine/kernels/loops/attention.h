@@ -1,6 +1,10 @@
-/* Attention in tiles of positions with a running softmax. Several queries share each key and value that is
- * loaded. Tiles start at absolute positions, and a position that a query does not see adds exactly zero to
- * it, so a query's result does not depend on the others. */
+/* Attention in tiles of positions with a running softmax. Tiles start at absolute positions, each sum is
+ * taken in the order of its terms, and a position that a query does not see adds exactly zero to it. So a
+ * query's result does not depend on the others.
+ *
+ * Both halves are the same product: each query has a factor for each row of a strip of the cache, and adds
+ * the rows up. A strip is a few vectors wide. Few queries read it in place, and for more it is first
+ * converted to floats. */
 #ifndef SLM_KERNELS_LOOPS_ATTENTION_H
 #define SLM_KERNELS_LOOPS_ATTENTION_H
 
@@ -9,190 +13,296 @@
 #include "kernels/loops/elementwise.h"
 
 #define PAGE ((size_t)KV_HEAD_TOKENS)
-#define TILE_POSITIONS (4 * PAGE)
+#define TILE_PAGES 4
+#define TILE_POSITIONS (TILE_PAGES * PAGE) /* and the most rows of a strip */
 #define MAX_VECTORS (PAGE / VEC_FLOATS < 4 ? PAGE / VEC_FLOATS : 4)
+/* As wide as the registers allow. */
+#define STRIP_VECTORS(n_queries) ((n_queries) * (MAX_VECTORS + 1) < VEC_REGISTERS - 2 ? MAX_VECTORS : 2)
+/* With 16-byte vectors, converting halves takes as long as multiplying them by several queries. */
+#define MAX_QUERIES_IN_PLACE (VEC_BYTES == 16 ? 4 : 24)
+_Static_assert(PAGE == QUANT_GROUP_VALUES, "rows come in runs of this many, of keys as of values");
 
-#define FOR_SUMS(q, v)                                                                                       \
+#define FOR_VECTORS(v)                                                                                       \
     UNROLL                                                                                                   \
-    for (size_t q = 0; (q) < shape.n_queries; (q)++)                                                         \
-        UNROLL                                                                                               \
     for (size_t v = 0; (v) < shape.n_vectors; (v)++)
+#define FOR_QUERIES(q)                                                                                       \
+    UNROLL                                                                                                   \
+    for (size_t q = 0; (q) < shape.n_queries; (q)++)
 
-struct running_softmax {
-    float top, total;
+/* Constants for the loops. */
+struct strip_shape {
+    enum kv_block block;
+    enum quant_type type;        /* F32 for a converted strip */
+    size_t n_queries, n_vectors; /* of the sums that stay in registers */
 };
 
-/* Constants for the loops: the cache's type, and the sums that stay in registers. */
-struct attention_shape {
-    enum quant_type type;
-    size_t n_queries, n_vectors;
+/* Of keys, the rows are elements and the columns positions. Of values, it is the other way round. */
+struct cache_strip {
+    size_t column, row_begin, row_end;
 };
 
-/* Up to TILE_QUERIES queries, and the part of one tile that any of them sees. */
+/* Up to PAGE rows of a strip, which lie evenly apart. */
+struct row_run {
+    const uint8_t *at;
+    size_t stride;
+    const float *scales; /* of Q8_0, by position */
+};
+
 struct attention_tile {
+    float scores[ATTEND_MAX_QUERIES][TILE_POSITIONS]; /* by position % TILE_POSITIONS; later the weights */
+    vfloat converted[TILE_POSITIONS][STRIP_VECTORS(TILE_QUERIES)];
+    vfloat totals[ATTEND_MAX_QUERIES]; /* of the weights so far */
+    float tops[ATTEND_MAX_QUERIES];    /* the highest score so far */
+    float scales[PAGE];
     const struct attend_job *job;
-    const struct attend_query *queries;
-    size_t begin, end;
-    const uint8_t *ahead; /* in the block that is read next, which is fetched as fast as this one is used */
-    float fade[TILE_QUERIES];
-    _Alignas(vfloat) float scores[TILE_QUERIES][TILE_POSITIONS]; /* by position % TILE_POSITIONS */
+    size_t begin, end; /* the positions of the tile that any query sees */
+    size_t block_bytes;
+    const uint8_t *ahead[TILE_PAGES]; /* in the blocks that are read next */
+    size_t n_fetched, fetch_step;     /* bytes of those: so far, and for each row of a product */
 };
+_Static_assert(sizeof(struct attention_tile) <= MATMUL_PANEL_BYTES, "callers provide no more");
 
-INLINE const uint8_t *block_at(const struct attend_job *job, enum kv_block block, size_t position)
+INLINE const uint8_t *block_at(const struct attention_tile *tile, enum kv_block block, size_t position)
 {
-    position = min_size(position, job->queries[job->n_queries - 1].end - 1);
-    return job->pages[position / PAGE] + job->head_offset + block * kv_block_bytes(job->type, job->head_size);
+    return tile->job->pages[position / PAGE] + tile->job->head_offset + block * tile->block_bytes;
 }
 
-INLINE size_t element_bytes(struct attention_shape shape)
+static void aim_ahead(struct attention_tile *tile, enum kv_block block, size_t position)
 {
-    return shape.type == QUANT_F16 ? 2 : 1;
+    size_t last = tile->job->queries[tile->job->n_queries - 1].end - 1;
+    for (size_t i = 0; i < TILE_PAGES; i++)
+        tile->ahead[i] = block_at(tile, block, min_size(position + i * PAGE, last));
+    tile->n_fetched = 0;
 }
 
-/* Adds n_rows rows of a block, `stride` elements apart, each times the next float of every query. */
-INLINE void add_rows(vfloat sums[][MAX_VECTORS], struct attention_shape shape, struct attention_tile *tile,
-                     const uint8_t *row, size_t stride, size_t n_rows, const float *const *factors)
+/* The blocks take turns line by line, since memory is read fastest as several streams. */
+INLINE void fetch_ahead(const struct attention_tile *tile, size_t n_fetched)
 {
-    size_t vector_bytes = VEC_FLOATS * element_bytes(shape);
-    const uint8_t *ahead = tile->ahead;
-    for (size_t i = 0; i < n_rows; i++, row += stride * element_bytes(shape)) {
-        prefetch_near(ahead, 0);
-        ahead += shape.n_vectors * vector_bytes;
-        vfloat elements[MAX_VECTORS];
-        UNROLL
-        for (size_t v = 0; v < shape.n_vectors; v++) {
-            const uint8_t *at = row + v * vector_bytes;
-            elements[v] = shape.type == QUANT_F16 ? vec_load_halves(at) : vec_to_float(vec_load_int8(at));
-        }
-        FOR_SUMS (q, v)
-            sums[q][v] = vec_accumulate(sums[q][v], vec_splat(factors[q][i]), elements[v]);
+    prefetch_near(tile->ahead[n_fetched / 64 % TILE_PAGES], n_fetched / TILE_PAGES);
+}
+
+INLINE struct row_run run_at(struct attention_tile *tile, struct strip_shape shape, size_t row, size_t column)
+{
+    if (shape.type == QUANT_F32)
+        return (struct row_run){ (const uint8_t *)tile->converted[row % TILE_POSITIONS],
+                                 sizeof tile->converted[0], NULL };
+    size_t position = shape.block == KV_KEYS ? column : row, i = shape.block == KV_KEYS ? row : column;
+    size_t size = tile->job->head_size, slot = position % PAGE, bytes = shape.type == QUANT_F16 ? 2 : 1;
+    const uint8_t *block = block_at(tile, shape.block, position);
+    for (size_t j = 0; shape.type == QUANT_Q8_0 && j < PAGE; j += VEC_FLOATS)
+        vec_store(&tile->scales[j], vec_load_halves(block + kv_scale_offset(size, j, i)));
+    return (struct row_run){ block + kv_element_index(size, shape.block, slot, i) * bytes,
+                             (shape.block == KV_KEYS ? PAGE : size) * bytes, tile->scales + slot };
+}
+
+/* Of the first row. Every conversion is exact. */
+INLINE vfloat run_vector(struct row_run run, struct strip_shape shape, size_t v)
+{
+    if (shape.type == QUANT_F32)
+        return vec_load(run.at + v * VEC_BYTES);
+    if (shape.type == QUANT_F16)
+        return vec_load_halves(run.at + v * VEC_FLOATS * 2);
+    vfloat scale = shape.block == KV_KEYS ? vec_load(run.scales + v * VEC_FLOATS) : vec_splat(*run.scales);
+    return vec_to_float(vec_load_int8(run.at + v * VEC_FLOATS)) * scale;
+}
+
+INLINE void next_row(struct row_run *run, struct strip_shape shape)
+{
+    run->at += run->stride;
+    if (shape.type == QUANT_Q8_0 && shape.block == KV_VALUES)
+        run->scales++;
+}
+
+INLINE size_t run_rows(struct cache_strip strip, size_t row)
+{
+    return min_size(strip.row_end - row, PAGE - row % PAGE);
+}
+
+INLINE void convert_strip(struct attention_tile *tile, struct strip_shape shape, struct cache_strip strip)
+{
+    for (size_t row = strip.row_begin; row < strip.row_end; row += run_rows(strip, row)) {
+        struct row_run run = run_at(tile, shape, row, strip.column);
+        for (size_t i = 0; i < run_rows(strip, row); i++, next_row(&run, shape))
+            FOR_VECTORS (v)
+                tile->converted[row % TILE_POSITIONS + i][v] = run_vector(run, shape, v);
     }
-    tile->ahead = ahead;
 }
 
-INLINE vfloat load_scales(const uint8_t *block, size_t head_size, size_t element, size_t slot)
+/* Adds n_rows rows, each times the next factor of every query. */
+INLINE void add_rows(struct attention_tile *tile, vfloat sums[][MAX_VECTORS], struct strip_shape shape,
+                     struct row_run run, size_t n_rows, const float *const *factors, size_t first_factor)
 {
-    return vec_load_halves(block + kv_scales_offset(head_size) +
-                           2 * (element / QUANT_GROUP_VALUES * PAGE + slot));
+    bool in_place = shape.type != QUANT_F32;
+    size_t i = 0, n_fetched = tile->n_fetched, step = tile->fetch_step;
+    tile->n_fetched += n_rows * step;
+    for (; !in_place && n_fetched < tile->n_fetched; n_fetched += 64)
+        fetch_ahead(tile, n_fetched);
+    do {
+        if (in_place)
+            fetch_ahead(tile, n_fetched + i * step);
+        vfloat row[MAX_VECTORS];
+        FOR_VECTORS (v)
+            row[v] = run_vector(run, shape, v);
+        next_row(&run, shape);
+        FOR_QUERIES (q)
+            FOR_VECTORS (v)
+                sums[q][v] = vec_accumulate(sums[q][v], vec_splat(factors[q][first_factor + i]), row[v]);
+    } while (++i < n_rows);
 }
 
-/* Scores n_vectors of positions, starting at `position`. */
-INLINE void score_positions(struct attention_tile *tile, struct attention_shape shape, size_t position)
+/* Adds a strip to the scores or the outputs of the queries from `first`. If the job has too few, its last one
+ * is computed again. */
+INLINE void add_strip(struct attention_tile *tile, struct strip_shape shape, struct cache_strip strip,
+                      size_t first)
 {
-    size_t size = tile->job->head_size, slot = position % PAGE;
-    size_t step = shape.type == QUANT_F16 ? size : QUANT_GROUP_VALUES; /* the elements that share a scale */
-    const uint8_t *keys = block_at(tile->job, KV_KEYS, position);
-    for (size_t first = 0; first < size; first += step) {
-        vfloat sums[TILE_QUERIES][MAX_VECTORS];
-        const float *factors[TILE_QUERIES];
-        FOR_SUMS (q, v) {
-            sums[q][v] = (vfloat){ 0 };
-            factors[q] = tile->queries[q].q + first;
-        }
-        add_rows(sums, shape, tile, keys + (first * PAGE + slot) * element_bytes(shape), PAGE,
-                 min_size(size - first, step), factors);
-        FOR_SUMS (q, v) {
-            vfloat *score = (vfloat *)&tile->scores[q][position % TILE_POSITIONS] + v;
-            if (shape.type != QUANT_F16)
-                sums[q][v] *= load_scales(keys, size, first, slot + v * VEC_FLOATS);
-            *score = first == 0 ? sums[q][v] : *score + sums[q][v];
-        }
+    const struct attend_query *queries = tile->job->queries;
+    size_t last = min_size(first + shape.n_queries, tile->job->n_queries) - 1;
+    bool is_keys = shape.block == KV_KEYS;
+    if (!is_keys) {
+        strip.row_begin = max_size(strip.row_begin, queries[first].begin);
+        strip.row_end = min_size(strip.row_end, queries[last].end);
     }
-}
-
-/* Turns a query's scores into weights, and notes by how much its earlier sums fade. */
-static void weigh_scores(struct attention_tile *tile, size_t q, struct running_softmax *softmax)
-{
-    const struct attend_query *query = &tile->queries[q];
-    size_t begin = tile->begin / VEC_FLOATS * VEC_FLOATS;
-    vfloat tops = vec_splat(softmax->top), totals = { 0 };
-    for (size_t p = begin; p < tile->end; p += VEC_FLOATS) {
-        vfloat *scores = (vfloat *)&tile->scores[q][p % TILE_POSITIONS];
-        if (p < query->begin || p + VEC_FLOATS > query->end) {
-            vint positions = vec_indexes() + (int)p;
-            vint seen = (positions >= (int)query->begin) & (positions < (int)query->end);
-            *scores = vec_select(seen, *scores, vec_splat(-INFINITY));
-        }
-        tops = vec_max(tops, *scores);
-    }
-    float top = vec_largest(tops);
-    for (size_t p = begin; p < tile->end; p += VEC_FLOATS) {
-        vfloat *scores = (vfloat *)&tile->scores[q][p % TILE_POSITIONS];
-        *scores = vec_exp(*scores - top);
-        totals += *scores;
-    }
-    tile->fade[q] = vec_exp(vec_splat(softmax->top - top))[0];
-    *softmax = (struct running_softmax){ top, softmax->total * tile->fade[q] + vec_sum(totals) };
-}
-
-/* Adds the weighted values of one page, from `position` on, to n_vectors of each output from element `first`.
- */
-INLINE void add_values(struct attention_tile *tile, struct attention_shape shape, size_t position,
-                       size_t first)
-{
-    size_t size = tile->job->head_size, slot = position % PAGE, page = (position - slot) % TILE_POSITIONS;
-    const uint8_t *values = block_at(tile->job, KV_VALUES, position);
-    _Alignas(vfloat) float scaled[TILE_QUERIES][PAGE];
-    const float *factors[TILE_QUERIES];
-    UNROLL
-    for (size_t q = 0; q < shape.n_queries; q++) {
-        factors[q] = (shape.type == QUANT_F16 ? &tile->scores[q][page] : scaled[q]) + slot;
-        if (shape.type != QUANT_F16)
-            for (size_t i = 0; i < PAGE; i += VEC_FLOATS)
-                vec_store(&scaled[q][i],
-                          vec_load(&tile->scores[q][page + i]) * load_scales(values, size, first, i));
-    }
+    if (strip.row_begin >= strip.row_end || (is_keys && strip.column >= queries[last].end))
+        return;
     vfloat sums[TILE_QUERIES][MAX_VECTORS];
-    FOR_SUMS (q, v)
-        sums[q][v] = vec_load(tile->queries[q].out + first + v * VEC_FLOATS);
-    if (position == tile->begin)
-        FOR_SUMS (q, v)
-            sums[q][v] *= tile->fade[q];
-    add_rows(sums, shape, tile, values + (slot * size + first) * element_bytes(shape), size,
-             min_size(tile->end - position, PAGE - slot), factors);
-    FOR_SUMS (q, v)
-        vec_store(tile->queries[q].out + first + v * VEC_FLOATS, sums[q][v]);
+    const float *factors[TILE_QUERIES];
+    float *results[TILE_QUERIES];
+    FOR_QUERIES (q) {
+        size_t i = min_size(first + q, last);
+        factors[q] = is_keys ? queries[i].q : tile->scores[i];
+        results[q] =
+            is_keys ? &tile->scores[i][strip.column % TILE_POSITIONS] : queries[i].out + strip.column;
+        FOR_VECTORS (v)
+            sums[q][v] =
+                is_keys && strip.row_begin == 0 ? (vfloat){ 0 } : vec_load(results[q] + v * VEC_FLOATS);
+    }
+    size_t row = strip.row_begin;
+    do {
+        size_t n = shape.type == QUANT_F32 ? strip.row_end - row : run_rows(strip, row);
+        add_rows(tile, sums, shape, run_at(tile, shape, row, strip.column), n, factors,
+                 is_keys ? row : row % TILE_POSITIONS);
+        row += n;
+    } while (shape.type != QUANT_F32 && row < strip.row_end);
+    FOR_QUERIES (q)
+        FOR_VECTORS (v)
+            vec_store(results[q] + v * VEC_FLOATS, sums[q][v]);
 }
 
-INLINE void run_tile(struct attention_tile *tile, struct attention_shape shape,
-                     struct running_softmax *softmax)
+/* Not inlined: in a larger function the compiler spills. */
+static __attribute__((noinline)) void add_converted(struct attention_tile *tile, enum kv_block block,
+                                                    struct cache_strip strip, size_t first)
 {
-    const struct attend_job *job = tile->job;
-    size_t width = shape.n_vectors * VEC_FLOATS;
-    for (size_t p = tile->begin / width * width; p < tile->end; p += width) {
-        size_t next_page = (p / PAGE + 1) * PAGE;
-        if (p % PAGE == 0 || p <= tile->begin)
-            tile->ahead = next_page < tile->end ? block_at(job, KV_KEYS, next_page)
-                                                : block_at(job, KV_VALUES, tile->begin);
-        score_positions(tile, shape, p);
-    }
-    for (size_t q = 0; q < shape.n_queries; q++)
-        weigh_scores(tile, q, &softmax[q]);
-    for (size_t p = tile->begin; p < tile->end; p = (p / PAGE + 1) * PAGE) {
-        size_t next_page = (p / PAGE + 1) * PAGE, i = 0;
-        tile->ahead = block_at(job, next_page < tile->end ? KV_VALUES : KV_KEYS, next_page);
-        for (; i + width <= job->head_size; i += width)
-            add_values(tile, shape, p, i);
-        for (; i < job->head_size; i += VEC_FLOATS)
-            add_values(tile, (struct attention_shape){ shape.type, shape.n_queries, 1 }, p, i);
+    struct strip_shape shape = { block, QUANT_F32, TILE_QUERIES, STRIP_VECTORS(TILE_QUERIES) };
+    add_strip(tile, shape, strip, first);
+}
+
+/* For all of the job's queries. */
+INLINE void multiply_strip(struct attention_tile *tile, struct strip_shape shape, struct cache_strip strip)
+{
+    if (shape.type == QUANT_F32 && tile->job->type == QUANT_F16)
+        convert_strip(tile, (struct strip_shape){ shape.block, QUANT_F16, 0, shape.n_vectors }, strip);
+    else if (shape.type == QUANT_F32)
+        convert_strip(tile, (struct strip_shape){ shape.block, QUANT_Q8_0, 0, shape.n_vectors }, strip);
+    for (size_t q = 0; q < tile->job->n_queries; q += shape.n_queries) {
+        if (shape.type == QUANT_F32)
+            add_converted(tile, shape.block, strip, q);
+        else
+            add_strip(tile, shape, strip, q);
     }
 }
 
-/* Runs n_queries from `first` over the tile at `start`, and returns n_queries. */
-INLINE size_t attend_tile(const struct attend_job *job, struct running_softmax *softmax, size_t start,
-                          size_t first, size_t n_queries)
+/* For what is left of a head that is no multiple of a strip's width. */
+static void add_narrow_values(struct attention_tile *tile, struct cache_strip strip)
 {
-    struct attention_tile tile;
-    tile.job = job;
-    tile.queries = &job->queries[first];
-    tile.begin = max_size(start, tile.queries[0].begin);
-    tile.end = min_size(start + TILE_POSITIONS, tile.queries[n_queries - 1].end);
-    size_t n_vectors = n_queries * (MAX_VECTORS + 1) < VEC_REGISTERS - 2 ? MAX_VECTORS : 2;
-    if (tile.begin < tile.end && job->type == QUANT_F16)
-        run_tile(&tile, (struct attention_shape){ QUANT_F16, n_queries, n_vectors }, softmax + first);
-    else if (tile.begin < tile.end)
-        run_tile(&tile, (struct attention_shape){ QUANT_Q8_0, n_queries, n_vectors }, softmax + first);
-    return n_queries;
+    for (size_t q = 0; q < tile->job->n_queries; q += TILE_QUERIES)
+        add_strip(tile, (struct strip_shape){ KV_VALUES, tile->job->type, TILE_QUERIES, 1 }, strip, q);
+}
+
+/* Turns a query's scores into weights, and fades its earlier sums if the highest score has risen. */
+static void weigh_scores(struct attention_tile *tile, size_t q)
+{
+    const struct attend_query *query = &tile->job->queries[q];
+    vfloat *scores = (vfloat *)tile->scores[q], tops = vec_splat(tile->tops[q]), totals = tile->totals[q];
+    size_t start = tile->begin / TILE_POSITIONS * TILE_POSITIONS;
+    size_t n_vectors = round_up(div_up(tile->end - start, VEC_FLOATS), 4); /* for four chains side by side */
+    bool sees_all = query->begin <= start && query->end >= start + TILE_POSITIONS;
+    for (size_t i = 0; i < n_vectors && !sees_all; i++) {
+        vint positions = vec_indexes() + (int)(start + i * VEC_FLOATS);
+        vint seen = (positions >= (int)query->begin) & (positions < (int)query->end);
+        scores[i] = vec_select(seen, scores[i], vec_splat(-INFINITY));
+    }
+    for (size_t i = 0; i < n_vectors; i += 4)
+        tops =
+            vec_max(tops, vec_max(vec_max(scores[i], scores[i + 1]), vec_max(scores[i + 2], scores[i + 3])));
+    float top = vec_largest(tops);
+    if (top != tile->tops[q]) {
+        vfloat fade = vec_exp(vec_splat(tile->tops[q] - top));
+        for (size_t i = 0; i < tile->job->head_size; i += VEC_FLOATS)
+            vec_store(query->out + i, vec_load(query->out + i) * fade);
+        totals *= fade;
+        tile->tops[q] = top;
+    }
+    for (size_t i = 0; i < n_vectors; i += 4) {
+        vfloat weights[4];
+        UNROLL
+        for (size_t j = 0; j < 4; j++)
+            weights[j] = vec_exp_below_limit(scores[i + j] - top);
+        UNROLL
+        for (size_t j = 0; j < 4; j++) {
+            scores[i + j] = weights[j];
+            totals += weights[j];
+        }
+    }
+    tile->totals[q] = totals;
+}
+
+INLINE void attend_tile(struct attention_tile *tile, enum quant_type type, size_t n_queries)
+{
+    struct strip_shape keys = { KV_KEYS, type, n_queries, STRIP_VECTORS(n_queries) };
+    struct strip_shape values = { KV_VALUES, type, n_queries, keys.n_vectors };
+    size_t size = tile->job->head_size, width = keys.n_vectors * VEC_FLOATS;
+    size_t n_rows = size * TILE_POSITIONS / width * div_up(tile->job->n_queries, n_queries);
+    tile->fetch_step = div_up(TILE_PAGES * tile->block_bytes, n_rows);
+    aim_ahead(tile, KV_VALUES, tile->begin);
+    for (size_t p = tile->begin / width * width; p < tile->end; p += width)
+        for (size_t i = 0; i < size; i += TILE_POSITIONS)
+            multiply_strip(tile, keys, (struct cache_strip){ p, i, min_size(i + TILE_POSITIONS, size) });
+    for (size_t q = 0; q < tile->job->n_queries; q++)
+        weigh_scores(tile, q);
+    aim_ahead(tile, KV_KEYS, tile->end);
+    for (size_t i = 0; i + width <= size; i += width)
+        multiply_strip(tile, values, (struct cache_strip){ i, tile->begin, tile->end });
+    for (size_t i = size / width * width; i < size; i += VEC_FLOATS)
+        add_narrow_values(tile, (struct cache_strip){ i, tile->begin, tile->end });
+}
+
+/* A function for each shape: in a larger one the compiler spills the sums. */
+#define DEFINE_TILE(name, type, n_queries)                                                                   \
+    static void name(struct attention_tile *tile)                                                            \
+    {                                                                                                        \
+        attend_tile(tile, type, n_queries);                                                                  \
+    }
+DEFINE_TILE(halves_for_1, QUANT_F16, 1)
+DEFINE_TILE(halves_for_2, QUANT_F16, 2)
+DEFINE_TILE(halves_for_3, QUANT_F16, 3)
+DEFINE_TILE(halves_for_4, QUANT_F16, 4)
+DEFINE_TILE(bytes_for_1, QUANT_Q8_0, 1)
+DEFINE_TILE(bytes_for_2, QUANT_Q8_0, 2)
+DEFINE_TILE(bytes_for_3, QUANT_Q8_0, 3)
+DEFINE_TILE(bytes_for_4, QUANT_Q8_0, 4)
+DEFINE_TILE(floats_for_many, QUANT_F32, TILE_QUERIES)
+
+static void run_tile(struct attention_tile *tile)
+{
+    static void (*const in_place[][2])(struct attention_tile *) = { { halves_for_1, bytes_for_1 },
+                                                                    { halves_for_2, bytes_for_2 },
+                                                                    { halves_for_3, bytes_for_3 },
+                                                                    { halves_for_4, bytes_for_4 } };
+    size_t n = tile->job->n_queries, n_sets = div_up(n, COUNT_OF(in_place));
+    if (n > MAX_QUERIES_IN_PLACE)
+        floats_for_many(tile);
+    else
+        in_place[div_up(n, n_sets) - 1][tile->job->type == QUANT_Q8_0](tile);
 }
 
 static void attend(const struct attend_job *job)
@@ -201,32 +311,24 @@ static void attend(const struct attend_job *job)
         kernels_scalar.attend(job);
         return;
     }
-    struct running_softmax softmax[ATTEND_MAX_QUERIES];
+    struct attention_tile *tile = job->scratch;
+    tile->job = job;
+    tile->block_bytes = kv_block_bytes(job->type, job->head_size);
     for (size_t q = 0; q < job->n_queries; q++) {
-        softmax[q] = (struct running_softmax){ -FLT_MAX, 0 };
+        tile->tops[q] = -FLT_MAX;
+        tile->totals[q] = (vfloat){ 0 };
         memset(job->queries[q].out, 0, job->head_size * sizeof(float));
     }
-    size_t start = job->queries[0].begin / TILE_POSITIONS * TILE_POSITIONS;
-    for (; start < job->queries[job->n_queries - 1].end; start += TILE_POSITIONS) {
-        for (size_t q = 0; q < job->n_queries;) {
-            size_t n_left = job->n_queries - q;
-            if (n_left >= TILE_QUERIES)
-                q += attend_tile(job, softmax, start, q, TILE_QUERIES);
-#if TILE_QUERIES > 4
-            else if (n_left >= 4)
-                q += attend_tile(job, softmax, start, q, 4);
-#endif
-            else if (n_left == 3)
-                q += attend_tile(job, softmax, start, q, 3);
-            else if (n_left == 2)
-                q += attend_tile(job, softmax, start, q, 2);
-            else
-                q += attend_tile(job, softmax, start, q, 1);
-        }
+    size_t end = job->queries[job->n_queries - 1].end;
+    for (tile->begin = job->queries[0].begin; tile->begin < end; tile->begin = tile->end) {
+        tile->end = min_size((tile->begin / TILE_POSITIONS + 1) * TILE_POSITIONS, end);
+        run_tile(tile);
     }
-    for (size_t q = 0; q < job->n_queries; q++)
-        for (float *out = job->queries[q].out; out < job->queries[q].out + job->head_size; out += VEC_FLOATS)
-            vec_store(out, vec_load(out) * (1 / softmax[q].total));
+    for (size_t q = 0; q < job->n_queries; q++) {
+        float *out = job->queries[q].out, inverse = 1 / vec_sum(tile->totals[q]);
+        for (size_t i = 0; i < job->head_size; i += VEC_FLOATS)
+            vec_store(out + i, vec_load(out + i) * inverse);
+    }
 }
 
 #endif

@@ -11,11 +11,11 @@
 #define EXP_LIMIT 60.0f
 
 /* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, where six Taylor terms are good to 2e-7. */
-INLINE vfloat vec_exp(vfloat x)
+INLINE vfloat vec_exp_below_limit(vfloat x)
 {
-    vfloat clamped = vec_min(vec_max(x, vec_splat(-EXP_LIMIT)), vec_splat(EXP_LIMIT));
-    vint n = vec_round(clamped * (float)M_LOG2E);
-    vfloat r = vec_fma(vec_to_float(n), vec_splat((float)-M_LN2), clamped);
+    vfloat clamped = vec_max(x, vec_splat(-EXP_LIMIT));
+    vfloat n = vec_fma(clamped, vec_splat((float)M_LOG2E), vec_splat(FLOAT_BASE)); /* in the low bits */
+    vfloat r = vec_fma(n - FLOAT_BASE, vec_splat((float)-M_LN2), clamped);
     vfloat series = vec_fma(r, vec_splat(1.0f / 720), vec_splat(1.0f / 120));
     series = vec_fma(series, r, vec_splat(1.0f / 24));
     series = vec_fma(series, r, vec_splat(1.0f / 6));
@@ -23,6 +23,11 @@ INLINE vfloat vec_exp(vfloat x)
     series = vec_fma(series, r, vec_splat(1));
     series = vec_fma(series, r, vec_splat(1));
     return (vfloat)(((vbits)series + ((vbits)n << 23)) & (vbits)(x > -EXP_LIMIT));
+}
+
+INLINE vfloat vec_exp(vfloat x)
+{
+    return vec_exp_below_limit(vec_min(vec_splat(EXP_LIMIT), x));
 }
 
 static void rms_norm(float *dst, const float *x, const float *weight, size_t n, float epsilon)
