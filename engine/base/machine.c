@@ -15,6 +15,7 @@
 #define UNLIMITED UINT64_MAX
 #define REPORT_BYTES 8192 /* holds /proc/self/status, /proc/self/cgroup or the start of /proc/meminfo */
 #define RAM_PERCENT 85
+#define LITTLE_PERCENT 60 /* of the fastest core's capacity; in-order Arm cores have 30 to 55 */
 
 /* The start of a file, terminated; empty if it cannot be read. */
 static void read_text(const char *directory, const char *name, char *text, size_t capacity)
@@ -140,6 +141,31 @@ static size_t core_of(const char *root, size_t cpu)
     return first < CPU_SETSIZE ? first : cpu;
 }
 
+/* The scheduler's measure of a core's speed; 0 where all are alike. */
+static uint64_t capacity_of(const char *root, size_t cpu)
+{
+    char name[96];
+    snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%zu/cpu_capacity", cpu);
+    uint64_t capacity = read_number(root, name);
+    return capacity <= UINT32_MAX ? capacity : 0;
+}
+
+/* A little core takes about four times as long for a unit of work. Beside as many big cores, they finish a
+ * small matrix before it has finished its one unit. Linux moves busy threads to the big cores by itself. */
+static size_t count_useful(const char *root, const cpu_set_t *cores)
+{
+    uint64_t capacities[CPU_SETSIZE], highest = 0;
+    size_t n_cores = 0, n_little = 0;
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, cores))
+            capacities[n_cores++] = capacity_of(root, cpu);
+    for (size_t i = 0; i < n_cores; i++)
+        highest = max_size(highest, capacities[i]);
+    for (size_t i = 0; i < n_cores; i++)
+        n_little += capacities[i] > 0 && 100 * capacities[i] < LITTLE_PERCENT * highest;
+    return 2 * n_little > n_cores ? n_cores : n_cores - n_little;
+}
+
 uint32_t machine_count_cores(const char *root, const cpu_set_t *allowed)
 {
     cpu_set_t cores;
@@ -147,7 +173,7 @@ uint32_t machine_count_cores(const char *root, const cpu_set_t *allowed)
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, allowed))
             CPU_SET(core_of(root, cpu), &cores);
-    return max_size(1, min_size(CPU_COUNT(&cores), cgroup_limit(root, "cpu", read_cpu_limit)));
+    return max_size(1, min_size(count_useful(root, &cores), cgroup_limit(root, "cpu", read_cpu_limit)));
 }
 
 uint32_t machine_cores(void)

@@ -6,7 +6,8 @@
 #include <sched.h>
 #include <stdint.h>
 
-/* Physical cores among `allowed`, and no more than the cgroup's CPU quota keeps busy; at least one. */
+/* Physical cores among `allowed`, and no more than the cgroup's CPU quota keeps busy; at least one. Little
+ * cores count only if they outnumber the big ones. */
 uint32_t machine_count_cores(const char *root, const cpu_set_t *allowed);
 /* The same for this process's affinity mask. */
 uint32_t machine_cores(void);

@@ -48,6 +48,26 @@ static void hardware_threads_of_a_core_count_once(void **state)
     assert_int_equal(count_cores(root, 0xc1), 3); /* 6 and 7 have no topology, so each is a core */
 }
 
+static const char *new_board(const char *name, const int *capacities, size_t n_cores)
+{
+    const char *root = new_root(name, "0::/\n");
+    for (size_t cpu = 0; cpu < n_cores; cpu++)
+        put(root, support_format("sys/devices/system/cpu/cpu%zu/cpu_capacity", cpu),
+            support_format("%d\n", capacities[cpu]));
+    return root;
+}
+
+static void little_cores_count_only_where_they_outnumber_the_big(void **state)
+{
+    (void)state;
+    const char *rk3588 = new_board("rk3588", (int[]){ 414, 414, 414, 414, 1024, 1024, 1002, 1002 }, 8);
+    assert_int_equal(count_cores(rk3588, 0xff), 4);
+    assert_int_equal(count_cores(rk3588, 0x0f), 4);  /* the little ones alone */
+    assert_int_equal(count_cores(rk3588, 0x3f), 6);  /* two big ones, as on an RK3399 */
+    assert_int_equal(count_cores(rk3588, 0x1f0), 5); /* the last has no capacity */
+    assert_int_equal(count_cores(new_board("three", (int[]){ 380, 380, 870, 870, 870, 1024 }, 6), 0x3f), 4);
+}
+
 static void version_2_takes_the_lowest_ancestor(void **state)
 {
     (void)state;
@@ -137,6 +157,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hardware_threads_of_a_core_count_once),
+        cmocka_unit_test(little_cores_count_only_where_they_outnumber_the_big),
         cmocka_unit_test(version_2_takes_the_lowest_ancestor),
         cmocka_unit_test(the_temperature_is_the_processors),
         cmocka_unit_test(version_1_is_found_from_inside_a_container),
