@@ -14,7 +14,7 @@
 static const char *const level_names[CPU_LEVELS] = {
     [CPU_SCALAR] = "scalar",     [CPU_SSE] = "sse",         [CPU_AVX2] = "avx2",
     [CPU_AVX_VNNI] = "avx_vnni", [CPU_AVX512] = "avx512",   [CPU_AVX512_VNNI] = "avx512_vnni",
-    [CPU_NEON] = "neon",         [CPU_DOTPROD] = "dotprod",
+    [CPU_NEON] = "neon",         [CPU_DOTPROD] = "dotprod", [CPU_I8MM] = "i8mm",
 };
 
 const char *cpu_level_name(enum cpu_level level)
@@ -46,6 +46,8 @@ bool cpu_supports(enum cpu_level level)
         return true;
     if (level == CPU_DOTPROD)
         return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    if (level == CPU_I8MM)
+        return getauxval(AT_HWCAP) & HWCAP_ASIMDDP && getauxval(AT_HWCAP2) & HWCAP2_I8MM;
 #endif
     return level == CPU_SCALAR;
 }
@@ -58,7 +60,7 @@ int cpu_choose_level(enum cpu_level *level, struct error *err)
         if (--best < 0)
             return error_set(err, ERR_SETTING,
                              "SLMD_CPU is \"%.40s\"; the levels are scalar, sse, avx2, avx_vnni, avx512, "
-                             "avx512_vnni, neon and dotprod",
+                             "avx512_vnni, neon, dotprod and i8mm",
                              name);
     }
     while (!cpu_supports((enum cpu_level)best))

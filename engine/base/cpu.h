@@ -16,6 +16,7 @@ enum cpu_level {
     CPU_AVX512_VNNI,
     CPU_NEON,
     CPU_DOTPROD,
+    CPU_I8MM,
     CPU_LEVELS
 };
 

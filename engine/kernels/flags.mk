@@ -7,9 +7,10 @@ isa_avx_vnni = $(isa_avx2) -mavxvnni
 isa_avx512 = $(isa_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 isa_avx512_vnni = $(isa_avx512) -mavx512vnni
 else ifneq ($(filter aarch64%,$(TARGET)),)
-# Scheduling before registers are allocated would spill the tiles.
-isa_neon = -fno-schedule-insns
+# Cores that run in order need their instructions scheduled, and the others do not mind.
+isa_neon = -mtune=cortex-a53 -fschedule-insns -fsched-pressure
 isa_dotprod = $(isa_neon) -march=armv8.2-a+dotprod
+isa_i8mm = $(isa_dotprod)+i8mm
 endif
 # The flags for the source file $(1).
 isa_flags = $(isa_$(basename $(notdir $(1))))

@@ -20,6 +20,8 @@ const struct kernels *kernels_get(enum cpu_level level)
         return &kernels_neon;
     case CPU_DOTPROD:
         return &kernels_dotprod;
+    case CPU_I8MM:
+        return &kernels_i8mm;
 #endif
     default:
         return &kernels_scalar;

@@ -6,7 +6,7 @@
 
 extern const struct kernels kernels_scalar;
 extern const struct kernels kernels_sse, kernels_avx2, kernels_avx_vnni, kernels_avx512, kernels_avx512_vnni;
-extern const struct kernels kernels_neon, kernels_dotprod;
+extern const struct kernels kernels_neon, kernels_dotprod, kernels_i8mm;
 
 /* gelu(x) = x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)): the tanh form, rearranged. */
 #define GELU_LINEAR 1.5957691216057308f /* 2 * sqrt(2 / pi) */

@@ -9,12 +9,14 @@ arm64_root=$2
 shift 2
 model=${SLMD_TEST_CACHE:-$HOME/.cache/slmd/tests}/smollm2-135m-q4_k_m.gguf
 launchers=$build/launchers
+zen1=EPYC,check=off    # takes its own tiles at level avx2
+newest_arm=max,sve=off # the only one of qemu 7's cores with i8mm
 unset SLMD_CPU
 
 # Writes $launchers/CPU/PROGRAM, a script that starts PROGRAM on that processor. Usage: launcher CPU PROGRAM
 launcher() {
     local cpu=$1 script=$launchers/$1/$2 command=(qemu-x86_64 -cpu "$1" "$build/$2")
-    if [[ $cpu == cortex-* ]]; then
+    if [[ $cpu == cortex-* || $cpu == "$newest_arm" ]]; then
         command=(qemu-aarch64 -cpu "$cpu" -L /usr/aarch64-linux-gnu -E
             "LD_LIBRARY_PATH=/usr/aarch64-linux-gnu/lib:$arm64_root/usr/lib/aarch64-linux-gnu:$arm64_root/lib/aarch64-linux-gnu"
             "$build/arm64/$2")
@@ -52,12 +54,15 @@ check_processor core2duo sse    # no SSE4.1
 check_processor Nehalem sse     # no AVX
 check_processor cortex-a72 neon # Raspberry Pi 4
 check_processor cortex-a76 dotprod
+check_processor "$newest_arm" i8mm
+check_processor "$zen1" avx2
 
-# Each test walks all the levels of its processor, so the Cortex-A76 covers NEON too.
-programs=()
+# Each test walks all the levels of its processor.
+launcher "$zen1" tests/kernels/test_matmul
+programs=("$launchers/$zen1/tests/kernels/test_matmul")
 for test in "$@"; do
-    launcher cortex-a76 "$test"
-    programs=("$launchers/cortex-a76/$test" "$build/simde/$test" "${programs[@]}") # the long golden ones first
+    launcher "$newest_arm" "$test"
+    programs=("$launchers/$newest_arm/$test" "$build/simde/$test" "${programs[@]}") # the long golden ones first
 done
 export TEST_JOBS=${TEST_JOBS:-$(nproc)} # none of these waits
 OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 tools/scripts/run-tests.sh "${programs[@]}"

@@ -12,7 +12,9 @@
 #define DOT_MULTIPLIES 0
 #define WIDE_ZERO 0
 #define DOT_BASE 0
+#define BYTE_FIELDS
 #if DOT_WORDS
+#define OWN_TILE "kernels/arm/tile.h"
 typedef int32x4_t dot_sums;
 #else
 /* A multiplication takes eight bytes, which is two rows. */
@@ -108,6 +110,12 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
     return (vbits)vbslq_u8(vdupq_n_u8(16), set, (uint8x16_t)v);
 }
 
+INLINE vbits vec_insert_bits(vbits v, vbits bits, uint32_t mask)
+{
+    __asm__("bit %0.16b, %1.16b, %2.16b" : "+w"(v) : "w"(bits), "w"(vdupq_n_u32(mask)));
+    return v;
+}
+
 #if DOT_WORDS
 INLINE dot_sums dot_start(uint32_t start, bool wide)
 {
@@ -115,15 +123,21 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
     return vdupq_n_s32((int32_t)start);
 }
 
-/* One load serves four words of activations. The instruction wants the word's number as a literal. */
+/* With word i of `values`. The instruction wants that number as a literal. */
+INLINE dot_sums dot_word(dot_sums sums, vbits weights, vbits values, size_t i)
+{
+    int8x16_t w = (int8x16_t)weights, x = (int8x16_t)values;
+    return i == 0   ? vdotq_laneq_s32(sums, w, x, 0)
+           : i == 1 ? vdotq_laneq_s32(sums, w, x, 1)
+           : i == 2 ? vdotq_laneq_s32(sums, w, x, 2)
+                    : vdotq_laneq_s32(sums, w, x, 3);
+}
+
+/* One load serves four words of activations. */
 INLINE dot_sums add_word(dot_sums sums, vbits weights, const uint32_t *x, size_t i, bool wide)
 {
     (void)wide;
-    int8x16_t w = (int8x16_t)weights, values = (int8x16_t)vld1q_u32(x + i / 4 * 4);
-    return i % 4 == 0   ? vdotq_laneq_s32(sums, w, values, 0)
-           : i % 4 == 1 ? vdotq_laneq_s32(sums, w, values, 1)
-           : i % 4 == 2 ? vdotq_laneq_s32(sums, w, values, 2)
-                        : vdotq_laneq_s32(sums, w, values, 3);
+    return dot_word(sums, weights, vld1q_u32(x + i / 4 * 4), i % 4);
 }
 
 INLINE dot_sums add_lane(dot_sums sums, int8x16_t weights, int8x16_t values, bool wide)

@@ -80,12 +80,16 @@ INLINE struct band band_of(const void *first_row, size_t stride)
 
 INLINE void band_advance(struct band *band, size_t n_bytes)
 {
+    size_t lane_stride = band->lane_stride;
     UNROLL
     for (size_t i = 0; i < 4; i++) {
-        band->rows[i] += n_bytes;
-        /* Hidden from the compiler, which would keep every multiple of the stride plus every offset. */
-        __asm__("" : "+r"(band->rows[i]), "+r"(band->lane_stride));
+        /* Hidden from the compiler, which would keep every multiple of the stride plus every offset. As
+         * operands, the members themselves would keep the whole band in memory. */
+        const uint8_t *row = band->rows[i] + n_bytes;
+        __asm__("" : "+r"(row), "+r"(lane_stride));
+        band->rows[i] = row;
     }
+    band->lane_stride = lane_stride;
 }
 
 INLINE void load_lanes(vbits lanes[4], const struct band *band, size_t offset)
@@ -144,11 +148,34 @@ INLINE vfloat block_factor(const struct block *block)
     return block->d * 0x1p16f;
 }
 
+INLINE vbits move_bits(vbits v, size_t from, size_t to)
+{
+    return from > to ? v >> (uint32_t)(from - to) : v << (uint32_t)(to - from);
+}
+
+INLINE uint32_t field_mask(size_t n, size_t to)
+{
+    return (((1u << n) - 1) << to) * 0x01010101u;
+}
+
 /* The n bits from bit `from` of each byte, moved to bit `to`. */
 INLINE vbits byte_field(vbits v, size_t from, size_t n, size_t to)
 {
-    vbits moved = from > to ? v >> (uint32_t)(from - to) : v << (uint32_t)(to - from);
-    return moved & (((1u << n) - 1) << to) * 0x01010101u;
+#ifdef BYTE_FIELDS
+    if (from + n == 8 && to == 0)
+        return (vbits)((vbytes)v >> (uint8_t)from);
+#endif
+    return move_bits(v, from, to) & field_mask(n, to);
+}
+
+/* The same, put into `codes`, which are zero there. */
+INLINE vbits with_field(vbits codes, vbits v, size_t from, size_t n, size_t to)
+{
+#ifdef BYTE_FIELDS
+    return vec_insert_bits(codes, move_bits(v, from, to), field_mask(n, to));
+#else
+    return codes | byte_field(v, from, n, to);
+#endif
 }
 
 /* The IQ4 types' nibbles index unevenly spaced levels. */
@@ -232,7 +259,7 @@ INLINE struct piece q4_k_piece(struct block *block, struct block_format format, 
     for (size_t i = 0; i < 4; i++) {
         piece.codes[i] = byte_field(block->words[half][i], group % 2 * 4, 4, 0);
         if (format.type == QUANT_Q5_K)
-            piece.codes[i] |= byte_field(block->high_bits[half][i], group, 1, 4);
+            piece.codes[i] = with_field(piece.codes[i], block->high_bits[half][i], group, 1, 4);
     }
     if (half == 0)
         return piece;
@@ -267,8 +294,8 @@ INLINE struct piece q6_k_piece(struct block *block, struct block_format format, 
     struct piece piece = { half_group / 2, half_group % 2, .scale = piece_scale(block, format, half_group) };
     UNROLL
     for (size_t i = 0; i < 4; i++)
-        piece.codes[i] = byte_field(block->words[0][i], quarter / 2 * 4, 4, 0) |
-                         byte_field(block->high_bits[0][i], 2 * quarter, 2, 4);
+        piece.codes[i] = with_field(byte_field(block->words[0][i], quarter / 2 * 4, 4, 0),
+                                    block->high_bits[0][i], 2 * quarter, 2, 4);
     return piece;
 }
 
@@ -322,8 +349,8 @@ INLINE struct piece q3_k_piece(struct block *block, struct block_format format, 
     struct piece piece = { group, half, .scale = piece_scale(block, format, 2 * group + half) };
     UNROLL
     for (size_t i = 0; i < 4; i++)
-        piece.codes[i] = byte_field(block->words[half][i], group % 4 * 2, 2, 3) |
-                         byte_field(block->high_bits[half][i], group, 1, 5);
+        piece.codes[i] = with_field(byte_field(block->words[half][i], group % 4 * 2, 2, 3),
+                                    block->high_bits[half][i], group, 1, 5);
     return piece;
 }
 

@@ -17,11 +17,10 @@ INLINE struct line load_line(const struct line *at)
     return line;
 }
 
-/* Adds n_lines of floats, each times the next float of each token. */
-INLINE void add_lines(vfloat (*totals)[PANEL_STRIPS][TILE_VECTORS], size_t strip, const struct line *lines,
-                      size_t n_lines, const float *x, size_t stride, size_t n_tokens)
+/* The sums of n_lines of floats, each times the next float of each token. */
+INLINE void sum_lines(vfloat sums[TILE_TOKENS][TILE_VECTORS], const struct line *lines, size_t n_lines,
+                      const float *x, size_t stride, size_t n_tokens)
 {
-    vfloat sums[TILE_TOKENS][TILE_VECTORS];
     FOR_TILE (t, v)
         sums[t][v] = (vfloat){ 0 };
 #pragma GCC unroll 2
@@ -30,10 +29,9 @@ INLINE void add_lines(vfloat (*totals)[PANEL_STRIPS][TILE_VECTORS], size_t strip
         FOR_TILE (t, v)
             sums[t][v] = vec_accumulate(sums[t][v], vec_splat(x[t * stride / sizeof *x + i]), (vfloat)w.v[v]);
     }
-    FOR_TILE (t, v)
-        totals[t][strip][v] += sums[t][v];
 }
 
+#ifndef OWN_TILE
 INLINE void add_segment(vfloat *totals, struct block_format format, const struct strip *strip, size_t index,
                         const struct input_chunk *x, size_t n_tokens)
 {
@@ -53,6 +51,7 @@ INLINE void add_segment(vfloat *totals, struct block_format format, const struct
         totals[t * TILE_VECTORS + v] =
             segment_add(totals[t * TILE_VECTORS + v], format, &x[t], index, sums[t][v], (vfloat)scales.v[v]);
 }
+#endif
 
 INLINE void add_tile(struct panel *restrict panel, struct block_format format, size_t strip, size_t token,
                      size_t n_tokens, const struct input_chunk *restrict x, size_t n_segments)
@@ -68,13 +67,14 @@ INLINE void add_tile(struct panel *restrict panel, struct block_format format, s
         prefetch_tokens(format, x, strip * n_segments + i);
         add_segment(sums, format, weights, format.type == QUANT_Q6_K ? q6_k_half_group(i) : i, x, n_tokens);
     }
+    vfloat offsets[TILE_TOKENS][TILE_VECTORS];
+    if (format.has_offset)
+        sum_lines(offsets, weights->offsets, n_segments, segment_sum(format, x, 0), sizeof *x, n_tokens);
     FOR_TILE (t, v) {
         vfloat *total = &panel->totals[token + t][strip][v], sum = sums[t * TILE_VECTORS + v];
-        *total = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
+        sum = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
+        *total = format.has_offset ? sum + offsets[t][v] : sum;
     }
-    if (format.has_offset)
-        add_lines(&panel->totals[token], strip, weights->offsets, n_segments, segment_sum(format, x, 0),
-                  sizeof *x, n_tokens);
 }
 
 INLINE void add_tokens(struct panel *panel, struct block_format format, const struct matmul_job *job,
@@ -85,8 +85,10 @@ INLINE void add_tokens(struct panel *panel, struct block_format format, const st
         look_ahead(next);
         if (format.type == QUANT_F32) {
             const float *x = (const float *)(job->input + token * job->input_stride) + col;
-            add_lines(&panel->totals[token], strip, panel->slab[strip].words, n_cols, x, job->input_stride,
-                      n_tokens);
+            vfloat sums[TILE_TOKENS][TILE_VECTORS];
+            sum_lines(sums, panel->slab[strip].words, n_cols, x, job->input_stride, n_tokens);
+            FOR_TILE (t, v)
+                panel->totals[token + t][strip][v] += sums[t][v];
         } else {
             add_tile(panel, format, strip, token, n_tokens, job_chunks(job, col) + token,
                      n_cols / GROUP * group_segments(format));

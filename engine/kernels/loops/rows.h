@@ -110,7 +110,8 @@ INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, s
 INLINE void add_chunk(struct band_sums *sums, struct block_format format, struct band *band,
                       const struct input_chunk *x, size_t n_groups, size_t n_tokens)
 {
-    if (format.block_groups > 1 || (n_tokens == 1 && format.block_bytes <= 32 && n_groups == CHUNK_GROUPS)) {
+    bool is_short = format.block_bytes <= 32 || VEC_BYTES == 16; /* the code for a block */
+    if (format.block_groups > 1 || (n_tokens == 1 && is_short && n_groups == CHUNK_GROUPS)) {
         UNROLL
         for (size_t g = 0; g < CHUNK_GROUPS; g += format.block_groups)
             add_block(sums, format, band, x, g, n_tokens);

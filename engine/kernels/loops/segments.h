@@ -68,7 +68,7 @@ INLINE vfloat segment_add(vfloat total, struct block_format format, const struct
     vint whole = dot_finish(sums, format.is_wide);
     if (DOT_BASE != 0)
         return vec_fma(vec_fma((vfloat)whole, x_scale, vec_splat(x->minus_bases[group])), scale, total);
-    return vec_fma(vec_to_float(whole) * x_scale, scale, total);
+    return vec_fma(vec_to_float(whole) * scale, x_scale, total);
 }
 
 /* What the offset is multiplied by. */

@@ -26,6 +26,9 @@ struct strip {
     struct line words[STRIP_WORDS];
     struct line scales[2 * CHUNK_GROUPS], offsets[2 * CHUNK_GROUPS]; /* by segment */
     struct line factors;
+#ifdef OWN_TILE
+    struct line minus_bases[2 * CHUNK_GROUPS]; /* -FLOAT_BASE * scales */
+#endif
 };
 
 struct panel {
@@ -64,10 +67,17 @@ INLINE const struct input_chunk *job_chunks(const struct matmul_job *job, size_t
     return (const void *)(job->input + col / MATMUL_CHUNK_COLS * job->input_stride);
 }
 
+#ifdef OWN_TILE
+#include OWN_TILE
+#endif
+
 INLINE void store_piece(struct strip *strip, size_t v, struct block_format format, struct piece piece,
                         size_t first_group)
 {
     size_t group = first_group + piece.group, segment = segment_of(format, group, piece.half);
+#ifdef OWN_TILE
+    arrange_piece(&piece, format, &strip->minus_bases[segment].v[v]);
+#endif
     UNROLL
     for (size_t i = 0; i < 4; i++)
         strip->words[8 * group + 4 * piece.half + i].v[v] = piece.codes[i];

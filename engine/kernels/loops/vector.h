@@ -12,6 +12,8 @@
  *   WIDE_ZERO                    128 if DOT_WORDS's instruction takes only unsigned weights, else 0
  *   DOT_BASE                     0, or FLOAT_BASE where that saves an instruction
  *   PREFERS_WINOGRAD             optional: whether this processor gains by loops/winograd.h
+ *   OWN_TILE                     optional: a header with the level's own arrange_piece and add_segment
+ *   BYTE_FIELDS                  optional: single instructions shift bytes and do vec_insert_bits
  *   dot_sums                     the type of unfinished sums */
 #ifndef SLM_KERNELS_LOOPS_VECTOR_H
 #define SLM_KERNELS_LOOPS_VECTOR_H
@@ -65,6 +67,9 @@ INLINE vfloat vec_from_halves(vbits v);
 INLINE vbits vec_pin(vbits v);
 /* Adds 16 to byte i of each word of v, which is below 16, if byte i of `bits` has bit i of that nibble. */
 INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
+#ifdef BYTE_FIELDS
+INLINE vbits vec_insert_bits(vbits v, vbits bits, uint32_t mask);
+#endif
 
 /* Sums of the products of each word's four weights with the four signed bytes of x[i], where x has whole
  * lanes and i is a constant. Weights are from 0 to 63, or if `wide`, any byte. Without DOT_WORDS, narrow
