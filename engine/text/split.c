@@ -41,7 +41,8 @@ static const struct split_rule rules[] = {
     { .name = "llama3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "llama-v3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "dbrx", .pattern = PATTERN_LLAMA3 },
-    { .name = "smaug-bpe", .pattern = PATTERN_LLAMA3 },
+    /* SmolLM3's, whose tokenizer.json has ignore_merges, though llama.cpp goes without. */
+    { .name = "smaug-bpe", .pattern = PATTERN_LLAMA3, .ignore_merges = true },
     { .name = "lfm2", .pattern = PATTERN_LFM2, .ignore_merges = true, .add_bos = true },
     { .name = "qwen2", .pattern = PATTERN_QWEN2, .nfc = true },
     { .name = "qwen35", .pattern = PATTERN_QWEN35, .nfc = true },

@@ -14,7 +14,7 @@ struct split_rule {
     const char *pattern; /* as in tokenizer.json, with the JSON escapes removed */
     unsigned cut_digits; /* groups of up to so many are cut out first; the pattern runs on each stretch */
     bool nfc;            /* text is normalized first */
-    bool ignore_merges;  /* a piece that is a token is emitted whole */
+    bool ignore_merges;  /* a piece that is a token is emitted whole, where the file does not say */
     bool add_bos;        /* where the file does not say */
 };
 

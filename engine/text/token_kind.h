@@ -20,6 +20,8 @@ enum token_type {
 #define TOKEN_KEY_ADDED_FLAGS "tokenizer.slmd.added_token_flags"
 /* "first" or "always": as the Metaspace pre-tokenizer, no space is put before a space. */
 #define TOKEN_KEY_METASPACE "tokenizer.slmd.prepend_scheme"
+/* tokenizer.json's own ignore_merges. Without it the pre-tokenizer's name has to tell. */
+#define TOKEN_KEY_IGNORE_MERGES "tokenizer.slmd.ignore_merges"
 
 enum token_flag {
     TOKEN_IS_TEXT = 1,       /* a word, whatever its type and its spelling */

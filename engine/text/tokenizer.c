@@ -22,7 +22,7 @@ struct tokenizer {
     struct added added;
     const struct split_rule *rule; /* NULL for the character models */
     struct splitter *splitter;
-    bool adds_bos, adds_space;
+    bool adds_bos, adds_space, ignores_merges;
     enum {
         PREFIX_EACH,
         PREFIX_UNSPACED,
@@ -117,9 +117,11 @@ static int find_rule(struct tokenizer *t, const struct gguf *file, const struct 
 static int read_flags(struct tokenizer *t, const struct gguf *file, struct error *err)
 {
     t->adds_bos = !t->rule || t->rule->add_bos;
+    t->ignores_merges = t->rule && t->rule->ignore_merges;
     /* SentencePiece's default, which Gemma's vocabulary does not follow; not all of its files say so. */
     t->adds_space = t->vocab.model == VOCAB_CHAR_SCORES && tokenizer_find_marker(t, "<start_of_turn>") < 0;
     if (gguf_get_bool(file, "tokenizer.ggml.add_bos_token", &t->adds_bos, err) < 0 ||
+        gguf_get_bool(file, TOKEN_KEY_IGNORE_MERGES, &t->ignores_merges, err) < 0 ||
         (!t->rule && gguf_get_bool(file, "tokenizer.ggml.add_space_prefix", &t->adds_space, err) < 0))
         return -1;
     struct gguf_string scheme;
@@ -243,7 +245,7 @@ static int encode_bytes(struct tokenizer *t, struct slice text, struct token_lis
     struct slice piece;
     int found;
     while ((found = splitter_next(t->splitter, &piece, err)) > 0) {
-        int32_t whole = t->rule->ignore_merges ? vocab_find(&t->vocab, piece) : -1;
+        int32_t whole = t->ignores_merges ? vocab_find(&t->vocab, piece) : -1;
         if (whole >= 0) {
             token_list_add(list, whole);
             continue;

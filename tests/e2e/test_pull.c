@@ -288,6 +288,17 @@ static void does_not_resume_without_hash(void **state)
     assert_pulled(pull(NAME));
 }
 
+static void checks_the_length_without_hash(void **state)
+{
+    (void)state;
+    struct http_route cut = model_route(AT_MAIN);
+    cut.cut_after = N_MODEL - 1;
+    cut.ignores_range = true;
+    http_add(hub, cut);
+    assert_int_equal(pull(NAME " --retries 0").status, 1);
+    assert_int_not_equal(access(output, F_OK), 0);
+}
+
 static void starts_over_if_range_is_ignored(void **state)
 {
     (void)state;
@@ -718,6 +729,7 @@ int main(void)
         TEST(resumes_earlier_run),
         TEST(copes_with_any_leftover),
         TEST(does_not_resume_without_hash),
+        TEST(checks_the_length_without_hash),
         TEST(starts_over_if_range_is_ignored),
         TEST(refuses_wrong_range),
         TEST(retries_busy_server_then_gives_up),

@@ -136,7 +136,7 @@ static void refuses_other_tokenizers(void **state)
     static const struct refusal cases[] = {
         { "llama", "{'model':{'type':'Unigram'}}", "tokenizer model 'Unigram'" },
         { "llama", "{'model':{'end_of_word_suffix':'</w>'}}", "end_of_word_suffix" },
-        { "llama", "{'model':{'ignore_merges':true}}", "ignore_merges" },
+        { "phi3", "{'model':{'ignore_merges':true}}", "ignore_merges" },
         { "llama", "{'normalizer':{'type':'Lowercase'}}", "'Lowercase Digits(individual) ByteLevel(regex)'" },
         { "qwen3", "{'normalizer':null}", "steps 'Split ByteLevel'" },
         { "qwen3", "{'pre_tokenizer':{'type':'Split','behavior':'Isolated','pattern':{'Regex':'[a-z]+'}}}",

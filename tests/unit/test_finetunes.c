@@ -78,6 +78,26 @@ static void an_added_marker_shows_in_an_answer_and_cannot_be_typed(void **state)
     }
 }
 
+/* No merge leads to this word. Some of Llama 3's and SmolLM3's tokens are like that. */
+static void ignore_merges_is_as_the_checkpoint_says(void **state)
+{
+    (void)state;
+    static const char *const fixtures[] = { "smollm3", "llama3", "granite", "lfm2", "qwen3", "llama" };
+    for (size_t i = 0; i < 2 * COUNT_OF(fixtures); i++) {
+        const char *patch = support_format("{'model': {'ignore_merges': %s, 'vocab': {'zqzq': 381}}}",
+                                           i % 2 ? "true" : "false");
+        struct tokenizer *tokenizer = open_with(fixtures[i / 2], patch, "'content': '[HOT]'");
+        assert_int_equal(vocabulary_encode(tokenizer, slice_of("zqzq"), ENCODE_TEXT).ids[0] == 381, i % 2);
+        tokenizer_close(tokenizer);
+    }
+    json_t *published = vocabulary_recorded("llama-bpe");
+    vocabulary_add(published, "zqzq", TOKEN_TYPE_NORMAL);
+    json_object_set_new(published, "pre", json_string("smaug-bpe"));
+    struct tokenizer *tokenizer = vocabulary_open(vocabulary_write(published));
+    assert_int_equal(vocabulary_encode(tokenizer, slice_of("zqzq"), ENCODE_TEXT).n_ids, 1);
+    tokenizer_close(tokenizer);
+}
+
 static void what_cannot_be_followed_is_refused_by_name(void **state)
 {
     (void)state;
@@ -147,6 +167,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(added_words_are_cut_out_as_their_flags_say),
         cmocka_unit_test(an_added_marker_shows_in_an_answer_and_cannot_be_typed),
+        cmocka_unit_test(ignore_merges_is_as_the_checkpoint_says),
         cmocka_unit_test(what_cannot_be_followed_is_refused_by_name),
         cmocka_unit_test(ollamas_vocabularies_are_read),
         cmocka_unit_test(the_newest_pre_tokenizers_cut_as_their_originals),

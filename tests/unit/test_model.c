@@ -117,9 +117,10 @@ static void long_rope_follows_the_context(void **state)
 static void gemma3_reads_ollamas_spellings(void **state)
 {
     const struct model *model =
-        load(state, STUB_GEMMA3 ".attention.sliding_window_pattern=2 .attention.layer_norm_rms_epsilon "
-                                ".rope.global.freq_base=1000000 .rope.local.freq_base=100 "
-                                ".rope.scaling.factor=8.0 v.blk.0.attn_q:4 mm.projection:4");
+        load(state,
+             STUB_GEMMA3 ".attention.sliding_window_pattern=2 .attention.layer_norm_rms_epsilon "
+                         ".rope.global.freq_base=1000000 .rope.local.freq_base=100 "
+                         ".rope.scaling.factor=8.0 v.blk.0.attn_q:4 mm.projection:4 model.vision_tower.w:4");
     const struct attention *local = &model->layers[0].attn, *global = &model->layers[1].attn;
     assert_true(local->window == 16 && global->window == 0 && global->kv_offset == 0);
     assert_near(model->ropes[local->rope].frequency[1], 0.1);

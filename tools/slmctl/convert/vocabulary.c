@@ -18,6 +18,7 @@ struct tokenizer_kind {
     bool scored;             /* the order of merges is stored as a score per token */
     bool space_prefix;
     const char *prepend_scheme; /* if the Metaspace pre-tokenizer adds that space, and not the normalizer */
+    bool ignores_merges;
 };
 
 struct vocabulary {
@@ -135,7 +136,7 @@ static int recognise_bytes(struct tokenizer_kind *kind, const struct steps *step
             return refuse_steps(steps, err);
         pre = rule->name;
         if (strcmp(pre, "llama-bpe") == 0)
-            pre = family & LFM ? "lfm2" : family & GRANITE ? "dbrx" : family == SMOLLM3 ? "smaug-bpe" : pre;
+            pre = family & LFM ? "lfm2" : family & GRANITE ? "dbrx" : pre;
     } else if (steps_are(steps, "Digits(individual) ByteLevel(regex)")) {
         pre = "smollm";
     } else if (steps_are(steps, "ByteLevel(regex)")) {
@@ -166,9 +167,8 @@ static int recognise_kind(struct tokenizer_kind *kind, const json_t *tokenizer, 
     bool characters = json_is_true(member(model, "byte_fallback"));
     if ((characters ? recognise_characters : recognise_bytes)(kind, &steps, family, err) < 0)
         return -1;
-    /* Vocabularies exported from tiktoken, which all have a Split step, set this or not by the exporter's
-     * age. */
-    if (json_is_true(member(model, "ignore_merges")) && !steps.pattern)
+    kind->ignores_merges = json_is_true(member(model, "ignore_merges"));
+    if (kind->ignores_merges && characters)
         return error_set(err, ERR_UNSUPPORTED, "ignore_merges is not supported with these steps: %s",
                          steps.text);
     return 0;
@@ -553,6 +553,7 @@ static int read_and_put(struct vocabulary *vocab, enum family_id family, struct 
     gguf_put_string(vocab->writer, "tokenizer.ggml.model", vocab->kind.model);
     gguf_put_string(vocab->writer, "tokenizer.ggml.pre", vocab->kind.pre);
     gguf_put_bool(vocab->writer, "tokenizer.ggml.add_space_prefix", vocab->kind.space_prefix);
+    gguf_put_bool(vocab->writer, TOKEN_KEY_IGNORE_MERGES, vocab->kind.ignores_merges);
     if (vocab->kind.prepend_scheme)
         gguf_put_string(vocab->writer, TOKEN_KEY_METASPACE, vocab->kind.prepend_scheme);
     put_special_ids(vocab);
