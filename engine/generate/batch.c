@@ -1,5 +1,5 @@
 /* Every decoding job is in every pass, unless its probe has to wait for room. The rest of it goes to prompts
- * or, if none is waiting, to drafts. */
+ * or, if none is waiting, to drafts; and what is still left to the probes that are foreseen. */
 #include "generate/batch.h"
 
 #include <assert.h>
@@ -162,6 +162,16 @@ static void add_drafts(const struct group *group, uint32_t n_tokens)
     }
 }
 
+static void add_span(struct batch *batch, struct engine_job *job, struct span span)
+{
+    span.lora = job->key.adapter ? &job->adapter->lora : NULL;
+    batch->jobs[batch->n_spans] = job;
+    batch->spans[batch->n_spans++] = span;
+    batch->n_tokens += span.n_tokens;
+    batch->n_prompt_tokens += span.is_prompt ? span.n_tokens : 0;
+    batch->n_logits += span.n_logits;
+}
+
 static void add_spans(struct batch *batch, const struct group *group)
 {
     for (size_t i = 0; i < group->n_jobs; i++) {
@@ -169,13 +179,30 @@ static void add_spans(struct batch *batch, const struct group *group)
             continue;
         struct engine_job *job = group->jobs[i];
         uint32_t room = job_is_prefilling(job) ? job->next_snapshot - job->n_computed : UINT32_MAX;
-        struct span span = job_next_span(job, min_size(group->n_tokens[i], room));
-        span.lora = job->key.adapter ? &job->adapter->lora : NULL;
-        batch->jobs[batch->n_spans] = job;
-        batch->spans[batch->n_spans++] = span;
-        batch->n_tokens += span.n_tokens;
-        batch->n_prompt_tokens += span.is_prompt ? span.n_tokens : 0;
+        add_span(batch, job, job_next_span(job, min_size(group->n_tokens[i], room)));
         batch->n_drafts += job->n_drafts;
+    }
+}
+
+/* Each saves the job a pass, and borrows the place of a request that is not there. */
+static void add_foreseen_probes(struct batch *batch, struct engine_job *job)
+{
+    const struct choice *choice = &job->constraint->choice;
+    for (const struct foreseen_probe *probe = choice->foreseen; probe < choice->foreseen + choice->n_foreseen;
+         probe++) {
+        bool fits = batch->n_logits + probe->n_ids <= BATCH_MIN_LOGITS &&
+                    batch->n_tokens + probe->n_ids <= FORWARD_MAX_TOKENS;
+        struct kv_sequence *fork =
+            fits ? kv_sequence_fork(job->sequence, job->n_ids, job->n_ids + probe->n_ids) : NULL;
+        if (!fork)
+            return;
+        batch->forks[batch->n_spans] = (struct batch_fork){ fork, *probe };
+        add_span(batch, job,
+                 (struct span){ .kv = kv_sequence_prepare(fork, job->n_ids, probe->n_ids),
+                                .ids = batch->forks[batch->n_spans].probe.ids,
+                                .n_tokens = probe->n_ids,
+                                .first_position = job->n_ids,
+                                .n_logits = probe->n_ids });
     }
 }
 
@@ -201,4 +228,7 @@ void batch_fill(struct batch *batch, struct engine_job *const *jobs, size_t n_jo
     *batch = (struct batch){ 0 };
     add_spans(batch, &answers);
     add_spans(batch, &prompts);
+    for (size_t i = 0; i < answers.n_jobs; i++)
+        if (answers.n_tokens[i] > 0 && job_is_probing(answers.jobs[i]))
+            add_foreseen_probes(batch, answers.jobs[i]);
 }

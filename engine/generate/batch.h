@@ -12,8 +12,14 @@
 struct batch {
     struct span spans[ENGINE_MAX_PARALLEL];
     struct engine_job *jobs[ENGINE_MAX_PARALLEL];
+    /* After a job's own span may come the probes that it foresees. The caller closes their sequences. */
+    struct batch_fork {
+        struct kv_sequence *sequence; /* NULL for any other span */
+        struct foreseen_probe probe;
+    } forks[ENGINE_MAX_PARALLEL];
     size_t n_spans;
     uint32_t n_tokens, n_prompt_tokens, n_drafts; /* the first includes the others */
+    uint32_t n_logits;
 };
 
 /* `jobs` are all that run, oldest first. Makes at least one span. */

@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "generate/batch.h"
@@ -252,12 +253,22 @@ static void take_tokens(struct scheduler *scheduler, const struct batch *batch, 
 /* Only the last row can settle the choice, and so add tokens. */
 static void take_probe(struct scheduler *scheduler, struct engine_job *job, float *logits, uint32_t n_rows)
 {
-    kv_sequence_rewind(job->sequence);
-    job->n_ahead = 0;
     for (size_t row = 0; row < n_rows; row++) {
         struct token_list ids = pick(scheduler, job, logits + row * scheduler->setup.model->n_vocab);
         job_follow_constraint(job, &ids);
     }
+}
+
+/* The rows are of use if the job has indeed come to this probe. */
+static void take_foreseen_probe(struct scheduler *scheduler, struct engine_job *job, const struct span *span,
+                                float *logits)
+{
+    const struct choice *choice = &job->constraint->choice;
+    if (job->sequence && job_is_probing(job) && job->n_ids == span->first_position &&
+        choice->n_probe == span->n_tokens &&
+        memcmp(choice->probe, span->ids, span->n_tokens * sizeof *span->ids) == 0)
+        take_probe(scheduler, job, logits + (choice->depth - 1) * scheduler->setup.model->n_vocab,
+                   span->n_tokens - (choice->depth - 1));
 }
 
 static void use_pass(struct scheduler *scheduler, const struct batch *batch, float *logits, double pass_ms)
@@ -269,17 +280,22 @@ static void use_pass(struct scheduler *scheduler, const struct batch *batch, flo
         if (span->is_prompt) {
             prefix_cache_add(&scheduler->cache, job->key, job->ids, job->n_computed, span->kv);
             drafter_note_prompt(&job->drafter, span->n_tokens);
-        } else {
+        } else if (!batch->forks[i].sequence) {
             job->usage.forward_ms += pass_ms;
         }
         if (span->is_prompt && job->n_computed == job->next_snapshot) {
             prefix_cache_save(&scheduler->cache, job->key, job->ids, span->kv);
             job->last_snapshot = job->n_computed;
         }
-        if (job_is_probing(job))
+        if (batch->forks[i].sequence) {
+            take_foreseen_probe(scheduler, job, span, logits);
+        } else if (job_is_probing(job)) {
+            kv_sequence_rewind(job->sequence);
+            job->n_ahead = 0;
             take_probe(scheduler, job, logits, span->n_logits);
-        else if (span->n_logits > 0)
+        } else if (span->n_logits > 0) {
             take_tokens(scheduler, batch, job, logits, draft_ms);
+        }
         logits += (size_t)span->n_logits * scheduler->setup.model->n_vocab;
     }
 }
@@ -296,10 +312,13 @@ size_t scheduler_step(struct scheduler *scheduler)
     batch_fill(&batch, scheduler->running, scheduler->n_running, &scheduler->cache);
     double start_ms = monotonic_ms();
     float *logits = forward_run(scheduler->forward, batch.spans, batch.n_spans);
+    for (size_t i = 0; i < batch.n_spans; i++)
+        kv_sequence_close(batch.forks[i].sequence);
     if (logits)
         use_pass(scheduler, &batch, logits, monotonic_ms() - start_ms);
     for (size_t i = 0; !logits && i < batch.n_spans; i++)
-        job_end(batch.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
+        if (batch.jobs[i]->sequence)
+            job_end(batch.jobs[i], FINISH_FAILED, UNREADABLE_MODEL);
     forget_ended_jobs(scheduler);
     return scheduler->n_running;
 }

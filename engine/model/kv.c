@@ -310,6 +310,13 @@ struct kv_sequence *kv_sequence_open(struct kv_pool *pool, uint32_t n_positions)
     return kv_sequence_open_after(pool, n_positions, &(struct kv_prefix){ 0 });
 }
 
+struct kv_sequence *kv_sequence_fork(struct kv_sequence *sequence, uint32_t n_computed, uint32_t n_positions)
+{
+    struct kv_prefix prefix = { .n_positions = n_computed };
+    memcpy(prefix.pages, sequence->view.pages, sizeof prefix.pages);
+    return sequence->view.state ? NULL : kv_sequence_open_after(sequence->pool, n_positions, &prefix);
+}
+
 void kv_sequence_close(struct kv_sequence *sequence)
 {
     if (!sequence)

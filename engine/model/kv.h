@@ -59,6 +59,8 @@ struct kv_sequence *kv_sequence_open(struct kv_pool *pool, uint32_t n_positions)
 /* The same, to go on from a shorter prefix. Pages that sequences share count once. */
 struct kv_sequence *kv_sequence_open_after(struct kv_pool *pool, uint32_t n_positions,
                                            const struct kv_prefix *prefix);
+/* The same, to go on from the n_computed positions that `sequence` has. Also NULL with a recurrent state. */
+struct kv_sequence *kv_sequence_fork(struct kv_sequence *sequence, uint32_t n_computed, uint32_t n_positions);
 void kv_sequence_close(struct kv_sequence *sequence);
 /* Moves on from the n_computed positions that the sequence has to a longer prefix. Whole pages are shared,
  * and a partly used one is copied. Cannot fail. */

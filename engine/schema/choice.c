@@ -307,6 +307,40 @@ static const struct option *next_to_follow(const struct choice *choice)
     return sum_scores(choice, false) < NEGLIGIBLE_SHARE * sum_scores(choice, true) ? NULL : best[0];
 }
 
+/* Of the unfinished options, the likeliest that has come none of the ways; NULL if there is none. */
+static const struct option *find_rival(const struct choice *choice, const uint64_t *ways, size_t n_ways)
+{
+    const struct option *best = NULL;
+    for (const struct option *option = choice->options; option < choice->options + choice->n_options;
+         option++) {
+        bool is_new = !option_is_scored(option);
+        for (size_t i = 0; i < n_ways; i++)
+            is_new &= option->way != ways[i];
+        best = is_new && (!best || option->score > best->score) ? option : best;
+    }
+    return best;
+}
+
+/* What next_to_follow will give after `next`, if the later tokens of each option hold no surprise. */
+static void foresee_probes(struct choice *choice, const struct option *next, struct token_table *tokens)
+{
+    uint64_t ways[1 + CHOICE_MAX_FORESEEN] = { next->way };
+    choice->n_foreseen = 0;
+    if (choice->is_call && !choice->is_drawn)
+        return;
+    double least = NEGLIGIBLE_SHARE * (sum_scores(choice, true) + exp(next->score));
+    while (choice->n_foreseen < CHOICE_MAX_FORESEEN && choice->n_probes + choice->n_foreseen < MAX_PROBES) {
+        const struct option *rival = find_rival(choice, ways, 1 + choice->n_foreseen);
+        if (!rival || exp(rival->score) < least || rival->n_steps - 1 > CHOICE_MAX_FORESEEN_PROBE)
+            return;
+        struct foreseen_probe *probe = &choice->foreseen[choice->n_foreseen++];
+        ways[choice->n_foreseen] = rival->way;
+        choice_encode(choice, rival, tokens);
+        probe->n_ids = rival->n_steps - 1;
+        memcpy(probe->ids, tokens->encoded.ids + choice->n_common, probe->n_ids * sizeof *probe->ids);
+    }
+}
+
 bool choice_score(struct choice *choice, const struct row *row, struct token_table *tokens)
 {
     score_row(choice, row, tokens);
@@ -323,6 +357,7 @@ bool choice_score(struct choice *choice, const struct row *row, struct token_tab
     memcpy(choice->probe, tokens->encoded.ids + choice->n_common, choice->n_probe * sizeof *choice->probe);
     choice->depth = next->n_scored;
     choice->way = next->way;
+    foresee_probes(choice, next, tokens);
     return false;
 }
 

@@ -8,6 +8,8 @@
 
 #define CHOICE_MAX_OPTIONS (SCHEMA_MAX_LITERALS + 1)
 #define CHOICE_MAX_PROBE 64 /* tokens */
+#define CHOICE_MAX_FORESEEN 3
+#define CHOICE_MAX_FORESEEN_PROBE 4 /* tokens */
 
 /* How an option's score ends, after its exact tokens. */
 enum option_tail {
@@ -49,6 +51,12 @@ struct choice {
     int32_t probe[CHOICE_MAX_PROBE];
     size_t n_probe, depth;
     uint64_t way;
+    /* The probes that are likely to come after this one, in that order. They may share its pass. */
+    struct foreseen_probe {
+        int32_t ids[CHOICE_MAX_FORESEEN_PROBE];
+        uint32_t n_ids;
+    } foreseen[CHOICE_MAX_FORESEEN];
+    size_t n_foreseen;
     size_t n_options;
     struct option options[CHOICE_MAX_OPTIONS];
 };

@@ -247,6 +247,38 @@ static void a_long_list_takes_few_more_passes(void **state)
     engine_close(engine);
 }
 
+/* The prompts end at various places in a page, and beyond the windows of the families that have one. */
+static void labels_are_probed_in_one_pass_with_the_same_result(void **state)
+{
+    (void)state;
+    static struct outcome outcomes[2];
+    const char *schema =
+        schemas_quote("{'items': {'enum': ['leak', 'fire', 'firm', 'jam', 'ok']}, 'minItems': 2, "
+                      "'maxItems': 2, 'type': 'array'}");
+    struct error err;
+    for (const char *const *name = support_tiny_names; *name; name++) {
+        size_t n_passes[2] = { 0, 0 };
+        const char *path = support_tiny_model(*name, "q8_0");
+        struct engine *engines[2] = { open_engine(path, 1), open_engine(path, 4) };
+        for (uint64_t seed = 0; seed < 8; seed++) {
+            struct engine_request request = generate_request(generate_text(26 + 5 * seed, seed), 40, seed);
+            request.schema = schema;
+            request.raw = true;
+            request.sampling.temperature = (float)(seed % 2);
+            for (size_t i = 0; i < 2; i++) {
+                assert_int_equal(generate_submit(engines[i], request, &outcomes[i], &err), 0);
+                while (engine_step(engines[i]) > 0)
+                    n_passes[i]++;
+            }
+            assert_int_equal(outcomes[0].n_confidences, 2);
+            generate_assert_same(&outcomes[0], &outcomes[1]);
+        }
+        assert_true(support_tiny_is_recurrent(*name) || 4 * n_passes[1] < 3 * n_passes[0]);
+        engine_close(engines[0]);
+        engine_close(engines[1]);
+    }
+}
+
 /* The example shows one key to a line, and the keys in another order than the schemas have. */
 static void a_real_model_writes_the_value_that_it_would_freely(void **state)
 {
@@ -425,6 +457,7 @@ int main(void)
         cmocka_unit_test(a_thought_leaves_room_for_the_answer),
         cmocka_unit_test(confidences_end_at_their_limits),
         cmocka_unit_test(forced_tokens_share_a_pass),
+        cmocka_unit_test(labels_are_probed_in_one_pass_with_the_same_result),
         cmocka_unit_test(a_long_list_takes_few_more_passes),
         cmocka_unit_test(a_real_model_writes_the_value_that_it_would_freely),
         cmocka_unit_test(company_and_drafts_change_nothing),
