@@ -117,8 +117,12 @@ static const struct chat_format *recognise(struct slice jinja, const struct toke
         for (size_t i = 0; matches && i < MAX_CLUES && row->clues[i]; i++)
             matches =
                 by_template ? slice_contains(jinja, row->clues[i]) : has_marker(tokenizer, row->clues[i]);
-        if (matches)
-            return row->format ? format_by_name(row->format) : NULL;
+        if (!matches)
+            continue;
+        /* Unsloth's templates of LFM are bare ChatML, so only the vocabulary shows how it calls tools. */
+        if (row->format && strcmp(row->format, "chatml") == 0 && has_marker(tokenizer, "<|tool_call_start|>"))
+            return format_by_name("lfm2");
+        return row->format ? format_by_name(row->format) : NULL;
     }
     return NULL;
 }

@@ -202,6 +202,20 @@ static void a_name_comes_before_the_template_and_that_before_the_vocabulary(void
     assert_chosen("qwen3", "<|im_start|> enable_thinking", "chatml", "chatml");
 }
 
+static void lfm_keeps_its_tool_calls_under_a_bare_template(void **state)
+{
+    (void)state;
+    struct tokenizer *tokenizer = chats_open_tokenizer("lfm2");
+    struct chat *chat = chats_open(
+        tokenizer,
+        "{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+        "{% endfor %}<|im_start|>assistant{{ '\n' }}",
+        NULL);
+    assert_ptr_equal(chat_call_syntax(chat), &call_syntax_lfm);
+    chat_close(chat);
+    tokenizer_close(tokenizer);
+}
+
 /* Prompts that no real template vouches for, or that depart from one. */
 static void other_prompts_are_as_documented(void **state)
 {
@@ -372,6 +386,7 @@ int main(void)
         cmocka_unit_test(smollm2s_own_file_is_recognised_and_rendered),
         cmocka_unit_test(a_format_that_cannot_work_says_how_to_choose_another),
         cmocka_unit_test(a_name_comes_before_the_template_and_that_before_the_vocabulary),
+        cmocka_unit_test(lfm_keeps_its_tool_calls_under_a_bare_template),
         cmocka_unit_test(other_prompts_are_as_documented),
         cmocka_unit_test(early_phi3_gets_its_bos_and_keeps_system_messages),
         cmocka_unit_test(a_chat_that_cannot_be_expressed_says_why),
