@@ -27,6 +27,13 @@ $(FUZZ)/fuzz_%: $(call fuzz_objects,$(addprefix tests/fuzz/,fuzz_%.c harness.c c
     $(call fuzz_objects,$(FUZZ_CHECKED) tests/support/validator.c) $(DAEMON_ARCHIVES)
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -no-pie -Wl,--as-needed -o $@ $^ -lcmocka $(DAEMON_LIBS) -lgomp
 
+FUZZ_READERS = $(filter-out %/poppler.c %/update.c %/vectors.c %/manual.c,$(call sources,tools/slmctl/index))
+# An empty array of theirs is NULL, and ends at NULL + 0.
+$(call fuzz_objects,$(FUZZ_READERS)): FUZZ_FLAGS += -fno-sanitize=pointer-overflow
+$(FUZZ)/fuzz_manual: $(call fuzz_objects,tests/fuzz/fuzz_manual.c tests/fuzz/harness.c $(FUZZ_READERS)) \
+    $(call fuzz_objects,daemon/search/grounding.c) $(BUILD)/libslmctl.a $(COMMON_ARCHIVES)
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -no-pie -Wl,--as-needed -o $@ $^ $(SLMCTL_LIBS) -lgomp
+
 $(FUZZ)/seeds.made: tests/fuzz/seeds.py $(BUILD)/slmctl $(wildcard tests/recorded/* conf/*.yaml conf/*/*.yaml)
 	tests/fuzz/seeds.py $(BUILD)/slmctl $(FUZZ)
 	@touch $@

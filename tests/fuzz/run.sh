@@ -10,6 +10,7 @@ case $name in
 config) max_bytes=2048 runs=10000 ;;
 gguf) max_bytes=16384 runs=8000 ;;
 input) max_bytes=1024 runs=20000 ;;
+manual) max_bytes=2048 runs=4000 ;;
 pattern) max_bytes=256 runs=6000 ;;
 request) max_bytes=2048 runs=20000 ;;
 safetensors) max_bytes=1024 runs=20000 ;;

@@ -22,6 +22,7 @@ JSON_WORDS += ["0", "-1", "0.5", "1e308", "-1e-308", *map(str, (2**32, 2**53 + 1
 YAML_WORDS = ["&a ", "*a", "<<: ", "---\n", "- ", ": ", "\n  ", "\n    ", "|-\n", "? ", "!!str ", "0x1f"]
 YAML_WORDS += ["{payload}", "{payload.a}", "{topic}", "{node}", "{client}", "{1}", "{{", "$share/"]
 YAML_WORDS += [*"~#+\ufeff\xa0"]
+MARKUP_WORDS = ["<!--", "-->", "~~", "```", "|---|", "\n# ", "\n\n", "====", "<td>", "<tr>", "<table>", "<li>"]
 # Marks that combine, letters that compose, digits and spaces that are not ASCII, and the sign for a space.
 TEXT_WORDS = [*"\u0301\u0323\u0344\u0390\u1100\u1161\u11a7\u11a8\uac00\ufb2c\U0001d160"]
 TEXT_WORDS += [*"\u0663\u00bd\x85\u180e\u3000\u2581", "'LL"]
@@ -153,6 +154,19 @@ def input_seeds() -> Iterator[bytes]:
     yield "hot".encode("utf-16")
 
 
+def manual_seeds() -> Iterator[bytes]:
+    text = Path("conf/examples/pump-manual.md").read_text()
+    yield from (f"{reader}{text[at : at + 1900]}".encode() for reader in "mtp" for at in (0, 1900))
+    yield b'csep=;\nCode;Cause;Limit\nE-1;"Seal\nleaks";2 bar\nE-2;;3-5\n'
+    yield b"h<h1>Oil</h1><ol start=3><li>10<sup>7</sup><del>5</del></ol><pre> a\n b</pre><dl><dt>a<dd>b</dl>"
+    yield b"h<table><caption>A</caption><tr><th colspan=2>B<th>C<tr><td rowspan=2>1<td>2<td>3<tr><td>4</table>"
+    # The control bytes are those of fuzz_manual.c.
+    rows = "\1\2Code\t\2Cause\t\2Limit\t\2\n\1E-1\tSeal\t2 bar\n\1E-2\tFan\t10\4\x18\7\xfc7\7\4\4(\n\1"
+    contents = "Contents\n1 Oil . . . . . 2\n2 Fan . . . . . 3\n3 Seal . . . . . 4\n"
+    page = "Pump\n\n\4@{0} Oil\4(\n\nAdd 3-\n5 litres.\n\n{1}\n\n\n{0}"
+    yield "\f".join(["p" + contents, *(page.format(i, rows) for i in range(1, 5))]).encode("latin-1")
+
+
 def config_seeds() -> Iterator[bytes]:
     for path in [*sorted(Path("conf").rglob("*.yaml")), Path("tests/fuzz/request.yaml")]:
         text = path.read_bytes()
@@ -215,6 +229,7 @@ def main(slmctl: str, directory: Path) -> None:
     request_words = words_in("daemon/config/field.c", "daemon/request/parse*.c", *SCHEMA_SOURCES)
     write(seeds, "request", request_seeds(), members(request_words) + added_tokens())
     write(seeds, "input", input_seeds(), JSON_WORDS)
+    write(seeds, "manual", manual_seeds(), words_in("tools/slmctl/index/*.c") + TEXT_WORDS + MARKUP_WORDS)
     keys = words_in("daemon/config/*.c", "daemon/util/units.c", "daemon/mqtt/url.c")
     write(
         seeds, "config", config_seeds(), [key.split(".")[-1] or key for key in keys] + YAML_WORDS + JSON_WORDS
