@@ -209,6 +209,31 @@ static void each_part_of_a_table_has_its_caption_and_what_may_be_its_header(void
         "3|3\n");
 }
 
+static void a_first_row_that_is_no_header_is_not_repeated(void **state)
+{
+    (void)state;
+    static const char *const first_rows[] = {
+        "<tr><td>Question:<td>Why does the first pump of the two never start in winter?",
+        "<tr><td>z<td>First switch off",
+    };
+    for (size_t i = 0; i < COUNT_OF(first_rows); i++) {
+        manuals_write("a.html", support_format("<table>%s%s</table>", first_rows[i],
+                                               repeat("<tr><td>z<td>Keep it dry", 100)));
+        manuals_passages("a.html");
+        assert_string_equal(
+            manuals_sql("one.db", "SELECT count(*) > 1, sum(text LIKE '%first%') FROM passages"), "1|1\n");
+    }
+}
+
+static void a_boxed_title_stays_with_what_follows(void **state)
+{
+    (void)state;
+    const char *prose = repeat("It sets a speed. ", 31);
+    manuals_write("a.html", support_format("<p>%s<table><tr><td>P33 Limit<td>150</table><p>Raise it. %s",
+                                           prose, prose));
+    support_assert_contains(manuals_passages("a.html"), "0||P33 Limit  150\n\nRaise it.");
+}
+
 static void markdown_loses_only_what_a_reader_does_not_see(void **state)
 {
     (void)state;
@@ -285,6 +310,8 @@ int main(void)
         cmocka_unit_test(every_way_of_saving_a_table_gives_the_same_rows),
         cmocka_unit_test(a_row_is_cut_only_if_it_must_be_and_keeps_its_first_cell),
         cmocka_unit_test(each_part_of_a_table_has_its_caption_and_what_may_be_its_header),
+        cmocka_unit_test(a_first_row_that_is_no_header_is_not_repeated),
+        cmocka_unit_test(a_boxed_title_stays_with_what_follows),
         cmocka_unit_test(markdown_loses_only_what_a_reader_does_not_see),
         cmocka_unit_test(plain_text_keeps_what_only_looks_like_furniture),
         cmocka_unit_test(html_is_read_as_a_browser_shows_it),

@@ -25,8 +25,9 @@ enum seam {
     SEAM_WORD,
     SEAM_LINE,
     SEAM_SENTENCE,
+    SEAM_PARAGRAPH, /* one that is no sentence may be the title of the next */
     SEAM_SENTENCE_AND_LINE,
-    SEAM_PARAGRAPH
+    SEAM_SENTENCE_AND_PARAGRAPH
 };
 
 struct cutter {
@@ -67,9 +68,10 @@ static enum seam seam_at(struct slice text, size_t at)
     struct slice line = line_end ? slice_from(before, (size_t)(line_end + 1 - before.text)) : before;
     if (last == ':' || text_is_signal_word(line) || (after.n_bytes > 1 && after.text[1] == ' '))
         return SEAM_WORD;
-    if (after.n_bytes > 1 && after.text[1] == '\n')
-        return SEAM_PARAGRAPH;
-    return ends_sentence || ends_wide_sentence ? SEAM_SENTENCE_AND_LINE : SEAM_LINE;
+    bool ends_paragraph = after.n_bytes > 1 && after.text[1] == '\n';
+    if (ends_sentence || ends_wide_sentence)
+        return ends_paragraph ? SEAM_SENTENCE_AND_PARAGRAPH : SEAM_SENTENCE_AND_LINE;
+    return ends_paragraph ? SEAM_PARAGRAPH : SEAM_LINE;
 }
 
 /* The best seam that leaves neither side a scrap; of equals, the nearest to an even split. */

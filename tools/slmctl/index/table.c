@@ -221,6 +221,22 @@ static void mark_caption(struct outline *outline)
         line->is_caption = line->text.n_bytes <= 2 * MAX_LABEL_BYTES && !text_count_trailing(line->text, ".");
 }
 
+/* Repeating a list's first item, or a first question, would pair it with rows that it has nothing to do with.
+ */
+static bool may_be_header(const struct table *table, size_t row)
+{
+    struct slice first = text_at(table, row, 0);
+    if (text_has_digit(first) || (first.n_bytes > 0 && slice_equals(first, text_at(table, row + 1, 0)) &&
+                                  !spans_from_above(table, row + 1, 0)))
+        return false;
+    for (size_t column = 0; column < table->n_columns; column++) {
+        struct slice text = text_at(table, row, column);
+        if (text.n_bytes > MAX_LABEL_BYTES && text_count_trailing(text, ".?!"))
+            return false;
+    }
+    return true;
+}
+
 void table_write(const struct table *table, struct outline *outline)
 {
     struct buffer line = { 0 };
@@ -229,6 +245,8 @@ void table_write(const struct table *table, struct outline *outline)
     bool omits_header = table->names && rows_show_every_name(table);
     /* A first row that is not sure to be a header may still be one. */
     size_t first = table->names ? SIZE_MAX : table_first_full_row(table);
+    /* One row alone is a box around some text, often the title of what follows. */
+    enum line_kind kind = table->n_rows == 1 && !table->names ? LINE_TEXT : LINE_ROW;
     outline_add_blank(outline);
     mark_caption(outline);
     for (size_t row = 0; row < table->n_rows; row++, line.n_bytes = 0) {
@@ -248,8 +266,9 @@ void table_write(const struct table *table, struct outline *outline)
             buffer_add(&line, group);
             buffer_put(&line, ")");
         }
-        outline_add(outline, LINE_ROW, buffer_slice(&line))->is_caption =
-            row == first && line.n_bytes <= MAX_REPEATED_BYTES && !text_has_digit(text_at(table, row, 0));
+        outline_add(outline, kind, buffer_slice(&line))->is_caption = kind == LINE_ROW && row == first &&
+                                                                      line.n_bytes <= MAX_REPEATED_BYTES &&
+                                                                      may_be_header(table, row);
     }
     outline_add_blank(outline);
     free(line.text);
