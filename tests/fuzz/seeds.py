@@ -22,7 +22,20 @@ JSON_WORDS += ["0", "-1", "0.5", "1e308", "-1e-308", *map(str, (2**32, 2**53 + 1
 YAML_WORDS = ["&a ", "*a", "<<: ", "---\n", "- ", ": ", "\n  ", "\n    ", "|-\n", "? ", "!!str ", "0x1f"]
 YAML_WORDS += ["{payload}", "{payload.a}", "{topic}", "{node}", "{client}", "{1}", "{{", "$share/"]
 YAML_WORDS += [*"~#+\ufeff\xa0"]
-MARKUP_WORDS = ["<!--", "-->", "~~", "```", "|---|", "\n# ", "\n\n", "====", "<td>", "<tr>", "<table>", "<li>"]
+MARKUP_WORDS = [
+    "<!--",
+    "-->",
+    "~~",
+    "```",
+    "|---|",
+    "\n# ",
+    "\n\n",
+    "====",
+    "<td>",
+    "<tr>",
+    "<table>",
+    "<li>",
+]
 # Marks that combine, letters that compose, digits and spaces that are not ASCII, and the sign for a space.
 TEXT_WORDS = [*"\u0301\u0323\u0344\u0390\u1100\u1161\u11a7\u11a8\uac00\ufb2c\U0001d160"]
 TEXT_WORDS += [*"\u0663\u00bd\x85\u180e\u3000\u2581", "'LL"]

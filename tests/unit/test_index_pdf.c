@@ -230,6 +230,14 @@ static void a_list_of_values_has_no_header(void **state)
                         "1||Make  Acme\nMass  5 kg\n");
 }
 
+static void stacked_values_are_not_put_beside_the_wrong_label(void **state)
+{
+    (void)state;
+    assert_string_equal(passages_of_pdf(support_format("%%\n%s%s", row_at("H 10", 720, "Mass|5 kg", true),
+                                                       row_at("H 10", 694, "208 V~400 V|56 A~29 A", true))),
+                        "1||Mass  5 kg\n208 V\n 400 V\n | 56 A\n 29 A\n");
+}
+
 static void each_page_keeps_its_last_line_and_its_own_heading(void **state)
 {
     (void)state;
@@ -280,6 +288,7 @@ int main(void)
         cmocka_unit_test(the_hidden_text_of_ocr_is_read),
         cmocka_unit_test(a_new_title_ends_a_table_and_a_new_page_does_not),
         cmocka_unit_test(a_list_of_values_has_no_header),
+        cmocka_unit_test(stacked_values_are_not_put_beside_the_wrong_label),
         cmocka_unit_test(each_page_keeps_its_last_line_and_its_own_heading),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -154,7 +154,8 @@ static void add_named_cells(struct buffer *line, const struct table *table, size
     }
 }
 
-/* Bars show the place of an empty cell. */
+/* Bars show the place of an empty cell. A cell of several lines shares none with its neighbours, or the last
+ * label of one would seem to have the first value of the next. */
 static void add_bare_cells(struct buffer *line, const struct table *table, size_t row)
 {
     size_t end = table->rows[row].n_cells;
@@ -166,7 +167,10 @@ static void add_bare_cells(struct buffer *line, const struct table *table, size_
     for (size_t column = 0; column < end; column++) {
         if (spans_from_left(table, row, column))
             continue;
+        bool stands_apart = column > 0 && (slice_contains(text_at(table, row, column - 1), "\n") ||
+                                           slice_contains(text_at(table, row, column), "\n"));
         buffer_put(line, column == 0                                    ? ""
+                         : stands_apart                                 ? "\n | "
                          : !has_gap                                     ? "  "
                          : text_count_trailing(buffer_slice(line), " ") ? "| "
                                                                         : " | ");
