@@ -173,6 +173,10 @@ static void add_doubt_from_sources(struct result *result, const struct engine_ev
 {
     if (result->request->n_passages == 0)
         return;
+    if (result->request->passages[0].is_weak) {
+        warnings_add(&result->request->warnings, DOCUMENTS_WEAK_WARNING);
+        result->is_doubtful = true;
+    }
     check_against_sources(result, (struct slice){ result->text.text, result->text.n_bytes });
     for (size_t i = 0; i < event->n_calls; i++)
         check_against_sources(result, slice_of(event->calls[i].arguments));

@@ -137,6 +137,7 @@ static int read_sources(sqlite3 *db, struct ranking *ranking, struct passage *pa
             continue;
         status = read_passage(row, ranking->hits[i].passage, &passages[n_passages], err);
         passages[n_passages].score = round(ranking->hits[i].score * 1e3) / 1e3;
+        passages[n_passages].is_weak = ranking->is_weak;
         if (status == 0 && !is_repeat(passages, n_passages, passages[n_passages].text))
             status = join_neighbours(row, ranking, i, passages, n_passages++, err);
     }

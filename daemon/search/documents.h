@@ -11,6 +11,7 @@
 #include "base/slice.h"
 
 #define DOCUMENTS_MAX_PASSAGES 8 /* of one search */
+#define DOCUMENTS_WEAK_WARNING "the sources may not answer the question"
 /* Sizes of strings, with their NUL. */
 #define PASSAGE_DOCUMENT_BYTES 256
 #define PASSAGE_SECTION_BYTES 192
@@ -27,6 +28,7 @@ struct passage {
     char text[PASSAGE_TEXT_BYTES];
     uint32_t best_at, best_bytes; /* the part of the text that matched best; the rest was joined to it */
     double score;                 /* higher is better; its scale depends on the models in use */
+    bool is_weak;                 /* even the best passage of its search may not answer the question */
 };
 
 struct question {

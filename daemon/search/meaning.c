@@ -123,15 +123,16 @@ static void promote_code(struct ranking *ranking)
 }
 
 /* Each of the three signs is weak by itself. The contrast is how far the nearest vector stands out from the
- * average one, as a share of what is possible. Either rule declines about 3% of the questions that have an
- * answer. */
-static bool has_sources(const struct ranking *ranking, double contrast, bool is_reranked)
+ * average one, as a share of what is possible. No sign tells a question in other words than the manual's from
+ * one that has no answer, so both are weak: the lower bar declines 4% of the questions that have an answer,
+ * and hardly any without one passes the upper. */
+static void judge(struct ranking *ranking, double contrast, bool is_reranked)
 {
-    if (ranking->words_suffice)
-        return true;
-    if (is_reranked)
-        return ranking->hits[0].score + 4 * ranking->coverage + 20 * contrast >= 5.8;
-    return contrast + 0.3 * ranking->coverage >= 0.46;
+    double fit = is_reranked ? ranking->hits[0].score + 4 * ranking->coverage + 20 * contrast
+                             : contrast + 0.3 * ranking->coverage;
+    if (fit < (is_reranked ? -1 : 0.35) && !ranking->words_suffice)
+        ranking->n_hits = 0;
+    ranking->is_weak = fit < (is_reranked ? 16 : 0.7) && !ranking->is_about_code;
 }
 
 int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
@@ -148,8 +149,7 @@ int rank_by_meaning(const struct scope *scope, struct search_models *models, str
     if (models->reranker && rerank(scope, models, question, ranking, err) < 0)
         return -1;
     promote_code(ranking);
-    if (!has_sources(ranking, contrast, models->reranker != NULL))
-        ranking->n_hits = 0;
+    judge(ranking, contrast, models->reranker != NULL);
     double best = ranking->hits[0].score;
     ranking_cut(ranking, models->reranker ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
     return 0;

@@ -26,6 +26,7 @@
 /* A question has sources if one passage holds this share of its subject. The subject is the sum of its terms'
  * rarities, up to that of a few words which occur nowhere: a long question is not asked for more. */
 #define MIN_COVERAGE 0.38
+#define FIRM_COVERAGE 0.9 /* with less they are weak */
 #define MAX_SUBJECT_WORDS 4
 #define COMPANY_WEIGHT 1.2 /* one word meets a question by chance more often than two do */
 /* In a smaller index a word may be in every passage by chance, so evidence is judged as if it had this many.
@@ -487,5 +488,6 @@ void rank_cut_by_words(struct ranking *ranking)
 {
     if (ranking->coverage < MIN_COVERAGE && !ranking->is_about_code)
         ranking->n_hits = 0;
+    ranking->is_weak = ranking->coverage < FIRM_COVERAGE && !ranking->is_about_code;
     ranking_cut(ranking, MIN_SHARE_OF_BEST * ranking->hits[0].score);
 }

@@ -32,6 +32,7 @@ struct ranking {
     double coverage;    /* the share of the question's subject that one passage holds, about 0 to 1 */
     bool words_suffice; /* the question has sources, whatever the models make of it */
     bool is_about_code; /* so only passages that have the code are hits */
+    bool is_weak;       /* a question that has no answer might have had hits as good */
     const char
         *unknown; /* a code or a name in the query that no passage has, so there are no hits; or NULL */
 };
@@ -40,7 +41,7 @@ struct ranking {
 int rank_install(sqlite3 *db, struct error *err);
 int rank_by_words(const struct scope *scope, const struct query *query, struct ranking *ranking,
                   struct error *err);
-/* After that, one of these two drops the hits that are no sources, which may be all. */
+/* After that, one of these two drops the hits that are no sources, which may be all, and sets is_weak. */
 void rank_cut_by_words(struct ranking *ranking);
 int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
                     struct ranking *ranking, struct error *err);

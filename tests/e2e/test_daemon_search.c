@@ -95,6 +95,17 @@ static void an_output_that_cannot_show_doubt_gets_no_doubtful_answer(void **stat
     client_close(&reviewer);
 }
 
+static void an_answer_from_weak_sources_is_doubtful(void **state)
+{
+    make_index("none");
+    struct rig *rig = rig_start(state, model(), "tasks: {m: {documents: m.db, schema: {const: 38}}}");
+    struct test_message done = rig_ask(rig, "'task': 'm', 'prompt': 'What does the pump weigh?'", NULL);
+    assert_true(json_is_false(message_find(&done, "doubtful")));
+    done = rig_ask(rig, "'task': 'm', 'prompt': 'What does the fan weigh?'", NULL);
+    assert_true(json_is_true(message_find(&done, "doubtful")));
+    support_assert_contains(done.payload, "may not answer");
+}
+
 static void a_reload_follows_the_models(void **state)
 {
     const char *reranker = support_scratch("r.gguf"), *original = support_tiny_model("bert-cross", "f32");
@@ -138,6 +149,7 @@ int main(void)
         cmocka_unit_test(a_mistake_is_refused_with_its_key),
         RIG_TEST(document_narrows_the_search_and_a_task_keeps_its_own),
         RIG_TEST(an_output_that_cannot_show_doubt_gets_no_doubtful_answer),
+        RIG_TEST(an_answer_from_weak_sources_is_doubtful),
         RIG_TEST(a_reload_follows_the_models),
         RIG_TEST(minilm_searches_inside_the_smallest_limit),
     };

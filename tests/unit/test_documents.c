@@ -57,6 +57,14 @@ static void a_passage_says_where_it_is_from(void **state)
     assert_int_equal(passage.page, 0);
 }
 
+static void a_passage_that_has_only_part_of_the_question_is_weak(void **state)
+{
+    (void)state;
+    assert_false(manuals_assert_finds("pump.db", "How often must I grease the bearings?", "2000").is_weak);
+    assert_true(manuals_assert_finds("pump.db", "Which shop sells grease for bearings?", "2000").is_weak);
+    assert_false(manuals_assert_finds("pump.db", "Since lunch the panel shows E-043", "too hot").is_weak);
+}
+
 static void codes_are_found_as_typed(void **state)
 {
     (void)state;
@@ -438,6 +446,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_passage_says_where_it_is_from),
+        cmocka_unit_test(a_passage_that_has_only_part_of_the_question_is_weak),
         cmocka_unit_test(codes_are_found_as_typed),
         cmocka_unit_test(spelling_does_not_matter),
         cmocka_unit_test(text_without_spaces_is_searchable),

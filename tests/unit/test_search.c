@@ -161,13 +161,15 @@ static void meaning_finds_what_words_miss_and_codes_still_win(void **state)
     (void)state;
     static const char *const cases[][2] = {
         { "How many pounds is the drive?", "38 kg" },
-        { "What paint does the drive have?", NONE },
         { "Who won the football match?", NONE },
     };
     manuals_index(support_format("-o meaning.db %s drive.md pumpe.md", minilm_flags()));
     assert_null(strstr(best_source("-o words.db", cases[0][0]), cases[0][1]));
     assert_finds("-o meaning.db -t 1", cases, COUNT_OF(cases));
     assert_finds("-o meaning.db -t 1", exact_cases, COUNT_OF(exact_cases));
+    support_assert_contains(
+        manuals_index("-o meaning.db -t 1 --search 'What paint does the drive have?'").err, "doubtful");
+    assert_string_equal(manuals_index("-o meaning.db -t 1 --search 'What is the baud rate?' F77").err, "");
     assert_null(strstr(manuals_index("-o meaning.db -t 1 --search 'What does F0077 mean?'").out, "F0078"));
 }
 

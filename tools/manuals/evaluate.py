@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rate the search of manuals, on books that it gets from Debian 12.
+"""Rate the search of manuals, on books that it gets from Debian 12, or that you put into --work.
 
 Prints how often the right passage is among three sources, how many unanswerable questions are declined and,
 given a model, how many answers are right, and how many wrong ones come with no sign of doubt.
@@ -17,7 +17,7 @@ from typing import Any
 HERE = Path(__file__).parent
 NUT = "nut-doc=2.8.0-7"
 LINUXCNC = "linuxcnc-doc-en=2.9.0~pre1+git20230208.f1270d6ed7-1+deb12u2"
-# Each book's package and SHA-256. The questions name its pages.
+# Each book's package, if it has one, and SHA-256. The questions name its pages.
 BOOKS = {
     "user-manual.pdf": (NUT, "f604fa3ab839872da646c8aa2ff4870b88e9e001611f711d8852d937f02c512f"),
     "developer-guide.pdf": (NUT, "18aed93b8db62b597c93cae0252808466c0d7ee90bb0a5b5d80c7c2cdcf450d8"),
@@ -26,12 +26,23 @@ BOOKS = {
         LINUXCNC,
         "c947eec9612e76cd9bb0cefdc3da52887326d0a97c35e454289d9d3c18799afa",
     ),
+    # Hobart's OM-2062, for the Jet-Ex 4D generator set
+    "JETEX4D7003B.pdf": ("", "2eeb22d47733cacd1d62711123b7fab4f931c5c455e5e48ab56641b0b92c985a"),
+    # Huanyang's HY Series Inverter User Manual
+    "HY_Series_Inverter_20100627.pdf": (
+        "",
+        "004d4a447cccf660f79df99341cab7feca491c4335b628821472702f68f5a024",
+    ),
+    # Tronair's 28.5 VDC Ground Power Unit, revision 04
+    "tronair_28.5_VDC.pdf": ("", "bf5cc66aebc9844c9a3973e9d81cf0c755b9d34857306ef3a378363e71cdbe59"),
 }
-# The books that each file of questions asks about. All are model-labelled; the first two are held out.
+# The books that each file of questions asks about. All are model-labelled; the first is held out.
 SETS = {
+    "machines": ["JETEX4D7003B.pdf", "HY_Series_Inverter_20100627.pdf"],
     "linuxcnc": ["LinuxCNC_Integrator.pdf", "LinuxCNC_Getting_Started.pdf"],
     "questions": ["user-manual.pdf"],
     "tuning": ["user-manual.pdf"],
+    "tuning-converter": ["tronair_28.5_VDC.pdf"],
     "tuning-guide": ["developer-guide.pdf"],
 }
 SYSTEM = "You answer questions from a manual, in one short sentence."
@@ -55,11 +66,13 @@ def json_lines(text: str) -> list[Any]:
 def get_book(name: str, work: Path) -> Path:
     package, sha256 = BOOKS[name]
     if not any(work.rglob(f"{name}*")):
+        if not package:
+            sys.exit(f"Debian does not have {name}; put it into the directory of --work")
         run("apt-get", "download", package, cwd=work)
         run("dpkg-deb", "--extract", next(work.glob(f"{package.split('=')[0]}_*.deb")), work)
     book = next(work.rglob(name))
     if hashlib.sha256(book.read_bytes()).hexdigest() != sha256:
-        sys.exit(f"{book} is not the {name} of {package}, whose pages the questions name")
+        sys.exit(f"{book} is not the edition whose pages the questions name")
     return book
 
 
@@ -110,9 +123,12 @@ def rate_answers(questions: list[Question], answers: list[Any], verbose: bool) -
     right = [q for q, answer in pairs if answer["right"]]
     doubtful = [q for q, answer in pairs if answer.get("doubtful")]
     given = [q for q, answer in pairs if "error" not in answer]
+    firm = [q for q in given if q not in doubtful]
+    unanswerable = [q for q in questions if "pages" not in q]
     report("right answers", [q for q in questions if "pages" in q], right)
     report("right answers that are doubtful", [q for q in right if q in given], doubtful)
-    report("wrong, with no doubt and no refusal", questions, [q for q in given if q not in right + doubtful])
+    report("unanswerable, and declined or doubtful", unanswerable, [q for q in questions if q not in firm])
+    report("wrong, with no doubt and no refusal", questions, [q for q in firm if q not in right])
     for q, answer in pairs if verbose else []:
         if q in given:
             verdict = ("right" if q in right else "wrong") + (", doubtful" if q in doubtful else "")

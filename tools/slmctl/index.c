@@ -83,6 +83,8 @@ static int print_sources(struct documents *documents, const struct arguments *ar
         return error_prefix(err, "%s", arguments->index_path);
     if (n_found == 0)
         cli_remark("no sources: %s", err->text);
+    else if (passages[0].is_weak)
+        cli_remark("doubtful: " DOCUMENTS_WEAK_WARNING);
     json_t *sources =
         n_found ? result_sources(&(struct request){ .passages = passages, .n_passages = (size_t)n_found })
                 : json_array();
