@@ -172,7 +172,7 @@ def manual_seeds() -> Iterator[bytes]:
     yield from (f"{reader}{text[at : at + 1900]}".encode() for reader in "mtp" for at in (0, 1900))
     yield b'csep=;\nCode;Cause;Limit\nE-1;"Seal\nleaks";2 bar\nE-2;;3-5\n'
     yield b"h<h1>Oil</h1><ol start=3><li>10<sup>7</sup><del>5</del></ol><pre> a\n b</pre><dl><dt>a<dd>b</dl>"
-    yield b"h<table><caption>A</caption><tr><th colspan=2>B<th>C<tr><td rowspan=2>1<td>2<td>3<tr><td>4</table>"
+    yield b"h<table><caption>A</caption><tr><th colspan=2>B<th>C<tr><td rowspan=2>1<td>2<td>3<tr><td>4"
     # The control bytes are those of fuzz_manual.c.
     rows = "\1\2Code\t\2Cause\t\2Limit\t\2\n\1E-1\tSeal\t2 bar\n\1E-2\tFan\t10\4\x18\7\xfc7\7\4\4(\n\1"
     contents = "Contents\n1 Oil . . . . . 2\n2 Fan . . . . . 3\n3 Seal . . . . . 4\n"
