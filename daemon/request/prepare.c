@@ -229,6 +229,24 @@ static int write_schema(struct preparation *p, const json_t *schema)
     return 0;
 }
 
+/* The model does not see the schema, and would copy "3 May" as it stands. This names no date, since a small
+ * model would take an example for its answer. */
+static int explain_dates(struct preparation *p)
+{
+    static const char advice[] = "\n\nWrite dates as YYYY-MM-DD.";
+    const struct engine_request *input = &p->request->input;
+    struct message *last = &p->conversation.messages[p->conversation.n_messages - 1];
+    bool has_date = input->schema && strstr(input->schema, "\"format\":\"date\"");
+    if (!has_date || input->raw || last->role != ROLE_USER || last->n_bytes == 0)
+        return 0;
+    char *text = parse_take(p->preparer->pool, last->n_bytes + sizeof advice, p->err);
+    if (!text)
+        return -1;
+    memcpy(mempcpy(text, last->text, last->n_bytes), advice, sizeof advice);
+    *last = message_of(ROLE_USER, text, last->n_bytes + strlen(advice));
+    return 0;
+}
+
 static double or_recommended(double setting, double recommended)
 {
     return setting < 0 ? recommended : setting;
@@ -318,7 +336,9 @@ static int prepare(struct preparation *p)
     request->input.tools.is_single |= !generation->parallel_tool_calls;
     if (p->is_sample && generation->schema && generation->tools)
         return error_set(p->err, ERR_INVALID, "the configuration takes a schema or tools, not both");
-    return request->task ? tokenize_for_task(p) : tokenize(p);
+    if (request->task)
+        return tokenize_for_task(p);
+    return explain_dates(p) ? -1 : tokenize(p);
 }
 
 int request_prepare(struct request *request, struct preparer *preparer, struct error *err)
