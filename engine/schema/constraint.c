@@ -65,7 +65,7 @@ void constraint_start(struct constraint *constraint, const struct constraint_rul
 {
     constraint->rules = *rules;
     constraint->phase = rules->frame.is_required ? PHASE_START : PHASE_FREE;
-    constraint->was_cut = constraint->has_text = false;
+    constraint->was_cut = constraint->has_strayed = constraint->has_text = false;
     constraint->first_value_id = constraint->end_value_id = 0;
     constraint->certainty = 1;
     printer_start(&constraint->printer);
@@ -125,6 +125,8 @@ static void begin(struct constraint_step *step)
     struct constraint *constraint = step->constraint;
     const struct constraint_rules *rules = &constraint->rules;
     if (!rules->thinks) {
+        struct slice first = trimmed_piece(&step->work->tokens, step->work->row->best_id);
+        constraint->has_strayed = first.n_bytes > 0 && !strchr("{[\"", first.text[0]);
         if (rules->frame.repeats) /* some call is required, and the model may think that none fits */
             constraint->certainty *= chance_of_call(step, step->work->row->best_id);
         open_frame(step, gap_before_frame(rules));

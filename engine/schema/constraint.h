@@ -59,6 +59,7 @@ struct constraint {
     enum constraint_phase phase;
     char failure[256]; /* from PHASE_FAILED on */
     bool was_cut;      /* a string, a list or the thought was ended before the model had ended it */
+    bool has_strayed;  /* left to itself, the model would not have written a valid answer */
     bool in_thought, has_text;
     size_t n_reserved; /* tokens that a thought must leave */
     size_t first_value_id,

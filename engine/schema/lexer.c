@@ -236,7 +236,8 @@ bool string_lexer_follow(struct string_lexer *string, char byte, const struct sc
 {
     const struct automaton *automaton = schema_automaton(schema, node);
     struct string_lexer before = *string;
-    if (!string_lexer_add(string, byte, node->kind == NODE_KEY) || string->n_characters > node->count.max)
+    bool is_full = before.state == STRING_BETWEEN && before.n_characters >= node->count.max;
+    if (is_full || !string_lexer_add(string, byte, node->kind == NODE_KEY))
         return false;
     if (!automaton)
         return true;

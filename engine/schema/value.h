@@ -33,7 +33,7 @@ void value_take(struct constraint_step *step, float *logits);
 /* Ends a value that has run out of tokens, and keeps the ids within their capacity. */
 void value_check_room(struct constraint_step *step);
 
-/* Between value.c and value_pick.c. */
+/* Between value.c, value_pick.c and value_loop.c. */
 
 /* No penalty acts inside a value, whose right text is often in the prompt. */
 static inline struct engine_sampling value_sampling(const struct engine_sampling *sampling)
@@ -54,6 +54,8 @@ void value_fail_at_field(struct constraint_step *step, enum constraint_phase pha
                          struct slice text, const char *after);
 /* Writes the tokens that all options start with, or the only option. */
 void value_open_choice(struct constraint_step *step);
+/* If the model is repeating itself without end, has the string or list in which it does so cut short. */
+void value_end_loop(struct constraint_step *step);
 /* These take the row in PHASE_VALUE and in PHASE_COMMA. */
 void value_pick(struct constraint_step *step, float *logits);
 void value_settle_comma(struct constraint_step *step);

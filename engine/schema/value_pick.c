@@ -132,6 +132,19 @@ static bool has_begun(struct constraint_step *step, const struct matcher *matche
            (matcher->states[0].string.n_characters > 0 && takes_any(step, matcher, "\""));
 }
 
+/* In Pump P-101, the P of the word is not that of the tag. */
+static bool is_false_start(struct constraint_step *step, const struct matcher *matcher, struct slice meant,
+                           struct slice rest)
+{
+    if (matcher->states[0].string.n_characters != 1 || rest.n_bytes < 2 ||
+        !islower((unsigned char)rest.text[0]) || !islower((unsigned char)rest.text[1]))
+        return false;
+    for (char start[] = { meant.text[0], '#', '\0' }; start[1] <= '~'; start[1]++)
+        if (takes_any(step, matcher, start + 1) && stands_in_input(step, slice_of(start)))
+            return true;
+    return false;
+}
+
 /* The model has left a pattern with `rest`. It is led on while it makes the string up, but an argument of a
  * call and what it is copying from the input stand as they are: P-12345 is not P-123. */
 static bool refuses_string(struct constraint_step *step, const struct matcher *matcher, struct slice start,
@@ -141,8 +154,8 @@ static bool refuses_string(struct constraint_step *step, const struct matcher *m
     if (!matcher_is_in_pattern(matcher) || is_respelling(step, matcher, rest))
         return false;
     struct slice meant = meant_string(step, start, rest, bytes);
-    bool is_copied =
-        has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES && stands_in_input(step, meant);
+    bool is_copied = has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES &&
+                     stands_in_input(step, meant) && !is_false_start(step, matcher, meant, rest);
     if (!step->constraint->rules.is_call && !is_copied)
         return false;
     value_accept(step, slice_from(start, step->constraint->n_pending_bytes));
@@ -170,6 +183,7 @@ static bool take_start(struct constraint_step *step, int32_t id)
     size_t n_allowed = mask_follow(step->work->mask, &rule, piece, &left);
     if (left.pending.n_bytes > 0)
         return false;
+    constraint->has_strayed |= !choice_is_next(left.matcher);
     struct slice start = { piece.text + rule.pending.n_bytes, n_allowed - rule.pending.n_bytes };
     struct slice rest = slice_from(piece, n_allowed);
     if (refuses_string(step, left.matcher, (struct slice){ piece.text, n_allowed }, rest))
@@ -296,6 +310,7 @@ void value_pick(struct constraint_step *step, float *logits)
     struct constraint_work *work = step->work;
     struct engine_sampling sampling = value_sampling(step->sampling);
     struct mask_rule rule = rule_of(step->constraint);
+    value_end_loop(step);
     int32_t id = sampling.temperature == 0
                      ? work->row->best_id
                      : sampler_pick(work->sampler, logits, &sampling, NULL, step->ids->n_ids);

@@ -26,6 +26,7 @@ struct script {
     const char *rival;   /* a text that it thinks a third as likely, or NULL */
     const char *space;   /* that it writes between tokens */
     bool is_call;
+    bool chats; /* left to itself, it would begin with a word */
     size_t max_tokens;
 };
 
@@ -178,6 +179,8 @@ static void predict(const struct script *script, const struct token_list *ids, s
     favour(written.bytes, meant.bytes, script->space ? script->space : " ", 40);
     if (script->value) /* the usual spelling, which a literal has */
         favour(written.bytes, meant.bytes, " ", 39), favour(written.bytes, meant.bytes, "", 38);
+    if (script->chats && written.n_bytes == 0)
+        favour("", "Sure", " ", 41);
     if (script->rival)
         favour(written.bytes, schemas_quote(script->rival), " ", 40 - logf(3));
 }
@@ -381,6 +384,11 @@ static void a_pattern_changes_no_string_that_is_meant(void **state)
                                  .text = support_format("{'a': '%s'}", wrong[i / 2]), .is_call = is_call };
         assert_answer(tag, script, PHASE_OUT_OF_RANGE, "/a: the model began to write 'P");
     }
+    /* A word that merely starts alike is not the tag, unless the input has no other. */
+    struct script word = { "Pinion P-101", .text = "{'a': 'Pinion'}", .rival = "{'a': 'P-101'}" };
+    assert_answer(tag, word, PHASE_DONE, word.rival);
+    word.prompt = "Pinion 101";
+    assert_answer(tag, word, PHASE_OUT_OF_RANGE, "began to write 'Pin");
     assert_answer(field_schema("{'type': 'string', 'pattern': '^[a-z]+$'}"),
                   (struct script){ .text = "{'a': 'qzqzqzqzqzqzqzqzqzqzqzqzqzqzqzqz'}", .max_tokens = 14 },
                   PHASE_INCOMPLETE, "ran out");
@@ -483,6 +491,44 @@ static void a_list_is_not_shortened_in_silence(void **state)
     }
 }
 
+static const char *repeated(const char *text, size_t n_times)
+{
+    return n_times > 0 ? support_format("%s%s", text, repeated(text, n_times - 1)) : "";
+}
+
+/* The script forgets its text once that is cut, so each answer is complete without another value. */
+static void only_a_loop_is_cut_short(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *field, *start, *cycle, *end, *cut_end;
+    } cases[] = {
+        { "{'type': 'string'}", "'", "q7.", "'", "'}" },
+        { "{'type': 'string', 'pattern': '^[q7.]+;$'}", "'", "q7.", ";'", ";'}" },
+        { "{'items': {'type': 'integer'}}", "[", "70, ", "70]", " 70]}" },
+        { "{'items': {'items': {'const': 'q7'}, 'minItems': 1}}", "[", "['q7'], ", "['q7']]", " ['q7']]}" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *schema = field_schema(cases[i].field), *loop = repeated(cases[i].cycle, 80);
+        const char *text = support_format("{'a': %s%s%s}", cases[i].start, loop, cases[i].end);
+        struct script script = { .text = text, .max_tokens = 200, .chats = true };
+        const char *cut = answer(schemas_compile(schema), &script);
+        if (constraint.phase != PHASE_DONE || !constraint.was_cut ||
+            !strstr(cut, schemas_quote(cases[i].cut_end)))
+            fail_msg("case %zu gave %s", i, cut);
+
+        /* What is meant stands, however much of the room it takes. */
+        struct script meant[] = { { .text = text },
+                                  { .text = text, .chats = true, .is_call = true },
+                                  { repeated(i == 2 ? "70;" : "q7 ", 40), .text = text, .chats = true } };
+        for (size_t j = 0; j < COUNT_OF(meant); j++) {
+            meant[j].max_tokens = strlen(text) + 10;
+            assert_answer(schema, meant[j], PHASE_DONE, text);
+            assert_false(constraint.was_cut);
+        }
+    }
+}
+
 static void a_call_is_not_led_to_a_name(void **state)
 {
     (void)state;
@@ -539,6 +585,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(a_list_is_not_shortened_in_silence, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(only_a_loop_is_cut_short, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(certainty_counts_values_and_not_spellings, open_tiny, close_tiny),
     };
