@@ -118,12 +118,14 @@ def mosquitto(work: Path) -> Iterator[int]:
 
 
 @contextmanager
-def slmd(build: Path, model: Model, threads: int, system: str | None = None) -> Iterator[Slmd]:
+def slmd(
+    build: Path, model: Model, threads: int, system: str | None = None, context: int = CONTEXT
+) -> Iterator[Slmd]:
     with tempfile.TemporaryDirectory() as directory, mosquitto(Path(directory)) as port:
         config = Path(directory) / "slmd.yaml"
         settings = {
             "node": NODE,
-            "model": {"path": str(model.path.resolve()), "context": CONTEXT, "threads": threads},
+            "model": {"path": str(model.path.resolve()), "context": context, "threads": threads},
             "mqtt": {"broker": f"tcp://{HOST}:{port}"},
             "telemetry": {"interval": "1s"},
             "queue": {"parallel": N_SLOTS},
