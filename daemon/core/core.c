@@ -53,8 +53,8 @@ int core_open(struct core *core, struct settings *settings, const struct sizing 
 void core_close(struct core *core)
 {
     watchdog_stop(core->watchdog);
-    crashes_close(core->crashes);
     backlog_close(core->backlog);
+    crashes_close(core->crashes);
     core->backlog = NULL;
     queue_free(core->queue);
     outbox_free(core->outbox);

@@ -16,10 +16,12 @@
 #define FILE_NAME "running"
 #define N_SUSPECTS 128
 #define MAX_STRIKES 2
-#define WATCH_MS 3600e3 /* and no longer, since each note is a write that the disk could stall */
+#define BARRED INT64_MAX /* as a number of strikes */
+#define WATCH_MS 3600e3  /* and no longer, since each note is a write that the disk could stall */
 
 struct record {
     int64_t boot;
+    _Atomic uint64_t n_bars;           /* since an answer last came to its end */
     _Atomic uint64_t places[N_PLACES]; /* keys, or 0 */
     struct suspect {
         _Atomic uint64_t key;
@@ -62,6 +64,15 @@ static struct suspect *add_suspect(struct record *record, uint64_t key)
     return least;
 }
 
+/* While no answer succeeds the cause may lie in no input, so each bar takes twice the strikes of the last. */
+static void strike(struct record *record, struct suspect *suspect)
+{
+    if (suspect->n_strikes == BARRED || ++suspect->n_strikes >> record->n_bars < MAX_STRIKES)
+        return;
+    suspect->n_strikes = BARRED;
+    record->n_bars++;
+}
+
 /* A message cannot be read alone, but that takes so short a time that a crash within it is no chance. */
 static void blame(struct record *record)
 {
@@ -70,8 +81,9 @@ static void blame(struct record *record)
         n_in_work += record->places[place] != 0;
     for (size_t place = 0; place < N_PLACES; place++) {
         uint64_t key = atomic_exchange(&record->places[place], 0);
-        if (key != 0)
-            add_suspect(record, key)->n_strikes += n_in_work == 1 || place == PLACE_INTAKE;
+        struct suspect *suspect = key != 0 ? add_suspect(record, key) : NULL;
+        if (suspect && (n_in_work == 1 || place == PLACE_INTAKE))
+            strike(record, suspect);
     }
 }
 
@@ -80,7 +92,7 @@ static void report(struct core *core, const struct record *record)
     log_line(LEVEL_WARNING, "the last run has crashed or was killed");
     for (const struct suspect *suspect = record->suspects; suspect < record->suspects + N_SUSPECTS;
          suspect++) {
-        if (weight(suspect) >= MAX_STRIKES)
+        if (weight(suspect) == BARRED)
             core_set_trouble(core, TROUBLE_CRASH,
                              "an input that crashes slmd gets an error until the next stop");
     }
@@ -147,12 +159,12 @@ static int64_t count_strikes(const struct crashes *crashes, uint64_t key)
 bool crashes_is_suspect(const struct crashes *crashes, uint64_t key)
 {
     int64_t n_strikes = count_strikes(crashes, key);
-    return n_strikes >= 0 && n_strikes < MAX_STRIKES && is_watching(crashes);
+    return n_strikes >= 0 && n_strikes != BARRED && is_watching(crashes);
 }
 
 bool crashes_is_barred(const struct crashes *crashes, uint64_t key)
 {
-    return count_strikes(crashes, key) >= MAX_STRIKES;
+    return count_strikes(crashes, key) == BARRED;
 }
 
 /* Sets a member of the record. After a failed write the file may blame the wrong input, so it is given up. */
@@ -175,6 +187,8 @@ void crashes_leave(struct crashes *crashes, size_t place, bool has_ended)
     if (key == 0)
         return;
     save(crashes, &crashes->record.places[place], 0);
+    if (has_ended && place >= PLACE_FIRST_STREAM && crashes->record.n_bars > 0)
+        save(crashes, &crashes->record.n_bars, 0);
     int index = has_ended ? find_suspect(&crashes->record, key) : -1;
     if (index >= 0)
         save(crashes, &crashes->record.suspects[index].key, 0);

@@ -50,20 +50,21 @@ bool kept_results_exist(const struct kept_results *kept)
     return store_next_topic(kept->storage->store, STORE_RESULTS, "") != NULL;
 }
 
-/* A clearing does not expire, or a stale result would stay. */
+/* A clearing gets a day more, since without it a stale result stays. */
 static bool has_expired(struct core *core, const struct job *result)
 {
     struct settings *settings = core_hold_settings(core);
     const struct task *task = task_find(settings->config.tasks, job_task(result));
     double max_age_ms = task ? (double)task->max_age_ms : BACKLOG_ORPHAN_MS;
     settings_release(settings);
-    return result->payload.n_bytes > 0 && job_age_ms(result) > max_age_ms;
+    return job_age_ms(result) > max_age_ms + (result->payload.n_bytes == 0 ? BACKLOG_ORPHAN_MS : 0);
 }
 
-static bool find_oldest(struct storage *storage, const char *topic, struct job *result)
+/* Results expire only at a retry, since at other times the broker may well take them. */
+static bool find_oldest(struct storage *storage, const char *topic, bool is_retry, struct job *result)
 {
     for (int64_t after = 0; storage_next_job(storage, STORE_RESULTS, topic, after, result);) {
-        if (!has_expired(storage->core, result))
+        if (!is_retry || !has_expired(storage->core, result))
             return true;
         after = result->number;
         storage_lose_job(storage, result, "results are lost that the broker has refused until their max_age");
@@ -72,14 +73,14 @@ static bool find_oldest(struct storage *storage, const char *topic, struct job *
 }
 
 /* What finds no room now is left to a retry. */
-static void send_oldest(struct kept_results *kept, const char *topic)
+static void send_oldest(struct kept_results *kept, const char *topic, bool is_retry)
 {
     struct core *core = kept->storage->core;
     struct job result;
     kept_results_mark(kept, topic);
     if (core_phase(core) >= PHASE_STOPPING || !dispatcher_has_room(kept->dispatcher, core) ||
         dispatcher_last_taken(kept->dispatcher, key_of(topic)) > 0 ||
-        !find_oldest(kept->storage, topic, &result) ||
+        !find_oldest(kept->storage, topic, is_retry, &result) ||
         !outbox_reserve(core->outbox, 0, sizing_envelope_bytes(0) + result.payload.n_bytes))
         return;
     size_t n_task_bytes = strlen(result.item.text) + 1;
@@ -103,7 +104,7 @@ static void retry_topics(struct kept_results *kept, int n_topics)
 {
     for (int i = 0; i < n_topics; i++) {
         if (next_topic(kept, kept->last_topic))
-            send_oldest(kept, kept->last_topic);
+            send_oldest(kept, kept->last_topic, true);
         else if (i > 0)
             return;
     }
@@ -118,7 +119,7 @@ void kept_results_add(struct kept_results *kept, const struct job *result)
 {
     store_keep_result(kept->storage->store, result);
     dispatcher_forget(kept->dispatcher, result->number);
-    send_oldest(kept, result->topic);
+    send_oldest(kept, result->topic, false);
 }
 
 /* When a topic has no more, another takes its place, since the broker may now take those too. */
@@ -132,7 +133,7 @@ void kept_results_end(struct kept_results *kept, int64_t number)
     store_remove_jobs(store, number, number);
     dispatcher_forget(kept->dispatcher, number);
     if (*topic && store_next_job(store, STORE_RESULTS, topic, 0, &job))
-        send_oldest(kept, topic);
+        send_oldest(kept, topic, false);
     else if (*topic)
         retry_topics(kept, 1);
 }

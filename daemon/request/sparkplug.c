@@ -57,7 +57,10 @@ struct sparkplug {
     struct json_pool pool;
     ProtobufCAllocator allocator;
     bool lacked_birth;
-    double pause_ends_ms[N_PAUSES]; /* by the hash of an edge node */
+    struct pause {
+        uint64_t node; /* the hash of its command topic, which also gives the index */
+        double end_ms;
+    } pauses[N_PAUSES];
 };
 
 struct decoder {
@@ -446,7 +449,7 @@ static void pack_rebirth(char command[SPARKPLUG_COMMAND_SIZE])
 
 void sparkplug_end_pauses(struct sparkplug *sparkplug)
 {
-    memset(sparkplug->pause_ends_ms, 0, sizeof sparkplug->pause_ends_ms);
+    memset(sparkplug->pauses, 0, sizeof sparkplug->pauses);
 }
 
 bool sparkplug_ask_rebirth(struct sparkplug *sparkplug, const char *topic, char command_topic[TOPIC_SIZE],
@@ -457,10 +460,11 @@ bool sparkplug_ask_rebirth(struct sparkplug *sparkplug, const char *topic, char 
         return false;
     snprintf(command_topic, TOPIC_SIZE, "%.*sNCMD/%.*s", (int)(type.text - topic), topic, (int)node.n_bytes,
              node.text);
-    double *pause_end_ms = &sparkplug->pause_ends_ms[payload_digest(slice_of(command_topic)) % N_PAUSES];
-    if (monotonic_ms() < *pause_end_ms)
+    uint64_t digest = payload_digest(slice_of(command_topic));
+    struct pause *pause = &sparkplug->pauses[digest % N_PAUSES];
+    if (pause->node == digest && monotonic_ms() < pause->end_ms)
         return false;
-    *pause_end_ms = monotonic_ms() + REBIRTH_PAUSE_MS;
+    *pause = (struct pause){ digest, monotonic_ms() + REBIRTH_PAUSE_MS };
     pack_rebirth(command);
     return true;
 }

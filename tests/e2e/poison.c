@@ -1,5 +1,5 @@
 /* Preloaded into slmd, this stands for its bugs. It dies when it tokenizes the word "poison" or recodes the
- * word "venom". BOOT_ID names a file that stands for the kernel's id of the boot. */
+ * word "venom", unless MENDED is set. BOOT_ID names a file that stands for the kernel's id of the boot. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <iconv.h>
@@ -13,7 +13,7 @@
 
 static void die_of(const char *word, const void *text, size_t n_bytes)
 {
-    if (memmem(text, n_bytes, word, strlen(word)))
+    if (!getenv("MENDED") && memmem(text, n_bytes, word, strlen(word)))
         raise(SIGKILL);
 }
 

@@ -16,14 +16,14 @@
     "  p: {subscribe: bad, publish: error, encoding: latin1}\n"                                              \
     "  q: {subscribe: long, publish: error, max_tokens: 500000, stream: true}\nmodel.context: 1048576"
 
-static void spawn(struct alarms *alarms, int boot)
+static void spawn(struct alarms *alarms, int boot, const char *environment)
 {
     const char *id = support_format("%d\n", boot), *path = support_scratch("boot_id");
     support_write_file(path, id, strlen(id));
     alarms->rig->daemon =
         daemon_spawn(alarms->rig->daemon.config_path,
-                     support_format("BOOT_ID=%s LD_PRELOAD=%s ASAN_OPTIONS=verify_asan_link_order=0", path,
-                                    support_program("poison.so")));
+                     support_format("BOOT_ID=%s LD_PRELOAD=%s ASAN_OPTIONS=verify_asan_link_order=0 %s", path,
+                                    support_program("poison.so"), environment));
 }
 
 /* No token of the last run comes after its will. */
@@ -33,7 +33,7 @@ static void respawn(struct alarms *alarms, int boot)
     daemon_await_status(&rig->broker, "down");
     client_close(&rig->client);
     rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
-    spawn(alarms, boot);
+    spawn(alarms, boot, "");
 }
 
 static struct alarms start(void **state)
@@ -41,7 +41,7 @@ static struct alarms start(void **state)
     struct alarms alarms = alarms_open(state, 100, false);
     alarms.rig->daemon.config_path = daemon_configure(support_endless_model(false), alarms.rig->broker.url,
                                                       alarms_config(&alarms, "max_tokens: 100", TASKS));
-    spawn(&alarms, 1);
+    spawn(&alarms, 1, "");
     daemon_await_status(&alarms.rig->broker, "up");
     return alarms;
 }
@@ -100,6 +100,26 @@ static void test_a_crash_while_a_job_runs(void **state)
     survive(state, "long", "go");
 }
 
+/* As when memory is short: no input is to blame, so the backlog must not be used up. */
+static void test_crashes_at_every_input_condemn_few(void **state)
+{
+    struct alarms alarms = start(state);
+    struct rig *rig = alarms.rig;
+    struct test_client errors = client_open(&rig->broker, true, "error");
+    for (int i = 0; i < 8; i++)
+        client_publish(&alarms.sender, "bad", support_format("poison %d", i));
+    for (int i = 0; i < 12; i++) {
+        for (double start_ms = monotonic_ms(); waitpid(rig->daemon.pid, NULL, WNOHANG) == 0;)
+            assert_true(process_keep_waiting(start_ms));
+        spawn(&alarms, 1, i == 11 ? "MENDED=1" : "");
+    }
+    for (const char *result = ""; !strstr(result, "poison 7");) {
+        result = client_receive(&errors).payload;
+        assert_true(!strstr(result, BARRED) || strstr(result, "poison 0") || strstr(result, "poison 1"));
+    }
+    client_close(&errors);
+}
+
 /* Each run dies with that job alone in work. */
 static void test_power_cuts_condemn_no_job(void **state)
 {
@@ -118,9 +138,8 @@ static void test_power_cuts_condemn_no_job(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(test_a_crash_while_a_message_is_read),
-        RIG_TEST(test_a_crash_while_a_job_is_prepared),
-        RIG_TEST(test_a_crash_while_a_job_runs),
+        RIG_TEST(test_a_crash_while_a_message_is_read), RIG_TEST(test_a_crash_while_a_job_is_prepared),
+        RIG_TEST(test_a_crash_while_a_job_runs),        RIG_TEST(test_crashes_at_every_input_condemn_few),
         RIG_TEST(test_power_cuts_condemn_no_job),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -11,7 +11,7 @@
 
 static void allow(const struct rig *rig, const char *filter)
 {
-    const char *acl = support_format("topic read in/+\ntopic readwrite slm/#\ntopic write %s\n", filter);
+    const char *acl = support_format("topic read in/#\ntopic readwrite slm/#\ntopic write %s\n", filter);
     support_write_file(support_scratch("acl"), acl, strlen(acl));
     if (rig->broker.pid)
         kill(rig->broker.pid, SIGHUP);
@@ -62,6 +62,22 @@ static void test_a_refused_result_is_lost_only_at_its_max_age(void **state)
     rig_await_telemetry(alarms.rig, "backlog", 0);
 }
 
+/* While the result of task t is refused, those of u go through the backlog too. */
+static void test_an_old_result_is_sent_if_its_topic_works_again(void **state)
+{
+    struct alarms alarms =
+        start_with_acl(state, "max_tokens: 1}\n  u: {subscribe: in/u/+, publish: 'late/{1}', max_age: 1ms");
+    struct rig *rig = alarms.rig;
+    struct test_client reader = client_open(&rig->broker, true, "late/#");
+    alarms_send(&alarms, 1, 1);
+    client_publish(&alarms.sender, "in/u/a", "first");
+    rig_await_telemetry(rig, "task_u_lost_total", 1);
+    allow(rig, "late/#");
+    client_publish(&alarms.sender, "in/u/a", "second");
+    support_assert_contains(client_receive(&reader).payload, "second");
+    client_close(&reader);
+}
+
 static void test_a_refused_command_becomes_an_error(void **state)
 {
     struct alarms alarms = start_with_acl(state, TOOLS ", errors: out/1");
@@ -100,6 +116,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_refused_results_wait_in_order_and_hold_up_no_others),
         RIG_TEST(test_a_refused_result_is_lost_only_at_its_max_age),
+        RIG_TEST(test_an_old_result_is_sent_if_its_topic_works_again),
         RIG_TEST(test_a_refused_command_becomes_an_error),
         RIG_TEST(test_the_error_for_a_large_result_keeps_its_place),
     };

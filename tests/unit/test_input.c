@@ -278,6 +278,8 @@ static void test_sparkplug_guesses_nothing_without_a_birth(void **state)
     support_assert_contains(send_bytes("spBv1.0/g/DDATA/n/other", sparkplug_recorded("named_data").payload),
                             "gives the type");
     assert_null(strstr(events, "command"));
+    for (int i = 0; i < 200; i++) /* among which some hashes meet */
+        support_assert_contains(send_bytes(support_format("spBv1.0/g/DDATA/n%d/d", i), speed), "; command");
     send_bytes("spBv1.0/g/DBIRTH/n/d", slice_of("damaged"));
     support_assert_contains(send_bytes("spBv1.0/g/DDATA/n/d", speed), "gives the name of a metric");
 }
