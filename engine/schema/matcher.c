@@ -90,6 +90,16 @@ static bool lacks(const struct schema *schema, const struct matcher_state *state
     return false;
 }
 
+/* Whether maxProperties leaves room for the member that has begun only if that is a required one. */
+static bool is_room_reserved(const struct schema *schema, const struct matcher_state *state)
+{
+    const struct schema_node *object = &schema->nodes[top(state)->node];
+    size_t n_later = object->count.max - top(state)->count, n_missing = 0;
+    for (size_t i = 0; n_later < object->n_edges && i < object->n_edges; i++)
+        n_missing += schema_edges(schema, object)[i].is_required && !is_written(state, i);
+    return n_missing > n_later;
+}
+
 /* A key's text ends with a colon and a space, which have modes of their own. */
 static size_t edge_bytes(const struct matcher_state *state, const struct schema_edge *edge)
 {
@@ -103,11 +113,12 @@ next_candidate(const struct schema *schema, const struct matcher_state *state, c
     const struct schema_node *node = &schema->nodes[state->node];
     const struct schema_edge *edges = schema_edges(schema, node);
     const char *matched = schema->text + schema->edges[state->edge].text;
+    bool is_reserved = state->mode == MODE_KEY && is_room_reserved(schema, state);
     for (; edge < edges + node->n_edges; edge++) {
         bool is_open = state->mode == MODE_LITERAL
                            ? !matcher_is_literal_taken(schema, state, edge - edges)
                            : is_possible(schema, edge->node) && !is_written(state, edge - edges);
-        if (is_open && edge_bytes(state, edge) > state->n_matched &&
+        if (is_open && (!is_reserved || edge->is_required) && edge_bytes(state, edge) > state->n_matched &&
             memcmp(schema->text + edge->text, matched, state->n_matched) == 0)
             return edge;
     }

@@ -81,6 +81,10 @@ static void formats_are_enforced(void **state)
 static void objects_and_arrays_are_guided(void **state)
 {
     (void)state;
+    const struct schema *pair =
+        schemas_compile("{'properties': {'a': {}, 'b': {}, 'c': {}}, 'required': ['c'], 'maxProperties': 2}");
+    assert_true(schemas_match(pair, schemas_quote("{'b': 1, 'c': 1}")));
+    assert_null(schemas_follow(pair, slice_of(schemas_quote("{'a': 1, 'b")))); /* c would have no room */
     ASSERT_TEXTS("{'enum': ['a'], 'nullable': true}", "null", "'a'", "!'b'");
     ASSERT_TEXTS("{'type': 'number', 'multipleOf': 0.01}", "19.99", "0.07", "1e30", "?0.015");
     ASSERT_TEXTS("{'items': [{'type': 'null'}, {'const': 1}], 'additionalItems': false}", "[null, 1]", "![1]",
