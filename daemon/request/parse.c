@@ -172,6 +172,7 @@ static int read_seed(struct parser *p, const json_t *value)
         errno = 0;
         p->request->generation.seed = digits.text ? (int64_t)strtoull(digits.text, &end, 10) : 0;
         is_valid = digits.text && errno == 0 && end == digits.text + digits.n_bytes;
+        p->request->generation.seed -= p->request->generation.seed == -1; /* which would mean a random one */
     }
     return is_valid ? 0 : error_set(p->err, ERR_INVALID, "seed must be an integer of at most 64 bits");
 }

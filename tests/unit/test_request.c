@@ -83,6 +83,8 @@ static void test_openais_fields_are_read(void **state)
         assert_int_equal(parse(support_format("{'prompt': 'a', 'seed': %s}", seeds[i])), 0);
         assert_true((uint64_t)request.generation.seed == strtoull(seeds[i], NULL, 10));
     }
+    assert_int_equal(parse("{'prompt': 'a', 'seed': 18446744073709551615}"), 0);
+    assert_true(request.generation.seed != -1);
 }
 
 static void test_system_prompt_applies_where_it_should(void **state)
