@@ -215,6 +215,7 @@ static void a_first_row_that_is_no_header_is_not_repeated(void **state)
     static const char *const first_rows[] = {
         "<tr><td>Question:<td>Why does the first pump of the two never start in winter?",
         "<tr><td>z<td>First switch off",
+        "<tr><td>First length<td>75 cm",
     };
     for (size_t i = 0; i < COUNT_OF(first_rows); i++) {
         manuals_write("a.html", support_format("<table>%s%s</table>", first_rows[i],

@@ -225,11 +225,14 @@ static void mark_caption(struct outline *outline)
         line->is_caption = line->text.n_bytes <= 2 * MAX_LABEL_BYTES && !text_count_trailing(line->text, ".");
 }
 
-/* Repeating a list's first item, or a first question, would pair it with rows that it has nothing to do with.
- */
+/* Repeating a list's first item, a first question or "Length  75 cm" would pair it with rows that it has
+ * nothing to do with. */
 static bool may_be_header(const struct table *table, size_t row)
 {
     struct slice first = text_at(table, row, 0);
+    if (count_filled(table, row) == 2 &&
+        text_count_leading(text_at(table, row, table->rows[row].n_cells - 1), TEXT_DIGITS))
+        return false;
     if (text_has_digit(first) || (first.n_bytes > 0 && slice_equals(first, text_at(table, row + 1, 0)) &&
                                   !spans_from_above(table, row + 1, 0)))
         return false;
