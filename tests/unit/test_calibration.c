@@ -16,7 +16,8 @@ enum { N_COLS = 1792, N_TOKENS = 256, N_CAUSES = 16, N_ROWS = FEEDBACK_MAX_ROWS 
 
 static float weights[N_ROWS][N_COLS], inputs[2][N_TOKENS][N_COLS]; /* to calibrate on, and to judge by */
 
-/* The inputs have a few causes in common, and some noise of their own. One column is always silent. */
+/* The inputs have a few causes in common, and some noise of their own. One column is always silent, and
+ * a few are huge at the first token, as in trained models. */
 static void make_up_a_matrix_and_inputs(void)
 {
     static float effects[N_CAUSES][N_COLS];
@@ -36,6 +37,8 @@ static void make_up_a_matrix_and_inputs(void)
         }
         x[7] = 0;
     }
+    for (size_t col = 40; col < 44; col++)
+        inputs[0][0][col] = 1e4f * (float)(col - 39);
 }
 
 static double output_error(enum quant_type type, const uint8_t *encoded)

@@ -1,9 +1,13 @@
 /* Second moments, kept in square tiles that fit the first-level cache. */
 #include "tools/slmctl/convert/moments.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
+/* Of a typical token's. A text's first token can have a million times as much, and would be served at the
+ * cost of all others. */
+#define MAX_TOKEN_ENERGY 32
 #define TILE_VALUES ((size_t)MOMENTS_TILE * MOMENTS_TILE)
 
 static size_t choose_part_cols(size_t n_cols)
@@ -39,11 +43,28 @@ struct moments *moments_new(size_t n_cols)
     return moments;
 }
 
-void moments_gather_panels(float *panels, const float *inputs, size_t n_tokens, size_t n_cols)
+static float energy_of(const float *input, size_t n_cols)
 {
-    for (size_t col = 0; col < n_cols; col += MOMENTS_TILE)
-        for (size_t t = 0; t < n_tokens; t++, panels += MOMENTS_TILE)
-            memcpy(panels, inputs + t * n_cols + col, MOMENTS_TILE * sizeof *panels);
+    float energy = FLT_MIN;
+#pragma omp simd reduction(+ : energy)
+    for (size_t col = 0; col < n_cols; col++)
+        energy += input[col] * input[col];
+    return energy;
+}
+
+void moments_gather_panels(float *restrict panels, const float *restrict inputs, size_t n_tokens,
+                           size_t n_cols)
+{
+    float log_typical = 0;
+    for (size_t t = 0; t < n_tokens; t++)
+        log_typical += logf(energy_of(inputs + t * n_cols, n_cols)) / (float)n_tokens;
+    float most = MAX_TOKEN_ENERGY * expf(log_typical);
+    for (size_t t = 0; t < n_tokens; t++, inputs += n_cols) {
+        float scale = sqrtf(fminf(most / energy_of(inputs, n_cols), 1));
+        for (size_t col = 0; col < n_cols; col += MOMENTS_TILE)
+            for (size_t i = 0; i < MOMENTS_TILE; i++)
+                panels[col * n_tokens + t * MOMENTS_TILE + i] = scale * inputs[col + i];
+    }
 }
 
 void moments_add(struct moments *moments, size_t strip, const float *panels, size_t n_tokens,

@@ -18,8 +18,9 @@ struct moments {
 size_t moments_bytes(size_t n_cols);
 /* NULL if out of memory; else the caller frees it. */
 struct moments *moments_new(size_t n_cols);
-/* From [n_tokens][n_cols] to [strips][n_tokens][MOMENTS_TILE]. */
-void moments_gather_panels(float *panels, const float *inputs, size_t n_tokens, size_t n_cols);
+/* From [n_tokens][n_cols] to [strips][n_tokens][MOMENTS_TILE]. Tokens that stand far out are scaled down. */
+void moments_gather_panels(float *restrict panels, const float *restrict inputs, size_t n_tokens,
+                           size_t n_cols);
 /* Adds the tokens to one strip of MOMENTS_TILE columns. Strips are independent of each other. */
 void moments_add(struct moments *moments, size_t strip, const float *panels, size_t n_tokens,
                  const struct kernels *kernels);
