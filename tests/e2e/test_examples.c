@@ -2,6 +2,7 @@
  * The model is very small, so the inputs are among those that it gets right, with different answers. */
 #include <string.h>
 
+#include "base/util.h"
 #include "tests/support/rig.h"
 
 #define MODEL "smollm2-135m-q4_k_m.gguf"
@@ -73,9 +74,13 @@ static void test_a_command_becomes_a_call(void **state)
     struct rig *rig = start(state, "command.yaml");
     assert_call(rig, "Increase the conveyor speed to 2400 rpm", "set_speed", "{\"rpm\": 2400}");
     assert_call(rig, "Show me the pressure", "read_sensor", "{\"sensor\": \"pressure\"}");
-    /* A topic's results keep their order, so a call for the first would come first. */
+    /* A topic's results keep their order, so a call for one of these would come first. */
     struct test_client plant = client_open(&rig->broker, false, "hmi/panel1/call");
-    client_publish(&plant, "hmi/panel1/command", "Run the conveyor at 45%");
+    static const char *const declined[] = { "Run the conveyor at 45%",  "Never run the conveyor at 900 rpm",
+                                            "Set the mixer to 400 rpm", "Open the drain tomorrow",
+                                            "Is the drain open?",       "Open the valve" };
+    for (size_t i = 0; i < COUNT_OF(declined); i++)
+        client_publish(&plant, "hmi/panel1/command", declined[i]);
     client_publish(&plant, "hmi/panel1/command", "Increase the conveyor speed to 2400 rpm");
     support_assert_contains(client_receive(&plant).payload, "\"rpm\": 2400");
 }
