@@ -2,7 +2,8 @@
 TARGET := $(shell $(CC) -dumpmachine 2>/dev/null)
 ifneq ($(filter x86_64%,$(TARGET)),)
 isa_sse = -mssse3
-isa_avx2 = -mavx2 -mfma -mf16c
+# Haswell, which lacks the prefetch for writing, passes over it.
+isa_avx2 = -mavx2 -mfma -mf16c -mprfchw
 isa_avx_vnni = $(isa_avx2) -mavxvnni
 isa_avx512 = $(isa_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 isa_avx512_vnni = $(isa_avx512) -mavx512vnni

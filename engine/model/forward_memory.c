@@ -54,6 +54,8 @@ static struct forward *lay_out(struct forward *f, struct arena *arena)
     for (size_t i = 0; i < f->options.n_threads; i++) {
         struct pass_thread thread = { .forward = home, .scratch = arena_take(arena, scratch_bytes) };
         thread.up_tile = take_rows(arena, 1, UP_TILE_FLOATS);
+        thread.normed = take_rows(arena, 1, model->n_embd);
+        thread.quantized = arena_take(arena, matmul_input_bytes(w.input, 1));
         if (f->threads) {
             thread.member = &f->team->members[i];
             f->threads[i] = thread;

@@ -8,13 +8,19 @@ _Static_assert(FORWARD_MAX_TOKENS <= MATMUL_MAX_TOKENS, "a batch goes through a 
 struct inputs {
     const struct token_batch *batch;
     size_t n_cols;
-    const float *floats;
+    const float *x, *norm;
+    float *normed;
     uint8_t *quantized;
 };
 
 static size_t chunk_stride(const struct inputs *in)
 {
     return in->batch->n_tokens * MATMUL_CHUNK_BYTES;
+}
+
+static const float *input_floats(const struct inputs *in)
+{
+    return in->norm ? in->normed : in->x;
 }
 
 static bool any_quantized(const struct linear *linears, size_t n_linears)
@@ -35,7 +41,7 @@ static void project_down(const struct forward *f, const struct inputs *in, size_
     float *out = pair->products + t * rank;
     f->kernels->matmul(&(struct matmul_job){ .w = &pair->a,
                                              .row_end = rank,
-                                             .input = (const uint8_t *)(in->floats + t * in->n_cols),
+                                             .input = (const uint8_t *)(input_floats(in) + t * in->n_cols),
                                              .n_tokens = 1,
                                              .out = out });
     for (size_t i = 0; i < rank; i++)
@@ -64,25 +70,32 @@ static void project_up(const struct forward *f, const struct token_batch *batch,
     }
 }
 
-static void prepare_inputs(struct pass_thread *thread, const struct inputs *in, const float *x,
-                           const float *norm, const struct linear *linears, size_t n_linears)
+static void prepare_token(const struct forward *f, const struct inputs *in, size_t t,
+                          const struct linear *linears, size_t n_linears)
 {
-    bool quantize = any_quantized(linears, n_linears);
-    const struct forward *f = thread->forward;
     size_t n = in->n_cols;
-    for (struct team_range range = { 0 }; team_claim(thread->member, in->batch->n_tokens, &range);) {
-        for (size_t t = range.begin; t < range.end; t++) {
-            if (norm)
-                f->kernels->rms_norm(f->normed + t * n, x + t * n, norm, n, f->model->norm_epsilon);
-            if (quantize)
-                f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in),
-                                     in->floats + t * n, n);
-            for (size_t i = 0; in->batch->tokens[t].lora && i < n_linears; i++) {
-                project_down(f, in, t, linears[i].w);
-                project_down(f, in, t, linears[i].up);
-            }
-        }
+    if (in->norm)
+        f->kernels->rms_norm(in->normed + t * n, in->x + t * n, in->norm, n, f->model->norm_epsilon);
+    if (any_quantized(linears, n_linears))
+        f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in),
+                             input_floats(in) + t * n, n);
+    for (size_t i = 0; in->batch->tokens[t].lora && i < n_linears; i++) {
+        project_down(f, in, t, linears[i].w);
+        project_down(f, in, t, linears[i].up);
     }
+}
+
+static void prepare_batch(struct pass_thread *thread, const struct inputs *in, const struct linear *linears,
+                          size_t n_linears)
+{
+    const struct forward *f = thread->forward;
+    size_t n_tokens = in->batch->n_tokens;
+    for (struct team_range range = { 0 }; team_claim(thread->member, n_tokens, &range);)
+        for (size_t t = range.begin; t < range.end; t++)
+            prepare_token(f, in, t, linears, n_linears);
+    if (f->options.observer)
+        f->options.observer->observe(f->options.observer, thread, linears, n_linears, input_floats(in),
+                                     n_tokens);
 }
 
 /* Completes a job with the inputs that its matrix takes, and runs it. */
@@ -95,7 +108,7 @@ static void multiply(const struct forward *f, const struct inputs *in, struct ma
         f->kernels->matmul(&job);
         return;
     }
-    job.input = (const uint8_t *)in->floats;
+    job.input = (const uint8_t *)input_floats(in);
     job.input_stride = in->n_cols * sizeof(float);
     size_t n_prompt = in->batch->n_prompt_tokens, counts[] = { n_prompt, in->batch->n_tokens - n_prompt };
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
@@ -155,17 +168,24 @@ void linear_apply(struct pass_thread *thread, const struct token_batch *batch, c
                   const float *norm, const struct linear *linears, size_t n_linears)
 {
     const struct forward *f = thread->forward;
-    struct inputs in = { batch, linears[0].w->n_cols, norm ? f->normed : x, f->quantized };
-    prepare_inputs(thread, &in, x, norm, linears, n_linears);
-    if (f->options.observer)
-        f->options.observer->observe(f->options.observer, thread, linears, n_linears, in.floats,
-                                     batch->n_tokens);
+    struct inputs in = { batch, linears[0].w->n_cols, x, norm, f->normed, f->quantized };
+    /* A thread prepares its own copy of a single token sooner than it could get another's. */
+    bool is_prepared = batch->n_tokens > 1 || batch->tokens[0].lora || f->options.observer;
+    if (is_prepared) {
+        prepare_batch(thread, &in, linears, n_linears);
+    } else {
+        in.normed = thread->normed;
+        in.quantized = thread->quantized;
+    }
 
     /* The matrices are laid end to end, each rounded up to whole units of rows. */
     size_t n_units = 0;
     for (size_t i = 0; i < n_linears; i++)
         n_units += div_up(linears[i].w->n_rows, MATMUL_ROW_UNIT);
     for (struct team_range range = { 0 }; team_claim(thread->member, n_units, &range);) {
+        if (!is_prepared)
+            prepare_token(f, &in, 0, linears, n_linears);
+        is_prepared = true;
         size_t begin = range.begin * MATMUL_ROW_UNIT, end = range.end * MATMUL_ROW_UNIT, start = 0;
         for (const struct linear *linear = linears; start < end; linear++) {
             struct team_range rows = { max_size(begin, start) - start,

@@ -36,7 +36,9 @@ struct pass_thread {
     struct team_member *member;
     struct forward *forward;
     void *scratch;
-    float *up_tile; /* [UP_TILE_FLOATS] */
+    float *up_tile;     /* [UP_TILE_FLOATS] */
+    float *normed;      /* the thread's own input, for a batch of one token */
+    uint8_t *quantized; /* likewise */
 };
 
 /* The cosines and sines by which one token is rotated under one rope, times its magnitude. */
@@ -80,7 +82,8 @@ struct linear {
     const struct matrix *up; /* if set, out = activation(w x) * (up x) */
 };
 
-/* Multiplies each token's row of x, normalized first if `norm` is set, by matrices of one row length. */
+/* Multiplies each token's row of x, normalized first if `norm` is set, by matrices of one row length.
+ * x is none of their outputs. */
 void linear_apply(struct pass_thread *thread, const struct token_batch *batch, const float *x,
                   const float *norm, const struct linear *linears, size_t n_linears);
 /* gate[i] = activation(gate[i]) * up[i], by the calling thread alone. */

@@ -9,6 +9,7 @@
 /* One core reads memory fastest as several distant streams, so each word of a vector has its own range of
  * rows, and is prefetched this far ahead. */
 #define AHEAD_BYTES 320
+#define LINE_FLOATS 16
 
 #define FOR_TOKENS(t)                                                                                        \
     UNROLL                                                                                                   \
@@ -148,6 +149,16 @@ static void start_streams(const struct matmul_job *job, size_t row, size_t row_s
             prefetch_near(job_row(job, row + r * row_step), ahead);
 }
 
+/* Another core has usually touched the output last, and a store that waits for it holds up all behind it. */
+static void prefetch_output(const struct matmul_job *job, size_t row, size_t row_step)
+{
+    for (size_t r = 0; r < VEC_FLOATS; r++) {
+        const float *out = &job->out[min_size(row + r * row_step, job->row_end - 1) - job->row_begin];
+        for (size_t t = 0; t < job->n_tokens; t++)
+            prefetch_to_write(out + t * job->out_stride);
+    }
+}
+
 INLINE void block_rows(struct block_format format, const struct matmul_job *job, size_t n_tokens)
 {
     for (size_t row = job->row_begin; row < job->row_end;) {
@@ -155,8 +166,12 @@ INLINE void block_rows(struct block_format format, const struct matmul_job *job,
         if (n_turns > 1 && n_turns * job->w->row_bytes % 2048 == 0)
             n_turns--; /* else the streams would compete for one or two sets of the cache */
         start_streams(job, row, n_turns);
-        for (size_t turn = 0; turn < n_turns; turn++)
+        prefetch_output(job, row, n_turns);
+        for (size_t turn = 0; turn < n_turns; turn++) {
+            if (turn % LINE_FLOATS == 0)
+                prefetch_output(job, row + min_size(turn + LINE_FLOATS, n_turns - 1), n_turns);
             run_band(format, job, row + turn, n_turns, n_tokens);
+        }
         row += n_turns * VEC_FLOATS;
     }
 }

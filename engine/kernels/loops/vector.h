@@ -207,6 +207,11 @@ INLINE void prefetch_near(const void *at, size_t ahead_bytes)
     __builtin_prefetch((const char *)at + ahead_bytes, 0, 3);
 }
 
+INLINE void prefetch_to_write(const void *at)
+{
+    __builtin_prefetch(at, 1, 3);
+}
+
 INLINE void prefetch_far(const void *at, size_t ahead_bytes)
 {
     __builtin_prefetch((const char *)at + ahead_bytes, 0, 2);
