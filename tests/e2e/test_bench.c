@@ -6,7 +6,7 @@
 static const char *engine(const char *name, int prefill, int decode)
 {
     return support_format("\"%s\": {\"prefill\": %d, \"decode\": %d, \"peak_rss_bytes\": 1e8, "
-                          "\"prefill_settings\": \"\", \"decode_settings\": \"\"}",
+                          "\"bandwidth_share\": 0.75, \"prefill_settings\": \"\", \"decode_settings\": \"\"}",
                           name, prefill, decode);
 }
 
@@ -34,7 +34,7 @@ static void the_report_takes_ratios_within_rounds(void **state)
                     "--docs %s >/dev/null && tr -s ' ' <%s/performance.md",
                     docs, docs, results, docs, docs);
     assert_string_equal(result.err, "");
-    support_assert_contains(result.out, "| Qwen3 0.6B Q4_K_M † | 400 (4.00×) | 90.0 (1.50×) | 95 |");
+    support_assert_contains(result.out, "| Qwen3 0.6B Q4_K_M † | 400 (4.00×) | 90.0 (1.50×) | 75% | 95 |");
     support_assert_contains(result.out, "| Geometric mean | 2.83× | 1.94× |");
     support_assert_contains(result.out, "## Method");
     support_assert_contains(support_read_file(support_format("%s/speed.svg", docs), NULL), ">A &amp; B, 2 ");

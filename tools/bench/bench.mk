@@ -1,10 +1,11 @@
 # The comparison with other engines. BENCH holds further options; tools/bench/bench.py --help lists them.
-BENCH_PROGRAMS = all $(BUILD)/synth $(BUILD)/bench-schema
+BENCH_TOOLS = $(BUILD)/bench-schema $(BUILD)/bench-bandwidth
+BENCH_PROGRAMS = all $(BUILD)/synth $(BENCH_TOOLS)
 
-$(BUILD)/bench-schema: $(BUILD)/obj/tools/bench/schema.o $(BUILD)/libslmctl.a $(COMMON_ARCHIVES)
+$(BENCH_TOOLS): $(BUILD)/bench-%: $(BUILD)/obj/tools/bench/%.o $(BUILD)/libslmctl.a $(COMMON_ARCHIVES)
 	$(LINK) $(SLMCTL_LIBS)
 
-test-programs: $(BUILD)/bench-schema
+test-programs: $(BENCH_TOOLS)
 
 bench-programs:
 	@tools/scripts/packages.sh bench

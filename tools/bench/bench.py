@@ -9,8 +9,11 @@ peer tries flash attention, two batch sizes and repacking, and keeps the best. M
 settings of Qwen3 0.6B, unless --tune-all is given. The sections:
 
 speed        `slmctl bench` against `llama-bench`: random ids, with no tokenizing and no sampling
+             and then the fastest way to read the file, of which decode reaches a share
 depth        the same, after 2048 and 8192 tokens
 avx2         the same, with both engines held to AVX2
+types        decode of the tensor types that only llama.cpp writes
+threads      slmd with two threads against one
 start        from starting the program to its first token; cold is after evicting the file
 daemon       the daemon's peak memory after one streamed answer, and its timers of sampling and publishing
 contention   decode on two cores, with one of them busy or with four threads
@@ -45,6 +48,7 @@ from models import (
     CACHE,
     GEMMA3_SMALL,
     MODELS,
+    OTHER_TYPES,
     QUICK_MODELS,
     QWEN3_LARGE,
     QWEN3_SMALL,
@@ -73,6 +77,8 @@ SECTIONS = {
     "speculation": Section(serving.speculation, [SMOLLM2_360M]),
     "schema": Section(local.schema, [SMOLLM2_360M, GEMMA3_SMALL]),
     "contention": Section(local.contention, [QWEN3_SMALL]),
+    "types": Section(local.types, OTHER_TYPES),
+    "threads": Section(local.threads, [SMOLLM2_360M, QWEN3_SMALL]),
     "speed": Section(local.speed),
     "daemon": Section(serving.daemon, once=True),
     "start": Section(local.start, [QWEN3_LARGE]),

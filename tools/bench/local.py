@@ -45,7 +45,33 @@ def compare(bench: Bench, model: Model, sizes: Sizes, peers: list[Peer], *wrappe
 
 
 def speed(bench: Bench, model: Model, sizes: Sizes) -> Values:
-    return compare(bench, model, sizes, bench.peers)
+    values = compare(bench, model, sizes, bench.peers)
+    probe = ["bench", "-m", model.path, "-p", 0, "-n", 0, "--json"]
+    weight_bytes = json.loads(run(bench.build / "slmctl", *probe).output)["weight_bytes"]
+    bandwidth = float(run(bench.build / "bench-bandwidth", "-m", model.path, "-t", sizes.threads).output)
+    values[OURS] |= {
+        "bandwidth": bandwidth,
+        "bandwidth_share": values[OURS]["decode"] * weight_bytes / bandwidth,
+    }
+    return values
+
+
+def types(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    ours, llama, values = Ours(bench.build), bench.peers[0], {}
+    for engine in bench.in_turn(ours, llama):
+        if engine is ours:
+            values[OURS] = {"decode": ours.measure(model, replace(sizes, prefill=0))["decode"].tok_s}
+        else:
+            values[LLAMA] = {"decode": llama.decode(model, sizes).tok_s}
+    return values
+
+
+def threads(bench: Bench, model: Model, sizes: Sizes) -> Values:
+    values = {}
+    for name, count in [("one", 1), ("two", 2)][:: -1 if bench.round % 2 else 1]:
+        speeds = Ours(bench.build).measure(model, replace(sizes, threads=count))
+        values[name] = {part: speeds[part].tok_s for part in PARTS}
+    return values
 
 
 def depth(bench: Bench, model: Model, sizes: Sizes) -> Values:

@@ -1,7 +1,7 @@
 """The model files: which there are, where they come from, and whether they are in the page cache."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from process import run, say
@@ -17,6 +17,7 @@ class Model:
     quantization: str = "q4_k_m"
     real: bool = False
     large: bool = False
+    source: "Model | None" = None  # for llama-quantize, where slmctl does not write that type
 
     @property
     def name(self) -> str:
@@ -31,12 +32,17 @@ class Model:
         return CACHE / "models" / f"{self.name}.gguf"
 
     def get(self, build: Path) -> None:
-        """Both programs write under another name until the file is whole."""
+        """A file has another name until it is whole."""
         if self.path.exists():
             return
         say(f"Getting {self.name}")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        if self.real:
+        if self.source:
+            self.source.get(build)
+            draft = self.path.with_suffix(".part")
+            run(CACHE / "llama.cpp/native/bin/llama-quantize", self.source.path, draft, self.quantization)
+            draft.replace(self.path)
+        elif self.real:
             options = ["-q", self.quantization, "--calibration", "none"]  # which changes no speed
             run(build / "slmctl", "pull", self.shape, *options, "-o", self.path)
         else:
@@ -83,3 +89,9 @@ QWEN3_SMALL = MODELS["qwen3-0.6b-q4_k_m"]
 QWEN3_LARGE = MODELS["qwen3-4b-q4_k_m"]
 GEMMA3_SMALL = MODELS["gemma3-270m-q4_k_m"]
 QUICK_MODELS = [SMOLLM2_360M, QWEN3_SMALL]
+GRANITE_F16 = Model("granite4-350m", "Granite 4.0 350M", "f16")
+OTHER_TYPES = [
+    replace(GRANITE_F16, quantization=name, source=GRANITE_F16)
+    for name in ("q2_k", "q3_k_m", "iq4_xs", "iq4_nl", "q5_1", "q5_k_m")
+]
+ALL_MODELS = MODELS | {model.name: model for model in OTHER_TYPES}

@@ -19,19 +19,28 @@ def machine(results: Results) -> str:
 
 
 def summary(results: Results) -> str:
-    cases = results.cases("speed")
+    cases, peers = results.cases("speed"), results.peers()
     rows = [
         [
             case.model.label,
-            *(f"{number(case.median(OURS, part))} ({times(case.ratio(part, LLAMA))})" for part in PARTS),
+            *(
+                f"{number(case.median(OURS, part))} ({'/'.join(times(case.ratio(part, peer)) for peer in peers)})"
+                for part in PARTS
+            ),
+            percent(case.median(OURS, "bandwidth_share")),
             mebibytes(case.median(OURS, "peak_rss_bytes")),
         ]
         for case in cases
     ]
     if len(cases) > 1:
-        means = [times(geometric_mean(case.ratio(part, LLAMA) for case in cases)) for part in PARTS]
-        rows.append(["Geometric mean", *means, ""])
-    return f"{machine(results)}\n\n{table(['Model', 'Prefill', 'Decode', 'Peak RAM, MiB'], rows)}"
+        means = [
+            "/".join(times(geometric_mean(case.ratio(part, peer) for case in cases)) for peer in peers)
+            for part in PARTS
+        ]
+        share = geometric_mean(case.median(OURS, "bandwidth_share") for case in cases)
+        rows.append(["Geometric mean", *means, percent(share), ""])
+    head = ["Model", "Prefill", "Decode", "Bandwidth used", "Peak RAM, MiB"]
+    return f"{machine(results)}\n\n{table(head, rows)}"
 
 
 def speed_cells(case: Case, part: str, peers: list[str]) -> list[str]:
@@ -139,9 +148,17 @@ def serving(results: Results) -> str:
     return table(["", "", OURS, "llama-server", "Ratio"], rows)
 
 
-def client(results: Results) -> str:
-    rows = [[case.model.label, *speed_cells(case, "decode", [LLAMA])] for case in results.cases("client")]
-    return table(["Decode, tokens/s", "slmd, at an MQTT client", "llama-bench", "Ratio"], rows)
+def decode_against_llama(cases: list[Case], ours: str) -> str:
+    rows = [[case.model.label, *speed_cells(case, "decode", [LLAMA])] for case in cases]
+    return table(["Decode, tokens/s", ours, "llama-bench", "Ratio"], rows)
+
+
+def threads(results: Results) -> str:
+    rows = [
+        [case.model.label, *(times(case.ratio(part, "one", "two")) for part in PARTS)]
+        for case in results.cases("threads")
+    ]
+    return table(["Two threads against one", "Prefill", "Decode"], rows)
 
 
 def schema(results: Results) -> str:
@@ -175,7 +192,9 @@ def tables(results: Results) -> dict[str, str]:
         "memory": memory(results),
         "daemon": daemon(results),
         "contention": decode_speeds(results.cases("contention"), crowds),
-        "client": client(results),
+        "types": decode_against_llama(results.cases("types"), OURS),
+        "threads": threads(results),
+        "client": decode_against_llama(results.cases("client"), "slmd, at an MQTT client"),
         "serving": serving(results),
         "speculation": decode_speeds(results.cases("speculation"), drafts),
         "schema": schema(results),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from models import MODELS, Model
+from models import ALL_MODELS, Model
 
 OURS = "slmd"
 LLAMA = "llama.cpp"
@@ -73,8 +73,8 @@ class Results:
         for record in self.records:
             if record["section"] == section:
                 rounds.setdefault((record["model"], record["depth"]), []).append(record["values"])
-        order = sorted(rounds, key=lambda key: (list(MODELS).index(key[0]), key[1]))
-        return [Case(MODELS[name], depth, rounds[name, depth]) for name, depth in order]
+        order = sorted(rounds, key=lambda key: (list(ALL_MODELS).index(key[0]), key[1]))
+        return [Case(ALL_MODELS[name], depth, rounds[name, depth]) for name, depth in order]
 
     def n_rounds(self, section: str, model: Model, depth: int) -> int:
         return sum(

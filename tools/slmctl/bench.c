@@ -101,7 +101,7 @@ static int print_json(const struct bench *bench, uint64_t peak_rss_bytes, struct
 {
     const struct runner *runner = &bench->runner;
     /* clang-format off */
-    json_t *report = json_pack("{ss ss ss si si si si si so so sf sI}",
+    json_t *report = json_pack("{ss ss ss si si si si si so so sf sI sI}",
         "model", runner->model->name,
         "quantization", runner->model->quantization,
         "cpu", cpu_level_name(runner->options.cpu),
@@ -113,6 +113,7 @@ static int print_json(const struct bench *bench, uint64_t peak_rss_bytes, struct
         "prefill_tok_s", json_speed(&bench->prefill, bench->n_runs),
         "decode_tok_s", json_speed(&bench->decode, bench->n_runs),
         "load_ms", bench->load_ms,
+        "weight_bytes", (json_int_t)runner->model->weight_bytes,
         "peak_rss_bytes", (json_int_t)peak_rss_bytes);
     /* clang-format on */
     if (!report)
