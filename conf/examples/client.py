@@ -44,6 +44,8 @@ def ask(
         client.loop_stop()
     if final["type"] == "error":
         raise RuntimeError(f"{final['error']['code']}: {final['error']['message']}")
+    if final["finish_reason"] == "length":
+        raise RuntimeError(f"incomplete: a text or a list was cut short in {final['text']}")
     return shape.model_validate_json(final["text"]), final["certainty"]
 
 

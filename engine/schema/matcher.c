@@ -5,7 +5,6 @@
 #include <stddef.h>
 
 #include "base/util.h"
-#include "schema/automaton.h"
 
 #define KEY_FRAME_BYTES 4 /* two quotes, a colon and a space */
 #define WORD_BITS 32
@@ -446,36 +445,19 @@ bool matcher_is_in_pattern(const struct matcher *matcher)
     return true;
 }
 
-static bool limit_string(const struct schema *schema, struct matcher_state *state)
+bool matcher_fill_text(struct matcher *matcher)
 {
-    const struct schema_node *node = &schema->nodes[state->node];
-    const struct automaton *automaton = schema_automaton(schema, node);
-    if ((state->mode != MODE_STRING && state->mode != MODE_ADDITIONAL_KEY) ||
-        state->string.state != STRING_BETWEEN || state->string.n_characters < node->count.min)
-        return false;
-    state->string.n_characters =
-        node->count.max -
-        (automaton ? automaton_row(automaton, state->string.position)[AUTOMATON_FEWEST] : 0);
-    return true;
-}
-
-static bool limit_list(const struct schema *schema, struct level *level)
-{
-    const struct schema_node *node = &schema->nodes[level->node];
-    if (node->kind != NODE_ARRAY || level->count < node->count.min)
-        return false;
-    level->count = node->count.max;
-    return true;
-}
-
-bool matcher_limit(struct matcher *matcher, size_t depth)
-{
-    bool is_limited = false;
-    for (struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states; state++)
-        is_limited |= depth > state->depth
-                          ? limit_string(matcher->schema, state)
-                          : depth > 0 && limit_list(matcher->schema, &state->levels[depth - 1]);
-    return is_limited;
+    bool is_filled = false;
+    for (struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        const struct schema_node *node = &matcher->schema->nodes[state->node];
+        if (state->mode != MODE_STRING || node->automaton || state->string.state != STRING_BETWEEN ||
+            state->string.n_characters < node->count.min)
+            continue;
+        state->string.n_characters = node->count.max;
+        is_filled = true;
+    }
+    return is_filled;
 }
 
 bool matcher_drop_partial_character(struct matcher *matcher)

@@ -81,9 +81,8 @@ bool matcher_is_string_full(const struct matcher *matcher);
 bool matcher_is_list_full(const struct matcher *matcher);
 /* Whether it is in a string that has a pattern or a format, however it is read. */
 bool matcher_is_in_pattern(const struct matcher *matcher);
-/* Makes the list at this depth full, or leaves the string that is open there room only for its shortest end.
- * A string is one deeper than its place. False if it is neither, or is shorter than it must be. */
-bool matcher_limit(struct matcher *matcher, size_t depth);
+/* Makes the free text that is open full. False if there is none, or it is shorter than it must be. */
+bool matcher_fill_text(struct matcher *matcher);
 /* Goes back to the last whole character of free text. False, leaving the matcher spoilt, if there is none. */
 bool matcher_drop_partial_character(struct matcher *matcher);
 

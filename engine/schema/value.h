@@ -54,7 +54,7 @@ void value_fail_at_field(struct constraint_step *step, enum constraint_phase pha
                          struct slice text, const char *after);
 /* Writes the tokens that all options start with, or the only option. */
 void value_open_choice(struct constraint_step *step);
-/* If the model is repeating itself without end, has the string or list in which it does so cut short. */
+/* If the model is repeating itself without end, has a free text in which it does so cut short. */
 void value_end_loop(struct constraint_step *step);
 /* These take the row in PHASE_VALUE and in PHASE_COMMA. */
 void value_pick(struct constraint_step *step, float *logits);

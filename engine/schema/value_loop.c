@@ -1,5 +1,5 @@
-/* A small model often repeats itself until its tokens run out. The string or list in which it does so then
- * ends as it would at maxLength or maxItems, so that the model can go on to the other fields. A repetition
+/* A small model often repeats itself until its tokens run out. A free text in which it does so then
+ * ends as it would at maxLength, so that the model can go on to the other fields. A repetition
  * may also be meant, so it stands in a call, where it copies the input, and where the model has needed no
  * guidance. */
 #include "schema/value.h"
@@ -58,26 +58,26 @@ static bool is_copied(const struct constraint_step *step)
     return false;
 }
 
-/* Of the innermost string, list or object that stays open through the last cycle. */
-static size_t find_depth(const struct constraint_step *step, size_t period)
+/* Through the last cycle. A list that loops is not cut, since its repeats would pass for values. */
+static bool stays_in_string(const struct constraint_step *step, size_t period)
 {
     struct pointer pointer = { 0 };
-    size_t depth = SIZE_MAX;
     for (size_t i = step->constraint->first_value_id; i < step->ids->n_ids; i++) {
         struct slice piece = token_table_piece(&step->work->tokens, step->ids->ids[i]);
         for (size_t j = 0; j < piece.n_bytes; j++) {
             pointer_follow(&pointer, (struct slice){ piece.text + j, 1 });
-            if (i + period >= step->ids->n_ids)
-                depth = min_size(depth, pointer.depth + pointer.in_string);
+            if (i + period >= step->ids->n_ids && !pointer.in_string)
+                return false;
         }
     }
-    return depth;
+    return true;
 }
 
 void value_end_loop(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     size_t period = constraint->has_strayed && !constraint->rules.is_call ? find_period(step) : 0;
-    if (period > 0 && !is_copied(step) && matcher_limit(&constraint->matcher, find_depth(step, period)))
+    if (period > 0 && !is_copied(step) && stays_in_string(step, period) &&
+        matcher_fill_text(&constraint->matcher))
         constraint->was_cut = true;
 }

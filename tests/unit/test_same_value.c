@@ -497,24 +497,24 @@ static const char *repeated(const char *text, size_t n_times)
 }
 
 /* The script forgets its text once that is cut, so each answer is complete without another value. */
-static void only_a_loop_is_cut_short(void **state)
+static void only_a_loop_in_free_text_is_cut_short(void **state)
 {
     (void)state;
     static const struct {
-        const char *field, *start, *cycle, *end, *cut_end;
+        const char *field, *start, *cycle, *end;
     } cases[] = {
-        { "{'type': 'string'}", "'", "q7.", "'", "'}" },
-        { "{'type': 'string', 'pattern': '^[q7.]+;$'}", "'", "q7.", ";'", ";'}" },
-        { "{'items': {'type': 'integer'}}", "[", "70, ", "70]", " 70]}" },
-        { "{'items': {'items': {'const': 'q7'}, 'minItems': 1}}", "[", "['q7'], ", "['q7']]", " ['q7']]}" },
+        { "{'type': 'string'}", "'", "q7.", "'" },
+        { "{'type': 'string', 'pattern': '^[q7.]+;$'}", "'", "q7.", ";'" },
+        { "{'items': {'type': 'integer'}}", "[", "70, ", "70]" },
+        { "{'items': {'items': {'const': 'q7'}, 'minItems': 1}}", "[", "['q7'], ", "['q7']]" },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *schema = field_schema(cases[i].field), *loop = repeated(cases[i].cycle, 80);
         const char *text = support_format("{'a': %s%s%s}", cases[i].start, loop, cases[i].end);
         struct script script = { .text = text, .max_tokens = 200, .chats = true };
         const char *cut = answer(schemas_compile(schema), &script);
-        if (constraint.phase != PHASE_DONE || !constraint.was_cut ||
-            !strstr(cut, schemas_quote(cases[i].cut_end)))
+        if (i == 0 ? constraint.phase != PHASE_DONE || !constraint.was_cut
+                   : constraint.phase != PHASE_INCOMPLETE)
             fail_msg("case %zu gave %s", i, cut);
 
         /* What is meant stands, however much of the room it takes. */
@@ -585,7 +585,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(a_list_is_not_shortened_in_silence, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(only_a_loop_is_cut_short, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(only_a_loop_in_free_text_is_cut_short, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_tiny),
         cmocka_unit_test_setup_teardown(certainty_counts_values_and_not_spellings, open_tiny, close_tiny),
     };
