@@ -229,7 +229,8 @@ static int validate(const struct tool_calls *calls, json_t *call, struct error *
                : error_prefix(err, "it fits no tool");
 }
 
-/* A number as people write it, such as 0042 or .5, or NULL. 900.0 is an integer. */
+/* A number as people write it, such as 0042 or .5, or NULL. 900.0 is an integer, and one that would have to
+ * be rounded is none. */
 static json_t *read_number(struct slice word)
 {
     struct number_lexer number = { 0 };
@@ -240,7 +241,7 @@ static json_t *read_number(struct slice word)
             return NULL;
     if (number_lexer_to_integer(&number, &integer))
         return json_integer(integer);
-    return number.is_whole ? json_real(strtod(text, NULL)) : NULL;
+    return number.is_whole && strpbrk(text, ".eE") ? json_real(strtod(text, NULL)) : NULL;
 }
 
 /* What the text of a bare value spells in JSON or Python, if that is more than a string. */

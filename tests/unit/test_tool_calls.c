@@ -590,6 +590,7 @@ static void a_value_in_tags_is_never_turned_into_another(void **state)
         { RPM("None"), RPM("1"), 0.45f, "!/rpm" },
         { PUMP("P3"), PUMP("P2"), 0.2f, "!P3" },
         { PLAN("level", "13"), PLAN("level", "1"), 0.45f, "!13" },
+        { PLAN("limit", "12345678901234567891"), PLAN("limit", "1"), 0.45f, "!/limit" },
         { PLAN("tag", "P-12345"), PLAN("tag", "P-123"), 0.45f, "!P-12345" },
         { PLAN("step", "{'bar': 1,500}"), PLAN("step", "{'bar': 1,'for': ''}"), 0.45f, "!/step" },
     };
