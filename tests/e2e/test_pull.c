@@ -604,6 +604,8 @@ static void a_conversion_is_calibrated_unless_its_hash_says_otherwise(void **sta
     for (size_t i = 0; i < COUNT_OF(hashes); i++) {
         assert_succeeded(pull(support_format("acme/pump -q q4_0 --sha256 %s", hashes[i])), output);
         assert_string_equal(hash_of_output(), hashes[i]);
+        support_assert_contains(pull(support_format("acme/pump -q q4_0 --sha256 %s", hashes[i])).err,
+                                "is up to date");
     }
 }
 

@@ -138,14 +138,16 @@ int convert_to_output(const struct convert_options *options, struct output *outp
     if (status <= 0 || !options->calibration)
         return status < 0 ? -1 : 0;
     struct calibration_run *calibration;
-    if (calibration_run(&calibration, output->temporary, options->calibration, options->quiet, err) == 0)
+    bool has_run =
+        calibration_run(&calibration, output->temporary, options->calibration, options->quiet, err) == 0;
+    if (has_run)
         status = write_file(options, mix, calibration, output->stream, err);
     else if (has_default_calibration(options))
         cli_remark("The file is not calibrated, and so less exact: %s", err->text);
     else
         status = error_prefix(err, "cannot calibrate");
     calibration_free(calibration);
-    return status < 0 ? -1 : 0;
+    return status < 0 ? -1 : !has_run;
 }
 
 int convert_choose_calibration(const char *option, const char *type, char **text, struct error *err)
@@ -167,7 +169,7 @@ int convert_checkpoint(const struct convert_options *options, struct error *err)
     struct output output;
     int status = -1;
     if (output_open(&output, options->output, OUTPUT_GGUF, NULL, 0, err) == 0 &&
-        convert_to_output(options, &output, err) == 0)
+        convert_to_output(options, &output, err) >= 0)
         status = output_commit(&output, err);
     output_close(&output);
     return status;

@@ -18,7 +18,8 @@ struct convert_options {
 };
 
 int convert_checkpoint(const struct convert_options *options, struct error *err);
-/* The same into an empty output, which stands for options->output and is the caller's to commit. */
+/* The same into an empty output, which stands for options->output and is the caller's to commit. Returns 1 if
+ * the calibration had to be left out. */
 int convert_to_output(const struct convert_options *options, struct output *output, struct error *err);
 
 /* A row of an option table, for every command that converts. */

@@ -135,7 +135,7 @@ static int download_checkpoint(struct job *job, struct error *err)
     return status;
 }
 
-static int convert(const struct job *job, struct error *err)
+static int convert(struct job *job, struct error *err)
 {
     const struct pull *pull = job->pull;
     const struct convert_options options = { job->directory, pull->path, pull->type,
@@ -143,9 +143,13 @@ static int convert(const struct job *job, struct error *err)
                                              .calibration = job->calibration };
     char record[MAX_RECORD];
     struct output output;
-    bool is_done = output_open(&output, pull->path, OUTPUT_GGUF, NULL, 0, err) == 0 &&
-                   convert_to_output(&options, &output, err) == 0 &&
-                   format_record(job, output.temporary, record, err) == 0 && output_commit(&output, err) == 0;
+    int status = output_open(&output, pull->path, OUTPUT_GGUF, NULL, 0, err) == 0
+                     ? convert_to_output(&options, &output, err)
+                     : -1;
+    if (status > 0)
+        job->calibration = NULL;
+    bool is_done = status >= 0 && format_record(job, output.temporary, record, err) == 0 &&
+                   output_commit(&output, err) == 0;
     output_close(&output);
     FILE *file = is_done ? fopen(job->record_path, "we") : NULL;
     if (file) { /* without it, the next pull merely converts again */
@@ -217,7 +221,9 @@ enum hub_outcome pull_checkpoint(struct pull *pull, struct error *err)
     if (path_format(job.record_path, err, "%s.source", pull->path) != 0)
         return HUB_FAILED;
 
-    bool is_current = is_up_to_date(&job);
+    struct job uncalibrated = job;
+    uncalibrated.calibration = NULL;
+    bool is_current = is_up_to_date(&job) || (pull->sha256 && is_up_to_date(&uncalibrated));
     if (is_current)
         cli_remark("%s is up to date", pull->path);
     else
