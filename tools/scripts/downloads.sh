@@ -29,7 +29,7 @@ fetch_checkpoint() {
         --checkpoint "$checkpoint.part" >/dev/null && mv "$checkpoint.part" "$checkpoint"
 }
 
-# A conversion is stale when the code that made it has changed. Calibration would take four times as long.
+# A conversion is stale when the code that made it has changed. Calibration would take five times as long.
 convert_checkpoint() {
     local type model version
     version=$(find tools/slmctl/convert engine/quant engine/format engine/text engine/base/half.h -type f -print0 |

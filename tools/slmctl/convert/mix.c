@@ -47,7 +47,9 @@ static enum quant_type wanted_type(const struct mix *mix, enum tensor_role role,
     }
 }
 
-/* A row that is not made of whole blocks takes a type with smaller ones and no fewer bits. */
+/* A row that is not made of whole blocks takes a type with smaller ones and no fewer bits. In SmolLM2 135M,
+ * Q4_0 for Q5_0 nearly triples the divergence, and Q5_0 for Q8_0 adds half; neither decodes 5% faster on
+ * Zen 3. */
 static enum quant_type fitting_type(enum quant_type type, uint64_t n_cols)
 {
     while (n_cols % quant_info(type)->block_values != 0)
