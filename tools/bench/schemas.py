@@ -32,12 +32,13 @@ Asker = Callable[[str, dict], tuple[str, str]]
 
 
 def sample(data: Path, n_schemas: int, seed: int) -> list[Path]:
-    paths = []
+    """The sets take turns, so that a run that is ended early has some of each."""
+    samples = []
     for name in SETS:
         files = sorted((data / name).glob("*.json"))
         held_out = [path for path in files if hashlib.sha1(path.name.encode()).digest()[0] % 2 == 0]
-        paths += random.Random(seed).sample(held_out, n_schemas // len(SETS))
-    return paths
+        samples.append(random.Random(seed).sample(held_out, n_schemas // len(SETS)))
+    return [path for turn in zip(*samples, strict=True) for path in turn]
 
 
 def request_final(port: int, request: dict) -> dict:
