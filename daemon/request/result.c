@@ -166,7 +166,10 @@ static void check_against_sources(struct result *result, struct slice answer)
     if (figure.n_bytes > 0)
         warnings_add(&request->warnings, "no source has %.*s", (int)min_size(figure.n_bytes, 60),
                      figure.text);
-    result->is_doubtful |= figure.n_bytes > 0;
+    bool drops_negation = grounding_drops_negation(answer, request->passages, request->n_passages);
+    if (drops_negation)
+        warnings_add(&request->warnings, "a source may say the opposite");
+    result->is_doubtful |= figure.n_bytes > 0 || drops_negation;
 }
 
 static void add_doubt_from_sources(struct result *result, const struct engine_event *event)

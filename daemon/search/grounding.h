@@ -9,5 +9,8 @@
  * number may be spelt otherwise, as 2,000 for 2000 or 10 for 10.0, but not have another sign. */
 struct slice grounding_find_unsupported(struct slice answer, const struct passage *passages,
                                         size_t n_passages);
+/* Whether the answer repeats words that follow an English negation in a passage, and has no negation itself.
+ */
+bool grounding_drops_negation(struct slice answer, const struct passage *passages, size_t n_passages);
 
 #endif

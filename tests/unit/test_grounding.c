@@ -76,6 +76,28 @@ static void any_text_supports_itself(void **state)
     }
 }
 
+static bool drops_negation(const char *answer)
+{
+    const struct passage passages[2] = {
+        { .text = "Stop." },
+        { .text = "DO NOT run the pump dry for more\nthan 1.5 minutes. Let it cool down for an hour.\n"
+                  "If it won't start, press the reset button twice. Never lift it by the cable" },
+    };
+    return grounding_drops_negation(slice_of(answer), passages, 2);
+}
+
+static void an_answer_must_keep_a_negation(void **state)
+{
+    (void)state;
+    assert_true(drops_negation("It may run for more than 1.5 minutes."));
+    assert_true(drops_negation("Lift it by the cable."));
+    assert_false(drops_negation("Don't lift it by the cable."));
+    assert_false(drops_negation("It may run dry for 1.5 minutes."));
+    assert_false(drops_negation("Let it cool down for an hour."));
+    assert_false(drops_negation("Press the reset button twice."));
+    assert_false(drops_negation(""));
+}
+
 static bool is_doubtful(const char *text, const char *arguments)
 {
     struct passage passage = { .text = "Tighten to 45 Nm." };
@@ -109,6 +131,7 @@ int main(void)
         cmocka_unit_test(another_spelling_is_supported),
         cmocka_unit_test(another_value_is_not),
         cmocka_unit_test(any_text_supports_itself),
+        cmocka_unit_test(an_answer_must_keep_a_negation),
         cmocka_unit_test(a_result_is_doubtful_for_its_text_or_its_calls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
