@@ -18,15 +18,17 @@ def machine(results: Results) -> str:
     )
 
 
+def speed_and_ratios(case: Case, part: str, peers: list[str]) -> str:
+    ratios = "/".join(times(case.ratio(part, peer)) for peer in peers)
+    return f"{number(case.median(OURS, part))} ({ratios})"
+
+
 def summary(results: Results) -> str:
     cases, peers = results.cases("speed"), results.peers()
     rows = [
         [
             case.model.label,
-            *(
-                f"{number(case.median(OURS, part))} ({'/'.join(times(case.ratio(part, peer)) for peer in peers)})"
-                for part in PARTS
-            ),
+            *(speed_and_ratios(case, part, peers) for part in PARTS),
             percent(case.median(OURS, "bandwidth_share")),
             mebibytes(case.median(OURS, "peak_rss_bytes")),
         ]
