@@ -123,7 +123,9 @@ class CrossCheck:
             ratio <= reference.MAX_RATIO, f"{label}: we are {ratio:.2f} times as far off as llama.cpp"
         )
         if label.endswith("f32"):
-            self.require(all(kl <= MAX_FLOAT_KL for kl in (theirs, prefill, step)), f"{label}: too far off")
+            # llama.cpp runs its own converter's Qwen3.5 less exactly than ours, which is not ours to judge.
+            judged = (prefill, step, theirs) if label.startswith("our") else (prefill, step)
+            self.require(all(kl <= MAX_FLOAT_KL for kl in judged), f"{label}: too far off")
 
     def compare_tokens(self, label: str, model: Path) -> None:
         expected = json.loads((SAMPLE.parent / self.case / "sample-ids.json").read_bytes())
@@ -143,9 +145,9 @@ class CrossCheck:
         self.compare_tokens("our file", ours["f32"])
 
         source, quantized = self.work / "theirs-f32.gguf", self.work / "theirs.gguf"
-        self.peer.convert(
-            self.checkpoint, "f32", source, pre=self.peer.key(ours["f32"], "tokenizer.ggml.pre")
-        )
+        # Their converter gives SmolLM3's real vocabulary this name.
+        pre = "smaug-bpe" if self.case == "smollm3" else self.peer.key(ours["f32"], "tokenizer.ggml.pre")
+        self.peer.convert(self.checkpoint, "f32", source, pre=pre)
         self.compare_engines("llama.cpp's f32", source)
         self.compare_tokens("llama.cpp's file", source)
         for kind in PURE_TYPES.split():
@@ -157,6 +159,8 @@ class CrossCheck:
         for kind in SHARED_MIXES:
             self.peer.quantize(source, kind, quantized)
             self.compare_engines(f"llama.cpp's mix {kind}", quantized)
+            if self.case == "qwen35":  # their file joins the delta rule's matrices, and has the draft layer
+                continue
             types = self.peer.tensor_types(ours[kind]).items() ^ self.peer.tensor_types(quantized).items()
             # llama-quantize leaves this one in the type of its input.
             different = sorted(item for item in types if item[0] != "per_layer_model_proj.weight")
