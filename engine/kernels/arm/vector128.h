@@ -112,8 +112,7 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
 
 INLINE vbits vec_insert_bits(vbits v, vbits bits, uint32_t mask)
 {
-    __asm__("bit %0.16b, %1.16b, %2.16b" : "+w"(v) : "w"(bits), "w"(vdupq_n_u32(mask)));
-    return v;
+    return vbslq_u32(vdupq_n_u32(mask), bits, v);
 }
 
 #if DOT_WORDS
