@@ -113,5 +113,5 @@ clean:
 .PHONY: lint lint-format lint-includes lint-scripts lint-tidy
 .SECONDARY:
 include tests/tests.mk engine/kernels/flags.mk tests/cross.mk tests/fuzz/fuzz.mk tests/soak/soak.mk tools/bench/bench.mk
-include tools/package/install.mk tools/package/package.mk
+include tools/bench/arm/simulate.mk tools/package/install.mk tools/package/package.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

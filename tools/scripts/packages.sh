@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a job needs and this machine lacks, through sudo or su if not root.
-# Usage: packages.sh build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci|all
+# Usage: packages.sh build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|bench-quick|bench-arm|ci|all
 # or, to list what tests link with: packages.sh libraries
 set -euo pipefail
 
@@ -16,6 +16,7 @@ deb_cross=("${deb[@]}" gcc-aarch64-linux-gnu libc6-dev-arm64-cross)
 package=("${deb_cross[@]}" qemu-user mosquitto mosquitto-clients git man-db lintian systemd zsh)
 systemd=("${deb[@]}" mmdebstrap e2fsprogs qemu-system-x86)
 bench=("${test[@]}" g++ cmake ninja-build)
+bench_arm=("${cross[@]}" python3-venv g++-aarch64-linux-gnu clang-22 llvm-22)
 fuzz=("${build[@]}" libcmocka-dev clang python3)
 grep -qs jammy /etc/os-release || fuzz+=(libclang-rt-dev) # Ubuntu 22.04's clang brings it along
 lint=("${fuzz[@]}" clang-format clang-tidy libsimde-dev libomp-dev shellcheck python3-venv)
@@ -32,6 +33,8 @@ deb-cross) wanted=("${deb_cross[@]}") ;;
 package) wanted=("${package[@]}") ;;
 systemd) wanted=("${systemd[@]}") ;;
 bench) wanted=("${bench[@]}") ;;
+bench-quick) wanted=("${build[@]}" ca-certificates python3) ;;
+bench-arm) wanted=("${bench_arm[@]}") ;;
 lint) wanted=("${lint[@]}") ;;
 ci) wanted=("${ci[@]}") ;;
 all) wanted=("${ci[@]}" "${cross[@]}" "${fuzz[@]}" "${package[@]}") ;;
@@ -40,7 +43,7 @@ libraries)
     exit 0
     ;;
 *)
-    echo "Usage: $0 build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|ci|all|libraries" >&2
+    echo "Usage: $0 build|demo|test|cross|fuzz|deb|deb-cross|package|systemd|lint|bench|bench-quick|bench-arm|ci|all|libraries" >&2
     exit 2
     ;;
 esac
