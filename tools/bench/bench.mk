@@ -15,7 +15,10 @@ bench-programs:
 bench: bench-programs
 	@tools/bench/bench.py --build $(BUILD) --docs docs $(BENCH)
 
-bench-quick: bench-programs
-	@tools/bench/bench.py --build $(BUILD) --quick $(BENCH)
+bench-quick:
+	@tools/scripts/packages.sh bench-quick
+	@echo "Building"
+	@$(MAKE) $(SUBMAKE_FLAGS) $(BUILD)/slmctl $(BUILD)/synth $(BUILD)/bench-bandwidth
+	@tools/bench/quick.py --build $(BUILD) $(BENCH)
 
 .PHONY: bench-programs bench bench-quick

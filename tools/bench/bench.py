@@ -30,8 +30,6 @@ import fnmatch
 import hashlib
 import json
 import os
-import platform
-import re
 import signal
 import subprocess
 import sys
@@ -49,7 +47,6 @@ from models import (
     GEMMA3_SMALL,
     MODELS,
     OTHER_TYPES,
-    QUICK_MODELS,
     QWEN3_LARGE,
     QWEN3_SMALL,
     SMOLLM2_135M,
@@ -82,7 +79,7 @@ SECTIONS = {
     "speed": Section(local.speed),
     "daemon": Section(serving.daemon, once=True),
     "start": Section(local.start, [QWEN3_LARGE]),
-    "avx2": Section(local.avx2, QUICK_MODELS),
+    "avx2": Section(local.avx2, [SMOLLM2_360M, QWEN3_SMALL]),
     "depth": Section(local.depth, [QWEN3_SMALL], once=True),
 }
 
@@ -138,7 +135,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--subject", type=model_list, metavar="MODEL", help="for the other sections, in place of their own")
     add("--rounds", type=count, default=3, help="to have in the end (3)")
     add("--minutes", type=float, default=float("inf"), help="start no case after this time")
-    add("--quick", action="store_true", help="speed and daemon for two models, and no documents")
     add("--threads", type=count, default=0, help="(the physical cores)")
     add("--prefill", type=count, default=512, metavar="TOKENS", help="(512)")
     add("--decode", type=count, default=128, metavar="TOKENS", help="(128)")
@@ -151,8 +147,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--docs", type=Path, metavar="DIR", help="rewrite performance.md's tables and speed.svg there")
     add("--build", type=Path, default=Path("build"), metavar="DIR", help="where slmd was built (build)")
     arguments = parser.parse_args()
-    arguments.sections = arguments.sections or (["speed", "daemon"] if arguments.quick else list(SECTIONS))
-    arguments.models = arguments.models or (QUICK_MODELS if arguments.quick else list(MODELS.values()))
+    arguments.sections = arguments.sections or list(SECTIONS)
+    arguments.models = arguments.models or list(MODELS.values())
     return arguments
 
 
@@ -189,10 +185,8 @@ def prepare(arguments: argparse.Namespace) -> tuple[local.Bench, str]:
 def describe_setup(bench: local.Bench, level: str) -> dict:
     """All that results must share to be put together."""
     programs = b"".join((bench.build / name).read_bytes() for name in ("slmd", "slmctl"))
-    listing = subprocess.check_output(["lscpu"], text=True, env=os.environ | {"LC_ALL": "C"})
-    processor = re.search(r"^Model name:\s*(.*)", listing, re.MULTILINE)
     return {
-        "processor": processor[1] if processor else platform.machine(),
+        "processor": local.processor(),
         "level": level,
         "threads": bench.sizes.threads,
         "prefill": bench.sizes.prefill,

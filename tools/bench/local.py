@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -103,6 +105,12 @@ def start(bench: Bench, model: Model, sizes: Sizes) -> Values:
 def schema(bench: Bench, model: Model, sizes: Sizes) -> Values:
     report = run(bench.build / "bench-schema", "-m", model.path, "-t", sizes.threads, "-r", 3).output
     return {OURS: json.loads(report)}
+
+
+def processor() -> str:
+    """A board with big and little cores has two names."""
+    names = re.findall(r"^ *Model name: *(.*)", run("env", "LC_ALL=C", "lscpu").output, re.MULTILINE)
+    return " and ".join(names) or platform.machine()
 
 
 def two_cores() -> list[int]:

@@ -18,10 +18,11 @@ class Model:
     real: bool = False
     large: bool = False
     source: "Model | None" = None  # for llama-quantize, where slmctl does not write that type
+    vocabulary: "Model | None" = None  # to borrow from, in place of llama.cpp's source tree
 
     @property
     def name(self) -> str:
-        return f"{self.shape}-{self.quantization}"
+        return f"{self.shape}-{self.quantization}{'-borrowed' if self.vocabulary else ''}"
 
     @property
     def label(self) -> str:
@@ -46,7 +47,8 @@ class Model:
             options = ["-q", self.quantization, "--calibration", "none"]  # which changes no speed
             run(build / "slmctl", "pull", self.shape, *options, "-o", self.path)
         else:
-            run(build / "synth", self.shape, self.quantization, TEST_CACHE / "llama.cpp/models", self.path)
+            vocabulary = self.vocabulary.path if self.vocabulary else TEST_CACHE / "llama.cpp/models"
+            run(build / "synth", self.shape, self.quantization, vocabulary, self.path)
 
     def warm(self) -> None:
         with open(self.path, "rb") as source, open(os.devnull, "wb") as sink:
@@ -88,7 +90,6 @@ SMOLLM2_360M = MODELS["smollm2-360m-q4_k_m"]
 QWEN3_SMALL = MODELS["qwen3-0.6b-q4_k_m"]
 QWEN3_LARGE = MODELS["qwen3-4b-q4_k_m"]
 GEMMA3_SMALL = MODELS["gemma3-270m-q4_k_m"]
-QUICK_MODELS = [SMOLLM2_360M, QWEN3_SMALL]
 GRANITE_F16 = Model("granite4-350m", "Granite 4.0 350M", "f16")
 OTHER_TYPES = [
     replace(GRANITE_F16, quantization=name, source=GRANITE_F16)
