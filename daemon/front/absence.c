@@ -67,7 +67,8 @@ static double time_since(int64_t then_ms, int64_t now_ms)
 
 void absence_note_message(struct absence *absence, struct mqtt_message *message, int64_t echo_ms)
 {
-    int64_t now_ms = absence->message_ms = system_boot_ms();
+    int64_t now_ms = system_boot_ms();
+    absence->message_ms = now_ms;
     if (echo_ms > 0) {
         absence->has_echo = true;
         advance(&absence->confirmed_ms, echo_ms);
