@@ -1,7 +1,7 @@
 """How many public schemas get a valid answer from slmd, or from llama-server.
 
 DATA is the folder `data` of github.com/guidance-ai/jsonschemabench. The sample comes from the half of its
-files that slmd was not tuned on. It needs: pip install "jsonschema[format]" paho-mqtt
+files that slmd was not tuned on. It needs: pip install "jsonschema[format]" "paho-mqtt>=2"
 """
 
 import argparse
