@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include "base/util.h"
@@ -49,9 +50,9 @@ static void send_worst_shapes(struct rig *rig)
 
 static void send_schema(struct rig *rig, size_t n_objects)
 {
-    rig_send(rig, "schema",
-             support_format(SHORT ",\"schema\":{\"type\":\"object\",\"examples\":[%s{}]}",
-                            rig_repeat("{},", n_objects)));
+    rig_send(
+        rig, "schema",
+        support_format(SHORT ",\"schema\":{\"const\":1,\"examples\":[%s{}]}", rig_repeat("{},", n_objects)));
 }
 
 /* The engine makes a tree of its own from a schema: about the largest that it takes, and one far larger. */
@@ -228,7 +229,9 @@ static void test_reloads_leave_nothing_behind(void **state)
 {
     skip_under_sanitizers();
     const char *model = support_endless_model(false);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a huge page comes or goes with a mapping's address */
     struct rig *rig = rig_start(state, model, "");
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
     uint64_t settled_bytes = 0;
     long n_descriptors = 0;
     for (int i = 0; i < 120; i++) { /* every fourth takes a switch */

@@ -163,13 +163,14 @@ static void test_locked_weights_make_room_for_the_check(void **state)
     struct rig *rig = rig_start(state, model, "memory.lock: true");
     uint64_t locked_bytes = rig_memory(rig, "VmLck");
     assert_true(locked_bytes > 0);
-    put_in_place(model, "sed s/im_start/im_begin/g");
+    put_in_place(model, "sed s/endfor/endfur/g");
     pid_t reloader =
         process_spawn(support_format("sh -c 'while kill -HUP %d; do :; done'", (int)rig->daemon.pid),
                       process_new_file("reloader.log"));
     for (double start_ms = monotonic_ms(); rig_memory(rig, "VmLck") > 0;)
         assert_true(process_keep_waiting(start_ms));
     process_end(reloader, SIGKILL);
+    daemon_await_log(&rig->daemon, "reload failed");
     for (double start_ms = monotonic_ms(); rig_memory(rig, "VmLck") != locked_bytes;)
         assert_true(process_keep_waiting(start_ms));
     rig_assert_serving(rig);
