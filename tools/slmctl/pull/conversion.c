@@ -25,16 +25,21 @@ struct job {
     char directory[PATH_MAX], record_path[PATH_MAX];
 };
 
-static int format_record(const struct job *job, const char *path, char record[MAX_RECORD], struct error *err)
+/* Fails unless it is the hash that the user gave, if any. */
+static int hash_file(const struct job *job, const char *path, char hash[SHA256_DIGITS + 1], struct error *err)
 {
-    const char *text = job->calibration;
-    char hash[SHA256_DIGITS + 1];
     if (download_hash(path, SHA256_DIGITS, hash, err) != 0)
         return -1;
     if (job->pull->sha256 && strcasecmp(hash, job->pull->sha256) != 0)
-        return error_set(err, ERR_INVALID, "converting %s gave a file with the SHA-256 %s, and not %s%s",
-                         job->pull->repo.name, hash, job->pull->sha256,
-                         text ? "; unlike processors make the same file only with --calibration none" : "");
+        return error_set(
+            err, ERR_INVALID, "converting %s gave a file with the SHA-256 %s, and not %s%s",
+            job->pull->repo.name, hash, job->pull->sha256,
+            job->calibration ? "; unlike processors make the same file only with --calibration none" : "");
+    return 0;
+}
+
+static char *format_record(const struct job *job, const char *text, const char *hash, char record[MAX_RECORD])
+{
     char calibration[32] = "";
     if (text)
         snprintf(calibration, sizeof calibration, "calibration: %016" PRIx64 "\n",
@@ -42,17 +47,20 @@ static int format_record(const struct job *job, const char *path, char record[MA
     snprintf(record, MAX_RECORD,
              "repository: %s\nrevision: %s\ntype: %s\n%sconverter: slmctl %s\nsha256: %s\n",
              job->pull->repo.name, job->pull->repo.revision, job->pull->type, calibration, SLM_VERSION, hash);
-    return 0;
+    return record;
 }
 
+/* With a hash from the user, the uncalibrated file will do too. */
 static bool is_up_to_date(const struct job *job)
 {
-    char expected[MAX_RECORD], *record = NULL;
+    char hash[SHA256_DIGITS + 1], expected[MAX_RECORD], *record = NULL;
     size_t n_bytes;
     struct error ignored;
     bool same = hub_is_hash(job->pull->repo.revision, SHA1_DIGITS) && /* a branch may have moved */
                 cli_read_file(job->record_path, MAX_RECORD, &record, &n_bytes, &ignored) == 0 &&
-                format_record(job, job->pull->path, expected, &ignored) == 0 && strcmp(record, expected) == 0;
+                hash_file(job, job->pull->path, hash, &ignored) == 0 &&
+                (strcmp(record, format_record(job, job->calibration, hash, expected)) == 0 ||
+                 (job->pull->sha256 && strcmp(record, format_record(job, NULL, hash, expected)) == 0));
     free(record);
     return same;
 }
@@ -141,19 +149,19 @@ static int convert(struct job *job, struct error *err)
     const struct convert_options options = { job->directory, pull->path, pull->type,
                                              .name = basename(pull->repo.name),
                                              .calibration = job->calibration };
-    char record[MAX_RECORD];
+    char hash[SHA256_DIGITS + 1], record[MAX_RECORD];
     struct output output;
     int status = output_open(&output, pull->path, OUTPUT_GGUF, NULL, 0, err) == 0
                      ? convert_to_output(&options, &output, err)
                      : -1;
     if (status > 0)
         job->calibration = NULL;
-    bool is_done = status >= 0 && format_record(job, output.temporary, record, err) == 0 &&
-                   output_commit(&output, err) == 0;
+    bool is_done =
+        status >= 0 && hash_file(job, output.temporary, hash, err) == 0 && output_commit(&output, err) == 0;
     output_close(&output);
     FILE *file = is_done ? fopen(job->record_path, "we") : NULL;
     if (file) { /* without it, the next pull merely converts again */
-        fputs(record, file);
+        fputs(format_record(job, job->calibration, hash, record), file);
         fclose(file);
     }
     return is_done ? 0 : -1;
@@ -221,9 +229,7 @@ enum hub_outcome pull_checkpoint(struct pull *pull, struct error *err)
     if (path_format(job.record_path, err, "%s.source", pull->path) != 0)
         return HUB_FAILED;
 
-    struct job uncalibrated = job;
-    uncalibrated.calibration = NULL;
-    bool is_current = is_up_to_date(&job) || (pull->sha256 && is_up_to_date(&uncalibrated));
+    bool is_current = is_up_to_date(&job);
     if (is_current)
         cli_remark("%s is up to date", pull->path);
     else
