@@ -7,11 +7,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from engines import Ours, Peer, Sizes, as_words
 from models import Model
 from process import BenchError, background, run, say
 from results import LLAMA, OURS, PARTS, Values
+
+Engine = TypeVar("Engine")
 
 
 @dataclass
@@ -22,7 +25,7 @@ class Bench:
     avx2_peer: Peer | None
     round: int = 0
 
-    def in_turn(self, *engines: Ours | Peer) -> Iterator[Ours | Peer]:
+    def in_turn(self, *engines: Engine) -> Iterator[Engine]:
         """Each round starts with another."""
         first = self.round % len(engines)
         yield from engines[first:] + engines[:first]
@@ -70,7 +73,7 @@ def types(bench: Bench, model: Model, sizes: Sizes) -> Values:
 
 def threads(bench: Bench, model: Model, sizes: Sizes) -> Values:
     values = {}
-    for name, count in [("one", 1), ("two", 2)][:: -1 if bench.round % 2 else 1]:
+    for name, count in bench.in_turn(("one", 1), ("two", 2)):
         speeds = Ours(bench.build).measure(model, replace(sizes, threads=count))
         values[name] = {part: speeds[part].tok_s for part in PARTS}
     return values

@@ -62,7 +62,7 @@ def client(bench: Bench, model: Model, sizes: Sizes) -> Values:
     """llama-bench decodes from an empty context, so the prompt is short."""
     request = {"prompt": " ".join(prompts.OPENINGS[1].split()[:8]), "raw": True, "max_tokens": sizes.decode}
     values = {}
-    for name in in_turn(bench):
+    for name in bench.in_turn(OURS, LLAMA):
         if name == OURS:
             with servers.slmd(bench.build, model, sizes.threads) as server:
                 load = server.load([request])
@@ -78,16 +78,12 @@ def client(bench: Bench, model: Model, sizes: Sizes) -> Values:
     return values
 
 
-def in_turn(bench: Bench) -> tuple[str, str]:
-    return (OURS, LLAMA) if bench.round % 2 == 0 else (LLAMA, OURS)
-
-
 def compare(bench: Bench, model: Model, sizes: Sizes, system: str | None, drive: Drive) -> Values:
     """The first time, llama-server tries flash attention on and off. It keeps the best for each figure."""
     program = bench.peers[0].program.with_name("llama-server")
     key = f"{program} {model.name} -t {sizes.threads} -n {sizes.decode} {drive.__name__}"
     values, trials = {}, {}
-    for name in in_turn(bench):
+    for name in bench.in_turn(OURS, LLAMA):
         if name == OURS:
             with servers.slmd(bench.build, model, sizes.threads, system) as server:
                 values[name] = drive(server)
