@@ -46,7 +46,9 @@ int core_open(struct core *core, struct settings *settings, const struct sizing 
     core_set_model(core, engine_info(settings->preparer.engine), sizing);
     if (backlog_open(&core->backlog, core, err))
         return -1;
-    core->crashes = crashes_open(core);
+    core->crashes = crashes_open(core->config.state.directory);
+    if (crashes_has_barred(core->crashes))
+        core_set_trouble(core, TROUBLE_CRASH, "an input that crashes slmd gets an error until the next stop");
     return 0;
 }
 

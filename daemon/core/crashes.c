@@ -4,6 +4,8 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -25,7 +27,7 @@ struct record {
     _Atomic uint64_t places[N_PLACES]; /* keys, or 0 */
     struct suspect {
         _Atomic uint64_t key;
-        int64_t n_strikes; /* crashes at which it was alone */
+        int64_t n_strikes; /* crashes that it was blamed for */
     } suspects[N_SUSPECTS];
 };
 
@@ -73,45 +75,37 @@ static void strike(struct record *record, struct suspect *suspect)
     record->n_bars++;
 }
 
-/* A message cannot be read alone, but that takes so short a time that a crash within it is no chance. */
+/* Messages are read beside even a suspect, and after a restart the broker sends many just as the backlog
+ * starts. So a message is blamed in place of other work only when it was being read at an earlier crash too.
+ */
 static void blame(struct record *record)
 {
-    size_t n_in_work = 0;
-    for (size_t place = 0; place < N_PLACES; place++)
-        n_in_work += record->places[place] != 0;
+    size_t n_jobs = 0;
+    for (size_t place = PLACE_PREPARE; place < N_PLACES; place++)
+        n_jobs += record->places[place] != 0;
+    bool blames_message = n_jobs == 0 || find_suspect(record, record->places[PLACE_INTAKE]) >= 0;
     for (size_t place = 0; place < N_PLACES; place++) {
         uint64_t key = atomic_exchange(&record->places[place], 0);
         struct suspect *suspect = key != 0 ? add_suspect(record, key) : NULL;
-        if (suspect && (n_in_work == 1 || place == PLACE_INTAKE))
+        if (suspect && (place == PLACE_INTAKE ? blames_message : !blames_message && n_jobs == 1))
             strike(record, suspect);
     }
 }
 
-static void report(struct core *core, const struct record *record)
+struct crashes *crashes_open(const char *directory)
 {
-    log_line(LEVEL_WARNING, "the last run has crashed or was killed");
-    for (const struct suspect *suspect = record->suspects; suspect < record->suspects + N_SUSPECTS;
-         suspect++) {
-        if (weight(suspect) == BARRED)
-            core_set_trouble(core, TROUBLE_CRASH,
-                             "an input that crashes slmd gets an error until the next stop");
-    }
-}
-
-struct crashes *crashes_open(struct core *core)
-{
-    struct crashes *crashes = core->config.state.directory ? calloc(1, sizeof *crashes) : NULL;
+    struct crashes *crashes = directory ? calloc(1, sizeof *crashes) : NULL;
     if (!crashes)
         return NULL;
     struct record *record = &crashes->record;
-    snprintf(crashes->path, sizeof crashes->path, "%s/" FILE_NAME, core->config.state.directory);
+    snprintf(crashes->path, sizeof crashes->path, "%s/" FILE_NAME, directory);
     crashes->fd = open(crashes->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     bool is_own = crashes->fd >= 0 && flock(crashes->fd, LOCK_EX | LOCK_NB) == 0;
     if (is_own && read(crashes->fd, record, sizeof *record) == sizeof *record &&
         record->boot == system_boot_id()) {
         crashes->watch_end_ms = monotonic_ms() + WATCH_MS;
         blame(record);
-        report(core, record);
+        log_line(LEVEL_WARNING, "the last run has crashed or was killed");
     } else {
         *record = (struct record){ .boot = system_boot_id() };
     }
@@ -165,6 +159,15 @@ bool crashes_is_suspect(const struct crashes *crashes, uint64_t key)
 bool crashes_is_barred(const struct crashes *crashes, uint64_t key)
 {
     return count_strikes(crashes, key) == BARRED;
+}
+
+bool crashes_has_barred(const struct crashes *crashes)
+{
+    for (int i = 0; crashes && i < N_SUSPECTS; i++) {
+        if (weight(&crashes->record.suspects[i]) == BARRED)
+            return true;
+    }
+    return false;
 }
 
 /* Sets a member of the record. After a failed write the file may blame the wrong input, so it is given up. */

@@ -6,7 +6,8 @@
 #ifndef SLMD_CORE_CRASHES_H
 #define SLMD_CORE_CRASHES_H
 
-#include "daemon/core/core.h"
+#include "base/slice.h"
+#include "engine.h"
 
 /* Where an input can be in work. Each place belongs to one thread. */
 enum {
@@ -17,7 +18,7 @@ enum {
 };
 
 /* NULL if there is no state directory to write to, which the other functions accept. */
-struct crashes *crashes_open(struct core *core);
+struct crashes *crashes_open(const char *directory);
 void crashes_close(struct crashes *crashes);
 
 /* An input is known by its content, since it may come again under another id. `topic` may be NULL. The result
@@ -26,6 +27,7 @@ uint64_t crashes_key(const struct crashes *crashes, const char *client, const ch
                      struct slice payload, struct slice item);
 bool crashes_is_suspect(const struct crashes *crashes, uint64_t key);
 bool crashes_is_barred(const struct crashes *crashes, uint64_t key);
+bool crashes_has_barred(const struct crashes *crashes);
 void crashes_enter(struct crashes *crashes, size_t place, uint64_t key);
 /* `has_ended`: no work on the input is left. */
 void crashes_leave(struct crashes *crashes, size_t place, bool has_ended);

@@ -9,8 +9,9 @@
 #include "tests/support/endless.h"
 #include "tests/support/process.h"
 
-/* One that is not watched, one in a batch, and two alone; more if a message is being read just then. */
-#define MAX_CRASHES 6
+/* Only a bound: how many it takes depends on what else is in work, and test_crashes.c counts them. */
+#define MAX_CRASHES 20
+#define N_POWER_CUTS 7
 #define BARRED "has crashed slmd"
 #define TASKS                                                                                                \
     "  p: {subscribe: bad, publish: error, encoding: latin1}\n"                                              \
@@ -126,7 +127,7 @@ static void test_power_cuts_condemn_no_job(void **state)
     struct alarms alarms = start(state);
     struct rig *rig = alarms.rig;
     client_publish(&alarms.sender, "long", "go");
-    for (int boot = 2; boot <= MAX_CRASHES + 2; boot++) {
+    for (int boot = 2; boot <= 1 + N_POWER_CUTS; boot++) {
         support_assert_contains(client_receive(&rig->client).topic, "/stream");
         daemon_end(&rig->daemon, SIGKILL);
         respawn(&alarms, boot);
