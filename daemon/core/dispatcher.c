@@ -106,7 +106,7 @@ static void take_passed_over(struct dispatcher *dispatcher, const struct storage
     int64_t number = dispatcher->passed_over;
     struct job job;
     dispatcher->passed_over = 0;
-    if (number == 0 || !store_next_job(storage->store, NULL, NULL, number - 1, &job) || job.number != number)
+    if (number == 0 || !store_find_job(storage->store, number, &job))
         return;
     const struct task *task = task_find(settings->config.tasks, job.task);
     char topic[TOPIC_SIZE];

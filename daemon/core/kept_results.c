@@ -128,7 +128,7 @@ void kept_results_end(struct kept_results *kept, int64_t number)
     struct store *store = kept->storage->store;
     struct job job;
     char topic[TOPIC_SIZE] = "";
-    if (store_next_job(store, NULL, NULL, number - 1, &job) && job.number == number && job_is_result(&job))
+    if (store_find_job(store, number, &job) && job_is_result(&job))
         snprintf(topic, sizeof topic, "%s", job.topic);
     store_remove_jobs(store, number, number);
     dispatcher_forget(kept->dispatcher, number);

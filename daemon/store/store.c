@@ -370,6 +370,11 @@ bool store_next_job(struct store *store, const char *task, const char *topic, in
     return found;
 }
 
+bool store_find_job(struct store *store, int64_t number, struct job *job)
+{
+    return store_next_job(store, NULL, NULL, number - 1, job) && job->number == number;
+}
+
 int64_t store_find_busiest(struct store *store, struct job *job)
 {
     if (!query(store,

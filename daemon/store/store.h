@@ -98,6 +98,7 @@ const char *store_next_task(struct store *store, const char *after);
 const char *store_next_topic(struct store *store, const char *task, const char *after);
 /* The oldest after that number: of a task's topic, or of all if `task` is NULL. */
 bool store_next_job(struct store *store, const char *task, const char *topic, int64_t after, struct job *job);
+bool store_find_job(struct store *store, int64_t number, struct job *job);
 /* The oldest job of the topic that has the most, and their count; 0 if there is none. It reads every job's
  * key. */
 int64_t store_find_busiest(struct store *store, struct job *job);
