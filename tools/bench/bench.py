@@ -28,7 +28,6 @@ schema       a five-field answer under a schema, against as many tokens decoded 
 import argparse
 import fnmatch
 import hashlib
-import json
 import os
 import signal
 import subprocess
@@ -41,7 +40,7 @@ from pathlib import Path
 import local
 import report
 import serving
-from engines import Peer, Sizes
+from engines import Ours, Peer, Sizes
 from models import (
     CACHE,
     GEMMA3_SMALL,
@@ -53,7 +52,7 @@ from models import (
     SMOLLM2_360M,
     Model,
 )
-from process import BenchError, run, say
+from process import BenchError, say
 from results import LLAMA, Results, Values
 
 ABOVE_AVX2 = ("avx_vnni", "avx512", "avx512_vnni")
@@ -173,8 +172,7 @@ def prepare(arguments: argparse.Namespace) -> tuple[local.Bench, str]:
     ]:
         model.get(arguments.build)
     threads = ["-t", arguments.threads] if arguments.threads else []
-    probe = ["bench", "-m", QWEN3_SMALL.path, *threads, "-p", 0, "-n", 0, "--json"]
-    machine = json.loads(run(arguments.build / "slmctl", *probe).output)
+    machine = Ours(arguments.build).describe(QWEN3_SMALL, *threads)
     applies = {"avx2": machine["cpu"] in ABOVE_AVX2, "contention": len(local.two_cores()) == 2}
     arguments.sections = [name for name in arguments.sections if applies.get(name, True)]
     avx2_peer = build_llama("avx2", arguments.tune_all) if "avx2" in arguments.sections else None

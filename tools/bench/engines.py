@@ -57,6 +57,12 @@ class Ours:
         report = json.loads(run(*self.slmctl, "bench", *as_words(options), "--no-warmup", "--json").output)
         return {part: Speed(report[f"{part}_tok_s"], report["peak_rss_bytes"]) for part in PARTS}
 
+    def describe(self, model: Model, *options: object) -> dict:
+        """The level, the threads and the model's sizes, with nothing measured."""
+        return json.loads(
+            run(*self.slmctl, "bench", "-m", model.path, *options, "-p", 0, "-n", 0, "--json").output
+        )
+
     def first_token(self, model: Model, sizes: Sizes) -> Outcome:
         return run(*self.slmctl, "run", "-m", model.path, "-t", sizes.threads, "--raw", "-n", 1, "Hello")
 

@@ -51,8 +51,7 @@ def compare(bench: Bench, model: Model, sizes: Sizes, peers: list[Peer], *wrappe
 
 def speed(bench: Bench, model: Model, sizes: Sizes) -> Values:
     values = compare(bench, model, sizes, bench.peers)
-    probe = ["bench", "-m", model.path, "-p", 0, "-n", 0, "--json"]
-    weight_bytes = json.loads(run(bench.build / "slmctl", *probe).output)["weight_bytes"]
+    weight_bytes = Ours(bench.build).describe(model)["weight_bytes"]
     bandwidth = float(run(bench.build / "bench-bandwidth", "-m", model.path, "-t", sizes.threads).output)
     values[OURS] |= {
         "bandwidth": bandwidth,

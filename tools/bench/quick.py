@@ -6,7 +6,6 @@ It needs 600 MB of free RAM.
 """
 
 import argparse
-import json
 import platform
 import re
 import subprocess
@@ -15,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import local
-from engines import Peer, Sizes
+from engines import Ours, Peer, Sizes
 from figures import mebibytes, number, table
 from models import QWEN3_SMALL, SMOLLM2_135M
 from process import BenchError, run, say
@@ -108,8 +107,7 @@ def main() -> None:
     peers = [Peer(LLAMA, arguments.llama.expanduser().absolute())] if arguments.llama else []
     SMALL.get(arguments.build)
     LARGER.get(arguments.build)
-    probe = run(arguments.build / "slmctl", "bench", "-m", SMALL.path, "-p", 0, "-n", 0, "--json")
-    machine, before = json.loads(probe.output), temperature()
+    machine, before = Ours(arguments.build).describe(SMALL), temperature()
     sizes = Sizes(machine["threads"], PREFILL_TOKENS, DECODE_TOKENS)
     cases = measure(local.Bench(arguments.build, sizes, peers, None), arguments.rounds)
     print(f"\n### slmd's quick benchmark\n\n{describe_machine(arguments.build, machine['cpu'], before)}\n")
