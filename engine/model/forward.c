@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "model/pass.h"
+#include "model/lora_pass.h"
 
 #define CAP_UNIT 4096 /* logits per item of work */
 
@@ -212,6 +212,8 @@ float *forward_run(struct forward *forward, const struct span *spans, size_t n_s
 {
     arrange(forward, spans, n_spans);
     atomic_store(&forward->lookup_failed, false);
+    for (size_t i = 0; i < forward->options.n_threads; i++)
+        atomic_store(&forward->threads[i].lora_share->phase, 0);
     /* A prompt's phases outlast a time slice, so there even half a core helps. */
     team_run(forward->team, forward->all.n_prompt_tokens == 0, run_pass, forward);
     for (const struct span *span = spans; span < spans + n_spans; span++)

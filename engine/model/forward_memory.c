@@ -1,5 +1,5 @@
 /* The forward pass's memory: one layout, which both the plan and the allocation run. */
-#include "model/pass.h"
+#include "model/lora_pass.h"
 
 #define THREAD_STACK_BYTES (128 * KIB) /* as far as a pass uses it, with the OpenMP runtime's share */
 
@@ -56,6 +56,7 @@ static struct forward *lay_out(struct forward *f, struct arena *arena)
         thread.up_tile = take_rows(arena, 1, UP_TILE_FLOATS);
         thread.normed = take_rows(arena, 1, model->n_embd);
         thread.quantized = arena_take(arena, matmul_input_bytes(w.input, 1));
+        thread.lora_share = arena_take(arena, sizeof *thread.lora_share);
         if (f->threads) {
             thread.member = &f->team->members[i];
             f->threads[i] = thread;

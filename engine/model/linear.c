@@ -1,6 +1,5 @@
 /* Matrix products over a batch: one phase prepares the inputs, and the next shares out the rows. */
-#include "model/lora.h"
-#include "model/pass.h"
+#include "model/lora_pass.h"
 
 _Static_assert(FORWARD_MAX_TOKENS <= MATMUL_MAX_TOKENS, "a batch goes through a product at once");
 
@@ -11,6 +10,7 @@ struct inputs {
     const float *x, *norm;
     float *normed;
     uint8_t *quantized;
+    struct lora_input lora;
 };
 
 static size_t chunk_stride(const struct inputs *in)
@@ -31,45 +31,6 @@ static bool any_quantized(const struct linear *linears, size_t n_linears)
     return false;
 }
 
-/* An adapter's first product needs the token's whole input, so it belongs to the first phase. */
-static void project_down(const struct forward *f, const struct inputs *in, size_t t, const struct matrix *w)
-{
-    const struct lora_pair *pair = lora_find(in->batch->tokens[t].lora, w);
-    if (!pair)
-        return;
-    size_t rank = pair->a.n_rows;
-    float *out = pair->products + t * rank;
-    f->kernels->matmul(&(struct matmul_job){ .w = &pair->a,
-                                             .row_end = rank,
-                                             .input = (const uint8_t *)(input_floats(in) + t * in->n_cols),
-                                             .n_tokens = 1,
-                                             .out = out });
-    for (size_t i = 0; i < rank; i++)
-        out[i] *= pair->scale;
-}
-
-/* Adds the second to the job's rows, for each run of tokens that have the same adapter. */
-static void project_up(const struct forward *f, const struct token_batch *batch, const struct matmul_job *job)
-{
-    for (size_t begin = 0, end = 0; begin < batch->n_tokens; begin = end) {
-        while (end < batch->n_tokens && batch->tokens[end].lora == batch->tokens[begin].lora)
-            end++;
-        const struct lora_pair *pair = lora_find(batch->tokens[begin].lora, job->w);
-        if (pair)
-            f->kernels->gemm(&(struct gemm_job){ .n_rows = end - begin,
-                                                 .n_cols = job->row_end - job->row_begin,
-                                                 .depth = pair->a.n_rows,
-                                                 .out = job->out + begin * job->out_stride,
-                                                 .out_stride = job->out_stride,
-                                                 .a = pair->products + begin * pair->a.n_rows,
-                                                 .a_row_stride = pair->a.n_rows,
-                                                 .a_col_stride = 1,
-                                                 .b = pair->b + job->row_begin,
-                                                 .b_stride = pair->b_stride,
-                                                 .b_type = QUANT_F16 });
-    }
-}
-
 static void prepare_token(const struct forward *f, const struct inputs *in, size_t t,
                           const struct linear *linears, size_t n_linears)
 {
@@ -79,10 +40,7 @@ static void prepare_token(const struct forward *f, const struct inputs *in, size
     if (any_quantized(linears, n_linears))
         f->kernels->quantize(in->quantized + t * MATMUL_CHUNK_BYTES, chunk_stride(in),
                              input_floats(in) + t * n, n);
-    for (size_t i = 0; in->batch->tokens[t].lora && i < n_linears; i++) {
-        project_down(f, in, t, linears[i].w);
-        project_down(f, in, t, linears[i].up);
-    }
+    lora_project_down(&in->lora, t, linears, n_linears);
 }
 
 static void prepare_batch(struct pass_thread *thread, const struct inputs *in, const struct linear *linears,
@@ -121,6 +79,13 @@ static void multiply(const struct forward *f, const struct inputs *in, struct ma
     }
 }
 
+static void multiply_adapted(const struct forward *f, const struct inputs *in, const struct matmul_job *job)
+{
+    lora_prefetch_up(&in->lora, job);
+    multiply(f, in, *job);
+    lora_project_up(&in->lora, job);
+}
+
 void linear_gate(const struct forward *forward, float *gate, const float *up, size_t n)
 {
     if (forward->model->activation == ACT_GELU)
@@ -142,15 +107,13 @@ static void apply_band(struct pass_thread *thread, const struct inputs *in, cons
                               .out_stride = stride,
                               .accumulate = linear->accumulate,
                               .scratch = thread->scratch };
-    multiply(f, in, job);
-    project_up(f, in->batch, &job);
+    multiply_adapted(f, in, &job);
     if (!linear->up)
         return;
     job.w = linear->up;
     job.out = thread->up_tile;
     job.out_stride = n_rows;
-    multiply(f, in, job);
-    project_up(f, in->batch, &job);
+    multiply_adapted(f, in, &job);
     for (size_t t = 0; t < in->batch->n_tokens; t++)
         linear_gate(f, out + t * stride, thread->up_tile + t * n_rows, n_rows);
 }
@@ -168,15 +131,17 @@ void linear_apply(struct pass_thread *thread, const struct token_batch *batch, c
                   const float *norm, const struct linear *linears, size_t n_linears)
 {
     const struct forward *f = thread->forward;
-    struct inputs in = { batch, linears[0].w->n_cols, x, norm, f->normed, f->quantized };
+    struct inputs in = { batch, linears[0].w->n_cols, x, norm, f->normed, f->quantized, { 0 } };
     /* A thread prepares its own copy of a single token sooner than it could get another's. */
-    bool is_prepared = batch->n_tokens > 1 || batch->tokens[0].lora || f->options.observer;
-    if (is_prepared) {
-        prepare_batch(thread, &in, linears, n_linears);
-    } else {
+    bool is_prepared = batch->n_tokens > 1 || f->options.observer;
+    if (!is_prepared) {
         in.normed = thread->normed;
         in.quantized = thread->quantized;
     }
+    in.lora = (struct lora_input){ thread, batch, input_floats(&in), !is_prepared && batch->tokens[0].lora };
+    lora_prefetch_down(&in.lora, linears, n_linears);
+    if (is_prepared)
+        prepare_batch(thread, &in, linears, n_linears);
 
     /* The matrices are laid end to end, each rounded up to whole units of rows. */
     size_t n_units = 0;

@@ -47,7 +47,6 @@ struct reader {
     const struct model *model;
     struct arena *arena;
     float alpha;
-    float *products[LORA_MAX_SHARING];
     struct error *err;
 };
 
@@ -107,12 +106,12 @@ static uint16_t *read_halves(struct reader *r, const struct gguf_tensor *tensor,
     return halves;
 }
 
-/* Sets the base and the products of a pair for each matrix that a tensor of n_rows holds. Returns how many.
+/* Sets the base and the place of a pair for each matrix that a tensor of n_rows holds. Returns how many.
  */
 static size_t find_bases(const struct reader *r, const char *name, size_t n_rows, struct lora_pair *pairs)
 {
     if (strcmp(name, "output") == 0) {
-        *pairs = (struct lora_pair){ .base = &r->model->output, .products = r->products[0] };
+        *pairs = (struct lora_pair){ .base = &r->model->output };
         return 1;
     }
     char *rest = NULL;
@@ -136,7 +135,7 @@ static size_t find_bases(const struct reader *r, const char *name, size_t n_rows
     }
     for (size_t i = 0; i < n_targets; i++)
         pairs[i] = (struct lora_pair){ .base = lora_matrix(layer, first + i),
-                                       .products = r->products[lora_targets[first + i].place] };
+                                       .place = lora_targets[first + i].place };
     return n_targets;
 }
 
@@ -214,7 +213,7 @@ int lora_read(struct lora *lora, const struct gguf *file, const struct model *mo
         return error_set(err, ERR_INVALID, "adapter.lora.alpha is no number");
     *lora = (struct lora){ .pairs = arena_take(arena, pairs_bytes(file)) };
     for (size_t i = 0; i < LORA_MAX_SHARING; i++)
-        r.products[i] = arena_take(arena, products_bytes(file));
+        lora->products[i] = arena_take(arena, products_bytes(file));
     for (size_t i = 0; i < gguf_tensor_count(file); i++)
         if (read_tensor(&r, gguf_tensor_at(file, i)) < 0)
             return -1;

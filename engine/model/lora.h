@@ -31,12 +31,13 @@ struct lora_pair {
     const uint16_t *b; /* F16 and transposed: [rank][b_stride], of which the base has the first n_rows */
     size_t b_stride;
     float scale;
-    float *products; /* [FORWARD_MAX_TOKENS][rank]: scale * A x, in the pass at hand */
+    size_t place; /* its target's */
 };
 
 struct lora {
     struct lora_pair *pairs; /* by the address of their base */
     size_t n_pairs;
+    float *products[LORA_MAX_SHARING]; /* by place, [FORWARD_MAX_TOKENS][rank]: scale * A x of a batch */
 };
 
 /* What lora_read takes from the arena, at most. */

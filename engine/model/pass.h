@@ -39,6 +39,7 @@ struct pass_thread {
     float *up_tile;     /* [UP_TILE_FLOATS] */
     float *normed;      /* the thread's own input, for a batch of one token */
     uint8_t *quantized; /* likewise */
+    struct lora_share *lora_share;
 };
 
 /* The cosines and sines by which one token is rotated under one rope, times its magnitude. */

@@ -83,6 +83,31 @@ static void an_adapter_of_llama_cpp_gives_its_logits(void **state)
     }
 }
 
+/* Threads share the rank of a single token, whichever of them come in time. */
+static void neither_threads_nor_the_batch_change_a_bit_of_the_logits(void **state)
+{
+    (void)state;
+    struct subject s;
+    open_subject(&s, "llama", "q8_0");
+    for (uint32_t n_threads = 1; n_threads <= 3; n_threads++) {
+        struct runner single = { .adapter_path = "tests/recorded/adapter-v1.gguf" };
+        struct runner batch = single;
+        struct error err;
+        assert_false(runner_open(&single, support_tiny_model("llama", "q8_0"), &err) ||
+                     runner_load(&single, N_IDS, n_threads, 1, &err) ||
+                     runner_open(&batch, support_tiny_model("llama", "q8_0"), &err) ||
+                     runner_load(&batch, N_IDS, 1, N_IDS, &err));
+        assert_int_equal(single.adapter->lora.pairs->a.n_rows, 8);
+        const float *expected = runner_feed(&batch, s.ids, N_IDS, N_IDS, false, &err);
+        for (size_t i = 0; i < N_IDS; i++)
+            assert_memory_equal(runner_feed(&single, s.ids + i, 1, 1, false, &err), expected + i * TINY_VOCAB,
+                                TINY_VOCAB * sizeof(float));
+        runner_close(&single);
+        runner_close(&batch);
+    }
+    runner_close(&s.runner);
+}
+
 static void open_network(struct network *net, const struct subject *s, uint32_t n_threads,
                          uint32_t first_layer)
 {
@@ -228,6 +253,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_adapter_of_llama_cpp_gives_its_logits),
+        cmocka_unit_test(neither_threads_nor_the_batch_change_a_bit_of_the_logits),
         cmocka_unit_test(gradients_are_those_of_pytorch),
         cmocka_unit_test(threads_change_no_bit_of_a_gradient),
         cmocka_unit_test(the_trainer_computes_what_the_engine_does_or_declines),
