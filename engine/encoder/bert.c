@@ -148,7 +148,8 @@ static void store_heads(const struct bert_pass *pass, const struct bert_linear *
 static void attend(const struct bert_pass *pass, size_t first, size_t n_queries, float *out)
 {
     const struct bert *bert = pass->bert;
-    struct attend_job job = { .pages = pass->buffers->pages,
+    struct attend_job job = { .is_prompt = true,
+                              .pages = pass->buffers->pages,
                               .type = QUANT_F16,
                               .head_size = head_size(bert),
                               .scratch = pass->buffers->scratch };

@@ -11,7 +11,7 @@
 #define MATMUL_MAX_TOKENS 128
 #define MATMUL_CHUNK_COLS 256 /* quantized activations come in chunks of this many */
 #define MATMUL_CHUNK_BYTES 576
-#define MATMUL_PANEL_BYTES (96 * KIB)
+#define MATMUL_PANEL_BYTES (128 * KIB)
 #define MATMUL_ROW_UNIT 48 /* ranges of rows run fastest in multiples of this */
 
 struct matmul_job {
@@ -54,6 +54,7 @@ struct attend_job {
     size_t head_size;
     void *scratch; /* matmul_scratch_bytes, aligned to 64 */
     size_t n_queries;
+    bool is_prompt; /* its queries may take another kernel, which rounds differently */
     struct attend_query {
         const float *q; /* already scaled */
         float *out;

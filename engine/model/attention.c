@@ -157,6 +157,7 @@ static void attend_queries(const struct pass_thread *thread, const struct attent
             .end = n_seen,
         };
         if (i + 1 == end || batch->tokens[(i + 1) / group].kv != token->kv) {
+            job.is_prompt = i / group < batch->n_prompt_tokens;
             job.pages = token->kv->pages[attn->kv_kind];
             f->kernels->attend(&job);
             job.n_queries = 0;

@@ -26,7 +26,7 @@ struct span {
     /* The last n_unsure tokens may be undone: the sequence's next span may start at the first of them, or up
      * to RECURRENT_MAX_PENDING later. */
     uint32_t n_unsure;
-    bool is_prompt;          /* the role picks the kernel for float matrices */
+    bool is_prompt;          /* the role picks the kernels for attention and float matrices */
     const struct lora *lora; /* or NULL */
 };
 

@@ -56,7 +56,7 @@ static void problem_init(struct problem *p, enum quant_type type, size_t size, s
     }
 }
 
-static void check_query(const struct attend_job *job, const struct attend_query *query)
+static void check_query(const struct attend_job *job, const struct attend_query *query, double tolerance)
 {
     double total = 0, expected[MAX_SIZE] = { 0 };
     for (size_t position = query->begin; position < query->end; position++) {
@@ -68,39 +68,49 @@ static void check_query(const struct attend_job *job, const struct attend_query 
             expected[i] += exp(score) * read_back(job, KV_VALUES, position, i);
     }
     for (size_t i = 0; i < job->head_size; i++)
-        assert_true(fabs(query->out[i] - expected[i] / total) < 1e-4);
+        assert_true(fabs(query->out[i] - expected[i] / total) < tolerance);
 }
 
-static void check_type(enum quant_type type, size_t size, size_t first_position, size_t window,
-                       float sharpness)
+static void check_problem(struct problem *p, double tolerance)
 {
-    static struct problem p;
-    problem_init(&p, type, size, first_position, window, sharpness);
+    size_t size = p->job.head_size;
     FOR_EACH_LEVEL (level) {
-        kernels_get(level)->attend(&p.job);
+        kernels_get(level)->attend(&p->job);
         for (size_t i = 0; i < N_QUERIES; i++) {
-            check_query(&p.job, &p.job.queries[i]);
+            check_query(&p->job, &p->job.queries[i], tolerance);
             float again[MAX_FEW][MAX_SIZE];
-            struct attend_job few = p.job;
+            struct attend_job few = p->job;
             few.n_queries = min_size(1 + i % MAX_FEW, N_QUERIES - i);
             for (size_t j = 0; j < few.n_queries; j++) {
-                few.queries[j] = p.job.queries[i + j];
+                few.queries[j] = p->job.queries[i + j];
                 few.queries[j].out = again[j];
             }
             kernels_get(level)->attend(&few);
             for (size_t j = 0; j < few.n_queries; j++)
-                assert_memory_equal(again[j], p.out[i + j], size * sizeof(float));
+                assert_memory_equal(again[j], p->out[i + j], size * sizeof(float));
         }
     }
-    for (size_t i = 0; i < N_PAGES; i++)
-        free(p.pages[i]);
-    free(p.job.scratch);
 }
 
+static void problem_free(struct problem *p)
+{
+    for (size_t i = 0; i < N_PAGES; i++)
+        free(p->pages[i]);
+    free(p->job.scratch);
+}
+
+/* A prompt's scores may be of rounded queries and keys, so their error grows with them. */
 static void check(size_t size, size_t first_position, size_t window, float sharpness)
 {
-    check_type(QUANT_F16, size, first_position, window, sharpness);
-    check_type(QUANT_Q8_0, size, first_position, window, sharpness);
+    static const enum quant_type types[] = { QUANT_F16, QUANT_Q8_0 };
+    static struct problem p;
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        problem_init(&p, types[i], size, first_position, window, sharpness);
+        check_problem(&p, 1e-4);
+        p.job.is_prompt = true;
+        check_problem(&p, 1e-3 * sharpness);
+        problem_free(&p);
+    }
 }
 
 static void full_attention_is_right_alone_and_together(void **state)
@@ -128,12 +138,37 @@ static void scores_beyond_the_range_of_exp_work(void **state)
     check(64, 300, SIZE_MAX, 30);
 }
 
+/* Integer sums are largest when all their terms are alike. */
+static void equal_keys_and_values_of_any_size_work(void **state)
+{
+    (void)state;
+    static const float magnitudes[] = { 0, 0x1p-20f, 1, -60000 };
+    static struct problem p;
+    problem_init(&p, QUANT_F16, 128, 300, SIZE_MAX, 1);
+    p.job.is_prompt = true;
+    for (size_t m = 0; m < COUNT_OF(magnitudes); m++) {
+        float x[MAX_SIZE];
+        for (size_t i = 0; i < MAX_SIZE; i++) {
+            x[i] = magnitudes[m];
+            for (size_t q = 0; q < N_QUERIES; q++)
+                p.q[q][i] = (float)q * 1e-6f;
+        }
+        for (size_t position = 0; position < p.job.queries[N_QUERIES - 1].end; position++)
+            for (enum kv_block block = KV_KEYS; block <= KV_VALUES; block++)
+                kv_head_store(head_at(&p.job, position), block, position % KV_HEAD_TOKENS, x,
+                              kernels_get(CPU_SCALAR));
+        check_problem(&p, 1e-3 * fabsf(magnitudes[m]) + 1e-12);
+    }
+    problem_free(&p);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(full_attention_is_right_alone_and_together),
         cmocka_unit_test(a_window_hides_earlier_positions),
         cmocka_unit_test(scores_beyond_the_range_of_exp_work),
+        cmocka_unit_test(equal_keys_and_values_of_any_size_work),
     };
     return cmocka_run_group_tests(tests, announce_levels, NULL);
 }

@@ -12,6 +12,7 @@
  *   WIDE_ZERO                    128 if DOT_WORDS's instruction takes only unsigned weights, else 0
  *   DOT_BASE                     0, or FLOAT_BASE where that saves an instruction
  *   PREFERS_WINOGRAD             optional: whether this processor gains by loops/winograd.h
+ *   ATTENDS_IN_PAIRS             optional: add_pair_products beats the same work in floats
  *   OWN_TILE                     optional: a header with the level's own arrange_piece and add_segment
  *   BYTE_FIELDS                  optional: single instructions shift bytes and do vec_insert_bits
  *   dot_sums                     the type of unfinished sums */
@@ -69,6 +70,12 @@ INLINE vbits vec_pin(vbits v);
 INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
 #ifdef BYTE_FIELDS
 INLINE vbits vec_insert_bits(vbits v, vbits bits, uint32_t mask);
+#endif
+#ifdef ATTENDS_IN_PAIRS
+/* Each word of n rows holds two 16-bit integers. Adds their products with those of `pair` to that word of
+ * sums. */
+INLINE void add_pair_products(vint *sums, const vbits *rows, size_t n, uint32_t pair);
+INLINE vfloat vec_sqrt(vfloat v);
 #endif
 
 /* Sums of the products of each word's four weights with the four signed bytes of x[i], where x has whole

@@ -10,6 +10,7 @@
 #define TILE_VECTORS 4
 #define TILE_TOKENS 2
 #define TILE_QUERIES 4
+#define ATTENDS_IN_PAIRS
 #define DOT_MULTIPLIES 1
 #define WIDE_ZERO 0
 #define DOT_BASE 0
@@ -39,6 +40,11 @@ INLINE vfloat vec_max(vfloat a, vfloat b)
 INLINE vfloat vec_min(vfloat a, vfloat b)
 {
     return _mm_min_ps(a, b);
+}
+
+INLINE vfloat vec_sqrt(vfloat v)
+{
+    return _mm_sqrt_ps(v);
 }
 
 INLINE float vec_sum(vfloat v)
@@ -108,6 +114,14 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
 {
     __m128i bit = (__m128i)(bits & 0x08040201u << 4 * nibble), flag = _mm_set1_epi8(16);
     return v | (vbits)(nibble ? _mm_min_epu8(flag, bit) : _mm_sign_epi8(flag, bit));
+}
+
+INLINE void add_pair_products(vint *sums, const vbits *rows, size_t n, uint32_t pair)
+{
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (vint)vec_pin((vbits)sums[v] +
+                                (vbits)_mm_madd_epi16((__m128i)rows[v], _mm_set1_epi32((int)pair)));
 }
 
 INLINE dot_sums dot_start(uint32_t start, bool wide)

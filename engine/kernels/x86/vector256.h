@@ -10,6 +10,7 @@
 #define TILE_VECTORS 3
 #define TILE_TOKENS 3
 #define TILE_QUERIES 6
+#define ATTENDS_IN_PAIRS
 #define DOT_MULTIPLIES (!DOT_WORDS)
 #define WIDE_ZERO (DOT_WORDS ? 128 : 0)
 #define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
@@ -41,6 +42,11 @@ INLINE vfloat vec_max(vfloat a, vfloat b)
 INLINE vfloat vec_min(vfloat a, vfloat b)
 {
     return _mm256_min_ps(a, b);
+}
+
+INLINE vfloat vec_sqrt(vfloat v)
+{
+    return _mm256_sqrt_ps(v);
 }
 
 INLINE float vec_sum(vfloat v)
@@ -106,6 +112,24 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
 {
     __m256i bit = (__m256i)(bits & 0x08040201u << 4 * nibble), flag = _mm256_set1_epi8(16);
     return v | (vbits)(nibble ? _mm256_min_epu8(flag, bit) : _mm256_sign_epi8(flag, bit));
+}
+
+INLINE void add_pair_products(vint *sums, const vbits *rows, size_t n, uint32_t pair)
+{
+    __m256i factors = _mm256_set1_epi32((int)pair);
+#if DOT_WORDS
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        sums[v] = (vint)vec_pin((vbits)_mm256_dpwssd_avx_epi32((__m256i)sums[v], (__m256i)rows[v], factors));
+#else
+    vbits products[4];
+    UNROLL
+    for (size_t v = 0; v < n; v++)
+        products[v] = vec_pin((vbits)_mm256_madd_epi16((__m256i)rows[v], factors));
+    UNROLL
+    for (size_t v = 0; v < n; v++) /* as assembly, like vec_accumulate */
+        __asm__ volatile("vpaddd %1, %0, %0" : "+x"(sums[v]) : "x"(products[v]));
+#endif
 }
 
 INLINE dot_sums dot_start(uint32_t start, bool wide)

@@ -11,6 +11,7 @@
 #define TILE_VECTORS 3
 #define TILE_TOKENS 4
 #define TILE_QUERIES 8
+#define ATTENDS_IN_PAIRS
 #define DOT_MULTIPLIES (!DOT_WORDS)
 #define WIDE_ZERO (DOT_WORDS ? 128 : 0)
 #define DOT_BASE (DOT_WORDS ? FLOAT_BASE : 0)
@@ -40,6 +41,11 @@ INLINE vfloat vec_max(vfloat a, vfloat b)
 INLINE vfloat vec_min(vfloat a, vfloat b)
 {
     return _mm512_min_ps(a, b);
+}
+
+INLINE vfloat vec_sqrt(vfloat v)
+{
+    return _mm512_sqrt_ps(v);
 }
 
 INLINE float vec_sum(vfloat v)
@@ -98,6 +104,19 @@ INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble)
     __mmask64 set =
         _mm512_test_epi8_mask((__m512i)bits, (__m512i)((vbits){ 0 } + (0x08040201u << 4 * nibble)));
     return (vbits)_mm512_mask_add_epi8((__m512i)v, set, (__m512i)v, _mm512_set1_epi8(16));
+}
+
+INLINE void add_pair_products(vint *sums, const vbits *rows, size_t n, uint32_t pair)
+{
+    __m512i factors = _mm512_set1_epi32((int)pair);
+    UNROLL
+    for (size_t v = 0; v < n; v++) {
+#if DOT_WORDS
+        sums[v] = (vint)vec_pin((vbits)_mm512_dpwssd_epi32((__m512i)sums[v], (__m512i)rows[v], factors));
+#else
+        sums[v] = (vint)vec_pin((vbits)sums[v] + (vbits)_mm512_madd_epi16((__m512i)rows[v], factors));
+#endif
+    }
 }
 
 INLINE dot_sums dot_start(uint32_t start, bool wide)
