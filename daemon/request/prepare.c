@@ -169,6 +169,34 @@ static int find_passages(struct preparation *p, struct slice query)
     return 0;
 }
 
+/* The model does not see the schema, and would copy "3 May" as it stands. This gives no example, since a
+ * small model would take that for its answer. */
+static int explain_formats(struct preparation *p)
+{
+    static const char *const advice[][2] = {
+        { "\"format\":\"date\"", "Write dates as YYYY-MM-DD." },
+        { "\"format\":\"time\"", "Write times as HH:MM:SSZ." },
+        { "\"format\":\"date-time\"", "Write timestamps as YYYY-MM-DDTHH:MM:SSZ." },
+    };
+    const struct engine_request *input = &p->request->input;
+    struct message *last = &p->conversation.messages[p->conversation.n_messages - 1];
+    if (!input->schema || input->raw || last->role != ROLE_USER || last->n_bytes == 0)
+        return 0;
+    char lines[256] = "\n";
+    size_t n_bytes = 1;
+    for (size_t i = 0; i < COUNT_OF(advice); i++)
+        if (strstr(input->schema, advice[i][0]))
+            n_bytes += (size_t)snprintf(lines + n_bytes, sizeof lines - n_bytes, "\n%s", advice[i][1]);
+    if (n_bytes == 1)
+        return 0;
+    char *text = parse_take(p->preparer->pool, last->n_bytes + n_bytes + 1, p->err);
+    if (!text)
+        return -1;
+    memcpy(mempcpy(text, last->text, last->n_bytes), lines, n_bytes + 1);
+    *last = message_of(ROLE_USER, text, last->n_bytes + n_bytes);
+    return 0;
+}
+
 static int tokenize(struct preparation *p)
 {
     return engine_prepare(p->preparer->engine, &p->request->input, &p->request->prepared, p->err);
@@ -208,7 +236,7 @@ static int tokenize_for_task(struct preparation *p)
         if (apply_template(p, last, &query))
             return -1;
     }
-    if (p->request->route.is_task && check_topics(p))
+    if ((p->request->route.is_task && check_topics(p)) || explain_formats(p))
         return -1;
     if (!p->request->task->documents)
         return tokenize(p);
@@ -226,24 +254,6 @@ static int write_schema(struct preparation *p, const json_t *schema)
         return -1;
     text[json_dumpb(schema, text, n_bytes, flags)] = '\0';
     p->request->input.schema = text;
-    return 0;
-}
-
-/* The model does not see the schema, and would copy "3 May" as it stands. This names no date, since a small
- * model would take an example for its answer. */
-static int explain_dates(struct preparation *p)
-{
-    static const char advice[] = "\n\nWrite dates as YYYY-MM-DD.";
-    const struct engine_request *input = &p->request->input;
-    struct message *last = &p->conversation.messages[p->conversation.n_messages - 1];
-    bool has_date = input->schema && strstr(input->schema, "\"format\":\"date\"");
-    if (!has_date || input->raw || last->role != ROLE_USER || last->n_bytes == 0)
-        return 0;
-    char *text = parse_take(p->preparer->pool, last->n_bytes + sizeof advice, p->err);
-    if (!text)
-        return -1;
-    memcpy(mempcpy(text, last->text, last->n_bytes), advice, sizeof advice);
-    *last = message_of(ROLE_USER, text, last->n_bytes + strlen(advice));
     return 0;
 }
 
@@ -338,7 +348,7 @@ static int prepare(struct preparation *p)
         return error_set(p->err, ERR_INVALID, "the configuration takes a schema or tools, not both");
     if (request->task)
         return tokenize_for_task(p);
-    return explain_dates(p) ? -1 : tokenize(p);
+    return explain_formats(p) ? -1 : tokenize(p);
 }
 
 int request_prepare(struct request *request, struct preparer *preparer, struct error *err)

@@ -66,6 +66,7 @@ void constraint_start(struct constraint *constraint, const struct constraint_rul
     constraint->rules = *rules;
     constraint->phase = rules->frame.is_required ? PHASE_START : PHASE_FREE;
     constraint->was_cut = constraint->has_strayed = constraint->has_text = false;
+    constraint->lead = (struct string_lead){ 0 };
     constraint->first_value_id = constraint->end_value_id = 0;
     constraint->certainty = 1;
     printer_start(&constraint->printer);

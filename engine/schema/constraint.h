@@ -45,12 +45,22 @@ enum constraint_phase {
     PHASE_FREE,    /* before or after one that is not */
     PHASE_TAGS,
     PHASE_VALUE,
-    PHASE_COMMA, /* after a number and a comma, which may be in the middle of it */
+    PHASE_COMMA,    /* after a number and a comma, which may be in the middle of it */
+    PHASE_DURATION, /* in one that the model writes in words, which the matcher has not had */
     PHASE_CHOICE,
     PHASE_DONE,
     PHASE_FAILED,
     PHASE_OUT_OF_RANGE,
     PHASE_INCOMPLETE,
+};
+
+/* How the model has been overruled in the string that is open. */
+struct string_lead {
+    bool is_led;
+    bool has_begun_code;  /* while it wrote a number or a code of the input */
+    bool has_copied_word; /* while it wrote other text of the input */
+    bool has_cut_word;    /* after that, between two letters */
+    bool is_shortened;    /* it wanted to end, and has only the room that the pattern needs */
 };
 
 /* One job's. */
@@ -74,6 +84,7 @@ struct constraint {
     size_t n_pending_bytes;
     uint8_t indents[SCHEMA_MAX_DEPTH +
                     1]; /* by depth: the line break and spaces that the model put after a bracket */
+    struct string_lead lead;
     struct choice choice;
     struct tag_position tags;
 

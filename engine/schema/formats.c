@@ -32,13 +32,11 @@
 #define GROUP HEX "{1,4}"
 #define UP_TO(n) "(?:" GROUP "(?::" GROUP "){0," #n "})?"
 #define GROUPS(n) "(?:" GROUP ":){" #n "}" GROUP
-#define IPV6                                                                                                 \
-    "(?:" GROUPS(7) "|::" UP_TO(                                                                             \
-        6) "|" GROUP                                                                                         \
-           "::" UP_TO(5) "|" GROUPS(1) "::" UP_TO(4) "|" GROUPS(2) "::" UP_TO(3) "|" GROUPS(3) "::" UP_TO(   \
-               2) "|" GROUPS(4) "::" UP_TO(1) "|" GROUPS(5) "::" UP_TO(0) "|" GROUPS(6) "::"                 \
-                                                                                        "|::(?:[Ff]{4}:)"    \
-                                                                                        "?" IPV4 ")"
+#define AROUND_GAP(n_more, n_last) GROUPS(n_more) "::" UP_TO(n_last) "|"
+#define WITH_EARLY_GAP "::" UP_TO(6) "|" AROUND_GAP(0, 5) AROUND_GAP(1, 4) AROUND_GAP(2, 3)
+#define WITH_LATE_GAP AROUND_GAP(3, 2) AROUND_GAP(4, 1) AROUND_GAP(5, 0) GROUPS(6) "::"
+#define BEFORE_IPV4 "(?:" GROUPS(5) ":|" UP_TO(3) "::(?:" GROUP ":)?)"
+#define IPV6 "(?:" GROUPS(7) "|" WITH_EARLY_GAP WITH_LATE_GAP "|" BEFORE_IPV4 IPV4 ")"
 #define WIDE "\\u00a0-\\ud7ff\\uf900-\\ufdcf\\u{10000}-\\u{dfffd}"
 #define PART(more) "(?:[A-Za-z0-9._~!$&'()*+,;=" more "-]|%" HEX HEX ")"
 #define AUTHORITY(more)                                                                                      \
@@ -53,6 +51,7 @@
 
 #define UUID(version, variant) HEX "{8}-" HEX "{4}-" version HEX "{3}-" variant HEX "{3}-" HEX "{12}"
 #define JSON_POINTER "(?:/(?:[^~]|~[01])*)?"
+#define VARIABLE "\\w+(?:\\.\\w+)*(?:\\*|:[1-9]\\d{0,3})?" /* RFC 6570 */
 #define SEXTET "[A-Za-z0-9+/]"
 #define BASE64 "(?:" SEXTET "{4})*(?:" SEXTET "{2}==|" SEXTET "{3}=)?"
 
@@ -81,7 +80,8 @@ const struct format formats[] = {
     STRING("uri-reference", URI_REFERENCE("")),
     STRING("iri", URI(WIDE)),
     STRING("iri-reference", URI_REFERENCE(WIDE)),
-    STRING("uri-template", "(?:" PART(":@/?#\\[\\]" WIDE) "|\\{[+#./;?&]?\\w+\\*?(?:,\\w+\\*?)*\\})*"),
+    STRING("uri-template",
+           "(?:" PART(":@/?#\\[\\]" WIDE) "|\\{[+#./;?&]?" VARIABLE "(?:," VARIABLE ")*\\})*"),
     STRING("uuid", UUID(HEX, HEX)),
     STRING("uuid1", UUID("1", "[89ABab]")),
     STRING("uuid4", UUID("4", "[89ABab]")),

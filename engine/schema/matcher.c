@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "base/util.h"
+#include "schema/automaton.h"
 
 #define KEY_FRAME_BYTES 4 /* two quotes, a colon and a space */
 #define WORD_BITS 32
@@ -443,6 +444,30 @@ bool matcher_is_in_pattern(const struct matcher *matcher)
             !matcher->schema->nodes[matcher->states[i].node].automaton)
             return false;
     return true;
+}
+
+bool matcher_is_in_duration(const struct matcher *matcher)
+{
+    for (size_t i = 0; i < matcher->n_states; i++)
+        if (matcher->states[i].mode != MODE_STRING ||
+            !matcher->schema->nodes[matcher->states[i].node].is_duration)
+            return false;
+    return true;
+}
+
+void matcher_shorten_pattern(struct matcher *matcher)
+{
+    for (struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        const struct schema_node *node = &matcher->schema->nodes[state->node];
+        const struct automaton *automaton =
+            state->mode == MODE_STRING ? schema_automaton(matcher->schema, node) : NULL;
+        if (!automaton || state->string.state != STRING_BETWEEN)
+            continue;
+        uint32_t n_needed = automaton_row(automaton, state->string.position)[AUTOMATON_FEWEST];
+        if (state->string.n_characters + n_needed >= node->count.min)
+            state->string.n_characters = node->count.max - n_needed;
+    }
 }
 
 bool matcher_fill_text(struct matcher *matcher)

@@ -81,6 +81,9 @@ bool matcher_is_string_full(const struct matcher *matcher);
 bool matcher_is_list_full(const struct matcher *matcher);
 /* Whether it is in a string that has a pattern or a format, however it is read. */
 bool matcher_is_in_pattern(const struct matcher *matcher);
+bool matcher_is_in_duration(const struct matcher *matcher);
+/* Leaves a string under a pattern only the room that its shortest end takes. */
+void matcher_shorten_pattern(struct matcher *matcher);
 /* Makes the free text that is open full. False if there is none, or it is shorter than it must be. */
 bool matcher_fill_text(struct matcher *matcher);
 /* Goes back to the last whole character of free text. False, leaving the matcher spoilt, if there is none. */

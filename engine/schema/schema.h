@@ -56,6 +56,7 @@ struct schema_node {
             } count;            /* characters, items or properties */
             uint32_t automaton; /* of a string: its place among the automata plus one, or 0 */
             bool is_unique;     /* of an array whose items are all literals */
+            bool is_duration;   /* of a string with that format */
         };
         struct {
             int64_t min, max;

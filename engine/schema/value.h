@@ -33,7 +33,7 @@ void value_take(struct constraint_step *step, float *logits);
 /* Ends a value that has run out of tokens, and keeps the ids within their capacity. */
 void value_check_room(struct constraint_step *step);
 
-/* Between value.c, value_pick.c and value_loop.c. */
+/* Between the files value*.c. */
 
 /* No penalty acts inside a value, whose right text is often in the prompt. */
 static inline struct engine_sampling value_sampling(const struct engine_sampling *sampling)
@@ -56,7 +56,14 @@ void value_fail_at_field(struct constraint_step *step, enum constraint_phase pha
 void value_open_choice(struct constraint_step *step);
 /* If the model is repeating itself without end, has a free text in which it does so cut short. */
 void value_end_loop(struct constraint_step *step);
-/* These take the row in PHASE_VALUE and in PHASE_COMMA. */
+/* The token is allowed for n_allowed bytes, which lead to a `matcher` in a string. False if the model may be
+ * led on. */
+bool value_leave_string(struct constraint_step *step, struct slice piece, int32_t id,
+                        const struct matcher *matcher, size_t n_allowed);
+/* Before the quote that ends it. */
+void value_check_led_string(struct constraint_step *step);
+void value_take_duration(struct constraint_step *step, int32_t id);
+/* These take the row: the second in PHASE_COMMA. */
 void value_pick(struct constraint_step *step, float *logits);
 void value_settle_comma(struct constraint_step *step);
 

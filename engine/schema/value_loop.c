@@ -76,8 +76,11 @@ static bool stays_in_string(const struct constraint_step *step, size_t period)
 void value_end_loop(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
-    size_t period = constraint->has_strayed && !constraint->rules.is_call ? find_period(step) : 0;
-    if (period > 0 && !is_copied(step) && stays_in_string(step, period) &&
+    bool may_be_cut = constraint->has_strayed && !constraint->rules.is_call &&
+                      matcher_modes(&constraint->matcher) & 1 << MODE_STRING &&
+                      !matcher_is_in_pattern(&constraint->matcher);
+    size_t period = may_be_cut ? find_period(step) : 0;
+    if (period > 0 && stays_in_string(step, period) && !is_copied(step) &&
         matcher_fill_text(&constraint->matcher))
         constraint->was_cut = true;
 }

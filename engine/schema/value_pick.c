@@ -7,10 +7,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "base/utf8.h"
 #include "base/util.h"
-
-#define MIN_COPIED_BYTES 3 /* fewer stand in any input by chance */
 
 static struct mask_rule rule_of(const struct constraint *constraint)
 {
@@ -76,95 +73,6 @@ static void end_list(struct constraint_step *step)
     step->constraint->was_cut = true;
 }
 
-/* Whether the text before the value has these bytes. */
-static bool stands_in_input(const struct constraint_step *step, struct slice text)
-{
-    char latest[MAX_QUOTED_BYTES] = "";
-    for (size_t i = 0; i < step->constraint->first_value_id; i++) {
-        struct slice piece = token_table_piece(&step->work->tokens, step->ids->ids[i]);
-        for (size_t j = 0; j < piece.n_bytes; j++) {
-            memmove(latest, latest + 1, text.n_bytes - 1);
-            latest[text.n_bytes - 1] = piece.text[j];
-            if (memcmp(latest, text.text, text.n_bytes) == 0)
-                return true;
-        }
-    }
-    return false;
-}
-
-/* The last bytes of the string that is open after `start`, and then `rest` up to a quote. */
-static struct slice meant_string(const struct constraint_step *step, struct slice start, struct slice rest,
-                                 char *out)
-{
-    size_t n_rest_bytes = min_size(slice_find(rest, "\""), MAX_QUOTED_BYTES / 2);
-    char *end = out + MAX_QUOTED_BYTES, *first = memcpy(end - n_rest_bytes, rest.text, n_rest_bytes);
-    for (size_t i = step->ids->n_ids;; start = token_table_piece(&step->work->tokens, step->ids->ids[--i])) {
-        while (start.n_bytes > 0 && first > out && start.text[start.n_bytes - 1] != '"')
-            *--first = start.text[--start.n_bytes];
-        if (start.n_bytes > 0 || i == step->constraint->first_value_id)
-            return (struct slice){ first, end - first };
-    }
-}
-
-/* Whether one of the bytes can come next. The matcher may be one of the mask's. */
-static bool takes_any(struct constraint_step *step, const struct matcher *matcher, const char *bytes)
-{
-    struct matcher *spare = &step->work->mask->matchers[matcher == step->work->mask->matchers];
-    while (*bytes && !matcher_step(matcher, *bytes, spare))
-        bytes++;
-    return *bytes != '\0';
-}
-
-/* A pattern may lead the model to another separator, as to the T of a date and time, where no digit and no
- * end can come in its place. */
-static bool is_respelling(struct constraint_step *step, const struct matcher *matcher, struct slice rest)
-{
-    bool is_separator = rest.n_bytes > 0 && rest.text[0] != '"' &&
-                        (rest.text[0] == ' ' || ispunct((unsigned char)rest.text[0]));
-    return is_separator && !takes_any(step, matcher, "0123456789\"");
-}
-
-/* A first token that goes wrong at once, as Pump for P-101, has not yet begun a value. */
-static bool has_begun(struct constraint_step *step, const struct matcher *matcher)
-{
-    const struct matcher_state *before = step->constraint->matcher.states;
-    return (before->mode == MODE_STRING && before->string.n_characters > 0) ||
-           (matcher->states[0].string.n_characters > 0 && takes_any(step, matcher, "\""));
-}
-
-/* In Pump P-101, the P of the word is not that of the tag. */
-static bool is_false_start(struct constraint_step *step, const struct matcher *matcher, struct slice meant,
-                           struct slice rest)
-{
-    if (matcher->states[0].string.n_characters != 1 || rest.n_bytes < 2 ||
-        !islower((unsigned char)rest.text[0]) || !islower((unsigned char)rest.text[1]))
-        return false;
-    for (char start[] = { meant.text[0], '#', '\0' }; start[1] <= '~'; start[1]++)
-        if (takes_any(step, matcher, start + 1) && stands_in_input(step, slice_of(start)))
-            return true;
-    return false;
-}
-
-/* The model has left a pattern with `rest`. It is led on while it makes the string up, but an argument of a
- * call and what it is copying from the input stand as they are: P-12345 is not P-123. */
-static bool refuses_string(struct constraint_step *step, const struct matcher *matcher, struct slice start,
-                           struct slice rest)
-{
-    char bytes[MAX_QUOTED_BYTES];
-    if (!matcher_is_in_pattern(matcher) || is_respelling(step, matcher, rest))
-        return false;
-    struct slice meant = meant_string(step, start, rest, bytes);
-    bool is_copied = has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES &&
-                     stands_in_input(step, meant) && !is_false_start(step, matcher, meant, rest);
-    if (!step->constraint->rules.is_call && !is_copied)
-        return false;
-    value_accept(step, slice_from(start, step->constraint->n_pending_bytes));
-    meant.n_bytes = utf8_valid_bytes(meant.text, meant.n_bytes);
-    value_fail_at_field(step, PHASE_OUT_OF_RANGE, "the model began to write \"", meant,
-                        "\", which does not fit the field's pattern or format");
-    return true;
-}
-
 static void weigh(struct constraint_step *step, int32_t id)
 {
     struct mask_rule rule = rule_of(step->constraint);
@@ -186,14 +94,15 @@ static bool take_start(struct constraint_step *step, int32_t id)
     constraint->has_strayed |= !choice_is_next(left.matcher);
     struct slice start = { piece.text + rule.pending.n_bytes, n_allowed - rule.pending.n_bytes };
     struct slice rest = slice_from(piece, n_allowed);
-    if (refuses_string(step, left.matcher, (struct slice){ piece.text, n_allowed }, rest))
-        return true;
     unsigned modes = matcher_modes(left.matcher);
     bool in_number = modes & 1 << MODE_NUMBER;
     bool misfits =
         rest.n_bytes > 0 && (rest.text[0] == '"' ? constraint->rules.is_call && modes == 1 << MODE_STRING
                                                  : matcher_is_string_full(left.matcher));
     bool overflows = rest.n_bytes > 0 && rest.text[0] == ',' && matcher_is_list_full(left.matcher);
+    misfits &= !constraint->lead.is_shortened;
+    if (modes == 1 << MODE_STRING && value_leave_string(step, piece, id, left.matcher, n_allowed))
+        return true;
     while (modes & MODES_BETWEEN & ~(1 << MODE_OPENED) && start.n_bytes > 0 &&
            json_is_space(start.text[start.n_bytes - 1]))
         start.n_bytes--;
@@ -314,7 +223,9 @@ void value_pick(struct constraint_step *step, float *logits)
     int32_t id = sampling.temperature == 0
                      ? work->row->best_id
                      : sampler_pick(work->sampler, logits, &sampling, NULL, step->ids->n_ids);
-    if (doubts_comma(step, id)) {
+    if (step->constraint->phase == PHASE_DURATION) {
+        value_take_duration(step, id);
+    } else if (doubts_comma(step, id)) {
         weigh(step, id);
         token_list_add(step->ids, id);
         step->constraint->phase = PHASE_COMMA;

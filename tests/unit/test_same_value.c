@@ -364,7 +364,15 @@ static int open_tiny(void **state)
     return 0;
 }
 
-static int close_tiny(void **state)
+/* Whose tokens are words. */
+static int open_real(void **state)
+{
+    (void)state;
+    open_vocabulary(vocabulary_real_path("qwen2"));
+    return 0;
+}
+
+static int close_any(void **state)
 {
     (void)state;
     close_vocabulary();
@@ -392,6 +400,100 @@ static void a_pattern_changes_no_string_that_is_meant(void **state)
     assert_answer(field_schema("{'type': 'string', 'pattern': '^[a-z]+$'}"),
                   (struct script){ .text = "{'a': 'qzqzqzqzqzqzqzqzqzqzqzqzqzqzqzqz'}", .max_tokens = 14 },
                   PHASE_INCOMPLETE, "ran out");
+}
+
+static const char *in_field(const char *text)
+{
+    return support_format("{'a': '%s'}", text);
+}
+
+/* The rival is what the mask would lead the model to. */
+static void a_led_string_keeps_the_codes_of_the_input(void **state)
+{
+    (void)state;
+    static const char tag[] = "'pattern': '^P-[0-9]{3}$'";
+    static const struct {
+        const char *rule, *prompt, *text, *rival;
+        bool is_kept;
+    } cases[] = {
+        { tag, "valve V-101", "V-101", "P-101", false },
+        { tag, "valve V-101", "valve", "P-101", false },
+        { tag, "pump 12345", "P-12345", "P-123", false },
+        { tag, "pump 7", "P-7", "P-713", false },
+        { tag, "pump 7", "P-7", "P-700", false },
+        { "'pattern': '^E[0-9]{2}$'", "error F31", "F31", "E01", false },
+        { "'pattern': '^[0-9]+$'", "1,500 parts", "1,500", "1", false },
+        { "'pattern': '^[0-9]+$'", "at -25", "-25", "25", false },
+        { "'pattern': '^[0-9]{2}:[0-9]{2}$'", "at 7:15", "7:15", "71:15", false },
+        { "'pattern': '^[A-Z]{2}$'", "in Germany", "Germany", "GJ", false },
+        { "'pattern': '^[a-z_]+$'", "Cooling Tower", "cooling tower", "cooling", false },
+        { "'format': 'date'", "30 February 2026", "2026-02-30", "2026-02-28", false },
+        { "'format': 'ipv4'", "at 300.0.2.17", "300.0.2.17", "30.0.2.17", false },
+        { "'format': 'time'", "at 7:15", "x", "00:15:00Z", false },
+        { "'pattern': '^[0-9]{2}V$'", "at 12,5 V", "12.5V", "12V", false },
+        { "'minLength': 5", "zip 6270", "6270", "62701", false },
+        { tag, "泵p-204坏了", "p-204", "P-204", true },
+        { tag, "pump 550, line 2", "550", "P-550", true },
+        { tag, "pump 7", "7", "P-007", true },
+        { tag, "name a pump of line 22", "any", "P-123", true },
+        { "'format': 'time'", "at 7:15", "7:15", "07:15:00Z", true },
+        { "'format': 'date-time'", "2026-01-17 08:30:12Z", "2026-01-17 08:30:12Z", "2026-01-17T08:30:12Z",
+          true },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct script script = { cases[i].prompt, .text = in_field(cases[i].text),
+                                 .rival = in_field(cases[i].rival) };
+        assert_answer(field_schema(support_format("{'type': 'string', %s}", cases[i].rule)), script,
+                      cases[i].is_kept ? PHASE_DONE : PHASE_OUT_OF_RANGE,
+                      cases[i].is_kept ? script.rival : "/a: the model");
+    }
+}
+
+static void times_and_durations_are_only_spelt_anew(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "duration", "PT2H30M", "PT2H30M" },
+        { "duration", "2 hours and 30 minutes", "PT2H30M" },
+        { "duration", "1h15m", "PT1H15M" },
+        { "duration", "6 Months", "P6M" },
+        { "duration", "1 day, 2 min 0.5 s", "P1DT2M0.5S" },
+        { "duration", "45", NULL },
+        { "duration", "45M", NULL },
+        { "duration", "20 ms", NULL },
+        { "duration", "1.5 hours", NULL },
+        { "duration", "1,500 hours", NULL },
+        { "duration", "2 hours and a half", NULL },
+        { "duration", "5 minutes 2 months", NULL },
+        { "duration", "an hour and 30 minutes", NULL },
+        { "duration", "P2H", NULL },
+        { "duration", "PT45", NULL },
+        { "duration", "", NULL },
+        { "duration", "1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 2 days", NULL },
+        { "time", "22:00", "22:00:00Z" },
+        { "time", "22:00:15", "22:00:15Z" },
+        { "time", "22:00:15+01:00", "22:00:15+01:00" },
+        { "time", "10:00 pm", NULL },
+        { "time", "22:00 CET", NULL },
+        { "date-time", "2026-05-03T14:05", "2026-05-03T14:05:00Z" },
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        const char *const *c = cases[i / 2];
+        assert_answer(field_schema(support_format("{'type': 'string', 'format': '%s'}", c[0])),
+                      (struct script){ c[1], .text = in_field(c[1]), .is_call = i % 2 },
+                      c[2] ? PHASE_DONE : PHASE_OUT_OF_RANGE, c[2] ? in_field(c[2]) : "/a: the model");
+    }
+    /* The model goes on from its own words. */
+    assert_answer("{'properties': {'a': {'format': 'duration'}, 'b': {'type': 'integer'}}}",
+                  (struct script){ .text = "{'a': '3 days', 'b': 7}" }, PHASE_DONE, "{'a': 'P3D', 'b': 7}");
+}
+
+static void a_made_up_string_ends_soon_once_the_model_wants_to(void **state)
+{
+    (void)state;
+    struct script script = { .text = in_field("q"), .rival = in_field("qqqqqqqq;"), .max_tokens = 30 };
+    assert_answer(field_schema("{'type': 'string', 'pattern': '^q+;$'}"), script, PHASE_DONE, in_field("q;"));
+    assert_false(constraint.was_cut);
 }
 
 static void numbers_are_written_freely_and_then_checked(void **state)
@@ -581,13 +683,17 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_valid_value_stays_the_same),
         cmocka_unit_test(a_valid_value_stays_the_same_in_a_real_vocabulary),
-        cmocka_unit_test_setup_teardown(a_pattern_changes_no_string_that_is_meant, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(a_list_is_not_shortened_in_silence, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(only_a_loop_in_free_text_is_cut_short, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_tiny),
-        cmocka_unit_test_setup_teardown(certainty_counts_values_and_not_spellings, open_tiny, close_tiny),
+        cmocka_unit_test_setup_teardown(a_pattern_changes_no_string_that_is_meant, open_tiny, close_any),
+        cmocka_unit_test_setup_teardown(a_led_string_keeps_the_codes_of_the_input, open_real, close_any),
+        cmocka_unit_test_setup_teardown(times_and_durations_are_only_spelt_anew, open_real, close_any),
+        cmocka_unit_test_setup_teardown(a_made_up_string_ends_soon_once_the_model_wants_to, open_tiny,
+                                        close_any),
+        cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_any),
+        cmocka_unit_test_setup_teardown(only_a_text_is_closed_early, open_tiny, close_any),
+        cmocka_unit_test_setup_teardown(a_list_is_not_shortened_in_silence, open_tiny, close_any),
+        cmocka_unit_test_setup_teardown(only_a_loop_in_free_text_is_cut_short, open_tiny, close_any),
+        cmocka_unit_test_setup_teardown(a_call_is_not_led_to_a_name, open_tiny, close_any),
+        cmocka_unit_test_setup_teardown(certainty_counts_values_and_not_spellings, open_tiny, close_any),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

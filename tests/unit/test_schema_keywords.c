@@ -69,6 +69,8 @@ static void formats_are_enforced(void **state)
     ASSERT_FORMAT("ipv4", "'10.0.255.1'", "!'10.0.256.1'", "!'10.00.0.1'");
     ASSERT_FORMAT("ipv6", "'::'", "'fe80::1:2'", "'1:2:3:4:5:6:7:8'", "'::ffff:1.2.3.4'", "!'1::2::3'",
                   "!'1:2:3:4:5:6:7::8'");
+    ASSERT_FORMAT("ipv6", "'64:ff9b::192.0.2.1'", "'1:2:3:4:5:6:1.2.3.4'", "!'1:2:3:4:5::6:1.2.3.4'");
+    ASSERT_FORMAT("uri-template", "'/a/{term:1}{?b.c,d*}'", "!'/a/{term:0}'", "!'/a/{term'");
     ASSERT_FORMAT("uri", "'opc.tcp://u@[::1]:4840/a%20b?c#d'", "'urn:a:b'", "!'/a'", "!'http://a b'",
                   "?'a://[1]'");
     ASSERT_FORMAT("regex", "'^P-\\\\d+$'", "''", "?'(a'", "?'*.txt'", "?'a\\\\'");

@@ -93,7 +93,7 @@ static const char *chat_of(const struct engine_request *request)
     return chat;
 }
 
-static void test_a_request_is_told_how_to_write_dates(void **state)
+static void test_the_model_is_told_how_to_write_dates(void **state)
 {
     (void)state;
     start("  a: {schema: {format: date}}\n", "");
@@ -102,7 +102,12 @@ static void test_a_request_is_told_how_to_write_dates(void **state)
     assert_string_equal(chat_of(ask("{'prompt': 'When?', 'schema': {'format': 'date'}, 'raw': true}")),
                         "U:When?|");
     assert_string_equal(chat_of(ask("{'prompt': 'When?', 'schema': {'format': 'uuid'}}")), "U:When?|");
-    assert_string_equal(chat_of(ask("{'prompt': 'When?', 'task': 'a'}")), "U:When?|");
+    assert_string_equal(chat_of(ask("{'prompt': 'When?', 'task': 'a'}")),
+                        "U:When?\n\nWrite dates as YYYY-MM-DD.|");
+    assert_string_equal(
+        chat_of(
+            ask("{'prompt': 'When?', 'schema': {'anyOf': [{'format': 'date-time'}, {'format': 'time'}]}}")),
+        "U:When?\n\nWrite times as HH:MM:SSZ.\nWrite timestamps as YYYY-MM-DDTHH:MM:SSZ.|");
 }
 
 static void test_tasks_build_on_generation_wherever_that_stands(void **state)
@@ -488,7 +493,7 @@ int main(void)
 {
     json_pool_install();
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_a_request_is_told_how_to_write_dates),
+        cmocka_unit_test(test_the_model_is_told_how_to_write_dates),
         cmocka_unit_test(test_tasks_build_on_generation_wherever_that_stands),
         cmocka_unit_test(test_yaml_becomes_json_with_its_types_and_order),
         cmocka_unit_test(test_unquoted_text_stays_text_where_only_text_fits),

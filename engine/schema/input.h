@@ -1,0 +1,26 @@
+/* What a string has from the text before the value. A code is a word of that text with a number in it, such
+ * as P-101, 7:15 or 1,500. Two spellings of it are the same whatever their case, separators and leading
+ * zeros. */
+#ifndef SLM_SCHEMA_INPUT_H
+#define SLM_SCHEMA_INPUT_H
+
+#include "schema/token_table.h"
+
+#define INPUT_MAX_SOUGHT_BYTES 64 /* of each text below */
+
+struct input {
+    const struct token_table *tokens;
+    const int32_t *ids;
+    size_t n_ids;
+};
+
+/* In any case. The text is not empty. */
+bool input_contains(const struct input *input, struct slice text);
+/* Whether the last number of an unfinished text is the start of one in a code; or without a number, whether
+ * its letters are those that a code starts with. */
+bool input_is_begun(const struct input *input, struct slice text);
+/* Whether a text has a number of the input, and yet has numbers that are not in whole codes of it. Zeros may
+ * be added, and a single digit is the input's only if is_begun. */
+bool input_is_altered(const struct input *input, struct slice text, bool is_begun);
+
+#endif

@@ -1,0 +1,215 @@
+/* A model that leaves a string's pattern or format. It is led on while it makes the string up. An argument of
+ * a call, a duration and what it takes from the input may only be spelt anew: P-12345 is not P-123. */
+#include "schema/value.h"
+
+#include <ctype.h>
+
+#include "base/utf8.h"
+#include "base/util.h"
+#include "schema/duration.h"
+#include "schema/input.h"
+
+#define MIN_COPIED_BYTES 3 /* fewer stand in any input by chance */
+
+static struct input input_of(const struct constraint_step *step)
+{
+    return (struct input){ &step->work->tokens, step->ids->ids, step->constraint->first_value_id };
+}
+
+/* The last bytes of the string that is open after `start`, and then `rest` up to a quote, in
+ * out[INPUT_MAX_SOUGHT_BYTES]. */
+static struct slice meant_string(const struct constraint_step *step, struct slice start, struct slice rest,
+                                 char *out)
+{
+    size_t n_rest_bytes = min_size(slice_find(rest, "\""), INPUT_MAX_SOUGHT_BYTES / 2);
+    char *end = out + INPUT_MAX_SOUGHT_BYTES, *first = memcpy(end - n_rest_bytes, rest.text, n_rest_bytes);
+    for (size_t i = min_size(step->ids->n_ids, step->ids->capacity);;
+         start = token_table_piece(&step->work->tokens, step->ids->ids[--i])) {
+        while (start.n_bytes > 0 && first > out && start.text[start.n_bytes - 1] != '"')
+            *--first = start.text[--start.n_bytes];
+        if (start.n_bytes > 0 || i <= step->constraint->first_value_id)
+            return (struct slice){ first, end - first };
+    }
+}
+
+static void refuse(struct constraint_step *step, const char *before, struct slice text, const char *after)
+{
+    text.n_bytes = utf8_valid_bytes(text.text, text.n_bytes);
+    value_fail_at_field(step, PHASE_OUT_OF_RANGE, before, text, after);
+}
+
+static void refuse_meant(struct constraint_step *step, struct slice meant)
+{
+    refuse(step, "the model began to write \"", meant,
+           "\", which does not fit the field's pattern or format");
+}
+
+/* Whether one of the bytes can come next. The matcher may be one of the mask's. */
+static bool takes_any(struct constraint_step *step, const struct matcher *matcher, const char *bytes)
+{
+    struct matcher *spare = &step->work->mask->matchers[matcher == step->work->mask->matchers];
+    while (*bytes && !matcher_step(matcher, *bytes, spare))
+        bytes++;
+    return *bytes != '\0';
+}
+
+static bool takes_text(struct constraint_step *step, struct slice text)
+{
+    struct mask_rule rule = { .matcher = &step->constraint->matcher }, left;
+    return mask_follow(step->work->mask, &rule, text, &left) == text.n_bytes;
+}
+
+/* --- Other spellings --- */
+
+/* The model wants a separator where just one other character can come, as the T of a date and time. */
+static bool is_other_separator(struct constraint_step *step, const struct matcher *matcher, struct slice rest)
+{
+    size_t n_choices = 0;
+    for (char byte[] = " "; rest.n_bytes == 1 && byte[0] <= '~'; byte[0]++)
+        n_choices +=
+            byte[0] != '\\' && takes_any(step, matcher, byte) &&
+            !(islower(byte[0]) && takes_any(step, matcher, (char[]){ (char)toupper(byte[0]), '\0' }));
+    return n_choices == 1 && !isalnum((uint8_t)rest.text[0]) && rest.text[0] != '"' &&
+           !takes_any(step, matcher, "0123456789\"");
+}
+
+/* A time that the model ends after its minutes or seconds gets the seconds and the zone that it must have. */
+static bool end_time(struct constraint_step *step, struct slice meant, struct slice rest)
+{
+    static const char *const ends[] = { ":00\"", ":00Z\"", "Z\"" };
+    bool is_utc = slice_is(rest, " UTC"), is_ended = is_utc || (rest.n_bytes > 0 && rest.text[0] == '"');
+    size_t n_bytes = meant.n_bytes - (is_utc ? rest.n_bytes : 0);
+    if (!is_ended || n_bytes < strlen("00:00") || meant.text[n_bytes - strlen(":00")] != ':')
+        return false;
+    for (size_t i = is_utc; i < COUNT_OF(ends); i++) {
+        if (takes_text(step, slice_of(ends[i]))) {
+            value_accept(step, slice_of(ends[i]));
+            return true;
+        }
+    }
+    return false;
+}
+
+static void write_words(struct constraint_step *step, int32_t id)
+{
+    step->constraint->certainty *= row_probability(step->work->row, id);
+    step->constraint->phase = PHASE_DURATION;
+    token_list_add(step->ids, id);
+}
+
+void value_take_duration(struct constraint_step *step, int32_t id)
+{
+    struct constraint *constraint = step->constraint;
+    const struct token_table *tokens = &step->work->tokens;
+    struct slice piece = token_table_piece(tokens, id);
+    char bytes[INPUT_MAX_SOUGHT_BYTES], spelt[INPUT_MAX_SOUGHT_BYTES];
+    struct slice meant = meant_string(step, slice_of(""), piece, bytes);
+    struct shortest_text duration = { .bytes = spelt, .capacity = sizeof spelt };
+    if (tokens->heads[id] != 0 && !slice_contains(piece, "\"") && meant.n_bytes < sizeof bytes) {
+        write_words(step, id);
+    } else if (meant.n_bytes < sizeof bytes && duration_respell(meant, &duration) &&
+               shortest_append(&duration, slice_of("\"")) &&
+               takes_text(step, (struct slice){ spelt, duration.n_bytes })) {
+        constraint->phase = PHASE_VALUE;
+        value_accept(step, (struct slice){ spelt, duration.n_bytes });
+        value_drop_pending(constraint, duration.n_bytes - 1); /* the tokens keep the model's own spelling */
+    } else {
+        refuse_meant(step, meant);
+    }
+}
+
+/* --- Leading --- */
+
+/* A first token that goes wrong at once, as Pump for P-101, has not yet begun a value. */
+static bool has_begun(struct constraint_step *step, const struct matcher *matcher)
+{
+    const struct matcher_state *before = step->constraint->matcher.states;
+    return (before->mode == MODE_STRING && before->string.n_characters > 0) ||
+           (matcher->states[0].string.n_characters > 0 && takes_any(step, matcher, "\""));
+}
+
+/* In Pump P-101, the P of the word is not that of the tag. */
+static bool is_false_start(struct constraint_step *step, const struct matcher *matcher, struct slice meant,
+                           struct slice rest)
+{
+    struct input input = input_of(step);
+    if (matcher->states[0].string.n_characters != 1 || rest.n_bytes < 2 ||
+        !islower((unsigned char)rest.text[0]) || !islower((unsigned char)rest.text[1]))
+        return false;
+    for (char start[] = { meant.text[0], '#', '\0' }; start[1] <= '~'; start[1]++)
+        if (takes_any(step, matcher, start + 1) && input_contains(&input, slice_of(start)))
+            return true;
+    return false;
+}
+
+static void note_lead(struct constraint_step *step, struct slice meant, struct slice rest)
+{
+    struct input input = input_of(step);
+    struct string_lead *lead = &step->constraint->lead;
+    size_t n_written = meant.n_bytes - min_size(slice_find(rest, "\""), INPUT_MAX_SOUGHT_BYTES / 2);
+    lead->is_led = true;
+    lead->has_begun_code |= input_is_begun(&input, meant);
+    lead->has_cut_word |= lead->has_copied_word && n_written > 0 && n_written < meant.n_bytes &&
+                          isalpha((uint8_t)meant.text[n_written - 1]) &&
+                          isalpha((uint8_t)meant.text[n_written]);
+    lead->has_copied_word |= meant.n_bytes >= MIN_COPIED_BYTES && input_contains(&input, meant);
+}
+
+bool value_leave_string(struct constraint_step *step, struct slice piece, int32_t id,
+                        const struct matcher *matcher, size_t n_allowed)
+{
+    struct constraint *constraint = step->constraint;
+    struct input input = input_of(step);
+    struct slice start = { piece.text, n_allowed }, rest = slice_from(piece, n_allowed);
+    char bytes[INPUT_MAX_SOUGHT_BYTES];
+    struct slice meant = meant_string(step, start, rest, bytes);
+    bool wants_end = rest.n_bytes > 0 && rest.text[0] == '"';
+    if (!matcher_is_in_pattern(matcher)) {
+        if (wants_end && meant.n_bytes > 0 && isdigit((uint8_t)meant.text[meant.n_bytes - 1]))
+            note_lead(step, meant, rest); /* to its minLength */
+        return false;
+    }
+    if (is_other_separator(step, matcher, rest)) {
+        if (rest.text[0] != ' ') /* 12.5 is not 12V */
+            note_lead(step, meant, rest);
+        return false;
+    }
+    bool is_duration = matcher_is_in_duration(matcher);
+    bool is_empty = matcher->states[0].string.n_characters == 0;
+    bool is_copied = has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES &&
+                     input_contains(&input, meant) && !is_false_start(step, matcher, meant, rest);
+    if (n_allowed == 0 && end_time(step, meant, rest))
+        return true;
+    if (!constraint->rules.is_call && !is_duration && !is_copied) {
+        note_lead(step, meant, rest);
+        if (wants_end && !is_empty && n_allowed == 0) { /* or it might loop in search of an end */
+            matcher_shorten_pattern(&constraint->matcher);
+            constraint->lead.is_shortened = true;
+        }
+        return false;
+    }
+    value_accept(step, slice_from(start, constraint->n_pending_bytes));
+    if (is_duration && is_empty && rest.n_bytes > 0 && !slice_contains(rest, "\"")) {
+        value_drop_pending(constraint, constraint->n_pending_bytes);
+        write_words(step, id);
+    } else {
+        refuse_meant(step, meant);
+    }
+    return true;
+}
+
+void value_check_led_string(struct constraint_step *step)
+{
+    struct constraint *constraint = step->constraint;
+    struct input input = input_of(step);
+    char bytes[INPUT_MAX_SOUGHT_BYTES];
+    struct slice pending = { constraint->pending, constraint->n_pending_bytes };
+    struct slice text = meant_string(step, pending, slice_of(""), bytes);
+    bool has_digit = false;
+    for (size_t i = 0; i < text.n_bytes; i++)
+        has_digit |= isdigit((uint8_t)text.text[i]) != 0;
+    if (has_digit ? input_is_altered(&input, text, constraint->lead.has_begun_code)
+                  : constraint->lead.has_cut_word)
+        refuse(step, "the model's text does not fit the field, and would have become \"", text, "\"");
+    constraint->lead = (struct string_lead){ 0 };
+}
