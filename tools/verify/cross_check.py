@@ -28,6 +28,10 @@ PURE_TYPES = "f16 bf16 q8_0 q5_1 q5_0 q4_1 q4_0 q6_k q5_k q4_k q3_k q2_k iq4_nl 
 SHARED_MIXES = ("q8_0", "q4_0", "q4_k_m")
 SAMPLE = reference.ROOT / "tests" / "fixtures" / "sample.txt"
 
+# llama.cpp deals Qwen3.5's 16 rotary pairs to the three sections in turn, and does not turn a pair whose
+# section is full. So they must be as even as the published ones, which are 11, 11 and 10.
+EVEN_SECTIONS = tiny_models.rope(1e7, partial_rotary_factor=0.25, mrope_section=[6, 5, 5])
+
 # The fixtures' cases, less what llama.cpp does not implement: Phi-3's window, and in its converter Gemma 3's
 # query scale and period, and a Granite whose two feed-forward widths differ.
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in tiny_models.cases(WIDTH)} | {
@@ -36,6 +40,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in 
     "phi4-long": ("phi4", {}),
     "gemma3": ("gemma3", {"query_pre_attn_scalar": WIDTH // 2, "num_hidden_layers": 7, "layer_types": None}),
     "granite": ("granite", {"intermediate_size": WIDTH}),
+    "qwen35": ("qwen35", {"rope_parameters": EVEN_SECTIONS}),
 }
 
 
@@ -123,9 +128,7 @@ class CrossCheck:
             ratio <= reference.MAX_RATIO, f"{label}: we are {ratio:.2f} times as far off as llama.cpp"
         )
         if label.endswith("f32"):
-            # llama.cpp runs its own converter's Qwen3.5 less exactly than ours, which is not ours to judge.
-            judged = (prefill, step, theirs) if label.startswith("our") else (prefill, step)
-            self.require(all(kl <= MAX_FLOAT_KL for kl in judged), f"{label}: too far off")
+            self.require(all(kl <= MAX_FLOAT_KL for kl in (theirs, prefill, step)), f"{label}: too far off")
 
     def compare_tokens(self, label: str, model: Path) -> None:
         expected = json.loads((SAMPLE.parent / self.case / "sample-ids.json").read_bytes())
@@ -160,7 +163,7 @@ class CrossCheck:
             self.peer.quantize(source, kind, quantized)
             self.compare_engines(f"llama.cpp's mix {kind}", quantized)
             if self.case == "qwen35":  # their file joins the delta rule's matrices, and has the draft layer
-                continue
+                self.peer.quantize(ours["f32"], kind, quantized)
             types = self.peer.tensor_types(ours[kind]).items() ^ self.peer.tensor_types(quantized).items()
             # llama-quantize leaves this one in the type of its input.
             different = sorted(item for item in types if item[0] != "per_layer_model_proj.weight")
