@@ -41,9 +41,8 @@ static void start_schema(struct engine_job *job, const struct engine_prepared *p
 {
     struct toolset tools = { .n_tools = job->listener ? prepared->n_tools : 0,
                              .choice = prepared->tool_choice,
-                             .chosen = prepared->chosen_tool,
                              .is_single = prepared->is_single_call };
-    tool_calls_start(&job->calls, chat, &tools, prepared->think, job->schema);
+    tool_calls_start(&job->calls, chat, &tools, job->schema);
     if (prepared->has_schema)
         prepared_copy_schema(prepared, job->schema);
     job->n_answer_bytes = 0;
@@ -401,25 +400,13 @@ bool job_choose_fallback(struct engine_job *job, const struct row *row)
     job->certainty *= 1 - chance_of_call;
     job->fallback = FALLBACK_NONE;
     job->is_constrained = true;
-    tool_calls_start(&job->calls, NULL, &(struct toolset){ 0 }, false, NULL);
+    tool_calls_start(&job->calls, NULL, &(struct toolset){ 0 }, NULL);
     schema_copy(job->schema, (char *)job->schema + schema_bytes(job->schema));
     struct constraint_rules rules = { job->schema, WHOLE_ANSWER_FRAME, .thinking = job->thinking,
                                       .adds_space = tokenizer_adds_space(job->tokenizer) };
     rules.thinking.starts_open = false;
     constraint_start(job->constraint, &rules);
     return false;
-}
-
-/* Outside a call, the doubt is whether one should begin. */
-void job_weigh_token(struct engine_job *job, const struct row *row, int32_t id)
-{
-    int32_t open_id = job->calls.marker_ids[MARKER_OPEN];
-    if (job->calls.phase == TOOL_CALLS_OFF || job->detokenizer.in_thought)
-        return;
-    if (job->calls.phase == TOOL_CALLS_INSIDE || id == open_id)
-        job->certainty *= row_probability(row, id);
-    else
-        job->certainty *= 1 - row_probability(row, open_id);
 }
 
 void job_follow_constraint(struct engine_job *job, const struct token_list *ids)

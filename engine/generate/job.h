@@ -78,8 +78,6 @@ void job_add_token(struct engine_job *job, int32_t id);
 /* While the fallback waits: decides between calls and the schema, by how the model would begin. True if the
  * next token must be the row's best for that decision to hold. */
 bool job_choose_fallback(struct engine_job *job, const struct row *row);
-/* Counts the model's doubt about the next token of an answer with tools, where no constraint does. */
-void job_weigh_token(struct engine_job *job, const struct row *row, int32_t id);
 /* Adds the tokens that constraint_take has put into `ids`, a view of the job's, and ends the job if it says.
  */
 void job_follow_constraint(struct engine_job *job, const struct token_list *ids);

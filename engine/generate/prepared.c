@@ -114,8 +114,6 @@ static void copy_settings(struct engine_prepared *prepared, const struct engine_
         request->schema && request->tools.choice == TOOL_CHOICE_NONE ? 0 : request->tools.n_tools;
     prepared->is_single_call = request->tools.is_single;
     prepared->tool_choice = request->tools.choice;
-    if (request->tools.n_tools > 0 && request->tools.choice == TOOL_CHOICE_NAMED)
-        snprintf(prepared->chosen_tool, sizeof prepared->chosen_tool, "%s", request->tools.chosen);
 }
 
 static char *append(char *end, const void *bytes, size_t n_bytes)

@@ -17,7 +17,6 @@ struct engine_prepared {
     size_t n_tools;
     enum tool_choice tool_choice;
     bool is_single_call;
-    char chosen_tool[TOOL_MAX_NAME_BYTES + 1];
 
     /* A schema without a constraint is that of tools whose calls are only validated. */
     bool has_schema, is_constrained;

@@ -184,7 +184,7 @@ static struct engine_sampling prepare_row(struct scheduler *scheduler, struct en
     else
         sampler_penalize_answer(&scheduler->sampler, logits, &sampling, job->ids + n_prompt,
                                 job->n_ids - n_prompt);
-    tool_calls_mask(&job->calls, &job->detokenizer, logits, n_vocab);
+    tool_calls_mask(&job->calls, logits, n_vocab);
     return sampling;
 }
 
@@ -198,15 +198,14 @@ static struct token_list pick(struct scheduler *scheduler, struct engine_job *jo
         pthread_mutex_lock(&scheduler->work_lock);
         bool is_free = job->constraint->phase == PHASE_FREE;
         constraint_take(job->constraint, &scheduler->work, logits, &sampling, &ids);
+        /* A call in an unusual form, where the constraint has let the model go. */
         if (is_free && job->calls.phase == TOOL_CALLS_INSIDE && ids.n_ids > job->n_ids)
-            job_weigh_token(job, scheduler->work.row, job->ids[job->n_ids]); /* a call in an unusual form */
+            job->certainty *= row_probability(scheduler->work.row, job->ids[job->n_ids]);
         pthread_mutex_unlock(&scheduler->work_lock);
     } else {
         int32_t id = sampler_pick(&scheduler->sampler, logits, &sampling, job->ids, job->n_ids);
         if (id >= 0)
             token_list_add(&ids, id);
-        if (job->calls.syntax && row_open(scheduler->work.row, logits, scheduler->sampler.n_vocab))
-            job_weigh_token(job, scheduler->work.row, id);
     }
     if (job->usage.n_completion_tokens > 0)
         job->usage.sampling_ms += monotonic_ms() - start_ms;

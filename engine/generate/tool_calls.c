@@ -1,5 +1,5 @@
 /* A JSON call ends with its last brace, and the others with their closing marker. Every call is then parsed
- * as JSON and validated, whether or not a constraint has led the model through it. */
+ * as JSON and validated, even where the constraint has let the model go. */
 #include "generate/tool_calls.h"
 
 #include <ctype.h>
@@ -26,11 +26,6 @@ static int32_t marker_id(const struct call_syntax *syntax, const struct tokenize
                          enum call_marker marker)
 {
     return syntax->markers[marker] ? tokenizer_find_marker(tokenizer, syntax->markers[marker]) : -1;
-}
-
-static bool is_constrained(const struct call_syntax *syntax)
-{
-    return syntax->notation == NOTATION_JSON || call_syntax_has_tags(syntax);
 }
 
 /* --- The schema: {"anyOf": [{"name": {"const": ...}, "arguments": ...}, ...]} --- */
@@ -101,7 +96,7 @@ int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolse
         return -1;
     if (compile_calls(syntax, first, is_named ? 1 : tools->n_tools, out, err) < 0)
         return error_blame(err, "tools");
-    if (!is_constrained(syntax) || tools->choice == TOOL_CHOICE_NONE)
+    if (tools->choice == TOOL_CHOICE_NONE)
         return 0;
     *frame = (struct schema_frame){
         .open_id = marker_id(syntax, encoder->tokenizer, MARKER_OPEN),
@@ -110,7 +105,7 @@ int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolse
         .after = syntax->padding,
         .is_required = tools->choice != TOOL_CHOICE_AUTO,
         .repeats = !is_named,
-        .tags = call_syntax_has_tags(syntax) ? syntax : NULL,
+        .syntax = syntax->notation == NOTATION_JSON ? NULL : syntax,
     };
     return 1;
 }
@@ -125,7 +120,7 @@ void tool_calls_lay_out(struct tool_calls *calls, const struct tokenizer *tokeni
 }
 
 void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const struct toolset *tools,
-                      bool think, const struct schema *schema)
+                      const struct schema *schema)
 {
     *calls = (struct tool_calls){ .tokenizer = calls->tokenizer,
                                   .held = calls->held,
@@ -143,41 +138,12 @@ void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const s
     }
     calls->phase = TOOL_CALLS_BETWEEN;
     calls->is_single = tools->is_single || tools->choice == TOOL_CHOICE_NAMED;
-    calls->must_call = tools->choice != TOOL_CHOICE_AUTO && !is_constrained(syntax);
-    calls->thought_id = think ? chat_thinking(chat, true).open_id : -1;
-    if (calls->must_call && tools->choice == TOOL_CHOICE_NAMED)
-        snprintf(calls->head, sizeof calls->head, "%s%s%s", syntax->before_name, tools->chosen,
-                 syntax->after_name);
 }
 
-/* --- tool_choice --- */
-
-/* Leaves the tokens that spell the start of `text`, or all of it and more. */
-static void mask_to_text(const struct tool_calls *calls, const char *text, float *logits, uint32_t n_logits)
-{
-    size_t n_text_bytes = strlen(text);
-    for (uint32_t id = 0; id < n_logits; id++) {
-        size_t n_bytes;
-        const char *piece = tokenizer_piece(calls->tokenizer, (int32_t)id, &n_bytes);
-        if (n_bytes == 0 || memcmp(piece, text, min_size(n_bytes, n_text_bytes)) != 0)
-            logits[id] = -INFINITY;
-    }
-}
-
-void tool_calls_mask(const struct tool_calls *calls, const struct detokenizer *detokenizer, float *logits,
-                     uint32_t n_logits)
+void tool_calls_mask(const struct tool_calls *calls, float *logits, uint32_t n_logits)
 {
     if ((uint32_t)calls->banned_id < n_logits)
         logits[calls->banned_id] = -INFINITY;
-    if (calls->must_call) {
-        for (int32_t id = 0; id < (int32_t)n_logits; id++)
-            if (detokenizer->in_thought ? tokenizer_is_end(calls->tokenizer, id)
-                                        : id != calls->marker_ids[MARKER_OPEN] && id != calls->thought_id)
-                logits[id] = -INFINITY;
-    } else if (calls->phase == TOOL_CALLS_INSIDE &&
-               calls->n_held_bytes - calls->start < strlen(calls->head)) {
-        mask_to_text(calls, calls->head + calls->n_held_bytes - calls->start, logits, n_logits);
-    }
 }
 
 /* --- Judging a call --- */
@@ -329,7 +295,7 @@ static int keep_held(struct tool_calls *calls, struct error *err)
         text.n_bytes--;
     char json[2 * TOOL_MAX_CALL_BYTES];
     size_t n_bytes = sizeof json;
-    if (call_to_json(calls->syntax->notation, text, json, &n_bytes, err) < 0)
+    if (call_to_json(calls->syntax, text, json, &n_bytes, err) < 0)
         return -1;
     return keep_json(calls, (struct slice){ json, n_bytes }, err);
 }
@@ -430,7 +396,7 @@ static void put_opening(struct tool_calls *calls, struct detokenizer *detokenize
     if (!hold(calls, CALL_OPEN, detokenizer))
         return;
     calls->is_marked = true;
-    calls->must_call = calls->follows_call = false;
+    calls->follows_call = false;
     calls->phase = TOOL_CALLS_BETWEEN;
     if (calls->syntax->notation != NOTATION_JSON)
         begin_call(calls);
@@ -471,7 +437,6 @@ static void put_symbol(struct tool_calls *calls, char symbol, struct detokenizer
 void tool_calls_add_text(struct tool_calls *calls, struct slice text, struct detokenizer *detokenizer)
 {
     if (calls->phase == TOOL_CALLS_OFF || detokenizer->in_thought) {
-        calls->thought_id = -1; /* one is enough */
         detokenizer_add(detokenizer, text.text, text.n_bytes);
         return;
     }
@@ -516,8 +481,7 @@ void tool_calls_finish(struct tool_calls *calls, struct detokenizer *detokenizer
     if (calls->phase == TOOL_CALLS_INSIDE ? may_be_whole && keep_held(calls, &ignored) == 0
                                           : calls->follows_call && holds_only_space(calls))
         drop_held(calls);
-    else if (calls->phase == TOOL_CALLS_INSIDE || (calls->is_marked && !calls->follows_call) ||
-             calls->must_call)
+    else if (calls->phase == TOOL_CALLS_INSIDE || (calls->is_marked && !calls->follows_call))
         release(calls, cut_off, detokenizer);
     else
         release(calls, NULL, detokenizer);

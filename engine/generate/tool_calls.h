@@ -19,9 +19,8 @@ struct tool_calls {
     const struct call_syntax *syntax;
     const struct schema *schema;
     int32_t marker_ids[CALL_N_MARKERS];
-    int32_t banned_id, thought_id; /* or -1; the second may come before a call that is required */
-    bool must_call, is_single;
-    char head[TOOL_MAX_NAME_BYTES + 16]; /* how the call of a named tool begins, where no schema sees to it */
+    int32_t banned_id; /* or -1 */
+    bool is_single;
 
     enum tool_calls_phase phase;
     bool is_marked;                     /* the opening marker has come, and the closing one has not */
@@ -43,7 +42,7 @@ struct tool_calls {
 };
 
 /* Makes the one schema that all calls must satisfy, of tools that have passed prompt_encode. Returns 1 if the
- * answer is to be constrained as `frame` says, 0 if the schema only serves to validate, and -1 for parameters
+ * answer is to be constrained as `frame` says, 0 if it is to have no call, and -1 for parameters
  * that cannot be compiled. */
 int tool_calls_compile(const struct prompt_encoder *encoder, const struct toolset *tools, struct schema *out,
                        struct schema_frame *frame, struct error *err);
@@ -53,10 +52,9 @@ void tool_calls_lay_out(struct tool_calls *calls, const struct tokenizer *tokeni
 /* `schema` is what tool_calls_compile made of the tools, and is borrowed until the answer ends. Of the
  * toolset, the tools themselves are not read. */
 void tool_calls_start(struct tool_calls *calls, const struct chat *chat, const struct toolset *tools,
-                      bool think, const struct schema *schema);
-/* Rules out the tokens that tool_choice forbids next, as far as the schema's constraint does not. */
-void tool_calls_mask(const struct tool_calls *calls, const struct detokenizer *detokenizer, float *logits,
-                     uint32_t n_logits);
+                      const struct schema *schema);
+/* Rules out the opening marker, if tool_choice wants no call. */
+void tool_calls_mask(const struct tool_calls *calls, float *logits, uint32_t n_logits);
 /* In place of detokenizer_add. */
 void tool_calls_add_token(struct tool_calls *calls, int32_t id, struct detokenizer *detokenizer);
 /* The same for text that is no token's. */

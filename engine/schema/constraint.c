@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "schema/notation.h"
 #include "schema/shortest.h"
 #include "schema/value.h"
 
@@ -85,8 +86,8 @@ static void open_frame(struct constraint_step *step, const char *gap)
             token_list_add(step->ids, tokens->encoded.ids[i]);
         token_list_add(step->ids, rules->frame.open_id);
     }
-    if (rules->frame.tags) {
-        tags_begin(step);
+    if (rules->frame.syntax) {
+        notation_begin(step);
         return;
     }
     char lead[MAX_LEAD_BYTES];
@@ -177,8 +178,8 @@ static void take_row(struct constraint_step *step, float *logits)
 {
     struct constraint *constraint = step->constraint;
     constraint->guess = -1;
-    if (constraint->phase >= PHASE_TAGS) {
-        (constraint->phase == PHASE_TAGS ? tags_take : value_take)(step, logits);
+    if (constraint->phase >= PHASE_NOTATION) {
+        (constraint->phase == PHASE_NOTATION ? notation_take : value_take)(step, logits);
         return;
     }
     int32_t id = sampler_pick(step->work->sampler, logits, step->sampling, step->ids->ids, step->ids->n_ids);

@@ -8,7 +8,7 @@
 #include "schema/choice.h"
 #include "schema/confidence.h"
 #include "schema/printer.h"
-#include "schema/tags.h"
+#include "schema/translation.h"
 #include "text/chat.h"
 
 /* Where in an answer a schema holds. A request's own schema covers all of it; a tool call is one value
@@ -21,7 +21,7 @@ struct schema_frame {
      * without one a brace that only whitespace precedes. */
     bool is_required;
     bool repeats; /* after the frame the model goes on, and may open another; otherwise the answer ends */
-    const struct call_syntax *tags; /* if set, the value is a call in these tags, and not JSON */
+    const struct call_syntax *syntax; /* if set, the value is a call in this notation, and not JSON */
 };
 
 /* That of a request's own schema. */
@@ -43,7 +43,7 @@ enum constraint_phase {
     PHASE_START,
     PHASE_THOUGHT, /* before a frame that is required */
     PHASE_FREE,    /* before or after one that is not */
-    PHASE_TAGS,
+    PHASE_NOTATION,
     PHASE_VALUE,
     PHASE_COMMA,    /* after a number and a comma, which may be in the middle of it */
     PHASE_DURATION, /* in one that the model writes in words, which the matcher has not had */
@@ -86,7 +86,7 @@ struct constraint {
                     1]; /* by depth: the line break and spaces that the model put after a bracket */
     struct string_lead lead;
     struct choice choice;
-    struct tag_position tags;
+    struct call_position position;
 
     struct engine_confidence confidences[ENGINE_MAX_CONFIDENCES];
     char pointers[ENGINE_MAX_POINTER_BYTES];

@@ -5,12 +5,14 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "base/utf8.h"
 #include "base/util.h"
 #include "text/toolset.h"
 
 #define JSON_CALLS .notation = NOTATION_JSON, .arguments_key = "arguments"
 #define GEMMA_CALLS                                                                                          \
-    .notation = NOTATION_GEMMA, .arguments_key = "arguments", .before_name = "call:", .after_name = "{"
+    .notation = NOTATION_GEMMA, .arguments_key = "arguments", .padding = "",                                 \
+    .before_name = "call:", .after_name = "{", .after_key = ":", .end = "}"
 
 const struct call_syntax call_syntax_plain = { JSON_CALLS, .padding = "", .may_be_unmarked = true };
 const struct call_syntax call_syntax_qwen = { JSON_CALLS, .markers = { "<tool_call>", "</tool_call>" },
@@ -29,8 +31,11 @@ const struct call_syntax call_syntax_gemma4 = { GEMMA_CALLS,
 const struct call_syntax call_syntax_lfm = { .notation = NOTATION_PYTHON,
                                              .markers = { "<|tool_call_start|>", "<|tool_call_end|>" },
                                              .arguments_key = "arguments",
+                                             .padding = "",
                                              .before_name = "[",
-                                             .after_name = "(" };
+                                             .after_name = "(",
+                                             .after_key = "=",
+                                             .end = ")" };
 
 const struct call_syntax call_syntax_tagged = { .notation = NOTATION_TAGGED,
                                                 .markers = { "<tool_call>", "</tool_call>" },
@@ -54,6 +59,7 @@ const struct call_syntax call_syntax_xml = { .notation = NOTATION_XML,
                                              .end = "" };
 
 struct rewriter {
+    const struct call_syntax *syntax;
     struct slice rest;
     char *json;
     size_t capacity, n_bytes; /* counting goes on past the end */
@@ -105,11 +111,14 @@ static char peek(struct rewriter *r)
     return r->rest.n_bytes > 0 ? *r->rest.text : '\0';
 }
 
-static bool skip(struct rewriter *r, const char *text)
+/* White space does not count, before the tag or at its ends. */
+static bool skip(struct rewriter *r, const char *tag)
 {
-    if (!peek(r) || slice_find(r->rest, text) != 0)
+    struct slice word = utf8_trim(slice_of(tag));
+    peek(r);
+    if (r->rest.n_bytes < word.n_bytes || memcmp(r->rest.text, word.text, word.n_bytes) != 0)
         return false;
-    r->rest = slice_from(r->rest, strlen(text));
+    r->rest = slice_from(r->rest, word.n_bytes);
     return true;
 }
 
@@ -145,11 +154,6 @@ static bool rewrite_string(struct rewriter *r, char quote)
     return false;
 }
 
-static bool is_quote(char byte)
-{
-    return byte == CALL_QUOTE || byte == '"' || byte == '\'';
-}
-
 static bool is_punctuation(char byte)
 {
     return byte && strchr("{}[](),:=", byte);
@@ -162,7 +166,7 @@ static void rewrite_word(struct rewriter *r)
                                                 { "False", "false" },
                                                 { "None", "null" } };
     struct slice word = { r->rest.text, 0 };
-    while (r->rest.n_bytes > 0 && !is_quote(*r->rest.text) && !is_punctuation(*r->rest.text))
+    while (r->rest.n_bytes > 0 && !call_is_quote(*r->rest.text) && !is_punctuation(*r->rest.text))
         if (!isspace((unsigned char)next_byte(r)))
             word.n_bytes = (size_t)(r->rest.text - word.text);
     if (peek(r) == ':' || peek(r) == '=') {
@@ -188,13 +192,13 @@ static size_t rewrite_punctuation(struct rewriter *r, size_t depth)
 }
 
 /* From the name to the bracket that opens the arguments. */
-static bool rewrite_name(struct rewriter *r, const char *bracket)
+static bool rewrite_name(struct rewriter *r)
 {
     peek(r);
     struct slice name = { r->rest.text, 0 };
     for (; r->rest.n_bytes > 0 && tool_is_name_byte(*r->rest.text); name.n_bytes++)
         next_byte(r);
-    if (!skip(r, bracket))
+    if (!skip(r, r->syntax->after_name))
         return false;
     put(r, "{\"name\":");
     put_string(r, name);
@@ -207,20 +211,20 @@ static bool rewrite_inside(struct rewriter *r, size_t first_depth)
 {
     for (size_t depth = first_depth; depth >= first_depth;) {
         char byte = peek(r);
-        if (!byte || (is_quote(byte) && !rewrite_string(r, next_byte(r))))
+        if (!byte || (call_is_quote(byte) && !rewrite_string(r, next_byte(r))))
             return false;
         if (is_punctuation(byte))
             depth = rewrite_punctuation(r, depth);
-        else if (!is_quote(byte))
+        else if (!call_is_quote(byte))
             rewrite_word(r);
     }
     return true;
 }
 
 /* From the name to the bracket that closes the arguments. */
-static bool rewrite_call(struct rewriter *r, const char *bracket)
+static bool rewrite_call(struct rewriter *r)
 {
-    if (!rewrite_name(r, bracket) || !rewrite_inside(r, 1))
+    if (!rewrite_name(r) || !rewrite_inside(r, 1))
         return false;
     put(r, "}");
     return true;
@@ -228,8 +232,8 @@ static bool rewrite_call(struct rewriter *r, const char *bracket)
 
 static bool rewrite_python(struct rewriter *r)
 {
-    bool is_list = skip(r, "[");
-    while (rewrite_call(r, "(")) {
+    bool is_list = skip(r, r->syntax->before_name);
+    while (rewrite_call(r)) {
         if (!skip(r, ",") || peek(r) == ']')
             return !is_list || skip(r, "]");
         put(r, ",");
@@ -237,38 +241,33 @@ static bool rewrite_python(struct rewriter *r)
     return false;
 }
 
-/* Takes all up to `end`, and that too; false if it never comes. */
-static bool take_until(struct rewriter *r, const char *end, struct slice *text)
+/* Takes all up to a tag, and that too; false if it never comes. A line break beside it may be left out. */
+static bool take_until(struct rewriter *r, const char *tag, struct slice *text)
 {
-    *text = (struct slice){ r->rest.text, slice_find(r->rest, end) };
-    if (text->n_bytes == r->rest.n_bytes)
+    struct slice word = utf8_trim(slice_of(tag));
+    const char *found = memmem(r->rest.text, r->rest.n_bytes, word.text, word.n_bytes);
+    if (!found)
         return false;
-    r->rest = slice_from(r->rest, text->n_bytes + strlen(end));
+    *text = (struct slice){ r->rest.text, (size_t)(found - r->rest.text) };
+    r->rest = slice_from(r->rest, text->n_bytes + word.n_bytes);
+    text->n_bytes -= *tag == '\n' && text->n_bytes > 0 && found[-1] == '\n';
+    if (word.text[word.n_bytes] == '\n' && r->rest.n_bytes > 0 && *r->rest.text == '\n')
+        next_byte(r);
     return true;
 }
 
-/* A tagged value stands on lines of its own, and one in XML perhaps in a CDATA section. */
-static bool take_value(struct rewriter *r, bool is_xml, struct slice *value)
+static bool rewrite_tags(struct rewriter *r)
 {
-    if (is_xml && slice_find(r->rest, "<![CDATA[") == 0)
-        return skip(r, "<![CDATA[") && take_until(r, CALL_CDATA_END, value);
-    if (!take_until(r, is_xml ? "</param>" : "</parameter>", value))
+    const struct call_syntax *syntax = r->syntax;
+    if (!skip(r, syntax->before_name) || !rewrite_name(r))
         return false;
-    if (!is_xml && value->n_bytes > 0 && *value->text == '\n')
-        *value = slice_from(*value, 1);
-    value->n_bytes -= !is_xml && value->n_bytes > 0 && value->text[value->n_bytes - 1] == '\n';
-    return true;
-}
-
-/* In XML, the outer tags are the markers. */
-static bool rewrite_tags(struct rewriter *r, bool is_xml)
-{
-    const char *tag_end = is_xml ? "\">" : ">";
-    if (!skip(r, is_xml ? "name=\"" : "<function=") || !rewrite_name(r, tag_end))
-        return false;
-    for (const char *comma = ""; skip(r, is_xml ? "<param name=\"" : "<parameter="); comma = ",") {
+    for (const char *comma = ""; skip(r, syntax->before_key); comma = ",") {
         struct slice key, value;
-        if (!take_until(r, tag_end, &key) || !take_value(r, is_xml, &value))
+        if (!take_until(r, syntax->after_key, &key))
+            return false;
+        bool is_cdata = syntax->notation == NOTATION_XML && slice_find(r->rest, CALL_CDATA_START) == 0 &&
+                        skip(r, CALL_CDATA_START);
+        if (!take_until(r, is_cdata ? CALL_CDATA_END : syntax->after_value, &value))
             return false;
         put(r, comma);
         put_string(r, key);
@@ -276,17 +275,17 @@ static bool rewrite_tags(struct rewriter *r, bool is_xml)
         put_string(r, value);
     }
     put(r, "}}");
-    return is_xml || skip(r, "</function>");
+    return skip(r, syntax->end);
 }
 
-int call_to_json(enum call_notation notation, struct slice call, char *json, size_t *n_bytes,
+int call_to_json(const struct call_syntax *syntax, struct slice call, char *json, size_t *n_bytes,
                  struct error *err)
 {
-    struct rewriter r = { .rest = call, .json = json, .capacity = *n_bytes };
+    struct rewriter r = { syntax, call, json, .capacity = *n_bytes };
     put(&r, "[");
-    bool is_call = notation == NOTATION_PYTHON  ? rewrite_python(&r)
-                   : notation == NOTATION_GEMMA ? skip(&r, "call:") && rewrite_call(&r, "{")
-                                                : rewrite_tags(&r, notation == NOTATION_XML);
+    bool is_call = call_syntax_has_tags(syntax)          ? rewrite_tags(&r)
+                   : syntax->notation == NOTATION_PYTHON ? rewrite_python(&r)
+                                                         : skip(&r, syntax->before_name) && rewrite_call(&r);
     put(&r, "]");
     peek(&r);
     if (!is_call || r.rest.n_bytes > 0)

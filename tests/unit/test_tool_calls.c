@@ -48,6 +48,10 @@ struct reader {
     struct detokenizer detokenizer;
     struct tool_calls calls;
     int32_t byte_ids[256];
+    struct {
+        const char *text;
+        float chance;
+    } variant; /* of a wish's rival, whose chance it shares */
     char text[4 * TOOL_MAX_CALL_BYTES], found[2 * TOOLS_MAX_ARGUMENT_BYTES];
 };
 
@@ -122,7 +126,7 @@ static void start(struct reader *r)
     detokenizer_start(&r->detokenizer, &(struct detokenizer_rules){ .stops = r->request.stops,
                                                                     .n_stops = r->request.n_stops,
                                                                     .thought_label = "" });
-    tool_calls_start(&r->calls, r->chat, &r->request.tools, r->request.think, &r->schema);
+    tool_calls_start(&r->calls, r->chat, &r->request.tools, &r->schema);
     r->text[0] = r->found[0] = '\0';
 }
 
@@ -413,45 +417,15 @@ static void what_exceeds_a_limit_is_text(void **state)
     close_reader(r);
 }
 
-/* Adds the first token that the mask allows, and returns how many it does. */
-static size_t add_allowed(struct reader *r)
-{
-    float logits[MAX_IDS] = { 0 };
-    uint32_t n_vocab = tokenizer_vocab_size(r->tokenizer);
-    size_t n_allowed = 0;
-    assert_true(n_vocab <= MAX_IDS);
-    tool_calls_mask(&r->calls, &r->detokenizer, logits, n_vocab);
-    for (uint32_t id = 0; id < n_vocab; id++)
-        if (!isinf(logits[id]) && n_allowed++ == 0)
-            add(r, (int32_t)id);
-    return n_allowed;
-}
-
-static void tool_choice_holds_where_no_schema_leads(void **state)
+static void tool_choice_none_bans_the_opening_marker(void **state)
 {
     (void)state;
-    struct reader *r = open_reader("gemma4", TOOL_CHOICE_NAMED);
-    size_t n_vocab = tokenizer_vocab_size(r->tokenizer);
+    struct reader *r = open_reader("gemma4", TOOL_CHOICE_NONE);
+    float logits[MAX_IDS] = { 0 };
     start(r);
-    assert_int_equal(add_allowed(r), 1);
-    for (size_t i = 0; i < strlen("call:stop{"); i++)
-        assert_in_range(add_allowed(r), 1, 20);
-    add_words(r, slice_of("}<tool_call|>"), ENCODE_MARKERS);
-    assert_true(tool_calls_are_full(&r->calls));
-    finish(r);
-    assert_string_equal(r->found, STOP);
-    assert_read(r, &(struct example){ "", GEMMA("call:set_speed{rpm:1}"), "", NULL, "fits no tool" });
-
-    r->request.tools.choice = TOOL_CHOICE_REQUIRED;
-    start(r);
-    assert_int_equal(add_allowed(r), 1);
-    assert_int_equal(add_allowed(r), n_vocab);
-    r->request.think = true;
-    start(r);
-    assert_int_equal(add_allowed(r), 2);
-    r->request.tools.choice = TOOL_CHOICE_NONE;
-    start(r);
-    assert_int_equal(add_allowed(r), n_vocab - 1);
+    tool_calls_mask(&r->calls, logits, MAX_IDS);
+    for (int32_t id = 0; id < MAX_IDS; id++)
+        assert_int_equal(isinf(logits[id]) != 0, id == tokenizer_find_marker(r->tokenizer, "<|tool_call>"));
     assert_read(r, &(struct example){ "", GEMMA("call:stop{}"), "", NULL, NULL });
     close_reader(r);
 }
@@ -471,6 +445,15 @@ static void favour(struct reader *r, const char *written, const char *text, floa
     logits[id] = logf(expf(logits[id]) + chance);
 }
 
+static const char *append_tokens(const struct reader *r, const char *text, const int32_t *ids, size_t n_ids)
+{
+    for (size_t i = 0; i < n_ids; i++) {
+        struct slice piece = tokenizer_text(r->tokenizer, ids[i]);
+        text = support_format("%s%.*s", text, (int)piece.n_bytes, piece.text);
+    }
+    return text;
+}
+
 /* Runs the constraint. Without a wish the logits are random. Returns whether it let the model go. */
 static bool write_under_constraint(struct reader *r, const struct wish *wish, uint64_t seed)
 {
@@ -486,15 +469,18 @@ static bool write_under_constraint(struct reader *r, const struct wish *wish, ui
                  : r->constraint.phase != PHASE_FREE)) {
         for (uint32_t id = 0; id < r->sampler.n_vocab; id++)
             logits[id] = wish ? -20 : (float)(support_random(&seed) % 1000) / 100;
-        favour(r, written, text, wish ? 1 - wish->rival_chance : 0, logits);
-        favour(r, written, rival, wish ? wish->rival_chance : 0, logits);
+        bool was_choosing = r->constraint.phase == PHASE_CHOICE;
+        const struct choice *choice = &r->constraint.choice;
+        const char *fed = append_tokens(r, written, choice->probe, was_choosing ? choice->depth : 0);
+        favour(r, fed, text, wish ? 1 - wish->rival_chance : 0, logits);
+        favour(r, fed, rival, wish ? wish->rival_chance - r->variant.chance : 0, logits);
+        favour(r, fed, r->variant.text, r->variant.chance, logits);
         size_t n_before = ids.n_ids;
         constraint_take(&r->constraint, &r->work, logits, &(struct engine_sampling){ .repeat_penalty = 1 },
                         &ids);
-        assert_true(ids.n_ids > n_before);
+        assert_true(ids.n_ids > n_before || was_choosing || r->constraint.phase == PHASE_OUT_OF_RANGE);
         for (size_t i = n_before; i < ids.n_ids; i++) {
-            struct slice piece = tokenizer_text(r->tokenizer, ids.ids[i]);
-            written = wish ? support_format("%s%.*s", written, (int)piece.n_bytes, piece.text) : "";
+            written = append_tokens(r, written, ids.ids + i, wish ? 1 : 0);
             add(r, ids.ids[i]);
         }
         is_let_go |= r->constraint.phase == PHASE_FREE && r->calls.phase == TOOL_CALLS_INSIDE;
@@ -601,18 +587,131 @@ static void a_value_in_tags_is_never_turned_into_another(void **state)
     assert_wishes("xml", xml, COUNT_OF(xml), true);
 }
 
-static void a_random_model_keeps_to_the_tags(void **state)
+#define GEMMA_PLAN(arguments) GEMMA("call:plan{" arguments "}")
+#define GEMMA_SPEED(arguments) GEMMA("call:set_speed{" arguments "}")
+#define LFM_PLAN(arguments) LFM("[plan(" arguments ")]")
+#define LFM_SPEED(arguments) LFM("[set_speed(" arguments ")]")
+
+static void valid_calls_in_brackets_are_written_as_the_model_wants(void **state)
 {
     (void)state;
-    for (int is_xml = 0; is_xml < 2; is_xml++) {
-        struct reader *r = open_reader(is_xml ? "xml" : "tagged", TOOL_CHOICE_REQUIRED);
+    static const struct wish gemma[] = {
+        { "Now" GEMMA_SPEED("pump:" Q "P2" Q ",rpm:-5") GEMMA("call:stop{}"),
+          .outcome = "set_speed{'pump': 'P2', 'rpm': -5}" STOP },
+        { GEMMA("call:note{data:{a b:[true,null,1.5e3]," Q "c" Q ":{}},text:" Q "a:'\\n`\n}" Q "}"),
+          .outcome = "note{'data': {'a b': [true, null, 1500.0], 'c': {}}, 'text': 'a:\\'\\\\n`\\n}'}" },
+        { GEMMA_PLAN("level:1,limit:null,on:false,step:{bar:2}"),
+          .outcome = "plan{'level': 1, 'limit': null, 'on': false, 'step': {'bar': 2}}" },
+    };
+    static const struct wish function[] = {
+        { FUNCTION("call:note{text:<escape><escape>}"), .outcome = "note{'text': ''}" },
+    };
+    static const struct wish python[] = {
+        { LFM("[set_speed(rpm=900), stop()]") "Done", .outcome = SPEED STOP },
+        { LFM_SPEED("pump='P2', rpm=900,"), .outcome = "set_speed{'pump': 'P2', 'rpm': 900}" },
+        { LFM("[note(text=`it\\`s 'x')\\n\\u00e9`, data={`a`: (True, None), 'b': [false]})]"),
+          .outcome = "note{'text': 'it`s \\'x\\')\\n\xc3\xa9', 'data': {'a': [true, null], 'b': [false]}}" },
+        { LFM_PLAN("on=True, limit=None, level=12, tag=`P-101`"),
+          .outcome = "plan{'on': true, 'limit': null, 'level': 12, 'tag': 'P-101'}" },
+    };
+    static const struct wish unusual[] = {
+        { LFM("[note(text=`\\xe9`, data=[1,])]"), .outcome = "note{'text': '\xc3\xa9', 'data': [1]}" },
+    };
+    assert_wishes("gemma4", gemma, COUNT_OF(gemma), false);
+    assert_wishes("functiongemma", function, COUNT_OF(function), false);
+    assert_wishes("lfm2.5", python, COUNT_OF(python), false);
+    assert_wishes("lfm2.5", unusual, COUNT_OF(unusual), true);
+}
+
+static void the_model_is_led_to_brackets_names_keys_and_labels(void **state)
+{
+    (void)state;
+    static const struct wish gemma[] = {
+        { GEMMA(JSON_STOP), GEMMA("call:stop{}"), 0.01f, STOP },
+        { GEMMA("call:halt{}"), GEMMA("call:stop{}"), 0.01f, STOP },
+        { GEMMA_SPEED("speed:900"), GEMMA_SPEED("rpm:900"), 0.01f, SPEED },
+        { GEMMA_SPEED(""), GEMMA_SPEED("rpm:900"), 0.01f, SPEED },
+        { GEMMA_SPEED("pump:" Q "p1" Q ",rpm:900"), GEMMA_SPEED("pump:" Q "P1" Q ",rpm:900"), 0.4f,
+          "set_speed{'pump': 'P1', 'rpm': 900}" },
+        { GEMMA_PLAN("step:{psi:2}"), GEMMA_PLAN("step:{bar:2}"), 0.01f, "plan{'step': {'bar': 2}}" },
+        { GEMMA_PLAN("on:yes"), GEMMA_PLAN("on:true"), 0.01f, "plan{'on': true}" },
+    };
+    static const struct wish python[] = {
+        { LFM("stop()"), LFM("[stop()]"), 0.01f, STOP },
+        { LFM("[stop()"), LFM("[stop()]"), 0.01f, STOP },
+        { LFM("[stop(), halt()]"), LFM("[stop(), set_speed(rpm=900)]"), 0.01f, STOP SPEED },
+        { LFM("[stop(now=True)]"), LFM("[stop()]"), 0.01f, STOP },
+        { LFM_SPEED("pump=`P1`"), LFM_SPEED("pump=`P1`, rpm=900"), 0.01f,
+          "set_speed{'pump': 'P1', 'rpm': 900}" },
+        { LFM_SPEED("rpm=900, rpm=1"), LFM_SPEED("rpm=900, "), 0.01f, SPEED },
+        { LFM_PLAN("step={'psi': 2}"), LFM_PLAN("step={'bar': 2}"), 0.01f, "plan{'step': {'bar': 2}}" },
+    };
+    assert_wishes("gemma4", gemma, COUNT_OF(gemma), false);
+    assert_wishes("lfm2.5", python, COUNT_OF(python), false);
+}
+
+static void a_value_in_brackets_is_never_turned_into_another(void **state)
+{
+    (void)state;
+    static const struct wish gemma[] = {
+        { GEMMA_SPEED("rpm:4500"), GEMMA_SPEED("rpm:450"), 0.45f, "!4500" },
+        { GEMMA_SPEED("rpm:7.5"), GEMMA_SPEED("rpm:7.5e1"), 0.45f, "!7.5" },
+        { GEMMA_SPEED("rpm:1,500"), GEMMA_SPEED("rpm:1,"), 0.45f, "!not well formed" },
+        { GEMMA_SPEED("rpm:" Q "fast" Q), GEMMA_SPEED("rpm:1"), 0.45f, "!fast" },
+        { GEMMA_SPEED("pump:" Q "P3" Q ",rpm:1"), GEMMA_SPEED("pump:" Q "P2" Q ",rpm:1"), 0.2f, "!P3" },
+        { GEMMA_PLAN("tag:" Q "P-12345" Q), GEMMA_PLAN("tag:" Q "P-123" Q), 0.45f, "!P-12345" },
+    };
+    static const struct wish python[] = {
+        { LFM_SPEED("rpm=2 thousand"), LFM_SPEED("rpm=2"), 0.45f, "!not well formed" },
+        { LFM_SPEED("rpm=None"), LFM_SPEED("rpm=1"), 0.45f, "!/rpm" },
+        { LFM_SPEED("900"), LFM_SPEED("rpm=1"), 0.45f, "!not well formed" },
+        { LFM_PLAN("level=13"), LFM_PLAN("level=1"), 0.45f, "!13" },
+    };
+    assert_wishes("gemma4", gemma, COUNT_OF(gemma), true);
+    assert_wishes("lfm2.5", python, COUNT_OF(python), true);
+}
+
+/* The model strays from the name P1 at both of its tokens, and never so far that one would tell. */
+static void the_chance_of_an_enum_is_that_of_whole_names(void **state)
+{
+    (void)state;
+    static const char *const calls[][3] = {
+        { "qwen3", QWEN("{'name': 'set_speed', 'arguments': {'pump': '%s', 'rpm': 900}}") },
+        { "tagged", PUMP("%s") },
+        { "xml", XML("set_speed", PARAM("pump", "%s") PARAM("rpm", "900")) },
+        { "gemma4", GEMMA_SPEED("pump:" Q "%s" Q ",rpm:900") },
+        { "lfm2.5", LFM_SPEED("pump=`%s`, rpm=900") },
+    };
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        struct reader *r = open_reader(calls[i][0], TOOL_CHOICE_AUTO);
+        for (int is_wanted = 0; is_wanted < 2; is_wanted++) {
+            struct wish wish = { support_format(calls[i][1], "X1"), support_format(calls[i][1], "P1"), 0.45f,
+                                 NULL };
+            r->variant.text = chats_quoted(support_format(calls[i][1], "P3"));
+            r->variant.chance = is_wanted ? 0.05f : 0.25f;
+            write_under_constraint(r, &wish, 0);
+            assert_int_equal(r->calls.n_found, is_wanted);
+            assert_int_equal(r->constraint.phase == PHASE_OUT_OF_RANGE, !is_wanted);
+        }
+        close_reader(r);
+    }
+}
+
+static void a_random_model_keeps_to_the_notation(void **state)
+{
+    (void)state;
+    static const char *const formats[] = { "tagged", "xml", "gemma4", "lfm2.5" };
+    for (size_t i = 0; i < 2 * COUNT_OF(formats); i++) {
+        bool is_named = i % 2;
+        struct reader *r = open_reader(formats[i / 2], is_named ? TOOL_CHOICE_NAMED : TOOL_CHOICE_REQUIRED);
         size_t n_calls = 0;
-        for (uint64_t seed = 1; seed <= 100; seed++) {
-            write_under_constraint(r, NULL, seed);
-            assert_true(r->constraint.tags.part >= PART_VALUE || r->calls.is_cut || r->calls.n_found == 1);
+        for (uint64_t seed = 1; seed <= 50; seed++) {
+            bool is_let_go = write_under_constraint(r, NULL, seed);
+            assert_true(is_let_go || r->calls.is_cut || r->calls.n_found >= 1);
+            assert_true(!is_named || r->calls.n_found == 0 || strcmp(r->found, STOP) == 0);
             n_calls += r->calls.n_found;
         }
-        assert_true(n_calls > 20);
+        assert_true(n_calls > (is_named ? 45 : 10));
         close_reader(r);
     }
 }
@@ -651,11 +750,15 @@ int main(void)
         cmocka_unit_test(a_marker_that_is_spelt_out_is_none),
         cmocka_unit_test(stop_strings_and_thoughts_are_apart_from_calls),
         cmocka_unit_test(what_exceeds_a_limit_is_text),
-        cmocka_unit_test(tool_choice_holds_where_no_schema_leads),
+        cmocka_unit_test(tool_choice_none_bans_the_opening_marker),
         cmocka_unit_test(valid_calls_in_tags_are_written_as_the_model_wants),
         cmocka_unit_test(the_model_is_led_to_tags_names_keys_and_labels),
         cmocka_unit_test(a_value_in_tags_is_never_turned_into_another),
-        cmocka_unit_test(a_random_model_keeps_to_the_tags),
+        cmocka_unit_test(valid_calls_in_brackets_are_written_as_the_model_wants),
+        cmocka_unit_test(the_model_is_led_to_brackets_names_keys_and_labels),
+        cmocka_unit_test(a_value_in_brackets_is_never_turned_into_another),
+        cmocka_unit_test(the_chance_of_an_enum_is_that_of_whole_names),
+        cmocka_unit_test(a_random_model_keeps_to_the_notation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
