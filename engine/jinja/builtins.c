@@ -156,10 +156,10 @@ static struct jinja_value to_json(struct jinja *j, const struct arguments *args)
 {
     struct jinja_value indent = argument(args, 2, "indent"), separators = argument(args, 3, "separators");
     struct notation notation = { true, slice_of(indent.kind > JINJA_NONE ? "," : ", "), slice_of(": "),
-                                 indent.kind > JINJA_NONE ? value_integer(j, indent) : -1 };
+                                 indent.kind > JINJA_NONE ? value_integer(j, indent) : -1,
+                                 value_is_true(argument(args, 1, "ensure_ascii")) };
     refuse_arguments(j, args,
-                     value_is_true(argument(args, 1, "ensure_ascii")) ||
-                         value_is_true(argument(args, 4, "sort_keys")) || notation.indent > MAX_INDENT ||
+                     value_is_true(argument(args, 4, "sort_keys")) || notation.indent > MAX_INDENT ||
                          notation.indent < -1);
     if (separators.kind == JINJA_LIST && separators.n_items == 2) {
         notation.comma = value_text(j, separators.items[0]);

@@ -92,7 +92,7 @@ int64_t value_integer(struct jinja *j, struct jinja_value value);
 bool value_equals(struct jinja *j, struct jinja_value a, struct jinja_value b);
 int value_compare(struct jinja *j, struct jinja_value a, struct jinja_value b);
 bool value_contains(struct jinja *j, struct jinja_value whole, struct jinja_value part);
-/* What a loop would go through. */
+/* What a loop would go through. None is empty, as it is to selectattr and map in Jinja. */
 struct jinja_value value_list(struct jinja *j, struct jinja_value value);
 size_t value_length(struct jinja *j, struct jinja_value value);
 struct jinja_value value_item(struct jinja *j, struct jinja_value whole, struct jinja_value key);
@@ -106,6 +106,7 @@ struct notation {
     bool is_json; /* or else Python's */
     struct slice comma, colon;
     int64_t indent; /* -1: all on one line */
+    bool is_ascii;  /* JSON with escapes for all other characters */
 };
 void value_append(struct jinja *j, struct jinja_value value, const struct notation *notation, int64_t level);
 

@@ -443,6 +443,11 @@ static struct jinja_node *parse_statement(struct parser *p)
         node->a = parse_block(p, "endmacro");
         return node;
     }
+    if (accept(p, "filter")) {
+        struct jinja_node *first = parse_filter(p, NULL, parse_name(p)), *last = parse_filters(p, first);
+        first->a = parse_block(p, "endfilter");
+        return new_node(p, NODE_PRINT, last);
+    }
     if (accept(p, "generation")) /* marks the replies, for training */
         return new_node(p, NODE_PRINT, parse_block(p, "endgeneration"));
     if (accept(p, "break"))

@@ -9,6 +9,7 @@
 #include "jinja/interpreter.h"
 
 #define BYTES_PER_STEP 32
+#define ESCAPE_BYTES 16
 
 static bool is_container(struct jinja_value value)
 {
@@ -124,7 +125,7 @@ struct jinja_value value_list(struct jinja *j, struct jinja_value value)
 {
     if (value.kind == JINJA_LIST)
         return value;
-    size_t length = value_length(j, value);
+    size_t length = value.kind == JINJA_NONE ? 0 : value_length(j, value);
     struct jinja_value list = jinja_container(j, JINJA_LIST, length);
     for (size_t i = 0; i < length; i++) {
         jinja_add(&list, value.kind == JINJA_DICT ? value.items[2 * i] : substring(value.string, 0, 1));
@@ -197,18 +198,33 @@ void jinja_format_real(char text[JINJA_REAL_BYTES], double value)
         snprintf(text, JINJA_REAL_BYTES, "%.*f", n_decimals > exponent ? n_decimals - exponent : 1, value);
 }
 
-static void append_quoted(struct jinja *j, struct slice text, bool is_json)
+/* As JSON, in UTF-16. */
+static void escape_character(char escape[ESCAPE_BYTES], uint32_t code)
 {
+    if (code < 0x10000)
+        snprintf(escape, ESCAPE_BYTES, "\\u%04x", code);
+    else
+        snprintf(escape, ESCAPE_BYTES, "\\u%04x\\u%04x", 0xD800 + ((code - 0x10000) >> 10 & 0x3FF),
+                 0xDC00 + (code & 0x3FF));
+}
+
+static void append_quoted(struct jinja *j, struct slice text, const struct notation *notation)
+{
+    bool is_json = notation->is_json;
     static const char special[] = "\\\n\r\t\b\f", letters[] = "\\nrtbf";
     const char *quote = is_json || (slice_contains(text, "'") && !slice_contains(text, "\"")) ? "\"" : "'";
     jinja_append(j, slice_of(quote));
     for (const char *byte = text.text; byte < text.text + text.n_bytes; byte++) {
         const char *found = memchr(special, *byte, is_json ? 6 : 4);
-        char escape[8] = "";
+        char escape[ESCAPE_BYTES] = "";
         if (found || *byte == *quote)
             snprintf(escape, sizeof escape, "\\%c", found ? letters[found - special] : *byte);
         else if ((unsigned char)*byte < ' ')
             snprintf(escape, sizeof escape, is_json ? "\\u%04x" : "\\x%02x", (unsigned char)*byte);
+        if (notation->is_ascii && (unsigned char)*byte >= 0x7F) {
+            escape_character(escape, (uint32_t)utf8_decode(byte));
+            byte += utf8_char_bytes(*byte) - 1;
+        }
         jinja_append(j, *escape ? slice_of(escape) : (struct slice){ byte, 1 });
     }
     jinja_append(j, slice_of(quote));
@@ -243,7 +259,7 @@ void value_append(struct jinja *j, struct jinja_value value, const struct notati
 {
     if (!is_container(value)) {
         if (value.kind == JINJA_STRING)
-            append_quoted(j, value.string, notation->is_json);
+            append_quoted(j, value.string, notation);
         else
             append_scalar(j, value, notation->is_json);
         return;
@@ -270,6 +286,6 @@ struct slice value_text(struct jinja *j, struct jinja_value value)
         return value.string;
     size_t start = j->low;
     if (value.kind != JINJA_UNDEFINED)
-        value_append(j, value, &(struct notation){ false, slice_of(", "), slice_of(": "), -1 }, 0);
+        value_append(j, value, &(struct notation){ false, slice_of(", "), slice_of(": "), -1, false }, 0);
     return jinja_since(j, start).string;
 }

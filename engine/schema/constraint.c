@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/util.h"
 #include "schema/notation.h"
 #include "schema/shortest.h"
 #include "schema/value.h"
@@ -48,6 +49,10 @@ static size_t count_frame(const struct constraint_rules *rules, struct constrain
         !token_table_encode(tokens, (struct slice){ bytes, text.n_bytes }, slice_of(rules->frame.after)))
         return SIZE_MAX;
     size_t n_tokens = tokens->encoded.n_ids + (rules->frame.close_id >= 0);
+    /* JSON stands in for the other notations. Those with brackets have only the name and the arguments. */
+    if (rules->frame.syntax && !call_syntax_has_tags(rules->frame.syntax) &&
+        token_table_encode(tokens, slice_of("\"name\": \"\", \"arguments\": "), slice_of("")))
+        n_tokens -= min_size(tokens->encoded.n_ids, n_tokens - 1);
     if (rules->frame.open_id < 0)
         return n_tokens;
     return token_table_encode(tokens, slice_of(gap), slice_of("")) ? n_tokens + tokens->encoded.n_ids + 1

@@ -245,8 +245,9 @@ static bool read_key_start(struct translation *t, char byte)
         return close_bracket(t, byte);
     if (t->at.has_member && !feed(t, ','))
         return false;
-    if (call_is_quote(byte))
-        return open_string(t, byte);
+    if (call_is_quote(byte)) /* which no model puts around the name of an argument */
+        return !(t->matcher->is_guiding && t->matcher->states[0].depth == ARGUMENTS_DEPTH) &&
+               open_string(t, byte);
     t->at.part = PART_KEY;
     return !isdigit((unsigned char)byte) && feed(t, '"') && read_name(t, byte);
 }

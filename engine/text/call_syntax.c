@@ -23,6 +23,8 @@ const struct call_syntax call_syntax_llama = {
 };
 const struct call_syntax call_syntax_phi = { JSON_CALLS, .markers = { "<|tool_call|>", "<|/tool_call|>" },
                                              .padding = "", .is_list = true, .may_be_unmarked = true };
+const struct call_syntax call_syntax_granite3 = { JSON_CALLS, .markers = { "<|tool_call|>" }, .padding = "",
+                                                  .is_list = true, .may_be_unmarked = true };
 const struct call_syntax call_syntax_functiongemma = {
     GEMMA_CALLS, .markers = { "<start_function_call>", "<end_function_call>", "<escape>" }
 };

@@ -47,7 +47,8 @@ static inline bool call_is_quote(char byte)
 }
 
 extern const struct call_syntax call_syntax_plain, call_syntax_qwen, call_syntax_llama, call_syntax_phi,
-    call_syntax_functiongemma, call_syntax_gemma4, call_syntax_lfm, call_syntax_tagged, call_syntax_xml;
+    call_syntax_granite3, call_syntax_functiongemma, call_syntax_gemma4, call_syntax_lfm, call_syntax_tagged,
+    call_syntax_xml;
 
 /* Rewrites what stood between the markers as a JSON array of calls. Only names and brackets are checked: a
  * fault in the arguments makes the result invalid JSON. Bare values come out as strings. Fails if that takes

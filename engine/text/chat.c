@@ -25,45 +25,49 @@ struct chat {
 /* The first row whose clues are all present decides. A row without a format is one that we know we lack. */
 struct signature {
     const char *format;
-    const char *clues[MAX_CLUES];
+    const char *words[MAX_CLUES];   /* of the template */
+    const char *markers[MAX_CLUES]; /* of the vocabulary */
 };
 
 /* "\\n" is the two characters, as Jinja source has them. */
 static const struct signature template_signatures[] = {
-    { "gemma4", { "<|turn>" } },
-    { "functiongemma", { "<start_function_declaration>" } },
-    { "gemma3", { "<start_of_turn>" } },
-    { "llama3", { "<|start_header_id|>" } },
-    { "granite", { "<|start_of_role|>", "<tool_response>" } },
-    { "lfm2", { "<|im_start|>", "<|tool_list_start|>" } },
-    { "lfm2.5", { "<|im_start|>", "List of tools: [" } },
-    { "qwen3", { "<|im_start|>", "enable_thinking" } },
-    { "qwen3-thinking", { "<|im_start|>assistant\\n<think>\\n" } },
-    { "qwen3-thinking", { "<|im_start|>assistant\n<think>\n" } },
-    { "qwen2", { "<|im_start|>", "You are Qwen" } },
-    { "qwen2", { "<|im_start|>", "<tool_call>", "You are a helpful assistant" } },
-    { "qwen3-instruct", { "<|im_start|>", "<tool_call>" } },
-    { "smollm2", { "<|im_start|>", "named SmolLM" } },
-    { "chatml", { "<|im_start|>", "<|im_end|>" } },
-    { "phi4", { "<|end|>", "<|tool|>" } },
-    { "phi3", { "<|end|>", "<|user|>" } },
+    { "gemma4", .words = { "<|turn>" } },
+    { "functiongemma", .words = { "<start_function_declaration>" } },
+    { "gemma3", .words = { "<start_of_turn>" } },
+    { "llama3", .words = { "<|start_header_id|>" } },
+    { "granite", .words = { "<|start_of_role|>", "<tool_response>" } },
+    { "lfm2", .words = { "<|im_start|>", "<|tool_list_start|>" } },
+    { "lfm2.5", .words = { "<|im_start|>", "List of tools: [" } },
+    { "qwen3", .words = { "<|im_start|>", "enable_thinking" } },
+    { "qwen3-thinking", .words = { "<|im_start|>assistant\\n<think>\\n" } },
+    { "qwen3-thinking", .words = { "<|im_start|>assistant\n<think>\n" } },
+    { "qwen2", .words = { "<|im_start|>", "You are Qwen" } },
+    { "qwen2", .words = { "<|im_start|>", "<tool_call>", "You are a helpful assistant" } },
+    { "qwen3-instruct", .words = { "<|im_start|>", "<tool_call>" } },
+    { "smollm2", .words = { "<|im_start|>", "named SmolLM" } },
+    /* Unsloth's templates of LFM are bare ChatML, so only the vocabulary shows how it calls tools. */
+    { "lfm2", .words = { "<|im_start|>", "<|im_end|>" }, .markers = { "<|tool_call_start|>" } },
+    { "chatml", .words = { "<|im_start|>", "<|im_end|>" } },
+    { "phi4", .words = { "<|end|>", "<|tool|>" } },
+    { "phi3", .words = { "<|end|>", "<|user|>" } },
 };
 
 static const struct signature vocabulary_signatures[] = {
-    { "gemma4", { "<|turn>" } },
-    { "functiongemma", { "<start_function_declaration>" } },
-    { "gemma3", { "<start_of_turn>" } },
-    { NULL, { "<|start_header_id|>", "<|im_start|>" } }, /* a Llama that was taught ChatML, or was not */
-    { "llama3", { "<|start_header_id|>" } },
-    { "granite", { "<|start_of_role|>", "<tool_response>" } },
-    { "lfm2", { "<|tool_call_start|>" } },
-    { NULL, { "<|im_sep|>" } },
-    { NULL, { "<|end|>", "<|im_start|>" } },
-    { "qwen3", { "<|im_start|>", "<think>" } },
-    { "qwen2", { "<|im_start|>", "<tool_call>" } },
-    { "chatml", { "<|im_start|>" } },
-    { "phi4", { "<|end|>", "<|tool|>" } },
-    { "phi3", { "<|end|>", "<|user|>" } },
+    { "gemma4", .markers = { "<|turn>" } },
+    { "functiongemma", .markers = { "<start_function_declaration>" } },
+    { "gemma3", .markers = { "<start_of_turn>" } },
+    { NULL,
+      .markers = { "<|start_header_id|>", "<|im_start|>" } }, /* a Llama that was taught ChatML, or was not */
+    { "llama3", .markers = { "<|start_header_id|>" } },
+    { "granite", .markers = { "<|start_of_role|>", "<tool_response>" } },
+    { "lfm2", .markers = { "<|tool_call_start|>" } },
+    { NULL, .markers = { "<|im_sep|>" } },
+    { NULL, .markers = { "<|end|>", "<|im_start|>" } },
+    { "qwen3", .markers = { "<|im_start|>", "<think>" } },
+    { "qwen2", .markers = { "<|im_start|>", "<tool_call>" } },
+    { "chatml", .markers = { "<|im_start|>" } },
+    { "phi4", .markers = { "<|end|>", "<|tool|>" } },
+    { "phi3", .markers = { "<|end|>", "<|user|>" } },
 };
 
 static const struct chat_format *format_by_name(const char *name)
@@ -114,15 +118,11 @@ static const struct chat_format *recognise(struct slice jinja, const struct toke
     size_t n_rows = by_template ? COUNT_OF(template_signatures) : COUNT_OF(vocabulary_signatures);
     for (const struct signature *row = rows; row < rows + n_rows; row++) {
         bool matches = true;
-        for (size_t i = 0; matches && i < MAX_CLUES && row->clues[i]; i++)
-            matches =
-                by_template ? slice_contains(jinja, row->clues[i]) : has_marker(tokenizer, row->clues[i]);
-        if (!matches)
-            continue;
-        /* Unsloth's templates of LFM are bare ChatML, so only the vocabulary shows how it calls tools. */
-        if (row->format && strcmp(row->format, "chatml") == 0 && has_marker(tokenizer, "<|tool_call_start|>"))
-            return format_by_name("lfm2");
-        return row->format ? format_by_name(row->format) : NULL;
+        for (size_t i = 0; matches && i < MAX_CLUES; i++)
+            matches = (!row->words[i] || slice_contains(jinja, row->words[i])) &&
+                      (!row->markers[i] || has_marker(tokenizer, row->markers[i]));
+        if (matches)
+            return row->format ? format_by_name(row->format) : NULL;
     }
     return NULL;
 }
@@ -246,6 +246,44 @@ static int read_special_ids(struct chat *chat, const struct gguf *file, struct e
     return 0;
 }
 
+/* Jinja drops the line end with which a source ends. */
+static struct slice without_last_line_end(struct slice source)
+{
+    source.n_bytes -= source.n_bytes > 0 && source.text[source.n_bytes - 1] == '\n';
+    source.n_bytes -= source.n_bytes > 0 && source.text[source.n_bytes - 1] == '\r';
+    return source;
+}
+
+/* Some models, such as Hermes, have a second template for chats with tools. The two are run as one. */
+static int open_template(struct chat *chat, const struct gguf *file, struct slice jinja, struct error *err)
+{
+    const struct chat_input guess = { .format = chat->format, .dialect = &chat->dialect };
+    struct gguf_string stored = { "", 0 };
+    if (gguf_get_string(file, CHAT_KEY_TOOL_TEMPLATE, &stored, err) < 0)
+        return -1;
+    if (stored.n_bytes == 0)
+        return chat_template_open(&chat->template, jinja, chat->tokenizer, &guess, err);
+    const struct slice parts[] = {
+        slice_of("{% if not tools and not messages | selectattr('tool_calls') | list %}\n"),
+        without_last_line_end(jinja),
+        slice_of("{%+ else %}\n"),
+        without_last_line_end((struct slice){ stored.text, stored.n_bytes }),
+        slice_of("{%+ endif %}"),
+    };
+    size_t n_bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        n_bytes += parts[i].n_bytes;
+    char *both = malloc(n_bytes), *end = both;
+    if (!both)
+        return error_set(err, ERR_MEMORY, "no memory for the chat template");
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        end = mempcpy(end, parts[i].text, parts[i].n_bytes);
+    int status =
+        chat_template_open(&chat->template, (struct slice){ both, n_bytes }, chat->tokenizer, &guess, err);
+    free(both);
+    return status;
+}
+
 static int use_template(struct chat *chat, const struct gguf *file, struct slice jinja, struct error *err)
 {
     struct error cause;
@@ -253,8 +291,7 @@ static int use_template(struct chat *chat, const struct gguf *file, struct slice
         chat->format = NULL;
     if (read_special_ids(chat, file, err) < 0)
         return -1;
-    const struct chat_input guess = { .format = chat->format, .dialect = &chat->dialect };
-    if (chat_template_open(&chat->template, jinja, chat->tokenizer, &guess, &cause) < 0)
+    if (open_template(chat, file, jinja, &cause) < 0)
         return cause.code == ERR_MEMORY ? error_set(err, ERR_MEMORY, "%s", cause.text)
                                         : ask_for_format(cause.text, err);
     if (chat->template.reply_end_id >= 0)
@@ -266,7 +303,7 @@ int chat_open(struct chat **out, const struct gguf *file, struct tokenizer *toke
               struct error *err)
 {
     struct gguf_string stored = { "", 0 };
-    if (gguf_get_string(file, "tokenizer.chat_template", &stored, err) < 0)
+    if (gguf_get_string(file, CHAT_KEY_TEMPLATE, &stored, err) < 0)
         return -1;
     struct slice jinja = { stored.text, stored.n_bytes };
     struct chat *chat = calloc(1, sizeof *chat + tokenizer_capacity_bytes(tokenizer));

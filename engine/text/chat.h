@@ -6,6 +6,9 @@
 #include "text/call_syntax.h"
 #include "text/tokenizer.h"
 
+#define CHAT_KEY_TEMPLATE "tokenizer.chat_template"
+#define CHAT_KEY_TOOL_TEMPLATE CHAT_KEY_TEMPLATE ".tool_use"
+
 /* How a reply is divided into thoughts and answer. */
 struct chat_thinking {
     int32_t open_id, close_id; /* both -1 if the model does not reason */

@@ -20,6 +20,9 @@
 #define TOOL "7104"
 #define ARGUMENT "7105"
 
+/* For a template that keeps only the latest turns. */
+#define LONG_CHAT "sqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaqaq"
+
 struct probe {
     struct chat_template *template;
     struct tokenizer *tokenizer;
@@ -32,6 +35,12 @@ struct probe {
 
 enum writer { BY_TEMPLATE, BY_FORMAT };
 
+/* One with an angle bracket may be a marker, which a message cannot be. */
+static bool is_word(struct slice literal)
+{
+    return !slice_contains(literal, "<") && literal.n_bytes < 64 && utf8_trim(literal).n_bytes > 0;
+}
+
 /* Long, and with every word that the template might look for, so that any change to a message shows. */
 static void write_sample(char text[SAMPLE_BYTES], const char *start, const struct jinja *jinja)
 {
@@ -39,34 +48,34 @@ static void write_sample(char text[SAMPLE_BYTES], const char *start, const struc
     char *at = stpcpy(text, start), *end = text + SAMPLE_BYTES - sizeof ending;
     struct slice literal;
     for (size_t i = 0; i < MAX_LITERALS && (literal = jinja_literal(jinja, i)).text; i++)
-        if (!slice_contains(literal, "<") && literal.n_bytes < min_size((size_t)(end - at), 64))
+        if (is_word(literal) && literal.n_bytes < (size_t)(end - at))
             at = mempcpy(at, literal.text, literal.n_bytes);
     memset(at, '.', (size_t)(end - at));
     memcpy(end, ending, sizeof ending);
 }
 
-/* A letter for each message: system, user, assistant, call, result; and first a T if there are tools. The
- * text is NULL if the chat is refused. */
+/* A letter for each message: system, user, assistant, call, result, and q for a user's short one; and first a
+ * T if there are tools. The text is NULL if the chat is refused. */
 static struct slice write_prompt(struct probe *probe, enum writer writer, const char *shape, bool think)
 {
     const struct tool tools[] = { { "set_" TOOL, "Sets a valve.", probe->parameters },
                                   { "get", "Reads it.", probe->parameters } };
     const struct past_call call = { tools[0].name, probe->arguments };
-    struct message messages[8];
+    struct message messages[sizeof LONG_CHAT];
     struct chat_input in = probe->guess;
     in.messages = messages;
     in.think = think;
     in.tools = (struct toolset){ .tools = tools, .n_tools = *shape == 'T' ? COUNT_OF(tools) : 0 };
     for (shape += *shape == 'T'; *shape; shape++) {
-        const char *text = *shape == 's'   ? probe->system
-                           : *shape == 'u' ? probe->question
-                           : *shape == 'a' ? "\n The Seal " REPLY " \n"
-                           : *shape == 'r' ? "Done"
-                                           : "";
-        enum role role = *shape == 's'   ? ROLE_SYSTEM
-                         : *shape == 'u' ? ROLE_USER
-                         : *shape == 'r' ? ROLE_TOOL
-                                         : ROLE_ASSISTANT;
+        const char *text = *shape == 's'                    ? probe->system
+                           : *shape == 'u'                  ? probe->question
+                           : *shape == 'a'                  ? "\n The Seal " REPLY " \n"
+                           : *shape == 'r' || *shape == 'q' ? "Done"
+                                                            : "";
+        enum role role = *shape == 's'                    ? ROLE_SYSTEM
+                         : *shape == 'u' || *shape == 'q' ? ROLE_USER
+                         : *shape == 'r'                  ? ROLE_TOOL
+                                                          : ROLE_ASSISTANT;
         messages[in.n_messages++] = (struct message){
             role, text, strlen(text), &call, *shape == 'c', *shape == 'r' ? call.name : NULL
         };
@@ -115,7 +124,8 @@ static const struct call_syntax *find_calls(struct probe *probe)
         { &call_syntax_tagged, "=set_" TOOL },
         { &call_syntax_xml, " name=\"set_" TOOL },
         { &call_syntax_lfm, "<|tool_call_start|>" },
-        { &call_syntax_phi, "<|tool_call|>" },
+        { &call_syntax_phi, "<|/tool_call|>" },
+        { &call_syntax_granite3, "<|tool_call|>" },
         { &call_syntax_gemma4, "<|tool_call>" },
         { &call_syntax_functiongemma, "<start_function_call>" },
         { &call_syntax_qwen, "<tool_call>" },
@@ -127,7 +137,9 @@ static const struct call_syntax *find_calls(struct probe *probe)
         const struct call_syntax *syntax = signs[i].syntax;
         /* Without a past call to see, the vocabulary has to tell; and we have to be able to write one. */
         bool can_write = syntax->notation == NOTATION_JSON || syntax->notation == NOTATION_PYTHON;
-        bool is_whole = syntax->notation != NOTATION_JSON || slice_contains(prompt, "{\"valve\":");
+        const char *opening = syntax->markers[MARKER_OPEN];
+        bool is_whole = (syntax->notation != NOTATION_JSON || slice_contains(prompt, "{\"valve\":")) &&
+                        (!opening || slice_contains(prompt, opening));
         if (takes_calls ? is_whole && slice_contains(prompt, signs[i].sign)
                         : can_write && tokenizer_find_marker(probe->tokenizer, signs[i].sign) >= 0)
             return syntax;
@@ -168,17 +180,34 @@ static void observe(struct probe *probe)
     find_reply_end(probe);
 }
 
+/* For a template that asks whether a message is a word, or starts or ends with one. Spoils the samples. */
+static bool format_agrees_on_words(struct probe *probe)
+{
+    struct slice literal;
+    for (size_t i = 0; i < MAX_LITERALS && (literal = jinja_literal(probe->template->jinja, i)).text; i++) {
+        if (!is_word(literal))
+            continue;
+        *(char *)mempcpy(probe->system, literal.text, literal.n_bytes) = '\0';
+        memcpy(probe->question, probe->system, literal.n_bytes + 1);
+        if (!format_agrees(probe, "su"))
+            return false;
+    }
+    return true;
+}
+
 static void compare(struct probe *probe)
 {
     struct chat_template *template = probe->template;
-    template->writes_chats = !probe->guess.format || !format_agrees(probe, "u") ||
-                             !format_agrees(probe, "su") || !format_agrees(probe, "uau") ||
-                             !format_agrees(probe, "suau");
+    bool has_format = probe->guess.format && format_agrees(probe, "u") && format_agrees(probe, "su") &&
+                      format_agrees(probe, "uau") && format_agrees(probe, "suau") &&
+                      format_agrees(probe, LONG_CHAT);
     template->writes_tools =
-        template->writes_chats ||
+        !has_format ||
         (template->takes_tools && (template->calls != probe->guess.format->calls ||
                                    !format_agrees(probe, "Tu") || !format_agrees(probe, "Tsu") ||
                                    !format_agrees(probe, "Tsucr") || !format_agrees(probe, "Tsucrau")));
+    template->writes_chats = !has_format || !format_agrees_on_words(probe);
+    template->writes_tools |= template->writes_chats;
 }
 
 static int examine(struct probe *probe, struct slice source, struct error *err)

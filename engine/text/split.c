@@ -37,6 +37,7 @@
 static const struct split_rule rules[] = {
     { .name = "gpt-2", .pattern = PATTERN_GPT2 },
     { .name = "smollm", .pattern = PATTERN_GPT2, .cut_digits = 1 },
+    { .name = "refact", .pattern = PATTERN_GPT2, .cut_digits = 1 }, /* Granite 3's */
     { .name = "llama-bpe", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "llama3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },
     { .name = "llama-v3", .pattern = PATTERN_LLAMA3, .ignore_merges = true, .add_bos = true },

@@ -675,6 +675,16 @@ static void converts_shards_and_keeps_checkpoint(void **state)
                             "model-0.safetensors\nmodel-1.safetensors\n");
 }
 
+static void a_template_for_tools_is_fetched_too(void **state)
+{
+    (void)state;
+    static const char template[] = "{# for tools #}";
+    mirror_files("acme/pump", FIXTURE "/*.{json,jinja,safetensors}");
+    mirror("acme/pump", "additional_chat_templates/tool_use.jinja", template, strlen(template));
+    assert_succeeded(pull("acme/pump -q q8_0"), output);
+    assert_int_equal(support_run("grep -qF '%s' %s", template, output).status, 0);
+}
+
 static void refuses_shard_outside_directory(void **state)
 {
     (void)state;
@@ -752,6 +762,7 @@ int main(void)
         TEST(short_name_passes_over_a_file_that_cannot_run),
         TEST(an_encoder_never_becomes_the_services_model),
         TEST(converts_shards_and_keeps_checkpoint),
+        TEST(a_template_for_tools_is_fetched_too),
         TEST(refuses_shard_outside_directory),
         TEST(refuses_unconvertible_model_before_its_weights),
         TEST(refuses_wrong_usage),

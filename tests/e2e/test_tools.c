@@ -107,13 +107,12 @@ static void json_formats_are_constrained(void **state)
     }
 }
 
-static void in_other_formats_an_invalid_call_is_an_error(void **state)
+static void a_call_in_another_notation_is_constrained_too(void **state)
 {
     struct rig *rig = rig_start(state, support_tiny_model("lfm2", "f32"), "");
     struct test_message final =
-        ask(rig, TOOLS "'prompt': 'Go', 'tool_choice': {'name': 'set_speed'}, 'max_tokens': 30");
-    assert_error(&final, "incomplete", "the answer ended before it did");
-    support_assert_contains(message_string(&final, "text"), "<|tool_call_start|>[set_speed(");
+        ask(rig, TOOLS "'prompt': 'Go', 'tool_choice': {'name': 'stop'}, 'max_tokens': 16");
+    assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
 }
 
 #define FORMAT                                                                                               \
@@ -155,12 +154,10 @@ static void without_a_call_the_schema_holds_and_one_call_is_all(void **state)
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         rig->daemon = daemon_start(&rig->broker, support_tiny_model(families[i], "f32"), "");
         assert_json(ask(rig, TOOLS FORMAT "'prompt': 'Go', 'temperature': 1"));
-        if (i < 2) {
-            struct test_message final =
-                ask(rig, "'tools': [" STOP "], " FORMAT
-                         "'prompt': 'Go', 'tool_choice': 'required', 'parallel_tool_calls': false");
-            assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
-        }
+        struct test_message final =
+            ask(rig, "'tools': [" STOP "], " FORMAT
+                     "'prompt': 'Go', 'tool_choice': 'required', 'parallel_tool_calls': false");
+        assert_calls(&final, "[{'id': 'call_0', 'name': 'stop', 'arguments': {}}]");
         daemon_stop(&rig->daemon);
     }
 }
@@ -193,7 +190,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_real_model_calls_and_reads_the_result),
         RIG_TEST(json_formats_are_constrained),
-        RIG_TEST(in_other_formats_an_invalid_call_is_an_error),
+        RIG_TEST(a_call_in_another_notation_is_constrained_too),
         RIG_TEST(the_fields_of_other_clients_hold_on_a_real_model),
         RIG_TEST(without_a_call_the_schema_holds_and_one_call_is_all),
         RIG_TEST(faulty_tools_are_refused),

@@ -178,6 +178,8 @@ static void an_edit_is_followed_and_a_comment_is_not(void **state)
         { "{# named SmolLM #}" TURNS("m.content"), "template", "a", USER("a") },
         { TURNS("m.content | trim"), "template", " a ", USER("a") },
         { TURNS("m.content[:2000]"), "template", "a", USER("a") },
+        { TURNS("'!' if m.content.startswith('ALM') else m.content"), "template", "ALM 3", USER("!") },
+        { "{% set messages = messages[-20:] %}" TURNS("m.content"), "template", "a", USER("a") },
         { TURNS("m.content.replace('psi', 'bar')"), "template", "3 psi", USER("3 bar") },
         { "{{ \"<|im_start|>system\\nThe plant's sorter<|im_end|>\\n\" }}" TURNS("m.content"), "template",
           "a", "<|im_start|>system\nThe plant's sorter<|im_end|>\n" USER("a") },
@@ -252,6 +254,13 @@ static void what_a_template_would_lose_is_refused(void **state)
     support_assert_contains(err.text, "no place for a system message");
     chat_close(chat);
     chat = chats_open(tokenizer, "{{ tools }}{{ messages }}", NULL);
+    assert_int_equal(render(chat, messages, 2, &tools, false).n_ids, 0);
+    support_assert_contains(err.text, "called in a form that is not supported");
+    chat_close(chat);
+    chat = chats_open(tokenizer,
+                      "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+                      "<function={{ c.function.name }}>{{ c.function.arguments }}{% endfor %}{% endfor %}",
+                      NULL);
     assert_int_equal(render(chat, messages, 2, &tools, false).n_ids, 0);
     support_assert_contains(err.text, "called in a form that is not supported");
     chat_close(chat);

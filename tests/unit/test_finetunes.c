@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "tests/support/checkpoint_copy.h"
 #include "tests/support/vocabulary.h"
+#include "text/chat.h"
 #include "text/split.h"
 #include "tools/slmctl/convert/convert.h"
 
@@ -10,6 +11,7 @@
     ("{'normalizer':null,'pre_tokenizer':{'type':'Metaspace','replacement':'▁','prepend_scheme':'" scheme    \
      "','split':false}}")
 #define ADDED_ID 380
+#define FIRST_ADDED_ID 346 /* of the qwen2 fixture */
 
 static struct error err;
 
@@ -98,6 +100,88 @@ static void ignore_merges_is_as_the_checkpoint_says(void **state)
     tokenizer_close(tokenizer);
 }
 
+static void write_into(const char *copy, const char *name, const char *text)
+{
+    support_write_file(support_format("%s/%s", copy, name), text, strlen(text));
+}
+
+/* The prompt for "a [HOT]", with each added token in braces. */
+static const char *spell_prompt(const char *copy, const struct toolset *tools)
+{
+    const struct convert_options options = { copy, support_scratch("tuned.gguf"), "f32", .quiet = true };
+    struct gguf *file;
+    struct chat *chat;
+    assert_int_equal(convert_checkpoint(&options, &err), 0);
+    struct tokenizer *tokenizer = vocabulary_open(options.output);
+    assert_int_equal(gguf_open(&file, options.output, &err), 0);
+    assert_int_equal(chat_open(&chat, file, tokenizer, NULL, &err), 0);
+    struct token_list ids = { (int32_t[256]){ 0 }, 256, 0 };
+    struct message question = message_of(ROLE_USER, "a [HOT]", strlen("a [HOT]"));
+    assert_int_equal(chat_render(chat, &question, 1, tools, false, &ids, &err), 0);
+    const char *spelled = "";
+    for (size_t i = 0; i < ids.n_ids; i++) {
+        struct slice piece = tokenizer_text(tokenizer, ids.ids[i]);
+        spelled = support_format(ids.ids[i] >= FIRST_ADDED_ID ? "%s{%.*s}" : "%s%.*s", spelled,
+                                 (int)piece.n_bytes, piece.text);
+    }
+    chat_close(chat);
+    gguf_close(file);
+    tokenizer_close(tokenizer);
+    return spelled;
+}
+
+static void the_files_around_tokenizer_json_count(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "config.json", "{'bos_token_id': 346}", "a [HOT]{<|im_end|>}" },
+        { "tokenizer_config.json", "{'sep_token': '[SEP]', 'eos_token': {'content': '<END>'}}",
+          "a [HOT]{[SEP]}{<END>}" },
+        { "tokenizer_config.json", "{'added_tokens_decoder': {'351': {'content': '[HOT]', 'lstrip': true}}}",
+          "a{[HOT]}{<|im_end|>}" },
+        { "added_tokens.json", "{'[HOT]': 351}", "a {[HOT]}{<|im_end|>}" },
+        { "special_tokens_map.json", "{'eos_token': '<|endoftext|>'}", "a [HOT]{<|endoftext|>}" },
+        { "tokenizer.json",
+          "{'post_processor': {'single': [{'SpecialToken': {'id': 'x'}}], 'special_tokens': {'x': {'id': "
+          "'<|im_start|>', 'ids': [347]}}}}",
+          "a [HOT]{<|im_end|>}" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *copy = checkpoint_copy_new("qwen2");
+        write_into(copy, "chat_template.jinja",
+                   "{{ bos_token }}{{ messages[0].content }}{{ sep_token }}{{ eos_token }}");
+        write_into(copy, "added_tokens.json", "{}");
+        write_into(copy, "special_tokens_map.json", "{}");
+        checkpoint_copy_patch(copy, cases[i][0], cases[i][1]);
+        assert_string_equal(spell_prompt(copy, NULL), cases[i][2]);
+    }
+}
+
+static void a_second_template_writes_the_chats_with_tools(void **state)
+{
+    (void)state;
+    const struct toolset tools = { .tools = &(struct tool){ .name = "stop" }, .n_tools = 1 };
+    static const char chats[] = " {% set m = messages[0] %}Q: {{ m.content }}\n",
+                      calls[] = "{{ tools[0].function.name }}<tool_call>{{ messages[0].content }} \n";
+    for (int is_listed = 0; is_listed < 2; is_listed++) {
+        const char *copy = checkpoint_copy_new("qwen2");
+        if (is_listed) {
+            support_run("rm -f %s/chat_template.jinja", copy);
+            json_t *settings = json_pack("{s[{ssss}{ssss}]}", "chat_template", "name", "tool_use", "template",
+                                         calls, "name", "default", "template", chats);
+            assert_int_equal(json_dump_file(settings, support_format("%s/tokenizer_config.json", copy), 0),
+                             0);
+            json_decref(settings);
+        } else {
+            support_run("mkdir %s/additional_chat_templates", copy);
+            write_into(copy, "chat_template.jinja", chats);
+            write_into(copy, "additional_chat_templates/tool_use.jinja", calls);
+        }
+        assert_string_equal(spell_prompt(copy, NULL), "Q: a [HOT]");
+        assert_string_equal(spell_prompt(copy, &tools), "stop{<tool_call>}a [HOT] ");
+    }
+}
+
 static void what_cannot_be_followed_is_refused_by_name(void **state)
 {
     (void)state;
@@ -168,6 +252,8 @@ int main(void)
         cmocka_unit_test(added_words_are_cut_out_as_their_flags_say),
         cmocka_unit_test(an_added_marker_shows_in_an_answer_and_cannot_be_typed),
         cmocka_unit_test(ignore_merges_is_as_the_checkpoint_says),
+        cmocka_unit_test(the_files_around_tokenizer_json_count),
+        cmocka_unit_test(a_second_template_writes_the_chats_with_tools),
         cmocka_unit_test(what_cannot_be_followed_is_refused_by_name),
         cmocka_unit_test(ollamas_vocabularies_are_read),
         cmocka_unit_test(the_newest_pre_tokenizers_cut_as_their_originals),

@@ -56,6 +56,7 @@ static void ids_equal_llama_cpps_recorded_cases(void **state)
     for (size_t i = 0; i < COUNT_OF(reals); i++)
         assert_passes_cases(reals[i].name);
     assert_passes_cases("gpt-2");
+    assert_passes_cases("refact");
 }
 
 static void smollm2_ids_equal_those_of_its_tokenizer_json(void **state)

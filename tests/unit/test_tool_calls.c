@@ -63,33 +63,51 @@ static void lay_out(struct reader *r)
     constraint_lay_out(&r->work, r->tokenizer, &r->sampler, &r->arena);
 }
 
-/* No built-in format writes tags: they are known by how a template writes a past call. */
-static void open_tags(struct reader *r, bool is_xml)
+#define CHATML "<|im_start|>", "<|im_end|>"
+#define QWEN_MARKERS CHATML, "<tool_call>", "</tool_call>"
+#define XML_MARKERS CHATML, "<function", "</function>", "<param", "</param>"
+#define CALLS_TEMPLATE(start)                                                                                \
+    "{{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}" start                     \
+    "{{ c.function.name }}{{ c.function.arguments }}{% endfor %}{% endfor %}"
+
+/* Models whose way to call tools is known by how their template writes a past call. Those without a source
+ * are real, and in llama.cpp's tree. */
+static const struct templated {
+    const char *name, *source;
+    const char *markers[8];
+} templated[] = {
+    { "tagged", CALLS_TEMPLATE("<tool_call><function="), { QWEN_MARKERS } },
+    { "xml", CALLS_TEMPLATE("<function name=\""), { XML_MARKERS } },
+    { "Qwen3.5-4B", NULL, { QWEN_MARKERS } },
+    { "LFM3", NULL, { QWEN_MARKERS } },
+    { "openbmb-MiniCPM5-1B", NULL, { XML_MARKERS } },
+    { "NousResearch-Hermes-3-Llama-3.1-8B-tool_use", NULL, { QWEN_MARKERS } },
+    { "LFM2.5-8B-A1B", NULL, { CHATML, "<|tool_call_start|>", "<|tool_call_end|>" } },
+    { "ibm-granite-granite-4.0", NULL, { "<|end_of_text|>", "<tool_call>", "</tool_call>" } },
+    { "ibm-granite-granite-3.3-2B-Instruct", NULL, { "<|end_of_text|>", "<|tool_call|>" } },
+};
+
+static void open_model(struct reader *r, const char *name)
 {
-    json_t *vocabulary = vocabulary_recorded("qwen2");
-    vocabulary_add(vocabulary, is_xml ? "<function" : "<tool_call>", TOKEN_TYPE_USER_DEFINED);
-    vocabulary_add(vocabulary, is_xml ? "</function>" : "</tool_call>", TOKEN_TYPE_USER_DEFINED);
-    if (is_xml) {
-        vocabulary_add(vocabulary, "<param", TOKEN_TYPE_USER_DEFINED);
-        vocabulary_add(vocabulary, "</param>", TOKEN_TYPE_USER_DEFINED);
+    for (const struct templated *model = templated; model < templated + COUNT_OF(templated); model++) {
+        if (strcmp(model->name, name) != 0)
+            continue;
+        json_t *vocabulary = vocabulary_recorded("qwen2");
+        for (const char *const *marker = model->markers; *marker; marker++)
+            vocabulary_add(vocabulary, *marker, TOKEN_TYPE_USER_DEFINED);
+        r->tokenizer = vocabulary_open(vocabulary_write(vocabulary));
+        r->chat = chats_open(r->tokenizer, model->source ? model->source : chats_real_template(name), NULL);
+        return;
     }
-    r->tokenizer = vocabulary_open(vocabulary_write(vocabulary));
-    static const char template[] =
-        "{{ tools }}{%% for m in messages %%}{{ m.content }}{%% for c in m.tool_calls %%}"
-        "<function%s{{ c.function.name }}{{ c.function.arguments }}{%% endfor %%}{%% endfor %%}";
-    r->chat = chats_open(r->tokenizer, support_format(template, is_xml ? " name=\"" : "="), NULL);
+    r->tokenizer = chats_open_tokenizer(name);
+    r->chat = chats_open(r->tokenizer, NULL, name);
 }
 
 static struct reader *open_reader(const char *format, enum tool_choice choice)
 {
     struct reader *r = calloc(1, sizeof *r);
     struct error err;
-    if (strcmp(format, "tagged") == 0 || strcmp(format, "xml") == 0) {
-        open_tags(r, *format == 'x');
-    } else {
-        r->tokenizer = chats_open_tokenizer(format);
-        r->chat = chats_open(r->tokenizer, NULL, format);
-    }
+    open_model(r, format);
     r->tools[0] = (struct tool){ "set_speed", NULL, json_loads(chats_quoted(SPEED_PARAMETERS), 0, NULL) };
     r->tools[1] = (struct tool){ "note", NULL, json_loads(chats_quoted(NOTE_PARAMETERS), 0, NULL) };
     r->tools[2] = (struct tool){ .name = "stop" };
@@ -441,7 +459,10 @@ static void favour(struct reader *r, const char *written, const char *text, floa
 {
     if (!text || strncmp(text, written, strlen(written)) != 0 || !text[strlen(written)])
         return;
-    int32_t id = vocabulary_encode(r->tokenizer, slice_of(text + strlen(written)), ENCODE_MARKERS).ids[0];
+    struct slice rest = slice_of(text + strlen(written));
+    int32_t id = vocabulary_encode(r->tokenizer, rest, ENCODE_MARKERS).ids[0];
+    if (tokenizer_adds_space(r->tokenizer) && token_table_encode(&r->work.tokens, rest, slice_of("")))
+        id = r->work.tokens.encoded.ids[0];
     logits[id] = logf(expf(logits[id]) + chance);
 }
 
@@ -463,6 +484,7 @@ static bool write_under_constraint(struct reader *r, const struct wish *wish, ui
     struct token_list ids = { (int32_t[256]){ 0 }, 256, 0 };
     bool is_let_go = false;
     start(r);
+    token_table_fill(&r->work.tokens);
     constraint_start(&r->constraint, &r->rules);
     while (ids.n_ids < ids.capacity && r->constraint.phase < PHASE_DONE &&
            (wish ? strcmp(written, text) != 0 && strcmp(written, rival ? rival : text) != 0
@@ -716,34 +738,61 @@ static void a_random_model_keeps_to_the_notation(void **state)
     }
 }
 
+/* The call is written by the format's own rules. A model that wants just that gets it, and is never let go.
+ */
+static void assert_known_call_is_read_back(const char *format)
+{
+    static const char arguments[] =
+        "{'level': 12, 'limit': null, 'on': true, 'step': {'bar': 2}, 'tag': 'P-101'}";
+    json_t *answer =
+        json_loads(chats_quoted(support_format("[{'name': 'plan', 'arguments': %s}]", arguments)), 0, NULL);
+    struct reader *r = open_reader(format, TOOL_CHOICE_AUTO);
+    struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat, .n_vocab = UINT32_MAX };
+    struct engine_prepared *prepared = calloc(1, prepared_max_bytes(256));
+    struct error err;
+    r->request.answer = answer;
+    if (known_answer_add(prepared, &r->request, &encoder, &r->schema, 256, &err) < 0)
+        fail_msg("%s: %s", format, err.text);
+    start(r);
+    for (size_t at = 0; at + 1 < prepared->n_answer_ids; at++)
+        add(r, prepared->ids[at]);
+    assert_string_equal(r->text, "");
+    assert_int_equal(r->calls.n_found, 1);
+    assert_string_equal(r->calls.found[0].arguments, chats_quoted(arguments));
+
+    char *text = support_format("%s", append_tokens(r, "", prepared->ids, prepared->n_answer_ids - 1));
+    for (char *quote; (quote = strchr(text, '\''));)
+        *quote = '`';
+    assert_false(write_under_constraint(r, &(struct wish){ .text = text }, 0));
+    if (r->constraint.certainty < 0.99 ||
+        strcmp(r->found, chats_quoted(support_format("plan%s", arguments))) != 0)
+        fail_msg("%s: %s became %s, at %g", format, text, r->found, r->constraint.certainty);
+    free(prepared);
+    close_reader(r);
+    json_decref(answer);
+}
+
 static void a_known_call_is_read_back_in_every_format(void **state)
 {
     (void)state;
-    json_t *answer = json_loads(chats_quoted("[" JSON_SPEED "]"), 0, NULL);
-    for (size_t i = 0; i < CHATS_N_MODELS; i++) {
-        struct reader *r = open_reader(chat_models[i].format, TOOL_CHOICE_AUTO);
-        struct prompt_encoder encoder = { .tokenizer = r->tokenizer, .chat = r->chat, .n_vocab = UINT32_MAX };
-        struct engine_prepared *prepared = calloc(1, prepared_max_bytes(256));
-        struct error err;
-        r->request.answer = answer;
-        if (known_answer_add(prepared, &r->request, &encoder, &r->schema, 256, &err) < 0)
-            fail_msg("%s: %s", chat_models[i].format, err.text);
-        start(r);
-        for (size_t at = 0; at + 1 < prepared->n_answer_ids; at++)
-            add(r, prepared->ids[at]);
-        assert_string_equal(r->text, "");
-        assert_int_equal(r->calls.n_found, 1);
-        assert_string_equal(r->calls.found[0].arguments, "{\"rpm\": 900}");
-        free(prepared);
-        close_reader(r);
-    }
-    json_decref(answer);
+    for (size_t i = 0; i < CHATS_N_MODELS; i++)
+        assert_known_call_is_read_back(chat_models[i].format);
+}
+
+static void a_known_call_is_read_back_under_real_templates(void **state)
+{
+    (void)state;
+    support_download("llama.cpp");
+    for (size_t i = 0; i < COUNT_OF(templated); i++)
+        if (!templated[i].source)
+            assert_known_call_is_read_back(templated[i].name);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_known_call_is_read_back_in_every_format),
+        cmocka_unit_test(a_known_call_is_read_back_under_real_templates),
         cmocka_unit_test(calls_are_found),
         cmocka_unit_test(other_text_stays_as_it_is),
         cmocka_unit_test(an_invalid_call_is_text),

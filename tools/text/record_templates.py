@@ -39,6 +39,8 @@ SAMPLES = [
     "{{ [1, 2] | reverse | first }}",
     "{{ x | default('d') }}{{ '' | default('e', true) }}{{ {'a': 1}.get('b') }}{{ 'é' | length }}"
     "{{ 1 is number }}{{ 'a' is not mapping }}{{ 0 is false }}{{ none is iterable }}{{ tools is none }}",
+    "{% filter trim | upper %} a{{ 1 }} {% endfilter %}{{ tools | selectattr('a') | list }}"
+    "{{ {'é': 'a\\x7f€🚨'} | tojson(ensure_ascii=true) }}",
 ]
 REAL = ["Qwen3.5-4B", "LFM3", "openbmb-MiniCPM5-1B", "HuggingFaceTB-SmolLM3-3B", "Qwen-QwQ-32B"]
 PARAMETERS = {"type": "object", "properties": {"rpm": {"type": "integer", "minimum": 0.5}}}

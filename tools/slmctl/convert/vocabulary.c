@@ -8,6 +8,7 @@
 #include "text/split.h"
 #include "text/vocab.h"
 #include "tools/slmctl/convert/tensors.h"
+#include "tools/slmctl/convert/tokenizer_files.h"
 
 #define MAX_END_TOKENS 32
 
@@ -24,11 +25,10 @@ struct tokenizer_kind {
 struct vocabulary {
     const struct checkpoint *checkpoint;
     struct gguf_writer *writer;
-    json_t *tokenizer, *settings; /* tokenizer.json, tokenizer_config.json */
-    json_t *model;                /* tokenizer.json's */
-    json_t *made;                 /* an array that owns the texts that are in neither */
+    struct tokenizer_files files;
+    json_t *model; /* tokenizer.json's */
+    json_t *made;  /* an array that owns the texts that are in no file */
     struct tokenizer_kind kind;
-    const char *template; /* or NULL */
     uint32_t n_tokens;
     struct gguf_string *tokens; /* terminated, too */
     int32_t *types;
@@ -258,19 +258,23 @@ static bool is_silent(const struct vocabulary *vocab, const char *text)
     for (size_t i = 0; i < COUNT_OF(silent); i++)
         if (strcmp(text, silent[i]) == 0)
             return true;
-    const json_t *pad = member(vocab->settings, "pad_token");
-    return chat_knows_marker(text) || member_is(vocab->settings, "pad_token", text) ||
-           member_is(pad, "content", text);
+    return chat_knows_marker(text) || strcmp(tokenizer_files_token(&vocab->files, "pad_token"), text) == 0;
+}
+
+static bool is_in_template(const struct vocabulary *vocab, const char *text)
+{
+    const char *chats = json_string_value(vocab->files.template);
+    const char *tools = json_string_value(vocab->files.tool_template);
+    return (chats && strstr(chats, text)) || (tools && strstr(tools, text));
 }
 
 /* A token is a marker if it is special, looks like one, or has brackets and stands in the template. Any other
  * is a word. An answer shows them all, as a fine-tune's labels, but for the known formats' own. */
 static int32_t added_flags(const struct vocabulary *vocab, const json_t *token, const char *text)
 {
-    bool is_in_template = vocab->template && strstr(vocab->template, text);
     bool is_marker = json_is_true(member(token, "special")) || member_is(vocab->model, "unk_token", text) ||
                      token_is_markup(slice_of(text)) || is_silent(vocab, text) ||
-                     (is_in_template && strchr("<[", *text));
+                     (strchr("<[", *text) && is_in_template(vocab, text));
     bool is_shown = !is_silent(vocab, text) && !member_is(vocab->model, "unk_token", text);
     return (!is_marker ? TOKEN_IS_TEXT
             : is_shown ? TOKEN_IS_SHOWN
@@ -309,8 +313,7 @@ static int read_added_token(struct vocabulary *vocab, const json_t *token, uint3
         return error_set(
             err, ERR_UNSUPPORTED,
             "the added token \"%s\" is normalized and has lstrip or rstrip, which is not supported", text);
-    if (is_prefixed &&
-        (is_word ? vocab->tokens[id].text != NULL : vocab->template && strstr(vocab->template, text)))
+    if (is_prefixed && (is_word ? vocab->tokens[id].text != NULL : is_in_template(vocab, text)))
         return error_set(
             err, ERR_UNSUPPORTED,
             "the added token \"%s\" is normalized, and so matches only after a space, which is not "
@@ -324,7 +327,7 @@ static int read_added_token(struct vocabulary *vocab, const json_t *token, uint3
 
 static int read_added_tokens(struct vocabulary *vocab, struct error *err)
 {
-    const json_t *added = member(vocab->tokenizer, "added_tokens");
+    const json_t *added = member(vocab->files.tokenizer, "added_tokens");
     size_t n_added = json_array_size(added), n_kept = 0;
     int32_t *ids = calloc(2 * n_added + 1, sizeof *ids);
     if (!ids)
@@ -450,25 +453,12 @@ static int put_merges(struct vocabulary *vocab, struct error *err)
 /* By its text in tokenizer_config.json, else by its id in config.json; -1 if there is none. */
 static int32_t special_id(const struct vocabulary *vocab, const char *text_key, const char *id_key)
 {
-    const json_t *token = member(vocab->settings, text_key);
-    const char *text = json_is_string(token) ? json_string_value(token) : member_text(token, "content");
+    const char *text = tokenizer_files_token(&vocab->files, text_key);
     for (uint32_t id = 0; *text && id < vocab->n_tokens; id++)
         if (strcmp(vocab->tokens[id].text, text) == 0)
             return (int32_t)id;
     const json_t *value = member(vocab->checkpoint->config, id_key);
     return as_id(vocab, json_is_array(value) ? json_array_get(value, 0) : value);
-}
-
-/* The id that a post-processor puts before a text, or -1. */
-static int32_t leading_id(const struct vocabulary *vocab, const json_t *processor)
-{
-    const json_t *parts = member(processor, "processors");
-    for (size_t i = 0; i < json_array_size(parts); i++)
-        if (member_is(json_array_get(parts, i), "type", "TemplateProcessing"))
-            processor = json_array_get(parts, i);
-    const json_t *first = member(json_array_get(member(processor, "single"), 0), "SpecialToken");
-    const json_t *token = member(member(processor, "special_tokens"), member_text(first, "id"));
-    return as_id(vocab, json_array_get(member(token, "ids"), 0));
 }
 
 static void put_id(const struct vocabulary *vocab, const char *key, int32_t id)
@@ -479,9 +469,9 @@ static void put_id(const struct vocabulary *vocab, const char *key, int32_t id)
 
 static void put_special_ids(const struct vocabulary *vocab)
 {
-    int32_t leading = leading_id(vocab, member(vocab->tokenizer, "post_processor"));
+    int32_t leading = as_id(vocab, json_array_get(member(tokenizer_files_leading(&vocab->files), "ids"), 0));
     int32_t bos = leading >= 0 ? leading : special_id(vocab, "bos_token", "bos_token_id");
-    const json_t *stated = member(vocab->settings, "add_bos_token");
+    const json_t *stated = member(vocab->files.settings, "add_bos_token");
     bool add_bos = strcmp(vocab->kind.model, "gemma4") == 0 || (stated ? json_is_true(stated) : leading >= 0);
     put_id(vocab, "tokenizer.ggml.bos_token_id", bos);
     put_id(vocab, "tokenizer.ggml.eos_token_id", special_id(vocab, "eos_token", "eos_token_id"));
@@ -510,44 +500,21 @@ static int put_end_ids(const struct vocabulary *vocab, struct error *err)
     return 0;
 }
 
-/* As in transformers, the file wins over the field, which is a string or a list of named templates. */
-static int put_chat_template(struct vocabulary *vocab, struct error *err)
+static void put_templates(const struct vocabulary *vocab)
 {
-    const json_t *field = member(vocab->settings, "chat_template");
-    const char *text = json_string_value(field);
-    for (size_t i = 0; i < json_array_size(field); i++)
-        if (member_is(json_array_get(field, i), "name", "default"))
-            text = member_text(json_array_get(field, i), "template");
-    char *file = NULL;
-    int status = 0;
-    if (checkpoint_has(vocab->checkpoint, "chat_template.jinja"))
-        status = checkpoint_read_text(vocab->checkpoint, "chat_template.jinja", &file, err);
-    struct gguf_string kept;
-    if (status == 0 && (file || text) &&
-        (status = keep(vocab, json_string(file ? file : text), &kept, err)) == 0) {
-        vocab->template = kept.text;
-        gguf_put_string(vocab->writer, "tokenizer.chat_template", kept.text);
-    }
-    free(file);
-    return status;
+    if (vocab->files.template)
+        gguf_put_string(vocab->writer, CHAT_KEY_TEMPLATE, json_string_value(vocab->files.template));
+    if (vocab->files.tool_template)
+        gguf_put_string(vocab->writer, CHAT_KEY_TOOL_TEMPLATE, json_string_value(vocab->files.tool_template));
 }
 
 static int read_and_put(struct vocabulary *vocab, enum family_id family, struct error *err)
 {
-    const struct checkpoint *checkpoint = vocab->checkpoint;
-    if (!checkpoint_has(checkpoint, "tokenizer.json"))
-        return error_set(err, ERR_INVALID,
-                         "%s has no tokenizer.json; write it with transformers."
-                         "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(DIR)",
-                         checkpoint->directory);
-    if (checkpoint_read_json(checkpoint, "tokenizer.json", &vocab->tokenizer, err) < 0 ||
-        (checkpoint_has(checkpoint, "tokenizer_config.json") &&
-         checkpoint_read_json(checkpoint, "tokenizer_config.json", &vocab->settings, err) < 0))
+    if (tokenizer_files_read(&vocab->files, vocab->checkpoint, err) < 0)
         return -1;
-    if (put_chat_template(vocab, err) < 0)
-        return -1;
-    vocab->model = member(vocab->tokenizer, "model");
-    if (recognise_kind(&vocab->kind, vocab->tokenizer, family, err) < 0 || put_tokens(vocab, err) < 0 ||
+    put_templates(vocab);
+    vocab->model = member(vocab->files.tokenizer, "model");
+    if (recognise_kind(&vocab->kind, vocab->files.tokenizer, family, err) < 0 || put_tokens(vocab, err) < 0 ||
         put_merges(vocab, err) < 0)
         return error_prefix(err, "tokenizer.json");
     gguf_put_string(vocab->writer, "tokenizer.ggml.model", vocab->kind.model);
@@ -573,8 +540,7 @@ int vocabulary_convert(const struct checkpoint *checkpoint, const struct archite
     };
     int status = vocab.made && vocab.tokens && vocab.types ? read_and_put(&vocab, arch->family, err)
                                                            : error_set(err, ERR_MEMORY, "out of memory");
-    json_decref(vocab.tokenizer);
-    json_decref(vocab.settings);
+    tokenizer_files_close(&vocab.files);
     json_decref(vocab.made);
     free(vocab.tokens);
     free(vocab.types);

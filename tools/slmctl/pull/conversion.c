@@ -9,11 +9,13 @@
 #include <unistd.h>
 
 #include "base/hash.h"
+#include "base/util.h"
 #include "engine.h"
 #include "tools/slmctl/cli.h"
 #include "tools/slmctl/convert/bert.h"
 #include "tools/slmctl/convert/convert.h"
 #include "tools/slmctl/convert/tensors.h"
+#include "tools/slmctl/convert/tokenizer_files.h"
 #include "tools/slmctl/pull/pull.h"
 
 #define MAX_RECORD 1024
@@ -76,7 +78,9 @@ static int download_named(struct job *job, const char *name, bool required, stru
         unlink(path); /* an earlier revision may have had it */
         return 0;
     }
-    return outcome == HUB_FOUND ? download_file(job->pull->hub, &file, path, err) : -1;
+    if (outcome != HUB_FOUND || download_make_parents(path, err) != 0)
+        return -1;
+    return download_file(job->pull->hub, &file, path, err);
 }
 
 static int download_weights(struct job *job, struct checkpoint *checkpoint, struct error *err)
@@ -114,15 +118,15 @@ static int check_language_model(const struct checkpoint *checkpoint, struct erro
 /* Downloads the further files that the kind of model has, and fails if it cannot be converted. */
 static int check_model(struct job *job, const struct checkpoint *checkpoint, struct error *err)
 {
-    char pooling[PATH_MAX];
-    if (!bert_is_checkpoint(checkpoint))
-        return check_language_model(checkpoint, err);
-    if (path_join(pooling, job->directory, BERT_POOLING, err) != 0 ||
-        download_make_parents(pooling, err) != 0 || download_named(job, BERT_MODULES, false, err) != 0 ||
-        download_named(job, BERT_SETTINGS, false, err) != 0 ||
-        download_named(job, BERT_POOLING, false, err) != 0)
-        return -1;
-    return bert_check(checkpoint, err);
+    static const char *const names[][4] = {
+        { TOKENIZER_TEMPLATE, TOKENIZER_TOOL_TEMPLATE, TOKENIZER_SPECIAL_TOKENS, TOKENIZER_ADDED_TOKENS },
+        { BERT_MODULES, BERT_SETTINGS, BERT_POOLING },
+    };
+    bool is_bert = bert_is_checkpoint(checkpoint);
+    for (size_t i = 0; i < COUNT_OF(*names) && names[is_bert][i]; i++)
+        if (download_named(job, names[is_bert][i], false, err) != 0)
+            return -1;
+    return is_bert ? bert_check(checkpoint, err) : check_language_model(checkpoint, err);
 }
 
 /* The small files come first, so that a model which cannot be converted costs no long download. */
@@ -131,8 +135,7 @@ static int download_checkpoint(struct job *job, struct error *err)
     if (download_named(job, "config.json", true, err) != 0 ||
         download_named(job, "tokenizer.json", true, err) != 0 ||
         download_named(job, "tokenizer_config.json", false, err) != 0 ||
-        download_named(job, "generation_config.json", false, err) != 0 ||
-        download_named(job, "chat_template.jinja", false, err) != 0)
+        download_named(job, "generation_config.json", false, err) != 0)
         return -1;
     struct checkpoint checkpoint = { 0 };
     bool is_supported = checkpoint_read_config(&checkpoint, job->directory, err) == 0 &&
