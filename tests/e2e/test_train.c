@@ -129,6 +129,18 @@ static bool are_equal(const char *path, const char *other_path)
     return support_run("cmp %s %s", path, other_path).status == 0;
 }
 
+static void test_a_whole_number_is_the_same_with_a_point(void **state)
+{
+    (void)state;
+    const char *cases = "",
+               *format = "{'input': '%d', 'expected': {'name': 'run', 'arguments': {'rpm': %s}}}\n";
+    for (int i = 0; i < 20; i++)
+        cases = support_format("%s%s", cases, support_format(format, i / 2, i % 2 ? "900.0" : "900"));
+    const char *err = train("command", support_scratch("point.gguf"), "", cases).err;
+    support_assert_contains(err, "Learning from 20 cases");
+    assert_null(strstr(err, "contradict"));
+}
+
 static void test_the_same_cases_and_seed_give_the_same_file(void **state)
 {
     (void)state;
@@ -150,7 +162,7 @@ static int score(const char *model_path, const char *adapter)
         .status;
 }
 
-static void test_an_interrupt_or_the_time_ends_it_with_a_result(void **state)
+static void test_an_interrupt_ends_it_with_a_result(void **state)
 {
     (void)state;
     const char *adapter = support_scratch("interrupted.gguf");
@@ -160,10 +172,40 @@ static void test_an_interrupt_or_the_time_ends_it_with_a_result(void **state)
     assert_int_equal(daemon_end(&trainer, SIGINT), 0);
     support_assert_contains(support_read_file(trainer.log_path, NULL), "the tuned model alone");
     assert_int_equal(score(model(), adapter), 0);
+}
 
-    adapter = support_scratch("hurried.gguf");
-    support_assert_contains(train("parity", adapter, "--time 1ms", noise(300)).err, "the time is too short");
-    assert_int_equal(score(model(), adapter), 0);
+/* `limits` are shell commands. Returns what it said. */
+static const char *fail_to_replace(const char *limits, const char *options, const char *cases)
+{
+    const char *adapter = process_new_file(".gguf"), *earlier = "tests/recorded/adapter-v1.gguf";
+    assert_int_equal(support_run("cp %s %s", earlier, adapter).status, 0);
+    struct support_result result =
+        support_run("(%s %s)", limits, train_command(model(), "parity", adapter, options, cases));
+    assert_int_equal(result.status, 1);
+    assert_true(are_equal(adapter, earlier));
+    return result.err;
+}
+
+static void test_what_was_not_judged_is_not_written(void **state)
+{
+    (void)state;
+    support_assert_contains(fail_to_replace("", "--time 1ms", noise(3000)),
+                            "was not written: --time is too short");
+}
+
+static void test_a_full_disk_is_found_before_training(void **state)
+{
+    (void)state;
+    const char *err = fail_to_replace("trap '' XFSZ; ulimit -f 16;", "", noise(14));
+    support_assert_contains(err, "File too large");
+    assert_null(strstr(err, "The classifier gets"));
+}
+
+static void test_the_epochs_can_be_chosen(void **state)
+{
+    (void)state;
+    support_assert_contains(train("parity", support_scratch("epochs.gguf"), "--epochs 4", noise(14)).err,
+                            "(4.0 epochs)");
 }
 
 static void test_a_family_without_tuning_gets_the_classifier(void **state)
@@ -184,17 +226,11 @@ static void test_poor_cases_are_named(void **state)
         "{'input': 'x', 'expected': {'is': 'odd'}}\n{'input': 'y', 'expected': {'is': 'Odd'}}\n"
         "{'input': ' x ', 'expected': {'is': 'even'}}\n%s",
         noise(12));
-    const char *err = train("parity", adapter, "--time 1ms", cases).err;
+    const char *err = train("parity", adapter, "--epochs 1", cases).err;
     support_assert_contains(err, "lines 1 and 3 contradict each other");
     support_assert_contains(err, "line 2 is left out");
     support_assert_contains(err, "13 different cases are too few");
-
-    const char *before = support_scratch("before.gguf");
-    assert_int_equal(support_run("cp %s %s", adapter, before).status, 0);
-    struct support_result result = support_run("%s", train_command(model(), "parity", adapter, "", noise(9)));
-    assert_int_equal(result.status, 1);
-    support_assert_contains(result.err, "9 different cases are too few to learn from");
-    assert_true(are_equal(adapter, before));
+    support_assert_contains(fail_to_replace("", "", noise(9)), "9 different cases are too few to learn from");
 }
 
 static void test_no_model_is_overwritten(void **state)
@@ -210,8 +246,12 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_a_trained_task_is_served_and_reloaded),
         cmocka_unit_test(test_a_number_is_copied_however_few_the_cases_have),
+        cmocka_unit_test(test_a_whole_number_is_the_same_with_a_point),
         cmocka_unit_test(test_the_same_cases_and_seed_give_the_same_file),
-        cmocka_unit_test(test_an_interrupt_or_the_time_ends_it_with_a_result),
+        cmocka_unit_test(test_an_interrupt_ends_it_with_a_result),
+        cmocka_unit_test(test_what_was_not_judged_is_not_written),
+        cmocka_unit_test(test_a_full_disk_is_found_before_training),
+        cmocka_unit_test(test_the_epochs_can_be_chosen),
         cmocka_unit_test(test_a_family_without_tuning_gets_the_classifier),
         cmocka_unit_test(test_poor_cases_are_named),
         cmocka_unit_test(test_no_model_is_overwritten),

@@ -43,7 +43,7 @@ static void write_tuned(const char *path, const char *model_path, struct engine 
     if (tuning_run(&pairs, runner.model, &plan, &examples, INFINITY, &err) ||
         adapter_digest_model(runner.model, &content.model_digest, &err) ||
         output_open(&output, path, OUTPUT_ADAPTER, NULL, 0, &err) ||
-        adapter_file_write(&output, &content, &err) || output_commit(&output, &err))
+        adapter_file_commit(&output, &content, &err))
         fail_msg("%s", err.text);
     output_close(&output);
     tuned_pairs_free(&pairs);
@@ -99,7 +99,7 @@ static void labels_are_learned_apart_from_their_combinations(void **state)
                                        .n_items = COUNT_OF(items) };
     struct regression *regression;
     struct error err;
-    assert_int_equal(regression_train(&regression, &examples, INFINITY, &err), 0);
+    assert_int_equal(regression_train(&regression, &examples, INFINITY, INFINITY, &err), 0);
     struct classifier_input input = classifier_weigh(&regression->classifier, ngrams_count(slice_of("pipe")));
     float shares[COUNT_OF(rows)];
     classifier_rate(&regression->classifier, &input, shares);
@@ -113,25 +113,61 @@ static void labels_are_learned_apart_from_their_combinations(void **state)
 
 /* The classifier is unsure of the first 40 of 100, and right on the rest and on the first n_lost. The model
  * is right on the next n_won, and on half of the rest. */
-static struct selection select_among(size_t n_won, size_t n_lost, bool are_labels)
+static float select_among(size_t n_won, size_t n_lost, bool are_labels)
 {
     struct verdict classifier[100], model[100];
     for (size_t i = 0; i < 100; i++) {
         classifier[i] = (struct verdict){ i >= 40 || i < n_lost, i < 40 ? 0.55 : 0.85 };
         model[i] = (struct verdict){ i >= 70 || (i >= n_lost && i < n_lost + n_won), 0.5 };
     }
-    return selection_make(classifier, model, 100, are_labels);
+    const struct evidence evidence = { classifier, 100, .plain = { model, 100 }, .are_labels = are_labels };
+    struct selection selection;
+    assert_true(selection_choose(&evidence, &selection));
+    return selection.threshold;
 }
 
 static void the_model_answers_only_where_it_is_clearly_better(void **state)
 {
     (void)state;
-    assert_true(select_among(20, 5, true).threshold == 0.6f);
-    assert_int_equal(select_among(20, 5, true).gain, 15);
-    assert_true(select_among(12, 9, true).threshold == 0);
-    assert_true(select_among(12, 9, false).threshold == 0.6f);
-    assert_true(select_among(1, 0, false).threshold == 0);
-    assert_true(select_among(5, 20, true).threshold == 0);
+    assert_true(select_among(20, 5, true) == 0.6f);
+    assert_true(select_among(12, 9, true) == 0);
+    assert_true(select_among(12, 9, false) == 0.6f);
+    assert_true(select_among(1, 0, false) == 0);
+    assert_true(select_among(5, 20, true) == 0);
+}
+
+static struct trial trial_of(struct verdict *verdicts, const char *marks)
+{
+    for (size_t i = 0; marks[i]; i++)
+        verdicts[i] = (struct verdict){ marks[i] == '+', 0.99 };
+    return (struct trial){ verdicts, strlen(marks) };
+}
+
+/* Each has a + for a case that it got right, as far as it was tried. */
+static const char *choose(const char *classifier, const char *plain, const char *tuned)
+{
+    struct verdict verdicts[3][24];
+    const struct evidence evidence = { trial_of(verdicts[0], classifier).verdicts, strlen(classifier),
+                                       trial_of(verdicts[1], plain), trial_of(verdicts[2], tuned), true };
+    struct selection selection;
+    if (!selection_choose(&evidence, &selection))
+        return "nothing";
+    return selection.threshold == 0 ? "classifier" : selection.trial == &evidence.tuned ? "tuned" : "plain";
+}
+
+static void nothing_is_chosen_that_may_be_worse_than_a_simpler_choice(void **state)
+{
+    (void)state;
+    assert_string_equal(choose("++--++--++", "", ""), "nothing");
+    assert_string_equal(choose("++--++--++", "--", ""), "nothing");
+    assert_string_equal(choose("++--++--++", "----", ""), "classifier"); /* it cannot be caught up with */
+    assert_string_equal(choose("++++++++++-----------", "---------", ""), "nothing");
+    assert_string_equal(choose("++++++++++-----------", "----------", ""), "classifier"); /* beyond chance */
+    assert_string_equal(choose("++--++--++", "+++-++--++", ""), "plain");
+    assert_string_equal(choose("--++++++++", "---", "++"), "classifier");
+    assert_string_equal(choose("--++++++++", "---", "++++++++"), "tuned");
+    assert_string_equal(choose("++++------", "----++++++", "++++++----"), "tuned");
+    assert_string_equal(choose("++++------", "+---++++++", "++++++----"), "plain");
 }
 
 static void calibration_gives_the_share_that_was_right(void **state)
@@ -154,6 +190,7 @@ int main(void)
         cmocka_unit_test(a_tuned_model_gives_the_answers_without_the_fixed_messages),
         cmocka_unit_test(labels_are_learned_apart_from_their_combinations),
         cmocka_unit_test(the_model_answers_only_where_it_is_clearly_better),
+        cmocka_unit_test(nothing_is_chosen_that_may_be_worse_than_a_simpler_choice),
         cmocka_unit_test(calibration_gives_the_share_that_was_right),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,24 +15,17 @@
 #define WORKING_BYTES (448 * MIB)
 #define PROGRAM_BYTES (24 * MIB)
 #define CASE_BYTES (2 * KIB) /* as a tree, beside four times its text */
-/* Of --time, the shares by which the first two stages end. */
-#define CLASSIFIER_TIME 0.5
-#define PLAIN_TIME 0.2    /* of what is then left */
-#define JUDGING_TIME 0.25 /* the most, of what is left after those, that is kept for the tuned model */
-#define PROBE_CASES 30    /* after which the model as it is must have shown a gain, to be judged further */
-#define GOOD_ENOUGH 0.99  /* a classifier that no tuning could be shown to beat */
+/* Of --time, the shares after which the first two stages end as soon as they can. */
+#define CLASSIFIER_TIME 0.3
+#define PLAIN_TIME 0.2   /* of what is then left */
+#define JUDGING_TIME 0.5 /* the most, of what is left after those, that is kept for the tuned model */
+#define PROBE_CASES 30   /* after which the model as it is must have shown a gain, to be judged further */
+#define GOOD_ENOUGH 0.99 /* a classifier that no tuning could be shown to beat */
 #define SURE 0.8
 
 struct arguments {
     const char *config_path, *task, *output_path, *time, *model_path, *n_threads, *cases_path;
     uint32_t seed, n_epochs;
-};
-
-/* The model's answers to the first held-out cases. */
-struct trial {
-    struct verdict *verdicts;
-    size_t n_verdicts;
-    double duration_ms;
 };
 
 struct training {
@@ -52,7 +45,9 @@ struct training {
 
     struct regression *regression;
     struct tuned_pairs pairs;
-    struct trial plain, tuned;
+    struct evidence evidence;
+    struct selection selection;
+    double trial_ms; /* what all held-out cases take, at the last trial's pace */
     struct adapter_content content;
 };
 
@@ -89,25 +84,31 @@ static int judge_case(struct training *t, size_t index, struct verdict *verdict,
     return 0;
 }
 
-static bool is_hopeless(const struct training *t, const struct trial *trial)
+static bool has_seen_enough(const struct training *t, const struct trial *trial, double hurry_ms)
 {
-    return trial == &t->plain && trial->n_verdicts == PROBE_CASES &&
-           selection_make(t->regression->verdicts, trial->verdicts, PROBE_CASES, false).gain == 0;
+    const struct evidence *e = &t->evidence;
+    if (trial->n_verdicts == e->n_cases || trial != &e->plain)
+        return trial->n_verdicts == e->n_cases;
+    if (progress_is_hurried(hurry_ms))
+        return selection_choose(e, &(struct selection){ 0 });
+    return trial->n_verdicts >= PROBE_CASES && selection_is_plain_beaten(e);
 }
 
-static int run_trial(struct training *t, struct trial *trial, struct progress progress, struct error *err)
+static int run_trial(struct training *t, struct trial *trial, struct progress progress, double hurry_ms,
+                     struct error *err)
 {
-    size_t n_cases = t->examples.n_held_out;
+    size_t n_cases = t->evidence.n_cases;
     if (!(trial->verdicts = calloc(n_cases, sizeof *trial->verdicts)))
         return error_set(err, ERR_MEMORY, "out of memory");
     int result = engine_load(t->preparer.engine, err);
-    while (result == 0 && trial->n_verdicts < n_cases && !is_hopeless(t, trial) &&
+    while (result == 0 && !has_seen_enough(t, trial, hurry_ms) &&
            progress_update(&progress, (double)trial->n_verdicts / (double)n_cases, "")) {
         result = judge_case(t, trial->n_verdicts, &trial->verdicts[trial->n_verdicts], err);
         trial->n_verdicts++;
     }
     progress_end(&progress);
-    trial->duration_ms = monotonic_ms() - progress.start_ms;
+    t->trial_ms =
+        (monotonic_ms() - progress.start_ms) * (double)n_cases / (double)max_size(trial->n_verdicts, 1);
     return result;
 }
 
@@ -212,7 +213,7 @@ static const char *find_impediment(const struct training *t)
         return t->plan.impediment;
     if (progress_was_interrupted())
         return "training was interrupted";
-    if (t->plain.n_verdicts < min_size(t->examples.n_held_out, EXAMPLES_MIN))
+    if (monotonic_ms() + t->trial_ms >= t->deadline_ms)
         return "the time is too short";
     return (double)t->regression->n_right >= GOOD_ENOUGH * (double)t->regression->n_verdicts
                ? "the classifier leaves it nothing to gain"
@@ -222,25 +223,36 @@ static const char *find_impediment(const struct training *t)
 /* It is judged from a file, as the daemon would run it. */
 static int tune(struct training *t, struct error *err)
 {
-    double judging_ms = t->plain.duration_ms * (double)t->examples.n_held_out / (double)t->plain.n_verdicts;
-    double deadline_ms = fmax(t->deadline_ms - judging_ms, deadline_after(t, 1 - JUDGING_TIME));
+    double deadline_ms = fmax(t->deadline_ms - t->trial_ms, deadline_after(t, 1 - JUDGING_TIME));
     if (model_load(t->model, t->context, false, err) ||
         tuning_run(&t->pairs, t->model, &t->plan, &t->examples, deadline_ms, err))
         return -1;
-    if (progress_was_interrupted())
-        cli_remark("Judging what was learned so far. Another Ctrl-C ends that too.");
     model_close(t->model);
     t->model = NULL;
     t->content.pairs = &t->pairs;
-    if (adapter_file_write(&t->output, &t->content, err) || open_engine(t, t->output.temporary, err))
+    t->content.classifier = NULL;
+    if (adapter_file_draft(&t->output, &t->content, 0, err) || open_engine(t, t->output.temporary, err))
         return -1;
-    return run_trial(t, &t->tuned, progress_start("Judging the tuned model", t->deadline_ms), err);
+    return run_trial(t, &t->evidence.tuned,
+                     progress_start("Judging the tuned model", t->deadline_ms, progress_was_interrupted()),
+                     INFINITY, err);
 }
 
-static int learn(struct training *t, struct error *err)
+static int give_up(const struct training *t, struct error *err)
 {
-    if (regression_train(&t->regression, &t->examples, deadline_after(t, CLASSIFIER_TIME), err))
+    return error_set(
+        err, ERR_INVALID, "%s was not written: %s to tell whether it would beat the model as it is",
+        t->output.name,
+        monotonic_ms() < t->deadline_ms ? "training was interrupted too soon" : "--time is too short");
+}
+
+static int train_classifier(struct training *t, struct error *err)
+{
+    if (regression_train(&t->regression, &t->examples, deadline_after(t, CLASSIFIER_TIME), t->deadline_ms,
+                         err))
         return -1;
+    if (t->regression->n_verdicts == 0)
+        return give_up(t, err);
     malloc_trim(0);
     cli_remark("The classifier gets %zu of %zu right in cross-validation (%.1f%%).", t->regression->n_right,
                t->regression->n_verdicts,
@@ -249,10 +261,25 @@ static int learn(struct training *t, struct error *err)
     if (n_rare > 0)
         cli_remark("warning: %zu of the answers occur in just one case each, which is too few to learn them",
                    n_rare);
-    if (!progress_was_interrupted() &&
-        run_trial(t, &t->plain, progress_start("Judging the model as it is", deadline_after(t, PLAIN_TIME)),
-                  err))
+    t->content.classifier = &t->regression->classifier;
+    t->evidence = (struct evidence){ t->regression->verdicts, t->examples.n_held_out,
+                                     .are_labels = t->regression->classifier.spans.n_fields == 0 };
+    return 0;
+}
+
+static int reserve_disk(struct training *t, struct error *err)
+{
+    return adapter_file_draft(&t->output, &t->content, t->plan.n_file_bytes, err);
+}
+
+static int learn(struct training *t, struct error *err)
+{
+    if (reserve_disk(t, err) || train_classifier(t, err) || reserve_disk(t, err) ||
+        run_trial(t, &t->evidence.plain, progress_start("Judging the model as it is", t->deadline_ms, true),
+                  deadline_after(t, PLAIN_TIME), err))
         return -1;
+    if (!selection_choose(&t->evidence, &t->selection))
+        return give_up(t, err);
     close_engine(t);
     const char *impediment = find_impediment(t);
     if (!impediment)
@@ -267,13 +294,11 @@ static int learn(struct training *t, struct error *err)
 static const struct trial *choose(struct training *t)
 {
     const struct regression *r = t->regression;
-    bool are_labels = r->classifier.spans.n_fields == 0;
-    struct selection plain = selection_make(r->verdicts, t->plain.verdicts, t->plain.n_verdicts, are_labels);
-    struct selection tuned = selection_make(r->verdicts, t->tuned.verdicts, t->tuned.n_verdicts, are_labels);
-    const struct trial *trial = tuned.gain > plain.gain ? &t->tuned : &t->plain;
+    selection_choose(&t->evidence, &t->selection);
+    const struct trial *trial = t->selection.trial;
     struct adapter_content *content = &t->content;
-    content->threshold = trial == &t->tuned ? tuned.threshold : plain.threshold;
-    content->pairs = trial == &t->tuned ? &t->pairs : NULL;
+    content->threshold = t->selection.threshold;
+    content->pairs = trial == &t->evidence.tuned ? &t->pairs : NULL;
     content->classifier = content->threshold < THRESHOLD_NEVER ? &r->classifier : NULL;
     content->classifier_calibration =
         selection_calibrate(r->verdicts, r->verdicts, r->n_verdicts, content->threshold, THRESHOLD_NEVER);
@@ -293,10 +318,7 @@ static double print_row(const char *label, size_t n_right, size_t n_cases)
 
 static double print_verdicts(const char *label, const struct verdict *verdicts, size_t n_verdicts)
 {
-    size_t n_right = 0;
-    for (size_t i = 0; i < n_verdicts; i++)
-        n_right += verdicts[i].is_right;
-    return print_row(label, n_right, n_verdicts);
+    return print_row(label, verdicts_count_right(verdicts, n_verdicts), n_verdicts);
 }
 
 /* The commonest among the cases that were learned from. */
@@ -336,10 +358,10 @@ static void print_outcome(const struct training *t, const struct trial *trial)
     const char *model = content->pairs ? "the tuned model" : "the model as it is";
     puts("Right answers on the held-out cases:");
     double commonest = print_commonest(&t->examples, n_cases);
-    double before =
-        print_verdicts("before training", t->plain.verdicts, min_size(t->plain.n_verdicts, n_cases));
+    double before = print_verdicts("before training", t->evidence.plain.verdicts,
+                                   min_size(t->evidence.plain.n_verdicts, n_cases));
     print_verdicts("the classifier alone", t->regression->verdicts, n_cases);
-    print_verdicts("the tuned model alone", t->tuned.verdicts, t->tuned.n_verdicts);
+    print_verdicts("the tuned model alone", t->evidence.tuned.verdicts, t->evidence.tuned.n_verdicts);
     if (print_after(t, trial, n_cases) <= fmax(commonest, before))
         puts("That is no gain. More cases may help, or a larger model.");
     cli_put_name(t->output.name, stdout);
@@ -361,7 +383,7 @@ static int train(struct training *t, const struct arguments *a, struct error *er
     if (plan_memory(t, a->n_epochs, err) || learn(t, err))
         return -1;
     const struct trial *trial = choose(t);
-    if (adapter_file_write(&t->output, &t->content, err) || output_commit(&t->output, err))
+    if (adapter_file_commit(&t->output, &t->content, err))
         return -1;
     print_outcome(t, trial);
     return 0;
@@ -373,8 +395,8 @@ static void free_training(struct training *t)
     model_close(t->model);
     regression_free(t->regression);
     tuned_pairs_free(&t->pairs);
-    free(t->plain.verdicts);
-    free(t->tuned.verdicts);
+    free(t->evidence.plain.verdicts);
+    free(t->evidence.tuned.verdicts);
     examples_free(&t->examples);
     cases_free(&t->cases);
     output_close(&t->output);
@@ -399,7 +421,8 @@ int train_main(int argc, char **argv)
         .about =
             "Learns a task from cases as score reads them, and writes a file for the task's key adapter.\n"
             "It holds some cases out, and keeps the method that does best on those. Ctrl-C ends it early,\n"
-            "with the best result so far.",
+            "with the best result so far. It writes nothing that it has not compared with the model as it "
+            "is.",
         .options = options,
         .n_options = COUNT_OF(options),
         .min_operands = 1,

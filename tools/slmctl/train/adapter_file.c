@@ -54,10 +54,11 @@ static int put_pairs(struct gguf_writer *writer, const struct tuned_pairs *pairs
     return gguf_put_data(writer, pairs->values, pairs->n_values * sizeof *pairs->values, err);
 }
 
-int adapter_file_write(struct output *output, const struct adapter_content *content, struct error *err)
+int adapter_file_draft(struct output *output, const struct adapter_content *content, uint64_t n_spare_bytes,
+                       struct error *err)
 {
     struct gguf_writer *writer;
-    if (fseek(output->stream, 0, SEEK_SET) != 0 || ftruncate(fileno(output->stream), 0) != 0)
+    if (fseek(output->stream, 0, SEEK_SET) != 0)
         return output_error(output, err);
     if (gguf_writer_open(&writer, output->stream, output->name, err))
         return -1;
@@ -65,5 +66,18 @@ int adapter_file_write(struct output *output, const struct adapter_content *cont
     bool failed =
         (content->pairs && put_pairs(writer, content->pairs, err)) || gguf_writer_finish(writer, err);
     gguf_writer_close(writer);
-    return failed ? -1 : 0;
+    if (failed)
+        return -1;
+    while (n_spare_bytes > 0 && putc(0, output->stream) != EOF)
+        n_spare_bytes--;
+    return n_spare_bytes > 0 || fflush(output->stream) != 0 ? output_error(output, err) : 0;
+}
+
+int adapter_file_commit(struct output *output, const struct adapter_content *content, struct error *err)
+{
+    if (adapter_file_draft(output, content, 0, err))
+        return -1;
+    if (ftruncate(fileno(output->stream), ftello(output->stream)) != 0)
+        return output_error(output, err);
+    return output_commit(output, err);
 }

@@ -17,7 +17,11 @@ struct adapter_content {
     const struct tuned_pairs *pairs;     /* or NULL */
 };
 
-/* Replaces what the output holds so far. */
-int adapter_file_write(struct output *output, const struct adapter_content *content, struct error *err);
+/* Writes over what the output holds so far, and adds that many zeros, so that a disk which is too full fails
+ * now. The file is an adapter, and does not shrink. */
+int adapter_file_draft(struct output *output, const struct adapter_content *content, uint64_t n_spare_bytes,
+                       struct error *err);
+/* Writes the file to its exact length, and puts it in place. */
+int adapter_file_commit(struct output *output, const struct adapter_content *content, struct error *err);
 
 #endif

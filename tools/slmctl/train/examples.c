@@ -1,6 +1,7 @@
 /* Preparing each case once, checking them together, and dividing them into folds. */
 #include "examples.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "../cli.h"
@@ -11,9 +12,13 @@
 #define MAX_HELD_OUT 200
 #define MAX_WARNINGS_SHOWN 5 /* of one kind */
 
-/* A new reference, whose members come as the schema lists them, which is how the model will write them. */
+/* A new reference, whose members come as the schema lists them, which is how the model will write them. A
+ * whole number loses the ".0" that exports give it. */
 static json_t *in_schema_order(json_t *value, const json_t *schema)
 {
+    double real = json_real_value(value);
+    if (json_is_real(value) && real == trunc(real) && fabs(real) < 0x1p53)
+        return json_integer((json_int_t)real);
     const char *key;
     json_t *part, *ordered = json_is_object(value)  ? json_object()
                              : json_is_array(value) ? json_array()
@@ -191,6 +196,14 @@ bool example_is_right(const struct examples *examples, const struct example *exa
     struct test_case item = *example->item;
     item.answer = answer;
     return cases_is_right(examples->cases, &item);
+}
+
+size_t verdicts_count_right(const struct verdict *verdicts, size_t n_verdicts)
+{
+    size_t n_right = 0;
+    for (size_t i = 0; i < n_verdicts; i++)
+        n_right += verdicts[i].is_right;
+    return n_right;
 }
 
 json_int_t count_up(json_t *counts, const char *key)

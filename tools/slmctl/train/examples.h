@@ -33,6 +33,8 @@ struct verdict {
     double probability; /* that it gave its answer; negative if none */
 };
 
+size_t verdicts_count_right(const struct verdict *verdicts, size_t n_verdicts);
+
 /* Leaves out, with a warning, what the task could never answer, and warns of too few cases and of those that
  * disagree. Call examples_free whatever the outcome. */
 int examples_make(struct examples *examples, const struct cases *cases, struct preparer *preparer,

@@ -14,7 +14,7 @@
 #define ERASE_LINE "\r\033[K"
 
 static atomic_int n_interrupts;
-static int n_obeyed;
+static bool has_explained;
 
 static void count_interrupt(int signal_number)
 {
@@ -34,10 +34,15 @@ bool progress_was_interrupted(void)
     return n_interrupts > 0;
 }
 
-struct progress progress_start(const char *name, double deadline_ms)
+bool progress_is_hurried(double from_ms)
+{
+    return progress_was_interrupted() || monotonic_ms() >= from_ms;
+}
+
+struct progress progress_start(const char *name, double deadline_ms, bool is_needed)
 {
     double now_ms = monotonic_ms();
-    return (struct progress){ name, now_ms, deadline_ms, now_ms };
+    return (struct progress){ name, now_ms, deadline_ms, now_ms, is_needed };
 }
 
 double progress_share(const struct progress *progress, double done)
@@ -56,12 +61,16 @@ bool progress_update(struct progress *progress, double done, const char *detail)
                 100 * share, detail, *detail ? ", " : "", left_s / 60, left_s % 60, is_terminal ? "" : "\n");
         progress->shown_ms = now_ms;
     }
-    return n_interrupts == n_obeyed && now_ms < progress->deadline_ms;
+    if (progress->is_needed && n_interrupts == 1 && !has_explained) {
+        fprintf(stderr, "%sFinishing what it takes to judge the result. Another Ctrl-C ends that too.\n",
+                is_terminal ? ERASE_LINE : "");
+        has_explained = true;
+    }
+    return n_interrupts <= (progress->is_needed ? 1 : 0) && now_ms < progress->deadline_ms;
 }
 
 void progress_end(const struct progress *progress)
 {
-    n_obeyed += n_interrupts > n_obeyed;
     if (progress->shown_ms > progress->start_ms && isatty(STDERR_FILENO))
         fputs(ERASE_LINE, stderr);
 }

@@ -53,12 +53,12 @@ static void free_classifier(struct classifier *classifier)
     free(classifier->spans.lexicon);
 }
 
-/* Shuffles the examples and shrinks the weights. Returns the step, or 0 after the last epoch. If the stage
- * must stop, that is the first. */
+/* Shuffles the examples and shrinks the weights. Returns the step, or 0 after the last epoch or if the stage
+ * must stop. */
 static float begin_epoch(struct fit *fit, size_t epoch, size_t n_epochs, double first_step, double penalty,
                          float *weights, size_t n_weights)
 {
-    if (epoch == n_epochs || (!progress_update(fit->progress, fit->done, "") && epoch > 0))
+    if (epoch == n_epochs || !progress_update(fit->progress, fit->done, ""))
         return 0;
     double step = first_step * (double)(n_epochs - epoch) / (double)n_epochs;
     float factor = (float)exp(-step * penalty);
@@ -309,11 +309,10 @@ static int label(struct regression **out, const struct examples *examples, bool 
 }
 
 static int train(struct regression *r, const struct examples *examples, struct progress *progress,
-                 struct error *err)
+                 double hurry_ms, struct error *err)
 {
     bool is_done = fit_classifier(&r->classifier, &r->labels, examples, N_FOLDS, progress);
-    for (size_t fold = 0; is_done && fold < N_FOLDS && (fold == 0 || progress_update(progress, 0, ""));
-         fold++)
+    for (size_t fold = 0; is_done && fold < N_FOLDS && (fold == 0 || !progress_is_hurried(hurry_ms)); fold++)
         is_done = judge_fold(r, examples, fold, progress);
     return is_done ? 0 : error_set(err, ERR_MEMORY, "out of memory for the classifier");
 }
@@ -328,16 +327,16 @@ static bool copies_only_words(const struct span_model *spans)
 
 /* A label that often stands in the text looks like a field, so whole answers as classes get their chance too,
  * unless too few of them repeat. */
-int regression_train(struct regression **out, const struct examples *examples, double deadline_ms,
-                     struct error *err)
+int regression_train(struct regression **out, const struct examples *examples, double hurry_ms,
+                     double deadline_ms, struct error *err)
 {
-    struct progress progress = progress_start("Training the classifier", deadline_ms);
+    struct progress progress = progress_start("Training the classifier", deadline_ms, true);
     struct regression *plain = NULL;
-    bool failed = label(out, examples, true, err) || train(*out, examples, &progress, err);
-    if (!failed && copies_only_words(&(*out)->labels.spans) && progress_update(&progress, 0, ""))
-        failed = label(&plain, examples, false, err) ||
-                 (plain->labels.n_repeated > (*out)->n_right && train(plain, examples, &progress, err));
-    if (!failed && plain && plain->n_right > (*out)->n_right) {
+    bool failed = label(out, examples, true, err) || train(*out, examples, &progress, hurry_ms, err);
+    if (!failed && copies_only_words(&(*out)->labels.spans) && !progress_is_hurried(hurry_ms))
+        failed = label(&plain, examples, false, err) || (plain->labels.n_repeated > (*out)->n_right &&
+                                                         train(plain, examples, &progress, hurry_ms, err));
+    if (!failed && plain && plain->n_right > verdicts_count_right((*out)->verdicts, plain->n_verdicts)) {
         struct regression *worse = *out;
         *out = plain;
         plain = worse;
@@ -346,6 +345,8 @@ int regression_train(struct regression **out, const struct examples *examples, d
         free((*out)->labels.items[i].words);
         (*out)->labels.items[i].words = NULL;
     }
+    if (!failed && !progress_update(&progress, 1, ""))
+        (*out)->n_verdicts = (*out)->n_right = 0;
     regression_free(plain);
     progress_end(&progress);
     return failed ? -1 : 0;

@@ -7,25 +7,106 @@
 #define PRIOR_WEIGHT 1.0 /* of no calibration, against the log-likelihood of the verdicts */
 #define N_ITERATIONS 500
 
-struct selection selection_make(const struct verdict *classifier, const struct verdict *model, size_t n,
-                                bool are_labels)
+/* How one selection does against another, on the cases where they differ or may. */
+struct duel {
+    size_t n_won, n_lost;
+    size_t n_open; /* that it may yet lose, since a model has not been tried on them */
+};
+
+/* NULL if it is not known. */
+static const struct verdict *verdict_of(const struct evidence *e, struct selection s, size_t index)
+{
+    if (e->classifier[index].probability >= s.threshold)
+        return &e->classifier[index];
+    return index < s.trial->n_verdicts ? &s.trial->verdicts[index] : NULL;
+}
+
+static struct duel compare(const struct evidence *e, struct selection a, struct selection b)
+{
+    struct duel duel = { 0 };
+    for (size_t i = 0; i < e->n_cases; i++) {
+        const struct verdict *x = verdict_of(e, a, i), *y = verdict_of(e, b, i);
+        bool may_lose = (!x || !x->is_right) && (!y || y->is_right);
+        duel.n_won += x && y && x->is_right && !y->is_right;
+        duel.n_lost += x && y && may_lose;
+        duel.n_open += !(x && y) && may_lose;
+    }
+    return duel;
+}
+
+static size_t lead(struct duel duel)
+{
+    return duel.n_won - min_size(duel.n_won, duel.n_lost);
+}
+
+/* Between equals, the lead's standard deviation is the root of the number of differences. */
+static bool leads_by(struct duel duel, size_t n_deviations)
+{
+    return lead(duel) * lead(duel) > n_deviations * n_deviations * (duel.n_won + duel.n_lost);
+}
+
+static bool cannot_lose(struct duel duel)
+{
+    return duel.n_won >= duel.n_lost + duel.n_open;
+}
+
+/* A trial that was cut short counts only with a lead that chance hardly ever gives. */
+static bool is_no_worse(const struct evidence *e, struct selection a, struct selection b)
+{
+    struct duel duel = compare(e, a, b);
+    return cannot_lose(duel) || leads_by(duel, 3);
+}
+
+static struct selection classifier_alone(const struct evidence *e)
+{
+    return (struct selection){ &e->plain, 0 };
+}
+
+static struct selection plain_alone(const struct evidence *e)
+{
+    return (struct selection){ &e->plain, THRESHOLD_NEVER };
+}
+
+/* Returns the most that the model gains over the classifier alone, and sets the threshold for that. With mere
+ * labels, at which the classifier is hard to beat, it must gain more than chance easily gives. */
+static size_t find_threshold(const struct evidence *e, struct selection *best)
 {
     static const float thresholds[] = { 0.3f, 0.4f, 0.5f, 0.6f, 0.7f, 0.8f, 0.9f, 0.95f, THRESHOLD_NEVER };
-    struct selection best = { 0 };
+    size_t gain = 0;
     for (size_t i = 0; i < COUNT_OF(thresholds); i++) {
-        size_t n_won = 0, n_lost = 0;
-        for (size_t j = 0; j < n; j++) {
-            bool differs =
-                classifier[j].probability < thresholds[i] && classifier[j].is_right != model[j].is_right;
-            n_won += differs && model[j].is_right;
-            n_lost += differs && !model[j].is_right;
+        struct duel duel = compare(e, (struct selection){ best->trial, thresholds[i] }, classifier_alone(e));
+        if (lead(duel) >= MIN_GAIN && (!e->are_labels || leads_by(duel, 1)) && lead(duel) > gain) {
+            best->threshold = thresholds[i];
+            gain = lead(duel);
         }
-        /* Between equals, the gain's standard deviation is the root of the number of differences. */
-        size_t gain = n_won - min_size(n_won, n_lost);
-        if (gain >= MIN_GAIN && (!are_labels || gain * gain > n_won + n_lost) && gain > best.gain)
-            best = (struct selection){ thresholds[i], gain };
     }
-    return best;
+    return gain;
+}
+
+bool selection_choose(const struct evidence *e, struct selection *selection)
+{
+    if (is_no_worse(e, classifier_alone(e), plain_alone(e)))
+        *selection = classifier_alone(e);
+    else if (is_no_worse(e, plain_alone(e), classifier_alone(e)))
+        *selection = plain_alone(e);
+    else
+        return false;
+    struct selection candidates[] = { { &e->plain, 0 }, { &e->tuned, 0 } }, simple = *selection;
+    size_t best_gain = 0;
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        size_t gain = find_threshold(e, &candidates[i]);
+        if (gain > best_gain && is_no_worse(e, candidates[i], simple)) {
+            *selection = candidates[i];
+            best_gain = gain;
+        }
+    }
+    return true;
+}
+
+bool selection_is_plain_beaten(const struct evidence *e)
+{
+    return find_threshold(e, &(struct selection){ &e->plain, 0 }) == 0 &&
+           cannot_lose(compare(e, classifier_alone(e), plain_alone(e)));
 }
 
 /* Newton's method with the curvature at its bound of 1/4, with which no step overshoots. */

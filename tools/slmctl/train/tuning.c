@@ -23,6 +23,7 @@
 #define MAX_EPOCHS 10
 #define USUAL_PASS_TOKENS 288
 #define MAX_EXAMPLE_TOKENS 1024
+#define PAIR_HEADER_BYTES 256 /* at most, in a file */
 
 struct tuner {
     struct network net;
@@ -56,6 +57,8 @@ struct tuning_plan tuning_plan(const struct model *model, const struct examples 
         size_t n_weights;
         plan.n_bytes = network_bytes(model, &plan.options, &n_weights);
         plan.n_bytes += n_weights * (2 * sizeof(float) + sizeof(uint16_t));
+        plan.n_file_bytes =
+            n_weights * sizeof(uint16_t) + (size_t)model->n_layers * LORA_DENSE * PAIR_HEADER_BYTES;
         if (plan.n_bytes <= max_bytes)
             return plan;
     }
@@ -145,7 +148,7 @@ static int take_steps(struct tuner *t, size_t n_steps, double deadline_ms, struc
         "Tuning %u of the model's %u layers with LoRA, in %zu steps (%.1f epochs). Ctrl-C ends that early.",
         t->net.model->n_layers - t->net.options.first_layer, t->net.model->n_layers, n_steps,
         (double)(n_steps * BATCH) / (double)t->n_indexes);
-    struct progress progress = progress_start("Tuning", deadline_ms);
+    struct progress progress = progress_start("Tuning", deadline_ms, false);
     double loss, mean_loss = 0;
     for (bool goes_on = true; goes_on && step < n_steps; step++) {
         double left = 1 - progress_share(&progress, (double)step / (double)n_steps);

@@ -20,8 +20,9 @@ struct tuned_pairs {
 
 struct tuning_plan {
     struct network_options options;
-    uint32_t n_epochs;      /* 0 for as many as a few minutes allow */
+    uint32_t n_epochs;      /* 0 for as many as make a fixed number of tokens */
     uint64_t n_bytes;       /* beside the model's weights */
+    uint64_t n_file_bytes;  /* that the result adds to an adapter, at most */
     const char *impediment; /* why there can be no tuning, or NULL */
 };
 
