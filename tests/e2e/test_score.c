@@ -296,8 +296,10 @@ static void test_a_spreadsheet_is_read_by_the_schemas_types(void **state)
     const char *warnings = score(config, "--task whole", "input,n,on\na,,true\nTotal,3,\n").err;
     assert_holds(warnings, "line 3 has no on");
     assert_null(strstr(warnings, "line 2"));
-    assert_holds(score(config, "--task call --json", "text,tool,n\nGo,go,9\nStay,,\n").out,
+    assert_holds(score(config, "--task call --json", "text,tool,n\nGo,Go,9\nStay,,\n").out,
                  "'cases': 2, 'right': 1");
+    assert_holds(score(config, "--task call", "text,tool,n\nGo,go,9\nTotal,,9\n").err,
+                 ":3: the row has arguments, but names no tool");
 }
 
 static void test_labels_thresholds_and_an_earlier_run(void **state)
@@ -332,6 +334,10 @@ static void test_a_conversation_may_end_with_what_is_expected(void **state)
                        "'function': {'name': 'go', 'arguments': '{\\'n\\': 9}'}}]}]}")
                      .out,
                  "'cases': 1, 'right': 1");
+    assert_holds(score(tiny_config(), "--task call --json",
+                       "{'input': [{'role': 'boss', 'content': 'Go'}], 'expected': []}")
+                     .out,
+                 "'cases': 1, 'right': 0");
 }
 
 static void test_the_history_is_scored_as_the_jobs_that_it_was(void **state)

@@ -35,8 +35,8 @@ static void note_result(struct test_case *item, enum case_kind kind, const struc
                   json_pack("{ss so}", "code", result_code_name(result->code), "message",
                             json_label(result->message)));
         item->answer = result->code == CODE_NO_SOURCES ? json_null() : NULL;
-        bool may_be_filtered =
-            result->code == CODE_BAD_REQUEST && result->request->subscriber->n_conditions > 0;
+        const struct task *subscriber = result->request->subscriber; /* none for a caller's request */
+        bool may_be_filtered = result->code == CODE_BAD_REQUEST && subscriber && subscriber->n_conditions > 0;
         if (kind == CASES_CALLS && (result->code == CODE_OUT_OF_RANGE || may_be_filtered))
             item->answer = json_array(); /* no call goes out */
         return;

@@ -132,6 +132,16 @@ static json_t *spell_label(const json_t *schema, const char *cell)
     return json_string(spelling);
 }
 
+static json_t *spell_tool(const json_t *tools, const char *cell)
+{
+    json_t *names = json_array(), *schema = json_pack("{so}", "enum", names);
+    for (size_t i = 0; schema && i < json_array_size(tools); i++)
+        json_array_append(names, json_object_get(cases_tool_at(tools, i), "name"));
+    json_t *name = spell_label(schema, cell);
+    json_decref(schema);
+    return name;
+}
+
 static bool allows(struct sheet *sheet, const json_t *schema, const char *key, json_t *value)
 {
     json_t *whole = key && value ? json_pack("{sO}", key, value) : json_incref(value);
@@ -195,7 +205,7 @@ static json_t *read_expected(struct sheet *sheet, const struct csv_row *row)
     if (settings->tools && !cell[0])
         return json_array();
     if (settings->tools) {
-        json_t *name = json_string(cell);
+        json_t *name = spell_tool(settings->tools, cell);
         const json_t *parameters = parse_tool_parameters(cases_find_tool(name, settings->tools));
         return json_pack("{so so}", "name", name, "arguments", read_fields(sheet, row, parameters));
     }
@@ -211,6 +221,16 @@ static json_t *read_expected(struct sheet *sheet, const struct csv_row *row)
     return fields;
 }
 
+/* Such a row has lost its tool, or is a total, and would teach that its input wants no call. */
+static bool has_only_arguments(const struct sheet *sheet, const struct csv_row *row)
+{
+    const struct csv_row *header = &sheet->table.rows[sheet->table.header];
+    bool has_argument = false;
+    for (size_t i = 0; i < header->n_cells; i++)
+        has_argument |= i != sheet->input && csv_cell(row, i)[0] && is_field(sheet->task, header->cells[i]);
+    return has_argument && sheet->task->settings.tools && !csv_cell(row, sheet->expected)[0];
+}
+
 json_t *sheet_read_case(struct sheet *sheet, const struct csv_row *row, struct error *err)
 {
     const char *input = csv_cell(row, sheet->input), *topic = csv_cell(row, sheet->topic);
@@ -221,6 +241,8 @@ json_t *sheet_read_case(struct sheet *sheet, const struct csv_row *row, struct e
                      "the row has more cells than the header; quote a text that holds the separator");
     else if (!input[0])
         error_format(err, ERR_INVALID, "the input is empty");
+    else if (has_only_arguments(sheet, row))
+        error_format(err, ERR_INVALID, "the row has arguments, but names no tool");
     else if (sheet->ambiguous)
         error_format(err, ERR_INVALID,
                      "%s can be read in two ways; leave out a thousands separator, or write a fourth decimal",
