@@ -1,8 +1,8 @@
 # Command to tool call: what an operator types or says becomes a call for your own code to check and carry
 # out. slmd executes nothing. A question, a prohibition, a command for later, another unit or another machine
-# should give no call. A call can still be wrong, so check each one.
+# goes to review instead, as does all that slmd is unsure of. A call can still be wrong, so check each one.
 #     slmd -c command.yaml
-#     mosquitto_sub -t 'hmi/+/call'
+#     mosquitto_sub -v -t 'hmi/+/call' -t 'hmi/+/review'
 #     mosquitto_pub -t hmi/panel1/command -m 'Run the conveyor at 750 rpm'
 #     slmctl score -c command.yaml --task command command.jsonl
 
@@ -13,36 +13,49 @@ tasks:
   command:
     subscribe: hmi/+/command
     publish: hmi/{1}/call
-    # A small model overlooks a "not" or a "tomorrow", and reads 60% as so many rpm. So it is asked only if every
-    # word belongs to one kind of command. Anything else gets no reply: add the words that your operators use.
+    # A small model overlooks a "not" or a "tomorrow", and reads 60% as so many rpm. So this task takes only
+    # sentences of a known form, and the task below all others. Add the words that your operators use.
     when:
-      payload:
-        anyOf:
-          # A speed, whose number comes last.
-          - pattern: "(?i)^((please|now|set|run|make|put|take|bring|change|adjust|turn|go|move|speed|slow|raise|\
-              increase|lower|reduce|decrease|drop|up|down|the|it|conveyor|belt|to|at|on|of)[ ,:=]+)+\
+      payload: &known
+        allOf:
+          # Its paragraphs are: polite words; a speed, a stop, a valve, a reading or a technician; polite words.
+          - pattern: "(?i)^(?!the )((please|kindly|hey|hi|ok|okay|now|just|quick|quickly|go ahead and|let['’]?s|\
+              (can|could|would|will) you|(i|we)( need| want| would like|['’]d like)( you)?( to)?)[ ,]+)*(\
+              \
+              (?=.*(rpm|speed|slow|conveyor|belt|it to))\
+              ((set|run|running|make|let|put|take|bring|get|give me|change|adjust|turn|go|move|new|the|it|\
+              (conveyor|belt)(['’]s)?|speed|rpm|to|at|on|of)[ ,:=]+|\
+              (slow|raise|increase|boost|ramp|bump|lower|reduce|decrease|drop|back|up|down|off) (?=.*to ))*\
               ([0-9]+|((a|and|one|two|three|four|five|six|seven|eight|nine|[a-z]+teen|[a-z]+ty)[ -]|\
-              hundred ?|thousand ?)+)( ?rpm)?(,? (now|please))*[.! ]*$"
-          # A stop.
-          - pattern: "(?i)^(?=.*(stop|halt|off|shut))((please|now|right now|right away|at once|immediately|stop|halt|\
-              bring|to a|turn|switch|off|shut|shut down|the|conveyor|belt)([ ,.!]+|$))+$"
-          # A valve, with its name and its state.
-          - pattern: "(?i)^(?=.*(inlet|outlet|drain))(?=.*(open|close|shut))((please|now|right now|right away|at once|\
-              immediately|i want|i need|get|set|to|open|opened|close|closed|shut|up|off|the|inlet|outlet|drain|\
-              valve)([ ,.!]+|$))+$"
-          # A reading.
-          - pattern: "(?i)^((please|now|right now|what is|what's|how (hot|warm|full|high) is|how much|do we have|\
-              read|show|check|measure|report|get|give|tell|me|us|the|it|current|tank|temperature|pressure|level|\
-              flow|rate|sensor|reading|value)([ ,.!?]+|$))+$"
-          # A technician.
-          - pattern: "(?i)^((please|now|right now|right away|at once|immediately|i need|we need|call|send|get|fetch|\
-              page|ask|for|from|a|an|the|someone|somebody|maintenance|technician|mechanic|electrician|engineer|\
-              to come|over|here|(at|to) line [0-9]+)([ ,.!]+|$))+$"
-    min_certainty: 0.6        # suits the default model; for another, read it off the table of slmctl score
+              hundred ?|thousand ?)+)( ?rpm)?( (on|for) the (conveyor|belt))?|\
+              \
+              (stop|halt|kill|pause|(shut|turn|switch) off|shut down)( it|( the| that| this)?( conveyor| belt)+)?|\
+              ((shut|turn|switch|bring) )?(the )?(conveyor |belt )+(off|stop|to a stop|to a halt)|\
+              shut( the)?( conveyor| belt)+ down|(get )?the( conveyor| belt)+ stopped|\
+              \
+              (open|close|shut)( up| off)?( the)?( tank(['’]s)?)? (inlet|outlet|drain)( valve)?( up| off)?|\
+              (set )?(inlet|outlet|drain)( valve)?[:,]?( to)? (open|close|closed|shut)|\
+              ((set|get|have) )?the (inlet|outlet|drain)( valve)?( to)? (open|opened|closed|shut)|\
+              \
+              (((what|how)( is|['’]s)?|read|show|display|check|measure|report|get|give|tell|take|see|know|let|me|us|\
+              out|on|a|the|current|liquid|tank(['’]s)?) )*(temp|temperature|pressure|level|flow)\
+              ( (rate|sensor|gauge|meter|indicator|display|reading|value|check|(of|in) the tank))*|\
+              how (hot|warm|full|high) is( it|( the)? (tank|temperature|pressure|level|flow))|\
+              how much (pressure|flow) do we have|\
+              \
+              ((call|send|get|fetch|page|ask|request|notify|alert|contact|have|need|help|me|us|in|for|from|a|an|the|\
+              someone|somebody) )*(maintenance|technician|mechanic|electrician|engineer|fitter)\
+              ( (technician|engineer|specialist|personnel|service|team|crew|\
+              (to )?come|over|down|here|(at|to) line [0-9]+))*\
+              \
+              )([ ,]+(please|thanks|thank you|for me|again|now|right now|right away|at once|immediately|asap))*[.!? ]*$"
+          # Only a request or a reading may end in a question mark.
+          - pattern: "(?i)^[^?]*$|(can|could|would|will) you|temp|pressure|level|flow|how"
+    min_certainty: 0.7        # suits the default model; for another, read it off the table of slmctl score
     review: hmi/{1}/review
-    system: You operate a conveyor belt and its inlet, outlet and drain valves.
+    system: &system You operate a conveyor belt and its inlet, outlet and drain valves.
     max_tokens: 64
-    tools:
+    tools: &tools
       - type: function
         function:
           name: set_speed
@@ -83,7 +96,7 @@ tasks:
           name: call_maintenance
           description: Ask for a technician
     # Refusals among these would teach the default model to refuse everything.
-    messages:
+    messages: &examples
       - {role: user, content: "Bring the belt to 450 rpm"}
       - {role: assistant, tool_calls: [{name: set_speed, arguments: {rpm: 450}}]}
       - {role: user, content: "Shut the outlet off"}
@@ -104,5 +117,18 @@ tasks:
       - {role: assistant, tool_calls: [{name: stop_conveyor, arguments: {}}]}
       - {role: user, content: "I want the outlet opened"}
       - {role: assistant, tool_calls: [{name: set_valve, arguments: {valve: outlet, state: open}}]}
+      - {role: user, content: "Hey, switch that belt off"}
+      - {role: assistant, tool_calls: [{name: stop_conveyor, arguments: {}}]}
       - {role: user, content: "Raise the conveyor speed to 2150 rpm"}
       - {role: assistant, tool_calls: [{name: set_speed, arguments: {rpm: 2150}}]}
+
+  # So that no sentence vanishes. The model's guess comes with the operator's words, and must not be carried
+  # out unless a person confirms it: for "Don't stop the belt", it may well be a stop.
+  unknown:
+    subscribe: hmi/+/command
+    publish: hmi/{1}/review
+    when: {payload: {not: *known}}
+    system: *system
+    max_tokens: 64
+    tools: *tools
+    messages: *examples

@@ -72,17 +72,20 @@ static void assert_call(struct rig *rig, const char *command, const char *name, 
 static void test_a_command_becomes_a_call(void **state)
 {
     struct rig *rig = start(state, "command.yaml");
-    assert_call(rig, "Increase the conveyor speed to 2400 rpm", "set_speed", "{\"rpm\": 2400}");
+    assert_call(rig, "Tell me the temperature", "read_sensor", "{\"sensor\": \"temperature\"}");
     assert_call(rig, "Show me the pressure", "read_sensor", "{\"sensor\": \"pressure\"}");
     /* A topic's results keep their order, so a call for one of these would come first. */
     struct test_client plant = client_open(&rig->broker, false, "hmi/panel1/call");
+    struct test_client person = client_open(&rig->broker, false, "hmi/panel1/review");
     static const char *const declined[] = { "Run the conveyor at 45%",  "Never run the conveyor at 900 rpm",
                                             "Set the mixer to 400 rpm", "Open the drain tomorrow",
                                             "Is the drain open?",       "Open the valve" };
     for (size_t i = 0; i < COUNT_OF(declined); i++)
         client_publish(&plant, "hmi/panel1/command", declined[i]);
-    client_publish(&plant, "hmi/panel1/command", "Increase the conveyor speed to 2400 rpm");
-    support_assert_contains(client_receive(&plant).payload, "\"rpm\": 2400");
+    client_publish(&plant, "hmi/panel1/command", "Show me the pressure");
+    support_assert_contains(client_receive(&plant).payload, "\"sensor\": \"pressure\"");
+    for (size_t i = 0; i < COUNT_OF(declined); i++)
+        support_assert_contains(client_receive(&person).payload, declined[i]);
 }
 
 static void assert_reason(struct rig *rig, const char *note, const char *reason)
