@@ -136,8 +136,10 @@ static void test_a_whole_number_is_the_same_with_a_point(void **state)
                *format = "{'input': '%d', 'expected': {'name': 'run', 'arguments': {'rpm': %s}}}\n";
     for (int i = 0; i < 20; i++)
         cases = support_format("%s%s", cases, support_format(format, i / 2, i % 2 ? "900.0" : "900"));
-    const char *err = train("command", support_scratch("point.gguf"), "", cases).err;
-    support_assert_contains(err, "Learning from 20 cases");
+    const char *err = train("command", support_scratch("point.gguf"), "",
+                            support_format("%s{'input': 'hi', 'expected': []}", cases))
+                          .err;
+    support_assert_contains(err, "Learning from 21 cases");
     assert_null(strstr(err, "contradict"));
 }
 
@@ -231,6 +233,10 @@ static void test_poor_cases_are_named(void **state)
     support_assert_contains(err, "line 2 is left out");
     support_assert_contains(err, "13 different cases are too few");
     support_assert_contains(fail_to_replace("", "", noise(9)), "9 different cases are too few to learn from");
+    cases = "";
+    for (int i = 0; i < 12; i++)
+        cases = support_format("%s{'input': '%d', 'expected': {'is': 'even'}}\n", cases, 2 * i);
+    support_assert_contains(fail_to_replace("", "", cases), "all cases expect the same answer");
 }
 
 static void test_no_model_is_overwritten(void **state)

@@ -152,6 +152,14 @@ static size_t divide(struct examples *examples)
     return n_prompts;
 }
 
+static bool has_two_answers(const struct examples *examples)
+{
+    for (size_t i = 1; i < examples->n_items; i++)
+        if (!json_equal(examples->items[i].answer, examples->items[0].answer))
+            return true;
+    return false;
+}
+
 int examples_make(struct examples *examples, const struct cases *cases, struct preparer *preparer,
                   const struct task *task, uint64_t seed, struct error *err)
 {
@@ -177,6 +185,10 @@ int examples_make(struct examples *examples, const struct cases *cases, struct p
             err, ERR_INVALID,
             "%zu different cases are too few to learn from; it takes %d, and a few hundred do well",
             n_prompts, EXAMPLES_MIN);
+    if (!has_two_answers(examples))
+        return error_set(err, ERR_INVALID,
+                         "all cases expect the same answer, which any input would then get with full "
+                         "certainty; add others");
     if (n_prompts < ADVISED_CASES)
         cli_remark("warning: %zu different cases are too few to learn much, or to tell how much; a few "
                    "hundred do well",
