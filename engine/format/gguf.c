@@ -328,6 +328,8 @@ static int open_regular_file(struct gguf *file, const char *path, struct error *
     if (!S_ISREG(status.st_mode))
         return error_set(err, ERR_INVALID, "not a regular file");
     file->file_bytes = (uint64_t)status.st_size;
+    /* Read-ahead that starts in the header goes on in small pages, which keep huge ones from the weights. */
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
     return 0;
 }
 
@@ -341,6 +343,7 @@ int gguf_open(struct gguf **out, const char *path, struct error *err)
         gguf_close(file);
         return error_prefix(err, "%s", path);
     }
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_NORMAL);
     *out = file;
     return 0;
 }
