@@ -6,6 +6,7 @@
 
 #define GROUP ((size_t)QUANT_GROUP_VALUES)
 #define CHUNK_GROUPS (MATMUL_CHUNK_COLS / GROUP)
+#define INPUT_AHEAD_BYTES 2048
 
 /* Weights come as unsigned codes that stand for code - zero. A sum of products therefore starts from minus
  * zero times the sum of the activations, which is worked out here for each zero that a format has. */
@@ -88,8 +89,14 @@ static void quantize(uint8_t *dst, size_t stride, const float *x, size_t n)
         struct input_chunk *chunk = (void *)dst;
         int32_t pairs[2 * CHUNK_GROUPS] = { 0 };
         memset(chunk->scales, 0, sizeof chunk->scales);
-        for (size_t g = 0; g < CHUNK_GROUPS && col + g * GROUP < n; g++)
+        /* Other cores have usually written the floats, and read the chunks. The next token's come next. */
+        for (size_t line = 0; line < sizeof *chunk; line += 64)
+            prefetch_to_write(dst + sizeof *chunk + line);
+        for (size_t g = 0; g < CHUNK_GROUPS && col + g * GROUP < n; g++) {
+            prefetch_near(x + col + g * GROUP, INPUT_AHEAD_BYTES);
+            prefetch_near(x + col + g * GROUP, INPUT_AHEAD_BYTES + 64);
             round_group(chunk, g, x + col + g * GROUP, &pairs[2 * g]);
+        }
         describe_groups(chunk, pairs);
     }
 }

@@ -7,6 +7,8 @@
 
 #define TILE_KEEPS_TOTALS                                                                                    \
     (VEC_REGISTERS > 16 && sizeof(dot_sums) == VEC_BYTES) /* in registers, beside its sums */
+/* With few registers, all of a slab's integer sums come first, and then all of their scales. */
+#define TILE_SCALES_LATER (VEC_REGISTERS == 16)
 
 INLINE struct line load_line(const struct line *at)
 {
@@ -23,7 +25,7 @@ INLINE void sum_lines(vfloat sums[TILE_TOKENS][TILE_VECTORS], const struct line 
 {
     FOR_TILE (t, v)
         sums[t][v] = (vfloat){ 0 };
-#pragma GCC unroll 2
+#pragma GCC unroll 8
     for (size_t i = 0; i < n_lines; i++) {
         struct line w = load_line(&lines[i]);
         FOR_TILE (t, v)
@@ -31,9 +33,15 @@ INLINE void sum_lines(vfloat sums[TILE_TOKENS][TILE_VECTORS], const struct line 
     }
 }
 
+/* Q6_K's are added up in the order in which the kernels for few tokens read them. */
+INLINE size_t nth_segment(struct block_format format, size_t i)
+{
+    return format.type == QUANT_Q6_K ? q6_k_half_group(i) : i;
+}
+
 #ifndef OWN_TILE
-INLINE void add_segment(vfloat *totals, struct block_format format, const struct strip *strip, size_t index,
-                        const struct input_chunk *x, size_t n_tokens)
+INLINE void sum_segment(dot_sums out[TILE_TOKENS][TILE_VECTORS], struct block_format format,
+                        const struct strip *strip, size_t index, const struct input_chunk *x, size_t n_tokens)
 {
     size_t n_words = GROUP / 4 / group_segments(format);
     dot_sums sums[TILE_TOKENS][TILE_VECTORS];
@@ -46,34 +54,101 @@ INLINE void add_segment(vfloat *totals, struct block_format format, const struct
         for (size_t t = 0; t < n_tokens; t++)
             dot_add(sums[t], w.v, TILE_VECTORS, x[t].words + index * n_words, i, format.is_wide);
     }
+    FOR_TILE (t, v)
+        out[t][v] = sums[t][v];
+}
+
+INLINE void scale_segment(vfloat *totals, struct block_format format, const struct strip *strip, size_t index,
+                          const struct input_chunk *x, size_t n_tokens,
+                          dot_sums sums[TILE_TOKENS][TILE_VECTORS])
+{
     struct line scales = load_line(&strip->scales[index]);
     FOR_TILE (t, v)
         totals[t * TILE_VECTORS + v] =
             segment_add(totals[t * TILE_VECTORS + v], format, &x[t], index, sums[t][v], (vfloat)scales.v[v]);
 }
+
+INLINE void add_segment(vfloat *totals, struct block_format format, const struct strip *strip, size_t index,
+                        const struct input_chunk *x, size_t n_tokens)
+{
+    dot_sums sums[TILE_TOKENS][TILE_VECTORS];
+    sum_segment(sums, format, strip, index, x, n_tokens);
+    scale_segment(totals, format, strip, index, x, n_tokens, sums);
+}
 #endif
+
+/* Or the compiler tries to keep in registers what it has stored, and spills. */
+INLINE void forget_memory(void)
+{
+    if (!TILE_KEEPS_TOTALS)
+        __asm__ volatile("" ::: "memory");
+}
 
 INLINE void add_tile(struct panel *restrict panel, struct block_format format, size_t strip, size_t token,
                      size_t n_tokens, const struct input_chunk *restrict x, size_t n_segments)
 {
     const struct strip *weights = &panel->slab[strip];
-    vfloat registers[TILE_TOKENS * TILE_VECTORS], *sums = TILE_KEEPS_TOTALS ? registers : panel->sums;
+    vfloat registers[TILE_TOKENS * TILE_VECTORS];
+    vfloat *sums = TILE_KEEPS_TOTALS || TILE_SCALES_LATER ? registers : panel->sums;
+    if (format.block_groups == CHUNK_GROUPS)
+        n_segments = CHUNK_GROUPS * group_segments(format);
+#if TILE_SCALES_LATER
+#pragma GCC unroll 1
+    for (size_t i = 0; i < n_segments; i++) {
+        prefetch_tokens(format, x, strip * n_segments + i);
+        sum_segment(panel->segment_sums[i], format, weights, i, x, n_tokens);
+    }
+    forget_memory();
+#endif
     FOR_TILE (t, v)
         sums[t * TILE_VECTORS + v] = has_factor(format) ? (vfloat){ 0 } : panel->totals[token + t][strip][v];
 #pragma GCC unroll 1
     for (size_t i = 0; i < n_segments; i++) {
-        if (!TILE_KEEPS_TOTALS)
-            __asm__ volatile("" ::: "memory"); /* or the compiler tries to keep them all the same */
+        size_t index = nth_segment(format, i);
+#if TILE_SCALES_LATER
+        scale_segment(sums, format, weights, index, x, n_tokens, panel->segment_sums[index]);
+#else
+        forget_memory();
         prefetch_tokens(format, x, strip * n_segments + i);
-        add_segment(sums, format, weights, format.type == QUANT_Q6_K ? q6_k_half_group(i) : i, x, n_tokens);
+        add_segment(sums, format, weights, index, x, n_tokens);
+#endif
     }
-    vfloat offsets[TILE_TOKENS][TILE_VECTORS];
-    if (format.has_offset)
-        sum_lines(offsets, weights->offsets, n_segments, segment_sum(format, x, 0), sizeof *x, n_tokens);
     FOR_TILE (t, v) {
         vfloat *total = &panel->totals[token + t][strip][v], sum = sums[t * TILE_VECTORS + v];
-        sum = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
-        *total = format.has_offset ? sum + offsets[t][v] : sum;
+        *total = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
+    }
+    if (!format.has_offset)
+        return;
+    vfloat offsets[TILE_TOKENS][TILE_VECTORS];
+    forget_memory();
+    sum_lines(offsets, weights->offsets, n_segments, segment_sum(format, x, 0), sizeof *x, n_tokens);
+    FOR_TILE (t, v)
+        panel->totals[token + t][strip][v] += offsets[t][v];
+}
+
+/* Another core has usually read the output last. */
+static void prefetch_outputs(const struct matmul_job *job, size_t row, size_t token, size_t n_tokens)
+{
+    for (size_t t = token; t < token + n_tokens; t++) {
+        const float *out = &job->out[t * job->out_stride + row - job->row_begin];
+        UNROLL
+        for (size_t i = 0; i < MATMUL_ROW_UNIT; i += 64 / sizeof *out)
+            prefetch_to_write(out + i);
+    }
+}
+
+static void store_tokens(const struct panel *panel, const struct matmul_job *job, size_t row, size_t token,
+                         size_t n_tokens)
+{
+    size_t n_rows = min_size(job->row_end - row, MATMUL_ROW_UNIT);
+    for (size_t t = token; t < token + n_tokens; t++) {
+        float *out = &job->out[t * job->out_stride + row - job->row_begin];
+        for (size_t i = 0; i < n_rows; i += VEC_FLOATS) {
+            vfloat total = vec_load((const float *)panel->totals[t] + i);
+            if (job->accumulate)
+                total += vec_load_some(QUANT_F32, out + i, n_rows - i);
+            vec_store_some(out + i, total, n_rows - i);
+        }
     }
 }
 
@@ -96,24 +171,6 @@ INLINE void add_tokens(struct panel *panel, struct block_format format, const st
     }
 }
 
-static void store_panel(const struct panel *panel, const struct matmul_job *job, size_t row)
-{
-    size_t n_rows = min_size(job->row_end - row, MATMUL_ROW_UNIT);
-    for (size_t t = 0; t < job->n_tokens; t++) {
-        float *out = &job->out[t * job->out_stride + row - job->row_begin];
-        UNROLL
-        for (size_t line = 0; line < MATMUL_ROW_UNIT * sizeof *out; line += 64)
-            prefetch_near(out, 6 * job->out_stride * sizeof *out +
-                                   line); /* too far apart for the processor's own */
-        for (size_t i = 0; i < n_rows; i += VEC_FLOATS) {
-            vfloat total = vec_load((const float *)panel->totals[t] + i);
-            if (job->accumulate)
-                total += vec_load_some(QUANT_F32, out + i, n_rows - i);
-            vec_store_some(out + i, total, n_rows - i);
-        }
-    }
-}
-
 INLINE void run_panel(struct block_format format, const struct matmul_job *job, size_t row)
 {
     struct panel *panel = job->scratch;
@@ -132,14 +189,23 @@ INLINE void run_panel(struct block_format format, const struct matmul_job *job, 
         if (format.is_wide && job->n_tokens >= WINOGRAD_MIN_TOKENS && PREFERS_WINOGRAD)
             token = add_winograd_tiles(job, n_strips, col, n_cols / GROUP, &next);
 #endif
-        for (; token + TILE_TOKENS <= job->n_tokens; token += TILE_TOKENS)
-            add_tokens(panel, format, job, n_strips, col, n_cols, token, TILE_TOKENS, &next);
-        for (; token + 2 <= job->n_tokens; token += 2)
-            add_tokens(panel, format, job, n_strips, col, n_cols, token, 2, &next);
-        if (token < job->n_tokens)
-            add_tokens(panel, format, job, n_strips, col, n_cols, token, 1, &next);
+        bool is_last = col + n_cols == job->w->n_cols;
+        if (is_last)
+            store_tokens(panel, job, row, 0, token);
+        for (size_t n; token < job->n_tokens; token += n) {
+            n = token + TILE_TOKENS <= job->n_tokens ? TILE_TOKENS : min_size(job->n_tokens - token, 2);
+            if (is_last)
+                prefetch_outputs(job, row, token, n);
+            if (n == TILE_TOKENS)
+                add_tokens(panel, format, job, n_strips, col, n_cols, token, TILE_TOKENS, &next);
+            else if (n == 2)
+                add_tokens(panel, format, job, n_strips, col, n_cols, token, 2, &next);
+            else
+                add_tokens(panel, format, job, n_strips, col, n_cols, token, 1, &next);
+            if (is_last)
+                store_tokens(panel, job, row, token, n);
+        }
     }
-    store_panel(panel, job, row);
 }
 
 /* A function for each format, which the compiler gets through faster than one for all. */

@@ -134,7 +134,9 @@ INLINE void run_band(struct block_format format, const struct matmul_job *job, s
     size_t n_groups = job->w->n_cols / GROUP;
     struct band band = band_at(format, job->scratch, job, row, row_step, 0, job->w->n_cols);
     band.is_straight = stays_straight(format, n_tokens);
-    struct band_sums sums = { 0 };
+    struct band_sums sums; /* not zeroed whole, which takes as long as a tenth of a short band */
+    FOR_TOKENS (t)
+        sums.unscaled[t] = sums.offsets[t] = sums.totals[t] = (vfloat){ 0 };
     const uint8_t *input = job->input;
     for (size_t g = 0; g < n_groups; g += CHUNK_GROUPS, input += job->input_stride)
         add_chunk(&sums, format, &band, (const void *)input, min_size(n_groups - g, CHUNK_GROUPS), n_tokens);

@@ -63,12 +63,12 @@ INLINE vfloat segment_add(vfloat total, struct block_format format, const struct
     vfloat x_scale = vec_splat(x->scales[group]);
 #if DOT_MULTIPLIES
     if (has_factor(format))
-        return vec_fma(vec_to_float(dot_finish_times(sums, (vbits)scale)), x_scale, total);
+        return vec_accumulate(total, vec_to_float(dot_finish_times(sums, (vbits)scale)), x_scale);
 #endif
     vint whole = dot_finish(sums, format.is_wide);
     if (DOT_BASE != 0)
         return vec_fma(vec_fma((vfloat)whole, x_scale, vec_splat(x->minus_bases[group])), scale, total);
-    return vec_fma(vec_to_float(whole) * scale, x_scale, total);
+    return vec_accumulate(total, vec_to_float(whole) * scale, x_scale);
 }
 
 /* What the offset is multiplied by. */

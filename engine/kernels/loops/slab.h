@@ -35,6 +35,7 @@ struct panel {
     struct strip slab[PANEL_STRIPS];
     vfloat totals[MATMUL_MAX_TOKENS][PANEL_STRIPS][TILE_VECTORS];
     vfloat sums[TILE_TOKENS * TILE_VECTORS]; /* of the current tile, unless it keeps them */
+    dot_sums segment_sums[2 * CHUNK_GROUPS][TILE_TOKENS][TILE_VECTORS];
     uint8_t stage[VEC_FLOATS][CHUNK_GROUPS * (2 + GROUP)];
 };
 _Static_assert(sizeof(struct panel) <= MATMUL_PANEL_BYTES, "callers provide no more");

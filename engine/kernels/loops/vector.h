@@ -208,20 +208,25 @@ INLINE void vec_store_some(float *at, vfloat v, size_t n)
     }
 }
 
-/* Prefetching never faults, so the address may lie past the end of the data. */
+/* Prefetching never faults, so the address may lie past the end of the data. The empty assembly is a side
+ * effect: gcc deletes the calls to a function that only prefetches. */
+#define PREFETCH(...)                                                                                        \
+    __builtin_prefetch(__VA_ARGS__);                                                                         \
+    __asm__ volatile("")
+
 INLINE void prefetch_near(const void *at, size_t ahead_bytes)
 {
-    __builtin_prefetch((const char *)at + ahead_bytes, 0, 3);
+    PREFETCH((const char *)at + ahead_bytes, 0, 3);
 }
 
 INLINE void prefetch_to_write(const void *at)
 {
-    __builtin_prefetch(at, 1, 3);
+    PREFETCH(at, 1, 3);
 }
 
 INLINE void prefetch_far(const void *at, size_t ahead_bytes)
 {
-    __builtin_prefetch((const char *)at + ahead_bytes, 0, 2);
+    PREFETCH((const char *)at + ahead_bytes, 0, 2);
 }
 
 #endif

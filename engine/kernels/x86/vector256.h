@@ -138,12 +138,25 @@ INLINE dot_sums dot_start(uint32_t start, bool wide)
     return _mm256_set1_epi32((int)start);
 }
 
+#if !DOT_WORDS
+/* As vec_accumulate. A first product goes to a new register, since several sums share their start. */
+INLINE __m256i add_product(__m256i sum, __m256i product, bool wide, bool is_first)
+{
+    if (wide || is_first)
+        return (__m256i)vec_pin(add_words((vbits)sum, (vbits)product, !wide));
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(product));
+    return sum;
+}
+#endif
+
 /* Pinned, so that the compiler keeps a tile's order: left alone, it regroups the sums and spills. Products
  * before additions measured 4% faster on a Zen 3 than the two in turns. */
-INLINE void add_products(dot_sums *sums, const vbits *weights, size_t n, __m256i values, bool wide)
+INLINE void add_products(dot_sums *sums, const vbits *weights, size_t n, __m256i values, bool wide,
+                         bool is_first)
 {
 #if DOT_WORDS
     (void)wide;
+    (void)is_first;
     UNROLL
     for (size_t v = 0; v < n; v++)
         sums[v] = (__m256i)vec_pin((vbits)_mm256_dpbusd_avx_epi32(sums[v], (__m256i)weights[v], values));
@@ -161,14 +174,13 @@ INLINE void add_products(dot_sums *sums, const vbits *weights, size_t n, __m256i
     }
     UNROLL
     for (size_t v = 0; v < n; v++)
-        sums[v] = (__m256i)vec_pin(
-            (vbits)(wide ? _mm256_add_epi32(sums[v], products[v]) : _mm256_add_epi16(sums[v], products[v])));
+        sums[v] = add_product(sums[v], products[v], wide, is_first);
 #endif
 }
 
 INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide)
 {
-    add_products(sums, weights, n, _mm256_set1_epi32((int)x[i]), wide);
+    add_products(sums, weights, n, _mm256_set1_epi32((int)x[i]), wide, i == 0);
 }
 
 INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide)
@@ -176,7 +188,7 @@ INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32
     __m256i values = (__m256i)lanes_repeat(x);
     UNROLL
     for (size_t i = 0; i < 4; i++)
-        add_products(&sums[i], &weights[i], 1, values, wide);
+        add_products(&sums[i], &weights[i], 1, values, wide, true);
 }
 
 INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide)
