@@ -1,4 +1,4 @@
-/* Reads the figures of a text: each number, with its sign or with the letters that make it a code. */
+/* Reads the figures of a text: each number, with its sign and unit, or the letters that make it a code. */
 #include "daemon/search/grounding.h"
 
 #include <ctype.h>
@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/util.h"
+#include "daemon/search/units.h"
 
 #define MAX_DIGITS 48
 
@@ -14,6 +15,13 @@ struct figure {
     struct slice prefix, suffix; /* of a code: the "E" and the "S" of "E-042S" */
     bool is_spaced;              /* from its prefix, which may then be just the word before */
     enum { PLUS, MINUS, EITHER } sign;
+};
+
+/* A figure of the answer. */
+struct claim {
+    struct figure figure;
+    struct unit unit;
+    bool is_unit_named; /* anywhere in the sources */
 };
 
 static bool is_digit_at(struct slice text, size_t at)
@@ -131,28 +139,60 @@ static bool supports(const struct figure *source, const struct figure *claim)
     return source->sign == claim->sign || source->sign == EITHER;
 }
 
-/* "Every three months" supports "3". */
-static bool spells_out(const char *text, const struct figure *claim)
+/* The unit of a source's number: the one after it, after the range that it begins, or at the end of its
+ * column's name, as in "Pressure (psi): 5". */
+static struct unit unit_of_source(struct slice text, const struct figure *source)
+{
+    static const char *const ranges[] = { "-", "–", "~", " - ", " – ", " to ", "...", "…", NULL };
+    static const char *const labels[] = { "): ", "]: ", ") ", "] ", NULL };
+    size_t begin = (size_t)(source->whole.text - text.text), end = begin + source->whole.n_bytes, at = end;
+    struct unit unit = unit_read(text, end);
+    struct figure next;
+    if (!unit.of && next_figure(text, &at, &next)) {
+        size_t next_begin = (size_t)(next.digits.text - text.text);
+        if (next_begin - mark_before(text, next_begin, ranges) == end)
+            unit = unit_read(text, at);
+    }
+    size_t n_label = unit.of ? 0 : mark_before(text, begin, labels), opening = begin - n_label;
+    while (n_label && opening > 0 && !strchr("([;\n", text.text[opening - 1]))
+        opening--;
+    struct unit label = n_label ? unit_read(text, opening) : unit;
+    return label.end == begin - n_label ? label : unit;
+}
+
+/* A number that has no unit in its source may take any that the sources name. */
+static bool allows_unit(struct unit source, const struct claim *claim)
+{
+    return !claim->unit.of || (source.of ? unit_agrees(source, claim->unit) : claim->is_unit_named);
+}
+
+/* "Every three months" supports "3 months". */
+static bool spells_out(const char *text, const struct claim *claim)
 {
     static const char *const names[] = { "zero",  "one",   "two",  "three", "four",   "five",  "six",
                                          "seven", "eight", "nine", "ten",   "eleven", "twelve" };
-    for (size_t i = 0; !is_code(claim) && claim->sign == PLUS && i < COUNT_OF(names); i++) {
+    const struct figure *figure = &claim->figure;
+    struct slice whole = slice_of(text);
+    for (size_t i = 0; !is_code(figure) && figure->sign == PLUS && i < COUNT_OF(names); i++) {
         char digits[4];
         snprintf(digits, sizeof digits, "%zu", i);
-        for (const char *at = text; slice_is(claim->digits, digits) && (at = strcasestr(at, names[i])); at++)
-            if ((at == text || !isalpha((unsigned char)at[-1])) &&
-                !isalpha((unsigned char)at[strlen(names[i])]))
+        for (const char *at = text; slice_is(figure->digits, digits) && (at = strcasestr(at, names[i]));
+             at++) {
+            size_t begin = (size_t)(at - text), end = begin + strlen(names[i]);
+            if (!is_letter_at(whole, begin - 1) && !is_letter_at(whole, end) &&
+                allows_unit(unit_read(whole, end), claim))
                 return true;
+        }
     }
     return false;
 }
 
-static bool has_figure(const char *text, const struct figure *claim)
+static bool has_figure(const char *text, const struct claim *claim)
 {
     struct slice whole = slice_of(text);
     struct figure source;
     for (size_t at = 0; next_figure(whole, &at, &source);)
-        if (supports(&source, claim))
+        if (supports(&source, &claim->figure) && allows_unit(unit_of_source(whole, &source), claim))
             return true;
     return spells_out(text, claim);
 }
@@ -169,19 +209,30 @@ static bool numbers_a_step(struct slice answer, const struct figure *figure, uns
            end + 2 < answer.n_bytes && strchr(".)", answer.text[end]) && answer.text[end + 1] == ' ';
 }
 
+static bool is_supported(struct claim claim, const struct passage *passages, size_t n_passages)
+{
+    for (const struct passage *p = passages; claim.unit.of && p < passages + n_passages; p++)
+        claim.is_unit_named = claim.is_unit_named || unit_is_named(slice_of(p->text), claim.unit) ||
+                              unit_is_named(slice_of(p->section), claim.unit);
+    for (const struct passage *p = passages; p < passages + n_passages; p++)
+        if (has_figure(p->text, &claim) || has_figure(p->section, &claim) || has_figure(p->document, &claim))
+            return true;
+    return false;
+}
+
 struct slice grounding_find_unsupported(struct slice answer, const struct passage *passages,
                                         size_t n_passages)
 {
-    struct figure claim;
+    struct figure figure;
     unsigned n_steps = 0;
-    for (size_t at = 0; next_figure(answer, &at, &claim);) {
-        bool is_supported = numbers_a_step(answer, &claim, n_steps);
-        n_steps += is_supported;
-        for (const struct passage *p = passages; !is_supported && p < passages + n_passages; p++)
-            is_supported = has_figure(p->text, &claim) || has_figure(p->section, &claim) ||
-                           has_figure(p->document, &claim);
-        if (!is_supported)
-            return claim.whole;
+    for (size_t at = 0; next_figure(answer, &at, &figure);) {
+        struct unit unit = is_code(&figure) ? (struct unit){ 0 } : unit_read(answer, at);
+        if (numbers_a_step(answer, &figure, n_steps))
+            n_steps++;
+        else if (!is_supported((struct claim){ .figure = figure }, passages, n_passages))
+            return figure.whole;
+        else if (unit.of && !is_supported((struct claim){ figure, unit, false }, passages, n_passages))
+            return between(answer, (size_t)(figure.whole.text - answer.text), unit.end);
     }
     return (struct slice){ "", 0 };
 }

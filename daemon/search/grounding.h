@@ -6,7 +6,7 @@
 #include "daemon/search/documents.h"
 
 /* The first number or code of the answer that no passage has, as it is written there; or an empty slice. A
- * number may be spelt otherwise, as 2,000 for 2000 or 10 for 10.0, but not have another sign. */
+ * number may be spelt otherwise, as 2,000 for 2000 or 10 for 10.0, but not have another sign or unit. */
 struct slice grounding_find_unsupported(struct slice answer, const struct passage *passages,
                                         size_t n_passages);
 /* Whether the answer repeats words that follow an English negation in a passage, and has no negation itself.

@@ -61,12 +61,47 @@ static void another_value_is_not(void **state)
         assert_string_equal(unsupported(cases[i][0], cases[i][1]), cases[i][2]);
 }
 
+static void a_unit_must_be_that_of_the_source(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        { "5 psi", "It is 5 bar.", "5 bar" },
+        { "5 psi (0.3 bar)", "5 bar", "5 bar" },
+        { "5 psi (0.3 bar)", "0.3 bar, or 5 PSI", "" },
+        { "3-5 psi, never 2 bar", "3 bar", "3 bar" },
+        { "3 to 5 psi", "at least 3 psi", "" },
+        { "Limit (bar): 2; Limit (psi): 29", "29 bar", "29 bar" },
+        { "Limit (bar): 2; Limit (psi): 29", "2 bar", "" },
+        { "Step time: 1900", "1900 microseconds", "1900 microseconds" },
+        { "Times are in nanoseconds.\nStep time: 1900", "1900 ns", "" },
+        { "It's 30", "30 s", "30 s" },
+        { "after 500 operating hours", "after 500 hours", "" },
+        { "every three months, for weeks", "Every 3 weeks.", "3 weeks" },
+        { "a 90-day warranty", "90 days", "" },
+        { "-20 °F", "-20°C", "-20°C" },
+        { "40℃", "40 degrees Celsius", "" },
+        { "20 °F", "{\"text\": \"20 \\u00b0C\"}", "20 \\u00b0C" },
+        { "20 mA", "20 A", "20 A" },
+        { "20 mW", "20 MW", "20 MW" },
+        { "50HZ, 24VDC, 10S", "50 hertz, 24 volts, 10 seconds", "" },
+        { "12 l/min", "12 litres per hour", "12 litres per hour" },
+        { "12 l/min", "12 liters per minute", "" },
+        { "45 ft lbs, 2 ft", "45 feet", "45 feet" },
+        { "45 N·m", "45 newton metres", "" },
+        { "45 Nm", "45 foot-pounds", "45 foot-pounds" },
+        { "2.5 mm^2", "2.5 mm", "2.5 mm" },
+        { "4 bolts", "4 in all, so 4 a day", "" },
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(unsupported(cases[i][0], cases[i][1]), cases[i][2]);
+}
+
 /* Each text is its own source, and is read within its bounds. */
 static void any_text_supports_itself(void **state)
 {
     (void)state;
-    static const char *const pieces[] = { "0", "7", ".",  ",",   "-", "−",  " ",
-                                          "E", "x", "\\", "\\u", "±", "\n", "000" };
+    static const char *const pieces[] = { "0",   "7", ".",  ",",   "-", "−",  " ", "E", "x",  "\\",
+                                          "\\u", "±", "\n", "000", "m", "in", "/", "(", "): " };
     uint64_t seed = 1;
     for (int round = 0; round < 2000; round++) {
         char text[256] = "", *end = text;
@@ -130,6 +165,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_spelling_is_supported),
         cmocka_unit_test(another_value_is_not),
+        cmocka_unit_test(a_unit_must_be_that_of_the_source),
         cmocka_unit_test(any_text_supports_itself),
         cmocka_unit_test(an_answer_must_keep_a_negation),
         cmocka_unit_test(a_result_is_doubtful_for_its_text_or_its_calls),
