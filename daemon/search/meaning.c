@@ -1,5 +1,6 @@
 /* The passages whose vectors are nearest join those that the words found, and the reranker reads the best of
- * both. The constants were chosen on the tuning questions in tools/manuals/, with the two MiniLM models. */
+ * both. The constants were chosen on the tuning questions in tools/manuals/, with the models that
+ * `slmctl pull` knows by name. */
 #include <math.h>
 
 #include "base/util.h"
@@ -10,11 +11,22 @@
 /* What the reranker reads for one question, and so what a search costs. More found no more passages. */
 #define MAX_RERANKED_TOKENS 2000
 #define FUSION_WEIGHT 10.0 /* of the fused score, beside the reranker's logit */
+#define COSINE_WEIGHT 10.0
 #define CODE_BONUS 3.0
 
 /* A passage that scores less would only distract the model. */
 #define MAX_BELOW_BEST 10.0   /* with a reranker */
 #define MIN_SHARE_OF_BEST 0.3 /* without */
+
+/* Bars for the fit. The reranker alone cannot tell a question in other words than the manual's from one that
+ * has no answer, so all between its bars are weak: the lower declines 4% of the questions that have an
+ * answer, and hardly any without one passes the upper. */
+struct bars {
+    double least, firm;
+};
+static const struct bars encoder_bars = { 0.35, 0.7 }, reranker_bars = { -1.5, 16 },
+                         verifier_bars = { -5, 16 };
+#define MIN_GAIN (-6.8) /* of the best score, from the verifier */
 
 #define USUAL_CONTRAST 0.32 /* where there are no vectors */
 
@@ -46,6 +58,15 @@ static double share_of_list(const struct ranking *list, int64_t passage)
         if (list->hits[i].passage == passage)
             return 1 / (FUSION_OFFSET + (double)i);
     return 0;
+}
+
+/* How far its cosine is below the best. One that is not listed counts as the last. */
+static double cosine_deficit(const struct ranking *nearest, int64_t passage)
+{
+    size_t at = 0;
+    while (at + 1 < nearest->n_hits && nearest->hits[at].passage != passage)
+        at++;
+    return nearest->hits[0].score - nearest->hits[at].score;
 }
 
 /* Reciprocal rank fusion. Meaning cannot tell one code from the next, so it brings no passage for a code. */
@@ -82,25 +103,26 @@ static int read_inputs(const struct scope *scope, struct search_models *models, 
             break;
         search_models_set_text(models, n_read, database_text(row, 0), database_text(row, 1));
         inputs[n_read] = (struct encoder_input){ question, slice_of(models->texts[n_read]) };
-        n_tokens += encoder_tokenize(models->reranker, inputs[n_read], ids);
+        n_tokens += encoder_tokenize(models->of[SEARCH_RERANKER], inputs[n_read], ids);
     }
     ranking->n_hits = n_read;
     return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(scope->db, err);
 }
 
 static int rerank(const struct scope *scope, struct search_models *models, struct slice question,
-                  struct ranking *ranking, struct error *err)
+                  const struct ranking *nearest, struct ranking *ranking, struct error *err)
 {
     struct encoder_input inputs[RANK_MAX_HITS];
     float logits[RANK_MAX_HITS];
     if (read_inputs(scope, models, question, ranking, inputs, err) < 0 ||
-        encoder_run(models->reranker, inputs, ranking->n_hits, logits, err) < 0)
+        encoder_run(models->of[SEARCH_RERANKER], inputs, ranking->n_hits, logits, err) < 0)
         return -1;
     const struct ranking fused = *ranking;
     ranking->n_hits = 0;
     for (size_t i = 0; i < fused.n_hits; i++) {
         struct hit hit = fused.hits[i];
-        hit.score = logits[i] + FUSION_WEIGHT * hit.score + (hit.has_code ? CODE_BONUS : 0);
+        hit.score = logits[i] + FUSION_WEIGHT * hit.score -
+                    COSINE_WEIGHT * cosine_deficit(nearest, hit.passage) + (hit.has_code ? CODE_BONUS : 0);
         if (isfinite(hit.score))
             ranking_add(ranking, hit);
     }
@@ -123,16 +145,25 @@ static void promote_code(struct ranking *ranking)
 }
 
 /* Each of the three signs is weak by itself. The contrast is how far the nearest vector stands out from the
- * average one, as a share of what is possible. No sign tells a question in other words than the manual's from
- * one that has no answer, so both are weak: the lower bar declines 4% of the questions that have an answer,
- * and hardly any without one passes the upper. */
-static void judge(struct ranking *ranking, double contrast, bool is_reranked)
+ * average one, as a share of what is possible. The verifier is asked only where they leave doubt. */
+static int judge(const struct scope *scope, struct search_models *models, struct slice question,
+                 double contrast, struct ranking *ranking, struct error *err)
 {
-    double fit = is_reranked ? ranking->hits[0].score + 4 * ranking->coverage + 20 * contrast
-                             : contrast + 0.3 * ranking->coverage;
-    if (fit < (is_reranked ? -1 : 0.35) && !ranking->words_suffice)
+    bool is_reranked = models->of[SEARCH_RERANKER], verifies = models->of[SEARCH_VERIFIER];
+    struct bars bars = verifies ? verifier_bars : is_reranked ? reranker_bars : encoder_bars;
+    double before = ranking->hits[0].score, gain = 0;
+    double fit =
+        is_reranked ? before + 4 * ranking->coverage + 20 * contrast : contrast + 0.3 * ranking->coverage;
+    if (verifies && fit >= bars.least && fit < bars.firm && !ranking->is_about_code) {
+        if (rank_verify(scope, models, question, ranking, err) < 0)
+            return -1;
+        promote_code(ranking);
+        gain = ranking->hits[0].score - before;
+    }
+    if ((fit < bars.least || gain < MIN_GAIN) && !ranking->words_suffice)
         ranking->n_hits = 0;
-    ranking->is_weak = fit < (is_reranked ? 16 : 0.7) && !ranking->is_about_code;
+    ranking->is_weak = fit + gain < bars.firm && !ranking->is_about_code;
+    return 0;
 }
 
 int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
@@ -146,11 +177,12 @@ int rank_by_meaning(const struct scope *scope, struct search_models *models, str
         return -1;
     fuse(ranking, &nearest);
     promote_code(ranking);
-    if (models->reranker && rerank(scope, models, question, ranking, err) < 0)
+    if (models->of[SEARCH_RERANKER] && rerank(scope, models, question, &nearest, ranking, err) < 0)
         return -1;
     promote_code(ranking);
-    judge(ranking, contrast, models->reranker != NULL);
+    if (judge(scope, models, question, contrast, ranking, err) < 0)
+        return -1;
     double best = ranking->hits[0].score;
-    ranking_cut(ranking, models->reranker ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
+    ranking_cut(ranking, models->of[SEARCH_RERANKER] ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
     return 0;
 }
