@@ -17,7 +17,7 @@
 static const char *const families[] = { "llama", "gemma3", "gemma4", "lfm3", "qwen35" };
 static const char schema[] =
     "{\"properties\": {\"level\": {\"enum\": [\"low\", \"high\"]}, \"note\": {\"type\": \"string\", "
-    "\"maxLength\": 9}, \"pump\": {\"type\": \"integer\"}}, \"required\": [\"level\", \"note\", \"pump\"]}";
+    "\"maxLength\": 9}}, \"required\": [\"level\", \"note\"]}";
 
 static struct engine_options tiny_options(const char *name)
 {
