@@ -113,19 +113,18 @@ static bool share_number(const struct code *code, const struct code *other)
     return false;
 }
 
-bool input_is_altered(const struct input *input, struct slice text, bool is_begun)
+bool input_is_altered(const struct input *input, struct slice text, bool was_copying)
 {
     struct reader reader = { .input = input };
     struct code whole = code_of(text), code;
     add_byte(&whole, ' ');
     struct code left = whole; /* of which the input's codes are struck out */
-    bool has_code = false, has_number = is_begun;
+    bool has_source = false;
     while (read_code(&reader, &code)) {
-        has_number |= share_number(&code, &whole);
-        for (const char *at = whole.text; (at = strstr(at, code.text)); at++) {
+        has_source |= was_copying || share_number(&code, &whole);
+        for (const char *at = whole.text; (at = strstr(at, code.text)); at++)
             memset(left.text + (at - whole.text), ' ', code.n_bytes);
-            has_code = true;
-        }
     }
-    return has_number && (!has_code || strpbrk(left.text, "123456789"));
+    const char *last_struck = strrchr(left.text, ' '), *zero = strchr(left.text, '0');
+    return has_source && (!last_struck || strpbrk(left.text, "123456789") || (zero && zero < last_struck));
 }

@@ -19,8 +19,8 @@ bool input_contains(const struct input *input, struct slice text);
 /* Whether the last number of an unfinished text is the start of one in a code; or without a number, whether
  * its letters are those that a code starts with. */
 bool input_is_begun(const struct input *input, struct slice text);
-/* Whether a text has a number of the input, and yet has numbers that are not in whole codes of it. Zeros may
- * be added, and a single digit is the input's only if is_begun. */
-bool input_is_altered(const struct input *input, struct slice text, bool is_begun);
+/* Whether a text comes from the input's codes, and yet has numbers that are not in whole ones; zeros may
+ * follow. It does if it shares a number of two digits or more with one, or if the model was copying. */
+bool input_is_altered(const struct input *input, struct slice text, bool was_copying);
 
 #endif

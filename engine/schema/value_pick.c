@@ -211,7 +211,8 @@ static void guide(struct constraint_step *step, float *logits, struct engine_sam
     if (id >= 0)
         take_token(step, id);
     else
-        step_fail(step, PHASE_INCOMPLETE, "the answer is nested too deeply, or has too many keys");
+        step_fail(step, PHASE_INCOMPLETE,
+                  "the answer is nested too deeply, or has too many or repeated keys");
 }
 
 void value_pick(struct constraint_step *step, float *logits)

@@ -208,8 +208,9 @@ void value_check_led_string(struct constraint_step *step)
     bool has_digit = false;
     for (size_t i = 0; i < text.n_bytes; i++)
         has_digit |= isdigit((uint8_t)text.text[i]) != 0;
-    if (has_digit ? input_is_altered(&input, text, constraint->lead.has_begun_code)
-                  : constraint->lead.has_cut_word)
+    const struct string_lead *lead = &constraint->lead;
+    if (has_digit ? input_is_altered(&input, text, lead->has_begun_code || lead->has_copied_word)
+                  : lead->has_cut_word)
         refuse(step, "the model's text does not fit the field, and would have become \"", text, "\"");
     constraint->lead = (struct string_lead){ 0 };
 }

@@ -431,6 +431,8 @@ static void a_led_string_keeps_the_codes_of_the_input(void **state)
         { "'format': 'ipv4'", "at 300.0.2.17", "300.0.2.17", "30.0.2.17", false },
         { "'format': 'time'", "at 7:15", "x", "00:15:00Z", false },
         { "'pattern': '^[0-9]{2}V$'", "at 12,5 V", "12.5V", "12V", false },
+        { "'format': 'time'", "at 25:10", "25:10", "00:25:10Z", false },
+        { tag, "order 903", "order", "P-123", false },
         { "'minLength': 5", "zip 6270", "6270", "62701", false },
         { tag, "泵p-204坏了", "p-204", "P-204", true },
         { tag, "pump 550, line 2", "550", "P-550", true },

@@ -1,7 +1,8 @@
 """How many public schemas get a valid answer from slmd, or from llama-server.
 
 DATA is the folder `data` of github.com/guidance-ai/jsonschemabench. The sample comes from the half of its
-files that slmd was not tuned on. It needs: pip install "jsonschema[format]" "paho-mqtt>=2"
+files that slmd was not tuned on, but for those of seed 17.
+It needs: pip install "jsonschema[format]" "paho-mqtt>=2"
 """
 
 import argparse
@@ -119,7 +120,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("--count", type=int, default=160)
-    parser.add_argument("--seed", type=int, default=17)
+    parser.add_argument("--seed", type=int, default=18)
     parser.add_argument("--show-schema", action="store_true", help="put the schema into the prompt too")
     parser.add_argument("--llama-server", type=Path, help="ask this program instead of slmd")
     parser.add_argument("--build", type=Path, default=Path("build"))
