@@ -4,10 +4,13 @@
 
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/utf8.h"
 #include "base/util.h"
 #include "text/toolset.h"
+
+#define MAX_INTEGER_BYTES 19 /* with the terminator, so that none overflows */
 
 #define JSON_CALLS .notation = NOTATION_JSON, .arguments_key = "arguments"
 #define GEMMA_CALLS                                                                                          \
@@ -161,6 +164,21 @@ static bool is_punctuation(char byte)
     return byte && strchr("{}[](),:=", byte);
 }
 
+/* 0042 is 42 and 900.0 is 900, as in a JSON call. False if the word is no such number. */
+static bool rewrite_integer(struct rewriter *r, struct slice word)
+{
+    char text[MAX_INTEGER_BYTES], *end;
+    if (word.n_bytes == 0 || word.n_bytes >= sizeof text)
+        return false;
+    snprintf(text, sizeof text, "%.*s", (int)word.n_bytes, word.text);
+    long long integer = strtoll(text, &end, 10);
+    if (end == text || end + (*end == '.' ? 1 + strspn(end + 1, "0") : 0) != text + word.n_bytes)
+        return false;
+    snprintf(text, sizeof text, "%lld", integer);
+    put(r, text);
+    return true;
+}
+
 /* A bare key, a number or a constant. */
 static void rewrite_word(struct rewriter *r)
 {
@@ -175,6 +193,8 @@ static void rewrite_word(struct rewriter *r)
         put_string(r, word);
         return;
     }
+    if (rewrite_integer(r, word))
+        return;
     for (size_t i = 0; i < COUNT_OF(constants); i++)
         if (slice_is(word, constants[i][0]))
             word = slice_of(constants[i][1]);

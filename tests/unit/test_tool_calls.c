@@ -622,6 +622,7 @@ static void valid_calls_in_brackets_are_written_as_the_model_wants(void **state)
           .outcome = "set_speed{'pump': 'P2', 'rpm': -5}" STOP },
         { GEMMA("call:note{data:{a b:[true,null,1.5e3]," Q "c" Q ":{}},text:" Q "a:'\\n`\n}" Q "}"),
           .outcome = "note{'data': {'a b': [true, null, 1500.0], 'c': {}}, 'text': 'a:\\'\\\\n`\\n}'}" },
+        { GEMMA_SPEED("rpm:0900") GEMMA_SPEED("rpm:900.0"), .outcome = SPEED SPEED },
         { GEMMA_PLAN("level:1,limit:null,on:false,step:{bar:2}"),
           .outcome = "plan{'level': 1, 'limit': null, 'on': false, 'step': {'bar': 2}}" },
     };
