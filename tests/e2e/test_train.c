@@ -195,6 +195,30 @@ static void test_what_was_not_judged_is_not_written(void **state)
                             "was not written: --time is too short");
 }
 
+/* The expected texts are the random model's own, which the classifier cannot foresee. */
+static void test_the_model_as_it_is_can_win_but_replaces_nothing(void **state)
+{
+    (void)state;
+    const char *adapter = support_scratch("plain.gguf"), *cases = support_scratch("plain.jsonl");
+    const char *slmctl = support_program("slmctl");
+    const char *config = daemon_configure(support_tiny_model("lfm2", "q8_0"), "tcp://127.0.0.1:1",
+                                          "tasks: {t: {schema: {type: string, pattern: '^[a-z]{8}$'}}}");
+    const char *inputs = "";
+    for (int i = 0; i < 42; i++)
+        inputs =
+            support_format("%s{'input': '%c%d', 'expected': 'abcdefgh'}\n", inputs, 'a' + i % 26, 37 * i);
+    const char *relabel = "sed -n '/\"input\"/ {s/\"expected\"/\"old\"/; s/\"answer\"/\"expected\"/p}'";
+    assert_int_equal(support_run("%s score -c %s --task t --json %s | %s >%s", slmctl, config,
+                                 write_cases(inputs), relabel, cases)
+                         .status,
+                     0);
+    const char *command = support_format("%s train -c %s --task t -o %s %s", slmctl, config, adapter, cases);
+    support_assert_contains(support_run("%s", command).out, "answers with the model as it is");
+    struct support_result again = support_run("%s", command);
+    assert_int_equal(again.status, 1);
+    support_assert_contains(again.err, "was not replaced");
+}
+
 static void test_a_full_disk_is_found_before_training(void **state)
 {
     (void)state;
@@ -256,6 +280,7 @@ int main(void)
         cmocka_unit_test(test_the_same_cases_and_seed_give_the_same_file),
         cmocka_unit_test(test_an_interrupt_ends_it_with_a_result),
         cmocka_unit_test(test_what_was_not_judged_is_not_written),
+        cmocka_unit_test(test_the_model_as_it_is_can_win_but_replaces_nothing),
         cmocka_unit_test(test_a_full_disk_is_found_before_training),
         cmocka_unit_test(test_the_epochs_can_be_chosen),
         cmocka_unit_test(test_a_family_without_tuning_gets_the_classifier),

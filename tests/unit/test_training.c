@@ -166,7 +166,8 @@ static void nothing_is_chosen_that_may_be_worse_than_a_simpler_choice(void **sta
     assert_string_equal(choose("++--++--++", "+++-++--++", ""), "plain");
     assert_string_equal(choose("--++++++++", "---", "++"), "classifier");
     assert_string_equal(choose("--++++++++", "---", "++++++++"), "tuned");
-    assert_string_equal(choose("++++------", "----++++++", "++++++----"), "tuned");
+    assert_string_equal(choose("++++------", "----++++++", "+++++++---"), "tuned");
+    assert_string_equal(choose("++++------", "----++++++", "++++++----"), "plain");
     assert_string_equal(choose("++++------", "+---++++++", "++++++----"), "plain");
 }
 

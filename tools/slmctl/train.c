@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "cli.h"
 #include "daemon/util/units.h"
@@ -371,6 +372,20 @@ static void print_outcome(const struct training *t, const struct trial *trial)
         printf(" answers with %s.\n", content->classifier ? "the classifier" : model);
 }
 
+/* An adapter that only calibrates the model is no reason to lose one that has learned the task. */
+static int spare_earlier(const struct training *t, struct error *err)
+{
+    struct stat earlier;
+    if (t->content.classifier || t->content.pairs || stat(t->output.name, &earlier) != 0 ||
+        earlier.st_size == 0)
+        return 0;
+    return error_set(
+        err, ERR_INVALID,
+        "%s was not replaced: nothing that was learned beats the model as it is, which gets %zu of %zu right",
+        t->output.name, verdicts_count_right(t->evidence.plain.verdicts, t->evidence.plain.n_verdicts),
+        t->evidence.plain.n_verdicts);
+}
+
 static int train(struct training *t, const struct arguments *a, struct error *err)
 {
     const char *const inputs[] = { a->cases_path, t->config->model.path };
@@ -383,7 +398,7 @@ static int train(struct training *t, const struct arguments *a, struct error *er
     if (plan_memory(t, a->n_epochs, err) || learn(t, err))
         return -1;
     const struct trial *trial = choose(t);
-    if (adapter_file_commit(&t->output, &t->content, err))
+    if (spare_earlier(t, err) || adapter_file_commit(&t->output, &t->content, err))
         return -1;
     print_outcome(t, trial);
     return 0;

@@ -95,7 +95,8 @@ bool selection_choose(const struct evidence *e, struct selection *selection)
     size_t best_gain = 0;
     for (size_t i = 0; i < COUNT_OF(candidates); i++) {
         size_t gain = find_threshold(e, &candidates[i]);
-        if (gain > best_gain && is_no_worse(e, candidates[i], simple)) {
+        if (gain > best_gain && lead(compare(e, candidates[i], simple)) > 0 &&
+            is_no_worse(e, candidates[i], simple)) {
             *selection = candidates[i];
             best_gain = gain;
         }
