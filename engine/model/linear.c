@@ -138,8 +138,7 @@ void linear_apply(struct pass_thread *thread, const struct token_batch *batch, c
         in.normed = thread->normed;
         in.quantized = thread->quantized;
     }
-    in.lora = (struct lora_input){ thread, batch, input_floats(&in), !is_prepared && batch->tokens[0].lora };
-    lora_prefetch_down(&in.lora, linears, n_linears);
+    in.lora = lora_begin(thread, batch, input_floats(&in), !is_prepared, linears, n_linears);
     if (is_prepared)
         prepare_batch(thread, &in, linears, n_linears);
 
