@@ -9,7 +9,7 @@ isa_avx512 = $(isa_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 isa_avx512_vnni = $(isa_avx512) -mavx512vnni
 else ifneq ($(filter aarch64%,$(TARGET)),)
 # Cores that run in order need their instructions scheduled, and the others do not mind.
-isa_neon = -mtune=cortex-a53 -fschedule-insns -fsched-pressure
+isa_neon = -mtune=cortex-a53 -fschedule-insns -fsched-pressure -fno-auto-inc-dec
 isa_dotprod = $(isa_neon) -march=armv8.2-a+dotprod
 isa_i8mm = $(isa_dotprod)+i8mm
 endif

@@ -7,6 +7,8 @@
 #ifndef SLM_KERNELS_ARM_TILE_H
 #define SLM_KERNELS_ARM_TILE_H
 
+#include "kernels/arm/ordered.h"
+
 /* smmla takes eight columns of two rows, so a pair of words becomes rows 0 and 1, and then rows 2 and 3. No
  * scale has so many bits that its product with FLOAT_BASE is rounded. */
 INLINE void arrange_piece(struct piece *piece, struct block_format format, vbits *minus_base)
@@ -20,21 +22,6 @@ INLINE void arrange_piece(struct piece *piece, struct block_format format, vbits
     }
     if (format.has_halves || piece->half == 1)
         *minus_base = (vbits)(piece->scale * -FLOAT_BASE);
-}
-
-/* A load that the compiler neither moves, nor replaces with a copy, nor pairs with another. */
-INLINE vbits load_here(const void *at)
-{
-    vbits v;
-    __asm__ volatile("ldr %q0, %1" : "=w"(v) : "m"(*(const vbits *)at));
-    return v;
-}
-
-/* In this place among the loads. */
-INLINE vbits keep_here(vbits v)
-{
-    __asm__ volatile("" : "+w"(v));
-    return v;
 }
 
 /* smmla takes tokens in pairs. This turns their values into the first eight columns of both and the last
@@ -56,11 +43,12 @@ INLINE void add_weights(vbits sums[TILE_TOKENS], vbits weights, const vbits valu
     UNROLL
     for (size_t t = 0; t < n_tokens; t++) {
 #if DOT_MATRICES
-        int8x16_t pair = (int8x16_t)values[t / 2 * 2 + i / 2];
         if (t % 2 == i % 2)
-            sums[t] = keep_here((vbits)vmmlaq_s32((dot_sums)sums[t], pair, (int8x16_t)weights));
+            sums[t] = UPDATED(sums[t], "smmla %0.4s, %1.16b, %2.16b", values[t / 2 * 2 + i / 2], weights);
 #else
-        sums[t] = keep_here((vbits)dot_word((dot_sums)sums[t], weights, values[t], i));
+        /* gcc copies no register with this mixture of the two forms, and several with either alone. */
+        sums[t] = i == 3 ? vec_pin((vbits)dot_word((dot_sums)sums[t], weights, values[t], i))
+                         : UPDATED_BY_WORD(sums[t], "sdot %0.4s, %1.16b, %2.4b", weights, values[t], i);
 #endif
     }
 }
@@ -74,7 +62,7 @@ INLINE void sum_segment(vbits sums[TILE_VECTORS][TILE_TOKENS], const struct line
     vbits values[TILE_TOKENS], weights = load_here(next++), ahead = load_here(next++);
     UNROLL
     for (size_t i = 0; i < TILE_VECTORS * n_sums; i++)
-        sums[i / n_sums][i % n_sums] = load_here(&base);
+        sums[i / n_sums][i % n_sums] = load_here(hide_address(&base));
     UNROLL
     for (size_t i = 0; i < n_lines; i++) {
         if (i % 4 == 0) {
@@ -90,6 +78,26 @@ INLINE void sum_segment(vbits sums[TILE_VECTORS][TILE_TOKENS], const struct line
             if (i * TILE_VECTORS + v + 2 < n_lines * TILE_VECTORS)
                 ahead = load_here(next++);
         }
+    }
+}
+
+/* The sums of n_lines of floats, each times the next float of each token. */
+INLINE void sum_lines(vfloat sums[TILE_TOKENS][TILE_VECTORS], const struct line *lines, size_t n_lines,
+                      const float *x, size_t stride, size_t n_tokens)
+{
+    FOR_TILE (t, v)
+        sums[t][v] = (vfloat)load_word_here(zero_word());
+#pragma GCC unroll 8
+    for (size_t i = 0; i < n_lines; i++) {
+        vbits weights[TILE_VECTORS], factors[TILE_TOKENS];
+        UNROLL
+        for (size_t v = 0; v < TILE_VECTORS; v++)
+            weights[v] = load_here(&lines[i].v[v]);
+        UNROLL
+        for (size_t t = 0; t < n_tokens; t++)
+            factors[t] = load_word_here(&x[t * stride / sizeof *x + i]);
+        FOR_TILE (t, v)
+            sums[t][v] = add_times_word(sums[t][v], weights[v], factors[t], 0);
     }
 }
 

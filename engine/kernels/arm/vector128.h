@@ -13,6 +13,8 @@
 #define WIDE_ZERO 0
 #define DOT_BASE 0
 #define BYTE_FIELDS
+#define OWN_STRIP "kernels/arm/strip.h"
+#define OWN_ROW "kernels/arm/row.h"
 #if DOT_WORDS
 #define OWN_TILE "kernels/arm/tile.h"
 typedef int32x4_t dot_sums;
@@ -115,6 +117,11 @@ INLINE vbits vec_insert_bits(vbits v, vbits bits, uint32_t mask)
     return vbslq_u32(vdupq_n_u32(mask), bits, v);
 }
 
+INLINE vfloat vec_from_top_bytes(vint v)
+{
+    return vcvtq_n_f32_s32(v, 24);
+}
+
 #if DOT_WORDS
 INLINE dot_sums dot_start(uint32_t start, bool wide)
 {
@@ -137,18 +144,6 @@ INLINE dot_sums add_word(dot_sums sums, vbits weights, const uint32_t *x, size_t
 {
     (void)wide;
     return dot_word(sums, weights, vld1q_u32(x + i / 4 * 4), i % 4);
-}
-
-INLINE dot_sums add_lane(dot_sums sums, int8x16_t weights, int8x16_t values, bool wide)
-{
-    (void)wide;
-    return vdotq_s32(sums, weights, values);
-}
-
-INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide)
-{
-    (void)wide;
-    return start + vpaddq_s32(vpaddq_s32(sums[0], sums[1]), vpaddq_s32(sums[2], sums[3]));
 }
 
 INLINE vint dot_finish(dot_sums sums, bool wide)
@@ -177,32 +172,6 @@ INLINE dot_sums add_word(dot_sums sums, vbits weights, const uint32_t *x, size_t
     return sums;
 }
 
-/* All 16 weights are one row's, so `low` alone takes the products. */
-INLINE dot_sums add_lane(dot_sums sums, int8x16_t weights, int8x16_t values, bool wide)
-{
-    int8x8_t low_weights = vget_low_s8(weights), low_values = vget_low_s8(values);
-    if (wide) /* with values from -127, two products fit in 16 bits */
-        sums.low = (int16x8_t)vpadalq_s16((int32x4_t)sums.low,
-                                          vmlal_high_s8(vmull_s8(low_weights, low_values), weights, values));
-    else
-        sums.low = vmlal_high_s8(vmlal_s8(sums.low, low_weights, low_values), weights, values);
-    return sums;
-}
-
-INLINE int16x8_t merge_rows(int16x8_t a, int16x8_t b, bool wide)
-{
-    if (wide)
-        return (int16x8_t)vpaddq_s32((int32x4_t)a, (int32x4_t)b);
-    return vaddq_s16((int16x8_t)vzip1q_s64((int64x2_t)a, (int64x2_t)b),
-                     (int16x8_t)vzip2q_s64((int64x2_t)a, (int64x2_t)b));
-}
-
-INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide)
-{
-    return (dot_sums){ merge_rows(sums[0].low, sums[1].low, wide), merge_rows(sums[2].low, sums[3].low, wide),
-                       start.start };
-}
-
 INLINE vint dot_finish(dot_sums sums, bool wide)
 {
     if (wide)
@@ -217,13 +186,6 @@ INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32
     UNROLL
     for (size_t v = 0; v < n; v++)
         sums[v] = add_word(sums[v], weights[v], x, i, wide);
-}
-
-INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide)
-{
-    UNROLL
-    for (size_t i = 0; i < 4; i++)
-        sums[i] = add_lane(sums[i], (int8x16_t)weights[i], (int8x16_t)vld1q_u32(x), wide);
 }
 
 INLINE vbits lanes_repeat(const void *at)

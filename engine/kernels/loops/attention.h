@@ -15,6 +15,10 @@
 /* With 16-byte vectors, converting halves takes as long as multiplying them by several queries. */
 #define MAX_QUERIES_IN_PLACE (VEC_BYTES == 16 ? 4 : 24)
 
+#ifdef OWN_STRIP
+#include OWN_STRIP
+#endif
+
 /* Adds n_rows rows, each times the next factor of every query. */
 INLINE void add_rows(struct attention_tile *tile, vfloat sums[][MAX_VECTORS], struct strip_shape shape,
                      struct row_run run, size_t n_rows, const float *const *factors, size_t first_factor)
@@ -25,6 +29,12 @@ INLINE void add_rows(struct attention_tile *tile, vfloat sums[][MAX_VECTORS], st
         tile->n_fetched += n_rows * step;
     else
         fetch_for_rows(tile, n_rows);
+#ifdef OWN_STRIP
+    for (; !in_place && i + 4 <= n_rows; i += 4)
+        add_four_rows(sums, shape, &run, factors, first_factor + i);
+    if (i == n_rows)
+        return;
+#endif
     do {
         if (in_place)
             fetch_ahead(tile, n_fetched + i * step);

@@ -129,10 +129,21 @@ INLINE vbits pick_byte(vbits v, size_t i, uint32_t pattern)
     return lanes_shuffle(v, (((vbits)vec_indexes() % 4 * 4 + (uint32_t)i) * 0x01010101) | pattern);
 }
 
-/* The signed byte i of 16, times 2^24. */
+#ifdef BYTE_FIELDS
+#define BYTE_UNIT 1.0f
+#else
+#define BYTE_UNIT 0x1p-24f
+#endif
+
+/* The signed byte i of 16, over BYTE_UNIT. */
 INLINE vfloat scale_byte(const vbits bytes[4], size_t i)
 {
-    return vec_to_float((vint)pick_byte(bytes[i / 4], i % 4, 0x00808080));
+    vint top = (vint)pick_byte(bytes[i / 4], i % 4, 0x00808080);
+#ifdef BYTE_FIELDS
+    return vec_from_top_bytes(top);
+#else
+    return vec_to_float(top);
+#endif
 }
 
 /* The scale of a large block's piece: as a float, or the byte times 2^8 in both halves of each word. */
@@ -233,8 +244,8 @@ INLINE void read_q4_k_scales(struct block *block, const struct band *band)
 {
     vbits head[4];
     load_words(head, band, 0);
-    block->d = vec_from_halves(head[0]) * 0x1p-24f;
-    block->dmin = vec_from_halves(head[0] >> 16) * -0x1p-24f;
+    block->d = vec_from_halves(head[0]) * BYTE_UNIT;
+    block->dmin = vec_from_halves(head[0] >> 16) * -BYTE_UNIT;
     UNROLL
     for (size_t j = 0; j < 2; j++) {
         vbits *bytes = j == 0 ? block->scale_bytes : block->minimum_bytes;
@@ -248,8 +259,6 @@ INLINE void read_q4_k_scales(struct block *block, const struct band *band)
 INLINE struct piece q4_k_piece(struct block *block, struct block_format format, const struct band *band,
                                size_t group, size_t half)
 {
-    if (group == 0 && half == 0)
-        read_q4_k_scales(block, band);
     if (group % 2 == 0)
         load_codes(block->words[half], band, format.block_bytes - 128 + 16 * (group + half));
     if (group == 0 && format.type == QUANT_Q5_K)
@@ -279,14 +288,16 @@ INLINE size_t q6_k_half_group(size_t piece)
     return order[piece];
 }
 
+INLINE void read_q6_k_scales(struct block *block, const struct band *band)
+{
+    block->d = load_half(band, 208) * BYTE_UNIT;
+    load_words(block->scale_bytes, band, 192);
+}
+
 INLINE struct piece q6_k_piece(struct block *block, struct block_format format, const struct band *band,
                                size_t index)
 {
     size_t half_group = q6_k_half_group(index), quarter = half_group / 2 % 4;
-    if (index == 0) {
-        block->d = load_half(band, 208) * 0x1p-24f;
-        load_words(block->scale_bytes, band, 192);
-    }
     if (index % 2 == 0)
         load_codes(block->words[0], band, 64 * (half_group / 8) + 16 * (half_group % 4));
     if (index % 4 == 0)
@@ -301,22 +312,24 @@ INLINE struct piece q6_k_piece(struct block *block, struct block_format format, 
 
 /* Q2_K: 16 bytes of scales and minimums as nibbles, 32 bytes of two-bit fields for each four groups, and two
  * F16 factors. */
+INLINE void read_q2_k_scales(struct block *block, const struct band *band)
+{
+    vbits bytes[4];
+    load_words(bytes, band, 68);
+    block->d = vec_from_halves(bytes[3]) * BYTE_UNIT;
+    block->dmin = vec_from_halves(bytes[3] >> 16) * -BYTE_UNIT;
+    load_words(bytes, band, 0);
+    UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        block->scale_bytes[i] = byte_field(bytes[i], 0, 4, 0);
+        block->minimum_bytes[i] = byte_field(bytes[i], 4, 4, 0);
+    }
+}
+
 INLINE struct piece q2_k_piece(struct block *block, struct block_format format, const struct band *band,
                                size_t group, size_t half)
 {
     size_t index = 2 * group + half;
-    if (index == 0) {
-        vbits bytes[4];
-        load_words(bytes, band, 68);
-        block->d = vec_from_halves(bytes[3]) * 0x1p-24f;
-        block->dmin = vec_from_halves(bytes[3] >> 16) * -0x1p-24f;
-        load_words(bytes, band, 0);
-        UNROLL
-        for (size_t i = 0; i < 4; i++) {
-            block->scale_bytes[i] = byte_field(bytes[i], 0, 4, 0);
-            block->minimum_bytes[i] = byte_field(bytes[i], 4, 4, 0);
-        }
-    }
     if (group % 4 == 0)
         load_codes(block->words[half], band, 16 + 8 * group + 16 * half);
     struct piece piece = { group, half, .scale = piece_scale(block, format, index),
@@ -329,19 +342,20 @@ INLINE struct piece q2_k_piece(struct block *block, struct block_format format, 
 
 /* Q3_K: 32 bytes of third bits as in Q5_K, two-bit fields as in Q2_K, 16 scales of 6 bits, and an F16 factor.
  * Here the codes are times 8, for Q6_K's zero, and the scales times 4, to be signed bytes. */
+INLINE void read_q3_k_scales(struct block *block, const struct band *band)
+{
+    vbits bytes[4];
+    load_words(bytes, band, 92);
+    block->d = load_half(band, 108) * (BYTE_UNIT / 32);
+    UNROLL
+    for (size_t i = 0; i < 4; i++)
+        block->scale_bytes[i] =
+            (byte_field(bytes[1 + i % 2], i / 2 * 4, 4, 2) | byte_field(bytes[3], 2 * i, 2, 6)) ^ 0x80808080;
+}
+
 INLINE struct piece q3_k_piece(struct block *block, struct block_format format, const struct band *band,
                                size_t group, size_t half)
 {
-    if (group == 0 && half == 0) {
-        vbits bytes[4];
-        load_words(bytes, band, 92);
-        block->d = load_half(band, 108) * 0x1p-29f;
-        UNROLL
-        for (size_t i = 0; i < 4; i++)
-            block->scale_bytes[i] =
-                (byte_field(bytes[1 + i % 2], i / 2 * 4, 4, 2) | byte_field(bytes[3], 2 * i, 2, 6)) ^
-                0x80808080;
-    }
     if (group == 0)
         load_codes(block->high_bits[half], band, 16 * half);
     if (group % 4 == 0)
@@ -356,20 +370,22 @@ INLINE struct piece q3_k_piece(struct block *block, struct block_format format, 
 
 /* IQ4_XS: an F16 factor, the top two bits of 8 scales, their nibbles, and each group's nibbles as in IQ4_NL.
  * The scales, times 4, go to one word for the even groups and one for the odd. */
+INLINE void read_iq4_xs_scales(struct block *block, const struct band *band)
+{
+    vbits head[4];
+    load_words(head, band, 0);
+    block->d = vec_from_halves(head[0]) * (BYTE_UNIT / 4);
+    vbits spread = pick_byte(head[0], 2, 0x80808000) | pick_byte(head[0], 3, 0x80008080);
+    vbits top_bits = byte_field(spread, 0, 4, 0) | byte_field(spread, 4, 4, 0) << 8;
+    UNROLL
+    for (size_t i = 0; i < 2; i++)
+        block->scale_bytes[i] =
+            (byte_field(head[1], 4 * i, 4, 2) | byte_field(top_bits, 2 * i, 2, 6)) ^ 0x80808080;
+}
+
 INLINE struct piece iq4_xs_piece(struct block *block, struct block_format format, const struct band *band,
                                  size_t group, size_t half)
 {
-    if (group == 0 && half == 0) {
-        vbits head[4];
-        load_words(head, band, 0);
-        block->d = vec_from_halves(head[0]) * 0x1p-26f;
-        vbits spread = pick_byte(head[0], 2, 0x80808000) | pick_byte(head[0], 3, 0x80008080);
-        vbits top_bits = byte_field(spread, 0, 4, 0) | byte_field(spread, 4, 4, 0) << 8;
-        UNROLL
-        for (size_t i = 0; i < 2; i++)
-            block->scale_bytes[i] =
-                (byte_field(head[1], 4 * i, 4, 2) | byte_field(top_bits, 2 * i, 2, 6)) ^ 0x80808080;
-    }
     if (half == 0)
         load_codes(block->words[0], band, 8 + 16 * group);
     struct piece piece = { group, half, .scale = piece_scale(block, format, group % 2 * 4 + group / 2) };
@@ -379,10 +395,27 @@ INLINE struct piece iq4_xs_piece(struct block *block, struct block_format format
     return piece;
 }
 
+/* What the pieces of a large block share. */
+INLINE void read_scales(struct block *block, struct block_format format, const struct band *band)
+{
+    if (format.type == QUANT_Q2_K)
+        read_q2_k_scales(block, band);
+    else if (format.type == QUANT_Q3_K)
+        read_q3_k_scales(block, band);
+    else if (format.type == QUANT_Q4_K || format.type == QUANT_Q5_K)
+        read_q4_k_scales(block, band);
+    else if (format.type == QUANT_Q6_K)
+        read_q6_k_scales(block, band);
+    else if (format.type == QUANT_IQ4_XS)
+        read_iq4_xs_scales(block, band);
+}
+
 /* Piece i of the block at `band`, after the pieces before it. i is a constant. */
 INLINE struct piece read_piece(struct block *block, struct block_format format, const struct band *band,
                                size_t i)
 {
+    if (i == 0)
+        read_scales(block, format, band);
     switch (format.type) {
     case QUANT_Q8_0:
         return q8_0_piece(band, i);

@@ -7,9 +7,16 @@
 
 #define TILE_KEEPS_TOTALS                                                                                    \
     (VEC_REGISTERS > 16 && sizeof(dot_sums) == VEC_BYTES) /* in registers, beside its sums */
+#ifdef OWN_TILE
+/* The totals wait for the offsets, as gcc drops no store that comes before assembly with a load. */
+#define TILE_STORES_ONCE true
+#else
+#define TILE_STORES_ONCE false
+#endif
 /* With few registers, all of a slab's integer sums come first, and then all of their scales. */
 #define TILE_SCALES_LATER (VEC_REGISTERS == 16)
 
+#ifndef OWN_TILE
 INLINE struct line load_line(const struct line *at)
 {
     struct line line;
@@ -33,13 +40,6 @@ INLINE void sum_lines(vfloat sums[TILE_TOKENS][TILE_VECTORS], const struct line 
     }
 }
 
-/* Q6_K's are added up in the order in which the kernels for few tokens read them. */
-INLINE size_t nth_segment(struct block_format format, size_t i)
-{
-    return format.type == QUANT_Q6_K ? q6_k_half_group(i) : i;
-}
-
-#ifndef OWN_TILE
 INLINE void sum_segment(dot_sums out[TILE_TOKENS][TILE_VECTORS], struct block_format format,
                         const struct strip *strip, size_t index, const struct input_chunk *x, size_t n_tokens)
 {
@@ -115,15 +115,18 @@ INLINE void add_tile(struct panel *restrict panel, struct block_format format, s
     }
     FOR_TILE (t, v) {
         vfloat *total = &panel->totals[token + t][strip][v], sum = sums[t * TILE_VECTORS + v];
-        *total = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
+        if (!format.has_offset || !TILE_STORES_ONCE)
+            *total = has_factor(format) ? vec_fma(sum, (vfloat)weights->factors.v[v], *total) : sum;
     }
     if (!format.has_offset)
         return;
     vfloat offsets[TILE_TOKENS][TILE_VECTORS];
     forget_memory();
     sum_lines(offsets, weights->offsets, n_segments, segment_sum(format, x, 0), sizeof *x, n_tokens);
-    FOR_TILE (t, v)
-        panel->totals[token + t][strip][v] += offsets[t][v];
+    FOR_TILE (t, v) {
+        vfloat *total = &panel->totals[token + t][strip][v];
+        *total = (TILE_STORES_ONCE ? sums[t * TILE_VECTORS + v] : *total) + offsets[t][v];
+    }
 }
 
 /* Another core has usually read the output last. */
@@ -141,11 +144,20 @@ static void store_tokens(const struct panel *panel, const struct matmul_job *job
                          size_t n_tokens)
 {
     size_t n_rows = min_size(job->row_end - row, MATMUL_ROW_UNIT);
+    bool accumulate = job->accumulate;
     for (size_t t = token; t < token + n_tokens; t++) {
         float *out = &job->out[t * job->out_stride + row - job->row_begin];
+        const float *totals = (const float *)panel->totals[t];
+        if (n_rows == MATMUL_ROW_UNIT) {
+            UNROLL
+            for (size_t i = 0; i < MATMUL_ROW_UNIT; i += VEC_FLOATS)
+                vec_store(out + i,
+                          accumulate ? vec_load(totals + i) + vec_load(out + i) : vec_load(totals + i));
+            continue;
+        }
         for (size_t i = 0; i < n_rows; i += VEC_FLOATS) {
-            vfloat total = vec_load((const float *)panel->totals[t] + i);
-            if (job->accumulate)
+            vfloat total = vec_load(totals + i);
+            if (accumulate)
                 total += vec_load_some(QUANT_F32, out + i, n_rows - i);
             vec_store_some(out + i, total, n_rows - i);
         }

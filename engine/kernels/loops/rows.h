@@ -22,6 +22,10 @@ struct band_sums {
     vfloat totals[ROWS_MAX_TOKENS];
 };
 
+#ifdef OWN_ROW
+#include OWN_ROW
+#endif
+
 /* For one token it takes fewer instructions to transpose the sums of a group than its codes. */
 INLINE bool stays_straight(struct block_format format, size_t n_tokens)
 {
@@ -36,12 +40,14 @@ INLINE void add_piece(struct band_sums *sums, struct block_format format, struct
     bool begins = format.has_halves || w.half == 0, ends = format.has_halves || w.half == 1;
     dot_sums *open = sums->open;
     if (stays_straight(format, n_tokens)) {
+#ifndef OWN_ROW
         UNROLL
         for (size_t i = 0; begins && i < 4; i++)
             open[i] = dot_start(0, format.is_wide);
         dot_add_lanes(open, w.codes, x->words + word, format.is_wide);
         if (ends)
             open[0] = dot_merge(segment_start(format, x, segment), open, format.is_wide);
+#endif
     } else {
         if (begins)
             FOR_TOKENS (t)
@@ -111,6 +117,12 @@ INLINE void store_band(const struct matmul_job *job, size_t token, size_t row, s
 INLINE void add_chunk(struct band_sums *sums, struct block_format format, struct band *band,
                       const struct input_chunk *x, size_t n_groups, size_t n_tokens)
 {
+#ifdef OWN_ROW
+    if (n_tokens == 1) {
+        sums->totals[0] = add_for_one(sums->totals[0], format, band, x, n_groups);
+        return;
+    }
+#endif
     bool is_short = format.block_bytes <= 32 || VEC_BYTES == 16; /* the code for a block */
     if (format.block_groups > 1 || (n_tokens == 1 && is_short && n_groups == CHUNK_GROUPS)) {
         UNROLL

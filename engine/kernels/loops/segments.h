@@ -17,6 +17,12 @@ INLINE size_t segment_of(struct block_format format, size_t group, size_t half)
     return format.has_halves ? 2 * group + half : group;
 }
 
+/* Q6_K's are added up in the order in which q6_k_piece reads them. */
+INLINE size_t nth_segment(struct block_format format, size_t i)
+{
+    return format.type == QUANT_Q6_K ? q6_k_half_group(i) : i;
+}
+
 /* Rows past the end of the job repeat its last one. */
 INLINE const uint8_t *job_row(const struct matmul_job *job, size_t row)
 {

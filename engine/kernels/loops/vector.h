@@ -13,8 +13,9 @@
  *   DOT_BASE                     0, or FLOAT_BASE where that saves an instruction
  *   PREFERS_WINOGRAD             optional: whether this processor gains by loops/winograd.h
  *   ATTENDS_IN_PAIRS             optional: add_pair_products beats the same work in floats
- *   OWN_TILE                     optional: a header with the level's own arrange_piece and add_segment
- *   BYTE_FIELDS                  optional: single instructions shift bytes and do vec_insert_bits
+ *   OWN_TILE, OWN_ROW, OWN_STRIP optional: headers with the level's own inner loops, for panels.h, rows.h
+ *                                and attention.h
+ *   BYTE_FIELDS                  optional: single instructions shift bytes, and do this name's primitives
  *   dot_sums                     the type of unfinished sums */
 #ifndef SLM_KERNELS_LOOPS_VECTOR_H
 #define SLM_KERNELS_LOOPS_VECTOR_H
@@ -70,6 +71,7 @@ INLINE vbits vec_pin(vbits v);
 INLINE vbits vec_flag_bytes(vbits v, vbits bits, size_t nibble);
 #ifdef BYTE_FIELDS
 INLINE vbits vec_insert_bits(vbits v, vbits bits, uint32_t mask);
+INLINE vfloat vec_from_top_bytes(vint v); /* v / 2^24 */
 #endif
 #ifdef ATTENDS_IN_PAIRS
 /* Each word of n rows holds two 16-bit integers. Adds their products with those of `pair` to that word of
@@ -84,10 +86,12 @@ INLINE vfloat vec_sqrt(vfloat v);
  * `start` then holds both starting values. Centred, a segment's sum is at most 16 * 16 * 127 = 32512. */
 INLINE dot_sums dot_start(uint32_t start, bool wide);
 INLINE void dot_add(dot_sums *sums, const vbits *weights, size_t n, const uint32_t *x, size_t i, bool wide);
+#ifndef OWN_ROW
 /* The same for four vectors, where each lane has 16 weights of one row, and x has their 16 values. */
 INLINE void dot_add_lanes(dot_sums sums[4], const vbits weights[4], const uint32_t *x, bool wide);
 /* Adds all of a lane of sums[i], which started from 0, to word i of that lane of `start`. */
 INLINE dot_sums dot_merge(dot_sums start, const dot_sums sums[4], bool wide);
+#endif
 INLINE vint dot_finish(dot_sums sums, bool wide);
 #if DOT_MULTIPLIES
 /* Narrow sums, times the integer that is in both halves of each word. 2 * 32512 * 32768 fits. */
