@@ -18,7 +18,7 @@ struct engine_prepared {
     enum tool_choice tool_choice;
     bool is_single_call;
 
-    /* A schema without a constraint is that of tools whose calls are only validated. */
+    /* A schema without a constraint is that of tools whose tool_choice is none. */
     bool has_schema, is_constrained;
     struct constraint_rules rules; /* its schema is NULL; only `thinking` is set without a constraint */
     size_t n_fallback_bytes; /* of a second packed schema, for an answer that calls none of the tools; or 0 */

@@ -226,10 +226,11 @@ static void guide(struct constraint_step *step, int32_t id, float *logits, struc
     struct slice start = { text.text, translation_read(&t, text) };
     t = start_trial(step);
     translation_read(&t, start);
-    bool is_between =
-        is_between_values(&t, (char)(start.n_bytes < text.n_bytes ? text.text[start.n_bytes] : 0));
+    char refused = (char)(start.n_bytes < text.n_bytes ? text.text[start.n_bytes] : 0);
+    bool is_between = is_between_values(&t, refused);
+    bool opens_bracket = refused && strchr("{[(", refused) && matcher_modes(t.matcher) & MODES_BETWEEN;
     bool ends_value = is_between && t.at.part == PART_JSON && matcher_modes(t.matcher) & 1 << MODE_AFTER;
-    enum value_kind kind = is_between ? VALUE_FIXED : find_kind(t.matcher);
+    enum value_kind kind = is_between ? VALUE_FIXED : opens_bracket ? VALUE_FREE : find_kind(t.matcher);
     if (is_between && constraint->position.part >= PART_VALUE && start.n_bytes > 0 &&
         write_text(step, start, 0)) { /* the value ends as the model wants */
         constraint->certainty *= row_probability(step->work->row, id);

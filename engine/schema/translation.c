@@ -203,6 +203,12 @@ static bool is_in_object(const struct translation *t)
     return t->matcher->schema->nodes[state->levels[state->depth - 1].node].kind == NODE_OBJECT;
 }
 
+/* A list or an object of an enum is one text to the matcher, which cannot be followed here. */
+static bool open_bracket(struct translation *t, char byte)
+{
+    return feed(t, byte) && !(matcher_modes(t->matcher) & 1 << MODE_LITERAL);
+}
+
 static bool open_string(struct translation *t, char quote)
 {
     t->at.part = PART_STRING;
@@ -263,7 +269,7 @@ static bool read_unquoted(struct translation *t, char byte)
     if (byte == '{' || (byte == ',' && is_in_object(t))) {
         expect(t, "", PART_MEMBER);
         t->at.has_member = byte == ',';
-        return byte == '{' ? feed(t, byte)
+        return byte == '{' ? open_bracket(t, byte)
                            : matcher_modes(t->matcher) & 1 << MODE_AFTER && matcher_end_scalar(t->matcher);
     }
     if (is_first && byte == 'N') {
@@ -272,7 +278,7 @@ static bool read_unquoted(struct translation *t, char byte)
     }
     if (is_first && (byte == 'T' || byte == 'F'))
         return feed(t, (char)tolower(byte));
-    return feed(t, (char)(byte == '(' ? '[' : byte == '=' ? ':' : byte));
+    return byte == '[' || byte == '(' ? open_bracket(t, '[') : feed(t, (char)(byte == '=' ? ':' : byte));
 }
 
 /* The model is never led to one more call. */

@@ -17,6 +17,7 @@
 #define NOTE_PARAMETERS "{'properties': {'text': {'type': 'string'}, 'data': {}}}"
 #define PLAN_PARAMETERS                                                                                      \
     "{'properties': {'tag': {'type': 'string', 'pattern': '^P-[0-9]{3}$'}, 'on': {'type': 'boolean'}, "      \
+    "'range': {'enum': [{'bar': 2}, [1, 2], 'off']}, "                                                       \
     "'level': {'enum': [1, 12]}, 'limit': {'type': ['integer', 'null']}, 'step': {'type': 'object', "        \
     "'properties': {'bar': {'type': 'integer'}, 'for': {'type': 'string'}}, 'required': ['bar']}}}"
 #define SPEED "set_speed{'rpm': 900}"
@@ -639,7 +640,14 @@ static void valid_calls_in_brackets_are_written_as_the_model_wants(void **state)
     };
     static const struct wish unusual[] = {
         { LFM("[note(text=`\\xe9`, data=[1,])]"), .outcome = "note{'text': '\xc3\xa9', 'data': [1]}" },
+        { LFM_PLAN("range=[1, 2]"), LFM_PLAN("range=`off`"), 0.4f, "plan{'range': [1, 2]}" },
+        { LFM_PLAN("range={`bar`: 2}"), .outcome = "plan{'range': {'bar': 2}}" },
     };
+    static const struct wish listed[] = {
+        { GEMMA_PLAN("range:{bar: 2}"), .outcome = "plan{'range': {'bar': 2}}" },
+        { GEMMA_PLAN("range:{bar:2},on:true"), .outcome = "plan{'range': {'bar': 2}, 'on': true}" },
+    };
+    assert_wishes("gemma4", listed, COUNT_OF(listed), true);
     assert_wishes("gemma4", gemma, COUNT_OF(gemma), false);
     assert_wishes("functiongemma", function, COUNT_OF(function), false);
     assert_wishes("lfm2.5", python, COUNT_OF(python), false);
