@@ -2,7 +2,10 @@
 #include "schema/input.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <strings.h>
+
+#include "base/util.h"
 
 #define MAX_CODE_BYTES (3 * INPUT_MAX_SOUGHT_BYTES)
 
@@ -16,6 +19,7 @@ struct reader {
     const struct input *input;
     size_t n_read_ids;
     struct slice piece;
+    bool reads_months; /* by their English names, as codes */
 };
 
 /* -1 at the end. A marker reads as a space. */
@@ -73,14 +77,38 @@ static struct code code_of(struct slice text)
     return code;
 }
 
+/* After a number, a code goes on in 1,500, 7:15 and 7 pm, and ends in p-101,high and p-101/flow. */
+static bool continues_number(struct reader ahead, int byte)
+{
+    if (byte != ' ')
+        return strchr(",./:", byte) && isdigit(read_byte(&ahead));
+    for (const char *letter = "pm"; *letter; letter++)
+        if (tolower(read_byte(&ahead)) != *letter)
+            return false;
+    return !isalnum(read_byte(&ahead));
+}
+
+/* May is the 5 of a date. */
+static void number_month(struct code *code)
+{
+    static const char *const months[] = { "january",   "february", "march",    "april",
+                                          "may",       "june",     "july",     "august",
+                                          "september", "october",  "november", "december" };
+    for (size_t i = 0; code->n_bytes >= strlen("may") && i < COUNT_OF(months); i++)
+        if (strncmp(code->text, months[i], code->n_bytes) == 0)
+            code->n_bytes = (size_t)snprintf(code->text, sizeof code->text, "<%zu>", i + 1);
+}
+
 static bool read_code(struct reader *reader, struct code *code)
 {
     for (int byte = 0; byte >= 0;) {
         *code = (struct code){ 0 };
-        while ((byte = read_byte(reader)) > 0 &&
-               (isalnum(byte) || strchr(code->in_number ? "-_,./:" : "-_", byte)))
+        while ((byte = read_byte(reader)) > 0 && (isalnum(byte) || byte == '-' || byte == '_' ||
+                                                  (code->in_number && continues_number(*reader, byte))))
             add_byte(code, byte);
         add_byte(code, ' ');
+        if (reader->reads_months)
+            number_month(code);
         if (strchr(code->text, '<'))
             return true;
     }
@@ -118,10 +146,12 @@ bool input_is_altered(const struct input *input, struct slice text, bool was_cop
     struct reader reader = { .input = input };
     struct code whole = code_of(text), code;
     add_byte(&whole, ' ');
+    reader.reads_months = *whole.text == '<' && strcspn(whole.text, ">") == strlen("<2026");
     struct code left = whole; /* of which the input's codes are struck out */
     bool has_source = false;
     while (read_code(&reader, &code)) {
-        has_source |= was_copying || share_number(&code, &whole);
+        bool are_tags = isalpha((uint8_t)*code.text) && isalpha((uint8_t)*whole.text);
+        has_source |= was_copying || are_tags || share_number(&code, &whole);
         for (const char *at = whole.text; (at = strstr(at, code.text)); at++)
             memset(left.text + (at - whole.text), ' ', code.n_bytes);
     }

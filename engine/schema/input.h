@@ -1,6 +1,6 @@
 /* What a string has from the text before the value. A code is a word of that text with a number in it, such
- * as P-101, 7:15 or 1,500. Two spellings of it are the same whatever their case, separators and leading
- * zeros. */
+ * as P-101, 7:15 or 1,500; and for a date, a month's name. Two spellings of it are the same whatever their
+ * case, separators and leading zeros. */
 #ifndef SLM_SCHEMA_INPUT_H
 #define SLM_SCHEMA_INPUT_H
 
@@ -20,7 +20,8 @@ bool input_contains(const struct input *input, struct slice text);
  * its letters are those that a code starts with. */
 bool input_is_begun(const struct input *input, struct slice text);
 /* Whether a text comes from the input's codes, and yet has numbers that are not in whole ones; zeros may
- * follow. It does if it shares a number of two digits or more with one, or if the model was copying. */
+ * follow. It does if it shares a number of two digits or more with one, if both start with a letter as tags
+ * do, or if the model was copying. */
 bool input_is_altered(const struct input *input, struct slice text, bool was_copying);
 
 #endif

@@ -437,22 +437,33 @@ bool matcher_is_list_full(const struct matcher *matcher)
     return true;
 }
 
+static bool is_in_pattern(const struct matcher *matcher, bool needs_duration)
+{
+    for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        const struct schema_node *node = &matcher->schema->nodes[state->node];
+        if (state->mode == MODE_STRING && !(needs_duration ? node->is_duration : node->automaton != 0))
+            return false;
+    }
+    return matcher_modes(matcher) & 1 << MODE_STRING;
+}
+
 bool matcher_is_in_pattern(const struct matcher *matcher)
 {
-    for (size_t i = 0; i < matcher->n_states; i++)
-        if (matcher->states[i].mode != MODE_STRING ||
-            !matcher->schema->nodes[matcher->states[i].node].automaton)
-            return false;
-    return true;
+    return is_in_pattern(matcher, false);
 }
 
 bool matcher_is_in_duration(const struct matcher *matcher)
 {
+    return is_in_pattern(matcher, true);
+}
+
+size_t matcher_string_length(const struct matcher *matcher)
+{
     for (size_t i = 0; i < matcher->n_states; i++)
-        if (matcher->states[i].mode != MODE_STRING ||
-            !matcher->schema->nodes[matcher->states[i].node].is_duration)
-            return false;
-    return true;
+        if (matcher->states[i].mode == MODE_STRING)
+            return matcher->states[i].string.n_characters;
+    return 0;
 }
 
 void matcher_shorten_pattern(struct matcher *matcher)

@@ -79,9 +79,11 @@ bool matcher_end_scalar(struct matcher *matcher);
 bool matcher_is_string_full(const struct matcher *matcher);
 /* Whether it is after the last item that a list may have. */
 bool matcher_is_list_full(const struct matcher *matcher);
-/* Whether it is in a string that has a pattern or a format, however it is read. */
+/* Whether it is in a string that has a pattern or a format, however it is read but as a literal. */
 bool matcher_is_in_pattern(const struct matcher *matcher);
 bool matcher_is_in_duration(const struct matcher *matcher);
+/* The characters of the string that is open, or 0. */
+size_t matcher_string_length(const struct matcher *matcher);
 /* Leaves a string under a pattern only the room that its shortest end takes. */
 void matcher_shorten_pattern(struct matcher *matcher);
 /* Makes the free text that is open full. False if there is none, or it is shorter than it must be. */

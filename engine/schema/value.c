@@ -73,9 +73,8 @@ void value_accept(struct constraint_step *step, struct slice text)
             step_fail(step, PHASE_INCOMPLETE, "the answer is nested too deeply, or has too many keys");
             return;
         }
-        if (constraint->lead.is_led && matcher_modes(matcher) == 1 << MODE_STRING &&
-            matcher_modes(next) != 1 << MODE_STRING)
-            value_check_led_string(step);
+        if (constraint->lead.is_led && matcher_modes(next) & 1 << MODE_AFTER && !value_end_lead(step))
+            return;
         printer_add(&constraint->printer, matcher, text.text[i], next);
         matcher_copy(matcher, next);
         note_indent(constraint, text.text[i]);

@@ -60,8 +60,8 @@ void value_end_loop(struct constraint_step *step);
  * led on. */
 bool value_leave_string(struct constraint_step *step, struct slice piece, int32_t id,
                         const struct matcher *matcher, size_t n_allowed);
-/* Before the quote that ends it. */
-void value_check_led_string(struct constraint_step *step);
+/* Before the byte that ends a value in which the model was led. False if that has failed the answer. */
+bool value_end_lead(struct constraint_step *step);
 void value_take_duration(struct constraint_step *step, int32_t id);
 /* These take the row: the second in PHASE_COMMA. */
 void value_pick(struct constraint_step *step, float *logits);

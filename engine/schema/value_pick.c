@@ -101,7 +101,7 @@ static bool take_start(struct constraint_step *step, int32_t id)
                                                  : matcher_is_string_full(left.matcher));
     bool overflows = rest.n_bytes > 0 && rest.text[0] == ',' && matcher_is_list_full(left.matcher);
     misfits &= !constraint->lead.is_shortened;
-    if (modes == 1 << MODE_STRING && value_leave_string(step, piece, id, left.matcher, n_allowed))
+    if (modes & 1 << MODE_STRING && value_leave_string(step, piece, id, left.matcher, n_allowed))
         return true;
     while (modes & MODES_BETWEEN & ~(1 << MODE_OPENED) && start.n_bytes > 0 &&
            json_is_space(start.text[start.n_bytes - 1]))

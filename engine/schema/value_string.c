@@ -73,13 +73,27 @@ static bool is_other_separator(struct constraint_step *step, const struct matche
            !takes_any(step, matcher, "0123456789\"");
 }
 
+/* Hours and minutes, perhaps with a date before and seconds after; and not the groups of an address. */
+static bool ends_in_time(struct slice text)
+{
+    size_t n_fields = 0;
+    for (bool has_colon = true; has_colon; n_fields++) {
+        const char *end = text.text + text.n_bytes;
+        if (text.n_bytes < 2 || !isdigit((uint8_t)end[-1]) || !isdigit((uint8_t)end[-2]))
+            return false;
+        has_colon = text.n_bytes > 2 && end[-3] == ':';
+        text.n_bytes -= 2 + has_colon;
+    }
+    return (n_fields == 2 || n_fields == 3) &&
+           (text.n_bytes == 0 || strchr("T ", text.text[text.n_bytes - 1]));
+}
+
 /* A time that the model ends after its minutes or seconds gets the seconds and the zone that it must have. */
 static bool end_time(struct constraint_step *step, struct slice meant, struct slice rest)
 {
     static const char *const ends[] = { ":00\"", ":00Z\"", "Z\"" };
     bool is_utc = slice_is(rest, " UTC"), is_ended = is_utc || (rest.n_bytes > 0 && rest.text[0] == '"');
-    size_t n_bytes = meant.n_bytes - (is_utc ? rest.n_bytes : 0);
-    if (!is_ended || n_bytes < strlen("00:00") || meant.text[n_bytes - strlen(":00")] != ':')
+    if (!is_ended || !ends_in_time((struct slice){ meant.text, meant.n_bytes - (is_utc ? rest.n_bytes : 0) }))
         return false;
     for (size_t i = is_utc; i < COUNT_OF(ends); i++) {
         if (takes_text(step, slice_of(ends[i]))) {
@@ -123,9 +137,8 @@ void value_take_duration(struct constraint_step *step, int32_t id)
 /* A first token that goes wrong at once, as Pump for P-101, has not yet begun a value. */
 static bool has_begun(struct constraint_step *step, const struct matcher *matcher)
 {
-    const struct matcher_state *before = step->constraint->matcher.states;
-    return (before->mode == MODE_STRING && before->string.n_characters > 0) ||
-           (matcher->states[0].string.n_characters > 0 && takes_any(step, matcher, "\""));
+    return matcher_string_length(&step->constraint->matcher) > 0 ||
+           (matcher_string_length(matcher) > 0 && takes_any(step, matcher, "\""));
 }
 
 /* In Pump P-101, the P of the word is not that of the tag. */
@@ -133,8 +146,8 @@ static bool is_false_start(struct constraint_step *step, const struct matcher *m
                            struct slice rest)
 {
     struct input input = input_of(step);
-    if (matcher->states[0].string.n_characters != 1 || rest.n_bytes < 2 ||
-        !islower((unsigned char)rest.text[0]) || !islower((unsigned char)rest.text[1]))
+    if (matcher_string_length(matcher) != 1 || rest.n_bytes < 2 || !islower((unsigned char)rest.text[0]) ||
+        !islower((unsigned char)rest.text[1]))
         return false;
     for (char start[] = { meant.text[0], '#', '\0' }; start[1] <= '~'; start[1]++)
         if (takes_any(step, matcher, start + 1) && input_contains(&input, slice_of(start)))
@@ -175,7 +188,7 @@ bool value_leave_string(struct constraint_step *step, struct slice piece, int32_
         return false;
     }
     bool is_duration = matcher_is_in_duration(matcher);
-    bool is_empty = matcher->states[0].string.n_characters == 0;
+    bool is_empty = matcher_string_length(matcher) == 0;
     bool is_copied = has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES &&
                      input_contains(&input, meant) && !is_false_start(step, matcher, meant, rest);
     if (n_allowed == 0 && end_time(step, meant, rest))
@@ -198,7 +211,7 @@ bool value_leave_string(struct constraint_step *step, struct slice piece, int32_
     return true;
 }
 
-void value_check_led_string(struct constraint_step *step)
+bool value_end_lead(struct constraint_step *step)
 {
     struct constraint *constraint = step->constraint;
     struct input input = input_of(step);
@@ -209,8 +222,12 @@ void value_check_led_string(struct constraint_step *step)
     for (size_t i = 0; i < text.n_bytes; i++)
         has_digit |= isdigit((uint8_t)text.text[i]) != 0;
     const struct string_lead *lead = &constraint->lead;
-    if (has_digit ? input_is_altered(&input, text, lead->has_begun_code || lead->has_copied_word)
-                  : lead->has_cut_word)
+    bool is_altered =
+        matcher_modes(&constraint->matcher) & 1 << MODE_STRING &&
+        (has_digit ? input_is_altered(&input, text, lead->has_begun_code || lead->has_copied_word)
+                   : lead->has_cut_word);
+    if (is_altered)
         refuse(step, "the model's text does not fit the field, and would have become \"", text, "\"");
     constraint->lead = (struct string_lead){ 0 };
+    return !is_altered;
 }

@@ -392,6 +392,9 @@ static void a_pattern_changes_no_string_that_is_meant(void **state)
                                  .text = support_format("{'a': '%s'}", wrong[i / 2]), .is_call = is_call };
         assert_answer(tag, script, PHASE_OUT_OF_RANGE, "/a: the model began to write 'P");
     }
+    assert_answer(field_schema("{'anyOf': [{'const': 'none'}, {'type': 'string', 'pattern': '^P-[0-9]$'}]}"),
+                  (struct script){ .text = "{'a': 'V-1'}", .rival = "{'a': 'P-1'}", .is_call = true },
+                  PHASE_OUT_OF_RANGE, "began to write 'V");
     /* A word that merely starts alike is not the tag, unless the input has no other. */
     struct script word = { "Pinion P-101", .text = "{'a': 'Pinion'}", .rival = "{'a': 'P-101'}" };
     assert_answer(tag, word, PHASE_DONE, word.rival);
@@ -434,6 +437,15 @@ static void a_led_string_keeps_the_codes_of_the_input(void **state)
         { "'format': 'time'", "at 25:10", "25:10", "00:25:10Z", false },
         { tag, "order 903", "order", "P-123", false },
         { "'minLength': 5", "zip 6270", "6270", "62701", false },
+        { tag, "K808 tripped", "none", "P-001", false },
+        { "'format': 'time'", "at 7:15 pm", "7:15 pm", "07:15:00Z", false },
+        { "'format': 'date'", "on May 3, 2026", "May 3", "2026-06-03", false },
+        { "'anyOf': [{'pattern': '^P-[0-9]{3}$'}, {'const': 'none'}]", "valve V-101", "V-101", "P-101",
+          false },
+        { "'format': 'date'", "on May 3, 2026", "May 3", "2026-05-03", true },
+        { "'format': 'date'", "by Sept. 3, 2026", "Sept", "2026-09-03", true },
+        { tag, "plant/p-204/temperature", "p-204", "P-204", true },
+        { tag, "p-204,high,7", "p-204", "P-204", true },
         { tag, "泵p-204坏了", "p-204", "P-204", true },
         { tag, "pump 550, line 2", "550", "P-550", true },
         { tag, "pump 7", "7", "P-007", true },
@@ -449,6 +461,16 @@ static void a_led_string_keeps_the_codes_of_the_input(void **state)
                       cases[i].is_kept ? PHASE_DONE : PHASE_OUT_OF_RANGE,
                       cases[i].is_kept ? script.rival : "/a: the model");
     }
+}
+
+static void a_lead_ends_with_its_value(void **state)
+{
+    (void)state;
+    struct script script = { "-25 at 12 bar", .text = "{'a': '-25', 'b': 'up 1 from 12'}",
+                             .rival = "{'a': null, 'b': 'up 1 from 12'}" };
+    assert_answer("{'properties': {'a': {'type': ['string', 'null'], 'pattern': '^[0-9]+$'}, "
+                  "'b': {'type': 'string'}}, 'required': ['a', 'b']}",
+                  script, PHASE_DONE, script.rival);
 }
 
 static void times_and_durations_are_only_spelt_anew(void **state)
@@ -485,6 +507,9 @@ static void times_and_durations_are_only_spelt_anew(void **state)
                       (struct script){ c[1], .text = in_field(c[1]), .is_call = i % 2 },
                       c[2] ? PHASE_DONE : PHASE_OUT_OF_RANGE, c[2] ? in_field(c[2]) : "/a: the model");
     }
+    assert_answer(field_schema("{'type': 'string', 'pattern': '^([0-9A-F]{2}:){5}[0-9A-F]{2}$'}"),
+                  (struct script){ "00:1A:2B:33:44", .text = in_field("00:1A:2B:33:44") }, PHASE_OUT_OF_RANGE,
+                  "/a: the model");
     /* The model goes on from its own words. */
     assert_answer("{'properties': {'a': {'format': 'duration'}, 'b': {'type': 'integer'}}}",
                   (struct script){ .text = "{'a': '3 days', 'b': 7}" }, PHASE_DONE, "{'a': 'P3D', 'b': 7}");
@@ -687,6 +712,7 @@ int main(void)
         cmocka_unit_test(a_valid_value_stays_the_same_in_a_real_vocabulary),
         cmocka_unit_test_setup_teardown(a_pattern_changes_no_string_that_is_meant, open_tiny, close_any),
         cmocka_unit_test_setup_teardown(a_led_string_keeps_the_codes_of_the_input, open_real, close_any),
+        cmocka_unit_test_setup_teardown(a_lead_ends_with_its_value, open_real, close_any),
         cmocka_unit_test_setup_teardown(times_and_durations_are_only_spelt_anew, open_real, close_any),
         cmocka_unit_test_setup_teardown(a_made_up_string_ends_soon_once_the_model_wants_to, open_tiny,
                                         close_any),
