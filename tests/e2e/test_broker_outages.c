@@ -2,8 +2,8 @@
 #include <math.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/util.h"
 #include "tests/support/endless.h"
@@ -24,18 +24,26 @@ static void test_broker_absent_at_boot(void **state)
     outage_assert_up(rig);
 }
 
+/* The daemon reads a cancel only when the broker is frozen, so the final is sent and not acknowledged. */
 static void test_finals_outlast_a_broker_restart(void **state)
 {
-    struct rig *rig = rig_start(state, support_endless_model(false), CONFIG);
+    struct rig *rig = rig_start(state, support_endless_model(false), CONFIG "telemetry.textfile: slmd.prom");
     rig_occupy(rig, "long");
-    rig_send(rig, "short", ENDLESS_REQUEST ", \"timeout_ms\": 1000");
-    client_await(&rig->client, MY_REPLIES "short/stream");
+    rig_occupy(rig, "short");
+    kill(rig->daemon.pid, SIGSTOP);
+    assert_int_equal(waitpid(rig->daemon.pid, NULL, WUNTRACED), rig->daemon.pid);
+    client_publish(&rig->client, MY_CANCELS, "short");
+    client_publish(&rig->client, MY_REPLIES "mark", "{}");
+    client_await(&rig->client, MY_REPLIES "mark");
     kill(rig->broker.pid, SIGSTOP);
-    usleep(1200000); /* no event can pass a frozen broker; meanwhile a final is sent, and not acknowledged */
+    kill(rig->daemon.pid, SIGCONT);
+    daemon_await_log(
+        &(struct test_daemon){ .pid = rig->daemon.pid, .log_path = support_scratch("slmd.prom") },
+        "slmd_errors_cancelled_total{node=\"gw\"} 1");
     outage_restart_broker(rig);
     daemon_await_log(&rig->daemon, "lost");
 
-    rig_expect(rig, "short", "expired");
+    rig_expect(rig, "short", "cancelled");
     client_await(&rig->client, MY_REPLIES "long/stream");
     daemon_await_status(&rig->broker, "up");
     rig_await_telemetry(rig, "reconnects_total", 1);

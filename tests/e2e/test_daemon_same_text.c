@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "tests/support/generate.h"
 #include "tests/support/process.h"
 #include "tests/support/rig.h"
 #include "tests/support/tiny.h"
@@ -16,7 +17,7 @@
 #define QUESTION "\"system\": \"" SYSTEM "\", \"prompt\": \"Pump 3 is hot. Pump 4 is hot. Why?\""
 /* A penalty below 1 makes random weights repeat themselves, which gives drafts their chance. It would also
  * favour the end token, if the prompt were a chat's. */
-#define REPETITIVE "\"raw\": true, \"prompt\": \"Pump 3 is hot.\", \"top_k\": 3, \"repeat_penalty\": 0.5"
+#define REPETITIVE "\"raw\": true, \"top_k\": 3, \"repeat_penalty\": 0.5"
 
 static struct test_message ask(struct rig *rig, const char *id, const char *members, bool speculates)
 {
@@ -57,14 +58,16 @@ static bool ask_in_batch(struct rig *rig, int attempt, const struct test_message
     return n_together == N_PARALLEL;
 }
 
-/* Goes through seeds until drafts have been both accepted and rejected. */
+/* Goes on until drafts have been both accepted and rejected. The prompt changes too, since one prompt may
+ * lead to the same loop whatever the seed. */
 static void assert_speculation_changes_nothing(struct rig *rig, const char *name)
 {
     double n_accepted = 0, n_drafted = 0;
     for (int seed = 0; n_accepted == 0 || n_accepted == n_drafted; seed++) {
-        if (seed == 50)
+        if (seed == 200)
             fail_msg("%s: %.0f of %.0f drafted tokens were accepted", name, n_accepted, n_drafted);
-        const char *members = support_format(REPETITIVE ", \"seed\": %d", seed);
+        const char *members = support_format(REPETITIVE ", \"prompt\": \"Pump %d is hot. %s\", \"seed\": %d",
+                                             seed, generate_text(seed % 9, seed), seed);
         struct test_message plain = ask(rig, "plain", members, false),
                             drafted = ask(rig, "drafted", members, true);
         assert_int_equal(message_number(&plain, "usage.drafted_tokens"), 0);

@@ -108,11 +108,12 @@ static void test_ask_moves_on_when_its_member_dies(void **state)
     rig_expect(rig, NULL, "cancelled");
 }
 
-/* The victim is held first, so that it surely dies with requests in its hands. */
+/* The victim is held from the start, so that it surely dies with requests in its hands. */
 static void test_every_request_is_answered_although_a_member_is_killed(void **state)
 {
     struct rig *rig = start_pool(state, N_MEMBERS, "queue: {parallel: 2, max_waiting: 2}");
     const char *finals_path = support_scratch("finals"), *out_path = process_new_file("load.log");
+    kill(members[1].pid, SIGSTOP);
     pid_t load = process_spawn(
         slmctl(
             rig, "load",
@@ -120,10 +121,6 @@ static void test_every_request_is_answered_although_a_member_is_killed(void **st
                 "--node line --clients 12 --requests 300 -n 8 --silence 1 --retries 100 --json --finals %s",
                 finals_path)),
         out_path);
-    for (struct test_message final = rig_next_final(rig);
-         strcmp(message_string(&final, "node"), "1") != 0 || !strstr(final.payload, "\"done\"");)
-        final = rig_next_final(rig);
-    kill(members[1].pid, SIGSTOP);
     for (int i = 0; i < 6; i++)
         rig_next_final(rig);
     daemon_end(&members[1], SIGKILL);
@@ -134,7 +131,7 @@ static void test_every_request_is_answered_although_a_member_is_killed(void **st
     assert_int_equal(message_number(&report, "done"), 300);
     assert_int_equal(message_number(&report, "completion_tokens"), 300 * 8);
     assert_true(message_number(&report, "retries") > 0);
-    assert_true(message_number(&report, "nodes.1") < 100);
+    assert_true(message_number(&report, "nodes.0") + message_number(&report, "nodes.2") == 300);
     json_decref(report.json);
     assert_string_equal(support_run("grep '\"done\"' %s | cut -d, -f2 | sort -u | wc -l", finals_path).out,
                         "300\n");

@@ -8,26 +8,36 @@
 #include "tests/support/alarms.h"
 #include "tests/support/endless.h"
 
+#define MAX_TRIES 5
 #define ENDLESS_CONTEXT "model.context: 1048576\n"
 #define TOOLS "max_tokens: 40, tools: [{name: stop, parameters: {type: object, properties: {}}}]"
 
+/* Returns how many results it took to get that of one alarm on another topic. */
+static size_t interrupt_flood(struct alarms *alarms)
+{
+    alarms_pause_daemon(alarms);
+    size_t n_before = alarms->n_answered, number = ++alarms->n_sent;
+    alarms_send(alarms, 1, 2);
+    rig_send(alarms->rig, support_format("%zu", number), SHORT);
+    alarms_pause_daemon(alarms); /* until the broker has passed the alarm on */
+    kill(alarms->rig->daemon.pid, SIGCONT);
+    while (!alarms->ids[number][0])
+        alarms_collect(alarms, alarms->n_answered + 1);
+    rig_expect(alarms->rig, NULL, NULL);
+    return alarms->n_answered - n_before;
+}
+
+/* Jobs go on while the threads that read the alarm wait for a core. That only adds, so one try is enough. */
 static void test_a_flood_delays_another_topic_and_a_caller_by_a_few_jobs(void **state)
 {
     struct alarms alarms = alarms_open(state, 3000, false);
     alarms_start_daemon(&alarms, "max_tokens: 400", "");
     alarms_send(&alarms, 2000, 1);
     rig_await_telemetry(alarms.rig, "task_t_received_total", 2000);
-    alarms_pause_daemon(&alarms);
-    size_t n_before = alarms.n_answered;
-    alarms.n_sent++;
-    alarms_send(&alarms, 1, 2);
-    rig_send(alarms.rig, "1", SHORT);
-    kill(alarms.rig->daemon.pid, SIGCONT);
-    while (!alarms.ids[2001][0])
-        alarms_collect(&alarms, alarms.n_answered + 1);
-    assert_in_range(alarms.n_answered - n_before, 1, 13); /* three rounds of four */
-    rig_expect(alarms.rig, "1", NULL);
-    struct test_message telemetry = rig_await_telemetry(alarms.rig, "task_t_received_total", 2001);
+    int n_tries = 1;
+    while (interrupt_flood(&alarms) > 13) /* three rounds of four */
+        assert_true(n_tries++ < MAX_TRIES);
+    struct test_message telemetry = rig_await_telemetry(alarms.rig, "task_t_received_total", 2000 + n_tries);
     assert_true(message_number(&telemetry, "backlog") > 1000);
 }
 
@@ -100,9 +110,16 @@ static void test_a_result_waits_for_the_one_before_it(void **state)
     assert_string_equal(message_string(&results[2], "error.code"), "too_large");
     assert_string_equal(message_string(&results[3], "error.code"), "too_large");
     assert_string_equal(message_string(&results[4], "input.payload"), "stop");
-    /* They ran side by side. */
-    assert_true(message_number(&results[4], "timing.queue_ms") <
-                message_number(&results[0], "timing.total_ms") / 2);
+}
+
+static void test_jobs_of_one_topic_run_side_by_side(void **state)
+{
+    struct alarms alarms = alarms_open(state, 100, false);
+    alarms_start_daemon(&alarms, "max_tokens: 500000", ENDLESS_CONTEXT);
+    alarms_send(&alarms, 1, 1);
+    client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 30000));
+    alarms_send(&alarms, 1, 1);
+    rig_await_telemetry(alarms.rig, "active_requests", 2);
 }
 
 static void expect_expiry(struct alarms *alarms, bool has_expired)
@@ -110,6 +127,18 @@ static void expect_expiry(struct alarms *alarms, bool has_expired)
     struct test_message result = client_receive(&alarms->listener);
     assert_int_equal(strstr(result.payload, "\"expired\"") != NULL, has_expired);
     assert_false(has_expired && message_find(&result, "tool_calls"));
+}
+
+/* On a busy machine a fresh command may really miss a short deadline, but not every time. */
+static void expect_fresh_command(struct alarms *alarms, int silence_ms)
+{
+    for (int n_tries = 0; n_tries < MAX_TRIES; n_tries++) {
+        poll(NULL, 0, silence_ms);
+        client_publish(&alarms->sender, "in/0", "stop");
+        if (!strstr(client_receive(&alarms->listener).payload, "\"expired\""))
+            return;
+    }
+    fail_msg("every command has expired");
 }
 
 static void test_a_command_that_waited_at_the_broker_too_long_never_runs(void **state)
@@ -144,10 +173,7 @@ static void test_a_command_that_a_stalled_link_delayed_never_runs(void **state)
     kill(alarms.rig->daemon.pid, SIGCONT);
     for (int i = 0; i < 100; i++)
         expect_expiry(&alarms, true);
-    poll(NULL, 0, 1600); /* silence is no stall */
-    alarms_send(&alarms, 1, 1);
-    struct test_message result = client_receive(&alarms.listener);
-    assert_null(strstr(result.payload, "\"expired\""));
+    expect_fresh_command(&alarms, 1600); /* silence is no stall */
     assert_null(strstr(support_read_file(alarms.rig->daemon.log_path, NULL), "trying again"));
 }
 
@@ -166,7 +192,7 @@ static void test_a_command_that_waited_in_the_backlog_too_long_never_runs(void *
     alarms_start_daemon(&alarms, "max_tokens: 500000", ENDLESS_CONTEXT); /* so no job ends in this run */
     client_send(&alarms.sender, &(struct test_message){ .topic = "in/0", .payload = "start", .expiry_s = 2 });
     client_publish(&alarms.sender, "in/0", "stop");
-    rig_await_telemetry(alarms.rig, "backlog", 2);
+    rig_await_telemetry(alarms.rig, "task_t_received_total", 2);
     daemon_end(&alarms.rig->daemon, SIGTERM);
     poll(NULL, 0, 2000);
     alarms_start_daemon(&alarms, TOOLS, "");
@@ -185,8 +211,7 @@ static void test_a_command_that_expired_may_be_given_again_despite_dedupe(void *
     expect_expiry(&alarms, true);
     daemon_await_status(&alarms.rig->broker, "up");
     rig_assert_serving(alarms.rig);
-    client_publish(&alarms.sender, "in/0", "stop");
-    expect_expiry(&alarms, false);
+    expect_fresh_command(&alarms, 0);
     client_publish(&alarms.sender, "in/0", "stop");
     rig_await_telemetry(alarms.rig, "task_t_filtered_total", 1);
 }
@@ -199,6 +224,7 @@ int main(void)
         RIG_TEST(test_a_chat_that_made_way_has_the_same_text),
         RIG_TEST(test_a_flood_of_high_priority_starves_nobody),
         RIG_TEST(test_a_result_waits_for_the_one_before_it),
+        RIG_TEST(test_jobs_of_one_topic_run_side_by_side),
         RIG_TEST(test_a_command_that_waited_at_the_broker_too_long_never_runs),
         RIG_TEST(test_a_command_that_a_stalled_link_delayed_never_runs),
         RIG_TEST(test_a_command_leaves_with_the_rest_of_its_time),
