@@ -33,8 +33,7 @@ static void test_finals_outlast_a_broker_restart(void **state)
     kill(rig->daemon.pid, SIGSTOP);
     assert_int_equal(waitpid(rig->daemon.pid, NULL, WUNTRACED), rig->daemon.pid);
     client_publish(&rig->client, MY_CANCELS, "short");
-    client_publish(&rig->client, MY_REPLIES "mark", "{}");
-    client_await(&rig->client, MY_REPLIES "mark");
+    rig_await_broker(rig);
     kill(rig->broker.pid, SIGSTOP);
     kill(rig->daemon.pid, SIGCONT);
     daemon_await_log(

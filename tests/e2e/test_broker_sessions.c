@@ -73,6 +73,7 @@ static void publish_numbers(struct rig *rig, const char *topic, int first, int l
 {
     for (int i = first; i <= last; i++)
         client_publish(&rig->client, topic, support_format("%d", i));
+    rig_await_broker(rig); /* or the listener could give up the filter before the broker has read them */
 }
 
 static void check_session(struct rig *rig, struct mqtt_settings settings)

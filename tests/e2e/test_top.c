@@ -24,12 +24,6 @@ static void report(struct rig *rig, const char *node, const char *leaf, const ch
                                                       .retained = true });
 }
 
-static void await_broker(struct rig *rig)
-{
-    client_publish(&rig->client, MY_REPLIES "mark", "{}");
-    client_await(&rig->client, MY_REPLIES "mark");
-}
-
 static void report_load(struct rig *rig, int number, int rss_mib, int n_waiting, int n_errors)
 {
     report(
@@ -54,7 +48,7 @@ static void play_fleet(struct rig *rig)
         report_load(rig, i, i == 120 ? 800 : 300 + i, i == 33 ? 64 : 1, 0);
     }
     report(rig, "n177", "status", "{'status': 'down', 'boot_id': '1', 'reason': 'connection lost'}");
-    await_broker(rig);
+    rig_await_broker(rig);
 }
 
 /* Bytes that would retitle, clear or recolour a terminal, or turn the text around. */
@@ -64,7 +58,7 @@ static void play_odd_node(struct rig *rig)
            "{'model': {'name': '\\u001b]0;x\\u0007\\u009b2J\\u202e\\n', 'sha256': '\\u001b[31m'}, "
            "'pool': 'S\\u00fcd\\u6cf5'}");
     report(rig, "odd", "status", "{'status': 'down', 'reason': '\\r\\u001b[2Jgone\\u007f'}");
-    await_broker(rig);
+    rig_await_broker(rig);
 }
 
 static const char *command(const struct rig *rig, const char *arguments)
@@ -116,7 +110,7 @@ static void prints_the_fleet_with_trouble_first(void **state)
     play_fleet(rig);
     report(rig, "mute", "info", "{'telemetry_interval_ms': 50}");
     report(rig, "mute", "status", UP);
-    await_broker(rig);
+    rig_await_broker(rig);
     const char *table = print(rig, "", 1);
     assert_int_equal(count_lines(table), 1 + N_PLAYED + 1);
     assert_order(table, "NODE n177 mute n120 n55 n33 n1 n2 n3");
@@ -141,7 +135,7 @@ static void prints_the_fleet_with_trouble_first(void **state)
     assert_int_equal(count_lines(table), 8);
 
     report(rig, "n200", "status", "{'status': 'up', 'boot_id': '1', 'trouble': 'the disk is full'}");
-    await_broker(rig);
+    rig_await_broker(rig);
     table = print(rig, "--wait 0 --json --filter n200", 1);
     assert_int_equal(count_lines(table), 1);
     support_assert_contains(

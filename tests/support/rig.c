@@ -120,6 +120,12 @@ struct rig *rig_start_occupied(void **state, const char *yaml)
     return rig;
 }
 
+void rig_await_broker(struct rig *rig)
+{
+    client_publish(&rig->client, MY_REPLIES "mark", "{}");
+    client_await(&rig->client, MY_REPLIES "mark");
+}
+
 /* Requests are read in order, so those before a bad one have been read once it has its error. */
 void rig_await_reading(struct rig *rig)
 {

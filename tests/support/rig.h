@@ -45,6 +45,8 @@ void rig_occupy(struct rig *rig, const char *id);
 void rig_cancel(struct rig *rig, const char *id);
 /* Returns when the daemon has read every request sent so far. The queue must have a free place. */
 void rig_await_reading(struct rig *rig);
+/* Returns when the broker has read all that the client has sent. Replies that come meanwhile are dropped. */
+void rig_await_broker(struct rig *rig);
 /* Starts all, with the request "long" running on the endless model, and no room for another to run. */
 struct rig *rig_start_occupied(void **state, const char *yaml);
 /* Waits for telemetry in which the key has that value. */
