@@ -88,6 +88,7 @@ static void a_unit_must_be_that_of_the_source(void **state)
         { "12 l/min", "12 liters per minute", "" },
         { "45 ft lbs, 2 ft", "45 feet", "45 feet" },
         { "45 N·m", "45 newton metres", "" },
+        { "31 LB/FT at 120oF", "31 ft-lb at 120 °F", "" },
         { "45 Nm", "45 foot-pounds", "45 foot-pounds" },
         { "2.5 mm^2", "2.5 mm", "2.5 mm" },
         { "4 bolts", "4 in all, so 4 a day", "" },
