@@ -55,12 +55,16 @@ static void read_answer(void *context, enum term_kind kind, const char *term)
     r->is_negated |= is_negation(term);
 }
 
+/* A clause goes on over the end of a line, unless that is a table's row, whose cells are two spaces apart. */
 static size_t clause_bytes(const char *text)
 {
     size_t n = 1;
-    while (text[n] && !(strchr(".,;:!?", text[n - 1]) && strchr(" \n", text[n])) &&
-           !(text[n - 1] == '\n' && text[n] == '\n'))
-        n++;
+    for (bool is_row = false; text[n]; n++) {
+        is_row |= n > 1 && !strchr(" \n", text[n - 2]) && text[n - 1] == ' ' && text[n] == ' ';
+        if ((strchr(".,;:!?", text[n - 1]) && strchr(" \n", text[n])) ||
+            (text[n] == '\n' && (is_row || text[n - 1] == '\n')))
+            break;
+    }
     return n;
 }
 

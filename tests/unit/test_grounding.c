@@ -115,7 +115,7 @@ static void any_text_supports_itself(void **state)
 static bool drops_negation(const char *answer)
 {
     const struct passage passages[2] = {
-        { .text = "Stop." },
+        { .text = "Speed at no load  2000 rpm\nTank of the unit  80 litres" },
         { .text = "DO NOT run the pump dry for more\nthan 1.5 minutes. Let it cool down for an hour.\n"
                   "If it won't start, press the reset button twice. Never lift it by the cable" },
     };
@@ -131,6 +131,7 @@ static void an_answer_must_keep_a_negation(void **state)
     assert_false(drops_negation("It may run dry for 1.5 minutes."));
     assert_false(drops_negation("Let it cool down for an hour."));
     assert_false(drops_negation("Press the reset button twice."));
+    assert_false(drops_negation("The tank of the unit holds 80 litres."));
     assert_false(drops_negation(""));
 }
 
