@@ -151,10 +151,12 @@ static void test_mixed_load_gets_one_final_each_in_flat_memory(void **state)
 {
     enum { N_REQUESTS = 2000, N_SETTLING = 500, N_UNDER_WAY = 48 };
     struct rig *rig = rig_start_broker(state, NULL);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* the kernel may round an arena up to a huge page at any time */
     uint64_t limit_bytes = rig_start_at_smallest_limit(
         rig, support_endless_model(false), rig->broker.url,
         "model.context: 1024\nqueue: {retry_window: 100ms, max_request_size: 1KiB}\n"
         "generation: {max_tokens: 6, top_k: 8, system: Be brief.}\ntelemetry.interval: 100ms");
+    prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
     uint64_t random = 1, settled_bytes = 0;
     bool has_final[N_REQUESTS] = { false };
     for (int n_sent = 0, n_ended = 0; n_ended < N_REQUESTS; n_ended++) {
@@ -167,7 +169,7 @@ static void test_mixed_load_gets_one_final_each_in_flat_memory(void **state)
         if (number % 10 > 2)
             assert_string_equal(message_string(&final, "type"), "done");
         if (n_ended == N_SETTLING)
-            settled_bytes = rig_memory(rig, "VmRSS");
+            settled_bytes = rig_memory(rig, "RssAnon");
     }
     struct test_message telemetry = rig_await_telemetry(rig, "requests_total", N_REQUESTS);
     assert_true(message_number(&telemetry, "errors_cancelled_total") > 0);
@@ -175,10 +177,11 @@ static void test_mixed_load_gets_one_final_each_in_flat_memory(void **state)
     rig_await_telemetry(rig, "kv_used_bytes", 0);
     rig_assert_serving(rig);
 
-    uint64_t last_bytes = rig_memory(rig, "VmRSS"), peak_bytes = rig_memory(rig, "VmHWM");
-    print_message("limit %.0f MiB, VmHWM %.2f MiB; RSS %.2f MiB after %d requests and %.2f MiB after %d\n",
-                  (double)limit_bytes / MIB, (double)peak_bytes / MIB, (double)settled_bytes / MIB,
-                  N_SETTLING, (double)last_bytes / MIB, N_REQUESTS);
+    uint64_t last_bytes = rig_memory(rig, "RssAnon"), peak_bytes = rig_memory(rig, "VmHWM");
+    print_message(
+        "limit %.0f MiB, VmHWM %.2f MiB; RssAnon %.2f MiB after %d requests and %.2f MiB after %d\n",
+        (double)limit_bytes / MIB, (double)peak_bytes / MIB, (double)settled_bytes / MIB, N_SETTLING,
+        (double)last_bytes / MIB, N_REQUESTS);
     if (rig_has_sanitizer())
         return;
     assert_true(peak_bytes < limit_bytes);
