@@ -55,7 +55,7 @@ static bool takes_any(struct constraint_step *step, const struct matcher *matche
 
 static bool takes_text(struct constraint_step *step, struct slice text)
 {
-    struct mask_rule rule = { .matcher = &step->constraint->matcher }, left;
+    struct mask_rule rule = { slice_of(""), &step->constraint->matcher }, left;
     return mask_follow(step->work->mask, &rule, text, &left) == text.n_bytes;
 }
 

@@ -1,6 +1,8 @@
 /* A JSON Schema, a NUL, and bytes that steer a walk through its constraint. Whatever the constraint lets
  * through must parse. Under the keywords that it enforces in full, it must satisfy both the engine's
- * validator and the tests' independent one, and these must agree on the bytes too, where those are JSON. */
+ * validator and the tests' independent one, and these must agree on the bytes too, where those are JSON. The
+ * first of the bytes may name another kind of walk than that by bytes. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,8 +15,15 @@
 #define MAX_TOKENS 96
 #define MAX_ANSWER_BYTES (MAX_TOKENS * PRINTER_MAX_BYTES)
 
+enum walk { BY_TOKENS = 1, BY_TEXT, BY_ARGUMENT, BY_NOTATION };
+
+static const struct call_syntax *const notations[] = { &call_syntax_gemma4, &call_syntax_lfm,
+                                                       &call_syntax_tagged, &call_syntax_xml };
+static const struct engine_sampling greedy = { .top_p = 1, .repeat_penalty = 1 };
 static struct schema compiled;
-static struct constraint_rules rules = {
+static struct constraint constraint;
+static char printed[MAX_ANSWER_BYTES + 1];
+static const struct constraint_rules whole_answer = {
     .schema = &compiled,
     .frame = { .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true },
     .thinking = { .open_id = -1, .close_id = -1, .label = "" },
@@ -96,31 +105,94 @@ static void walk_bytes(const json_t *schema, struct slice steering)
     }
 }
 
-/* As the scheduler does, with each steering byte naming the token that the model likes best. */
+/* As the scheduler does, for a model that likes this token best. Returns the end of what is printed. */
+static char *take_row(int32_t id, struct token_list *list, char *end)
+{
+    memset(logits, 0, sampler.n_vocab * sizeof *logits);
+    logits[id] = 12;
+    constraint_take(&constraint, &work, logits, &greedy, list);
+    REQUIRE(list->n_ids <= list->capacity, "the answer is longer than max_tokens");
+    REQUIRE(constraint.phase != PHASE_FAILED, constraint.failure);
+    end = mempcpy(end, constraint.printer.text, constraint.printer.n_ready);
+    printer_drop_ready(&constraint.printer);
+    return end;
+}
+
+/* Each steering byte names a token. */
 static void walk_tokens(const json_t *schema, struct slice steering)
 {
-    static const struct engine_sampling greedy = { .top_p = 1, .repeat_penalty = 1 };
-    static struct constraint constraint;
-    static char answer[MAX_ANSWER_BYTES + 1];
     int32_t ids[MAX_TOKENS];
-    struct token_list list = { .ids = ids, .capacity = constraint_min_tokens(&rules, &work) };
+    struct token_list list = { .ids = ids, .capacity = constraint_min_tokens(&whole_answer, &work) };
     REQUIRE(list.capacity != SIZE_MAX, "the shortest answer cannot be spelt");
     if (list.capacity + steering.n_bytes > MAX_TOKENS)
         return;
     list.capacity += steering.n_bytes - 1;
-    constraint_start(&constraint, &rules);
-    char *end = answer;
-    for (size_t row = 0; constraint.phase < PHASE_DONE; row++) {
-        memset(logits, 0, sampler.n_vocab * sizeof *logits);
-        logits[(uint8_t)steering.text[row % steering.n_bytes] * sampler.n_vocab / 256] = 4;
-        constraint_take(&constraint, &work, logits, &greedy, &list);
-        REQUIRE(list.n_ids <= list.capacity, "the answer is longer than max_tokens");
-        end = mempcpy(end, constraint.printer.text, constraint.printer.n_ready);
-        printer_drop_ready(&constraint.printer);
-    }
-    REQUIRE(constraint.phase != PHASE_FAILED, constraint.failure);
+    constraint_start(&constraint, &whole_answer);
+    char *end = printed;
+    for (size_t row = 0; constraint.phase < PHASE_DONE; row++)
+        end = take_row((uint8_t)steering.text[row % steering.n_bytes] * sampler.n_vocab / 256, &list, end);
     if (constraint.phase == PHASE_DONE)
-        judge(schema, answer, (size_t)(end - answer));
+        judge(schema, printed, (size_t)(end - printed));
+}
+
+/* The text is the prompt, and the model wants to write it again. It skips what is written for it. */
+static void walk_text(const json_t *schema, const struct constraint_rules *rules, struct slice text)
+{
+    int32_t ids[2 * MAX_TOKENS];
+    token_table_fill(&work.tokens);
+    if (constraint_min_tokens(rules, &work) > MAX_TOKENS || text.n_bytes == 0 ||
+        !token_table_encode(&work.tokens, text, slice_of("")))
+        return;
+    size_t n_meant = min_size(work.tokens.encoded.n_ids, MAX_TOKENS);
+    struct token_list list = { memcpy(ids, work.tokens.encoded.ids, n_meant * sizeof *ids),
+                               n_meant + MAX_TOKENS, n_meant };
+    constraint_start(&constraint, rules);
+    char *end = printed;
+    for (size_t at = 0; constraint.phase < PHASE_DONE && list.n_ids < list.capacity && at < n_meant;) {
+        size_t n_before = list.n_ids, first = at;
+        end = take_row(ids[at], &list, end);
+        for (size_t i = n_before; i < list.n_ids && at < n_meant; i++)
+            at += ids[i] == ids[at];
+        at += at == first && !rules->frame.syntax && n_before > n_meant;
+    }
+    if (constraint.phase == PHASE_DONE && !rules->frame.syntax)
+        judge(schema, printed, (size_t)(end - printed));
+}
+
+/* The schema is that of the argument `a` of a tool `f`. */
+static void walk_notation(const char *schema, const struct call_syntax *syntax, struct slice text)
+{
+    struct tokenizer *tokenizer = work.tokens.tokenizer;
+    struct constraint_rules rules = whole_answer;
+    struct error err;
+    char *call;
+    REQUIRE(asprintf(&call,
+                     "{\"type\":\"object\",\"required\":[\"name\",\"arguments\"],\"properties\":{\"name\":"
+                     "{\"const\":\"f\"},\"arguments\":{\"type\":\"object\",\"properties\":{\"a\":%s}}}}",
+                     schema) > 0,
+            "out of memory");
+    rules.is_call = rules.frame.repeats = true;
+    rules.frame.syntax = syntax;
+    rules.frame.open_id = tokenizer_find_marker(tokenizer, "<tool_call>");
+    rules.frame.close_id = tokenizer_find_marker(tokenizer, "</tool_call>");
+    if (schema_compile(&compiled, call, &err) == 0)
+        walk_text(NULL, &rules, text);
+    free(call);
+}
+
+static void walk(const char *text, const json_t *schema, struct slice steering)
+{
+    size_t kind = steering.n_bytes > 0 ? (uint8_t)steering.text[0] : 0;
+    struct constraint_rules rules = whole_answer;
+    rules.is_call = kind == BY_ARGUMENT;
+    if (kind == BY_TOKENS)
+        walk_tokens(schema, steering);
+    else if (kind == BY_TEXT || kind == BY_ARGUMENT)
+        walk_text(schema, &rules, slice_from(steering, 1));
+    else if (kind >= BY_NOTATION && kind < BY_NOTATION + COUNT_OF(notations))
+        walk_notation(text, notations[kind - BY_NOTATION], slice_from(steering, 1));
+    else
+        walk_bytes(schema, steering);
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t n_bytes, size_t max_bytes, unsigned seed)
@@ -140,8 +212,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t n_bytes)
         REQUIRE(schema || json_error_code(&error) == json_error_numeric_overflow,
                 "what is not JSON was compiled");
         compare_validators(schema, steering);
-        bool by_tokens = steering.n_bytes > 0 && steering.text[0] == '\1';
-        (by_tokens ? walk_tokens : walk_bytes)(schema, steering);
+        walk(text, schema, steering);
         json_decref(schema);
     } else {
         harness_check_refusal(&err);

@@ -134,6 +134,32 @@ def schema_seeds() -> Iterator[bytes]:
     for schema in schemas():
         for steering in (b'{"a": [1.5, "\\u00e9"], "b": true}', b"\1" + bytes(range(3, 256, 23))):
             yield json.dumps(schema, separators=(",", ":")).encode() + b"\0" + steering
+    strings = {
+        "p-7 at 1,500": {"pattern": r"^P-\d{3}$"},
+        'x 2026 in May, 7 pm"""""""""': {"pattern": r"^\d{4}$"},
+        "2 hours and 5 min": {"format": "duration"},
+        "2026-05-03 14:05": {"format": "date-time"},
+        "62": {"minLength": 5},
+        "north-east": {"enum": ["north", "south", None]},
+    }
+    for text, schema in strings.items():
+        for walk in "\2\3":
+            yield f'{json.dumps({"type": "string"} | schema)}\0{walk}"{text}"'.encode()
+    calls = [
+        "\4call:f{a:{b:[1,true,'north']}}",
+        "\5[f(a={'b': (None, 'a\\n')}), f(a='north')]",
+        "\6\n<function=f>\n<parameter=a>\nnorth\n</parameter>\n</function>",
+        '\7 name="f"><param name="a">12</param>',
+        '\7 name="f"><param name="a"><![CDATA[north]]></param>',
+    ]
+    for call in calls:
+        for schema in (
+            {},
+            {"type": "string"},
+            {"type": "integer"},
+            {"enum": ["north", [1, 2], {"b": 1}, None]},
+        ):
+            yield f"{json.dumps(schema)}\0{call}".encode()
 
 
 def request_seeds() -> Iterator[bytes]:
