@@ -135,12 +135,12 @@ INLINE void add_groups(vfloat *total, vfloat *offsets, struct block_format forma
 {
     size_t n_segments = n_groups * group_segments(format);
     vbits sums[2 * CHUNK_GROUPS];
-    sum_segments(sums, format, band, x, first_group, n_groups);
     struct scaler scaler = { x, first_group, .total = *total, .offsets = *offsets };
+    sum_segments(sums, scaler.scalings[0].heads, format, band, x, first_group, n_groups);
     if (format.block_groups > 1)
         begin_block(&scaler, format, band);
 #pragma GCC unroll 32
-    for (size_t turn = 0; turn < n_segments + N_SCALING_STEPS; turn++) {
+    for (size_t turn = 1; turn < n_segments + N_SCALING_STEPS; turn++) {
         UNROLL
         for (size_t step = 0; step < N_SCALING_STEPS; step++) {
             /* A small block's heads are loaded a turn ahead, between the steps of the others. */
@@ -150,6 +150,8 @@ INLINE void add_groups(vfloat *total, vfloat *offsets, struct block_format forma
             if (turn > step && turn - step - 1 < n_segments)
                 take_step(&scaler, format, sums, turn - step - 1, step);
         }
+        if (turn >= n_segments && turn < n_segments + 4)
+            prefetch_near(band->rows[turn - n_segments], AHEAD_BYTES + 64 * last_line(format, n_groups));
     }
     *total = scaler.total;
     *offsets = scaler.offsets;

@@ -86,23 +86,23 @@ INLINE void read_tops(vbits tops[4], vbits high[4], struct block_format format, 
 {
     struct code_place place = place_of(format, piece);
     if (has_new_bytes(format, piece, true))
-        FOR_ROWS(r)
-    high[r] = format.type == QUANT_Q6_K ? BINARY("eor", "16b", high[r], vdupq_n_u8(0xaa))
-                                        : UNARY("mvn %0.16b, %1.16b", high[r]);
+        FOR_ROWS (r)
+            high[r] = format.type == QUANT_Q6_K ? BINARY("eor", "16b", high[r], vdupq_n_u8(0xaa))
+                                                : UNARY("mvn %0.16b, %1.16b", high[r]);
     if (format.type == QUANT_Q6_K) {
-        FOR_ROWS(r)
-        tops[r] = place.group % 4 == 3 ? high[r] : SHIFTED("shl", high[r], 6 - place.group % 4 * 2);
-        FOR_ROWS(r)
-        tops[r] = SHIFTED("sshr", tops[r], 2);
+        FOR_ROWS (r)
+            tops[r] = place.group % 4 == 3 ? high[r] : SHIFTED("shl", high[r], 6 - place.group % 4 * 2);
+        FOR_ROWS (r)
+            tops[r] = SHIFTED("sshr", tops[r], 2);
     } else if (has_flags(format)) {
-        FOR_ROWS(r)
-        tops[r] = look_up(high[r], ((vbits){ 0, 0, 1, 1 } + 2 * (uint32_t)place.half) * 0x01010101);
-        FOR_ROWS(r)
-        tops[r] = BINARY("cmtst", "16b", tops[r], vdupq_n_u64(0x8040201008040201));
+        FOR_ROWS (r)
+            tops[r] = look_up(high[r], ((vbits){ 0, 0, 1, 1 } + 2 * (uint32_t)place.half) * 0x01010101);
+        FOR_ROWS (r)
+            tops[r] = BINARY("cmtst", "16b", tops[r], vdupq_n_u64(0x8040201008040201));
     } else {
         uint8x16_t bit = vdupq_n_u8((uint8_t)(1 << place.group));
-        FOR_ROWS(r)
-        tops[r] = in_register(BINARY("cmtst", "16b", high[r], bit), CODE_REGISTERS + r);
+        FOR_ROWS (r)
+            tops[r] = in_register(BINARY("cmtst", "16b", high[r], bit), CODE_REGISTERS + r);
     }
 }
 
@@ -137,10 +137,9 @@ INLINE void read_codes(vbits codes[4], struct code_bytes *bytes, struct block_fo
     vbits tops[4] = { 0 };
     if (has_high_bits(format))
         read_tops(tops, bytes->high, format, piece);
-    FOR_ROWS(r)
-    codes[r] = is_inside ? SHIFTED("ushr", bytes->low[r], place.shift) : bytes->low[r];
-    FOR_ROWS(r)
-    {
+    FOR_ROWS (r)
+        codes[r] = is_inside ? SHIFTED("ushr", bytes->low[r], place.shift) : bytes->low[r];
+    FOR_ROWS (r) {
         codes[r] = join_bits(format, tops[r], codes[r], place);
         if (has_high_bits(format))
             codes[r] = in_register(codes[r], CODE_REGISTERS + r);
@@ -168,21 +167,22 @@ INLINE void add_products(vbits sums[4], struct block_format format, const vbits 
 {
     if (DOT_WORDS) {
         size_t first = piece * group_segments(format) / 2 % 2 ? OTHER_SUM_REGISTERS : SUM_REGISTERS;
-        FOR_ROWS(r)
-        sums[r] = in_register(UPDATED(sums[r], "sdot %0.4s, %1.16b, %2.16b", codes[r], values), first + r);
+        FOR_ROWS (r)
+            sums[r] =
+                in_register(UPDATED(sums[r], "sdot %0.4s, %1.16b, %2.16b", codes[r], values), first + r);
         return;
     }
     bool begins = format.has_halves || piece % 2 == 0;
     size_t first = format.is_wide ? OTHER_SUM_REGISTERS : SUM_REGISTERS;
     vbits products[4];
-    FOR_ROWS(r)
-    products[r] = begins || format.is_wide ? RESULT_OF("smull %0.8h, %1.8b, %2.8b", codes[r], values)
-                                           : UPDATED(sums[r], "smlal %0.8h, %1.8b, %2.8b", codes[r], values);
-    FOR_ROWS(r)
-    products[r] =
-        in_register(UPDATED(products[r], "smlal2 %0.8h, %1.16b, %2.16b", codes[r], values), first + r);
-    FOR_ROWS(r)
-    {
+    FOR_ROWS (r)
+        products[r] = begins || format.is_wide
+                          ? RESULT_OF("smull %0.8h, %1.8b, %2.8b", codes[r], values)
+                          : UPDATED(sums[r], "smlal %0.8h, %1.8b, %2.8b", codes[r], values);
+    FOR_ROWS (r)
+        products[r] =
+            in_register(UPDATED(products[r], "smlal2 %0.8h, %1.16b, %2.16b", codes[r], values), first + r);
+    FOR_ROWS (r) {
         if (!format.is_wide)
             sums[r] = products[r];
         else if (begins)
@@ -197,20 +197,19 @@ INLINE vbits add_pairs(struct block_format format, const vbits v[2])
     return has_word_sums(format) ? BINARY("addp", "4s", v[0], v[1]) : BINARY("addp", "8h", v[0], v[1]);
 }
 
-/* Adds the last segment's sums in pairs, and starts the next one's. */
+/* Adds the previous segment's sums in pairs, and starts the next one's. */
 INLINE void begin_segment(vbits sums[4], vbits pairs[2], struct block_format format, const uint32_t *start,
                           bool is_first)
 {
     vbits fresh[4] = { 0 };
-    FOR_ROWS(r)
-    {
+    FOR_ROWS (r) {
         if (!is_first && (r == 1 || r == 2))
             pairs[r - 1] = add_pairs(format, &sums[2 * (r - 1)]);
         if (DOT_WORDS)
             fresh[r] = load_word_here(start);
     }
-    FOR_ROWS(r)
-    sums[r] = fresh[r];
+    FOR_ROWS (r)
+        sums[r] = fresh[r];
 }
 
 INLINE size_t piece_segment(struct block_format format, size_t piece)
@@ -225,17 +224,24 @@ INLINE vbits load_values(struct block_format format, const uint32_t *words, size
     return load_here(&words[8 * place.group + 4 * place.half]);
 }
 
-/* Piece i's share of the lines ahead. */
+/* Of the lines ahead of each row, the second pass fetches the last. */
+INLINE size_t last_line(struct block_format format, size_t n_groups)
+{
+    return (n_groups / format.block_groups * format.block_bytes - 1) / 64;
+}
+
+/* Piece i's share of the others. */
 INLINE void prefetch_rows(struct block_format format, const struct band *band, size_t i, size_t n_pieces)
 {
-    size_t n_lines = 4 * div_up(n_pieces / 2 / format.block_groups * format.block_bytes, 64);
+    size_t n_lines = 4 * last_line(format, n_pieces / 2);
     UNROLL
     for (size_t j = i * n_lines / n_pieces; j < (i + 1) * n_lines / n_pieces; j++)
         prefetch_near(band->rows[j % 4], AHEAD_BYTES + j / 4 * 64);
 }
 
-/* Word r of a segment's total is row r's. A segment is added up while the next ones are multiplied. */
-INLINE void sum_segments(vbits *totals, struct block_format format, const struct band *band,
+/* Word r of a segment's total is row r's. A segment is added up while the next ones are multiplied. Of
+ * small blocks, `heads` gets the first one's first words, which are loaded while the last sums arrive. */
+INLINE void sum_segments(vbits *totals, vbits heads[4], struct block_format format, const struct band *band,
                          const struct input_chunk *x, size_t first_group, size_t n_groups)
 {
     static const int8_t levels[16] = QUANT_IQ4_LEVELS;
@@ -250,23 +256,29 @@ INLINE void sum_segments(vbits *totals, struct block_format format, const struct
     for (size_t i = 0; i < n_pieces; i++) {
         bool begins = format.has_halves || i % 2 == 0, ends = format.has_halves || i % 2 == 1;
         vbits codes[4];
+        if (i == 0) /* while the first bytes arrive */
+            begin_segment(sums, pairs, format, start_of(format, x, first_group), true);
         read_codes(codes, &sets[i % byte_sets(format)], format, band, i, n_pieces);
         prefetch_rows(format, band, i, n_pieces);
         if (ends && i >= 2)
             totals[piece_segment(format, i - 2)] = total;
-        if (begins)
-            begin_segment(sums, pairs, format, start_of(format, x, first_group + i / 2), i == 0);
+        if (begins && i > 0)
+            begin_segment(sums, pairs, format, start_of(format, x, first_group + i / 2), false);
         if (format.type == QUANT_IQ4_NL || format.type == QUANT_IQ4_XS)
-            FOR_ROWS(r)
-        codes[r] = look_up(lanes_repeat(levels), codes[r]);
+            FOR_ROWS (r)
+                codes[r] = look_up(lanes_repeat(levels), codes[r]);
         add_products(sums, format, codes, values, i);
         if (begins && i > 0)
             total = add_pairs(format, pairs);
         if (i + 1 < n_pieces)
             values = load_values(format, words, i + 1);
     }
-    pairs[0] = add_pairs(format, sums);
-    pairs[1] = add_pairs(format, sums + 2);
+    FOR_ROWS (r) {
+        if (format.block_groups == 1)
+            heads[r] = load_word_here(band->rows[r]);
+        if (r % 2 == 0)
+            pairs[r / 2] = add_pairs(format, &sums[r]);
+    }
     if (format.has_halves)
         totals[piece_segment(format, n_pieces - 2)] = total;
     totals[piece_segment(format, n_pieces - 1)] = add_pairs(format, pairs);

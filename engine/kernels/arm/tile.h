@@ -87,7 +87,7 @@ INLINE void sum_lines(vfloat sums[TILE_TOKENS][TILE_VECTORS], const struct line 
 {
     FOR_TILE (t, v)
         sums[t][v] = (vfloat)load_word_here(zero_word());
-#pragma GCC unroll 8
+    UNROLL
     for (size_t i = 0; i < n_lines; i++) {
         vbits weights[TILE_VECTORS], factors[TILE_TOKENS];
         UNROLL
