@@ -56,7 +56,7 @@ fi
 installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n')
 missing=()
 for choices in "${wanted[@]}"; do
-    grep -qxE "installed ($choices)" <<<"$installed" || missing+=("${choices%%|*}")
+    grep -qxE "installed (${choices//+/\\+})" <<<"$installed" || missing+=("${choices%%|*}")
 done
 [ ${#missing[@]} -gt 0 ] || exit 0
 
