@@ -151,7 +151,8 @@ static uint64_t capacity_of(const char *root, size_t cpu)
 }
 
 /* A little core takes about four times as long for a unit of work. Beside as many big cores, they finish a
- * small matrix before it has finished its one unit. Linux moves busy threads to the big cores by itself. */
+ * small matrix before it has finished its one unit. Where they outnumber the big cores, they add more
+ * than that wait costs. Linux moves busy threads to the big cores by itself. */
 static size_t count_useful(const char *root, const cpu_set_t *cores)
 {
     uint64_t capacities[CPU_SETSIZE], highest = 0;
