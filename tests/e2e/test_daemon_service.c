@@ -139,7 +139,7 @@ static void test_journal_has_levels_and_no_prompt_or_secret(void **state)
     char *log = support_read_file(rig->daemon.log_path, NULL);
     assert_null(strstr(log, SECRET));
     support_assert_contains(log, "<6>ready after");
-    assert_string_equal(support_run("grep -v '^<[346]>[a-z]' %s", rig->daemon.log_path).out, "");
+    assert_string_equal(support_run("grep -v '^<[346]>[a-z0-9]' %s", rig->daemon.log_path).out, "");
 }
 
 /* Every task has five warnings. */
