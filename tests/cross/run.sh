@@ -65,4 +65,5 @@ for test in "$@"; do
     programs=("$launchers/$newest_arm/$test" "$build/simde/$test" "${programs[@]}") # the long golden ones first
 done
 export TEST_JOBS=${TEST_JOBS:-$(nproc)} # none of these waits
+export TEST_TIMEOUT=${TEST_TIMEOUT:-1800} # under qemu, the golden test alone computes for minutes
 OMP_NUM_THREADS=1 OMP_THREAD_LIMIT=1 tools/scripts/run-tests.sh "${programs[@]}"
