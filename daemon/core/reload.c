@@ -14,6 +14,7 @@
 #include "daemon/core/watchdog.h"
 #include "daemon/search/models.h"
 #include "daemon/util/log.h"
+#include "daemon/util/sqlite_heap.h"
 
 #define CHECK_PATIENCE_S 60
 #define CHECK_POLL_MS 100
@@ -103,7 +104,7 @@ static int check_model(struct core *core, struct settings *settings, struct erro
     int fds[2];
     if (pipe2(fds, O_CLOEXEC) != 0)
         return error_set(err, ERR_IO, "cannot check the model: %s", strerror(errno));
-    pid_t child = fork();
+    pid_t child = sqlite_heap_fork();
     if (child == 0)
         check_in_child(settings, fds[1]);
     int result = child < 0 ? error_set(err, ERR_MEMORY, "cannot check the model: %s", strerror(errno)) : 0;
