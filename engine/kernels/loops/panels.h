@@ -208,7 +208,7 @@ INLINE void run_panel(struct block_format format, const struct matmul_job *job, 
             n = token + TILE_TOKENS <= job->n_tokens ? TILE_TOKENS : min_size(job->n_tokens - token, 2);
             if (is_last)
                 prefetch_outputs(job, row, token, n);
-            if (n == TILE_TOKENS)
+            if (n == TILE_TOKENS) // NOLINTNEXTLINE(bugprone-branch-clone): some levels' tiles have 2 tokens
                 add_tokens(panel, format, job, n_strips, col, n_cols, token, TILE_TOKENS, &next);
             else if (n == 2)
                 add_tokens(panel, format, job, n_strips, col, n_cols, token, 2, &next);
