@@ -29,11 +29,6 @@ static bool is_digit_at(struct slice text, size_t at)
     return at < text.n_bytes && isdigit((unsigned char)text.text[at]);
 }
 
-static bool is_letter_at(struct slice text, size_t at)
-{
-    return at < text.n_bytes && isalpha((unsigned char)text.text[at]);
-}
-
 static struct slice between(struct slice text, size_t begin, size_t end)
 {
     return (struct slice){ text.text + begin, end - begin };

@@ -79,11 +79,6 @@ static const char *const units[] = {
     "%|percent|per cent",
 };
 
-static bool is_letter_at(struct slice text, size_t at)
-{
-    return at < text.n_bytes && isalpha((unsigned char)text.text[at]);
-}
-
 static bool has_at(struct slice text, size_t at, const char *part)
 {
     return strlen(part) <= text.n_bytes - at && memcmp(text.text + at, part, strlen(part)) == 0;

@@ -2,6 +2,7 @@
 #ifndef SLMD_SEARCH_UNITS_H
 #define SLMD_SEARCH_UNITS_H
 
+#include <ctype.h>
 #include <stdbool.h>
 
 #include "base/slice.h"
@@ -10,6 +11,12 @@ struct unit {
     size_t of, per; /* litres and minutes in "l/min", however they are spelt; 0 for none */
     size_t end;     /* in the text */
 };
+
+/* False outside the text, so that `at` may be one before its start. */
+static inline bool is_letter_at(struct slice text, size_t at)
+{
+    return at < text.n_bytes && isalpha((unsigned char)text.text[at]);
+}
 
 /* The unit that begins at `at`, or after a space or hyphen there. Without one, it ends at `at`. */
 struct unit unit_read(struct slice text, size_t at);

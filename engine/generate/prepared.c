@@ -4,7 +4,6 @@
 
 #include <malloc.h>
 #include <stdalign.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "adapter/adapter.h"
