@@ -55,7 +55,6 @@ state:                        # the tasks' backlog and history
 search:                       # for tasks with documents; see docs/manuals.md
   # encoder: /var/lib/slmd/minilm-q4_k_m.gguf           # e.g.
   # reranker: /var/lib/slmd/minilm-reranker-q4_k_m.gguf # e.g.
-  # verifier: /var/lib/slmd/electra-verifier-q4_k_m.gguf # e.g.
 
 telemetry:
   # interval: 10s

@@ -95,10 +95,9 @@ static const struct field keys[] = {
       .automatic = true },
     { "memory.lock", FIELD_FLAG, AT(memory.lock) },
     { "search", .type = FIELD_SECTION },
-    { "search.encoder", FIELD_PATH, AT(search_models[SEARCH_ENCODER]), .other_names = "embedder", .min = 1,
+    { "search.encoder", FIELD_PATH, AT(search.encoder), .other_names = "embedder", .min = 1,
       .max = PATH_MAX },
-    { "search.reranker", FIELD_PATH, AT(search_models[SEARCH_RERANKER]), .min = 1, .max = PATH_MAX },
-    { "search.verifier", FIELD_PATH, AT(search_models[SEARCH_VERIFIER]), .min = 1, .max = PATH_MAX },
+    { "search.reranker", FIELD_PATH, AT(search.reranker), .min = 1, .max = PATH_MAX },
     { "mqtt", .type = FIELD_SECTION },
     { "mqtt.broker", FIELD_BROKER, AT(mqtt.broker),
       .other_names = "host hostname port server address url uri",
@@ -249,14 +248,6 @@ static bool is_same(const struct config *a, const struct config *b, const struct
         return memcmp(value_of(a, key), value_of(b, key), number_bytes(key)) == 0;
     const char *x = *(const char **)value_of(a, key), *y = *(const char **)value_of(b, key);
     return x && y ? strcmp(x, y) == 0 : x == y;
-}
-
-bool config_has_search_models(const struct config *config)
-{
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-        if (config->search_models[role])
-            return true;
-    return false;
 }
 
 bool config_same_section(const struct config *a, const struct config *b, const char *start)

@@ -8,7 +8,6 @@
 #include <stdint.h>
 
 #include "daemon/mqtt/url.h"
-#include "daemon/search/models.h"
 #include "engine.h"
 
 #define CONFIG_MAX_LIST 16
@@ -49,7 +48,9 @@ struct config {
         int64_t limit_bytes;
         bool lock;
     } memory;
-    const char *search_models[N_SEARCH_ROLES]; /* paths, or NULL */
+    struct {
+        const char *encoder, *reranker;
+    } search;
     struct mqtt_settings mqtt;
     const char *prefix;                   /* mqtt.prefix */
     const char *pool;                     /* mqtt.pool, or NULL */
@@ -84,7 +85,6 @@ int config_reload(struct config *config, const char *path, const struct config *
 int config_keep_fixed(struct config *config, const struct config *running, struct error *err);
 /* Whether the keys that start so, such as "model.", have the same values; they must be no lists or trees. */
 bool config_same_section(const struct config *a, const struct config *b, const char *start);
-bool config_has_search_models(const struct config *config);
 /* The heap that it holds. */
 size_t config_bytes(const struct config *config);
 /* Sets one key, such as "node" or "mqtt.tls.ca_file", from a command-line flag, checked as in a file. */

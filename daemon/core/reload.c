@@ -58,8 +58,9 @@ static const char *find_need_to_switch(const struct runtime *runtime, const stru
         sizing_memory_limit(config) != info->limit_bytes || !(info->chat_format || config->generation.raw))
         return "the model's settings or the memory limit have changed";
     if (!config_same_section(before, config, "search.") ||
-        !search_models_are_at(runtime->settings->preparer.models, config->search_models))
-        return "a model of the search is another";
+        !search_models_are_at(runtime->settings->preparer.models, config->search.encoder,
+                              config->search.reranker))
+        return "the encoder or the reranker is another";
     return fits_beside(runtime, config) ? NULL : "the tasks need a new memory plan";
 }
 

@@ -410,7 +410,7 @@ static int open_adapter(struct preparer *preparer, const struct task *task, stru
 static int load_search_models(struct preparer *preparer, struct error *err)
 {
     const struct config *config = preparer->config;
-    if (preparer->models || !config_has_search_models(config))
+    if (preparer->models || !(config->search.encoder || config->search.reranker))
         return 0;
     if (sizing_open_search_models(&preparer->models, config, err))
         return -1;
@@ -427,10 +427,10 @@ static int open_documents(struct preparer *preparer, const struct task *task, st
         return task_blame(config, task, "documents", err);
     if (task->settings.document && documents_check_name(*index, task->settings.document, err))
         return task_blame(config, task, "document", err);
-    if (documents_have_vectors(*index) != (config->search_models[SEARCH_ENCODER] != NULL))
+    if (documents_have_vectors(*index) != (config->search.encoder != NULL))
         log_line(LEVEL_WARNING, "task %s does not search by meaning, since %s", task->name,
-                 config->search_models[SEARCH_ENCODER] ? "its index was made without --encoder"
-                                                       : "search.encoder is not set");
+                 config->search.encoder ? "its index was made without --encoder"
+                                        : "search.encoder is not set");
     return 0;
 }
 

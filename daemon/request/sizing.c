@@ -25,7 +25,7 @@
 /* A reply without the answer: names, figures, a message and eight warnings, with every character escaped. */
 #define FRAME_BYTES (4 * KIB)
 #define OUTAGE_BYTES (256 * KIB) /* for the finals that gather while the broker is away */
-#define MAX_CROSS_THREADS 4      /* of a cross-encoder; each takes 4 to 6 MiB */
+#define MAX_RERANKER_THREADS 4   /* each takes some 4 MiB */
 
 /* Left to spare, so that most reloads need no new plan. */
 #define SPARE_TEXT_BYTES (8 * KIB)
@@ -226,10 +226,8 @@ static int open_with_spare_slot(struct engine **engine, const struct config *con
 int sizing_open_search_models(struct search_models **models, const struct config *config, struct error *err)
 {
     size_t n_threads = config->model.n_threads ? (size_t)config->model.n_threads : machine_cores();
-    struct search_model_options options = { .n_encoder_threads = 1,
-                                            .n_cross_threads =
-                                                (uint32_t)min_size(n_threads, MAX_CROSS_THREADS) };
-    memcpy(options.paths, config->search_models, sizeof options.paths);
+    const struct search_model_options options = { config->search.encoder, config->search.reranker, 1,
+                                                  (uint32_t)min_size(n_threads, MAX_RERANKER_THREADS) };
     if (search_models_open(models, &options, err) == 0)
         return 0;
     error_format_prefix(err, "%s", err->key);
@@ -239,7 +237,7 @@ int sizing_open_search_models(struct search_models **models, const struct config
 static int plan_search(struct plan *plan, const struct config *config, struct error *err)
 {
     struct search_models *models;
-    if (!config_has_search_models(config))
+    if (!config->search.encoder && !config->search.reranker)
         return 0;
     if (sizing_open_search_models(&models, config, err))
         return -1;

@@ -61,7 +61,7 @@ size_t sizing_answer_room(const struct sizing *sizing, size_t n_correlation_byte
 /* Opens the configured model, which is at that path now. The error has its file, line and key. */
 int sizing_open_engine(struct engine **engine, const char *path, const struct config *config,
                        const struct sizing *sizing, struct error *err);
-/* Opens the search's models as the plan counts them, and does not load them. */
+/* Opens search.encoder and search.reranker as the plan counts them, and does not load them. */
 struct search_models;
 int sizing_open_search_models(struct search_models **models, const struct config *config, struct error *err);
 /* The lower of memory.limit and the cgroup's limit. */

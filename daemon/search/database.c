@@ -7,7 +7,7 @@
  * tables.
  *
  * In format 2, stem.h stems them. `long_words` lists the stems that may be compounds. `models` has a row for
- * each of the roles "encoder", "reranker" and "verifier" that the index was made with. With an encoder, every
+ * the role "encoder" and one for "reranker", each only if the index was made with one. With an encoder, every
  * passage has a vector; models.h says what those and the probe are. */
 #include "daemon/search/database.h"
 

@@ -159,7 +159,7 @@ static int search(const struct scope *scope, struct search_models *models, struc
                      (int)strcspn(ranking.unknown, "_"), ranking.unknown);
         return 0;
     }
-    if (!models || !(scope->has_vectors || models->of[SEARCH_RERANKER]) || query.is_foreign)
+    if (!models || !(scope->has_vectors || models->reranker) || query.is_foreign)
         rank_cut_by_words(&ranking);
     else if (rank_by_meaning(scope, models, question, &ranking, err) < 0)
         return -1;
@@ -200,13 +200,13 @@ static int describe_index(struct scope *all, const struct search_models *models,
     all->first = 1;
     all->last = all->n_all = sqlite3_column_int64(row, 0);
     const void *probe = sqlite3_column_blob(row, 2);
-    all->has_vectors = probe && models && models->of[SEARCH_ENCODER];
+    all->has_vectors = probe && models && models->encoder;
     if (all->has_vectors && !search_models_match(models, probe, (size_t)sqlite3_column_bytes(row, 2)))
         status =
             error_set(err, ERR_UNSUPPORTED,
                       "the index was made with the encoder %.96s, and this %s is another; use that one, or "
                       "give this one to `slmctl index --encoder`",
-                      database_text(row, 1), encoder_info(models->of[SEARCH_ENCODER])->name);
+                      database_text(row, 1), encoder_info(models->encoder)->name);
     sqlite3_finalize(row);
     return status < 0 ? -1 : probe != NULL;
 }

@@ -1,6 +1,5 @@
 /* The passages whose vectors are nearest join those that the words found, and the reranker reads the best of
- * both. The constants were chosen on the tuning questions in tools/manuals/, with the models that
- * `slmctl pull` knows by name. */
+ * both. The constants were chosen on the tuning questions in tools/manuals/, with the two MiniLM models. */
 #include <math.h>
 
 #include "base/util.h"
@@ -24,9 +23,7 @@
 struct bars {
     double least, firm;
 };
-static const struct bars encoder_bars = { 0.35, 0.7 }, reranker_bars = { -1.5, 16 },
-                         verifier_bars = { -5, 16 };
-#define MIN_GAIN (-6.8) /* of the best score, from the verifier */
+static const struct bars encoder_bars = { 0.35, 0.7 }, reranker_bars = { -1.5, 16 };
 
 #define USUAL_CONTRAST 0.32 /* where there are no vectors */
 
@@ -103,7 +100,7 @@ static int read_inputs(const struct scope *scope, struct search_models *models, 
             break;
         search_models_set_text(models, n_read, database_text(row, 0), database_text(row, 1));
         inputs[n_read] = (struct encoder_input){ question, slice_of(models->texts[n_read]) };
-        n_tokens += encoder_tokenize(models->of[SEARCH_RERANKER], inputs[n_read], ids);
+        n_tokens += encoder_tokenize(models->reranker, inputs[n_read], ids);
     }
     ranking->n_hits = n_read;
     return sqlite3_finalize(row) == SQLITE_OK ? 0 : database_fail(scope->db, err);
@@ -115,7 +112,7 @@ static int rerank(const struct scope *scope, struct search_models *models, struc
     struct encoder_input inputs[RANK_MAX_HITS];
     float logits[RANK_MAX_HITS];
     if (read_inputs(scope, models, question, ranking, inputs, err) < 0 ||
-        encoder_run(models->of[SEARCH_RERANKER], inputs, ranking->n_hits, logits, err) < 0)
+        encoder_run(models->reranker, inputs, ranking->n_hits, logits, err) < 0)
         return -1;
     const struct ranking fused = *ranking;
     ranking->n_hits = 0;
@@ -145,25 +142,15 @@ static void promote_code(struct ranking *ranking)
 }
 
 /* Each of the three signs is weak by itself. The contrast is how far the nearest vector stands out from the
- * average one, as a share of what is possible. The verifier is asked only where they leave doubt. */
-static int judge(const struct scope *scope, struct search_models *models, struct slice question,
-                 double contrast, struct ranking *ranking, struct error *err)
+ * average one, as a share of what is possible. */
+static void judge(struct ranking *ranking, double contrast, bool is_reranked)
 {
-    bool is_reranked = models->of[SEARCH_RERANKER], verifies = models->of[SEARCH_VERIFIER];
-    struct bars bars = verifies ? verifier_bars : is_reranked ? reranker_bars : encoder_bars;
-    double before = ranking->hits[0].score, gain = 0;
-    double fit =
-        is_reranked ? before + 4 * ranking->coverage + 20 * contrast : contrast + 0.3 * ranking->coverage;
-    if (verifies && fit >= bars.least && fit < bars.firm && !ranking->is_about_code) {
-        if (rank_verify(scope, models, question, ranking, err) < 0)
-            return -1;
-        promote_code(ranking);
-        gain = ranking->hits[0].score - before;
-    }
-    if ((fit < bars.least || gain < MIN_GAIN) && !ranking->words_suffice)
+    struct bars bars = is_reranked ? reranker_bars : encoder_bars;
+    double fit = is_reranked ? ranking->hits[0].score + 4 * ranking->coverage + 20 * contrast
+                             : contrast + 0.3 * ranking->coverage;
+    if (fit < bars.least && !ranking->words_suffice)
         ranking->n_hits = 0;
-    ranking->is_weak = fit + gain < bars.firm && !ranking->is_about_code;
-    return 0;
+    ranking->is_weak = fit < bars.firm && !ranking->is_about_code;
 }
 
 int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
@@ -177,12 +164,11 @@ int rank_by_meaning(const struct scope *scope, struct search_models *models, str
         return -1;
     fuse(ranking, &nearest);
     promote_code(ranking);
-    if (models->of[SEARCH_RERANKER] && rerank(scope, models, question, &nearest, ranking, err) < 0)
+    if (models->reranker && rerank(scope, models, question, &nearest, ranking, err) < 0)
         return -1;
     promote_code(ranking);
-    if (judge(scope, models, question, contrast, ranking, err) < 0)
-        return -1;
+    judge(ranking, contrast, models->reranker != NULL);
     double best = ranking->hits[0].score;
-    ranking_cut(ranking, models->of[SEARCH_RERANKER] ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
+    ranking_cut(ranking, models->reranker ? best - MAX_BELOW_BEST : best * MIN_SHARE_OF_BEST);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Opening the models together, and rounding vectors to bytes. */
+/* Opening an encoder and a reranker together, and rounding vectors to bytes. */
 #include "daemon/search/models.h"
 
 #include <math.h>
@@ -11,29 +11,19 @@
 /* Four bits for each weight leave a cosine of about 0.95, and two unrelated encoders have one of about 0. */
 #define MIN_PROBE_COSINE 0.9
 
-const char *const search_role_names[N_SEARCH_ROLES] = { "encoder", "reranker", "verifier" };
-
-static int blame(enum search_role role, struct error *err)
+static int open_model(struct encoder **model, const char *path, bool is_cross, uint32_t n_threads,
+                      struct error *err)
 {
-    char key[32];
-    snprintf(key, sizeof key, "search.%s", search_role_names[role]);
-    return error_about(err, key);
-}
-
-static int open_model(struct encoder **model, enum search_role role,
-                      const struct search_model_options *options, struct error *err)
-{
-    const char *path = options->paths[role];
-    bool is_cross = role != SEARCH_ENCODER;
-    if (role == SEARCH_VERIFIER && !options->paths[SEARCH_RERANKER])
-        return error_set(err, ERR_INVALID, "a verifier works only with a reranker");
-    if (encoder_open(model, path, is_cross ? options->n_cross_threads : options->n_encoder_threads, err) < 0)
-        return -1;
-    if (encoder_info(*model)->is_cross == is_cross)
+    if (!path)
         return 0;
-    return is_cross ? error_set(err, ERR_INVALID, "%s is an encoder, and no %s (cross-encoder)", path,
-                                search_role_names[role])
-                    : error_set(err, ERR_INVALID, "%s is a reranker (cross-encoder), and no encoder", path);
+    if (encoder_open(model, path, n_threads, err) == 0) {
+        if (encoder_info(*model)->is_cross == is_cross)
+            return 0;
+        error_format(err, ERR_INVALID, "%s is %s", path,
+                     is_cross ? "an encoder, and no reranker (cross-encoder)"
+                              : "a reranker (cross-encoder), and no encoder");
+    }
+    return error_about(err, is_cross ? "search.reranker" : "search.encoder");
 }
 
 int search_models_open(struct search_models **out, const struct search_model_options *options,
@@ -43,22 +33,22 @@ int search_models_open(struct search_models **out, const struct search_model_opt
     *out = NULL;
     if (!models)
         return error_set(err, ERR_MEMORY, "out of memory");
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-        if (options->paths[role] && open_model(&models->of[role], role, options, err) < 0) {
-            search_models_close(models);
-            return blame(role, err);
-        }
+    if (open_model(&models->encoder, options->encoder, false, options->n_encoder_threads, err) < 0 ||
+        open_model(&models->reranker, options->reranker, true, options->n_reranker_threads, err) < 0) {
+        search_models_close(models);
+        return -1;
+    }
     *out = models;
     return 0;
 }
 
 int search_models_load(struct search_models *models, bool lock, struct error *err)
 {
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-        if (models->of[role] && encoder_load(models->of[role], lock, err) < 0)
-            return blame(role, err);
-    if (models->of[SEARCH_ENCODER] && search_models_encode(models, slice_of(PROBE), &models->probe, err) < 0)
-        return blame(SEARCH_ENCODER, err);
+    if (models->reranker && encoder_load(models->reranker, lock, err) < 0)
+        return error_about(err, "search.reranker");
+    if (models->encoder && (encoder_load(models->encoder, lock, err) < 0 ||
+                            search_models_encode(models, slice_of(PROBE), &models->probe, err) < 0))
+        return error_about(err, "search.encoder");
     return 0;
 }
 
@@ -73,25 +63,21 @@ void search_models_close(struct search_models *models)
 {
     if (!models || --models->n_users > 0)
         return;
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-        encoder_close(models->of[role]);
+    encoder_close(models->encoder);
+    encoder_close(models->reranker);
     free(models);
 }
 
-bool search_models_are_at(const struct search_models *models, const char *const paths[N_SEARCH_ROLES])
+bool search_models_are_at(const struct search_models *models, const char *encoder, const char *reranker)
 {
-    for (enum search_role role = 0; models && role < N_SEARCH_ROLES; role++)
-        if (models->of[role] && !encoder_is_at(models->of[role], paths[role]))
-            return false;
-    return true;
+    return !models || ((!models->encoder || encoder_is_at(models->encoder, encoder)) &&
+                       (!models->reranker || encoder_is_at(models->reranker, reranker)));
 }
 
 uint64_t search_models_bytes(const struct search_models *models)
 {
-    uint64_t n_bytes = sizeof *models;
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-        n_bytes += models->of[role] ? encoder_info(models->of[role])->n_bytes : 0;
-    return n_bytes;
+    return sizeof *models + (models->encoder ? encoder_info(models->encoder)->n_bytes : 0) +
+           (models->reranker ? encoder_info(models->reranker)->n_bytes : 0);
 }
 
 void search_models_set_text(struct search_models *models, size_t i, const char *section, const char *text)
@@ -114,10 +100,10 @@ int search_models_encode_texts(struct search_models *models, size_t n_texts, str
 {
     struct encoder_input inputs[MODELS_MAX_PASSAGES] = { 0 };
     float values[MODELS_MAX_PASSAGES * ENCODER_MAX_VALUES];
-    size_t n_values = encoder_info(models->of[SEARCH_ENCODER])->n_values;
+    size_t n_values = encoder_info(models->encoder)->n_values;
     for (size_t i = 0; i < n_texts; i++)
         inputs[i].first = slice_of(models->texts[i]);
-    if (encoder_run(models->of[SEARCH_ENCODER], inputs, n_texts, values, err) < 0)
+    if (encoder_run(models->encoder, inputs, n_texts, values, err) < 0)
         return -1;
     for (size_t i = 0; i < n_texts; i++)
         round_vector(&vectors[i], values + i * n_values, n_values);
@@ -128,9 +114,9 @@ int search_models_encode(struct search_models *models, struct slice text, struct
                          struct error *err)
 {
     float values[ENCODER_MAX_VALUES];
-    if (encoder_run(models->of[SEARCH_ENCODER], &(struct encoder_input){ .first = text }, 1, values, err) < 0)
+    if (encoder_run(models->encoder, &(struct encoder_input){ .first = text }, 1, values, err) < 0)
         return -1;
-    round_vector(vector, values, encoder_info(models->of[SEARCH_ENCODER])->n_values);
+    round_vector(vector, values, encoder_info(models->encoder)->n_values);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* The optional models of a search, and the vectors that an index keeps. */
+/* The two optional models of a search, and the vectors that an index keeps. */
 #ifndef SLMD_SEARCH_MODELS_H
 #define SLMD_SEARCH_MODELS_H
 
@@ -7,16 +7,9 @@
 
 #define MODELS_MAX_PASSAGES 32 /* of one call */
 
-/* The encoder makes vectors. The other two are cross-encoders: the reranker tells how near a passage is to
- * the question's subject, and the verifier whether it holds the answer. */
-enum search_role { SEARCH_ENCODER, SEARCH_RERANKER, SEARCH_VERIFIER, N_SEARCH_ROLES };
-
-/* As in the keys, the flags and the index. */
-extern const char *const search_role_names[N_SEARCH_ROLES];
-
 struct search_model_options {
-    const char *paths[N_SEARCH_ROLES]; /* or NULL */
-    uint32_t n_encoder_threads, n_cross_threads;
+    const char *encoder, *reranker; /* paths, or NULL */
+    uint32_t n_encoder_threads, n_reranker_threads;
 };
 
 /* Only its direction counts. Its bytes are what the index stores. */
@@ -27,7 +20,7 @@ struct vector {
 
 /* One thread at a time uses them. */
 struct search_models {
-    struct encoder *of[N_SEARCH_ROLES]; /* or NULL */
+    struct encoder *encoder, *reranker; /* or NULL */
     /* Of a fixed sentence. It tells an encoder from others, whatever its file's name and quantization. */
     struct vector probe;
     size_t n_users;
@@ -35,7 +28,7 @@ struct search_models {
     char texts[MODELS_MAX_PASSAGES][PASSAGE_SECTION_BYTES + PASSAGE_TEXT_BYTES];
 };
 
-/* Touches no weights. An error records the model's key, such as search.encoder. */
+/* Touches no weights. An error records the key search.encoder or search.reranker. */
 int search_models_open(struct search_models **out, const struct search_model_options *options,
                        struct error *err);
 int search_models_load(struct search_models *models, bool lock, struct error *err);
@@ -43,7 +36,7 @@ int search_models_load(struct search_models *models, bool lock, struct error *er
 struct search_models *search_models_share(struct search_models *models);
 void search_models_close(struct search_models *models);
 /* False if one of them is no longer the file at its path. Accepts NULL. */
-bool search_models_are_at(const struct search_models *models, const char *const paths[N_SEARCH_ROLES]);
+bool search_models_are_at(const struct search_models *models, const char *encoder, const char *reranker);
 /* The most that they keep resident. */
 uint64_t search_models_bytes(const struct search_models *models);
 

@@ -45,10 +45,6 @@ int rank_by_words(const struct scope *scope, const struct query *query, struct r
 void rank_cut_by_words(struct ranking *ranking);
 int rank_by_meaning(const struct scope *scope, struct search_models *models, struct slice question,
                     struct ranking *ranking, struct error *err);
-/* A step of rank_by_meaning: adds the verifier's logit to the best hits, and the least of those to the rest.
- */
-int rank_verify(const struct scope *scope, struct search_models *models, struct slice question,
-                struct ranking *ranking, struct error *err);
 
 /* Puts the hit in its place, after those of the same score. The worst may drop out. */
 void ranking_add(struct ranking *ranking, struct hit hit);

@@ -39,10 +39,10 @@ void bert_lay_out(struct bert_buffers *buffers, const struct bert *bert, struct 
     for (size_t i = 0; i < div_up(bert->max_tokens, KV_HEAD_TOKENS); i++)
         buffers->pages[i] = arena_take(arena, bert->n_heads * head_bytes(bert));
     buffers->hidden = arena_take(arena, sizeof(float) * BATCH_TOKENS * widest);
-    buffers->ones = arena_take(arena, sizeof(float) * widest);
+    buffers->ones = arena_take(arena, sizeof(float) * bert->n_ff);
     buffers->quantized = arena_take(arena, matmul_input_bytes(widest, BATCH_TOKENS));
     buffers->scratch = arena_take(arena, matmul_scratch_bytes(widest));
-    for (size_t i = 0; buffers->ones && i < widest; i++)
+    for (size_t i = 0; buffers->ones && i < bert->n_ff; i++)
         buffers->ones[i] = 1;
 }
 
@@ -215,10 +215,7 @@ static void classify(const struct bert_pass *pass, float *score)
     const struct bert *bert = pass->bert;
     float *hidden = pass->buffers->hidden;
     multiply(pass, &bert->pooler, &(struct batch){ .x = pass->buffers->x, .n_tokens = 1 }, hidden, false);
-    if (bert->pooler_has_gelu)
-        bert->kernels->gelu_gate(hidden, pass->buffers->ones, bert->n_embd);
-    else
-        bert->kernels->soft_cap(hidden, bert->n_embd, 1);
+    bert->kernels->soft_cap(hidden, bert->n_embd, 1);
     multiply(pass, &bert->classifier, &(struct batch){ .x = hidden, .n_tokens = 1 }, score, false);
 }
 

@@ -36,7 +36,6 @@ struct bert {
         struct bert_norm attention_norm, output_norm;
     } layers[BERT_MAX_LAYERS];
     struct bert_linear pooler, classifier; /* with BERT_SCORE */
-    bool pooler_has_gelu;                  /* as in ELECTRA, and not tanh */
 };
 
 /* One thread's memory. */
@@ -44,7 +43,7 @@ struct bert_buffers {
     float *x, *q;                                        /* [max_tokens][n_embd] */
     uint8_t *pages[ENCODER_MAX_TOKENS / KV_HEAD_TOKENS]; /* a layer's keys and values */
     float *hidden;                                       /* [a batch of tokens][n_ff] */
-    float *ones;                                         /* as many as a row of hidden */
+    float *ones;                                         /* [n_ff] */
     uint8_t *quantized;
     void *scratch;
 };

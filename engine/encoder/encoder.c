@@ -83,7 +83,6 @@ static void describe_pooling(struct loader *loader, struct bert *bert)
                     "this cross-encoder has lost its pooler, and would give wrong scores; convert its "
                     "checkpoint with `slmctl convert`");
     bert->pooling = BERT_SCORE;
-    bert->pooler_has_gelu = loader_count(loader, "pooler_has_gelu", 0, 0, 1);
     describe_linear(loader, &bert->pooler, "cls", bert->n_embd, bert->n_embd);
     describe_linear(loader, &bert->classifier, "cls.output", bert->n_embd, 1);
 }

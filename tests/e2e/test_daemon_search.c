@@ -1,4 +1,4 @@
-/* The daemon with the search's models: its plan, its refusals, reloads, and the field `document`. */
+/* The daemon with an encoder and a reranker: its plan, its refusals, reloads, and the field `document`. */
 #include "base/util.h"
 #include "tests/support/manuals.h"
 #include "tests/support/reloading.h"
@@ -46,8 +46,6 @@ static void a_mistake_is_refused_with_its_key(void **state)
     support_assert_contains(check(TASKS).err, "does not search by meaning, since search.encoder is not set");
     support_assert_contains(check(settings(cross, cross)).err, ": search.encoder: ");
     support_assert_contains(check(settings(encoder, model())).err, ": search.reranker: ");
-    support_assert_contains(check(support_format("search.verifier: %s\n" TASKS, cross)).err,
-                            ": search.verifier: a verifier works only with a reranker");
     support_assert_contains(check("tasks: {m: {documents: m.db, document: fun.txt}}").err,
                             "tasks.m.document: the index has no document named fun.txt");
     support_assert_contains(check("tasks: {m: {document: m.db}}").err, "needs documents");
@@ -122,8 +120,7 @@ static void a_reload_follows_the_models(void **state)
     rig_ask(rig, "'task': 'all', 'prompt': 'E-042'", "internal");
     reloading_apply(rig, model(), yaml);
     rig_ask(rig, "'task': 'all', 'prompt': 'E-042'", NULL);
-    assert_string_equal(support_run("grep -c 'of the search is another' %s", rig->daemon.log_path).out,
-                        "2\n");
+    assert_string_equal(support_run("grep -c 'the reranker is another' %s", rig->daemon.log_path).out, "2\n");
 }
 
 /* Passages of punctuation fill all the positions that the models have. */
@@ -135,9 +132,7 @@ static void minilm_searches_inside_the_smallest_limit(void **state)
     make_index(encoder);
     manuals_index("-o m.db -t 1 long.txt");
     struct rig *rig = rig_start_broker(state, "");
-    const char *cross = support_download("minilm-reranker-f16.gguf");
-    const char *yaml =
-        support_format("search: {encoder: %s, reranker: %s, verifier: %s}\n" TASKS, encoder, cross, cross);
+    const char *yaml = settings(encoder, support_download("minilm-reranker-f16.gguf"));
     uint64_t limit_bytes = rig_start_at_smallest_limit(rig, model(), rig->broker.url,
                                                        support_format("%smodel.context: 256\n", yaml));
     support_assert_contains(

@@ -65,7 +65,6 @@ static void tiny_models_agree_with_transformers(void **state)
     assert_as_recorded("bert", support_tiny_model("bert", "q8_0"), 1e-3);
     assert_as_recorded("bert-cross", support_tiny_model("bert-cross", "f32"), 0.002);
     assert_as_recorded("bert-cross", support_tiny_model("bert-cross", "q8_0"), 0.05);
-    assert_as_recorded("electra-cross", support_tiny_model("electra-cross", "f32"), 0.002);
 }
 
 static void minilm_agrees_with_transformers(void **state)
@@ -135,7 +134,6 @@ static void what_would_give_other_results_is_refused_by_name(void **state)
         { "config.json", "{'hidden_act': 'relu'}", "hidden_act is \"relu\"" },
         { "config.json", "{'position_embedding_type': 'relative_key'}", "relative_key" },
         { "config.json", "{'architectures': ['BertForMaskedLM']}", "neither an encoder" },
-        { "config.json", "{'embedding_size': 32}", "embedding_size must be" },
         { "config.json", "{'num_hidden_layers': 1}", "encoder.layer.1." },
         { "config.json", "{'intermediate_size': 64}", "must be 64 by 64" },
         { "tokenizer.json", "{'model': {'type': 'Unigram'}}", "Unigram" },

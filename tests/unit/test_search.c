@@ -1,5 +1,4 @@
 /* What a search finds and what it declines, by words and by meaning. */
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -174,36 +173,6 @@ static void meaning_finds_what_words_miss_and_codes_still_win(void **state)
     assert_null(strstr(manuals_index("-o meaning.db -t 1 --search 'What does F0077 mean?'").out, "F0078"));
 }
 
-static double best_score(const char *arguments, const char *question)
-{
-    const char *score = strstr(best_source(arguments, question), "\"score\": ");
-    assert_non_null(score);
-    return strtod(strchr(score, ' '), NULL);
-}
-
-/* The reranker stands in for the verifier, which is too large to download for a test. */
-static void a_verifier_settles_weak_sources(void **state)
-{
-    (void)state;
-    const char *filler = "", *weak = "What paint does the drive have?";
-    for (int i = 0; i < 12; i++)
-        filler = support_format("%sCrate %d holds spare parts for the next hall.%s", filler, i,
-                                i % 2 ? " " : "\n");
-    manuals_write("crates.txt",
-                  support_format("%sThe key to the crates hangs in the porter's lodge.", filler));
-    manuals_index(support_format("-o checked.db %s drive.md pumpe.md crates.txt", minilm_flags()));
-    const char *late = "Where does the key hang?";
-    double before = best_score("-o checked.db -t 1", late);
-    assert_string_not_equal(best_source("-o checked.db -t 1", weak), NONE);
-
-    manuals_index(
-        support_format("-o checked.db --verifier %s", support_download("minilm-reranker-f16.gguf")));
-    assert_string_equal(best_source("-o checked.db -t 1", weak), NONE);
-    assert_true(best_score("-o checked.db -t 1", late) > before + 1); /* it has read the passage's end */
-    assert_finds("-o checked.db -t 1", exact_cases, COUNT_OF(exact_cases));
-    manuals_assert_refused("-o checked.db --reranker none", "a verifier works only with a reranker");
-}
-
 static const char *count_vectors(const char *index_name)
 {
     return manuals_sql(index_name, "SELECT count(*) FROM vectors JOIN passages ON id = passage");
@@ -275,7 +244,6 @@ int main(void)
         cmocka_unit_test(stems_join_forms_and_part_meanings),
         cmocka_unit_test(a_search_can_keep_to_one_document),
         cmocka_unit_test(meaning_finds_what_words_miss_and_codes_still_win),
-        cmocka_unit_test(a_verifier_settles_weak_sources),
         cmocka_unit_test(an_index_remembers_its_encoder_and_encodes_only_new_text),
         cmocka_unit_test(the_wrong_model_is_refused),
         cmocka_unit_test(version_1_takes_the_models),

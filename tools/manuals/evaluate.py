@@ -45,7 +45,6 @@ SETS = {
     "tuning-converter": ["tronair_28.5_VDC.pdf"],
     "tuning-guide": ["developer-guide.pdf"],
 }
-ROLES = ("encoder", "reranker", "verifier")
 SYSTEM = "You answer questions from a manual, in one short sentence."
 
 # {"input"} and, if the manual answers it, {"expected", "pages"}. Where the expected text is too short to
@@ -108,7 +107,7 @@ def rate_search(questions: list[Question], found: list[list[dict[str, Any]]], ve
 
 def ask_model(args: argparse.Namespace, index: Path, questions: list[Question], work: Path) -> list[Any]:
     task = {"system": SYSTEM, "temperature": 0, "max_tokens": 48, "documents": str(index)}
-    search = {role: str(path.resolve()) for role in ROLES if (path := getattr(args, role))}
+    search = {role: str(path.resolve()) for role in ("encoder", "reranker") if (path := getattr(args, role))}
     settings = {"model": {"path": str(args.model.resolve()), "context": 2048}, "tasks": {"manual": task}}
     config, cases = work / "slmd.yaml", work / "cases.jsonl"
     config.write_text(json.dumps(settings | ({"search": search} if search else {})))
@@ -143,8 +142,8 @@ def main() -> None:
     parser.add_argument(
         "--work", type=Path, help="a directory that keeps the books and the index between runs"
     )
-    for role in ROLES:
-        parser.add_argument(f"--{role}", type=Path)
+    parser.add_argument("--encoder", type=Path)
+    parser.add_argument("--reranker", type=Path)
     parser.add_argument("--model", type=Path, help="a GGUF file, to rate answers too")
     parser.add_argument("--threads", type=lambda n: ["--threads", n], default=[])
     parser.add_argument("--verbose", action="store_true", help="show each miss and each answer")
@@ -155,7 +154,7 @@ def main() -> None:
         work.mkdir(parents=True, exist_ok=True)
         index = work / f"{args.set}.db"
         command = [args.slmctl, "index", "-o", index, *args.threads]
-        models = [word for role in ROLES for word in (f"--{role}", getattr(args, role) or "none")]
+        models = ["--encoder", args.encoder or "none", "--reranker", args.reranker or "none"]
         run(*command, *models, *(get_book(name, work) for name in SETS[args.set]))
         if args.model:
             answers = ask_model(args, index, questions, work)

@@ -99,7 +99,7 @@ static int search_documents(struct arguments *arguments, struct error *err)
     int status = vectors_load_models(&arguments->models, arguments->index_path, true, err);
     if (status == 0)
         status = documents_open(&documents, arguments->index_path, arguments->models.loaded, err);
-    if (status == 0 && arguments->models.paths[SEARCH_ENCODER][0] && !documents_have_vectors(documents))
+    if (status == 0 && arguments->models.encoder[0] && !documents_have_vectors(documents))
         status = error_set(err, ERR_INVALID, "%s has no vectors; give --encoder without --search to add them",
                            arguments->index_path);
     for (size_t i = 0; status == 0 && i < arguments->n_operands; i++)
@@ -227,9 +227,8 @@ static int check_usage(const struct arguments *arguments)
         return cli_usage_error("give only one of --list, --remove and --search");
     if (arguments->list && arguments->n_operands > 0)
         return cli_usage_error("--list takes no argument");
-    bool sets_models = false;
-    for (enum search_role role = 0; !arguments->search && role < N_SEARCH_ROLES; role++)
-        sets_models |= arguments->models.flags[role] != NULL;
+    bool sets_models =
+        !arguments->search && (arguments->models.encoder_flag || arguments->models.reranker_flag);
     if (!arguments->list && !sets_models && arguments->n_operands == 0)
         return cli_usage_error("name at least one %s", arguments->search ? "question" : "document");
     if (arguments->document && !arguments->search)
@@ -250,12 +249,10 @@ int index_main(int argc, char **argv)
         { 'o', "output", CLI_STRING, &arguments.index_path, "FILE", "the index", .required = true },
         { 0, "encoding", CLI_STRING, &arguments.encoding, "NAME",
           .help = "of text files that are not UTF-8, as iconv names it: CP1252, GB18030..." },
-        { 0, "encoder", CLI_STRING, &arguments.models.flags[SEARCH_ENCODER], "FILE",
+        { 0, "encoder", CLI_STRING, &arguments.models.encoder_flag, "FILE",
           .help = "search by meaning too; the index remembers it, until you give 'none'" },
-        { 0, "reranker", CLI_STRING, &arguments.models.flags[SEARCH_RERANKER], "FILE",
+        { 0, "reranker", CLI_STRING, &arguments.models.reranker_flag, "FILE",
           .help = "the cross-encoder that orders the sources; remembered likewise" },
-        { 0, "verifier", CLI_STRING, &arguments.models.flags[SEARCH_VERIFIER], "FILE",
-          .help = "the cross-encoder that tells whether they answer; remembered likewise" },
         { 't', "threads", CLI_U32, &arguments.models.n_threads, "N",
           "for those (default: the physical cores)", .min = 1, .max = ENCODER_MAX_THREADS },
         { 0, "same-name", CLI_STRING, &arguments.same_name, "WHAT",

@@ -28,11 +28,7 @@ TEXTS = [
 ]
 
 
-def model_class(is_cross: bool) -> type[Any]:
-    return transformers.AutoModelForSequenceClassification if is_cross else transformers.AutoModel
-
-
-def make_tiny(directory: Path, family: str, is_cross: bool) -> None:
+def make_tiny(directory: Path, is_cross: bool) -> None:
     characters = string.ascii_lowercase + string.digits
     words = [
         "the",
@@ -51,8 +47,7 @@ def make_tiny(directory: Path, family: str, is_cross: bool) -> None:
     ]
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation, *characters, *words]
     tokens += [f"##{c}" for c in characters]
-    config = transformers.AutoConfig.for_model(
-        family,
+    config = transformers.BertConfig(
         vocab_size=len(tokens) + 3,
         hidden_size=64,
         num_hidden_layers=2,
@@ -60,10 +55,9 @@ def make_tiny(directory: Path, family: str, is_cross: bool) -> None:
         intermediate_size=96,
         max_position_embeddings=160,
         num_labels=1,
-        **({"embedding_size": 64} if family == "electra" else {}),
     )
     torch.manual_seed(is_cross)
-    model = model_class(is_cross).from_config(config)
+    model = (transformers.BertForSequenceClassification if is_cross else transformers.BertModel)(config)
     for name, weight in model.named_parameters():  # by default biases are 0, and would hide a mistake
         torch.nn.init.normal_(weight, mean=float(name.endswith("LayerNorm.weight")), std=0.15)
     model.to(torch.bfloat16).save_pretrained(directory)
@@ -72,7 +66,8 @@ def make_tiny(directory: Path, family: str, is_cross: bool) -> None:
 
 
 def record(source: str, tokenizer: Tokenizer, is_cross: bool, max_tokens: int) -> list[dict[str, Any]]:
-    model = model_class(is_cross).from_pretrained(source, dtype=torch.float32).eval()
+    kind = transformers.BertForSequenceClassification if is_cross else transformers.BertModel
+    model = kind.from_pretrained(source, dtype=torch.float32).eval()
     tokenizer.no_padding()
     tokenizer.enable_truncation(max_tokens, strategy="only_second" if is_cross else "longest_first")
     cases = []
@@ -90,9 +85,8 @@ def record(source: str, tokenizer: Tokenizer, is_cross: bool, max_tokens: int) -
 
 def main() -> None:
     recording = {}
-    for name in ("bert", "bert-cross", "electra-cross"):
-        is_cross = name.endswith("-cross")
-        make_tiny(FIXTURES / name, name.removesuffix("-cross"), is_cross)
+    for name, is_cross in (("bert", False), ("bert-cross", True)):
+        make_tiny(FIXTURES / name, is_cross)
         tokenizer = Tokenizer.from_file(str(FIXTURES / name / "tokenizer.json"))
         recording[name] = record(str(FIXTURES / name), tokenizer, is_cross, 160)
     for name, repository in REAL.items():

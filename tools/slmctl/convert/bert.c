@@ -1,5 +1,4 @@
-/* The file has llama.cpp's layout, and also keeps a cross-encoder's pooler, as `cls`. ELECTRA differs
- * only in its names and in the pooler's activation. */
+/* The file has llama.cpp's layout, and also keeps a cross-encoder's pooler, as `cls`. */
 #include "tools/slmctl/convert/bert.h"
 
 #include <stdlib.h>
@@ -17,7 +16,7 @@ struct description {
     uint32_t cls_id, sep_id, unknown_id;
     float norm_epsilon;
     enum bert_pooling pooling;
-    bool is_electra, lowers_case, strips_accents;
+    bool lowers_case, strips_accents;
     json_t *tokenizer;
 };
 
@@ -30,8 +29,7 @@ struct planner {
 
 bool bert_is_checkpoint(const struct checkpoint *checkpoint)
 {
-    return member_is(checkpoint->config, "model_type", "bert") ||
-           member_is(checkpoint->config, "model_type", "electra");
+    return member_is(checkpoint->config, "model_type", "bert");
 }
 
 static void require(struct fields fields, const char *key, const char *fallback, const char *wanted)
@@ -54,19 +52,12 @@ static void read_config(struct description *d, struct fields config)
     require(config, "hidden_act", "gelu", "gelu");
     require(config, "position_embedding_type", "absolute", "absolute");
     const char *class = json_string_value(json_array_get(member(config.object, "architectures"), 0));
-    d->is_electra = member_is(config.object, "model_type", "electra");
-    const char *family = d->is_electra ? "Electra" : "Bert";
-    const char *kind = !class                                        ? "Model"
-                       : strncmp(class, family, strlen(family)) == 0 ? class + strlen(family)
-                                                                     : "";
-    d->pooling = strcmp(kind, "ForSequenceClassification") == 0 ? BERT_SCORE : BERT_MEAN;
-    if ((d->pooling != BERT_SCORE && strcmp(kind, "Model") != 0) || field_flag(config, "is_decoder", false))
+    d->pooling = class && strcmp(class, "BertForSequenceClassification") == 0 ? BERT_SCORE : BERT_MEAN;
+    if ((d->pooling != BERT_SCORE && class && strcmp(class, "BertModel") != 0) ||
+        field_flag(config, "is_decoder", false))
         fields_complain(config, ERR_UNSUPPORTED,
-                        "this model is neither an encoder (%sModel) nor a cross-encoder "
-                        "(%sForSequenceClassification)",
-                        family, family);
-    if (field_size(config, "embedding_size", d->n_embd, INT32_MAX) != d->n_embd)
-        fields_complain(config, ERR_UNSUPPORTED, "embedding_size must be the same as hidden_size");
+                        "this BERT model is neither an encoder (BertModel) nor a cross-encoder "
+                        "(BertForSequenceClassification)");
 }
 
 static void read_modules(struct description *d, struct fields modules)
@@ -189,8 +180,6 @@ static void put_keys(const struct description *d, struct gguf_writer *writer)
     gguf_put_f32(writer, "bert.attention.layer_norm_epsilon", d->norm_epsilon);
     gguf_put_bool(writer, "bert.attention.causal", false);
     gguf_put_u32(writer, "bert.pooling_type", d->pooling);
-    if (d->is_electra)
-        gguf_put_u32(writer, "bert.pooler_has_gelu", 1);
     gguf_put_string(writer, "tokenizer.ggml.model", "bert");
     gguf_put_u32(writer, "tokenizer.ggml.token_type_count", 2);
     gguf_put_u32(writer, "tokenizer.ggml.bos_token_id", d->cls_id);
@@ -245,16 +234,15 @@ static int put_vocabulary(const struct description *d, struct gguf_writer *write
     return status;
 }
 
-/* A model with a head has its type before the other names, and an old one calls a norm's parts gamma and
- * beta. */
+/* A model with a head has "bert." before the other names, and an old one calls a norm's parts gamma and beta.
+ */
 static const struct weight *claim(struct planner *p, const char *source, const char *part)
 {
-    static const char *const prefixes[] = { "", "bert.", "electra." };
     const char *const parts[] = { part, strcmp(part, "bias") == 0 ? "beta" : "gamma" };
     const struct weight *weight = NULL;
-    for (size_t i = 0; !weight && i < 6; i++) {
+    for (size_t i = 0; !weight && i < 4; i++) {
         char name[128];
-        snprintf(name, sizeof name, "%s%s%s.%s", prefixes[i % 3], p->source_layer, source, parts[i / 3]);
+        snprintf(name, sizeof name, "%s%s%s.%s", i % 2 ? "bert." : "", p->source_layer, source, parts[i / 2]);
         weight = checkpoint_claim(p->checkpoint, name);
     }
     return weight;
@@ -332,9 +320,8 @@ static int plan_tensors(struct planner *p, const struct description *d, const st
     plan_tensor(p, "token_types", "embeddings.token_type_embeddings", "weight", n, 2)->role = TENSOR_KERNEL;
     plan_pair(p, "token_embd_norm", "embeddings.LayerNorm", n, 0);
     if (d->pooling == BERT_SCORE) {
-        plan_pair(p, "cls", d->is_electra ? "classifier.dense" : "pooler.dense", n, n)->role = TENSOR_KERNEL;
-        plan_pair(p, "cls.output", d->is_electra ? "classifier.out_proj" : "classifier", n, 1)->role =
-            TENSOR_KERNEL;
+        plan_pair(p, "cls", "pooler.dense", n, n)->role = TENSOR_KERNEL;
+        plan_pair(p, "cls.output", "classifier", n, 1)->role = TENSOR_KERNEL;
     }
     for (uint32_t layer = 0; layer < d->n_layers; layer++)
         plan_layer(p, d, layer);

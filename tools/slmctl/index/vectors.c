@@ -25,12 +25,11 @@ static int recall(struct index_models *models, const char *index_path, struct er
     sqlite3 *db;
     sqlite3_stmt *row = NULL;
     int version = database_open(&db, index_path, err), status = version < 0 ? -1 : 0;
-    if (version > 1 && database_prepare(db, "SELECT role, path FROM models", &row, err) < 0)
+    if (version > 1 && database_prepare(db, "SELECT role = 'encoder', path FROM models", &row, err) < 0)
         status = error_prefix(err, "%s", index_path);
     while (row && sqlite3_step(row) == SQLITE_ROW)
-        for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-            if (strcmp(database_text(row, 0), search_role_names[role]) == 0)
-                snprintf(models->paths[role], PATH_MAX, "%s", database_text(row, 1));
+        snprintf(sqlite3_column_int(row, 0) ? models->encoder : models->reranker, PATH_MAX, "%s",
+                 database_text(row, 1));
     sqlite3_finalize(row);
     sqlite3_close(db);
     return status;
@@ -48,27 +47,25 @@ static int apply_flag(char path[PATH_MAX], const char *flag, struct error *err)
 int vectors_load_models(struct index_models *models, const char *index_path, bool is_search,
                         struct error *err)
 {
-    if (index_path && recall(models, index_path, err) < 0)
+    if ((index_path && recall(models, index_path, err) < 0) ||
+        apply_flag(models->encoder, models->encoder_flag, err) < 0 ||
+        apply_flag(models->reranker, models->reranker_flag, err) < 0)
         return -1;
-    bool needs_all = is_search || models->flags[SEARCH_RERANKER] || models->flags[SEARCH_VERIFIER];
     uint32_t n_threads = models->n_threads ? models->n_threads : machine_cores();
-    struct search_model_options options = { .n_encoder_threads = is_search ? 1 : n_threads,
-                                            .n_cross_threads = is_search ? n_threads : 1 };
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++) {
-        if (apply_flag(models->paths[role], models->flags[role], err) < 0)
-            return -1;
-        if (models->paths[role][0] && (role == SEARCH_ENCODER || needs_all))
-            options.paths[role] = models->paths[role];
-    }
+    const struct search_model_options options = {
+        .encoder = models->encoder[0] ? models->encoder : NULL,
+        .reranker = models->reranker[0] && (is_search || models->reranker_flag) ? models->reranker : NULL,
+        .n_encoder_threads = is_search ? 1 : n_threads,
+        .n_reranker_threads = is_search ? n_threads : 1,
+    };
     if (search_models_open(&models->loaded, &options, err) == 0)
         return search_models_load(models->loaded, false, err);
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++) {
-        const char *name = search_role_names[role];
-        if (!models->flags[role] && strstr(err->key, name))
-            return error_prefix(err, "the index needs its %s; give --%s FILE, or --%s none to do without",
-                                name, name, name);
-    }
-    return -1;
+    bool is_encoder = strcmp(err->key, "search.encoder") == 0;
+    const char *role = is_encoder ? "encoder" : "reranker";
+    if (is_encoder ? models->encoder_flag : models->reranker_flag)
+        return -1;
+    return error_prefix(err, "the index needs its %s; give --%s FILE, or --%s none to do without", role, role,
+                        role);
 }
 
 static int remember(sqlite3 *db, const char *role, const char *path, const struct search_models *encoder)
@@ -76,8 +73,8 @@ static int remember(sqlite3 *db, const char *role, const char *path, const struc
     sqlite3_stmt *insert;
     sqlite3_prepare_v2(db, "INSERT INTO main.models SELECT ?1, ?2, ?3, ?4 WHERE ?3 != ''", -1, &insert, NULL);
     sqlite3_bind_text(insert, 1, role, -1, SQLITE_STATIC);
-    sqlite3_bind_text(insert, 2, encoder ? encoder_info(encoder->of[SEARCH_ENCODER])->name : basename(path),
-                      -1, SQLITE_STATIC);
+    sqlite3_bind_text(insert, 2, encoder ? encoder_info(encoder->encoder)->name : basename(path), -1,
+                      SQLITE_STATIC);
     sqlite3_bind_text(insert, 3, path, -1, SQLITE_STATIC);
     if (encoder)
         sqlite3_bind_blob(insert, 4, encoder->probe.values, (int)encoder->probe.n_values, SQLITE_STATIC);
@@ -152,12 +149,10 @@ static int encode_the_rest(sqlite3 *db, struct search_models *models, struct err
 
 int vectors_write(sqlite3 *db, bool has_old, const struct index_models *models, struct error *err)
 {
-    struct search_models *encoder = models->loaded->of[SEARCH_ENCODER] ? models->loaded : NULL;
-    for (enum search_role role = 0; role < N_SEARCH_ROLES; role++)
-        if (remember(db, search_role_names[role], models->paths[role],
-                     role == SEARCH_ENCODER ? encoder : NULL) < 0)
-            return database_fail(db, err);
-    if (encoder && has_old && reuse_vectors(db, encoder) < 0)
+    struct search_models *encoder = models->loaded->encoder ? models->loaded : NULL;
+    if (remember(db, "encoder", models->encoder, encoder) < 0 ||
+        remember(db, "reranker", models->reranker, NULL) < 0 ||
+        (encoder && has_old && reuse_vectors(db, encoder) < 0))
         return database_fail(db, err);
     return encoder ? encode_the_rest(db, encoder, err) : 0;
 }

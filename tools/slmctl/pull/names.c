@@ -54,7 +54,6 @@ static const struct short_name {
     { "smollm2-360m", WITH_GGUF("HuggingFaceTB/SmolLM2-360M-Instruct") },
     { "minilm", .checkpoint = "sentence-transformers/all-MiniLM-L6-v2" },
     { "minilm-reranker", .checkpoint = "cross-encoder/ms-marco-MiniLM-L6-v2" },
-    { "electra-verifier", .checkpoint = "cross-encoder/qnli-electra-base" },
 };
 
 void pull_print_short_names(void)
