@@ -81,7 +81,7 @@ static const char *const units[] = {
 
 static bool has_at(struct slice text, size_t at, const char *part)
 {
-    return strlen(part) <= text.n_bytes - at && memcmp(text.text + at, part, strlen(part)) == 0;
+    return slice_starts_with(slice_from(text, at), slice_of(part));
 }
 
 /* Where the spelling ends if it stands at `at`, or else 0. */

@@ -33,6 +33,11 @@ static inline bool slice_is(struct slice slice, const char *text)
     return slice_equals(slice, slice_of(text));
 }
 
+static inline bool slice_starts_with(struct slice slice, struct slice start)
+{
+    return start.n_bytes <= slice.n_bytes && memcmp(slice.text, start.text, start.n_bytes) == 0;
+}
+
 /* The offset of the first occurrence of `part`, or the slice's length. */
 static inline size_t slice_find(struct slice slice, const char *part)
 {

@@ -59,7 +59,7 @@ bool duration_respell(struct slice text, struct shortest_text *out)
                     shortest_append(out, number) && shortest_append(out, slice_of(unit->letter));
         has_clock = unit->is_of_clock;
         take_while(&text, is_gap);
-        needs_more = slice_find(text, "and ") == 0 && text.n_bytes > 0;
+        needs_more = slice_starts_with(text, slice_of("and "));
         text = slice_from(text, needs_more ? strlen("and ") : 0);
     }
     return has_room;

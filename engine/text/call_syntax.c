@@ -121,7 +121,7 @@ static bool skip(struct rewriter *r, const char *tag)
 {
     struct slice word = utf8_trim(slice_of(tag));
     peek(r);
-    if (r->rest.n_bytes < word.n_bytes || memcmp(r->rest.text, word.text, word.n_bytes) != 0)
+    if (!slice_starts_with(r->rest, word))
         return false;
     r->rest = slice_from(r->rest, word.n_bytes);
     return true;
@@ -287,8 +287,8 @@ static bool rewrite_tags(struct rewriter *r)
         struct slice key, value;
         if (!take_until(r, syntax->after_key, &key))
             return false;
-        bool is_cdata = syntax->notation == NOTATION_XML && slice_find(r->rest, CALL_CDATA_START) == 0 &&
-                        skip(r, CALL_CDATA_START);
+        bool is_cdata = syntax->notation == NOTATION_XML &&
+                        slice_starts_with(r->rest, slice_of(CALL_CDATA_START)) && skip(r, CALL_CDATA_START);
         if (!take_until(r, is_cdata ? CALL_CDATA_END : syntax->after_value, &value))
             return false;
         put(r, comma);

@@ -177,7 +177,9 @@ static struct slice find_default_system(struct slice jinja)
         jinja = slice_from(jinja, at + strlen(header));
         struct slice text = { jinja.text, min_size(jinja.n_bytes, CHAT_MAX_SYSTEM_BYTES) };
         size_t end = slice_find(text, "<|im_end|>");
-        size_t start = slice_find(text, "\\n") == 0 ? 2 : slice_find(text, "\n") == 0 ? 1 : end;
+        size_t start = slice_starts_with(text, slice_of("\\n"))  ? 2
+                       : slice_starts_with(text, slice_of("\n")) ? 1
+                                                                 : end;
         if (end == text.n_bytes || start >= end)
             continue;
         text = (struct slice){ text.text + start, end - start };

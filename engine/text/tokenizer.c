@@ -350,7 +350,7 @@ static bool is_padding(const struct tokenizer *t, int32_t id)
     enum token_kind kind = kind_of(t, id);
     return !tokenizer_is_end(t, id) &&
            (kind == KIND_UNUSED ||
-            (token_kind_is_marker(kind) && slice_find(vocab_text(&t->vocab, id), "[PAD") == 0));
+            (token_kind_is_marker(kind) && slice_starts_with(vocab_text(&t->vocab, id), slice_of("[PAD"))));
 }
 
 uint32_t tokenizer_used_size(const struct tokenizer *tokenizer)
