@@ -69,6 +69,9 @@ struct engine_request {
     size_t n_stops;
     const char *schema;   /* a JSON Schema that the answer will satisfy, as terminated text; or NULL */
     struct toolset tools; /* zeroed: none. With a schema too, the answer is either calls or that JSON */
+    /* A time of the answer to which the prompt gives no zone gets the process's, from TZ or /etc/localtime.
+     * If it has no date either, its offset is that at this Unix time; and if this is 0, the answer fails. */
+    int64_t now;
     struct engine_sampling sampling;
     void *user; /* handed back in the events of engine_submit */
     /* A cache hit shows in n_cached_tokens and in the timing, so it would tell what others have asked. A

@@ -170,13 +170,13 @@ static int find_passages(struct preparation *p, struct slice query)
 }
 
 /* The model does not see the schema, and would copy "3 May" as it stands. This gives no example, since a
- * small model would take that for its answer. */
+ * small model would take that for its answer; and no zone, which the engine takes from the input. */
 static int explain_formats(struct preparation *p)
 {
     static const char *const advice[][2] = {
         { "\"format\":\"date\"", "Write dates as YYYY-MM-DD." },
-        { "\"format\":\"time\"", "Write times as HH:MM:SSZ." },
-        { "\"format\":\"date-time\"", "Write timestamps as YYYY-MM-DDTHH:MM:SSZ." },
+        { "\"format\":\"time\"", "Write times as HH:MM:SS." },
+        { "\"format\":\"date-time\"", "Write timestamps as YYYY-MM-DDTHH:MM:SS." },
     };
     const struct engine_request *input = &p->request->input;
     struct message *last = &p->conversation.messages[p->conversation.n_messages - 1];
@@ -291,6 +291,7 @@ static struct engine_request make_input(struct preparation *p, const struct engi
         .max_tokens = (uint32_t)generation->max_tokens,
         .stops = generation->stop.items,
         .n_stops = generation->stop.n_items,
+        .now = system_unix_ms() / 1000,
         .sampling = { .temperature = (float)or_recommended(generation->temperature, recommended->temperature),
                       .top_k = (uint32_t)or_recommended((double)generation->top_k, recommended->top_k),
                       .top_p = (float)or_recommended(generation->top_p, recommended->top_p),

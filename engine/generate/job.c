@@ -46,6 +46,7 @@ static void start_schema(struct engine_job *job, const struct engine_prepared *p
     if (prepared->has_schema)
         prepared_copy_schema(prepared, job->schema);
     job->n_answer_bytes = 0;
+    job->now = prepared->rules.now;
     job->fallback = job->listener && prepared->n_fallback_bytes > 0 ? FALLBACK_WAITING : FALLBACK_NONE;
     job->is_constrained = job->listener && prepared->is_constrained;
     if (job->is_constrained) {
@@ -403,7 +404,7 @@ bool job_choose_fallback(struct engine_job *job, const struct row *row)
     tool_calls_start(&job->calls, NULL, &(struct toolset){ 0 }, NULL);
     schema_copy(job->schema, (char *)job->schema + schema_bytes(job->schema));
     struct constraint_rules rules = { job->schema, WHOLE_ANSWER_FRAME, .thinking = job->thinking,
-                                      .adds_space = tokenizer_adds_space(job->tokenizer) };
+                                      .adds_space = tokenizer_adds_space(job->tokenizer), .now = job->now };
     rules.thinking.starts_open = false;
     constraint_start(job->constraint, &rules);
     return false;

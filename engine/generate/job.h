@@ -29,6 +29,7 @@ struct engine_job {
     size_t n_answer_bytes; /* of an answer under a schema, which is kept in the room that the schema leaves */
     /* With both tools and a schema, the schema waits in that room until the answer begins without a call. */
     enum { FALLBACK_NONE, FALLBACK_WAITING, FALLBACK_DROPPED } fallback;
+    int64_t now; /* of the request, for the fallback */
     bool is_constrained;
     struct constraint *constraint;
     uint32_t n_ahead;     /* like n_drafts, for tokens of the constraint's: its guess, or more of its probe */

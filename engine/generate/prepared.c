@@ -109,6 +109,7 @@ static void copy_settings(struct engine_prepared *prepared, const struct engine_
     prepared->speculate = request->speculate;
     prepared->rules.thinking = request->raw ? undivided : chat_thinking(chat, request->think);
     prepared->rules.thinking.starts_open &= !prepared->continues;
+    prepared->rules.now = request->now;
     prepared->n_tools =
         request->schema && request->tools.choice == TOOL_CHOICE_NONE ? 0 : request->tools.n_tools;
     prepared->is_single_call = request->tools.is_single;

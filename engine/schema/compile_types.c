@@ -207,7 +207,7 @@ struct schema_node compiler_string(struct compiler *compiler, const struct conju
             pattern_list_add(&more, rule_text(compiler->schema, rule).text, false);
         else if (rule->kind == RULE_FORMAT && formats[rule->number].pattern)
             pattern_list_add(&more, formats[rule->number].pattern, false);
-        node.is_duration |= rule->kind == RULE_FORMAT && strcmp(formats[rule->number].name, "duration") == 0;
+        node.respelt |= rule->kind == RULE_FORMAT ? formats[rule->number].respelt : 0;
     }
     node.automaton = want_automaton(compiler, &more);
     return node;

@@ -74,6 +74,7 @@ void constraint_start(struct constraint *constraint, const struct constraint_rul
     constraint->was_cut = constraint->has_strayed = constraint->has_text = false;
     constraint->lead = (struct string_lead){ 0 };
     constraint->first_value_id = constraint->end_value_id = 0;
+    constraint->n_prompt_ids = SIZE_MAX;
     constraint->certainty = 1;
     printer_start(&constraint->printer);
     constraint->in_thought = rules->thinking.starts_open;
@@ -195,6 +196,7 @@ void constraint_take(struct constraint *constraint, struct constraint_work *work
                      const struct engine_sampling *sampling, struct token_list *ids)
 {
     struct constraint_step step = { constraint, work, sampling, ids, ids->n_ids, false };
+    constraint->n_prompt_ids = min_size(constraint->n_prompt_ids, ids->n_ids);
     token_table_fill(&work->tokens);
     if (!row_open(work->row, logits, work->tokens.n_vocab))
         step_fail(&step, PHASE_FAILED, SAMPLER_FAILURE);

@@ -34,6 +34,7 @@ struct constraint_rules {
     struct chat_thinking thinking;
     bool thinks;     /* the answer starts with a thought */
     bool adds_space; /* the model starts an answer with a space, which is dropped */
+    int64_t now;     /* as in engine_request */
 };
 
 #define CONSTRAINT_MAX_RUN_BYTES 1024 /* that are printed without the model, and then one literal more */
@@ -45,8 +46,8 @@ enum constraint_phase {
     PHASE_FREE,    /* before or after one that is not */
     PHASE_NOTATION,
     PHASE_VALUE,
-    PHASE_COMMA,    /* after a number and a comma, which may be in the middle of it */
-    PHASE_DURATION, /* in one that the model writes in words, which the matcher has not had */
+    PHASE_COMMA,   /* after a number and a comma, which may be in the middle of it */
+    PHASE_RESPELT, /* in a date, time or duration that the model writes freely, and the matcher has not had */
     PHASE_CHOICE,
     PHASE_DONE,
     PHASE_FAILED,
@@ -72,6 +73,7 @@ struct constraint {
     bool has_strayed;  /* left to itself, the model would not have written a valid answer */
     bool in_thought, has_text;
     size_t n_reserved; /* tokens that a thought must leave */
+    size_t n_prompt_ids;
     size_t first_value_id,
         end_value_id; /* the indexes of the latest value's tokens; no end while it is open */
     int32_t guess;    /* the likely next token, which is worth feeding ahead; or -1 */

@@ -2,6 +2,7 @@
  * allows, such as a leap second or a quoted mailbox, it is left out. What stands in a lookahead is not
  * enforced while the model writes, which keeps the automata small. */
 #include "schema/pattern.h"
+#include "schema/schema.h"
 
 #define HEX "[0-9A-Fa-f]"
 
@@ -55,20 +56,24 @@
 #define SEXTET "[A-Za-z0-9+/]"
 #define BASE64 "(?:" SEXTET "{4})*(?:" SEXTET "{2}==|" SEXTET "{3}=)?"
 
-#define STRING(name, pattern)                                                                                \
+#define STRING(key, text)                                                                                    \
     {                                                                                                        \
-        name, "^" pattern "$", NULL, NULL, false                                                             \
+        .name = (key), .pattern = "^" text "$"                                                               \
     }
-#define RANGE(name, min, max)                                                                                \
+#define RESPELT(key, text, format)                                                                           \
     {                                                                                                        \
-        name, NULL, #min, #max, false                                                                        \
+        .name = (key), .pattern = "^" text "$", .respelt = (format)                                          \
+    }
+#define RANGE(key, first, last)                                                                              \
+    {                                                                                                        \
+        .name = (key), .min = #first, .max = #last                                                           \
     }
 
 const struct format formats[] = {
-    STRING("date", DATE),
-    STRING("time", TIME),
-    STRING("date-time", DATE "[Tt]" TIME),
-    STRING("duration", DURATION),
+    RESPELT("date", DATE, FORMAT_DATE),
+    RESPELT("time", TIME, FORMAT_TIME),
+    RESPELT("date-time", DATE "[Tt]" TIME, FORMAT_DATE_TIME),
+    RESPELT("duration", DURATION, FORMAT_DURATION),
     STRING("email", EMAIL),
     STRING("idn-email", EMAIL),
     STRING("hostname", HOST),

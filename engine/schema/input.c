@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/util.h"
+#include "schema/date.h"
 
 #define MAX_CODE_BYTES (3 * INPUT_MAX_SOUGHT_BYTES)
 
@@ -35,6 +35,23 @@ static int read_byte(struct reader *reader)
     uint8_t byte = reader->piece.text[0];
     reader->piece = slice_from(reader->piece, 1);
     return byte;
+}
+
+void input_scan(const struct input *input, const char *(*take)(void *context, const char *text),
+                void *context)
+{
+    struct reader reader = { .input = input };
+    char ahead[INPUT_MAX_SOUGHT_BYTES + 1];
+    for (size_t n_bytes = 0;;) {
+        for (int byte; n_bytes < INPUT_MAX_SOUGHT_BYTES && (byte = read_byte(&reader)) >= 0;)
+            ahead[n_bytes++] = (char)(byte ? byte : ' ');
+        if (n_bytes == 0)
+            return;
+        ahead[n_bytes] = '\0';
+        const char *rest = take(context, ahead);
+        n_bytes -= (size_t)(rest - ahead);
+        memmove(ahead, rest, n_bytes);
+    }
 }
 
 bool input_contains(const struct input *input, struct slice text)
@@ -91,12 +108,10 @@ static bool continues_number(struct reader ahead, int byte)
 /* May is the 5 of a date. */
 static void number_month(struct code *code)
 {
-    static const char *const months[] = { "january",   "february", "march",    "april",
-                                          "may",       "june",     "july",     "august",
-                                          "september", "october",  "november", "december" };
-    for (size_t i = 0; code->n_bytes >= strlen("may") && i < COUNT_OF(months); i++)
-        if (strncmp(code->text, months[i], code->n_bytes) == 0)
-            code->n_bytes = (size_t)snprintf(code->text, sizeof code->text, "<%zu>", i + 1);
+    const char *rest = code->text;
+    int month = date_read_month(&rest);
+    if (month > 0 && *rest == '\0')
+        code->n_bytes = (size_t)snprintf(code->text, sizeof code->text, "<%d>", month);
 }
 
 static bool read_code(struct reader *reader, struct code *code)

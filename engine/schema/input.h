@@ -14,6 +14,10 @@ struct input {
     size_t n_ids;
 };
 
+/* Goes through the input. `take` gets what is ahead, terminated and cut at INPUT_MAX_SOUGHT_BYTES, and
+ * returns where to go on, at least a byte further. */
+void input_scan(const struct input *input, const char *(*take)(void *context, const char *text),
+                void *context);
 /* In any case. The text is not empty. */
 bool input_contains(const struct input *input, struct slice text);
 /* Whether the last number of an unfinished text is the start of one in a code; or without a number, whether

@@ -437,25 +437,27 @@ bool matcher_is_list_full(const struct matcher *matcher)
     return true;
 }
 
-static bool is_in_pattern(const struct matcher *matcher, bool needs_duration)
+bool matcher_is_in_pattern(const struct matcher *matcher)
 {
     for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
-         state++) {
-        const struct schema_node *node = &matcher->schema->nodes[state->node];
-        if (state->mode == MODE_STRING && !(needs_duration ? node->is_duration : node->automaton != 0))
+         state++)
+        if (state->mode == MODE_STRING && matcher->schema->nodes[state->node].automaton == 0)
             return false;
-    }
     return matcher_modes(matcher) & 1 << MODE_STRING;
 }
 
-bool matcher_is_in_pattern(const struct matcher *matcher)
+unsigned matcher_respelt_formats(const struct matcher *matcher)
 {
-    return is_in_pattern(matcher, false);
-}
-
-bool matcher_is_in_duration(const struct matcher *matcher)
-{
-    return is_in_pattern(matcher, true);
+    unsigned formats = 0;
+    for (const struct matcher_state *state = matcher->states; state < matcher->states + matcher->n_states;
+         state++) {
+        if (state->mode != MODE_STRING)
+            continue;
+        if (matcher->schema->nodes[state->node].respelt == 0)
+            return 0;
+        formats |= matcher->schema->nodes[state->node].respelt;
+    }
+    return formats;
 }
 
 size_t matcher_string_length(const struct matcher *matcher)

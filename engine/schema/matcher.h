@@ -81,7 +81,8 @@ bool matcher_is_string_full(const struct matcher *matcher);
 bool matcher_is_list_full(const struct matcher *matcher);
 /* Whether it is in a string that has a pattern or a format, however it is read but as a literal. */
 bool matcher_is_in_pattern(const struct matcher *matcher);
-bool matcher_is_in_duration(const struct matcher *matcher);
+/* The bits of respelt_format that the open string may have; 0 if it may also be any other string. */
+unsigned matcher_respelt_formats(const struct matcher *matcher);
 /* The characters of the string that is open, or 0. */
 size_t matcher_string_length(const struct matcher *matcher);
 /* Leaves a string under a pattern only the room that its shortest end takes. */

@@ -27,6 +27,7 @@ struct format {
     const char *pattern;   /* of a string */
     const char *min, *max; /* of a number, as JSON */
     bool is_regex;         /* the string is itself a pattern */
+    uint8_t respelt;       /* its respelt_format, or 0 */
 };
 
 extern const struct format formats[];

@@ -41,6 +41,9 @@ enum node_kind {
     NODE_KEY   /* a string, whose child is its value */
 };
 
+/* The formats whose values the model may write in its own way, to be spelt anew. */
+enum respelt_format { FORMAT_DATE = 1, FORMAT_TIME = 2, FORMAT_DATE_TIME = 4, FORMAT_DURATION = 8 };
+
 /* The schema is a graph. Every place for a value is a union, whose alternatives are of the other kinds. Node
  * 0 is the root. */
 struct schema_node {
@@ -56,7 +59,7 @@ struct schema_node {
             } count;            /* characters, items or properties */
             uint32_t automaton; /* of a string: its place among the automata plus one, or 0 */
             bool is_unique;     /* of an array whose items are all literals */
-            bool is_duration;   /* of a string with that format */
+            uint8_t respelt;    /* of a string: its respelt_format, or 0 */
         };
         struct {
             int64_t min, max;

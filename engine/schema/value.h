@@ -58,11 +58,21 @@ void value_open_choice(struct constraint_step *step);
 void value_end_loop(struct constraint_step *step);
 /* The token is allowed for n_allowed bytes, which lead to a `matcher` in a string. False if the model may be
  * led on. */
-bool value_leave_string(struct constraint_step *step, struct slice piece, int32_t id,
-                        const struct matcher *matcher, size_t n_allowed);
+bool value_leave_string(struct constraint_step *step, struct slice piece, const struct matcher *matcher,
+                        size_t n_allowed);
 /* Before the byte that ends a value in which the model was led. False if that has failed the answer. */
 bool value_end_lead(struct constraint_step *step);
-void value_take_duration(struct constraint_step *step, int32_t id);
+/* The last bytes of the string that is open after `start`, and then `rest` up to a quote, in
+ * out[INPUT_MAX_SOUGHT_BYTES]. */
+struct slice value_meant_string(const struct constraint_step *step, struct slice start, struct slice rest,
+                                char *out);
+bool value_takes_text(struct constraint_step *step, struct slice text);
+/* These fail the answer for a string of the model's, which may end inside a character. */
+void value_refuse_string(struct constraint_step *step, const char *before, struct slice text,
+                         const char *after);
+void value_refuse_meant(struct constraint_step *step, struct slice meant);
+/* Takes the token if it is part of a date, time or duration that will be spelt anew. */
+bool value_take_respelt(struct constraint_step *step, int32_t id);
 /* These take the row: the second in PHASE_COMMA. */
 void value_pick(struct constraint_step *step, float *logits);
 void value_settle_comma(struct constraint_step *step);

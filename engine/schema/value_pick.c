@@ -101,7 +101,7 @@ static bool take_start(struct constraint_step *step, int32_t id)
                                                  : matcher_is_string_full(left.matcher));
     bool overflows = rest.n_bytes > 0 && rest.text[0] == ',' && matcher_is_list_full(left.matcher);
     misfits &= !constraint->lead.is_shortened;
-    if (modes & 1 << MODE_STRING && value_leave_string(step, piece, id, left.matcher, n_allowed))
+    if (modes & 1 << MODE_STRING && value_leave_string(step, piece, left.matcher, n_allowed))
         return true;
     while (modes & MODES_BETWEEN & ~(1 << MODE_OPENED) && start.n_bytes > 0 &&
            json_is_space(start.text[start.n_bytes - 1]))
@@ -208,11 +208,11 @@ static void guide(struct constraint_step *step, float *logits, struct engine_sam
     while ((id = sampler_pick(step->work->sampler, logits, &sampling, NULL, step->ids->n_ids)) >= 0 &&
            splits_pending(step, id))
         logits[id] = -INFINITY;
-    if (id >= 0)
-        take_token(step, id);
-    else
+    if (id < 0)
         step_fail(step, PHASE_INCOMPLETE,
                   "the answer is nested too deeply, or has too many or repeated keys");
+    else if (!value_take_respelt(step, id))
+        take_token(step, id);
 }
 
 void value_pick(struct constraint_step *step, float *logits)
@@ -224,9 +224,9 @@ void value_pick(struct constraint_step *step, float *logits)
     int32_t id = sampling.temperature == 0
                      ? work->row->best_id
                      : sampler_pick(work->sampler, logits, &sampling, NULL, step->ids->n_ids);
-    if (step->constraint->phase == PHASE_DURATION) {
-        value_take_duration(step, id);
-    } else if (doubts_comma(step, id)) {
+    if (value_take_respelt(step, id))
+        return;
+    if (doubts_comma(step, id)) {
         weigh(step, id);
         token_list_add(step->ids, id);
         step->constraint->phase = PHASE_COMMA;

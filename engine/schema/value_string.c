@@ -1,12 +1,11 @@
 /* A model that leaves a string's pattern or format. It is led on while it makes the string up. An argument of
- * a call, a duration and what it takes from the input may only be spelt anew: P-12345 is not P-123. */
+ * a call and what it takes from the input may only be spelt anew: P-12345 is not P-123. */
 #include "schema/value.h"
 
 #include <ctype.h>
 
 #include "base/utf8.h"
 #include "base/util.h"
-#include "schema/duration.h"
 #include "schema/input.h"
 
 #define MIN_COPIED_BYTES 3 /* fewer stand in any input by chance */
@@ -16,10 +15,8 @@ static struct input input_of(const struct constraint_step *step)
     return (struct input){ &step->work->tokens, step->ids->ids, step->constraint->first_value_id };
 }
 
-/* The last bytes of the string that is open after `start`, and then `rest` up to a quote, in
- * out[INPUT_MAX_SOUGHT_BYTES]. */
-static struct slice meant_string(const struct constraint_step *step, struct slice start, struct slice rest,
-                                 char *out)
+struct slice value_meant_string(const struct constraint_step *step, struct slice start, struct slice rest,
+                                char *out)
 {
     size_t n_rest_bytes = min_size(slice_find(rest, "\""), INPUT_MAX_SOUGHT_BYTES / 2);
     char *end = out + INPUT_MAX_SOUGHT_BYTES, *first = memcpy(end - n_rest_bytes, rest.text, n_rest_bytes);
@@ -32,16 +29,17 @@ static struct slice meant_string(const struct constraint_step *step, struct slic
     }
 }
 
-static void refuse(struct constraint_step *step, const char *before, struct slice text, const char *after)
+void value_refuse_string(struct constraint_step *step, const char *before, struct slice text,
+                         const char *after)
 {
     text.n_bytes = utf8_valid_bytes(text.text, text.n_bytes);
     value_fail_at_field(step, PHASE_OUT_OF_RANGE, before, text, after);
 }
 
-static void refuse_meant(struct constraint_step *step, struct slice meant)
+void value_refuse_meant(struct constraint_step *step, struct slice meant)
 {
-    refuse(step, "the model began to write \"", meant,
-           "\", which does not fit the field's pattern or format");
+    value_refuse_string(step, "the model began to write \"", meant,
+                        "\", which does not fit the field's pattern or format");
 }
 
 /* Whether one of the bytes can come next. The matcher may be one of the mask's. */
@@ -53,7 +51,7 @@ static bool takes_any(struct constraint_step *step, const struct matcher *matche
     return *bytes != '\0';
 }
 
-static bool takes_text(struct constraint_step *step, struct slice text)
+bool value_takes_text(struct constraint_step *step, struct slice text)
 {
     struct mask_rule rule = { slice_of(""), &step->constraint->matcher }, left;
     return mask_follow(step->work->mask, &rule, text, &left) == text.n_bytes;
@@ -88,48 +86,23 @@ static bool ends_in_time(struct slice text)
            (text.n_bytes == 0 || strchr("T ", text.text[text.n_bytes - 1]));
 }
 
-/* A time that the model ends after its minutes or seconds gets the seconds and the zone that it must have. */
+/* Under a pattern, a time that the model ends gets the seconds that it must have, but never a zone. */
 static bool end_time(struct constraint_step *step, struct slice meant, struct slice rest)
 {
     static const char *const ends[] = { ":00\"", ":00Z\"", "Z\"" };
-    bool is_utc = slice_is(rest, " UTC"), is_ended = is_utc || (rest.n_bytes > 0 && rest.text[0] == '"');
+    bool is_utc = slice_is(rest, " UTC"), is_ended = is_utc || slice_starts_with(rest, slice_of("\""));
     if (!is_ended || !ends_in_time((struct slice){ meant.text, meant.n_bytes - (is_utc ? rest.n_bytes : 0) }))
         return false;
     for (size_t i = is_utc; i < COUNT_OF(ends); i++) {
-        if (takes_text(step, slice_of(ends[i]))) {
+        if (!value_takes_text(step, slice_of(ends[i])))
+            continue;
+        if (i == 0 || is_utc)
             value_accept(step, slice_of(ends[i]));
-            return true;
-        }
+        else
+            value_refuse_string(step, "the model wrote \"", meant, "\", which has no zone");
+        return true;
     }
     return false;
-}
-
-static void write_words(struct constraint_step *step, int32_t id)
-{
-    step->constraint->certainty *= row_probability(step->work->row, id);
-    step->constraint->phase = PHASE_DURATION;
-    token_list_add(step->ids, id);
-}
-
-void value_take_duration(struct constraint_step *step, int32_t id)
-{
-    struct constraint *constraint = step->constraint;
-    const struct token_table *tokens = &step->work->tokens;
-    struct slice piece = token_table_piece(tokens, id);
-    char bytes[INPUT_MAX_SOUGHT_BYTES], spelt[INPUT_MAX_SOUGHT_BYTES];
-    struct slice meant = meant_string(step, slice_of(""), piece, bytes);
-    struct shortest_text duration = { .bytes = spelt, .capacity = sizeof spelt };
-    if (tokens->heads[id] != 0 && !slice_contains(piece, "\"") && meant.n_bytes < sizeof bytes) {
-        write_words(step, id);
-    } else if (meant.n_bytes < sizeof bytes && duration_respell(meant, &duration) &&
-               shortest_append(&duration, slice_of("\"")) &&
-               takes_text(step, (struct slice){ spelt, duration.n_bytes })) {
-        constraint->phase = PHASE_VALUE;
-        value_accept(step, (struct slice){ spelt, duration.n_bytes });
-        value_drop_pending(constraint, duration.n_bytes - 1); /* the tokens keep the model's own spelling */
-    } else {
-        refuse_meant(step, meant);
-    }
 }
 
 /* --- Leading --- */
@@ -168,14 +141,14 @@ static void note_lead(struct constraint_step *step, struct slice meant, struct s
     lead->has_copied_word |= meant.n_bytes >= MIN_COPIED_BYTES && input_contains(&input, meant);
 }
 
-bool value_leave_string(struct constraint_step *step, struct slice piece, int32_t id,
-                        const struct matcher *matcher, size_t n_allowed)
+bool value_leave_string(struct constraint_step *step, struct slice piece, const struct matcher *matcher,
+                        size_t n_allowed)
 {
     struct constraint *constraint = step->constraint;
     struct input input = input_of(step);
     struct slice start = { piece.text, n_allowed }, rest = slice_from(piece, n_allowed);
     char bytes[INPUT_MAX_SOUGHT_BYTES];
-    struct slice meant = meant_string(step, start, rest, bytes);
+    struct slice meant = value_meant_string(step, start, rest, bytes);
     bool wants_end = rest.n_bytes > 0 && rest.text[0] == '"';
     if (!matcher_is_in_pattern(matcher)) {
         if (wants_end && meant.n_bytes > 0 && isdigit((uint8_t)meant.text[meant.n_bytes - 1]))
@@ -187,7 +160,7 @@ bool value_leave_string(struct constraint_step *step, struct slice piece, int32_
             note_lead(step, meant, rest);
         return false;
     }
-    bool is_duration = matcher_is_in_duration(matcher);
+    bool is_duration = matcher_respelt_formats(matcher) == FORMAT_DURATION;
     bool is_empty = matcher_string_length(matcher) == 0;
     bool is_copied = has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES &&
                      input_contains(&input, meant) && !is_false_start(step, matcher, meant, rest);
@@ -202,12 +175,7 @@ bool value_leave_string(struct constraint_step *step, struct slice piece, int32_
         return false;
     }
     value_accept(step, slice_from(start, constraint->n_pending_bytes));
-    if (is_duration && is_empty && rest.n_bytes > 0 && !slice_contains(rest, "\"")) {
-        value_drop_pending(constraint, constraint->n_pending_bytes);
-        write_words(step, id);
-    } else {
-        refuse_meant(step, meant);
-    }
+    value_refuse_meant(step, meant);
     return true;
 }
 
@@ -217,7 +185,7 @@ bool value_end_lead(struct constraint_step *step)
     struct input input = input_of(step);
     char bytes[INPUT_MAX_SOUGHT_BYTES];
     struct slice pending = { constraint->pending, constraint->n_pending_bytes };
-    struct slice text = meant_string(step, pending, slice_of(""), bytes);
+    struct slice text = value_meant_string(step, pending, slice_of(""), bytes);
     bool has_digit = false;
     for (size_t i = 0; i < text.n_bytes; i++)
         has_digit |= isdigit((uint8_t)text.text[i]) != 0;
@@ -227,7 +195,8 @@ bool value_end_lead(struct constraint_step *step)
         (has_digit ? input_is_altered(&input, text, lead->has_begun_code || lead->has_copied_word)
                    : lead->has_cut_word);
     if (is_altered)
-        refuse(step, "the model's text does not fit the field, and would have become \"", text, "\"");
+        value_refuse_string(step, "the model's text does not fit the field, and would have become \"", text,
+                            "\"");
     constraint->lead = (struct string_lead){ 0 };
     return !is_altered;
 }

@@ -139,6 +139,8 @@ def schema_seeds() -> Iterator[bytes]:
         'x 2026 in May, 7 pm"""""""""': {"pattern": r"^\d{4}$"},
         "2 hours and 5 min": {"format": "duration"},
         "2026-05-03 14:05": {"format": "date-time"},
+        "Sun, May 3rd, 2026 at 2:05:07.5 pm (UTC+2)": {"format": "date-time", "pattern": "Z$"},
+        "24.12.25": {"format": "date"},
         "62": {"minLength": 5},
         "north-east": {"enum": ["north", "south", None]},
     }

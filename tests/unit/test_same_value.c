@@ -13,6 +13,8 @@
 
 #define MAX_IDS 1024
 #define MAX_TEXT_BYTES 8192
+#define BERLIN "CET-1CEST,M3.5.0,M10.5.0/3"
+#define IN_JANUARY 1768000000
 
 struct text {
     char bytes[MAX_TEXT_BYTES];
@@ -194,6 +196,7 @@ static const char *answer(const struct schema *schema, const struct script *scri
         .schema = schema,
         .frame = { .open_id = -1, .close_id = -1, .before = "", .after = "", .is_required = true },
         .is_call = script->is_call,
+        .now = IN_JANUARY,
         .thinking = { .open_id = -1, .close_id = -1, .label = "" },
     };
     struct token_list prompt =
@@ -438,21 +441,19 @@ static void a_led_string_keeps_the_codes_of_the_input(void **state)
         { tag, "order 903", "order", "P-123", false },
         { "'minLength': 5", "zip 6270", "6270", "62701", false },
         { tag, "K808 tripped", "none", "P-001", false },
-        { "'format': 'time'", "at 7:15 pm", "7:15 pm", "07:15:00Z", false },
-        { "'format': 'date'", "on May 3, 2026", "May 3", "2026-06-03", false },
+        { "'format': 'time'", "at 7:15 pm", "x", "07:15:00Z", false },
+        { "'format': 'date'", "on May 3, 2026", "x", "2026-06-03", false },
         { "'anyOf': [{'pattern': '^P-[0-9]{3}$'}, {'const': 'none'}]", "valve V-101", "V-101", "P-101",
           false },
-        { "'format': 'date'", "on May 3, 2026", "May 3", "2026-05-03", true },
-        { "'format': 'date'", "by Sept. 3, 2026", "Sept", "2026-09-03", true },
+        { "'format': 'date'", "on May 3, 2026", "x", "2026-05-03", true },
+        { "'format': 'date'", "by Sept. 3, 2026", "by", "2026-09-03", true },
         { tag, "plant/p-204/temperature", "p-204", "P-204", true },
         { tag, "p-204,high,7", "p-204", "P-204", true },
         { tag, "泵p-204坏了", "p-204", "P-204", true },
         { tag, "pump 550, line 2", "550", "P-550", true },
         { tag, "pump 7", "7", "P-007", true },
         { tag, "name a pump of line 22", "any", "P-123", true },
-        { "'format': 'time'", "at 7:15", "7:15", "07:15:00Z", true },
-        { "'format': 'date-time'", "2026-01-17 08:30:12Z", "2026-01-17 08:30:12Z", "2026-01-17T08:30:12Z",
-          true },
+        { "'format': 'time'", "at 7:15 UTC", "at", "07:15:00Z", true },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct script script = { cases[i].prompt, .text = in_field(cases[i].text),
@@ -494,12 +495,42 @@ static void times_and_durations_are_only_spelt_anew(void **state)
         { "duration", "PT45", NULL },
         { "duration", "", NULL },
         { "duration", "1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 1 s 2 days", NULL },
-        { "time", "22:00", "22:00:00Z" },
-        { "time", "22:00:15", "22:00:15Z" },
-        { "time", "22:00:15+01:00", "22:00:15+01:00" },
-        { "time", "10:00 pm", NULL },
-        { "time", "22:00 CET", NULL },
-        { "date-time", "2026-05-03T14:05", "2026-05-03T14:05:00Z" },
+        { "time", "22:00", "22:00:00+01:00" },
+        { "time", "22:00:15", "22:00:15+01:00" },
+        { "time", "22:00:15.25-05:00", "22:00:15.25-05:00" },
+        { "time", "22:00:15+00:00", "22:00:15+00:00" },
+        { "time", "7:15 utc", "07:15:00Z" },
+        { "time", "10:00 pm", "22:00:00+01:00" },
+        { "time", "12 a.m.", "00:00:00+01:00" },
+        { "time", "22:00 CEST", "22:00:00+02:00" },
+        { "time", "22:00 (GMT-3)", "22:00:00-03:00" },
+        { "time", "22:00 IST", NULL },
+        { "time", "22:00 Tokyo time", NULL },
+        { "time", "08:00-12:00", NULL },
+        { "time", "24:10", NULL },
+        { "time", "13:00 am", NULL },
+        { "time", "6", NULL },
+        { "time", "2026-05-03", NULL },
+        { "date-time", "2026-05-03T14:05", "2026-05-03T14:05:00+02:00" },
+        { "date-time", "2026-01-17 08:30:12Z", "2026-01-17T08:30:12Z" },
+        { "date-time", "2:05 pm on 3 January 2026.", "2026-01-03T14:05:00+01:00" },
+        { "date-time", "2026-05-03", "2026-05-03T00:00:00+02:00" },
+        { "date-time", "2026-02-30 10:00 UTC", NULL },
+        { "date-time", "14:05", NULL },
+        { "date", "May 3rd, 2026", "2026-05-03" },
+        { "date", "3rd of May 2026", "2026-05-03" },
+        { "date", "Tuesday, Aug. 4 2026", "2026-08-04" },
+        { "date", "03-SEP-2026", "2026-09-03" },
+        { "date", "3.5.2026", "2026-05-03" },
+        { "date", "12/25/2026", "2026-12-25" },
+        { "date", "25/12/2026", "2026-12-25" },
+        { "date", "2026/5/3", "2026-05-03" },
+        { "date", "2026-10-25T02:30", "2026-10-25" },
+        { "date", "5/3/2026", NULL },
+        { "date", "03.05.26", NULL },
+        { "date", "May 2026", NULL },
+        { "date", "May 3rd or 4th, 2026", NULL },
+        { "date", "31 April 2026", NULL },
     };
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
         const char *const *c = cases[i / 2];
@@ -513,6 +544,73 @@ static void times_and_durations_are_only_spelt_anew(void **state)
     /* The model goes on from its own words. */
     assert_answer("{'properties': {'a': {'format': 'duration'}, 'b': {'type': 'integer'}}}",
                   (struct script){ .text = "{'a': '3 days', 'b': 7}" }, PHASE_DONE, "{'a': 'P3D', 'b': 7}");
+}
+
+static void only_the_input_gives_a_year_or_a_zone(void **state)
+{
+    (void)state;
+    static const char time[] = "'format': 'time'", date[] = "'format': 'date'",
+                      both[] = "'format': 'date-time'", in_utc[] = "'format': 'date-time', 'pattern': 'Z$'";
+    static const char *const cases[][4] = {
+        /* The rule, the input, the model's text, and the value or after a ! the cause. */
+        { time, "from 22:00", "22:00:00Z", "22:00:00+01:00" },
+        { time, "um 22 Uhr", "22:00:00+00:00", "22:00:00+01:00" },
+        { time, "on 2026-07-01 at 22:00", "22:00", "22:00:00+02:00" },
+        { time, "at 22:00 UTC", "22:00", "22:00:00Z" },
+        { time, "at 9 am EST", "09:00:00Z", "09:00:00-05:00" },
+        { time, "at 09:00:07 +0530", "09:00:07Z", "09:00:07+05:30" },
+        { time, "from 2 pm to 4 pm PST", "14:00", "14:00:00-08:00" },
+        { time, "at 4 pm PST\nat 2 pm", "14:00", "14:00:00+01:00" },
+        { time, "All times are UTC.\nat 22:00", "22:00", "22:00:00Z" },
+        { time, "{'startUtc': '22:00'}", "22:00", "22:00:00Z" },
+        { time, "the clutch at 22:00 PDT-101", "22:00", "22:00:00+01:00" },
+        { time, "08:00-12:00", "08:00", "08:00:00+01:00" },
+        { time, "08:00 +1000 rpm", "08:00", "08:00:00+01:00" },
+        { time, "2026-01-10T10:00:00Z: stop at 22:00", "22:00:00Z", "22:00:00+01:00" },
+        { time, "2026-01-10T10:00:00Z: stop in 2 hours", "12:00:00Z", "12:00:00Z" },
+        { time, "at 22:00 in Tokyo", "22:00:00+09:00", "22:00:00+09:00" },
+        { time, "at 22:00 IST", "22:00:00+05:30", "22:00:00+05:30" },
+        { time, "at 22:00 IST", "22:00:00Z", "!a zone whose name has several meanings" },
+        { time, "at 6:40 pm", "06:40:00", "!the other half of the day" },
+        { time, "from 6:40 am to 6:40 pm", "06:40:00", "06:40:00+01:00" },
+        { both, "1768000000", "2026-01-09T23:06:40Z", "2026-01-09T23:06:40Z" },
+        { both, "2026-03-29 01:59", "2026-03-29T01:59:00Z", "2026-03-29T01:59:00+01:00" },
+        { both, "2026-03-29 02:00", "2026-03-29T02:00:00Z", "!the local clocks skip" },
+        { both, "2026-03-29 03:00", "2026-03-29T03:00:00Z", "2026-03-29T03:00:00+02:00" },
+        { both, "2026-10-25 02:30", "2026-10-25T02:30:00Z", "!the local clocks show twice" },
+        { both, "2026-10-25 02:30 CET", "2026-10-25T02:30:00Z", "2026-10-25T02:30:00+01:00" },
+        { both, "2026-05-03 at 14:05", "2026-05-03", "!which has no time" },
+        { both, "at 14:05", "2023-06-08T14:05:00", "!whose year the input does not give" },
+        { in_utc, "2026-01-01 00:30", "2026-01-01T00:30:00Z", "2025-12-31T23:30:00Z" },
+        { "'format': 'time', 'pattern': '[.]...Z'", "22:00", "22:00", "21:00:00.000Z" },
+        { "'pattern': '^[0-9]{2}:[0-9]{2}:[0-9]{2}Z$'", "at 10 pm", "22:00", "!which has no zone" },
+        { "'pattern': '^[0-9]{2}:[0-9]{2}:[0-9]{2}$'", "at 10 pm", "22:00", "22:00:00" },
+        { date, "due May 3rd", "May 3rd", "!the input gives that day no year" },
+        { date, "due May 3rd", "2023-05-03", "!whose year the input does not give" },
+        { date, "am 3. Mai, 2000 rpm", "2023-05-03", "!whose year the input does not give" },
+        { date, "due tomorrow", "2023-10-01", "!whose year the input does not give" },
+        { date, "Today is 2026-12-30. Due Jan 3rd", "2023-01-03", "!whose year the input does not give" },
+        { date, "Today is 2026-12-30. Due Jan 3rd", "2027-01-03", "2027-01-03" },
+        { date, "due May 3rd, 2026", "May 3", "2026-05-03" },
+        { date, "on 24.12.25", "2025-12-24", "2025-12-24" },
+        { date, "5 years after 2019-05-04", "2024-05-03", "2024-05-03" },
+        { date, "the first landing on the moon", "1969-07-20", "1969-07-20" },
+        { "'anyOf': [{'format': 'date'}, {'const': '0000-00-00'}]", "?", "0000-00-00", "0000-00-00" },
+        { "'anyOf': [{'format': 'date'}, {'format': 'date-time'}]", "2026-05-03", "2026-05-03",
+          "2026-05-03" },
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        const char *const *c = cases[i / 2];
+        bool is_refused = c[3][0] == '!';
+        assert_answer(
+            field_schema(support_format("{'type': ['string'%s], %s}", i % 2 ? ", 'null'" : "", c[0])),
+            (struct script){ c[1], .text = in_field(c[2]), .is_call = i % 2 },
+            is_refused ? PHASE_OUT_OF_RANGE : PHASE_DONE, is_refused ? c[3] + 1 : in_field(c[3]));
+    }
+    /* The model's Z in the first item is no part of the input for the second. */
+    assert_answer("{'items': {'format': 'time'}}",
+                  (struct script){ "22:00", .text = "['22:00:00Z', '22:00:00Z', '7 am']" }, PHASE_DONE,
+                  "['22:00:00+01:00', '22:00:00+01:00', '07:00:00+01:00']");
 }
 
 static void a_made_up_string_ends_soon_once_the_model_wants_to(void **state)
@@ -707,6 +805,7 @@ static void certainty_counts_values_and_not_spellings(void **state)
 
 int main(void)
 {
+    setenv("TZ", BERLIN, 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_valid_value_stays_the_same),
         cmocka_unit_test(a_valid_value_stays_the_same_in_a_real_vocabulary),
@@ -714,6 +813,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_led_string_keeps_the_codes_of_the_input, open_real, close_any),
         cmocka_unit_test_setup_teardown(a_lead_ends_with_its_value, open_real, close_any),
         cmocka_unit_test_setup_teardown(times_and_durations_are_only_spelt_anew, open_real, close_any),
+        cmocka_unit_test_setup_teardown(only_the_input_gives_a_year_or_a_zone, open_real, close_any),
+        cmocka_unit_test_setup_teardown(only_the_input_gives_a_year_or_a_zone, open_tiny, close_any),
         cmocka_unit_test_setup_teardown(a_made_up_string_ends_soon_once_the_model_wants_to, open_tiny,
                                         close_any),
         cmocka_unit_test_setup_teardown(numbers_are_written_freely_and_then_checked, open_tiny, close_any),

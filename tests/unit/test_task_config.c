@@ -107,7 +107,8 @@ static void test_the_model_is_told_how_to_write_dates(void **state)
     assert_string_equal(
         chat_of(
             ask("{'prompt': 'When?', 'schema': {'anyOf': [{'format': 'date-time'}, {'format': 'time'}]}}")),
-        "U:When?\n\nWrite times as HH:MM:SSZ.\nWrite timestamps as YYYY-MM-DDTHH:MM:SSZ.|");
+        "U:When?\n\nWrite times as HH:MM:SS.\nWrite timestamps as YYYY-MM-DDTHH:MM:SS.|");
+    assert_true(ask("{'prompt': 'When?', 'schema': {'format': 'time'}}")->now > 0);
 }
 
 static void test_tasks_build_on_generation_wherever_that_stands(void **state)

@@ -17,7 +17,7 @@
 #define NOTE_PARAMETERS "{'properties': {'text': {'type': 'string'}, 'data': {}}}"
 #define PLAN_PARAMETERS                                                                                      \
     "{'properties': {'tag': {'type': 'string', 'pattern': '^P-[0-9]{3}$'}, 'on': {'type': 'boolean'}, "      \
-    "'range': {'enum': [{'bar': 2}, [1, 2], 'off']}, "                                                       \
+    "'range': {'enum': [{'bar': 2}, [1, 2], 'off']}, 'at': {'type': 'string', 'format': 'date-time'}, "      \
     "'level': {'enum': [1, 12]}, 'limit': {'type': ['integer', 'null']}, 'step': {'type': 'object', "        \
     "'properties': {'bar': {'type': 'integer'}, 'for': {'type': 'string'}}, 'required': ['bar']}}}"
 #define SPEED "set_speed{'rpm': 900}"
@@ -728,6 +728,38 @@ static void the_chance_of_an_enum_is_that_of_whole_names(void **state)
     }
 }
 
+/* The rival is how the model goes on once the zone has been written for it. */
+static void a_time_gets_the_local_zone_in_every_notation(void **state)
+{
+    (void)state;
+    static const char *const calls[][2] = {
+        { "tagged", PLAN("at", "2026-%s") },
+        { "xml", XML("plan", PARAM("at", "2026-%s")) },
+        { "gemma4", GEMMA("call:plan{at:" Q "2026-%s" Q "}") },
+        { "lfm2.5", LFM("[plan(at=`2026-%s`)]") },
+    };
+    static const char *const times[][2] = {
+        { "05-03T14:05", "05-03T14:05:00+02:00" },
+        { "01-03T14:05:09Z", "01-03T14:05:09+01:00" },
+        { "01-03T14:05:09-05:00", "01-03T14:05:09-05:00" },
+        { "10-25T02:30:00Z", NULL },
+    };
+    setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3", 1);
+    for (size_t i = 0; i < COUNT_OF(calls); i++) {
+        struct reader *r = open_reader(calls[i][0], TOOL_CHOICE_AUTO);
+        for (size_t j = 0; j < COUNT_OF(times); j++) {
+            const char *result = times[j][1];
+            struct wish wish = { support_format(calls[i][1], times[j][0]),
+                                 result ? support_format(calls[i][1], result) : NULL, 0.1f, NULL };
+            write_under_constraint(r, &wish, 0);
+            assert_string_equal(r->found,
+                                result ? chats_quoted(support_format("plan{'at': '2026-%s'}", result)) : "");
+            assert_int_equal(r->constraint.phase == PHASE_OUT_OF_RANGE, !result);
+        }
+        close_reader(r);
+    }
+}
+
 static void a_random_model_keeps_to_the_notation(void **state)
 {
     (void)state;
@@ -816,6 +848,7 @@ int main(void)
         cmocka_unit_test(the_model_is_led_to_brackets_names_keys_and_labels),
         cmocka_unit_test(a_value_in_brackets_is_never_turned_into_another),
         cmocka_unit_test(the_chance_of_an_enum_is_that_of_whole_names),
+        cmocka_unit_test(a_time_gets_the_local_zone_in_every_notation),
         cmocka_unit_test(a_random_model_keeps_to_the_notation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

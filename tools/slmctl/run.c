@@ -162,6 +162,7 @@ static int answer(struct run *run, const char *question, size_t n_question_bytes
         .stops = &stop,
         .n_stops = stop != NULL,
         .schema = run->schema,
+        .now = time(NULL),
         .sampling = choose_sampling(run),
         .user = run,
     };
