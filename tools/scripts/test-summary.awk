@@ -1,5 +1,5 @@
-# Reads the log of one cmocka program, given its name, exit status and seconds. Prints what a person should see,
-# and writes "passed failed skipped" to the file that `counts` names. A crash counts as a failure.
+# Reads the log of one cmocka program, given its name, exit status and seconds. Prints one line, and writes
+# "passed failed skipped" to the file that `summary` names, followed by the details. A crash counts as a failure.
 /\[ RUN      \] / { test = $NF; output = ""; next }
 test && /\[       OK \] / { passed++; test = output = ""; next }
 test && /\[  SKIPPED \] / {
@@ -13,6 +13,6 @@ END {
     else if (test || status > 128 || (status && !failed)) fault = "ended with status " status
     else if (passed + failed + skipped == 0) fault = "ran no test"
     if (fault) { failed++; notes = notes "  FAILED: the program " fault (test ? " in " test : "") "\n" output }
-    printf "%-4s %s (%d tests, %d s)\n%s", failed ? "FAIL" : "ok", program, passed + failed + skipped, seconds, notes
-    print passed + 0, failed + 0, skipped + 0 > counts
+    printf "%-4s %s (%d tests, %d s)\n", failed ? "FAIL" : "ok", program, passed + failed + skipped, seconds
+    printf "%d %d %d\n%s", passed, failed, skipped, notes ? program "\n" notes : "" > summary
 }
