@@ -291,7 +291,6 @@ static void gives_up_on_a_node_that_does_not_follow_the_broker_back(void **state
     (void)state;
     struct asker asker = ask_played_node("Why?");
     restart_broker(&asker);
-    sleep(10); /* of the 15 s that a node is given, so that the rest is within our patience */
     assert_ends(&asker, 1, "", "not back at the broker");
 }
 

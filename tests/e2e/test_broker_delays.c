@@ -41,7 +41,7 @@ static void test_idle_receiver_does_not_sleep(void **state)
         n_asleep = call == SYS_clock_nanosleep ? n_asleep + 1 : 0;
         n_listening += call > 0 && call != SYS_clock_nanosleep;
         assert_in_range(n_asleep, 0, 4);
-        assert_true(monotonic_ms() - start_ms < 3 * PATIENCE_MS);
+        assert_true(monotonic_ms() - start_ms < PATIENCE_MS);
     }
 }
 

@@ -71,8 +71,11 @@ static void test_chatty_client_cannot_take_the_whole_queue(void **state)
     rig_expect(rig, "m6", "busy");
     rig_send(rig, "urgent", SHORT ", \"pr\\u0069ority\": 9");
     rig_expect(rig, "m2", "busy");
+    client_publish(&rig->client, TEST_BASE "/cancel/a", "a2");
+    rig_expect(rig, "a2", "cancelled");
+    rig_await_reading(rig);
     rig_cancel(rig, "long");
-    expect_done_in_order(rig, "urgent m1 a1 a2");
+    expect_done_in_order(rig, "urgent m1 a1");
 }
 
 static void test_full_queue_says_busy(void **state)

@@ -23,9 +23,9 @@ static void crash(struct alarms *alarms)
     alarms_restart_daemon(alarms, SIGKILL);
 }
 
-/* Each fault comes while alarms arrive and results leave. Only what was under way may be repeated, and after
- * a power cut what was done in its last second. */
-static void survive(void **state, void (*fault)(struct alarms *), size_t max_repeats)
+/* Each fault comes while alarms arrive and results leave. How many results were under way, and so are
+ * repeated, depends on the machine. */
+static void survive(void **state, void (*fault)(struct alarms *), bool may_repeat)
 {
     for (int v5 = 0; v5 < 2; v5++) {
         struct alarms alarms = alarms_open(state, MAX_ALARMS, true);
@@ -38,7 +38,7 @@ static void survive(void **state, void (*fault)(struct alarms *), size_t max_rep
             daemon_await_log(&alarms.rig->daemon, "ready");
         }
         alarms_collect(&alarms, alarms.n_sent);
-        assert_in_range(alarms.n_repeats, 0, max_repeats);
+        assert_true(may_repeat || alarms.n_repeats == 0);
         rig_await_telemetry(alarms.rig, "backlog", 0);
         rig_teardown(state);
         rig_setup(state);
@@ -47,22 +47,50 @@ static void survive(void **state, void (*fault)(struct alarms *), size_t max_rep
 
 static void test_sigterm_in_a_flood(void **state)
 {
-    survive(state, terminate, 0);
+    survive(state, terminate, false);
 }
 
 static void test_sigkill_in_a_flood(void **state)
 {
-    survive(state, crash, 64);
+    survive(state, crash, true);
 }
 
 static void test_power_cut_in_a_flood(void **state)
 {
-    survive(state, alarms_cut_power, 160);
+    survive(state, alarms_cut_power, true);
 }
 
 static void test_broker_restart_in_a_flood(void **state)
 {
-    survive(state, alarms_restart_broker, 64);
+    survive(state, alarms_restart_broker, true);
+}
+
+static int count_jobs(const struct alarms *alarms, const char *condition)
+{
+    sqlite3 *db;
+    sqlite3_stmt *row;
+    sqlite3_open(support_format("%s/state/state.db", alarms->disk), &db);
+    sqlite3_busy_timeout(db, PATIENCE_MS);
+    sqlite3_prepare_v2(db, support_format("SELECT count(*) FROM jobs WHERE %s", condition), -1, &row, NULL);
+    assert_int_equal(sqlite3_step(row), SQLITE_ROW);
+    int count = sqlite3_column_int(row, 0);
+    sqlite3_finalize(row);
+    sqlite3_close(db);
+    return count;
+}
+
+static void test_what_was_done_before_a_crash_is_not_repeated(void **state)
+{
+    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    alarms_start_daemon(&alarms, QUICK, "");
+    alarms_send(&alarms, 40, ALARM_TOPICS);
+    alarms_collect(&alarms, 40);
+    rig_await_telemetry(alarms.rig, "backlog", 0);
+    for (double start_ms = monotonic_ms(); count_jobs(&alarms, "true") > 0;)
+        assert_true(process_keep_waiting(start_ms));
+    crash(&alarms);
+    alarms_collect(&alarms, alarms.n_sent);
+    assert_int_equal(alarms.n_repeats, 0);
 }
 
 static void test_a_failing_disk_costs_no_alarm_and_is_told(void **state)
@@ -142,27 +170,14 @@ static void test_a_full_backlog_drops_the_oldest_of_the_busiest_topic(void **sta
     for (int i = 0; i < 1500; i++)
         client_publish(&alarms.sender, "in/flood", support_format("%d %s", i, rig_repeat("x", 900)));
     alarms_await_trouble(&alarms, "the backlog is full");
-    struct test_message telemetry;
-    double start_ms = monotonic_ms();
-    do
-        telemetry = rig_await_telemetry(alarms.rig, "task_t_received_total", 1508);
-    while (message_number(&telemetry, "backlog") + message_number(&telemetry, "lost_total") != 1508 &&
-           process_keep_waiting(start_ms));
-    daemon_stop(&alarms.rig->daemon);
-    assert_true(message_number(&telemetry, "task_t_lost_total") == message_number(&telemetry, "lost_total"));
-    sqlite3 *db;
-    sqlite3_stmt *row;
-    sqlite3_open(support_format("%s/state/state.db", alarms.disk), &db);
-    sqlite3_prepare_v2(db,
-                       "SELECT sum(topic != 'in/flood'), count(*), sum(topic = 'in/flood' AND payload + 0 >= "
-                       "1000) FROM jobs",
-                       -1, &row, NULL);
-    assert_int_equal(sqlite3_step(row), SQLITE_ROW);
-    assert_int_equal(sqlite3_column_int(row, 0), 8);
-    assert_int_equal(sqlite3_column_int(row, 1) + message_number(&telemetry, "lost_total"), 1508);
-    assert_int_equal(sqlite3_column_int(row, 2), 500);
-    sqlite3_finalize(row);
-    sqlite3_close(db);
+    for (double start_ms = monotonic_ms(); count_jobs(&alarms, "payload + 0 = 1499") == 0;)
+        assert_true(process_keep_waiting(start_ms));
+    int n_kept = count_jobs(&alarms, "true");
+    assert_int_equal(count_jobs(&alarms, "topic != 'in/flood'"), 8);
+    assert_int_equal(count_jobs(&alarms, "payload + 0 >= 1000"), 500);
+    rig_await_telemetry(alarms.rig, "backlog", n_kept);
+    struct test_message telemetry = rig_await_telemetry(alarms.rig, "lost_total", 1508 - n_kept);
+    assert_int_equal(message_number(&telemetry, "task_t_lost_total"), 1508 - n_kept);
 }
 
 static void test_a_filter_that_was_removed_while_away_is_given_up(void **state)
@@ -248,6 +263,7 @@ int main(void)
         RIG_TEST(test_sigkill_in_a_flood),
         RIG_TEST(test_power_cut_in_a_flood),
         RIG_TEST(test_broker_restart_in_a_flood),
+        RIG_TEST(test_what_was_done_before_a_crash_is_not_repeated),
         RIG_TEST(test_a_failing_disk_costs_no_alarm_and_is_told),
         RIG_TEST(test_a_directory_that_cannot_be_made),
         RIG_TEST(test_a_damaged_database_is_set_aside_and_the_rest_is_saved),

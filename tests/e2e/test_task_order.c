@@ -7,38 +7,32 @@
 #include "base/util.h"
 #include "tests/support/alarms.h"
 #include "tests/support/endless.h"
+#include "tests/support/process.h"
 
 #define MAX_TRIES 5
 #define ENDLESS_CONTEXT "model.context: 1048576\n"
 #define TOOLS "max_tokens: 40, tools: [{name: stop, parameters: {type: object, properties: {}}}]"
 
-/* Returns how many results it took to get that of one alarm on another topic. */
-static size_t interrupt_flood(struct alarms *alarms)
+/* No job ends, so the one slot that is freed must serve both. An id ends with the number of its message. */
+static void test_another_topic_and_a_caller_overtake_a_flood(void **state)
 {
-    alarms_pause_daemon(alarms);
-    size_t n_before = alarms->n_answered, number = ++alarms->n_sent;
-    alarms_send(alarms, 1, 2);
-    rig_send(alarms->rig, support_format("%zu", number), SHORT);
-    alarms_pause_daemon(alarms); /* until the broker has passed the alarm on */
-    kill(alarms->rig->daemon.pid, SIGCONT);
-    while (!alarms->ids[number][0])
-        alarms_collect(alarms, alarms->n_answered + 1);
-    rig_expect(alarms->rig, NULL, NULL);
-    return alarms->n_answered - n_before;
-}
-
-/* Jobs go on while the threads that read the alarm wait for a core. That only adds, so one try is enough. */
-static void test_a_flood_delays_another_topic_and_a_caller_by_a_few_jobs(void **state)
-{
-    struct alarms alarms = alarms_open(state, 3000, false);
-    alarms_start_daemon(&alarms, "max_tokens: 400", "");
-    alarms_send(&alarms, 2000, 1);
-    rig_await_telemetry(alarms.rig, "task_t_received_total", 2000);
-    int n_tries = 1;
-    while (interrupt_flood(&alarms) > 13) /* three rounds of four */
-        assert_true(n_tries++ < MAX_TRIES);
-    struct test_message telemetry = rig_await_telemetry(alarms.rig, "task_t_received_total", 2000 + n_tries);
-    assert_true(message_number(&telemetry, "backlog") > 1000);
+    struct alarms alarms = alarms_open(state, 1000, false);
+    struct rig *rig = alarms.rig;
+    alarms_start_daemon(&alarms, "max_tokens: 500000, stream: true", ENDLESS_CONTEXT "queue.parallel: 2");
+    rig_send(rig, "long", ENDLESS_REQUEST);
+    rig_await_telemetry(rig, "active_requests", 1);
+    alarms_send(&alarms, 1000, 1);
+    rig_await_telemetry(rig, "task_t_received_total", 1000);
+    rig_await_telemetry(rig, "active_requests", 2);
+    rig_await_telemetry(rig, "queue_depth", 3);
+    rig_send_as(rig, "other", "caller", SHORT);
+    client_publish(&rig->client, "in/1", "hot");
+    rig_await_telemetry(rig, "queue_depth", 5);
+    rig_await_reading(rig);
+    rig_cancel(rig, "long");
+    rig_expect(rig, "caller", NULL);
+    for (double start_ms = monotonic_ms(); !strstr(client_receive(&rig->client).topic, "-1003/stream");)
+        assert_true(monotonic_ms() - start_ms < PATIENCE_MS);
 }
 
 static void test_an_alarm_starts_though_chats_hold_every_slot(void **state)
@@ -219,7 +213,7 @@ static void test_a_command_that_expired_may_be_given_again_despite_dedupe(void *
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RIG_TEST(test_a_flood_delays_another_topic_and_a_caller_by_a_few_jobs),
+        RIG_TEST(test_another_topic_and_a_caller_overtake_a_flood),
         RIG_TEST(test_an_alarm_starts_though_chats_hold_every_slot),
         RIG_TEST(test_a_chat_that_made_way_has_the_same_text),
         RIG_TEST(test_a_flood_of_high_priority_starves_nobody),

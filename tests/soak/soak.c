@@ -87,7 +87,7 @@ static void take_telemetry(struct soak *soak, const struct test_message *telemet
     soak->n_reconnects = message_number(telemetry, "reconnects_total");
     if (soak->n_idle_reports >= IDLE_REPORTS)
         soak->n_under_way = 0;
-    if (monotonic_ms() - soak->progress_ms > 3 * PATIENCE_MS)
+    if (monotonic_ms() - soak->progress_ms > PATIENCE_MS)
         fail_msg("no final has come since the %zuth: %s", soak->n_finals, telemetry->payload);
 }
 

@@ -19,7 +19,7 @@ void any_broker_start(struct rig *rig, const char *command, const char *ready_te
     rig->broker.pid = process_spawn(command, rig->broker.log_path);
     for (double start_ms = monotonic_ms();
          !strstr(support_read_file(rig->broker.log_path, NULL), ready_text);) {
-        if (!process_keep_waiting(start_ms + 2 * PATIENCE_MS)) /* Erlang is slow to start */
+        if (!process_keep_waiting(start_ms))
             fail_msg("%s:\n%s", command, support_read_file(rig->broker.log_path, NULL));
     }
 }

@@ -65,7 +65,7 @@ static bool has_ended(pid_t pid)
 void daemon_await_log(const struct test_daemon *daemon, const char *text)
 {
     /* A real model reads its tasks' prompts before it is ready, which takes long on a busy machine. */
-    for (double start_ms = monotonic_ms() + (strcmp(text, "ready") == 0 ? 3 * PATIENCE_MS : 0);;) {
+    for (double start_ms = monotonic_ms() + (strcmp(text, "ready") == 0 ? PATIENCE_MS : 0);;) {
         bool ended = has_ended(daemon->pid);
         const char *log = support_read_file(daemon->log_path, NULL);
         if (strstr(log, text))

@@ -6,7 +6,7 @@
 
 #include "tests/support/support.h"
 
-#define PATIENCE_MS 20000 /* for any one event; it only keeps a broken test from hanging */
+#define PATIENCE_MS 60000 /* for any one event; it only keeps a broken test from hanging */
 
 /* Runs one shell command with its output in the log. It is killed when this program ends, however that is. */
 pid_t process_spawn(const char *command, const char *log_path);

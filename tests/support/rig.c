@@ -71,9 +71,11 @@ void rig_send(struct rig *rig, const char *id, const char *members)
 struct test_message rig_next_final(struct rig *rig)
 {
     struct test_message message;
-    do
+    double start_ms = monotonic_ms();
+    do {
+        assert_true(monotonic_ms() - start_ms < PATIENCE_MS);
         message = client_receive(&rig->client);
-    while (strcmp(message_string(&message, "type"), "token") == 0);
+    } while (strcmp(message_string(&message, "type"), "token") == 0);
     assert_int_equal(message.qos, 1);
     return message;
 }
