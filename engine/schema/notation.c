@@ -11,6 +11,8 @@
 #include "schema/date_check.h"
 #include "schema/value.h"
 
+#define NEGLIGIBLE_CHANCE 1e-7
+
 /* A copy of the constraint's state, on which to try text. It uses the mask's matchers. */
 static struct translation start_trial(const struct constraint_step *step)
 {
@@ -119,11 +121,14 @@ void notation_begin(struct constraint_step *step)
 
 /* --- Guiding --- */
 
-/* The chance of the tokens that are allowed. The others are masked, unless `logits` is NULL. */
+/* The chance of the tokens that are allowed. The others are masked, unless `logits` is NULL; and then those
+ * that add next to nothing are not tried. */
 static double find_allowed(struct constraint_step *step, float *logits)
 {
     const struct token_table *tokens = &step->work->tokens;
     bool may_start[256] = { true }; /* which is the head of markers too */
+    const struct row *row = step->work->row;
+    float cutoff = logits ? -INFINITY : (float)(row->log_total + log(NEGLIGIBLE_CHANCE));
     double chance = 0;
     step->constraint->matcher.is_guiding = logits != NULL;
     for (int byte = 1; byte < 256; byte++) {
@@ -131,8 +136,8 @@ static double find_allowed(struct constraint_step *step, float *logits)
         may_start[byte] = translation_read(&t, (struct slice){ &(char){ (char)byte }, 1 }) == 1;
     }
     for (int32_t id = 0; id < (int32_t)tokens->n_vocab; id++) {
-        if (may_start[tokens->heads[id] >> 8] && allows(step, id))
-            chance += row_probability(step->work->row, id);
+        if (row->logits[id] >= cutoff && may_start[tokens->heads[id] >> 8] && allows(step, id))
+            chance += row_probability(row, id);
         else if (logits)
             logits[id] = -INFINITY;
     }
