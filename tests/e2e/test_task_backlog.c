@@ -28,7 +28,7 @@ static void crash(struct alarms *alarms)
 static void survive(void **state, void (*fault)(struct alarms *), bool may_repeat)
 {
     for (int v5 = 0; v5 < 2; v5++) {
-        struct alarms alarms = alarms_open(state, MAX_ALARMS, true);
+        struct alarms alarms = alarms_open(state, MAX_ALARMS);
         alarms_start_daemon(&alarms, QUICK, v5 ? "" : "mqtt.version: 3.1.1");
         for (int i = 0; i < 2; i++) {
             alarms_send(&alarms, 40, ALARM_TOPICS);
@@ -81,7 +81,7 @@ static int count_jobs(const struct alarms *alarms, const char *condition)
 
 static void test_what_was_done_before_a_crash_is_not_repeated(void **state)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     alarms_start_daemon(&alarms, QUICK, "");
     alarms_send(&alarms, 40, ALARM_TOPICS);
     alarms_collect(&alarms, 40);
@@ -98,7 +98,7 @@ static void test_a_failing_disk_costs_no_alarm_and_is_told(void **state)
     static const char *const faults[][2] = { { "full", "disk is full" },
                                              { "read-only", "is unusable" },
                                              { "slow", "is slow" } };
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, true);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     alarms_start_daemon(&alarms, QUICK, "");
     for (size_t i = 0; i < COUNT_OF(faults); i++) {
         alarms_await_trouble(&alarms, NULL);
@@ -117,7 +117,7 @@ static void test_a_failing_disk_costs_no_alarm_and_is_told(void **state)
 
 static void test_a_directory_that_cannot_be_made(void **state)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     alarms_set_fault(&alarms, "state", true);
     alarms_start_daemon(&alarms, QUICK, "");
     alarms_await_trouble(&alarms, "state directory is unusable");
@@ -127,7 +127,7 @@ static void test_a_directory_that_cannot_be_made(void **state)
 
 static struct alarms store_alarms(void **state, size_t count, size_t n_topics, const char *yaml)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     alarms_start_daemon(&alarms, STUCK, support_format(ENDLESS_CONTEXT "%s", yaml));
     alarms_send(&alarms, count, n_topics);
     rig_await_telemetry(alarms.rig, "task_t_received_total", (double)count);
@@ -155,7 +155,7 @@ static void test_a_damaged_database_is_set_aside_and_the_rest_is_saved(void **st
 
 static void test_a_file_that_is_no_database(void **state)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     support_run("cd %s && mkdir state && yes | head -c 9000 >state/state.db", alarms.disk);
     alarms_start_daemon(&alarms, QUICK, "");
     alarms_await_trouble(&alarms, "damaged");
@@ -182,7 +182,7 @@ static void test_a_full_backlog_drops_the_oldest_of_the_busiest_topic(void **sta
 
 static void test_a_filter_that_was_removed_while_away_is_given_up(void **state)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     alarms_start_daemon(&alarms, QUICK, "  u: {subscribe: 'old/#'}");
     daemon_stop(&alarms.rig->daemon);
     alarms_start_daemon(&alarms, QUICK, "");
@@ -203,7 +203,7 @@ static struct support_result history(const struct alarms *alarms, const char *op
 /* The sample is never changed: each release must open it. */
 static void test_the_state_of_version_1_opens(void **state)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     sqlite3 *db;
     support_run("mkdir %s/state", alarms.disk);
     sqlite3_open(support_format("%s/state/state.db", alarms.disk), &db);
@@ -224,7 +224,7 @@ static void test_the_state_of_version_1_opens(void **state)
 
 static void test_history_is_kept_only_where_it_is_set(void **state)
 {
-    struct alarms alarms = alarms_open(state, MAX_ALARMS, false);
+    struct alarms alarms = alarms_open(state, MAX_ALARMS);
     alarms_start_daemon(&alarms, "history: 1d, clients: [me], temperature: 0, schema: {enum: [low, high]}",
                         "  u: {subscribe: secret, max_tokens: 2}");
     client_publish(&alarms.sender, "secret", "the code is 4711");

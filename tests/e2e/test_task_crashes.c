@@ -21,10 +21,10 @@ static void spawn(struct alarms *alarms, int boot, const char *environment)
 {
     const char *id = support_format("%d\n", boot), *path = support_scratch("boot_id");
     support_write_file(path, id, strlen(id));
-    alarms->rig->daemon =
-        daemon_spawn(alarms->rig->daemon.config_path,
-                     support_format("BOOT_ID=%s LD_PRELOAD=%s ASAN_OPTIONS=verify_asan_link_order=0 %s", path,
-                                    support_program("poison.so"), environment));
+    alarms->rig->daemon = daemon_spawn(
+        alarms->rig->daemon.config_path,
+        support_format("%s BOOT_ID=%s LD_PRELOAD=%s:%s %s", alarms->environment, path,
+                       support_program("faulty_disk.so"), support_program("poison.so"), environment));
 }
 
 /* No token of the last run comes after its will. */
@@ -39,7 +39,7 @@ static void respawn(struct alarms *alarms, int boot)
 
 static struct alarms start(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms.rig->daemon.config_path = daemon_configure(support_endless_model(false), alarms.rig->broker.url,
                                                       alarms_config(&alarms, "max_tokens: 100", TASKS));
     spawn(&alarms, 1, "");

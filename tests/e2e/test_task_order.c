@@ -16,7 +16,7 @@
 /* No job ends, so the one slot that is freed must serve both. An id ends with the number of its message. */
 static void test_another_topic_and_a_caller_overtake_a_flood(void **state)
 {
-    struct alarms alarms = alarms_open(state, 1000, false);
+    struct alarms alarms = alarms_open(state, 1000);
     struct rig *rig = alarms.rig;
     alarms_start_daemon(&alarms, "max_tokens: 500000, stream: true", ENDLESS_CONTEXT "queue.parallel: 2");
     rig_send(rig, "long", ENDLESS_REQUEST);
@@ -37,7 +37,7 @@ static void test_another_topic_and_a_caller_overtake_a_flood(void **state)
 
 static void test_an_alarm_starts_though_chats_hold_every_slot(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, "max_tokens: 3", ENDLESS_CONTEXT);
     for (int i = 0; i < 6; i++)
         rig_send_as(alarms.rig, support_format("c%d", i), "long", ENDLESS_REQUEST);
@@ -69,7 +69,7 @@ static const char *chat(struct alarms *alarms, const char *id, size_t n_alarms)
 
 static void test_a_chat_that_made_way_has_the_same_text(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, "max_tokens: 3", "queue.parallel: 1\nmodel.context: 1600");
     const char *undisturbed = chat(&alarms, "1", 0);
     assert_string_equal(chat(&alarms, "2", 3), undisturbed);
@@ -78,7 +78,7 @@ static void test_a_chat_that_made_way_has_the_same_text(void **state)
 
 static void test_a_flood_of_high_priority_starves_nobody(void **state)
 {
-    struct alarms alarms = alarms_open(state, 3000, false);
+    struct alarms alarms = alarms_open(state, 3000);
     alarms_start_daemon(&alarms, "max_tokens: 200, priority: 9", "queue.parallel: 1");
     alarms_send(&alarms, 2000, ALARM_TOPICS);
     alarms_collect(&alarms, 1);
@@ -89,7 +89,7 @@ static void test_a_flood_of_high_priority_starves_nobody(void **state)
 
 static void test_a_result_waits_for_the_one_before_it(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, "max_tokens: 1500", "model.context: 2048");
     client_publish(&alarms.sender, "in/0", "set 1200 rpm");
     client_publish(&alarms.sender, "in/0", rig_repeat("too long ", 2000));
@@ -108,7 +108,7 @@ static void test_a_result_waits_for_the_one_before_it(void **state)
 
 static void test_jobs_of_one_topic_run_side_by_side(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, "max_tokens: 500000", ENDLESS_CONTEXT);
     alarms_send(&alarms, 1, 1);
     client_publish(&alarms.sender, "in/0", rig_repeat("too large ", 30000));
@@ -137,7 +137,7 @@ static void expect_fresh_command(struct alarms *alarms, int silence_ms)
 
 static void test_a_command_that_waited_at_the_broker_too_long_never_runs(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, TOOLS ", timeout_ms: 1000",
                         "  u: {subscribe: slow, publish: out/slow, " TOOLS "}\n"
                         "  v: {subscribe: alarm, publish: out/alarm, max_tokens: 2, timeout_ms: 1000}");
@@ -159,7 +159,7 @@ static void test_a_command_that_waited_at_the_broker_too_long_never_runs(void **
  * acknowledgement overtakes. */
 static void test_a_command_that_a_stalled_link_delayed_never_runs(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, TOOLS ", timeout_ms: 1500", "mqtt.version: 3.1.1");
     kill(alarms.rig->daemon.pid, SIGSTOP);
     alarms_send(&alarms, 100, 1);
@@ -174,7 +174,7 @@ static void test_a_command_that_a_stalled_link_delayed_never_runs(void **state)
 /* Or the broker would keep it for an actuator that is away. */
 static void test_a_command_leaves_with_the_rest_of_its_time(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, TOOLS ", timeout_ms: 100000", "");
     alarms_send(&alarms, 1, 1);
     assert_in_range(client_receive(&alarms.listener).expiry_s, 60, 100);
@@ -182,7 +182,7 @@ static void test_a_command_leaves_with_the_rest_of_its_time(void **state)
 
 static void test_a_command_that_waited_in_the_backlog_too_long_never_runs(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, "max_tokens: 500000", ENDLESS_CONTEXT); /* so no job ends in this run */
     client_send(&alarms.sender, &(struct test_message){ .topic = "in/0", .payload = "start", .expiry_s = 2 });
     client_publish(&alarms.sender, "in/0", "stop");
@@ -196,7 +196,7 @@ static void test_a_command_that_waited_in_the_backlog_too_long_never_runs(void *
 
 static void test_a_command_that_expired_may_be_given_again_despite_dedupe(void **state)
 {
-    struct alarms alarms = alarms_open(state, 100, false);
+    struct alarms alarms = alarms_open(state, 100);
     alarms_start_daemon(&alarms, TOOLS ", dedupe: 1h, timeout_ms: 1000", "");
     daemon_stop(&alarms.rig->daemon);
     client_publish(&alarms.sender, "in/0", "stop");

@@ -20,7 +20,7 @@ static void allow(const struct rig *rig, const char *filter)
 /* Of the task's results, only those for out/1 pass. */
 static struct alarms start_with_acl(void **state, const char *task)
 {
-    struct alarms alarms = alarms_open(state, 1000, false);
+    struct alarms alarms = alarms_open(state, 1000);
     struct rig *rig = alarms.rig;
     broker_stop(&rig->broker);
     allow(rig, "out/1");
@@ -28,7 +28,8 @@ static struct alarms start_with_acl(void **state, const char *task)
                      support_format("allow_anonymous true\nacl_file %s", support_scratch("acl")));
     broker_start(&rig->broker);
     alarms_connect(&alarms);
-    outage_spawn(rig, "127.0.0.1", rig->broker.second_port, alarms_config(&alarms, task, ""), NULL);
+    outage_spawn(rig, "127.0.0.1", rig->broker.second_port, alarms_config(&alarms, task, ""),
+                 alarms.environment);
     daemon_await_status(&rig->broker, "up");
     return alarms;
 }

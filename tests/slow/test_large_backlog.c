@@ -8,7 +8,8 @@
 
 static void test_a_large_backlog_stays_within_the_limit(void **state)
 {
-    struct alarms alarms = alarms_open(state, N_JOBS, false);
+    struct alarms alarms = alarms_open(state, N_JOBS);
+    alarms.environment = NULL; /* the real disk, since the other copies the file at each sync */
     struct rig *rig = alarms.rig;
     uint64_t limit_bytes = rig_start_at_smallest_limit(
         rig, support_endless_model(false), rig->broker.url,

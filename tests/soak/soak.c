@@ -257,7 +257,7 @@ static void test_soak_of_alarms(void **state)
                                                       terminate, fill_disk };
     size_t n_alarms = count_requests() / 4,
            n_faults = min_size(n_alarms / MIN_REQUESTS_PER_FAULT, MAX_FAULTS / 2);
-    struct alarms alarms = alarms_open(state, n_alarms + 20 * n_faults, true);
+    struct alarms alarms = alarms_open(state, n_alarms + 20 * n_faults);
     uint64_t random = 0;
     alarms_start_daemon(&alarms, "max_tokens: 3", "");
     for (size_t i = 0; i < n_faults; i++) {

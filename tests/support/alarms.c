@@ -22,12 +22,11 @@ void alarms_connect(struct alarms *alarms)
     rig->client = client_open(&rig->broker, true, TEST_BASE "/response/#");
 }
 
-struct alarms alarms_open(void **state, size_t max_alarms, bool has_faulty_disk)
+struct alarms alarms_open(void **state, size_t max_alarms)
 {
-    struct alarms alarms = { .sender.fd = -1,
-                             .listener.fd = -1,
-                             .disk = process_new_file("disk"),
-                             .has_faulty_disk = has_faulty_disk };
+    struct alarms alarms = { .sender.fd = -1, .listener.fd = -1, .disk = process_new_file("disk") };
+    alarms.environment = support_format("FAULTY_DISK=%s LD_PRELOAD=%s ASAN_OPTIONS=verify_asan_link_order=0",
+                                        alarms.disk, support_program("faulty_disk.so"));
     assert_int_equal(support_run("mkdir -p %s/synced", alarms.disk).status, 0);
     alarms.rig =
         rig_start_broker(state, support_format("persistence true\npersistence_location %s/", alarms.disk));
@@ -46,25 +45,19 @@ const char *alarms_config(const struct alarms *alarms, const char *task, const c
         alarms->disk, task, yaml);
 }
 
-static void spawn(struct alarms *alarms, const char *config_path)
-{
-    const char *disk = support_format("FAULTY_DISK=%s LD_PRELOAD=%s ASAN_OPTIONS=verify_asan_link_order=0",
-                                      alarms->disk, support_program("faulty_disk.so"));
-    alarms->rig->daemon = daemon_spawn(config_path, alarms->has_faulty_disk ? disk : NULL);
-}
-
 void alarms_start_daemon(struct alarms *alarms, const char *task, const char *yaml)
 {
     struct rig *rig = alarms->rig;
-    spawn(alarms,
-          daemon_configure(support_endless_model(false), rig->broker.url, alarms_config(alarms, task, yaml)));
+    rig->daemon = daemon_spawn(
+        daemon_configure(support_endless_model(false), rig->broker.url, alarms_config(alarms, task, yaml)),
+        alarms->environment);
     daemon_await_log(&rig->daemon, "ready");
     daemon_await_status(&rig->broker, "up");
 }
 
 void alarms_respawn(struct alarms *alarms)
 {
-    spawn(alarms, alarms->rig->daemon.config_path);
+    alarms->rig->daemon = daemon_spawn(alarms->rig->daemon.config_path, alarms->environment);
 }
 
 void alarms_send(struct alarms *alarms, size_t count, size_t n_topics)
@@ -130,7 +123,6 @@ void alarms_restart_daemon(struct alarms *alarms, int signal_number)
 
 void alarms_cut_power(struct alarms *alarms)
 {
-    assert_true(alarms->has_faulty_disk);
     daemon_end(&alarms->rig->daemon, SIGKILL);
     assert_int_equal(
         support_run("cd %s && rm state/* && cp synced/state.db synced/state.db-wal state", alarms->disk)

@@ -9,15 +9,15 @@
 struct alarms {
     struct rig *rig;
     struct test_client sender, listener;
-    const char *disk; /* for faulty_disk.c; the state is its folder "state" */
-    bool has_faulty_disk;
+    const char *disk;        /* for faulty_disk.c; the state is its folder "state" */
+    const char *environment; /* that gives slmd this disk, whose syncs take a known time */
     size_t n_sent, n_answered, n_repeats;
     size_t next[ALARM_TOPICS]; /* the least number that a topic's next result may have */
     char (*ids)[24];           /* of each alarm's result; empty before it */
 };
 
 /* Starts the rig's broker, which keeps its sessions over a polite restart. */
-struct alarms alarms_open(void **state, size_t max_alarms, bool has_faulty_disk);
+struct alarms alarms_open(void **state, size_t max_alarms);
 /* After the broker has been started anew. */
 void alarms_connect(struct alarms *alarms);
 /* `task` is more of the task's keys, in flow style; `yaml` is more of the file. */
