@@ -124,6 +124,8 @@ static void test_every_request_is_answered_although_a_member_is_killed(void **st
     for (int i = 0; i < 6; i++)
         rig_next_final(rig);
     daemon_end(&members[1], SIGKILL);
+    while (!strstr(rig_next_final(rig).topic, "-299")) /* the last id, however slow the machine */
+        continue;
     assert_int_equal(process_end(load, 0), 0);
 
     struct test_message report = read_report(support_read_file(out_path, NULL));

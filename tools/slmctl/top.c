@@ -11,8 +11,11 @@
 
 #define MAX_REPORT_BYTES (64 * KIB)
 #define REDRAW_MS 500
-#define FIRST_RETAINED_MS 2000 /* MQTT does not say when the retained messages are through */
-#define NEXT_RETAINED_MS 500
+/* MQTT does not say when the retained messages are through. Silence is counted in short waits, so that a
+ * pause of this machine is not taken for it. */
+#define WAIT_MS 100
+#define FIRST_RETAINED_WAITS 20
+#define NEXT_RETAINED_WAITS 5
 
 struct top {
     const char *sort, *filter;
@@ -21,7 +24,7 @@ struct top {
     struct fleet fleet;
     struct error outage; /* its text is empty while the broker is there */
     bool has_retained;
-    double retained_until_ms; /* more retained messages may come so long */
+    int n_waits_left; /* for more retained messages */
 };
 
 static int choose_view(struct top *top, struct error *err)
@@ -48,13 +51,13 @@ static int listen_for(struct top *top, double ms, struct error *err)
         fleet_note(&top->fleet, &message);
         top->has_retained |= message.retained;
         if (message.retained)
-            top->retained_until_ms = monotonic_ms() + NEXT_RETAINED_MS;
+            top->n_waits_left = NEXT_RETAINED_WAITS;
     }
     if (event == EVENT_LOST)
         top->outage = *err;
     if (event == EVENT_CONNECTED) {
         top->outage.text[0] = '\0';
-        top->retained_until_ms = monotonic_ms() + FIRST_RETAINED_MS;
+        top->n_waits_left = FIRST_RETAINED_WAITS;
     }
     return event == EVENT_FAILED ? -1 : 0;
 }
@@ -89,12 +92,12 @@ static int gather(struct top *top, struct error *err)
 {
     double deadline_ms = monotonic_ms() + 1e3 * top->wait_s, round_end_ms = monotonic_ms() + FLEET_ROUND_MS;
     bool has_said = !isatty(STDERR_FILENO);
-    while (monotonic_ms() < top->retained_until_ms ||
+    while (top->n_waits_left-- > 0 ||
            (monotonic_ms() < deadline_ms && (*top->outage.text || fleet_awaits_telemetry(&top->fleet) ||
                                              (!top->has_retained && monotonic_ms() < round_end_ms)))) {
-        if (listen_for(top, NEXT_RETAINED_MS / 5.0, err) != 0)
+        if (listen_for(top, WAIT_MS, err) != 0)
             return -1;
-        if (!has_said && monotonic_ms() > top->retained_until_ms + FIRST_RETAINED_MS) {
+        if (!has_said && top->n_waits_left < -FIRST_RETAINED_WAITS) {
             fputs("Waiting for each node's next telemetry; see --wait.\n", stderr);
             has_said = true;
         }
