@@ -8,7 +8,6 @@
 
 #include "base/utf8.h"
 #include "base/util.h"
-#include "schema/date_check.h"
 #include "schema/value.h"
 
 #define NEGLIGIBLE_CHANCE 1e-7
@@ -258,48 +257,10 @@ static void guide(struct constraint_step *step, int32_t id, float *logits, struc
         let_go(step, id);
 }
 
-/* --- Dates --- */
-
-/* Of the string that is open, which is ASCII, in out[DATE_MAX_BYTES]. */
-static const char *written_date(const struct constraint_step *step, char *out)
+static bool write_if_allowed(struct constraint_step *step, struct slice text)
 {
-    size_t n_bytes = min_size(matcher_string_length(&step->constraint->matcher), DATE_MAX_BYTES - 1);
-    out[n_bytes] = '\0';
-    for (size_t i = min_size(step->ids->n_ids, step->ids->capacity); n_bytes > 0 && i > 0; i--)
-        for (struct slice piece = text_of(step, step->ids->ids[i - 1]); n_bytes > 0 && piece.n_bytes > 0;)
-            out[--n_bytes] = piece.text[--piece.n_bytes];
-    return out + n_bytes;
-}
-
-/* Where the model ends a date or a time, or adds Z. The tokens are the call, so what they lack can be added,
- * and nothing changed. False if the token is still to be dealt with. */
-static bool end_date(struct constraint_step *step, int32_t id)
-{
-    struct constraint *constraint = step->constraint;
-    unsigned formats = matcher_respelt_formats(&constraint->matcher) & ~FORMAT_DURATION;
-    struct slice next = text_of(step, id);
-    if (formats == 0 || (next.n_bytes > 0 && strchr("0123456789:.+-Tt", next.text[0])))
-        return false;
-    char bytes[DATE_MAX_BYTES], spelt[DATE_MAX_BYTES], failure[sizeof constraint->failure];
-    const char *text = written_date(step, bytes), *rest = text;
-    struct date written, date;
-    if (!date_read(&rest, &written) || *rest)
-        return false;
-    struct input input = { &step->work->tokens, step->ids->ids, constraint->n_prompt_ids };
-    date = written;
-    const char *fault = date_check(&date, formats, &input, constraint->rules.now);
-    if (!fault && (!date.has_time || (written.zone.kind && date_has_kept_zone(&written, &date))))
-        return false;
-    for (size_t i = 0; !fault && date_spell(&date, i, spelt); i++) {
-        struct translation t = start_trial(step);
-        struct slice end = slice_of(spelt + min_size(strlen(text), strlen(spelt)));
-        if (slice_starts_with(slice_of(spelt), slice_of(text)) && translation_read(&t, end) == end.n_bytes)
-            return write_text(step, end, 0);
-    }
-    snprintf(failure, sizeof failure, "the model wrote \"%s\", %s", text,
-             fault ? fault : "whose zone does not fit the input or the field");
-    step_fail(step, PHASE_OUT_OF_RANGE, failure);
-    return true;
+    struct translation t = start_trial(step);
+    return translation_read(&t, text) == text.n_bytes && write_text(step, text, 0);
 }
 
 void notation_take(struct constraint_step *step, float *logits)
@@ -307,7 +268,7 @@ void notation_take(struct constraint_step *step, float *logits)
     const struct constraint *constraint = step->constraint;
     struct engine_sampling sampling = value_sampling(step->sampling);
     int32_t id = sampler_pick(step->work->sampler, logits, &sampling, NULL, step->ids->n_ids);
-    if (end_date(step, id))
+    if (value_end_date(step, text_of(step, id), write_if_allowed))
         return;
     bool is_enum = constraint->position.part >= PART_VALUE && find_kind(&constraint->matcher) == VALUE_ENUM;
     if (!allows(step, id))

@@ -32,6 +32,11 @@ void value_begin(struct constraint_step *step, const char *lead);
 void value_take(struct constraint_step *step, float *logits);
 /* Ends a value that has run out of tokens, and keeps the ids within their capacity. */
 void value_check_room(struct constraint_step *step);
+/* For a date or time that the tokens and the matcher have had, and that the model ends with `next`, or with
+ * Z. What it lacks can then be added, and nothing changed. `add` does that if the schema allows it. False if
+ * the model's token is still to be dealt with. */
+bool value_end_date(struct constraint_step *step, struct slice next,
+                    bool (*add)(struct constraint_step *step, struct slice text));
 
 /* Between the files value*.c. */
 
@@ -71,8 +76,9 @@ bool value_takes_text(struct constraint_step *step, struct slice text);
 void value_refuse_string(struct constraint_step *step, const char *before, struct slice text,
                          const char *after);
 void value_refuse_meant(struct constraint_step *step, struct slice meant);
-/* Takes the token if it is part of a date, time or duration that will be spelt anew. */
-bool value_take_respelt(struct constraint_step *step, int32_t id);
+/* Takes the token if it is part of a date, time or duration that will be spelt anew, or if it would end a
+ * date that lacks something. A token to which the model was led starts none. */
+bool value_take_respelt(struct constraint_step *step, int32_t id, bool is_led);
 /* These take the row: the second in PHASE_COMMA. */
 void value_pick(struct constraint_step *step, float *logits);
 void value_settle_comma(struct constraint_step *step);

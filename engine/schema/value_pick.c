@@ -211,7 +211,7 @@ static void guide(struct constraint_step *step, float *logits, struct engine_sam
     if (id < 0)
         step_fail(step, PHASE_INCOMPLETE,
                   "the answer is nested too deeply, or has too many or repeated keys");
-    else if (!value_take_respelt(step, id))
+    else if (!value_take_respelt(step, id, true))
         take_token(step, id);
 }
 
@@ -224,7 +224,7 @@ void value_pick(struct constraint_step *step, float *logits)
     int32_t id = sampling.temperature == 0
                      ? work->row->best_id
                      : sampler_pick(work->sampler, logits, &sampling, NULL, step->ids->n_ids);
-    if (value_take_respelt(step, id))
+    if (value_take_respelt(step, id, false))
         return;
     if (doubts_comma(step, id)) {
         weigh(step, id);

@@ -160,15 +160,16 @@ bool value_leave_string(struct constraint_step *step, struct slice piece, const 
             note_lead(step, meant, rest);
         return false;
     }
-    bool is_duration = matcher_respelt_formats(matcher) == FORMAT_DURATION;
+    unsigned formats = matcher_respelt_formats(matcher);
     bool is_empty = matcher_string_length(matcher) == 0;
     bool is_copied = has_begun(step, matcher) && meant.n_bytes >= MIN_COPIED_BYTES &&
                      input_contains(&input, meant) && !is_false_start(step, matcher, meant, rest);
     if (n_allowed == 0 && end_time(step, meant, rest))
         return true;
-    if (!constraint->rules.is_call && !is_duration && !is_copied) {
+    if (!constraint->rules.is_call && formats != FORMAT_DURATION && !is_copied) {
         note_lead(step, meant, rest);
-        if (wants_end && !is_empty && n_allowed == 0) { /* or it might loop in search of an end */
+        if (wants_end && !is_empty && n_allowed == 0 &&
+            formats == 0) { /* or it might loop in search of an end */
             matcher_shorten_pattern(&constraint->matcher);
             constraint->lead.is_shortened = true;
         }

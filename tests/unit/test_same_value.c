@@ -454,6 +454,7 @@ static void a_led_string_keeps_the_codes_of_the_input(void **state)
         { tag, "pump 7", "7", "P-007", true },
         { tag, "name a pump of line 22", "any", "P-123", true },
         { "'format': 'time'", "at 7:15 UTC", "at", "07:15:00Z", true },
+        { "'format': 'date'", "due tomorrow", "tomorrow", "2023-10-01", false },
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct script script = { cases[i].prompt, .text = in_field(cases[i].text),
@@ -607,6 +608,10 @@ static void only_the_input_gives_a_year_or_a_zone(void **state)
             (struct script){ c[1], .text = in_field(c[2]), .is_call = i % 2 },
             is_refused ? PHASE_OUT_OF_RANGE : PHASE_DONE, is_refused ? c[3] + 1 : in_field(c[3]));
     }
+    struct script led = { "at 7:15", .text = in_field("at"), .rival = in_field("07:15:00Z") };
+    assert_answer(field_schema("{'format': 'time'}"), led, PHASE_DONE, in_field("07:15:00+01:00"));
+    led = (struct script){ "um 22 Uhr", .text = in_field("um"), .rival = in_field("22") };
+    assert_null(strchr(answer(schemas_compile(field_schema("{'format': 'time'}")), &led), 'Z'));
     /* The model's Z in the first item is no part of the input for the second. */
     assert_answer("{'items': {'format': 'time'}}",
                   (struct script){ "22:00", .text = "['22:00:00Z', '22:00:00Z', '7 am']" }, PHASE_DONE,
