@@ -293,9 +293,11 @@ static bool publish(struct publisher *publisher, struct outbox_entry *entry)
 void publisher_run(struct publisher *publisher, int64_t last_job, bool one_at_a_time)
 {
     follow_refusals(publisher);
-    mqtt_set_one_at_a_time(publisher->mqtt, follow_quota(publisher) || one_at_a_time);
-    for (struct outbox_entry *entry; (entry = outbox_first(publisher->core->outbox, ENTRY_WAITING));) {
-        if (entry->job > last_job || !publish(publisher, entry))
+    one_at_a_time |= follow_quota(publisher);
+    struct outbox *outbox = publisher->core->outbox;
+    while (!one_at_a_time || !outbox_first(outbox, ENTRY_SENT)) {
+        struct outbox_entry *entry = outbox_first(outbox, ENTRY_WAITING);
+        if (!entry || entry->job > last_job || !publish(publisher, entry))
             break;
     }
     charge_thread(publisher->core);

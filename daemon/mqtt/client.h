@@ -115,8 +115,6 @@ int mqtt_check_filters(struct mqtt *mqtt, struct error *err);
  */
 const char *mqtt_held_filter(struct mqtt *mqtt, size_t index);
 struct mqtt_limits mqtt_limits(struct mqtt *mqtt);
-/* While set, a publish with an id waits for the outcome of the one before. */
-void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set);
 
 /* Has the messages up to that sequence acknowledged, at once and without blocking. Those of an earlier
  * connection are passed over: a kept session gets them again. */

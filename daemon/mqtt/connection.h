@@ -52,7 +52,7 @@ struct mqtt {
     enum mqtt_state state;
     enum mqtt_version version;
     struct broker_limits limits;
-    bool subscribing, one_at_a_time;
+    bool subscribing;
     _Atomic bool is_session_present; /* at every attempt since mqtt_connect, so none of them has begun it */
     bool doubts_refusal, has_asked_twice; /* of version 5, since mqtt_connect */
     double patience_ms;                   /* for an answer to version 5, before 3.1.1 is tried */

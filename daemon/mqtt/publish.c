@@ -19,18 +19,13 @@ static struct in_flight_slot *take_slot(struct mqtt *mqtt, uint64_t id, size_t n
         if (!r->id)
             unused = r;
     }
-    if (n_pending > 0 && (mqtt->one_at_a_time || n_pending >= mqtt->limits.max_in_flight ||
-                          n_pending_bytes + n_bytes > MQTT_WINDOW_BYTES))
+    if (n_pending > 0 &&
+        (n_pending >= mqtt->limits.max_in_flight || n_pending_bytes + n_bytes > MQTT_WINDOW_BYTES))
         unused = NULL;
     if (unused)
         *unused = (struct in_flight_slot){ mqtt, id, n_bytes };
     pthread_mutex_unlock(&mqtt->lock);
     return unused;
-}
-
-void mqtt_set_one_at_a_time(struct mqtt *mqtt, bool is_set)
-{
-    mqtt->one_at_a_time = is_set;
 }
 
 static uint64_t free_slot(struct in_flight_slot *slot)
