@@ -32,6 +32,9 @@ static const struct named_zone {
     { "EST", { ZONE_NAME, -300 } }, { "EDT", { ZONE_NAME, -240 } }, { "CDT", { ZONE_NAME, -300 } },
     { "MST", { ZONE_NAME, -420 } }, { "MDT", { ZONE_NAME, -360 } }, { "PST", { ZONE_NAME, -480 } },
     { "PDT", { ZONE_NAME, -420 } }, { "CST", { ZONE_UNCLEAR, 0 } }, { "IST", { ZONE_UNCLEAR, 0 } },
+    { "Zulu", { ZONE_NAME, 0 } },   { "HKT", { ZONE_NAME, 480 } },  { "AWST", { ZONE_NAME, 480 } },
+    { "NZST", { ZONE_NAME, 720 } }, { "NZDT", { ZONE_NAME, 780 } }, { "SAST", { ZONE_NAME, 120 } },
+    { "BRT", { ZONE_NAME, -180 } }, { "ET", { ZONE_UNCLEAR, 0 } },
 };
 
 /* --- Words and numbers --- */
@@ -41,6 +44,14 @@ static bool skip_byte(const char **text, char byte)
     bool is_there = **text == byte;
     *text += is_there;
     return is_there;
+}
+
+/* A hyphen, an en dash or a minus sign. */
+static bool skip_dash(const char **text)
+{
+    bool is_long = strncmp(*text, "\u2013", 3) == 0 || strncmp(*text, "\u2212", 3) == 0;
+    *text += is_long ? 3 : 0;
+    return is_long || skip_byte(text, '-');
 }
 
 static void skip_any(const char **text, const char *bytes)
@@ -109,7 +120,13 @@ int date_read_month(const char **text)
 
 bool date_read_relative_day(const char **text)
 {
-    return read_name(text, false) || skip_word(text, "today tonight tomorrow yesterday ago week month ");
+    return read_name(text, false) ||
+           skip_word(text, "today tonight tomorrow yesterday ago days week weeks month ");
+}
+
+bool date_read_years(const char **text)
+{
+    return skip_word(text, "year years yearly annual annually months ");
 }
 
 bool date_begins_name(struct slice text)
@@ -219,16 +236,36 @@ static bool read_day(const char **text, struct date *date)
 static bool read_offset(const char **text, bool may_be_short, int *offset)
 {
     const char *at = *text;
-    int sign = skip_byte(&at, '+') ? 1 : skip_byte(&at, '-') ? -1 : 0, hours, minutes = 0;
+    int sign = skip_byte(&at, '+') ? 1 : skip_dash(&at) ? -1 : 0, hours, minutes = 0;
     if (read_number(&at, 4, 4, &hours)) {
         minutes = hours % 100;
         hours /= 100;
     } else if (!read_number(&at, 1, 2, &hours) || !(read_sixtieths(&at, &minutes) || may_be_short)) {
         return false;
     }
-    if (sign == 0 || hours > 14 || minutes > 45 || minutes % 15 != 0 || *at == ':')
+    if (sign == 0 || hours > 14 || minutes > 45 || minutes % 15 != 0 ||
+        (*at == ':' && isdigit((uint8_t)at[1])))
         return false;
     *offset = sign * (hours * 60 + minutes);
+    *text = at;
+    return true;
+}
+
+/* Whether a word or a unit follows, as in "-5 °C" or "Z axis". */
+static bool goes_on(const char *text)
+{
+    skip_byte(&text, ' ');
+    return isalnum((uint8_t)*text) || (uint8_t)*text >= 0x80 || (*text && strchr("%=:-+", *text));
+}
+
+/* An offset after a space, which may instead be a reading. */
+static bool read_spaced_offset(const char **text, bool may_be_short, struct zone *zone)
+{
+    const char *at = *text;
+    if (!skip_byte(&at, ' ') || !read_offset(&at, may_be_short, &zone->minutes))
+        return false;
+    bool is_certain = at[-3] == ':' || (*text)[2] == '0' || !goes_on(at);
+    zone->kind = is_certain ? ZONE_OFFSET : ZONE_UNCLEAR;
     *text = at;
     return true;
 }
@@ -245,8 +282,10 @@ static bool read_named_zone(const char **text, size_t n_zones, struct zone *zone
         if (isalnum((uint8_t)*at) || (!is_utc && (*at == '-' || *at == '_')))
             continue;
         *zone = named->zone;
-        if (is_utc)
-            read_offset(&at, true, &zone->minutes);
+        if (is_utc && !read_offset(&at, true, &zone->minutes))
+            read_spaced_offset(&at, true, zone);
+        if (zone->minutes != 0 && *at == '.' && isdigit((uint8_t)at[1]))
+            zone->kind = ZONE_UNCLEAR;
         *text = at;
         return true;
     }
@@ -258,21 +297,28 @@ bool date_read_lone_zone(const char **text, struct zone *zone)
     return read_named_zone(text, N_LONE_ZONES, zone);
 }
 
-/* After a time without seconds or a T, the sign in 08:00-12:00 or 08:00 +1000 rpm starts no offset. */
+/* After a time without seconds or a T, the sign in 08:00-12:00 or 08:00 +1000 rpm starts no offset, and that
+ * in 08:00 -12:00 may. */
 static void read_zone(const char **text, bool is_stamp, struct zone *zone)
 {
     const char *at = *text;
-    bool is_attached = !skip_byte(&at, ' ');
-    bool may_be_offset = is_stamp || (*at == '+' && strcspn(at, ":") == strlen("+00"));
-    if ((is_attached && skip_word(&at, "Z ")) ||
-        (may_be_offset && read_offset(&at, is_stamp && is_attached, &zone->minutes))) {
+    bool is_attached = !skip_byte(&at, ' '), is_plus = *at == '+';
+    bool has_colon = strcspn(at, ":") == strlen("+00");
+    if (skip_word(&at, "Z ")) {
+        if (!is_attached && goes_on(at))
+            return;
         zone->kind = ZONE_OFFSET;
         *text = at;
-        return;
+    } else if (is_attached && (is_stamp || (is_plus && has_colon)) &&
+               read_offset(text, is_stamp, &zone->minutes)) {
+        zone->kind = ZONE_OFFSET;
+    } else if ((is_stamp || has_colon) && read_spaced_offset(text, false, zone)) {
+        zone->kind = is_stamp || is_plus ? zone->kind : ZONE_UNCLEAR;
+    } else {
+        bool has_bracket = skip_byte(&at, '(');
+        if (read_named_zone(&at, COUNT_OF(zones), zone))
+            *text = at + (has_bracket && *at == ')');
     }
-    bool has_bracket = skip_byte(&at, '(');
-    if (read_named_zone(&at, COUNT_OF(zones), zone))
-        *text = at + (has_bracket && *at == ')');
 }
 
 /* --- Times --- */
@@ -312,9 +358,43 @@ static bool read_time(const char **text, struct date *date)
     return true;
 }
 
+/* As in 20260503T140500Z. */
+static bool read_compact(const char **text, struct date *date)
+{
+    const char *at = *text;
+    int day, time;
+    if (!read_number(&at, 8, 8, &day) || day < 10000 || !skip_byte(&at, 'T') ||
+        !read_number(&at, 6, 6, &time))
+        return false;
+    *date = (struct date){ true,
+                           true,
+                           day / 10000,
+                           day / 100 % 100,
+                           day % 100,
+                           .hour = time / 10000,
+                           .minute = time / 100 % 100,
+                           .second = time % 100 };
+    read_zone(&at, true, &date->zone);
+    *text = at;
+    return true;
+}
+
+struct zone date_zone_of_range(const char *text)
+{
+    struct date end = { 0 };
+    skip_byte(&text, ' ');
+    if (skip_dash(&text) || skip_word(&text, "to until till and bis ")) {
+        skip_byte(&text, ' ');
+        read_time(&text, &end);
+    }
+    return end.zone;
+}
+
 bool date_read(const char **text, struct date *date)
 {
     *date = (struct date){ 0 };
+    if (read_compact(text, date))
+        return true;
     if (!read_day(text, date) && !read_time(text, date))
         return false;
     const char *at = *text;

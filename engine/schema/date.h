@@ -8,7 +8,7 @@
 
 #define DATE_MAX_BYTES 64
 
-/* ZONE_UNCLEAR is a name such as IST, which several zones have. */
+/* ZONE_UNCLEAR is a name such as IST, which several zones have, or what may be no zone at all. */
 enum zone_kind { ZONE_NONE, ZONE_OFFSET, ZONE_NAME, ZONE_UNCLEAR };
 
 struct zone {
@@ -37,7 +37,11 @@ bool date_read_lone_zone(const char **text, struct zone *zone);
 int date_read_month(const char **text);
 /* A word that tells a day only from the present one, such as tomorrow or Friday. */
 bool date_read_relative_day(const char **text);
+/* A word for a span that can lead to the same day of another year. */
+bool date_read_years(const char **text);
 
+/* For the text after a time: the zone in " to 4 pm EST", if there is one. */
+struct zone date_zone_of_range(const char *text);
 /* Whether the text may go on to the name of a month or a weekday. */
 bool date_begins_name(struct slice text);
 /* What a clock in UTC would show as this date, in seconds from 1970. False if there is no such day or time.

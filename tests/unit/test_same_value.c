@@ -571,7 +571,32 @@ static void only_the_input_gives_a_year_or_a_zone(void **state)
         { time, "2026-01-10T10:00:00Z: stop in 2 hours", "12:00:00Z", "12:00:00Z" },
         { time, "at 22:00 in Tokyo", "22:00:00+09:00", "22:00:00+09:00" },
         { time, "at 22:00 IST", "22:00:00+05:30", "22:00:00+05:30" },
-        { time, "at 22:00 IST", "22:00:00Z", "!a zone whose name has several meanings" },
+        { time, "at 22:00 IST", "22:00:00Z", "!zone is unclear in the input" },
+        { time, "at 9 am EST", "09:00:00+01:00", "!whose zone is not the input" },
+        { both, "2026-05-03 14:05 local (12:05 UTC)", "2026-05-03T14:05:00Z", "2026-05-03T14:05:00+02:00" },
+        { time, "14:00-16:00 UTC", "14:00", "14:00:00Z" },
+        { time, "leaves 10:00 CEST, arrives 10:00 EDT", "10:00:00+02:00", "10:00:00+02:00" },
+        { time, "leaves 10:00 CEST, arrives 10:00 EDT", "10:00", "!zone is unclear in the input" },
+        { time, "14:05 (GMT +08:00) stop", "14:05", "14:05:00+08:00" },
+        { time, "14:05 UTC+5.5", "14:05", "!zone is unclear in the input" },
+        { time, "14:05 UTC +8", "14:05", "14:05:00+08:00" },
+        { time, "14:05 UTC\u22125", "14:05", "14:05:00-05:00" },
+        { time, "14:05 UTC -5 \u00b0C", "14:05", "!zone is unclear in the input" },
+        { time, "14:05:00 -1000 mbar", "14:05", "!zone is unclear in the input" },
+        { time, "14:05:00 -0500 stop", "14:05", "14:05:00-05:00" },
+        { time, "14:05 -05:00", "14:05", "!zone is unclear in the input" },
+        { time, "14:05:00 Z", "14:05", "14:05:00Z" },
+        { time, "14:05:00 Z axis fault", "14:05", "14:05:00+01:00" },
+        { both, "20260503T140500Z", "2026-05-03T14:05:00", "2026-05-03T14:05:00Z" },
+        { time, "2026-01-10T10:00:00-05:00: stop in 2 hours", "12:00:00", "12:00:00-05:00" },
+        { both, "1768000000", "2026-01-09T23:06:40", "2026-01-09T23:06:40Z" },
+        { date, "3 May 2026 at 2:05 pm", "2025-05-03", "!whose year is not the input" },
+        { date, "calibrated 2026-05-03, valid for 2 years", "2028-05-03", "2028-05-03" },
+        { date, "WO-20231: due May 3rd", "2023-05-03", "!whose year the input does not give" },
+        { date, "due in 3 days", "2022-10-05", "!whose year the input does not give" },
+        { date, "due May 3, 1500 units", "May 3", "!the input gives that day no year" },
+        { date, "Cutting Knowledge Date: December 2023\nToday Date: 26 Jul 2024\n\ndue tomorrow",
+          "2024-07-27", "!whose year the input does not give" },
         { time, "at 6:40 pm", "06:40:00", "!the other half of the day" },
         { time, "from 6:40 am to 6:40 pm", "06:40:00", "06:40:00+01:00" },
         { both, "1768000000", "2026-01-09T23:06:40Z", "2026-01-09T23:06:40Z" },
@@ -608,6 +633,10 @@ static void only_the_input_gives_a_year_or_a_zone(void **state)
             (struct script){ c[1], .text = in_field(c[2]), .is_call = i % 2 },
             is_refused ? PHASE_OUT_OF_RANGE : PHASE_DONE, is_refused ? c[3] + 1 : in_field(c[3]));
     }
+    setenv("TZ", "Europe/Nowhere", 1);
+    assert_answer(field_schema("{'format': 'time'}"), (struct script){ "22:00", .text = in_field("22:00") },
+                  PHASE_OUT_OF_RANGE, "is not installed");
+    setenv("TZ", BERLIN, 1);
     struct script led = { "at 7:15", .text = in_field("at"), .rival = in_field("07:15:00Z") };
     assert_answer(field_schema("{'format': 'time'}"), led, PHASE_DONE, in_field("07:15:00+01:00"));
     led = (struct script){ "um 22 Uhr", .text = in_field("um"), .rival = in_field("22") };
