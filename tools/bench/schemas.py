@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("--count", type=int, default=160)
-    parser.add_argument("--seed", type=int, default=18)
+    parser.add_argument("--seed", type=int, default=19)
     parser.add_argument("--show-schema", action="store_true", help="put the schema into the prompt too")
     parser.add_argument("--llama-server", type=Path, help="ask this program instead of slmd")
     parser.add_argument("--build", type=Path, default=Path("build"))
