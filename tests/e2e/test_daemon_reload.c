@@ -96,9 +96,8 @@ static void follow_subscriptions(void **state, const char *yaml)
     assert_next_result(&plant, "out/b", 3);
     client_publish(&plant, "in/c/1", "hot");
     assert_next_result(&plant, "out/c", 4);
-    struct test_message info = reloading_await_info(rig, "node", TEST_NODE);
+    struct test_message info = reloading_await_info(rig, "reloads", "2");
     assert_string_equal(json_string_value(json_array_get(message_find(&info, "tasks"), 0)), "c");
-    assert_int_equal(message_number(&info, "reloads"), 2);
     support_assert_contains(support_read_file(rig->broker.log_path, NULL), "Received UNSUBSCRIBE");
     assert_null(strstr(support_read_file(rig->daemon.log_path, NULL), "trying again"));
     rig_cancel(rig, "long");
@@ -271,7 +270,7 @@ static void test_bad_file_changes_nothing_and_says_why(void **state)
     fake_systemd_await(&manager, "STATUS=connected to");
     fake_systemd_await(&manager, "READY=1");
     assert_false(is_replayed(rig, "stored", 4));
-    struct test_message info = reloading_await_info(rig, "node", TEST_NODE);
+    struct test_message info = reloading_await_info(rig, "reloads", "1");
     assert_null(message_find(&info, "reload_error"));
     fake_systemd_close(&manager);
 }
@@ -290,7 +289,7 @@ static void test_keys_that_need_a_restart_are_named_and_kept(void **state)
     assert_next_result(&plant, "out/a", 2);
     client_close(&plant);
     rig_await_telemetry(rig, "requests_total", 1);
-    struct test_message info = reloading_await_info(rig, "node", TEST_NODE);
+    struct test_message info = reloading_await_info(rig, "reloads", "1");
     assert_int_equal(message_number(&info, "limits.parallel"), 4);
     assert_int_equal(message_number(&info, "limits.timeout_ms"), 7000);
 }
