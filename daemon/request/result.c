@@ -185,6 +185,15 @@ static void add_doubt_from_sources(struct result *result, const struct engine_ev
         check_against_sources(result, slice_of(event->calls[i].arguments));
 }
 
+/* Where the sources fit well, a later clause that misses something in them follows a real answer. */
+static bool is_refusal(const struct result *result, const struct engine_event *event)
+{
+    const struct request *request = result->request;
+    return request->n_passages > 0 && !request->generation.schema && event->n_calls == 0 &&
+           grounding_is_refusal((struct slice){ result->text.text, result->text.n_bytes },
+                                request->passages[0].is_weak);
+}
+
 /* A request with both tools and a schema gets the answer of one of them. */
 static void drop_unused_form(struct generation *generation, const struct engine_event *event)
 {
@@ -219,6 +228,8 @@ static void finish(struct result *result, const struct engine_event *event)
     else if ((result->request->generation.schema && result->is_full) ||
              (event->n_calls > 0 && result->n_escaped_bytes + strlen(result->calls) > result->max_bytes))
         result_fail(result, CODE_TOO_LARGE, "the JSON answer exceeds max_answer_bytes");
+    else if (is_refusal(result, event))
+        result_fail(result, CODE_NO_SOURCES, "the model found no answer in the documents");
 }
 
 void result_add_event(struct result *result, const struct engine_event *event)

@@ -12,5 +12,7 @@ struct slice grounding_find_unsupported(struct slice answer, const struct passag
 /* Whether the answer repeats words that follow an English negation in a passage, and has no negation itself.
  */
 bool grounding_drops_negation(struct slice answer, const struct passage *passages, size_t n_passages);
+/* Whether the answer says in English that its sources do not tell: in its first clause, or in any. */
+bool grounding_is_refusal(struct slice answer, bool in_any_clause);
 
 #endif

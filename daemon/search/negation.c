@@ -1,4 +1,4 @@
-/* Compares runs of words, by their hashes: those after a negation in a clause of a source, and the answer's.
+/* English negations: one that an answer has dropped, and one by which it says that its sources do not tell.
  */
 #include <string.h>
 
@@ -7,7 +7,10 @@
 #include "daemon/search/terms.h"
 
 #define RUN_WORDS 4
+#define MAX_WORDS_TO_VERB 3 /* from its negation: "isn't explicitly stated" */
 
+/* Compares runs of words, by their hashes: those after a negation in a clause of a source, and the answer's.
+ */
 struct reader {
     uint64_t words; /* 16 bits for each of the last RUN_WORDS */
     size_t n_words;
@@ -16,14 +19,19 @@ struct reader {
     size_t n_runs;
 };
 
-static bool is_negation(const char *term)
+static bool is_among(const char *term, const char *const *words)
 {
-    static const char *const words[] = { "not",   "never", "no",      "cannot", "avoid", "don",
-                                         "doesn", "mustn", "shouldn", "isn",    "won" };
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strlen(words[i]) == strcspn(term, "_") && strncmp(term, words[i], strlen(words[i])) == 0)
+    for (; *words; words++)
+        if (slice_is((struct slice){ term, strcspn(term, "_") }, *words))
             return true;
     return false;
+}
+
+static bool is_negation(const char *term)
+{
+    static const char *const words[] = { "not",   "never",   "no",  "cannot", "avoid", "don", "doesn",
+                                         "mustn", "shouldn", "isn", "aren",   "won",   NULL };
+    return is_among(term, words);
 }
 
 /* Returns whether the term ends a run. */
@@ -56,10 +64,11 @@ static void read_answer(void *context, enum term_kind kind, const char *term)
 }
 
 /* A clause goes on over the end of a line, unless that is a table's row, whose cells are two spaces apart. */
-static size_t clause_bytes(const char *text)
+static size_t clause_bytes(struct slice whole)
 {
-    size_t n = 1;
-    for (bool is_row = false; text[n]; n++) {
+    const char *text = whole.text;
+    size_t n = whole.n_bytes > 0;
+    for (bool is_row = false; n < whole.n_bytes; n++) {
         is_row |= n > 1 && !strchr(" \n", text[n - 2]) && text[n - 1] == ' ' && text[n] == ' ';
         if ((strchr(".,;:!?", text[n - 1]) && strchr(" \n", text[n])) ||
             (text[n] == '\n' && (is_row || text[n - 1] == '\n')))
@@ -79,11 +88,77 @@ bool grounding_drops_negation(struct slice answer, const struct passage *passage
 {
     for (const struct passage *p = passages; p < passages + n_passages; p++) {
         struct reader r = { 0 };
-        for (const char *at = p->text; *at; at += clause_bytes(at))
-            scan(&r, (struct slice){ at, clause_bytes(at) }, read_source);
+        for (struct slice rest = slice_of(p->text); rest.n_bytes > 0;
+             rest = slice_from(rest, clause_bytes(rest)))
+            scan(&r, (struct slice){ rest.text, clause_bytes(rest) }, read_source);
         scan(&r, answer, read_answer);
         if (r.has_run && !r.is_negated)
             return true;
     }
+    return false;
+}
+
+/* Looks in one clause for "the manual does not say", "not stated in the manual" or "no mention". */
+struct refusal {
+    bool follows_sources, negates_sources, denies_telling, has_preposition;
+    bool is_found, ends_in_manual; /* "in the manual mode" is no refusal */
+    unsigned n_words_left;         /* for the verb to come */
+};
+
+static bool is_about_telling(const char *term)
+{
+    static const char *const starts[] = {
+        "mention", "specif",  "provid", "describ",  "contain", "includ",
+        "explain", "address", "detail", "determin", "answer",  "information"
+    };
+    static const char *const words[] = { "say",    "state", "stated",  "give",  "given",     "list",
+                                         "listed", "cover", "covered", "found", "available", NULL };
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (slice_starts_with(slice_of(term), slice_of(starts[i])))
+            return true;
+    return is_among(term, words);
+}
+
+static void read_refusal(void *context, enum term_kind kind, const char *term)
+{
+    static const char *const excerpts[] = { "excerpt", "excerpts", NULL }; /* as the prompt calls them */
+    static const char *const manuals[] = { "manual", "manuals", "documentation", "text", NULL };
+    static const char *const prepositions[] = { "in", "from", "by", NULL };
+    static const char *const auxiliaries[] = { "do", "does", NULL };
+    static const char *const citations[] = { "as", "according", NULL };
+    struct refusal *r = context;
+    if (kind != TERM_WORD && kind != TERM_PART)
+        return;
+    bool tells = is_about_telling(term), is_excerpt = is_among(term, excerpts);
+    bool is_manual = is_among(term, manuals);
+    if (r->n_words_left > 0) {
+        r->n_words_left--;
+        r->denies_telling |= tells;
+        r->is_found |=
+            (tells && r->negates_sources) || slice_starts_with(slice_of(term), slice_of("mention"));
+    }
+    if (is_among(term, citations)) /* "not covered as stated in the manual" */
+        *r = (struct refusal){ .is_found = r->is_found };
+    if (is_negation(term)) {
+        r->n_words_left = MAX_WORDS_TO_VERB;
+        r->negates_sources = r->follows_sources;
+    }
+    r->has_preposition |= r->denies_telling && is_among(term, prepositions);
+    r->is_found |= r->has_preposition && is_excerpt;
+    r->ends_in_manual = r->has_preposition && is_manual;
+    r->follows_sources =
+        is_excerpt || is_manual || (r->follows_sources && (tells || is_among(term, auxiliaries)));
+}
+
+bool grounding_is_refusal(struct slice answer, bool in_any_clause)
+{
+    do {
+        struct refusal r = { 0 };
+        size_t n_bytes = clause_bytes(answer);
+        terms_scan(answer.text, n_bytes, read_refusal, &r);
+        if (r.is_found || r.ends_in_manual)
+            return true;
+        answer = slice_from(answer, n_bytes);
+    } while (in_any_clause && answer.n_bytes > 0);
     return false;
 }

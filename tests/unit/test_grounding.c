@@ -1,5 +1,6 @@
 /* Which numbers and codes of an answer its sources support. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/util.h"
 #include "daemon/request/result.h"
@@ -162,6 +163,71 @@ static void a_result_is_doubtful_for_its_text_or_its_calls(void **state)
     assert_true(is_doubtful("", "{\"nm\": 60}"));
 }
 
+static void a_refusal_is_told_from_an_answer_with_a_negation(void **state)
+{
+    (void)state;
+    static const char *const refusals[] = {
+        "The weight is not explicitly specified in the provided excerpts.",
+        "The weight isn't directly given in the manual.",
+        "The manual does not say.",
+        "The excerpts provided don't state the weight of the pump.",
+        "The excerpts contain no information on the weight.",
+        "It cannot be determined from the text",
+        "There is no mention of a weight.",
+    };
+    static const char *const answers[] = {
+        "",
+        "No.",
+        "The manual does not recommend it.",
+        "The manual clutch doesn't provide braking.",
+        "The pump does not provide pressure in the manual mode.",
+        "According to the excerpts, the kit does not include oil.",
+        "The excerpts state that the kit does not include oil.",
+        "The box does not contain the manual.",
+        "Frost is not covered by the warranty as stated in the manual.",
+    };
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        if (!grounding_is_refusal(slice_of(refusals[i]), false))
+            fail_msg("not taken for a refusal: %s", refusals[i]);
+    for (size_t i = 0; i < COUNT_OF(answers); i++)
+        if (grounding_is_refusal(slice_of(answers[i]), true))
+            fail_msg("taken for a refusal: %s", answers[i]);
+}
+
+static bool is_declined(const char *text, bool is_weak, const char *schema)
+{
+    struct passage passage = { .text = "Tighten to 45 Nm.", .is_weak = is_weak };
+    struct request request = { .passages = &passage, .n_passages = 1 };
+    struct result result;
+    struct error err;
+    json_t *parsed = schema ? json_loads(schema, 0, NULL) : NULL;
+    request.generation.schema = parsed;
+    assert_int_equal(result_open(&result, &request, NULL, 256, &err), 0);
+    result_add_event(
+        &result, &(struct engine_event){ .text = text, .n_text_bytes = strlen(text), .finish = FINISH_STOP });
+    bool declined = result_kind(&result) == REPLY_ERROR;
+    if (declined) {
+        char *final = result_write_final(&result, "node");
+        support_assert_contains(final, "no_sources");
+        support_assert_contains(final, text);
+        free(final);
+    }
+    result_close(&result);
+    json_decref(parsed);
+    return declined;
+}
+
+static void a_refusal_is_the_error_no_sources(void **state)
+{
+    (void)state;
+    const char *partial = "Tighten to 45 Nm, but the excerpts do not say with what.";
+    assert_true(is_declined("The excerpts do not say.", false, NULL));
+    assert_true(is_declined(partial, true, NULL));
+    assert_false(is_declined(partial, false, NULL));
+    assert_false(is_declined("Tighten to 45 Nm.", true, NULL));
+    assert_false(is_declined("{\"tool\": \"not given in the excerpts\", \"nm\": 45}", true, "{}"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,6 +237,8 @@ int main(void)
         cmocka_unit_test(any_text_supports_itself),
         cmocka_unit_test(an_answer_must_keep_a_negation),
         cmocka_unit_test(a_result_is_doubtful_for_its_text_or_its_calls),
+        cmocka_unit_test(a_refusal_is_told_from_an_answer_with_a_negation),
+        cmocka_unit_test(a_refusal_is_the_error_no_sources),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
