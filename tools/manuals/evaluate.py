@@ -35,9 +35,14 @@ BOOKS = {
     ),
     # Tronair's 28.5 VDC Ground Power Unit, revision 04
     "tronair_28.5_VDC.pdf": ("", "bf5cc66aebc9844c9a3973e9d81cf0c755b9d34857306ef3a378363e71cdbe59"),
+    # Isacon's A2 inverter, version 1.78, and Mesa's 7I76 daughtercard, V1.22
+    "A2.pdf": ("", "78510cbec88d40e062d84e0fd5b2887edfde5d6d3a282d72d914738cb852b748"),
+    "7i76.pdf": ("", "4a3ffc959442bf94990d6e1309166623f4e27f69c15848333eec57222ca60178"),
 }
-# The books that each file of questions asks about. All are model-labelled; the first is held out.
+# The books that each file of questions asks about. All are model-labelled; the first two are held out,
+# except that the check for refusals was tuned on the second.
 SETS = {
+    "controls": ["A2.pdf", "7i76.pdf"],
     "machines": ["JETEX4D7003B.pdf", "HY_Series_Inverter_20100627.pdf"],
     "linuxcnc": ["LinuxCNC_Integrator.pdf", "LinuxCNC_Getting_Started.pdf"],
     "questions": ["user-manual.pdf"],
@@ -127,6 +132,9 @@ def rate_answers(questions: list[Question], answers: list[Any], verbose: bool) -
     unanswerable = [q for q in questions if "pages" not in q]
     report("right answers", [q for q in questions if "pages" in q], right)
     report("right answers that are doubtful", [q for q in right if q in given], doubtful)
+    declined = [q for q in questions if q not in given]
+    report("answerable, but declined by search or model", [q for q in questions if "pages" in q], declined)
+    report("unanswerable, and declined by search or model", unanswerable, declined)
     report("unanswerable, and declined or doubtful", unanswerable, [q for q in questions if q not in firm])
     report("wrong, with no doubt and no refusal", questions, [q for q in firm if q not in right])
     for q, answer in pairs if verbose else []:
@@ -156,13 +164,10 @@ def main() -> None:
         command = [args.slmctl, "index", "-o", index, *args.threads]
         models = ["--encoder", args.encoder or "none", "--reranker", args.reranker or "none"]
         run(*command, *models, *(get_book(name, work) for name in SETS[args.set]))
+        found = run(*command, "--search", "--", *(q["input"] for q in questions))
+        rate_search(questions, json_lines(found), args.verbose)
         if args.model:
-            answers = ask_model(args, index, questions, work)
-            rate_search(questions, [answer.get("sources", []) for answer in answers], args.verbose)
-            rate_answers(questions, answers, args.verbose)
-        else:
-            found = run(*command, "--search", "--", *(q["input"] for q in questions))
-            rate_search(questions, json_lines(found), args.verbose)
+            rate_answers(questions, ask_model(args, index, questions, work), args.verbose)
 
 
 if __name__ == "__main__":
