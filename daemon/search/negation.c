@@ -101,8 +101,12 @@ bool grounding_drops_negation(struct slice answer, const struct passage *passage
 /* Looks in one clause for "the manual does not say", "not stated in the manual" or "no mention". */
 struct refusal {
     bool follows_sources, negates_sources, denies_telling, has_preposition;
-    bool is_found, ends_in_manual; /* "in the manual mode" is no refusal */
-    unsigned n_words_left;         /* for the verb to come */
+    bool has_article;              /* "in manual" is a mode of the machine */
+    bool is_found, ends_in_manual; /* and so is "in the manual mode" */
+    bool is_exempt;                /* a condition, or "no further details" after an answer */
+    bool follows_verb,
+        has_subject;       /* unlike "those not listed", "do not list" and "any that is not listed" */
+    unsigned n_words_left; /* for the verb to come */
 };
 
 static bool is_about_telling(const char *term)
@@ -126,6 +130,11 @@ static void read_refusal(void *context, enum term_kind kind, const char *term)
     static const char *const prepositions[] = { "in", "from", "by", NULL };
     static const char *const auxiliaries[] = { "do", "does", NULL };
     static const char *const citations[] = { "as", "according", NULL };
+    static const char *const verbs[] = { "do",   "does", "did", "is",    "are", "was",
+                                         "were", "s",    "can", "could", NULL };
+    static const char *const relatives[] = { "that", "which", NULL };
+    static const char *const articles[] = { "the", "this", "these", "your", NULL };
+    static const char *const conditions[] = { "if", "unless", NULL };
     struct refusal *r = context;
     if (kind != TERM_WORD && kind != TERM_PART)
         return;
@@ -139,13 +148,18 @@ static void read_refusal(void *context, enum term_kind kind, const char *term)
     }
     if (is_among(term, citations)) /* "not covered as stated in the manual" */
         *r = (struct refusal){ .is_found = r->is_found };
-    if (is_negation(term)) {
+    r->is_exempt |=
+        (!r->is_found && is_among(term, conditions)) || (r->n_words_left > 0 && strcmp(term, "further") == 0);
+    if (is_negation(term) && (strcmp(term, "not") != 0 || r->follows_verb)) {
         r->n_words_left = MAX_WORDS_TO_VERB;
         r->negates_sources = r->follows_sources;
     }
     r->has_preposition |= r->denies_telling && is_among(term, prepositions);
     r->is_found |= r->has_preposition && is_excerpt;
-    r->ends_in_manual = r->has_preposition && is_manual;
+    r->has_article |= r->has_preposition && is_among(term, articles);
+    r->ends_in_manual = r->has_article && is_manual;
+    r->follows_verb = r->has_subject && is_among(term, verbs);
+    r->has_subject = !r->has_subject || !is_among(term, relatives); /* ", which" is one */
     r->follows_sources =
         is_excerpt || is_manual || (r->follows_sources && (tells || is_among(term, auxiliaries)));
 }
@@ -156,7 +170,7 @@ bool grounding_is_refusal(struct slice answer, bool in_any_clause)
         struct refusal r = { 0 };
         size_t n_bytes = clause_bytes(answer);
         terms_scan(answer.text, n_bytes, read_refusal, &r);
-        if (r.is_found || r.ends_in_manual)
+        if (!r.is_exempt && (r.is_found || r.ends_in_manual))
             return true;
         answer = slice_from(answer, n_bytes);
     } while (in_any_clause && answer.n_bytes > 0);

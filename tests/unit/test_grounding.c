@@ -174,6 +174,7 @@ static void a_refusal_is_told_from_an_answer_with_a_negation(void **state)
         "The excerpts contain no information on the weight.",
         "It cannot be determined from the text",
         "There is no mention of a weight.",
+        "It seems that the manual does not say if it floats.",
     };
     static const char *const answers[] = {
         "",
@@ -185,6 +186,11 @@ static void a_refusal_is_told_from_an_answer_with_a_negation(void **state)
         "The excerpts state that the kit does not include oil.",
         "The box does not contain the manual.",
         "Frost is not covered by the warranty as stated in the manual.",
+        "Do not attempt any repair that is not described in this manual.",
+        "If the fault code is not listed in the manual, contact the service department.",
+        "Parameters not mentioned in the table keep their defaults.",
+        "Jog is not available in manual.",
+        "The torque is 45 Nm. The excerpts do not provide further details.",
     };
     for (size_t i = 0; i < COUNT_OF(refusals); i++)
         if (!grounding_is_refusal(slice_of(refusals[i]), false))
