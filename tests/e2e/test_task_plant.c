@@ -170,11 +170,12 @@ static void test_the_recipe_for_opc_publisher(void **state)
     expect_at("plant/Filler/triage");
 }
 
+/* At QoS 0, as Sparkplug demands, so no birth comes again after a lost connection. */
 static void publish_sparkplug(struct rig *rig, const char *type, const char *name)
 {
     struct slice payload = sparkplug_recorded(name).payload;
     client_send(&rig->client, &(struct test_message){ support_format("spBv1.0/g/%s/n/d", type), payload.text,
-                                                      .n_bytes = payload.n_bytes });
+                                                      .n_bytes = payload.n_bytes, .is_at_most_once = true });
 }
 
 static void test_the_recipe_for_sparkplug(void **state)

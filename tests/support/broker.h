@@ -46,8 +46,9 @@ struct test_message {
     const char *response_topic, *correlation;
     size_t n_correlation_bytes;
     uint32_t expiry_s;
-    int qos;      /* as received; everything is sent at QoS 1 */
-    json_t *json; /* as received; NULL if the payload is not JSON */
+    bool is_at_most_once; /* to send it at QoS 0, and not 1 */
+    int qos;              /* as received */
+    json_t *json;         /* as received; NULL if the payload is not JSON */
 };
 
 /* Connects to the first port and, unless the filter is NULL, subscribes. */

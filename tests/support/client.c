@@ -194,11 +194,12 @@ void client_send(struct test_client *client, const struct test_message *message)
     static size_t n_sent;
     struct bytes body;
     put_string(bytes_open(&body), message->topic, strlen(message->topic));
-    put_u16(body.stream, 1 + n_sent++ % UINT16_MAX);
+    if (!message->is_at_most_once)
+        put_u16(body.stream, 1 + n_sent++ % UINT16_MAX);
     if (client->v5)
         put_properties(body.stream, message);
     fwrite(message->payload, 1, message->n_bytes ? message->n_bytes : strlen(message->payload), body.stream);
-    send_packet(client, PUBLISH, 2 | message->retained, &body);
+    send_packet(client, PUBLISH, (message->is_at_most_once ? 0 : 2) | message->retained, &body);
 }
 
 void client_publish(struct test_client *client, const char *topic, const char *payload)
