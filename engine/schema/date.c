@@ -24,17 +24,17 @@ static const struct named_zone {
     const char *name;
     struct zone zone;
 } zones[] = {
-    { "UTC", { ZONE_NAME, 0 } },    { "GMT", { ZONE_NAME, 0 } },    { "CET", { ZONE_NAME, 60 } },
-    { "CEST", { ZONE_NAME, 120 } }, { "EET", { ZONE_NAME, 120 } },  { "EEST", { ZONE_NAME, 180 } },
-    { "BST", { ZONE_NAME, 60 } },   { "MEZ", { ZONE_NAME, 60 } },   { "MESZ", { ZONE_NAME, 120 } },
-    { "MSK", { ZONE_NAME, 180 } },  { "SGT", { ZONE_NAME, 480 } },  { "JST", { ZONE_NAME, 540 } },
-    { "KST", { ZONE_NAME, 540 } },  { "AEST", { ZONE_NAME, 600 } }, { "AEDT", { ZONE_NAME, 660 } },
-    { "EST", { ZONE_NAME, -300 } }, { "EDT", { ZONE_NAME, -240 } }, { "CDT", { ZONE_NAME, -300 } },
-    { "MST", { ZONE_NAME, -420 } }, { "MDT", { ZONE_NAME, -360 } }, { "PST", { ZONE_NAME, -480 } },
-    { "PDT", { ZONE_NAME, -420 } }, { "CST", { ZONE_UNCLEAR, 0 } }, { "IST", { ZONE_UNCLEAR, 0 } },
-    { "Zulu", { ZONE_NAME, 0 } },   { "HKT", { ZONE_NAME, 480 } },  { "AWST", { ZONE_NAME, 480 } },
-    { "NZST", { ZONE_NAME, 720 } }, { "NZDT", { ZONE_NAME, 780 } }, { "SAST", { ZONE_NAME, 120 } },
-    { "BRT", { ZONE_NAME, -180 } }, { "ET", { ZONE_UNCLEAR, 0 } },
+    { "UTC", { ZONE_KNOWN, 0 } },    { "GMT", { ZONE_KNOWN, 0 } },    { "CET", { ZONE_KNOWN, 60 } },
+    { "CEST", { ZONE_KNOWN, 120 } }, { "EET", { ZONE_KNOWN, 120 } },  { "EEST", { ZONE_KNOWN, 180 } },
+    { "BST", { ZONE_KNOWN, 60 } },   { "MEZ", { ZONE_KNOWN, 60 } },   { "MESZ", { ZONE_KNOWN, 120 } },
+    { "MSK", { ZONE_KNOWN, 180 } },  { "SGT", { ZONE_KNOWN, 480 } },  { "JST", { ZONE_KNOWN, 540 } },
+    { "KST", { ZONE_KNOWN, 540 } },  { "AEST", { ZONE_KNOWN, 600 } }, { "AEDT", { ZONE_KNOWN, 660 } },
+    { "EST", { ZONE_KNOWN, -300 } }, { "EDT", { ZONE_KNOWN, -240 } }, { "CDT", { ZONE_KNOWN, -300 } },
+    { "MST", { ZONE_KNOWN, -420 } }, { "MDT", { ZONE_KNOWN, -360 } }, { "PST", { ZONE_KNOWN, -480 } },
+    { "PDT", { ZONE_KNOWN, -420 } }, { "CST", { ZONE_UNCLEAR, 0 } },  { "IST", { ZONE_UNCLEAR, 0 } },
+    { "Zulu", { ZONE_KNOWN, 0 } },   { "HKT", { ZONE_KNOWN, 480 } },  { "AWST", { ZONE_KNOWN, 480 } },
+    { "NZST", { ZONE_KNOWN, 720 } }, { "NZDT", { ZONE_KNOWN, 780 } }, { "SAST", { ZONE_KNOWN, 120 } },
+    { "BRT", { ZONE_KNOWN, -180 } }, { "ET", { ZONE_UNCLEAR, 0 } },
 };
 
 /* --- Words and numbers --- */
@@ -265,7 +265,7 @@ static bool read_spaced_offset(const char **text, bool may_be_short, struct zone
     if (!skip_byte(&at, ' ') || !read_offset(&at, may_be_short, &zone->minutes))
         return false;
     bool is_certain = at[-3] == ':' || (*text)[2] == '0' || !goes_on(at);
-    zone->kind = is_certain ? ZONE_OFFSET : ZONE_UNCLEAR;
+    zone->kind = is_certain ? ZONE_KNOWN : ZONE_UNCLEAR;
     *text = at;
     return true;
 }
@@ -274,7 +274,7 @@ static bool read_spaced_offset(const char **text, bool may_be_short, struct zone
 static bool read_named_zone(const char **text, size_t n_zones, struct zone *zone)
 {
     for (const struct named_zone *named = zones; named < zones + n_zones; named++) {
-        bool is_utc = named->zone.kind == ZONE_NAME && named->zone.minutes == 0;
+        bool is_utc = named->zone.kind == ZONE_KNOWN && named->zone.minutes == 0;
         size_t n_bytes = strlen(named->name);
         if ((is_utc ? strncasecmp : strncmp)(*text, named->name, n_bytes) != 0)
             continue;
@@ -307,11 +307,11 @@ static void read_zone(const char **text, bool is_stamp, struct zone *zone)
     if (skip_word(&at, "Z ")) {
         if (!is_attached && goes_on(at))
             return;
-        zone->kind = ZONE_OFFSET;
+        zone->kind = ZONE_KNOWN;
         *text = at;
     } else if (is_attached && (is_stamp || (is_plus && has_colon)) &&
                read_offset(text, is_stamp, &zone->minutes)) {
-        zone->kind = ZONE_OFFSET;
+        zone->kind = ZONE_KNOWN;
     } else if ((is_stamp || has_colon) && read_spaced_offset(text, false, zone)) {
         zone->kind = is_stamp || is_plus ? zone->kind : ZONE_UNCLEAR;
     } else {

@@ -9,7 +9,7 @@
 #define DATE_MAX_BYTES 64
 
 /* ZONE_UNCLEAR is a name such as IST, which several zones have, or what may be no zone at all. */
-enum zone_kind { ZONE_NONE, ZONE_OFFSET, ZONE_NAME, ZONE_UNCLEAR };
+enum zone_kind { ZONE_NONE, ZONE_KNOWN, ZONE_UNCLEAR };
 
 struct zone {
     enum zone_kind kind;

@@ -13,9 +13,9 @@
 /* What the input says of the model's date. */
 struct evidence {
     const struct date *date;
-    bool has_time, has_year, has_zone; /* of anything; Unix time has the last two */
-    bool has_near_year;                /* the model's, or one beside it */
-    bool has_same_year;                /* with the same day */
+    bool has_time, has_year; /* of anything; Unix time has a year */
+    bool has_near_year;      /* the model's, or one beside it */
+    bool has_same_year;      /* with the same day */
     bool has_span_of_years;
     bool is_about_day;               /* it has the month or the day's number, or a word such as tomorrow */
     struct date same_day, same_time; /* zero if it has none */
@@ -67,7 +67,6 @@ static void note_date(struct evidence *found, const struct date *other)
     found->has_year |= other->year != 0 && !other->is_unclear; /* 1.2.10 may be a version */
     found->is_about_day |= other->has_day;
     found->has_time |= other->has_time;
-    found->has_zone |= other->zone.kind != ZONE_NONE;
     found->common_zone = join_zones(found->common_zone, other->zone);
     if (!other->has_time || !date->has_time || other->minute != date->minute ||
         (other->has_day && date->has_day && !is_same_day))
@@ -79,8 +78,7 @@ static void note_date(struct evidence *found, const struct date *other)
     if (other->has_day || !found->same_time.has_day)
         found->same_time = *other;
     found->same_time.zone = zone;
-    found->has_same_offset |=
-        other->zone.kind && other->zone.kind != ZONE_UNCLEAR && other->zone.minutes == date->zone.minutes;
+    found->has_same_offset |= other->zone.kind == ZONE_KNOWN && other->zone.minutes == date->zone.minutes;
 }
 
 /* The first four digits may be a year, as in 20260503. */
@@ -94,8 +92,8 @@ static void note_number(struct evidence *found, struct slice digits)
         note_year(found, number);
     found->is_about_day |= number == found->date->day;
     if (digits.text[0] == '1' && (digits.n_bytes == 10 || digits.n_bytes == 13)) { /* Unix time */
-        found->has_year = found->has_zone = true;
-        found->common_zone = join_zones(found->common_zone, (struct zone){ ZONE_OFFSET, 0 });
+        found->has_year = true;
+        found->common_zone = join_zones(found->common_zone, (struct zone){ ZONE_KNOWN, 0 });
     }
 }
 
@@ -115,7 +113,7 @@ static const char *note_next(void *context, const char *text)
         note_number(found, digits);
         text += digits.n_bytes;
     } else if (date_read_lone_zone(&text, &found->lone_zone)) {
-        found->has_zone = true;
+        return text;
     } else if ((month = date_read_month(&text))) {
         found->is_about_day |= month == found->date->month;
     } else if (date_read_years(&text)) {
@@ -197,10 +195,11 @@ static const char *check_time(struct date *date, const struct evidence *found, t
     if (date->zone.kind == ZONE_UNCLEAR)
         return "whose zone is unclear";
     if (date->zone.minutes != 0) {
-        bool fits = found->has_same_offset || zone.kind == ZONE_NONE || zone.kind == ZONE_UNCLEAR;
+        bool fits = found->has_same_offset || zone.kind != ZONE_KNOWN;
         return fits ? NULL : "whose zone is not the input's";
     }
-    if (date->zone.kind && (found->has_same_offset || (is_worked_out && found->has_zone)))
+    bool has_zone = found->lone_zone.kind || found->common_zone.kind;
+    if (date->zone.kind && (found->has_same_offset || (is_worked_out && has_zone)))
         return NULL;
     zone = zone.kind ? zone : found->lone_zone;
     zone = zone.kind || !is_worked_out ? zone : found->common_zone;
