@@ -88,9 +88,11 @@ bool grounding_drops_negation(struct slice answer, const struct passage *passage
 {
     for (const struct passage *p = passages; p < passages + n_passages; p++) {
         struct reader r = { 0 };
-        for (struct slice rest = slice_of(p->text); rest.n_bytes > 0;
-             rest = slice_from(rest, clause_bytes(rest)))
-            scan(&r, (struct slice){ rest.text, clause_bytes(rest) }, read_source);
+        for (struct slice rest = slice_of(p->text); rest.n_bytes > 0;) {
+            size_t n_bytes = clause_bytes(rest);
+            scan(&r, (struct slice){ rest.text, n_bytes }, read_source);
+            rest = slice_from(rest, n_bytes);
+        }
         scan(&r, answer, read_answer);
         if (r.has_run && !r.is_negated)
             return true;
