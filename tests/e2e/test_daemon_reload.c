@@ -98,6 +98,7 @@ static void follow_subscriptions(void **state, const char *yaml)
     assert_next_result(&plant, "out/c", 4);
     struct test_message info = reloading_await_info(rig, "reloads", "2");
     assert_string_equal(json_string_value(json_array_get(message_find(&info, "tasks"), 0)), "c");
+    assert_int_equal(message_number(&info, "reloads"), 2);
     support_assert_contains(support_read_file(rig->broker.log_path, NULL), "Received UNSUBSCRIBE");
     assert_null(strstr(support_read_file(rig->daemon.log_path, NULL), "trying again"));
     rig_cancel(rig, "long");

@@ -38,6 +38,7 @@ static void assert_limit(const struct rig *rig, int n_mib)
 {
     struct test_message info =
         reloading_await_info(rig, "memory.limit_bytes", support_format("%d", n_mib << 20));
+    assert_int_equal(message_number(&info, "memory.limit_bytes"), n_mib * MIB);
     assert_true(message_number(&info, "memory.total_bytes") <= n_mib * MIB);
 }
 
